@@ -1,0 +1,1 @@
+"""A Halide-style image pipeline language."""
