@@ -1,0 +1,81 @@
+"""The table of file formats: how each is recognised, and what it can hold."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from pipe.errors import InputError
+from pipe.io import hdr, npy, pillow, png, pnm, tiff
+from pipe.io.picture import Picture
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    suffixes: tuple[str, ...]
+    magic: bytes
+    read: Callable[[BinaryIO, int | None], Picture]
+    write: Callable[[BinaryIO, Picture], None]
+    dtypes: tuple[str, ...] = ()  # shallowest first; empty means any
+    channels: tuple[int, ...] = ()  # empty means any
+    holds_profile: bool = False
+
+
+def _by_pillow(
+    name: str, suffixes: tuple[str, ...], magic: bytes, channels: tuple[int, ...], holds_profile: bool = False
+) -> Format:
+    read, write = partial(pillow.read, name), partial(pillow.write, name)
+    return Format(name, suffixes, magic, read, write, ("uint8",), channels, holds_profile)
+
+
+_UP_TO_16_BITS = ("bool", "uint8", "uint16")
+_FLOATS = ("float16", "float32", "float64")
+
+NPY = Format("NumPy", (".npy",), rb"\x93NUMPY", npy.read, npy.write)
+FORMATS = (
+    Format("PNG", (".png",), rb"\x89PNG", png.read, png.write, _UP_TO_16_BITS, (1, 2, 3, 4), True),
+    _by_pillow("JPEG", (".jpg", ".jpeg", ".jpe", ".jfif"), rb"\xff\xd8\xff", (1, 3), True),
+    Format("TIFF", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", tiff.read, tiff.write, holds_profile=True),
+    _by_pillow("WebP", (".webp",), rb"RIFF....WEBP", (1, 2, 3, 4), True),
+    _by_pillow("BMP", (".bmp",), rb"BM.{13}\0\0\0", (1, 3)),
+    _by_pillow("GIF", (".gif",), rb"GIF8[79]a", (1, 3)),
+    Format(
+        "PNM",
+        (".pnm", ".pbm", ".pgm", ".ppm"),
+        rb"P[1-6]\s+[#\d]",
+        pnm.read,
+        pnm.write,
+        _UP_TO_16_BITS,
+        (1, 3),
+    ),
+    Format("Radiance HDR", (".hdr",), rb"#\?(RADIANCE|RGBE)", hdr.read, hdr.write, _FLOATS, (3,)),
+    NPY,
+)
+BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
+
+
+def format_of_content(path: Path) -> Format:
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError as error:
+        cause = "it is a folder" if path.is_dir() else error.strerror
+        raise InputError(f"cannot read {path}: {cause}") from None
+    for format in FORMATS:
+        if re.match(format.magic, start, re.DOTALL):
+            return format
+    if not start:
+        raise InputError(f"cannot read {path}: the file is empty")
+    names = ", ".join(format.name for format in FORMATS)
+    raise InputError(f"cannot read {path}: it is not an image in a known format ({names})")
+
+
+def format_of_name(path: Path) -> Format:
+    if path.suffix.lower() not in BY_SUFFIX:
+        raise InputError(
+            f"cannot write {path}: its extension names no format; use one of {' '.join(BY_SUFFIX)}"
+        )
+    return BY_SUFFIX[path.suffix.lower()]

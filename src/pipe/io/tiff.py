@@ -1,0 +1,117 @@
+"""TIFF, through tifffile."""
+
+import math
+import struct
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+
+from pipe.errors import InputError
+from pipe.io import pillow
+from pipe.io.picture import Array, Picture, channels, check_size, cmyk_to_rgb, stretch, upright, white
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage
+
+
+def read(file: BinaryIO, max_pixels: int | None) -> Picture:
+    from tifffile import PHOTOMETRIC, TiffFile
+
+    with TiffFile(file) as tiff:
+        _check_whole(tiff)
+        series = tiff.series[0]
+        page = series.keyframe
+        check_size(math.prod(series.shape) // page.samplesperpixel, max_pixels)
+        if page.photometric == PHOTOMETRIC.CIELAB or _is_raw_ycbcr(page):
+            return _read_with_pillow(file, page)
+        samples = _channels_last(series.asarray(), series.axes)
+        profile, notes = page.iccprofile, []
+        colours = _colours(samples, page)
+        if page.photometric == PHOTOMETRIC.SEPARATED:
+            colours = np.concatenate([cmyk_to_rgb(colours[..., :4], profile), colours[..., 4:]], axis=-1)
+            profile = None
+            notes.append("CMYK converted to RGB")
+        if len(tiff.series) > 1:
+            notes.append("only the first of its images was read")
+        if colours.ndim == 3 and channels(colours) == 1:
+            colours = colours[..., 0]
+        return Picture(upright(colours, page.tags.valueof("Orientation")), profile, tuple(notes))
+
+
+def write(file: BinaryIO, picture: Picture) -> None:
+    import tifffile
+
+    pixels, count = picture.pixels, channels(picture.pixels)
+    if count == 1 and pixels.ndim > 2:
+        pixels = pixels[..., 0]
+    tifffile.imwrite(
+        file,
+        pixels,
+        photometric="rgb" if count in (3, 4) else "minisblack",
+        planarconfig="contig" if count > 1 else None,
+        extrasamples=["unassalpha"] if count in (2, 4) else None,
+        iccprofile=picture.profile,
+    )
+
+
+def _check_whole(tiff: "TiffFile") -> None:
+    """tifffile only logs missing pages and tiles, and returns the rest."""
+    handle = tiff.filehandle
+    ends = [
+        start + count for page in tiff.pages for start, count in zip(page.dataoffsets, page.databytecounts)
+    ]
+    if not ends or max(ends) > handle.size:
+        raise EOFError("pixels are missing")
+    handle.seek(tiff.pages.next_page_offset or 0)
+    (next_page,) = struct.unpack(tiff.tiff.offsetformat, handle.read(tiff.tiff.offsetsize))
+    if next_page >= handle.size:
+        raise EOFError("pages are missing")
+
+
+def _is_raw_ycbcr(page: "TiffPage") -> bool:
+    from tifffile import COMPRESSION, PHOTOMETRIC
+
+    is_jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)  # its decoder gives RGB
+    return page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg
+
+
+def _read_with_pillow(file: BinaryIO, page: "TiffPage") -> Picture:
+    """Pillow knows the colour spaces that tifffile leaves as they lie, and turns a TIFF upright itself."""
+    if page.bitspersample != 8:
+        raise InputError(f"Lab and YCbCr are read at 8 bits, not {page.bitspersample}; save it as RGB")
+    file.seek(0)
+    colours = pillow.pixels(pillow.open_image("TIFF", file, None))
+    return Picture(colours, notes=("Lab or YCbCr converted to RGB",))
+
+
+def _channels_last(samples: Array, axes: str) -> Array:
+    for axis in "SC":  # samples, or a microscope's channels
+        if axis in axes:
+            return np.moveaxis(samples, axes.index(axis), -1)
+    return samples[..., np.newaxis] if samples.ndim > 1 else samples.reshape(1, -1, 1)
+
+
+def _colours(samples: Array, page: "TiffPage") -> Array:
+    from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+    if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+        colours = _palette(page.colormap)[samples[..., 0].astype(np.intp)]
+        return np.concatenate([colours, samples[..., 1:]], axis=-1) if channels(samples) > 1 else colours
+    if samples.dtype.kind == "u" and isinstance(page.bitspersample, int):
+        samples = stretch(samples, 2**page.bitspersample - 1)
+    if page.photometric == PHOTOMETRIC.MINISWHITE and samples.dtype.kind in "bu":
+        samples[..., 0] = ~samples[..., 0]
+    if tuple(page.extrasamples) == (EXTRASAMPLE.ASSOCALPHA,):
+        alpha = samples[..., -1:] / white(samples.dtype)
+        straight = samples[..., :-1] / np.where(alpha > 0, alpha, 1)
+        is_float = samples.dtype.kind == "f"
+        samples[..., :-1] = straight if is_float else np.rint(straight).clip(0, white(samples.dtype))
+    return samples
+
+
+def _palette(colormap: Array) -> Array:
+    """TIFF stores 16 bits per entry; writers put 8-bit colours there in three ways."""
+    for scale in (257, 256, 1):
+        if not (colormap % scale).any() and colormap.max() // scale < 256:
+            return (colormap.T // scale).astype(np.uint8)
+    return colormap.T

@@ -1,0 +1,114 @@
+import os
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageCms
+
+from pipe.errors import InputError
+from pipe.io import load, save
+from pipe.io.files import read, write
+from pipe.io.picture import Picture
+
+GREY, GREY_ALPHA, RGB, RGBA = (5, 7), (5, 7, 2), (5, 7, 3), (5, 7, 4)
+THIN = [(1, 1), (1, 3), (4, 1), (1, 1, 3), (3, 1, 3)]
+
+
+def noise(shape, dtype):
+    values = np.random.default_rng(0).random(shape)
+    if dtype == "bool":
+        return values > 0.5
+    return (values if dtype[0] == "f" else values * np.iinfo(dtype).max).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtypes", "shapes"),
+    [
+        (".PNG", "u1 u2", [GREY, GREY_ALPHA, RGB, RGBA, *THIN]),
+        (
+            ".tif",
+            "u1 u2 i4 u8 f2 f4 f8",
+            [GREY, GREY_ALPHA, RGB, RGBA, (5, 7, 6), (3, 5, 7, 1), (2, *RGB), *THIN],
+        ),
+        (".ppm", "u1 u2", [GREY, RGB, *THIN]),
+        (".webp", "u1", [RGB, RGBA]),
+        (".bmp", "u1", [GREY, RGB]),
+        (".gif", "u1", [RGB]),
+        (".npy", "bool i8 f2", [(), (4,), (0, 3), (5, 7, 1)]),
+        (".png", "bool", [GREY]),
+        (".pbm", "bool", [GREY]),
+        (".tif", "bool", [GREY]),
+    ],
+)
+def test_round_trip(tmp_path, suffix, dtypes, shapes):
+    path = tmp_path / f"naïve 图{suffix}"
+    for dtype in dtypes.split():
+        for shape in shapes:
+            image = np.asarray(noise(shape, dtype))
+            save(str(path), image)
+            assert_array_equal(load(path), image, strict=True)
+
+
+def test_hdr_keeps_its_range(tmp_path):
+    image = noise((5, 20), "f4") * 1000
+    save(tmp_path / "a.hdr", image)
+    assert_allclose(load(tmp_path / "a.hdr"), np.dstack([image] * 3), rtol=1 / 128)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "ppm"])
+def test_any_strides_and_byte_order(tmp_path, suffix):
+    image = noise(RGB, "u2")[::-1].transpose(1, 0, 2)
+    save(tmp_path / f"a.{suffix}", image.astype(">u2"))
+    assert_array_equal(load(tmp_path / f"a.{suffix}"), image)
+
+
+def test_a_palette_image_is_saved_by_its_colours(tmp_path):
+    save(tmp_path / "a.png", Image.new("RGB", (1, 1), "red").convert("P"))
+    assert load(tmp_path / "a.png").tolist() == [[[255, 0, 0]]]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("png", "u1"), ("png", "u2"), ("jpg", "u1"), ("tif", "u2"), ("webp", "u1")]
+)
+def test_the_profile_is_kept(tmp_path, name, dtype):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    write(tmp_path / f"a.{name}", Picture(noise(RGB, dtype), profile))
+    assert read(tmp_path / f"a.{name}").profile == profile
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "cause"),
+    [
+        ("a.jpg", noise(RGB, "u2"), "cannot hold uint16.*257"),
+        ("a.png", noise(RGB, "f4"), "cannot hold float32"),
+        ("a.jpg", noise(RGBA, "u1"), "alpha"),
+        ("a.png", noise((3, 5, 7), "u1"), "7 channels"),
+        ("a.png", noise((0, 5), "u1"), "shape"),
+        ("a.hdr", -noise(RGB, "f4"), "negative"),
+        ("a.webp", noise((1, 20000), "u1"), "limit"),
+        ("a.npy", np.array(["text"]), "real numbers"),
+        ("a.doc", noise(RGB, "u1"), "extension"),
+    ],
+)
+def test_a_refusal_leaves_the_old_file(tmp_path, name, image, cause):
+    (tmp_path / name).write_text("old")
+    with pytest.raises(InputError, match=f"{name}: .*{cause}"):
+        save(tmp_path / name, image)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_missing_folder(tmp_path):
+    with pytest.raises(InputError, match="nowhere does not exist"):
+        save(tmp_path / "nowhere" / "a.png", noise(GREY, "u1"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX permissions and links")
+def test_permissions_and_links_are_as_open_leaves_them(tmp_path):
+    path, link, plain = tmp_path / "a.png", tmp_path / "link.png", tmp_path / "plain"
+    plain.touch()
+    save(path, noise(GREY, "u1"))
+    assert path.stat().st_mode == plain.stat().st_mode
+    path.chmod(0o640)
+    link.symlink_to(path)
+    save(link, noise(RGB, "u1"))
+    assert (link.is_symlink(), load(path).shape, path.stat().st_mode & 0o777) == (True, RGB, 0o640)
