@@ -1,0 +1,58 @@
+"""The results as a Markdown table."""
+
+from collections.abc import Sequence
+from statistics import geometric_mean
+
+from . import published
+from .measure import Result
+
+_PEERS = {"halide": "Halide", "cuda": "Halide CUDA", "opencl": "Halide OpenCL"}
+
+
+def speedups(results: Sequence[Result], peer: str) -> list[float]:
+    return [result.ms[peer] / result.ms["pipe"] for result in results if peer in result.ms]
+
+
+def mean_speedups(results: Sequence[Result]) -> dict[str, float]:
+    return {peer: geometric_mean(ratios) for peer in _PEERS if (ratios := speedups(results, peer))}
+
+
+def table(results: Sequence[Result]) -> str:
+    rows = [_row(result) for result in results]
+    if means := mean_speedups(results):
+        count = max(len(speedups(results, peer)) for peer in means)
+        ratios = {f"speed vs {_PEERS[peer]}": f"{mean:.2f}x" for peer, mean in means.items()}
+        rows.append({"example": f"geometric mean of {count}", **ratios})
+    columns = list(dict.fromkeys(column for row in sorted(rows, key=len, reverse=True) for column in row))
+    cells = [columns, *([row.get(column, "") for column in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in cells)
+
+
+def _row(result: Result) -> dict[str, str]:
+    row, ms = {"example": result.name}, result.ms
+    if result.error:
+        return row | {"pipe ms": "FAILED"}
+    row["pipe ms"] = _figure(ms["pipe"])
+    if "allocating" in ms:
+        row["allocating"] = _figure(ms["allocating"])
+    for peer, title in _PEERS.items():
+        if peer in ms:
+            ratio = ms[peer] / ms["pipe"]
+            row[f"{title} ms"] = _figure(ms[peer])
+            row[f"speed vs {title}"] = f"{ratio:.2f}x" + (" (loss)" if ratio < 1 else "")
+    if "halide" in ms:
+        yardstick, needed = published.yardstick(result.name)
+        if yardstick in ms:
+            lead = ms[yardstick] / ms["halide"]
+            row["yardstick ms"] = f"{_figure(ms[yardstick])} {yardstick}"
+            row["Halide's lead"] = f"{lead:.2f}x"
+            row["good schedule"] = f"{'yes' if lead >= needed else 'NO'} (needs {needed:.2f}x)"
+    if result.stages_on_cpu:
+        row["stages on the CPU"] = ", ".join(result.stages_on_cpu)
+    return row
+
+
+def _figure(ms: float) -> str:
+    return f"{ms:.0f}" if ms >= 100 else f"{ms:#.3g}"

@@ -1,0 +1,19 @@
+"""Timing that treats its contenders alike."""
+
+from collections.abc import Callable, Mapping
+from time import perf_counter
+
+ROUNDS = 5
+TURN_SECONDS = 0.1
+
+
+def best_ms(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """Each contender's best time. They take turns, so that a slow spell of the machine falls on all."""
+    best = dict.fromkeys(contenders, float("inf"))
+    for _ in range(ROUNDS):
+        for name, call in contenders.items():
+            turn_ends = perf_counter() + TURN_SECONDS
+            while (start := perf_counter()) < turn_ends:
+                call()
+                best[name] = min(best[name], (perf_counter() - start) * 1000)
+    return best

@@ -1,0 +1,50 @@
+"""Every tolerance of the project. Integers that depend on no float have none."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    absolute: float = 0
+    strict: bool = False  # whether it holds only under `strict=True`
+
+    def check(self, actual: np.ndarray, expected: np.ndarray, what: str = "the results") -> None:
+        if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            raise AssertionError(
+                f"{what} disagree: {actual.dtype}{actual.shape} and {expected.dtype}{expected.shape}"
+            )
+        wrong = actual != expected  # a NaN on either side is wrong
+        if self.absolute:
+            wrong &= ~(np.abs(actual.astype(np.float64) - expected) <= self.absolute)
+        if wrong.any():
+            first = tuple(np.argwhere(wrong)[0].tolist())
+            raise AssertionError(
+                f"{what} disagree by more than {self.absolute} in {wrong.sum()} of {wrong.size} values, "
+                f"first at {first}: {actual[first]} and {expected[first]}"
+            )
+
+
+EXACT = Tolerance()
+
+# A float within rounding of a whole number may be truncated to either side of it.
+ONE_STEP = Tolerance(1)
+
+# For the inputs of benchmarks/workloads.py, whose floats lie in [0, 1]. One rounding there is up to 6e-8.
+EXAMPLES = {
+    "blur": EXACT,
+    "unsharp": Tolerance(5e-6),  # some 20 roundings, then scaled by a channel over its luma (under 9)
+    "harris": Tolerance(2e-7),  # some 30 roundings of products that stay under 0.25
+    "bilateral_grid": Tolerance(5e-6),  # a cell sums up to 64 values, in any order
+    "local_laplacian": ONE_STEP,  # the input keeps off the steps of the remapping table
+    "nl_means": Tolerance(2e-5),  # each target has its own fast_exp, good to about 1e-5
+    "hist": ONE_STEP,  # the input keeps off the edges of the bins
+    "iir_blur": Tolerance(5e-6),  # four passes, in each of which a rounding lingers for 1 / alpha steps
+    "max_filter": EXACT,  # it only picks among its inputs
+    "stencil_chain": EXACT,
+    "interpolate": Tolerance(5e-6),  # about six roundings at each of ten levels
+    "sharpen": ONE_STEP,
+    "camera": ONE_STEP,  # only the curve's table depends on floats
+    "mandelbrot": Tolerance(strict=True),  # orbits are chaotic: one fused multiply-add changes a count
+}
