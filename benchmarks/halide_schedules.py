@@ -33,10 +33,11 @@ def unsharp(f: Stages) -> None:
 
 
 def harris(f: Stages) -> None:
+    """Two rows at a time, which share most of their products."""
     output = f["output"]
-    output.split(y, yo, yi, 64).parallel(yo).vectorize(x, FLOATS)
+    output.split(y, yo, y, 128).parallel(yo).tile(x, y, xi, yi, FLOATS, 2).vectorize(xi).unroll(yi)
     for name in ("luma", "dx", "dy"):
-        f[name].store_at(output, yo).compute_at(output, yi).vectorize(x, FLOATS)
+        f[name].store_at(output, yo).compute_at(output, y).fold_storage(y, 8).vectorize(x, FLOATS)
     f["dx"].compute_with(f["dy"], x)
 
 
@@ -50,10 +51,10 @@ def bilateral_grid(f: Stages) -> None:
     for name in ("blur_z", "blur_x", "blur_y"):
         f[name].compute_root().parallel(y, 8)
     grid.compute_at(f["blur_z"], y).update().reorder(c, x, rx, ry, y).unroll(c)
-    edge.compute_at(grid, ry).vectorize(edge.args()[0], FLOATS)
+    edge.compute_at(grid, ry).hoist_storage(f["blur_z"], y).vectorize(edge.args()[0], FLOATS)
     output.split(y, yo, yi, 8, GUARD).parallel(yo).vectorize(x, FLOATS, GUARD)
     sliced = f["sliced"].compute_at(output, yi).bound(c, 0, 2).reorder_storage(c, x, y)
-    sliced.reorder(c, x).vectorize(c).unroll(x, 8, GUARD)
+    sliced.hoist_storage(output, yo).reorder(c, x).vectorize(c).unroll(x, 8, GUARD)
 
 
 def local_laplacian(f: Stages) -> None:
