@@ -1,0 +1,211 @@
+"""A pipeline in the form that the compiler works on: simplified, with indices for coordinates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from pipe.analysis.arguments import Arguments
+from pipe.analysis.guards import compares_a_var, guarded_calls
+from pipe.analysis.indices import IndexConverter
+from pipe.analysis.intervals import Intervals
+from pipe.analysis.regions import Interval
+from pipe.errors import UnboundedReadError
+from pipe.graph.inputs import Image
+from pipe.graph.pipeline import Pipeline, producers_first
+from pipe.graph.stage import Definition, Level, Source, Stage, call, coordinate
+from pipe.ir.evaluate import Evaluator
+from pipe.ir.node import Node, Rewriter, const, substitution, var, walk
+from pipe.ir.ranges import COORDINATES
+from pipe.ir.semantics import COMPARISONS
+from pipe.ir.simplify import cast, make, remake
+from pipe.ir.types import I32, INDEX
+
+_UNBOUNDED = 1 << 28
+"""An index that data alone can move this far has, in effect, no bound."""
+
+
+class Analysis:
+    """`pipeline` holds the converted copies of the stages; the images and Params are the original's."""
+
+    def __init__(self, original: Pipeline, arguments: Arguments = Arguments()) -> None:  # noqa: B008
+        self.original, self.arguments = original, arguments
+        self.unwrapped: dict[Definition, list[Node]] = {}
+        """The indices in each definition that must be checked to fit in Int(32)."""
+        self.reads: dict[Definition, dict[Node, Node]] = {}
+        """The calls in each definition, with their guards."""
+        self.read_anywhere: set[str] = set()
+        """The stages that some read, having no bound, evaluates in place."""
+        self._value_intervals: dict[Stage, list[Interval | None]] = {}
+        self._copies = {stage: stage.copy() for stage in original.stages}
+        for stage in original.stages:
+            self._convert_stage(stage)
+        outputs = tuple(self._copies[stage] for stage in original.outputs)
+        # Simplifying can leave a stage with no reader.
+        self.pipeline = replace(
+            original, stages=tuple(producers_first(outputs, Stage.sources)), outputs=outputs
+        )
+
+    def size(self, value: Node) -> Node:
+        """The index of an Int(32) that depends on Params and sizes alone. It wraps as the Int(32) does."""
+        return cast(INDEX, Rewriter(self._simplified)(value))
+
+    @cached_property
+    def image_bounds(self) -> dict[tuple[Image, int], tuple[Node, Node]]:
+        return {
+            (image, dimension): (self.size(low), self.size(extent))
+            for image in self.pipeline.images
+            for dimension, (low, extent) in image.bounds.items()
+        }
+
+    def _simplified(self, old: Node, args: Sequence[Node]) -> Node:
+        if old.op == "var":
+            return cast(I32, coordinate(old.attr, INDEX))
+        if old.op == "param":
+            return self.arguments.parameter(old.ref)
+        if old.op == "size":
+            return cast(I32, self.arguments("extent", old.ref.name, old.attr[1]))
+        return remake(old, args)
+
+    def _convert_stage(self, stage: Stage) -> None:
+        copy = self._copies[stage]
+        levels: list[Any] = [
+            Level(self._copies.get(level.stage, level.stage), level.var)
+            if isinstance(level, Level)
+            else level
+            for level in (stage.compute, stage.store)
+        ]
+        copy.compute, copy.store = levels
+        for number in range(len(stage.definitions)):
+            self._convert_definition(stage, number)
+        self._value_intervals.pop(copy, None)
+
+    def _convert_definition(self, stage: Stage, number: int) -> None:
+        definition, copy, to_index = stage.definitions[number], self._copies[stage], IndexConverter()
+
+        def rule(old: Node, args: tuple[Node, ...]) -> Node:
+            if old.op == "call":
+                coords = [to_index(arg) for arg in args]
+                if any(map(self._is_unbounded, coords)):
+                    return convert(self._in_place(old, definition, stage))
+                return self._call(old, coords)
+            if old.op in COMPARISONS and args[0].type is I32 and len(args[0].free | args[1].free) == 1:
+                attempt = IndexConverter()
+                a, b = map(attempt, args)
+                if compares_a_var(a, b):
+                    to_index.must_fit(a, b, *attempt.unwrapped)
+                    return make(old.op, old.type, a, b)
+            return self._simplified(old, args)
+
+        convert = Rewriter(rule)
+        converted = definition.map_nodes(convert, lambda coord: to_index(convert(coord)))
+        if any(map(self._is_unbounded, converted.coords)):
+            raise self._unbounded(definition, f"{stage.name!r} is written at an index")
+        if number == 0:
+            copy.bounds = {
+                d: (to_index(convert(low)), to_index(convert(n))) for d, (low, n) in stage.bounds.items()
+            }
+        to_index.must_fit(
+            *(end for axis in converted.domain for end in (axis.min, axis.extent, axis.min + axis.extent - 1))
+        )
+        copy.definitions[number] = converted
+        self.unwrapped[converted] = list(to_index.unwrapped)
+        self.reads[converted] = guarded_calls([*converted.coords, *converted.values], converted.predicate)
+
+    def _call(self, old: Node, coords: Sequence[Node]) -> Node:
+        if isinstance(old.ref, Image):
+            return call(old.ref, coords, 0, old.ref.limits)
+        source = self._copies[old.ref]
+        value = source.definitions[0].values[old.attr]
+        return call(source, coords, old.attr, None if source.updates else value.range)
+
+    def _in_place(self, read: Node, definition: Definition, consumer: Stage) -> Node:
+        """The value of a read with no bound, which is possible only where nothing has to be stored."""
+        source = read.ref
+        if (
+            isinstance(source, Image)
+            or source.updates
+            or source.bounds
+            or source.compute not in (None, "inline")
+        ):
+            raise self._unbounded(definition, f"{consumer.name!r} reads {read!r} at an index")
+        self.read_anywhere.add(source.name)
+        return substitution(dict(zip(source.vars, read.args)), simplifying=False)(
+            source.definitions[0].values[read.attr]
+        )
+
+    @staticmethod
+    def _unbounded(definition: Definition, what: str) -> UnboundedReadError:
+        return UnboundedReadError(
+            f"{definition.location}: {what} that has no bound; limit it with pipe.clamp(index, low, high), "
+            "or read through an edge rule such as pipe.BoundaryConditions.repeat_edge"
+        )
+
+    def _is_unbounded(self, index: Node) -> bool:
+        if index.range[1] - index.range[0] < _UNBOUNDED:
+            return False
+        parts = walk([index])
+        if not any(part.op == "cast" and part.free for part in parts):
+            return False
+        small = Interval(const(1), const(8))
+        extent = Intervals({name: small for name in index.free if isinstance(name, str)}, self.value_of_call)(
+            index
+        ).extent
+        ones = {
+            arg.attr: min(max(1, arg.range[0]), arg.range[1]) for arg in walk([extent]) if arg.op == "arg"
+        }
+        return bool(Evaluator(ones)(extent) >= _UNBOUNDED)
+
+    def value_of_call(self, read: Node, spans: Sequence[Interval]) -> Interval | None:
+        """Bounds on what a call gives, from those on its coordinates."""
+        source: Source = read.ref
+        if isinstance(source, Image):
+            return None
+        if source not in self._value_intervals:
+            for stage in producers_first(
+                [source], lambda s: [] if s in self._value_intervals else s.sources()
+            ):
+                if stage not in self._value_intervals:
+                    self._bound_values(stage)
+        interval = self._value_intervals[source][read.attr]
+        at_ends = substitution(
+            {f"{side} {d}": end for d, span in enumerate(spans) for side, end in span._asdict().items()}
+        )
+        return None if interval is None else Interval(*map(at_ends, interval))
+
+    def _bound_values(self, stage: Stage) -> None:
+        """Bounds each value of a stage, in terms of vars that stand for the ends of its region."""
+        self._value_intervals[stage] = [None] * len(stage.types)
+        if any(coord.type is not INDEX for definition in stage.definitions for coord in definition.coords):
+            return  # An update that is being converted reads the stage itself.
+        found: list[list[Interval | None]] = [[] for _ in stage.types]
+        for definition in stage.definitions:
+            scope = {axis.name: Interval.starting(axis.min, axis.extent) for axis in definition.domain}
+            for d, name in enumerate(definition.pure):
+                if name is not None:
+                    ends = [var(f"{side} {d}", INDEX, COORDINATES) for side in Interval._fields]
+                    scope[name] = Interval(
+                        *(ends if stage.kind in ("map", "reduce") else map(const, COORDINATES))
+                    )
+            intervals = Intervals(scope, self.value_of_call)
+            for index, value in enumerate(definition.values):
+                found[index] += map(intervals.of_value, _outcomes(stage, index, value))
+        for index, parts in enumerate(found):
+            known = [part for part in parts if part is not None]
+            for part in known[1:]:
+                known[0] = known[0].hull(part)
+            self._value_intervals[stage][index] = known[0] if len(known) == len(parts) else None
+
+
+def _outcomes(stage: Stage, index: int, value: Node) -> list[Node]:
+    """The new values that a definition may choose, leaving out its old ones, which add nothing."""
+    found, pending = [], [value]
+    while pending:
+        current = pending.pop()
+        if stage in current.free and current.op in ("select", "min", "max"):
+            pending += current.args[-2:]
+        elif not (current.op == "call" and current.ref is stage and current.attr == index):
+            found.append(current)
+    return found

@@ -1,0 +1,60 @@
+"""The numbers that describe a call, by name, and what one variant of the code may assume about them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from pipe.graph.inputs import Parameter
+from pipe.ir.node import Node, const, node
+from pipe.ir.ranges import COORDINATES, Range
+from pipe.ir.types import I32, INDEX
+
+Key = tuple[Any, ...]
+"""One of:
+("param", name)
+("extent", image, dimension): of the whole image, as `width()` and the edge rules see it
+("min", image or output, dimension) and ("held", ...): the window of it that is in memory
+("stride", image or output, value, dimension) and ("offset", image or output, value), in elements
+"""
+
+_LIMITS: dict[str, Range] = {
+    "min": COORDINATES,
+    "extent": (0, I32.high),
+    "held": (0, I32.high),
+    "stride": (-(1 << 48), 1 << 48),
+    "offset": (0, 1 << 48),
+}
+Fact = tuple[Literal["equals", "multiple of", "at least", "same as"], Any]
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Makes the nodes that stand for a call's numbers, given some facts about them."""
+
+    facts: tuple[tuple[Key, Fact], ...] = ()
+
+    @cached_property
+    def _facts(self) -> dict[Key, Fact]:
+        return dict(self.facts)
+
+    def __call__(self, *key: Any) -> Node:
+        kind, value = self._facts.get(key, ("multiple of", 1))
+        low, high = _LIMITS[key[0]]
+        if kind == "equals":
+            return const(value)
+        if kind == "same as":
+            return self(*value)
+        if kind == "at least":
+            return node("arg", INDEX, attr=key, limits=(value, high))
+        return node("arg", INDEX, attr=key, limits=(low, high)) // int(value) * int(value)
+
+    @staticmethod
+    def parameter(parameter: Parameter) -> Node:
+        type = parameter.type
+        low = type.low if parameter.min is None else parameter.min
+        high = type.high if parameter.max is None else parameter.max
+        known = math.isfinite(low) and math.isfinite(high)
+        return node("arg", type, attr=("param", parameter.name), limits=(low, high) if known else None)

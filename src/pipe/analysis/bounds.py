@@ -1,0 +1,114 @@
+"""Bounds inference: from the region needed of some stages, the region needed of all that they read."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.guards import guards_of, narrow
+from pipe.analysis.intervals import Intervals
+from pipe.analysis.regions import Interval, Region, hull
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.node import TRUE, Node
+from pipe.ir.simplify import all_of
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The intervals over which a definition's variables run, and whether it runs at all."""
+
+    spans: dict[str, Interval]
+    used: Node
+
+
+@dataclass
+class Bounds:
+    needed: dict[Source, Region] = field(default_factory=dict)
+    """What consumers read."""
+    computed: dict[Stage, Region] = field(default_factory=dict)
+    """What is stored: more than is needed, where updates read and write elsewhere."""
+    scopes: dict[Definition, Scope] = field(default_factory=dict)
+
+
+class _Boxes:
+    """Bounds lists of coordinates over one scope, under any guard."""
+
+    def __init__(self, analysis: Analysis, scope: Scope) -> None:
+        self._analysis, self._scope = analysis, scope
+        self._under: dict[Node, tuple[Intervals, Node]] = {}
+
+    def __call__(self, coords: Sequence[Node], guard: Node) -> Region:
+        if guard not in self._under:
+            spans, used = narrow(self._scope.spans, guard)
+            self._under[guard] = Intervals(spans, self._analysis.value_of_call), self._scope.used & used
+        intervals, used = self._under[guard]
+        return Region(tuple(map(intervals, coords)), used)
+
+
+def reads(analysis: Analysis, definition: Definition, scope: Scope) -> Iterator[tuple[Source, Region]]:
+    box = _Boxes(analysis, scope)
+    return ((read.ref, box(read.args, guard)) for read, guard in analysis.reads[definition].items())
+
+
+def _scope(definition: Definition, region: Region) -> Scope:
+    spans = {name: span for name, span in zip(definition.pure, region.spans) if name is not None}
+    spans |= {axis.name: Interval.starting(axis.min, axis.extent) for axis in definition.domain}
+    return Scope(spans, region.used & all_of([axis.extent > 0 for axis in definition.domain]))
+
+
+def infer(
+    analysis: Analysis,
+    demands: Iterable[tuple[Source, Region]],
+    stages: Sequence[Stage],
+    adjust: Callable[[Stage, Region], Region] = lambda _, region: region,
+) -> Bounds:
+    """Follows `demands` through `stages`, which are producers first. `adjust` may change what a stage computes."""
+    bounds = Bounds()
+    pending: Mapping[Source, list[Region]] = defaultdict(list)
+    for source, region in demands:
+        pending[source].append(region)
+    for stage in reversed(stages):
+        if stage not in pending:
+            continue
+        bounds.needed[stage] = hull(pending[stage])
+        region = adjust(stage, bounds.needed[stage])
+        for definition in reversed(stage.definitions):
+            scope = bounds.scopes[definition] = _scope(definition, region)
+            touched = [region]
+            for source, part in reads(analysis, definition, scope):
+                (touched if source is stage else pending[source]).append(part)
+            if None in definition.pure:
+                touched.append(_Boxes(analysis, scope)(definition.coords, guards_of(definition.predicate)[0]))
+                # Pure dimensions stay as they are, and the rest of the stage is needed only when it is.
+                grown = hull(touched).spans
+                spans = (
+                    new if name is None else old
+                    for name, old, new in zip(definition.pure, region.spans, grown)
+                )
+                region = Region(tuple(spans), region.used)
+        bounds.computed[stage] = region
+    bounds.needed |= {source: hull(parts) for source, parts in pending.items() if source not in bounds.needed}
+    return bounds
+
+
+def window(analysis: Analysis, source: Source) -> tuple[Interval, ...]:
+    """The part of an input or an output that is in memory."""
+    number = analysis.arguments
+    return tuple(
+        Interval.starting(number("min", source.name, d), number("held", source.name, d))
+        for d in range(source.dimensions)
+    )
+
+
+def whole_pipeline(analysis: Analysis) -> Bounds:
+    """The bounds of everything, for any windows of the outputs that are not all empty."""
+    outputs = analysis.pipeline.outputs
+    demands = []
+    for output in outputs:
+        spans = window(analysis, output)
+        demands.append(
+            (output, Region(spans, all_of([s.extent > 0 for s in spans]) if len(outputs) > 1 else TRUE))
+        )
+    return infer(analysis, demands, analysis.pipeline.stages)

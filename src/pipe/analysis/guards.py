@@ -1,0 +1,86 @@
+"""Guards: the part of a condition that compares a Var with numbers known in advance, and so narrows a region."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from pipe.analysis.inequalities import slacks, solve
+from pipe.analysis.regions import Interval, Region
+from pipe.ir.linear import terms_of
+from pipe.ir.node import FALSE, TRUE, Node, walk
+from pipe.ir.semantics import COMPARISONS
+from pipe.ir.simplify import all_of, maximum, minimum
+from pipe.ir.types import BOOL, INDEX
+
+
+def compares_a_var(a: Node, b: Node) -> bool:
+    varying = [atom for atom in terms_of(a - b)[0] if atom.free]
+    return len(varying) == 1 and varying[0].op == "var"
+
+
+def guards_of(condition: Node) -> tuple[Node, Node]:
+    """A guard that holds wherever `condition` does, and one that holds wherever it does not."""
+    found: dict[Node, tuple[Node, Node]] = {}
+    for part in walk([condition], lambda n: n.type is BOOL):
+        holds, fails = TRUE, TRUE
+        if part.op in COMPARISONS and part.args[0].type is INDEX and compares_a_var(*part.args):
+            a, b = part.args
+            differ = (a < b) | (b < a)
+            holds, fails = (differ if part.op == "ne" else part), (differ if part.op == "eq" else ~part)
+        elif part.op == "not":
+            fails, holds = found[part.args[0]]
+        elif part.op in ("and", "or"):
+            (p, not_p), (q, not_q) = (found[arg] for arg in part.args)
+            holds, fails = (p & q, not_p | not_q) if part.op == "and" else (p | q, not_p & not_q)
+        found[part] = holds, fails
+    return found[condition]
+
+
+def guarded_calls(roots: Sequence[Node], predicate: Node) -> dict[Node, Node]:
+    """Each call under `roots`, with the guard outside which its value is never used."""
+    guard = dict.fromkeys(roots, guards_of(predicate)[0]) | {predicate: TRUE}
+    ordered = walk([*roots, predicate], lambda n: bool(n.free))
+    for parent in reversed(ordered):
+        own = guard[parent]
+        narrower = (TRUE, *guards_of(parent.args[0])) if parent.op == "select" else None
+        if parent.op == "call" and all(own.free.isdisjoint(coord.free) for coord in parent.args):
+            own = guard[parent] = TRUE
+        for i, arg in enumerate(parent.args):
+            mine = own & narrower[i] if narrower else own
+            guard[arg] = guard[arg] | mine if guard.get(arg, mine) is not mine else mine
+    return {found: guard[found] for found in ordered if found.op == "call"}
+
+
+def narrow(scope: Mapping[str, Interval], guard: Node) -> tuple[dict[str, Interval], Node]:
+    """The part of a scope in which a guard may hold, and whether there is any."""
+    names = [name for name in scope if name in guard.free]
+    whole = Region(tuple(scope[name] for name in names))
+    parts: dict[Node, Region] = {FALSE: Region(whole.spans, FALSE)}
+
+    def region(spans: Sequence[Interval], used: Node) -> Region:
+        changed = [span for span, before in zip(spans, whole.spans) if span != before]
+        return Region(tuple(spans), used & all_of([span.low <= span.high for span in changed]))
+
+    for part in walk([guard], lambda n: n.type is BOOL and n is not FALSE):
+        if part.op == "or":
+            parts[part] = parts[part.args[0]].hull(parts[part.args[1]])
+        elif part.op == "and":
+            a, b = (parts[arg] for arg in part.args)
+            both = [
+                Interval(maximum(p.low, q.low), minimum(p.high, q.high)) for p, q in zip(a.spans, b.spans)
+            ]
+            parts[part] = region(both, a.used & b.used)
+        else:
+            spans = list(whole.spans)
+            for i, name in enumerate(names):
+                for side, limit in (
+                    bound for slack in slacks(part) or () for bound in solve(slack, name) or ()
+                ):
+                    low, high = spans[i]
+                    spans[i] = (
+                        Interval(maximum(low, limit), high)
+                        if side == "low"
+                        else Interval(low, minimum(high, limit))
+                    )
+            parts[part] = region(spans, TRUE)
+    return {**scope, **dict(zip(names, parts[guard].spans))}, parts[guard].used

@@ -1,0 +1,64 @@
+"""Turns Int(32) coordinates into indices, which do not wrap, wherever a check before the run can justify it."""
+
+from __future__ import annotations
+
+from pipe.ir.node import Node, const, is_const, walk
+from pipe.ir.ranges import fits
+from pipe.ir.simplify import cast, make
+from pipe.ir.types import I32, INDEX
+
+_TYPICAL = 1 << 12
+"""The size assumed of a Var, an extent or a Param, only to tell coordinates from hashes and raw data."""
+_ARITHMETIC = frozenset(("add", "sub", "neg", "mul", "div", "mod", "min", "max", "select", "shl", "shr"))
+
+
+def _is_arithmetic(value: Node) -> bool:
+    if value.op in ("shl", "shr"):
+        return value.type is I32 and is_const(value.args[1]) and 0 <= value.args[1].attr < 31
+    return value.type is I32 and value.op in _ARITHMETIC
+
+
+class IndexConverter:
+    """Converts the coordinates of one definition."""
+
+    def __init__(self) -> None:
+        self.unwrapped: dict[Node, None] = {}
+        """The intermediate results that must fit in Int(32) for the conversion to be right."""
+        self._done: dict[Node, tuple[Node, int]] = {}
+
+    def __call__(self, coordinate: Node) -> Node:
+        for value in walk([coordinate], lambda n: n not in self._done and _is_arithmetic(n)):
+            self._done[value] = self._convert(value)
+        return self._converted(coordinate)[0]
+
+    def must_fit(self, *indices: Node) -> None:
+        for index in indices:
+            if index.op in ("sum", "mul", "div") and not fits(index.range, I32):
+                self.unwrapped[index] = None
+
+    def _converted(self, value: Node) -> tuple[Node, int]:
+        """An index, and its typical magnitude."""
+        if value in self._done:
+            return self._done[value]
+        if value.op == "cast" and value.args[0].type is INDEX:
+            return value.args[0], _TYPICAL
+        largest = max(-value.range[0], value.range[1])
+        return cast(INDEX, value), largest if value.free or is_const(value) else min(largest, _TYPICAL)
+
+    def _convert(self, value: Node) -> tuple[Node, int]:
+        op, condition = value.op, value.args[:1] if value.op == "select" else ()
+        operands, sizes = map(list, zip(*map(self._converted, value.args[len(condition) :])))
+        if op in ("shl", "shr"):
+            op, sizes[1] = "mul" if op == "shl" else "div", 1 << operands[1].attr
+            operands[1] = const(sizes[1])
+        size = sizes[0] * sizes[1] if op == "mul" else sum(sizes) if op in ("add", "sub") else max(sizes)
+        size = min(size, max(-value.range[0], value.range[1])) if op not in ("add", "sub", "mul") else size
+        if (
+            op in ("add", "sub", "neg", "mul", "div")
+            and size > I32.high
+            and not (op == "div" and is_const(operands[1]))
+        ):
+            return cast(INDEX, value), -I32.low
+        if op in ("div", "mod", "min", "max", "select"):
+            self.must_fit(*operands)
+        return make(op, INDEX, *condition, *operands), sizes[1] if op == "mod" else size

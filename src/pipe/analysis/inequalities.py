@@ -1,0 +1,78 @@
+"""Proving and solving inequalities between indices."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pipe.ir.linear import combine, terms_of
+from pipe.ir.node import Node, is_const
+
+Side = Literal["low", "high"]
+_FUEL = 400
+
+
+def upper_bound(index: Node) -> int:
+    """A constant that `index` never exceeds. Unlike its range, this sees that `min(x + 8, w) - x` is at most 8."""
+    fuel = _FUEL
+    known: dict[Node, int] = {}
+
+    def bound(value: Node, depth: int) -> int:
+        nonlocal fuel
+        if value not in known:
+            fuel -= 1
+            known[value] = value.range[1]
+            if fuel > 0 and depth < 60:
+                known[value] = min(value.range[1], by_cases(value, depth + 1))
+        return known[value]
+
+    def by_cases(value: Node, depth: int) -> int:
+        terms = terms_of(value)[0]
+
+        def with_arms(atom: Node) -> list[int]:
+            return [
+                bound(combine([(value, 1), (atom, -terms[atom]), (arm, terms[atom])]), depth)
+                for arm in atom.args[-2:]
+            ]
+
+        for atom, factor in terms.items():
+            if atom.op == "select" or atom.op == ("max" if factor > 0 else "min"):
+                return max(with_arms(atom))
+        for atom, factor in terms.items():
+            if atom.op == "div" and is_const(atom.args[1]):
+                dividend, divisor = atom.args[0], int(atom.args[1].attr)
+                scaled = [(value, divisor), (atom, -factor * divisor), (dividend, factor)]
+                return bound(combine(scaled, max(-factor, 0) * (divisor - 1)), depth) // divisor
+        return min(
+            (min(with_arms(atom)) for atom in terms if atom.op in ("min", "max")), default=value.range[1]
+        )
+
+    return bound(index, 0)
+
+
+def proves_at_most(a: Node, b: Node) -> bool:
+    return upper_bound(a - b) <= 0
+
+
+def slacks(condition: Node) -> list[Node] | None:
+    """Indices that are all 0 or more exactly when a comparison of indices holds."""
+    if condition.op not in ("lt", "le", "eq") or condition.args[0].type.kind != "index":
+        return None
+    a, b = condition.args
+    return [b - a - 1] if condition.op == "lt" else [b - a] if condition.op == "le" else [b - a, a - b]
+
+
+def solve(slack: Node, name: str) -> list[tuple[Side, Node]] | None:
+    """The bounds on a var within which `slack >= 0` and outside which it is not, if it can be put that way."""
+    varying = [(atom, factor) for atom, factor in terms_of(slack)[0].items() if name in atom.free]
+    if len(varying) != 1:
+        return None
+    atom, factor = varying[0]
+    rest = slack - atom * factor
+    rising = factor > 0
+    limit = -(rest // factor) if rising else rest // -factor
+    if atom.op == "var":
+        return [("low" if rising else "high", limit)]
+    if atom.op == "div" and is_const(atom.args[1]):
+        dividend, divisor = atom.args
+        return solve(dividend - limit * divisor if rising else (limit + 1) * divisor - 1 - dividend, name)
+    return None

@@ -1,0 +1,1 @@
+"""The targets. In each, what emits code imports no driver."""

@@ -1,0 +1,180 @@
+"""The NumPy evaluator, which defines what a pipeline means. It runs the definitions as they were written."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.arguments import Key
+from pipe.analysis.bounds import Bounds
+from pipe.analysis.regions import Interval
+from pipe.graph.stage import Definition, Source, Stage, call
+from pipe.ir.evaluate import Evaluator
+from pipe.ir.node import Node, walk
+from pipe.ir.semantics import MEANING, Array, apply
+
+_LARGEST_STORED = 1 << 28
+"""A pure stage with a larger region, as a sparsely read one has, is evaluated where it is read."""
+
+
+class _Run:
+    def __init__(self, analysis: Analysis, bounds: Bounds, numbers: Mapping[Key, Any]) -> None:
+        self._analysis, self._bounds, self._numbers = analysis, bounds, numbers
+        self._evaluate = Evaluator(numbers)  # type: ignore[arg-type]
+        self._analysed = {stage.name: stage for stage in analysis.pipeline.stages}
+        self.stored: dict[Source, tuple[Sequence[int], list[Array]]] = {}
+        """The mins of each source, and an array in Func order for each of its values."""
+
+    def _range(self, span: Interval) -> range:
+        return range(self._evaluate(span.low), self._evaluate(span.high) + 1)
+
+    def compute(self, stage: Stage) -> None:
+        analysed = self._analysed.get(stage.name)
+        if analysed is None or not self._evaluate(self._bounds.computed[analysed].used):
+            return
+        ranges = [self._range(span) for span in self._bounds.computed[analysed].spans]
+        is_sparse = (
+            math.prod(map(len, ranges)) > _LARGEST_STORED and stage not in self._analysis.original.outputs
+        )
+        if is_sparse and not stage.updates:
+            return
+        self.stored[stage] = (
+            [r.start for r in ranges],
+            [np.zeros([len(r) for r in ranges], t.dtype) for t in stage.types],
+        )
+        for definition, converted in zip(stage.definitions, analysed.definitions):
+            scope = self._bounds.scopes[converted]
+            if self._evaluate(scope.used):
+                self._run(stage, definition, {name: self._range(span) for name, span in scope.spans.items()})
+
+    def _run(self, stage: Stage, definition: Definition, ranges: Mapping[str, range]) -> None:
+        pure = [name for name in definition.pure if name is not None]
+        domain = [axis.name for axis in reversed(definition.domain)]
+        mins, arrays = self.stored[stage]
+        if definition is stage.definitions[0]:
+            for array, value in zip(arrays, self.values(definition.values, _grid(pure, ranges))):
+                array[...] = value
+            return
+        accumulation = _accumulation(stage, definition)
+        # The steps run one by one, but an accumulation's inner RVars are handed to NumPy, which keeps their order.
+        together = list(pure)
+        while (
+            accumulation and domain and math.prod(len(ranges[n]) for n in [*together, domain[-1]]) <= 1 << 22
+        ):
+            together.insert(0, domain.pop())
+        grid = _grid(together, ranges)
+        shape = [len(ranges[name]) for name in together] or [1]
+        roots = [
+            definition.predicate,
+            *definition.coords,
+            *([accumulation[1]] if accumulation else definition.values),
+        ]
+        for point in itertools.product(*(ranges[name] for name in domain)):
+            scope = grid | {name: np.array([value], np.int32) for name, value in zip(domain, point)}
+            chosen, *parts = (np.broadcast_to(part, shape) for part in self.values(roots, scope))
+            parts = [part[chosen] for part in parts]
+            where = tuple(part.astype(np.int64) - low for part, low in zip(parts, mins))
+            for array, value in zip(arrays, parts[len(mins) :]):
+                target, places = (array, where) if where else (array[None], (np.zeros(len(value), np.intp),))
+                if accumulation:
+                    accumulation[0].at(target, places, value)
+                else:
+                    target[places] = value
+
+    def values(self, roots: Sequence[Node], scope: Mapping[str, Array]) -> list[Array]:
+        ordered = walk(roots)
+        uses = Counter([*roots, *(arg for node in ordered for arg in node.args)])
+        known: dict[Node, Array] = {}
+        for node in ordered:
+            known[node] = self._value(node, [known[arg] for arg in node.args], scope)
+            for arg in node.args:
+                uses[arg] -= 1
+                if not uses[arg]:
+                    del known[arg]
+        return [known[root] for root in roots]
+
+    def _value(self, node: Node, args: list[Array], scope: Mapping[str, Array]) -> Array:
+        match node.op:
+            case "var":
+                return scope[node.attr]
+            case "const":
+                return np.array([node.attr], node.type.dtype)
+            case "param":
+                return np.array([self._numbers["param", node.ref.name]], node.type.dtype)
+            case "size":
+                return np.array([self._numbers["extent", node.ref.name, node.attr[1]]], np.int32)
+            case "call":
+                return self._read(node, args)
+        return apply(node.op, node.type, args)
+
+    def _read(self, node: Node, coords: list[Array]) -> Array:
+        source = node.ref
+        is_pure = isinstance(source, Stage) and not source.updates
+        if is_pure and (source not in self.stored or source.name in self._analysis.read_anywhere):
+            return self.values([source.definitions[0].values[node.attr]], dict(zip(source.vars, coords)))[0]
+        mins, arrays = self.stored.get(source, ((), []))
+        if not arrays or not arrays[node.attr].size:
+            return np.zeros(1, node.type.dtype)
+        # Only a read whose value is not used, as in the other arm of a select, can fall outside.
+        array = arrays[node.attr]
+        places = tuple(
+            np.clip(c.astype(np.int64) - low, 0, n - 1) for c, low, n in zip(coords, mins, array.shape)
+        )
+        return np.atleast_1d(array[places])
+
+
+def _grid(names: Sequence[str], ranges: Mapping[str, range]) -> dict[str, Array]:
+    axes = [np.arange(ranges[name].start, ranges[name].stop).astype(np.int32) for name in names]
+    return dict(zip(names, np.meshgrid(*axes, indexing="ij", sparse=True)))
+
+
+def _accumulation(stage: Stage, update: Definition) -> tuple[Any, Node] | None:
+    """The ufunc and the term of an update of the form `f[i] = f[i] op term`."""
+    value, own = update.values[0], call(stage, update.coords)
+    if len(update.values) > 1 or value.op not in ("add", "mul", "min", "max") or own not in value.args:
+        return None
+    term = value.args[value.args[0] is own]
+    is_independent = all(stage not in root.free for root in (term, update.predicate, *update.coords))
+    return (MEANING[value.op], term) if is_independent else None
+
+
+def evaluate(
+    analysis: Analysis,
+    bounds: Bounds,
+    numbers: Mapping[Key, Any],
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+) -> None:
+    """Fills `outputs`, one for each value of each output. All arrays are in Func order."""
+    run, pipeline = _Run(analysis, bounds, numbers), analysis.original
+
+    def mins(source: Source) -> list[int]:
+        return [numbers["min", source.name, d] for d in range(source.dimensions)]
+
+    for image, array in zip(pipeline.images, inputs):
+        run.stored[image] = mins(image), [array]
+    readers = {source: len(consumers) for source, consumers in pipeline.consumers.items()}
+    with np.errstate(all="ignore"):
+        for stage in pipeline.stages:
+            run.compute(stage)
+            for source in (
+                stage.sources() if stage in run.stored and stage.name not in analysis.read_anywhere else ()
+            ):
+                readers[source] -= 1
+                if not readers[source] and source not in pipeline.outputs:
+                    run.stored.pop(source, None)
+    results = iter(outputs)
+    for stage in pipeline.outputs:
+        for index, result in zip(range(len(stage.types)), results):
+            if result.size:
+                lows, arrays = run.stored[stage]
+                part = tuple(
+                    slice(m - low, m - low + n) for m, low, n in zip(mins(stage), lows, result.shape)
+                )
+                result[...] = arrays[index][part]

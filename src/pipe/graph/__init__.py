@@ -1,0 +1,1 @@
+"""A pipeline as plain data: stages, their definitions and their schedules."""

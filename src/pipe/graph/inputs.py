@@ -1,0 +1,94 @@
+"""What a pipeline takes: images and scalar parameters."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipe.errors import InputError
+from pipe.ir.node import Node, node
+from pipe.ir.ranges import Range
+from pipe.ir.semantics import Array
+from pipe.ir.types import I32, Type
+
+if TYPE_CHECKING:
+    from pipe.graph.stage import Stage
+
+_serials = itertools.count()
+
+
+def next_serial() -> int:
+    """A number that tells which of two things was made first."""
+    return next(_serials)
+
+
+@dataclass(eq=False)
+class Parameter:
+    name: str
+    type: Type
+    default: Any = None
+    min: Any = None
+    max: Any = None
+    estimate: Any = None
+    named: bool = True
+    """False if the user gave no name, so that another may be chosen."""
+
+    @property
+    def typical(self) -> Any:
+        """The value to schedule for."""
+        guess = 1.0 if self.type.is_float() else min(8, self.type.high)
+        value = next(value for value in (self.estimate, self.default, guess) if value is not None)
+        value = value if self.min is None else max(value, self.min)
+        return value if self.max is None else min(value, self.max)
+
+
+@dataclass(eq=False)
+class Image:
+    name: str
+    type: Type
+    dimensions: int
+    axes: str | None = None
+    named: bool = True
+    data: Array | None = None
+    """The pixels of a constant image."""
+    default: Any = None
+    """The array that `ImageParam.set` gave."""
+    bounds: dict[int, tuple[Node, Node]] = field(default_factory=dict)
+    """The promised min and extent, by dimension."""
+    strides: dict[int, int] = field(default_factory=dict)
+    estimates: dict[int, tuple[int, int]] = field(default_factory=dict)
+    wrappers: dict[Stage | None, Stage] = field(default_factory=dict)
+    serial: int = field(default_factory=next_serial)
+
+    @property
+    def types(self) -> tuple[Type, ...]:
+        return (self.type,)
+
+    @cached_property
+    def limits(self) -> Range | None:
+        """The range of a constant image's values."""
+        if self.data is None or not self.data.size or not np.isfinite(self.data).all():
+            return None
+        return self.data.min().item() + 0, self.data.max().item() + 0
+
+    def size(self, part: str, dimension: int) -> Node:
+        """The `min` or the `extent` of a dimension."""
+        return node("size", I32, attr=(part, dimension), ref=self)
+
+
+def check_axes(axes: str) -> str:
+    if axes not in ("image", "reversed"):
+        raise InputError(f'axes must be "image" or "reversed", not {axes!r}')
+    return axes
+
+
+def array_axes(dimensions: int, axes: str) -> tuple[int, ...]:
+    """For each dimension of a Func, the axis of the array that holds it."""
+    backwards = tuple(reversed(range(dimensions)))
+    if axes == "reversed" or dimensions < 3:
+        return backwards
+    return (dimensions - 2, dimensions - 3, dimensions - 1, *backwards[3:])

@@ -1,0 +1,75 @@
+"""The loops that compute one definition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pipe.ir.node import Node
+
+LoopKind = Literal["serial", "parallel", "vectorized", "unrolled", "gpu_block", "gpu_thread"]
+CONCURRENT: tuple[LoopKind, ...] = ("parallel", "vectorized", "gpu_block", "gpu_thread")
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    """What directives call it. A split may reuse the name that it splits."""
+    id: str
+    """Unique among all the loops that the definition ever had."""
+    kind: LoopKind = "serial"
+    reduces: bool = False
+    """It comes from an RVar."""
+    ordered: bool = False
+    """Its iterations may touch the same point, so their order matters."""
+
+
+@dataclass(frozen=True)
+class Split:
+    old: str
+    outer: str
+    inner: str
+    factor: Node
+
+
+@dataclass(frozen=True)
+class Fuse:
+    inner: str
+    outer: str
+    fused: str
+
+
+@dataclass(frozen=True)
+class LoopNest:
+    loops: tuple[Loop, ...]
+    """Innermost first."""
+    steps: tuple[Split | Fuse, ...] = ()
+    """How the definition's variables became these loops, by id."""
+    atomic: bool = False
+    single_thread: bool = False
+
+    def find(self, name: str) -> Loop | None:
+        return next((loop for loop in self.loops if loop.name == name), None)
+
+    def has(self, *kinds: LoopKind) -> bool:
+        return any(loop.kind in kinds for loop in self.loops)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.single_thread or self.has("gpu_block", "gpu_thread")
+
+    def new_id(self, name: str) -> str:
+        taken = {loop.id for loop in self.loops}
+        for step in self.steps:
+            taken |= {step.old} if isinstance(step, Split) else {step.inner, step.outer}
+        while name in taken:
+            name += "'"
+        return name
+
+    def map_nodes(self, change: Callable[[Node], Node]) -> LoopNest:
+        steps = (
+            replace(step, factor=change(step.factor)) if isinstance(step, Split) else step
+            for step in self.steps
+        )
+        return replace(self, steps=tuple(steps))

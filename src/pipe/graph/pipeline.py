@@ -1,0 +1,177 @@
+"""A snapshot of the stages that some outputs need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from pipe.errors import DefinitionError
+from pipe.graph.inputs import Image, Parameter, array_axes
+from pipe.graph.random import random_bits
+from pipe.graph.stage import Level, Source, Stage
+from pipe.ir.node import Node, Rewriter, const, node, walk
+from pipe.ir.types import I32
+
+RESERVED_NAMES = ("size", "origin", "out")
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    stages: tuple[Stage, ...]
+    """Producers first. Names are unique, among the images too."""
+    outputs: tuple[Stage, ...]
+    images: tuple[Image, ...]
+    """Inputs and constants, in the order in which they were made."""
+    parameters: tuple[Parameter, ...]
+    axes: str
+
+    @cached_property
+    def consumers(self) -> dict[Source, list[Stage]]:
+        found: dict[Source, list[Stage]] = {source: [] for source in (*self.images, *self.stages)}
+        for stage in self.stages:
+            for source in stage.sources():
+                found[source].append(stage)
+        return found
+
+    @cached_property
+    def inputs(self) -> tuple[Image, ...]:
+        return tuple(image for image in self.images if image.data is None)
+
+
+def producers_first(outputs: Iterable[Stage], sources: Callable[[Stage], Sequence[Source]]) -> list[Stage]:
+    ordered: dict[Stage, None] = {}
+    seen: set[Stage] = set()
+    stack = [(stage, False) for stage in outputs][::-1]
+    while stack:
+        stage, finished = stack.pop()
+        if finished:
+            ordered[stage] = None
+        elif stage not in seen:
+            seen.add(stage)
+            stack.append((stage, True))
+            stack += [(source, False) for source in sources(stage)[::-1] if isinstance(source, Stage)]
+    return list(ordered)
+
+
+def _stand_in(source: Source, consumer: Stage) -> Source:
+    """What `consumer` reads when it asks for `source`, given the wrappers that `in_` made."""
+    while source is not consumer and consumer not in source.wrappers.values():
+        wrapper = source.wrappers.get(consumer) or source.wrappers.get(None)
+        if wrapper is None:
+            break
+        source = wrapper
+    return source
+
+
+def _leaves(stages: Sequence[Stage]) -> tuple[list[Image], list[Parameter]]:
+    refs: dict[Any, None] = {}
+    roots = [root for stage in stages for root in stage.nodes()]
+    while roots:
+        new = {found.ref: None for found in walk(roots) if found.ref not in refs}
+        refs |= new
+        roots = [
+            end for ref in new if isinstance(ref, Image) for bound in ref.bounds.values() for end in bound
+        ]
+    images = sorted((ref for ref in refs if isinstance(ref, Image)), key=lambda image: image.serial)
+    return images, [ref for ref in refs if isinstance(ref, Parameter)]
+
+
+def unique_names(stages: Sequence[Stage], leaves: Sequence[Image | Parameter]) -> dict[Any, str]:
+    """A name for each: its own, or `name$2` and so on for repeats."""
+    names: dict[Any, str] = {}
+    for leaf in leaves:
+        if leaf.named and getattr(leaf, "data", None) is None:
+            if leaf.name in RESERVED_NAMES:
+                raise DefinitionError(
+                    f"an input or Param cannot be named {leaf.name!r}: a call has its own {leaf.name}="
+                )
+            if leaf.name in names.values():
+                raise DefinitionError(f"two inputs or Params are named {leaf.name!r}; give each its own name")
+            names[leaf] = leaf.name
+    # A stage may share its name with a Param, which is never in the same place.
+    taken = {name for leaf, name in names.items() if isinstance(leaf, Image)}
+    taken_by_leaves = set(names.values())
+    repeats: dict[str, int] = {}
+    for thing in (*leaves, *stages):
+        if thing not in names:
+            name = thing.name
+            while name in taken or (name in taken_by_leaves and not isinstance(thing, Stage)):
+                repeats[thing.name] = repeats.get(thing.name, 1) + 1
+                name = f"{thing.name}${repeats[thing.name]}"
+            names[thing] = name
+            taken.add(name)
+    return names
+
+
+def reachable(outputs: Sequence[Stage]) -> tuple[list[Stage], list[Image], list[Parameter]]:
+    for output in outputs:
+        if not output.definitions:
+            raise DefinitionError(
+                f"Func {output.name!r} has no definition; write {output.name}[x, y] = ... first"
+            )
+    stages = producers_first(outputs, lambda stage: [_stand_in(source, stage) for source in stage.sources()])
+    return stages, *_leaves(stages)
+
+
+def copy_stage(stage: Stage, copies: dict[Any, Any], change: Callable[[Node], Node]) -> None:
+    """Fills in `copies[stage]`, so that it refers to the other copies."""
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, Level):
+            return Level(copies.get(value.stage, value.stage), value.var)
+        if isinstance(value, list):
+            return [moved(item) for item in value]
+        return copies.get(value, value) if isinstance(value, Stage) else value
+
+    copy = copies[stage]
+    copy.definitions = [definition.map_nodes(change) for definition in stage.definitions]
+    copy.bounds = {dim: (change(low), change(extent)) for dim, (low, extent) in stage.bounds.items()}
+    copy.compute, copy.store = moved(stage.compute), moved(stage.store)
+    copy.directives = [
+        replace(d, args=tuple(map(moved, d.args)), result=moved(d.result)) for d in stage.directives
+    ]
+
+
+def snapshot(outputs: Sequence[Stage], axes: str = "image") -> Pipeline:
+    """A Pipeline of copies, which later changes to these stages do not reach."""
+    stages, images, parameters = reachable(outputs)
+    # Outputs are named first, so that they keep their own names.
+    names = unique_names([*outputs, *stages], [*images, *parameters])
+    copies: dict[Any, Any] = {stage: replace(stage.copy(), name=names[stage]) for stage in stages}
+    copies |= {p: replace(p, name=names[p]) for p in parameters}
+    copies |= {
+        i: replace(i, name=names[i], axes=i.axes or axes, wrappers={}, estimates=dict(i.estimates))
+        for i in images
+    }
+    draws = sorted(
+        {n.attr for n in walk(root for stage in stages for root in stage.nodes()) if n.op == "random"}
+    )
+    draw_numbers = {serial: number for number, serial in enumerate(draws)}
+
+    def copier(consumer: Stage | None) -> Rewriter:
+        def rule(old: Node, args: tuple[Node, ...]) -> Node:
+            ref = copies.get(_stand_in(old.ref, consumer) if old.op == "call" and consumer else old.ref)
+            if old.op == "random":
+                return random_bits(draw_numbers[old.attr], args)
+            if old.op == "size" and ref is not None:
+                part, dimension = old.attr
+                if part == "min":
+                    bound = old.ref.bounds.get(dimension)
+                    return const(0, I32) if bound is None else copier(None)(bound[0])
+                if ref.data is not None:
+                    return const(ref.data.shape[array_axes(ref.dimensions, ref.axes)[dimension]], I32)
+            return node(old.op, old.type, args, old.attr, ref)
+
+        return Rewriter(rule)
+
+    for image in images:
+        copies[image].bounds = {dim: tuple(map(copier(None), bound)) for dim, bound in image.bounds.items()}
+    for stage in stages:
+        copy_stage(stage, copies, copier(stage))
+
+    def copied(things: Iterable[Any]) -> tuple[Any, ...]:
+        return tuple(copies[thing] for thing in things)
+
+    return Pipeline(copied(stages), copied(outputs), copied(images), copied(parameters), axes)

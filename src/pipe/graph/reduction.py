@@ -1,0 +1,161 @@
+"""Recognises updates whose steps may be regrouped, and splits them into partial results and a merge."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from pipe.graph.loops import Fuse, Loop, LoopNest, Split
+from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
+from pipe.ir.node import TRUE, Node, const, node, substitution
+from pipe.ir.simplify import all_of, maximum, minimum
+from pipe.ir.types import BOOL, I32, Type
+
+_IDENTITY: dict[str, Callable[[Type], float]] = {
+    "add": lambda _: 0,
+    "mul": lambda _: 1,
+    "min": lambda type: type.high,
+    "max": lambda type: type.low,
+    "and": lambda _: -1,
+    "or": lambda _: 0,
+    "xor": lambda _: 0,
+}
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """An associative update: `stage[coords] = combine(stage[coords], terms)`, where the terms do not read it."""
+
+    terms: tuple[Node, ...]
+    identity: tuple[Node, ...]
+    combine: Callable[[Sequence[Node], Sequence[Node]], list[Node]]
+    ops: tuple[str, ...] | None
+    """The commutative op of each value. None for argmin and argmax, where the first of equals wins."""
+
+
+def _term(stage: Stage, value: Node, own: Node) -> tuple[str, Node] | None:
+    """`op` and `term` such that `value` is `own op term`."""
+    op = "add" if value.op == "sub" else value.op
+    terms = []
+    while value is not own:
+        if op not in _IDENTITY or (value.op != op and (value.op, op) != ("sub", "add")):
+            return None
+        chain, other = value.args if value.op == "sub" or stage in value.args[0].free else value.args[::-1]
+        if stage in other.free:
+            return None
+        terms.append(node("neg", other.type, [other]) if value.op == "sub" else other)
+        value = chain
+    return (op, reduce(lambda a, b: node(op, a.type, [a, b]), terms[::-1])) if terms else None
+
+
+def _best_so_far(stage: Stage, values: Sequence[Node], own: Sequence[Node]) -> Reduction | None:
+    """Matches `select(term < own, terms, own)` and its mirror image."""
+    condition = values[0].args[0] if values[0].op == "select" else TRUE
+    if condition.op != "lt" or any(
+        v.op != "select" or v.args[::2] != (condition, o) or stage in v.args[1].free
+        for v, o in zip(values, own)
+    ):
+        return None
+    terms = tuple(value.args[1] for value in values)
+    for key, (term, best) in enumerate(zip(terms, own)):
+        if condition.args in ((term, best), (best, term)):
+            step = 1 if condition.args[0] is term else -1
+
+            def combine(
+                old: Sequence[Node], new: Sequence[Node], key: int = key, step: int = step
+            ) -> list[Node]:
+                better = node("lt", BOOL, [new[key], old[key]][::step])
+                return [node("select", o.type, [better, n, o]) for o, n in zip(old, new)]
+
+            worst = const(term.type.high if step == 1 else term.type.low, term.type)
+            identity = tuple(worst if i == key else const(0, t.type) for i, t in enumerate(terms))
+            return Reduction(terms, identity, combine, None)
+    return None
+
+
+def as_reduction(stage: Stage, update: Definition) -> Reduction | None:
+    """The update as a Reduction, if it provably is one."""
+    if any(stage in root.free for root in (*update.coords, update.predicate)):
+        return None
+    own = [call(stage, update.coords, i) for i in range(len(update.values))]
+    parts = [part for value, mine in zip(update.values, own) if (part := _term(stage, value, mine))]
+    if len(parts) < len(own):
+        return _best_so_far(stage, update.values, own)
+    ops, terms = zip(*parts)
+    identity = tuple(const(_IDENTITY[op](term.type), term.type) for op, term in parts)
+    return Reduction(
+        terms, identity, lambda old, new: [node(op, a.type, [a, b]) for op, a, b in zip(ops, old, new)], ops
+    )
+
+
+def _with_loops_as_domain(update: Definition) -> tuple[Definition, tuple[Split | Fuse, ...]]:
+    """The update with its RVars' splits and fuses written into the algorithm, and the steps left over."""
+    extents = {axis.name: maximum(axis.extent, 0) for axis in update.domain}
+    applied: list[Split | Fuse] = []
+    for step in update.nest.steps:
+        if isinstance(step, Split) and step.old in extents:
+            extents[step.outer] = (extents[step.old] + step.factor - 1) // step.factor
+            extents[step.inner] = step.factor
+            applied.append(step)
+        elif isinstance(step, Fuse) and step.inner in extents:
+            extents[step.fused] = extents[step.inner] * extents[step.outer]
+            applied.append(step)
+    loops = [loop for loop in update.nest.loops if loop.reduces]
+    starts = {axis.name: axis.min for axis in update.domain}
+    domain = [Axis(loop.id, starts.get(loop.id, const(0, I32)), extents[loop.id]) for loop in loops]
+    offsets = {axis.name: coordinate(axis.name) - axis.min for axis in domain}
+    conditions = []
+    for step in reversed(applied):
+        if isinstance(step, Split):
+            offset = offsets[step.outer] * step.factor + offsets[step.inner]
+            conditions.append(offset < extents[step.old])
+            # The predicate skips the tail, and the `min` tells bounds inference so.
+            offsets[step.old] = minimum(offset, extents[step.old] - 1)
+        else:
+            offsets[step.inner] = offsets[step.fused] % extents[step.inner]
+            offsets[step.outer] = minimum(offsets[step.fused] // extents[step.inner], extents[step.outer] - 1)
+    kept = {axis.name for axis in domain}
+    values = {name: start + offsets[name] for name, start in starts.items() if name not in kept}
+    update = update.map_nodes(substitution(values, simplifying=False))
+    left_over = tuple(step for step in update.nest.steps if step not in applied)
+    return replace(update, domain=tuple(domain), predicate=all_of([*conditions, update.predicate])), left_over
+
+
+def factor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:
+    """Makes definition `number` merge the partial results of a new stage, which is returned.
+
+    `preserved` maps the ids of reduction loops to the Vars that tell the partial results apart.
+    """
+    update, pure_steps = _with_loops_as_domain(stage.definitions[number])
+    reduction = as_reduction(stage, update)
+    assert reduction is not None
+    own = [coordinate(given or default) for given, default in zip(update.pure, stage.vars)]
+    new_vars = [coordinate(name) for name in preserved.values()]
+    partial = Stage(f"{stage.name}_intm")
+    partial.definitions.append(define(partial, own + new_vars, reduction.identity, location=update.location))
+
+    rename = substitution(dict(zip(preserved, new_vars)), simplifying=False)
+    coords = [*map(rename, update.coords), *new_vars]
+    so_far = [call(partial, coords, i) for i in range(len(stage.types))]
+    values = reduction.combine(so_far, [rename(term) for term in reduction.terms])
+    inner_domain = [axis for axis in update.domain if axis.name not in preserved]
+    inner = define(partial, coords, values, inner_domain, rename(update.predicate), update.location)
+    loops = [
+        Loop(preserved[loop.id], preserved[loop.id], loop.kind) if loop.id in preserved else loop
+        for loop in update.nest.loops
+    ]
+    partial.definitions.append(replace(inner, nest=LoopNest(tuple(loops), pure_steps)))
+
+    results = [call(partial, own + [coordinate(id) for id in preserved], i) for i in range(len(stage.types))]
+    merged = reduction.combine([call(stage, own, i) for i in range(len(stage.types))], results)
+    outer_domain = [axis for axis in update.domain if axis.name in preserved]
+    merge = define(stage, own, merged, outer_domain, location=update.location)
+    loops = [
+        replace(loop, kind="serial", ordered=True) if loop.reduces else loop
+        for loop in update.nest.loops
+        if not loop.reduces or loop.id in preserved
+    ]
+    loops += [Loop(c.attr, c.attr) for c, given in zip(own, update.pure) if given is None]
+    stage.definitions[number] = replace(merge, nest=LoopNest(tuple(loops), pure_steps))
+    return partial

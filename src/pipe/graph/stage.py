@@ -1,0 +1,196 @@
+"""A stage: the data behind a Func."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from pipe.graph.inputs import Image, next_serial
+from pipe.graph.loops import Loop, LoopNest, Split
+from pipe.ir.node import TRUE, Node, node, var, walk
+from pipe.ir.ranges import COORDINATES, Range
+from pipe.ir.types import I32, INDEX, Type
+
+
+class Axis(NamedTuple):
+    """One dimension of a reduction domain."""
+
+    name: str
+    min: Node
+    extent: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """`stage[coords] = values`, for each point of the pure Vars and of `domain` where `predicate` holds."""
+
+    coords: tuple[Node, ...]
+    values: tuple[Node, ...]
+    pure: tuple[str | None, ...]
+    """For each dimension, the Var that runs over it, if any."""
+    nest: LoopNest
+    domain: tuple[Axis, ...] = ()
+    """Innermost first."""
+    predicate: Node = TRUE
+    location: str = ""
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        return (*self.coords, *self.values, self.predicate)
+
+    @cached_property
+    def calls(self) -> list[Node]:
+        return [found for found in walk(self.roots) if found.op == "call"]
+
+    def map_nodes(
+        self, change: Callable[[Node], Node], index: Callable[[Node], Node] | None = None
+    ) -> Definition:
+        """A copy with `change` applied to each value, and `index` (by default the same) to each coordinate."""
+        index = index or change
+        return replace(
+            self,
+            coords=tuple(map(index, self.coords)),
+            values=tuple(map(change, self.values)),
+            nest=self.nest.map_nodes(index),
+            domain=tuple(Axis(axis.name, index(axis.min), index(axis.extent)) for axis in self.domain),
+            predicate=change(self.predicate),
+        )
+
+
+class Level(NamedTuple):
+    """Inside the loop `var` of `stage`."""
+
+    stage: Stage
+    var: str
+
+
+@dataclass(frozen=True)
+class Directive:
+    """The record of one scheduling call, from which it can be printed again."""
+
+    method: str
+    args: tuple[Any, ...]
+    update: int | None
+    location: str
+    result: Stage | None = None
+    serial: int = field(default_factory=next_serial)
+
+
+@dataclass(eq=False)
+class Stage:
+    name: str
+    definitions: list[Definition] = field(default_factory=list)
+    """The pure definition, then the updates."""
+    bounds: dict[int, tuple[Node, Node]] = field(default_factory=dict)
+    estimates: dict[int, tuple[int, int]] = field(default_factory=dict)
+    compute: Level | Literal["root", "inline"] | None = None
+    store: Level | Literal["root"] | None = None
+    memory: str = "Auto"
+    storage_order: tuple[int, ...] | None = None
+    """Dimensions, innermost first."""
+    folds: dict[int, int] = field(default_factory=dict)
+    shader: bool = False
+    wrappers: dict[Stage | None, Stage] = field(default_factory=dict)
+    """What each consumer, or with None every other one, reads in this stage's place."""
+    directives: list[Directive] = field(default_factory=list)
+
+    @property
+    def vars(self) -> tuple[str, ...]:
+        return tuple(map(str, self.definitions[0].pure))
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.definitions[0].pure)
+
+    @property
+    def types(self) -> tuple[Type, ...]:
+        return tuple(value.type for value in self.definitions[0].values)
+
+    @property
+    def updates(self) -> list[Definition]:
+        return self.definitions[1:]
+
+    @property
+    def kind(self) -> Literal["map", "reduce", "scan", "scatter"]:
+        """A `reduce` updates each point from itself alone, a `scan` from others, a `scatter` at places it computes."""
+        if all(None not in update.pure for update in self.updates):
+            return "reduce" if self.updates else "map"
+        reads_others = any(
+            call.ref is self and call.args != u.coords for u in self.updates for call in u.calls
+        )
+        return "scan" if reads_others else "scatter"
+
+    def sources(self) -> list[Source]:
+        """The other stages and the images that it reads."""
+        return list({call.ref: None for d in self.definitions for call in d.calls if call.ref is not self})
+
+    def nodes(self) -> Iterator[Node]:
+        """The root of every expression that it holds."""
+        for definition in self.definitions:
+            yield from definition.roots
+            yield from (end for axis in definition.domain for end in axis[1:])  # type: ignore[misc]
+            yield from (step.factor for step in definition.nest.steps if isinstance(step, Split))
+        yield from (end for bound in self.bounds.values() for end in bound)
+
+    def copy(self) -> Stage:
+        """A copy that shares nothing mutable, and has no wrappers."""
+        return replace(
+            self,
+            definitions=list(self.definitions),
+            bounds=dict(self.bounds),
+            estimates=dict(self.estimates),
+            folds=dict(self.folds),
+            wrappers={},
+            directives=list(self.directives),
+        )
+
+
+Source = Stage | Image
+
+
+def call(source: Source, coords: Sequence[Node], index: int = 0, limits: Range | None = None) -> Node:
+    return node("call", source.types[index], coords, index, source, limits)
+
+
+def coordinate(name: str, type: Type = I32) -> Node:
+    """The node of a Var or an RVar in a definition: an Int(32) as written, an index once analysed."""
+    return var(name, type, COORDINATES if type is INDEX else None)
+
+
+def define(
+    stage: Stage,
+    coords: Sequence[Node],
+    values: Sequence[Node],
+    domain: Sequence[Axis] = (),
+    predicate: Node = TRUE,
+    location: str = "",
+) -> Definition:
+    """A definition of `stage` with its default loops: the domain innermost, then the pure Vars."""
+    reducing = [axis.name for axis in domain]
+    pure = tuple(c.attr if c.op == "var" and c.attr not in reducing else None for c in coords)
+    own_reads = [
+        found for found in walk([*coords, *values, predicate]) if found.op == "call" and found.ref is stage
+    ]
+
+    def keeps_to_itself(name: str) -> bool:
+        places = [i for i, c in enumerate(coords) if c.op == "var" and c.attr == name]
+        return any(all(read.args[i] is coords[i] for read in own_reads) for i in places)
+
+    loops = [Loop(name, name, reduces=True, ordered=not keeps_to_itself(name)) for name in reducing]
+    loops += [Loop(name, name) for name in pure if name is not None]
+    return Definition(
+        tuple(coords), tuple(values), pure, LoopNest(tuple(loops)), tuple(domain), predicate, location
+    )
+
+
+def copy_of(source: Source, name: str, type: Type = I32) -> Stage:
+    """A new stage whose values are those of `source`."""
+    names = source.vars if isinstance(source, Stage) else tuple(f"_{i}" for i in range(source.dimensions))
+    coords = [coordinate(name, type) for name in names]
+    stage = Stage(name)
+    stage.definitions.append(
+        define(stage, coords, [call(source, coords, i) for i in range(len(source.types))])
+    )
+    return stage

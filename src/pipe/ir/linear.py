@@ -1,0 +1,163 @@
+"""The algebra of indices. They never wrap, so each has one canonical form: `(x + 1) - 1` is `x`.
+
+A `sum` node is a constant plus whole multiples of its operands, the atoms; its attr is `(factors, constant)`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from pipe.ir import node as nodes
+from pipe.ir.types import INDEX
+
+Terms = dict["nodes.Node", int]
+
+
+def terms_of(index: nodes.Node) -> tuple[Terms, int]:
+    """An index as multiples of atoms, and a constant."""
+    if index.op == "const":
+        return {}, index.attr
+    if index.op == "sum":
+        return dict(zip(index.args, index.attr[0])), index.attr[1]
+    return {index: 1}, 0
+
+
+def combine(parts: Iterable[tuple[nodes.Node, int]], constant: int = 0) -> nodes.Node:
+    """The sum of `constant` and of each index times its factor."""
+    terms: Terms = {}
+    for index, factor in parts:
+        if index.op == "const":
+            constant += factor * index.attr
+        elif index.op == "sum":
+            constant += factor * index.attr[1]
+            for atom, inner in zip(index.args, index.attr[0]):
+                terms[atom] = terms.get(atom, 0) + factor * inner
+        else:
+            terms[index] = terms.get(index, 0) + factor
+    for atom, factor in terms.items():
+        if atom.op == "mod" and factor and atom.args[1].op == "const":
+            # `a % k + k * (a / k)` is `a`: this is what makes a fused loop dense.
+            whole, divisor = atom.args
+            quotient = divide(whole, divisor.attr)
+            if any(terms.get(q) == f * factor * divisor.attr for q, f in terms_of(quotient)[0].items()):
+                rest = [(a, f) for a, f in terms.items() if a is not atom]
+                return combine([*rest, (whole, factor), (quotient, -factor * divisor.attr)], constant)
+    atoms = sorted((atom for atom, factor in terms.items() if factor), key=lambda atom: atom.order)
+    if not atoms:
+        return nodes.const(constant)
+    if len(atoms) == 1 and constant == 0 and terms[atoms[0]] == 1:
+        return atoms[0]
+    return nodes.node("sum", INDEX, atoms, (tuple(terms[atom] for atom in atoms), constant))
+
+
+def split_constant(index: nodes.Node) -> tuple[nodes.Node, int]:
+    """An index without its constant, and that constant."""
+    terms, constant = terms_of(index)
+    return (combine(terms.items()) if constant else index), constant
+
+
+def known_factor(index: nodes.Node) -> int:
+    """The largest number that is sure to divide an index; 0 for the index 0."""
+    terms, constant = terms_of(index)
+    return math.gcd(constant, *terms.values())
+
+
+def _split_multiples(index: nodes.Node, divisor: int) -> tuple[nodes.Node, nodes.Node]:
+    """`whole` and `rest` such that `index` is `whole * divisor + rest`."""
+    terms, constant = terms_of(index)
+    whole = combine([(a, f // divisor) for a, f in terms.items() if f % divisor == 0], constant // divisor)
+    return whole, combine([(a, f) for a, f in terms.items() if f % divisor], constant % divisor)
+
+
+def divide(index: nodes.Node, divisor: int) -> nodes.Node:
+    if divisor <= 0:
+        return combine([(divide(index, -divisor), -1)]) if divisor else nodes.ZERO
+    whole, rest = _split_multiples(index, divisor)
+    low, high = rest.range
+    if low // divisor == high // divisor:
+        return combine([(whole, 1)], low // divisor)
+    terms, constant = terms_of(rest)
+    common = math.gcd(divisor, *terms.values())
+    (atom, factor), *others = terms.items()
+    if common > 1:
+        part = divide(
+            combine([(a, f // common) for a, f in terms.items()], constant // common), divisor // common
+        )
+    elif not others and factor == 1 and atom.op == "div" and atom.args[1].op == "const":
+        inner = atom.args[1].attr
+        part = divide(combine([(atom.args[0], 1)], constant * inner), inner * divisor)
+    else:
+        part = nodes.node("div", INDEX, (rest, nodes.const(divisor)))
+    return combine([(whole, 1), (part, 1)])
+
+
+def remainder(index: nodes.Node, divisor: int) -> nodes.Node:
+    divisor = abs(divisor)
+    if divisor == 0:
+        return nodes.ZERO
+    rest = _split_multiples(index, divisor)[1]
+    low, high = rest.range
+    if low // divisor == high // divisor:
+        return combine([(rest, 1)], -(low // divisor) * divisor)
+    return nodes.node("mod", INDEX, (rest, nodes.const(divisor)))
+
+
+def multiply(a: nodes.Node, b: nodes.Node) -> nodes.Node:
+    if a.op == "const":
+        a, b = b, a
+    if b.op == "const":
+        return combine([(a, b.attr)])
+    # Common factors go outside, where `known_factor` sees them.
+    factors = [known_factor(a), known_factor(b)]
+    operands = sorted(map(divide, (a, b), factors), key=lambda index: index.order)
+    return combine([(nodes.node("mul", INDEX, operands), math.prod(factors))])
+
+
+def difference_range(a: nodes.Node, b: nodes.Node) -> tuple[int, int]:
+    """Constant bounds of `a - b`, without building it."""
+    terms, low = terms_of(a)
+    others, constant = terms_of(b)
+    for atom, factor in others.items():
+        terms[atom] = terms.get(atom, 0) - factor
+    high = low = low - constant
+    for atom, factor in terms.items():
+        low += factor * atom.range[factor < 0]
+        high += factor * atom.range[factor > 0]
+    return low, high
+
+
+def _candidates(op: str, index: nodes.Node) -> list[nodes.Node]:
+    """The operands of a nest of `min`s or `max`es, with any constant offset moved onto them."""
+    found, pending = [], [index]
+    while pending:
+        current = pending.pop()
+        if current.op == op:
+            pending += current.args
+        elif current.op == "sum" and current.attr[0] == (1,) and current.args[0].op == op:
+            pending += [combine([(arg, 1)], current.attr[1]) for arg in current.args[0].args]
+        else:
+            found.append(current)
+    return found
+
+
+def extremum(op: str, a: nodes.Node, b: nodes.Node) -> nodes.Node:
+    """`min` or `max`, without the operands that cannot win."""
+
+    def beats(first: nodes.Node, second: nodes.Node) -> bool:
+        low, high = difference_range(first, second)
+        return high <= 0 if op == "min" else low >= 0
+
+    if beats(a, b):
+        return a
+    if beats(b, a):
+        return b
+    kept = _candidates(op, a)
+    for candidate in _candidates(op, b):
+        if not any(beats(other, candidate) for other in kept):
+            kept = [other for other in kept if not beats(candidate, other)] + [candidate]
+    # What varies least is combined first, so that it can leave the loops.
+    result, *rest = sorted(kept, key=lambda index: (len(index.free), index.order))
+    for other in rest:
+        result = nodes.node(op, INDEX, (other, result))
+    return result

@@ -1,0 +1,227 @@
+"""The one kind of expression node, and walks over graphs of them that use no recursion.
+
+Leaves: `const` (attr is the value), `var` (a coordinate, loop variable or local) and `arg` (a number that the
+host knows before anything runs); attr is their name. `call` reads value attr of the stage or image `ref`, and
+`load` reads the buffer `ref`. `sum` is a linear form of indices. `semantics.MEANING` defines the other ops.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from pipe.ir import ranges, simplify
+from pipe.ir.ranges import Range
+from pipe.ir.types import BOOL, INDEX, Type
+
+_NOTHING: frozenset[Hashable] = frozenset()
+
+
+class Node:
+    """An immutable expression. Equal nodes are one object, so `is`, `==` and hashing all go by identity.
+
+    The operators simplify as they build; `node` builds without simplifying.
+    """
+
+    __slots__ = ("__weakref__", "args", "attr", "free", "limits", "op", "order", "range", "ref", "type")
+    op: str
+    type: Type
+    args: tuple[Node, ...]
+    attr: Any
+    ref: Any
+    limits: Range | None
+    """What whoever made a leaf or a read promises about its value."""
+    range: Range
+    """Constant bounds of the value."""
+    free: frozenset[Hashable]
+    """The names of the vars, and the refs of the reads, that the value depends on."""
+    order: int
+    """A sort key that is the same in every process."""
+
+    def _binary(self, op: str, other: Node | float) -> Node:
+        return simplify.make(
+            op, self.type, self, other if isinstance(other, Node) else const(other, self.type)
+        )
+
+    def __add__(self, other: Node | float) -> Node:
+        return self._binary("add", other)
+
+    def __sub__(self, other: Node | float) -> Node:
+        return self._binary("sub", other)
+
+    def __rsub__(self, other: float) -> Node:
+        return const(other, self.type) - self
+
+    def __mul__(self, other: Node | float) -> Node:
+        return self._binary("mul", other)
+
+    def __floordiv__(self, other: Node | float) -> Node:
+        return self._binary("div", other)
+
+    def __mod__(self, other: Node | float) -> Node:
+        return self._binary("mod", other)
+
+    def __and__(self, other: Node | int) -> Node:
+        return self._binary("and", other)
+
+    def __or__(self, other: Node | int) -> Node:
+        return self._binary("or", other)
+
+    def __xor__(self, other: Node | int) -> Node:
+        return self._binary("xor", other)
+
+    def __lshift__(self, other: Node | int) -> Node:
+        return self._binary("shl", other)
+
+    def __rshift__(self, other: Node | int) -> Node:
+        return self._binary("shr", other)
+
+    def __neg__(self) -> Node:
+        return simplify.make("neg", self.type, self)
+
+    def __invert__(self) -> Node:
+        return simplify.make("not", self.type, self)
+
+    def __lt__(self, other: Node | float) -> Node:
+        return simplify.compare("lt", self, other)
+
+    def __le__(self, other: Node | float) -> Node:
+        return simplify.compare("le", self, other)
+
+    def __gt__(self, other: Node | float) -> Node:
+        return simplify.compare("lt", other, self)
+
+    def __ge__(self, other: Node | float) -> Node:
+        return simplify.compare("le", other, self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Node has no truth value; compare it with TRUE, FALSE or None")
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __truediv__ = __floordiv__
+
+    def __repr__(self) -> str:
+        from pipe.ir.printer import show
+
+        return show(self)
+
+
+# Keys hold ids, not objects: a stage's update refers to the stage, and a strong key would keep both for good.
+_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_interning = threading.RLock()
+
+
+@lru_cache(maxsize=1 << 14)
+def _stable_hash(text: str) -> int:
+    return zlib.crc32(text.encode(errors="backslashreplace"))
+
+
+def node(
+    op: str,
+    type: Type,
+    args: Sequence[Node] = (),
+    attr: Any = None,
+    ref: Any = None,
+    limits: Range | None = None,
+) -> Node:
+    """The node with these parts, as given."""
+    # As keys, 0.0 equals -0.0 and NaN equals nothing.
+    label = attr.hex() if attr.__class__ is float else attr
+    key = (op, type, label, id(ref), limits, *map(id, args))
+    found = _interned.get(key)
+    if found is not None:
+        return found
+    self = Node()
+    self.op, self.type, self.args, self.attr, self.ref, self.limits = op, type, tuple(args), attr, ref, limits
+    free = frozenset((attr,)) if op == "var" else frozenset((ref,)) if op in ("call", "load") else _NOTHING
+    for arg in args:
+        if not arg.free <= free:
+            free = arg.free if free <= arg.free else free | arg.free
+    self.free = free
+    text = op if attr is None and ref is None else f"{op}{label}{'' if ref is None else ref.name}"
+    self.order = hash((_stable_hash(text), type.width, *[arg.order for arg in args]))
+    self.range = limits or ranges.range_of(self)
+    with _interning:
+        return _interned.setdefault(key, self)
+
+
+def const(value: Any, type: Type = INDEX) -> Node:
+    """A constant, rounded or wrapped to its type. With a vector type, it fills every lane."""
+    if type.kind == "float":
+        with np.errstate(over="ignore"):
+            return node("const", type, attr=float(type.dtype.type(value)))
+    value = int(value)
+    if type.kind != "index" and not type.low <= value <= type.high:
+        value = (value - type.low) % (1 << type.width) + type.low
+    return node("const", type, attr=value)
+
+
+def var(name: str, type: Type = INDEX, limits: Range | None = None) -> Node:
+    return node("var", type, attr=name, limits=limits)
+
+
+TRUE, FALSE = const(1, BOOL), const(0, BOOL)
+ZERO, ONE = const(0), const(1)
+
+
+def is_const(value: Node, equal_to: float | None = None) -> bool:
+    return value.op == "const" and (equal_to is None or value.attr == equal_to)
+
+
+def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Each node under `roots` once, operands first. Nodes that `enter` refuses are left out with their operands."""
+    seen: set[Node] = set()
+    ordered: list[Node] = []
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        current, finished = stack.pop()
+        if finished:
+            ordered.append(current)
+        elif current not in seen and (enter is None or enter(current)):
+            seen.add(current)
+            stack.append((current, True))
+            stack.extend([(arg, False) for arg in reversed(current.args) if arg not in seen])
+    return ordered
+
+
+def with_args(old: Node, args: Sequence[Node]) -> Node:
+    """`old` with other operands, not simplified."""
+    return node(old.op, old.type, args, old.attr, old.ref, old.limits)
+
+
+class Rewriter:
+    """Maps nodes bottom-up through `rule(old, new_operands)`, and remembers the results across calls.
+
+    Nodes that `enter` refuses stay as they are.
+    """
+
+    def __init__(
+        self, rule: Callable[[Node, tuple[Node, ...]], Node], enter: Callable[[Node], bool] | None = None
+    ) -> None:
+        self._rule = rule
+        self._enter = enter
+        self._done: dict[Node, Node] = {}
+
+    def __call__(self, root: Node) -> Node:
+        done, enter = self._done, self._enter
+        if root not in done:
+            for old in walk([root], lambda n: n not in done and (enter is None or enter(n))):
+                done[old] = self._rule(old, tuple([done.get(arg, arg) for arg in old.args]))
+        return done.get(root, root)
+
+
+def substitution(values: Mapping[str, Node], *, simplifying: bool = True) -> Rewriter:
+    """A function that replaces the vars of these names."""
+    rebuild = simplify.remake if simplifying else with_args
+    names = frozenset(values)
+    return Rewriter(
+        lambda old, args: values[old.attr] if old.op == "var" else rebuild(old, args),
+        lambda old: not names.isdisjoint(old.free),
+    )

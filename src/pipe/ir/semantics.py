@@ -1,0 +1,149 @@
+"""What each op means, in NumPy. The reference evaluator, constant folding and the host's arithmetic share it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipe.ir.types import Type
+
+Array = NDArray[Any]
+
+ROUNDINGS = ("floor", "ceil", "round", "trunc")
+TRANSCENDENTALS = (
+    *(
+        "exp",
+        "log",
+        "pow",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+        "sinh",
+        "cosh",
+        "tanh",
+        "hypot",
+    ),
+    *("fast_exp", "fast_log", "fast_pow"),
+)
+COMPARISONS = ("lt", "le", "eq", "ne")
+
+
+def _remainder(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return a - b * np.floor(a / b)
+    floored = np.mod(a, b)
+    return np.where(floored < 0, floored - b, floored)
+
+
+def _quotient(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return a / b
+    return np.floor_divide(a, b) + (np.mod(a, b) < 0)
+
+
+def _shift(value: Array, amount: Array, left: bool) -> Any:
+    # NumPy already gives 0 or -1 for a shift by the width or more.
+    size = np.minimum(np.abs(amount).view(f"u{amount.itemsize}"), 64).astype(value.dtype)
+    return np.where((amount >= 0) == left, value << size, value >> size)
+
+
+def _bits(a: Array) -> Array:
+    return a.view(f"u{a.itemsize}")
+
+
+def _leading_zeros(a: Array) -> Any:
+    smeared = _bits(a)
+    for distance in (1, 2, 4, 8, 16, 32):
+        smeared = smeared | smeared >> distance
+    return a.itemsize * 8 - np.bitwise_count(smeared)
+
+
+def _in_double(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: function(*(arg.astype(np.float64) for arg in args))
+
+
+MEANING: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _quotient,
+    "mod": _remainder,
+    "neg": np.negative,
+    "abs": np.abs,
+    "min": np.fmin,
+    "max": np.fmax,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "shl": lambda a, b: _shift(a, b, left=True),
+    "shr": lambda a, b: _shift(a, b, left=False),
+    "popcount": lambda a: np.bitwise_count(_bits(a)),
+    "clz": _leading_zeros,
+    "select": np.where,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "trunc": np.trunc,
+    "sqrt": np.sqrt,
+    "fma": _in_double(lambda a, b, c: a * b + c),
+    **{name: _in_double(getattr(np, name.removeprefix("fast_"))) for name in TRANSCENDENTALS},
+}
+
+# Indices never wrap, so Python's own integers are both right and far quicker.
+INDEX_MEANING: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": lambda a, b: (a - a % abs(b)) // b if b else 0,
+    "mod": lambda a, b: a % abs(b) if b else 0,
+    "min": min,
+    "max": max,
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": operator.eq,
+    "ne": operator.ne,
+}
+
+
+def _cast(a: Array, type: Type) -> Array:
+    if a.dtype.kind != "f" or type.kind in ("float", "bool"):
+        return a.astype(type.dtype)
+    wide = np.nan_to_num(a.astype(np.float64))
+    too_high = wide >= float(type.high)
+    inside = np.where(too_high, 0, np.maximum(wide, float(type.low))).astype(type.dtype)
+    return np.where(too_high, type.dtype.type(type.high), inside)
+
+
+def apply(op: str, type: Type, args: Sequence[Array]) -> Array:
+    """The value of one op. The caller silences NumPy's floating-point warnings."""
+    if op == "cast":
+        return _cast(args[0], type)
+    if op == "reinterpret":
+        return args[0].view(type.dtype)
+    return np.asarray(MEANING[op](*args)).astype(type.dtype, copy=False)
+
+
+def apply_to_numbers(op: str, type: Type, types: Sequence[Type], values: Sequence[Any]) -> Any:
+    """The value of one op on Python numbers of the given types."""
+    if op == "select":
+        return values[1] if values[0] else values[2]
+    if types[0].kind in ("index", "bool") and op in INDEX_MEANING:
+        return int(INDEX_MEANING[op](*values))
+    if op == "cast" and types[0].kind != "float" and type.kind not in ("float", "bool"):
+        return values[0] if type.kind == "index" else (values[0] - type.low) % (1 << type.width) + type.low
+    with np.errstate(all="ignore"):
+        result = apply(op, type, [np.array([value], t.dtype) for t, value in zip(types, values)]).item()
+    return int(result) if type.kind == "bool" else result

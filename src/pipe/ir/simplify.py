@@ -1,0 +1,239 @@
+"""Constructors that simplify. Every rule is exact: for wrapping integers, and for floats bit for bit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING
+
+from pipe.ir import node as nodes  # isort: skip
+from pipe.ir import linear, semantics
+from pipe.ir.ranges import fits
+from pipe.ir.types import BOOL, INDEX, Type, with_lanes
+
+if TYPE_CHECKING:
+    from pipe.ir.node import Node
+
+_COMMUTATIVE = frozenset(("add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"))
+_NEGATED = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}
+
+
+def make(op: str, type: Type, *args: Node) -> Node:
+    """The simplest node that means `op(*args)`."""
+    if type is INDEX and op in _INDEX_RULES:
+        return _INDEX_RULES[op](*args)
+    if all(arg.op == "const" for arg in args):
+        value = semantics.apply_to_numbers(op, type, [arg.type for arg in args], [arg.attr for arg in args])
+        # A NaN's payload would not survive as a Python float.
+        if op != "reinterpret" or value == value:
+            return nodes.const(value, type)
+    on_floats = args[-1].type.kind == "float"
+    if op in _COMMUTATIVE and not (on_floats and op in ("min", "max")):
+        a, b = args
+        if (a.op == "const", a.order) > (b.op == "const", b.order):
+            args = b, a
+    rule = (_FLOAT_RULES if on_floats else _INTEGER_RULES).get(op)
+    result = rule(type, *args) if rule else None
+    if result is None:
+        result = nodes.node(op, type, args)
+    if result.range[0] == result.range[1] and type.kind != "float":
+        return nodes.const(result.range[0], type)
+    return result
+
+
+def remake(old: Node, args: Sequence[Node]) -> Node:
+    """`old` with other operands, simplified."""
+    if old.op == "sum" and old.type is INDEX:
+        return linear.combine(zip(args, old.attr[0]), old.attr[1])
+    if old.op in semantics.MEANING or old.op in ("cast", "reinterpret"):
+        return make(old.op, old.type, *args)
+    return nodes.with_args(old, args)
+
+
+def _pair(a: Node | float, b: Node | float) -> tuple[Node, Node]:
+    if isinstance(a, nodes.Node):
+        return a, b if isinstance(b, nodes.Node) else nodes.const(b, a.type)
+    assert isinstance(b, nodes.Node)
+    return nodes.const(a, b.type), b
+
+
+def cast(type: Type, value: Node) -> Node:
+    """`value` converted to `type`, keeping its lanes."""
+    return make("cast", with_lanes(type, value.type.lanes), value)
+
+
+def reinterpret(type: Type, value: Node) -> Node:
+    return make("reinterpret", with_lanes(type, value.type.lanes), value)
+
+
+def compare(op: str, a: Node | float, b: Node | float) -> Node:
+    a, b = _pair(a, b)
+    return make(op, with_lanes(BOOL, a.type.lanes), a, b)
+
+
+def select(condition: Node, a: Node | float, b: Node | float) -> Node:
+    a, b = _pair(a, b)
+    return make("select", a.type, condition, a, b)
+
+
+def minimum(a: Node, *others: Node | float) -> Node:
+    return reduce(lambda least, other: make("min", a.type, *_pair(least, other)), others, a)
+
+
+def maximum(a: Node, *others: Node | float) -> Node:
+    return reduce(lambda most, other: make("max", a.type, *_pair(most, other)), others, a)
+
+
+def clamp(value: Node, low: Node | float, high: Node | float) -> Node:
+    return maximum(minimum(value, high), low)
+
+
+def all_of(conditions: Sequence[Node]) -> Node:
+    return reduce(lambda a, b: a & b, conditions, nodes.TRUE)
+
+
+def _index_division(op: str, by_constant: Callable[[Node, int], Node]) -> Callable[[Node, Node], Node]:
+    return lambda a, b: by_constant(a, b.attr) if b.op == "const" else nodes.node(op, INDEX, (a, b))
+
+
+_INDEX_RULES: dict[str, Callable[..., Node]] = {
+    "add": lambda a, b: linear.combine([(a, 1), (b, 1)]),
+    "sub": lambda a, b: linear.combine([(a, 1), (b, -1)]),
+    "neg": lambda a: linear.combine([(a, -1)]),
+    "mul": lambda a, b: linear.multiply(a, b),
+    "div": _index_division("div", lambda a, b: linear.divide(a, b)),
+    "mod": _index_division("mod", lambda a, b: linear.remainder(a, b)),
+    "min": lambda a, b: linear.extremum("min", a, b),
+    "max": lambda a, b: linear.extremum("max", a, b),
+}
+
+
+def _difference_range(a: Node, b: Node) -> tuple[int, int]:
+    if a.type is INDEX:
+        return linear.difference_range(a, b)
+    return (0, 0) if a is b else (a.range[0] - b.range[1], a.range[1] - b.range[0])
+
+
+def _comparison(decide: Callable[[int, int], bool | None]) -> Callable[[Type, Node, Node], Node | None]:
+    def rule(type: Type, a: Node, b: Node) -> Node | None:
+        known = decide(*_difference_range(a, b))
+        return None if known is None else nodes.const(known, type)
+
+    return rule
+
+
+def _extremum(op: str) -> Callable[[Type, Node, Node], Node | None]:
+    def rule(type: Type, a: Node, b: Node) -> Node | None:
+        low, high = _difference_range(a, b)
+        if high <= 0 or low >= 0:
+            return a if (high <= 0) == (op == "min") else b
+        return _fold_constants(op, type, a, b)
+
+    return rule
+
+
+def _fold_constants(op: str, type: Type, a: Node, b: Node) -> Node | None:
+    """`(v op 1) op 2` is `v op (1 op 2)`."""
+    if b.op == "const" and a.op == op and a.args[1].op == "const":
+        return make(op, type, a.args[0], make(op, type, a.args[1], b))
+    return None
+
+
+def _identity(op: str, neutral: int) -> Callable[[Type, Node, Node], Node | None]:
+    return lambda type, a, b: a if nodes.is_const(b, neutral) else _fold_constants(op, type, a, b)
+
+
+def _right_identity(neutral: int) -> Callable[[Type, Node, Node], Node | None]:
+    return lambda _, a, b: a if nodes.is_const(b, neutral) else None
+
+
+def _subtract(type: Type, a: Node, b: Node) -> Node | None:
+    return nodes.const(0, type) if a is b else a if nodes.is_const(b, 0) else None
+
+
+def _remainder(_: Type, a: Node, b: Node) -> Node | None:
+    return a if a.range[0] >= 0 and a.range[1] < b.range[0] else None
+
+
+def _and(type: Type, a: Node, b: Node) -> Node | None:
+    if a is b or b is nodes.const(-1, type):
+        return a
+    is_low_mask = b.op == "const" and b.attr & (b.attr + 1) == 0
+    return a if is_low_mask and a.range[0] >= 0 and a.range[1] <= b.attr else None
+
+
+def _or(type: Type, a: Node, b: Node) -> Node | None:
+    if a is b or nodes.is_const(b, 0):
+        return a
+    everything = nodes.const(-1, type)
+    return everything if b is everything or (type.kind == "bool" and a is ~b) else None
+
+
+def _not(type: Type, a: Node) -> Node | None:
+    if a.op in _NEGATED and a.args[0].type.kind != "float":
+        return make(_NEGATED[a.op], type, a.args[1], a.args[0])
+    return a.args[0] if a.op == "not" else None
+
+
+def _select(_: Type, condition: Node, a: Node, b: Node) -> Node | None:
+    if condition.op == "const":
+        return a if condition.attr else b
+    return a if a is b else None
+
+
+def _cast_integer(type: Type, a: Node) -> Node | None:
+    if a.type is type:
+        return a
+    if type.kind == "bool":
+        return compare("ne", a, 0)
+    if a.op == "cast" and a.args[0].type.kind != "float":
+        inner = a.args[0]
+        only_low_bits_matter = type.kind in ("int", "uint") and type.width <= a.type.width
+        # An index is known to fit where it was cast to Int(32), but may be held in fewer bits than it claims.
+        if only_low_bits_matter or (fits(inner.range, a.type) and inner.type.kind != "index"):
+            return make("cast", type, inner)
+    return None
+
+
+def _cast_float(type: Type, a: Node) -> Node | None:
+    return a if a.type is type else compare("ne", a, 0.0) if type.kind == "bool" else None
+
+
+def _reinterpret(type: Type, a: Node) -> Node | None:
+    if a.type is type:
+        return a
+    if a.op == "reinterpret":
+        return make("reinterpret", type, a.args[0])
+    return make("cast", type, a) if "float" not in (type.kind, a.type.kind) else None
+
+
+_INTEGER_RULES: dict[str, Callable[..., Node | None]] = {
+    "add": _identity("add", 0),
+    "sub": _subtract,
+    "mul": _identity("mul", 1),
+    "div": _right_identity(1),
+    "mod": _remainder,
+    "min": _extremum("min"),
+    "max": _extremum("max"),
+    "abs": lambda type, a: make("cast", type, a) if a.range[0] >= 0 else None,
+    "lt": _comparison(lambda low, high: True if high < 0 else False if low >= 0 else None),
+    "le": _comparison(lambda low, high: True if high <= 0 else False if low > 0 else None),
+    "eq": _comparison(lambda low, high: True if low == high == 0 else None if low <= 0 <= high else False),
+    "ne": _comparison(lambda low, high: False if low == high == 0 else None if low <= 0 <= high else True),
+    "and": _and,
+    "or": _or,
+    "xor": _identity("xor", 0),
+    "not": _not,
+    "shl": _right_identity(0),
+    "shr": _right_identity(0),
+    "select": _select,
+    "cast": _cast_integer,
+    "reinterpret": _reinterpret,
+}
+_FLOAT_RULES: dict[str, Callable[..., Node | None]] = {
+    "mul": _right_identity(1),
+    "div": _right_identity(1),
+    "select": _select,
+    "cast": _cast_float,
+    "reinterpret": _reinterpret,
+}

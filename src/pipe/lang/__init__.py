@@ -1,0 +1,1 @@
+"""The language that users write: expressions, Funcs, reductions, edges and directives."""

@@ -1,0 +1,126 @@
+"""Edge rules: each makes a Func that is defined everywhere from an image, or from a Func and its bounds.
+
+`bounds` is a `(min, extent)` for each of the first dimensions; `(None, None)` leaves one alone. By default they
+are the image's own, or those that the Func's `bound` promised.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from pipe.errors import DefinitionError
+from pipe.graph.stage import Stage
+from pipe.ir.node import Node
+from pipe.lang import functions
+from pipe.lang.casts import cast
+from pipe.lang.expr import Expr, Tuple, Var, number, to_size
+from pipe.lang.func import Func
+
+__all__ = ["constant_exterior", "mirror_image", "mirror_interior", "repeat_edge", "repeat_image"]
+
+_Bounds = Sequence[tuple[Any, Any] | None] | None
+_Span = tuple[Expr, Expr]
+
+
+def _spans(rule: str, image: Any, bounds: _Bounds) -> list[tuple[Var, _Span | None]]:
+    """For each dimension, its Var, and its min and extent if it has edges."""
+    if not hasattr(type(image), "_source") and not hasattr(image, "_source"):
+        raise DefinitionError(f"{rule} takes an ImageParam, a Buffer or a Func, not a {type(image).__name__}")
+    source = image._source
+    known: dict[int, tuple[Node, Node]]
+    if bounds is not None:
+        if len(bounds) > source.dimensions or any(pair is not None and len(pair) != 2 for pair in bounds):
+            raise DefinitionError(
+                f"{rule} takes up to {source.dimensions} (min, extent) pairs for {source.name!r}"
+            )
+        given = {
+            i: pair
+            for i, pair in enumerate(bounds)
+            if pair is not None and any(end is not None for end in pair)
+        }
+        known = {
+            i: (to_size(low, "an edge"), to_size(extent, "an edge")) for i, (low, extent) in given.items()
+        }
+    elif isinstance(source, Stage):
+        known = source.bounds
+        if not known:
+            raise DefinitionError(
+                f"Func {source.name!r} has no edges of its own; give them, as in {rule}(f, [(0, width), (0, height)])"
+            )
+    else:
+        known = {i: (source.size("min", i), source.size("extent", i)) for i in range(source.dimensions)}
+    names = source.vars if isinstance(source, Stage) else [f"_{i}" for i in range(source.dimensions)]
+    spans = {i: (Expr._wrap(low), Expr._wrap(extent)) for i, (low, extent) in known.items()}
+    return [(Var(name), spans.get(i)) for i, name in enumerate(names)]
+
+
+def _clamped(v: Expr, low: Expr, extent: Expr) -> Expr:
+    return functions.clamp(v, low, low + extent - 1)
+
+
+def _inside(v: Expr, low: Expr, extent: Expr) -> Expr:
+    return (v >= low) & (v < low + extent)
+
+
+def _folded(rule: str, image: Any, bounds: _Bounds, fold: Callable[[Expr, Expr], Expr] | None) -> Func:
+    """`fold` maps an offset from the min, and the extent, to an offset within the image."""
+
+    def index(v: Expr, low: Expr, extent: Expr) -> Any:
+        if fold is None:
+            return _clamped(v, low, extent)
+        # The guard keeps the interior dense, and lets a window inside the image need only its own part.
+        return functions.select(
+            _inside(v, low, extent), v, _clamped(low + fold(v - low, extent), low, extent)
+        )
+
+    spans = _spans(rule, image, bounds)
+    func = Func(rule)
+    func[[v for v, _ in spans]] = image[[index(v, *span) if span else v for v, span in spans]]
+    return func
+
+
+def repeat_edge(image: Any, bounds: _Bounds = None) -> Func:
+    """Outside, the nearest pixel: `aaa|abcd|ddd`."""
+    return _folded("repeat_edge", image, bounds, None)
+
+
+def repeat_image(image: Any, bounds: _Bounds = None) -> Func:
+    """Tiles the plane with the image: `bcd|abcd|abc`."""
+    return _folded("repeat_image", image, bounds, operator.mod)
+
+
+def mirror_image(image: Any, bounds: _Bounds = None) -> Func:
+    """Reflects about the edge, so the last pixel is repeated: `cba|abcd|dcb`."""
+    return _folded(
+        "mirror_image", image, bounds, lambda i, n: functions.min(i % (2 * n), 2 * n - 1 - i % (2 * n))
+    )
+
+
+def mirror_interior(image: Any, bounds: _Bounds = None) -> Func:
+    """Reflects about the last pixel: `dcb|abcd|cba`."""
+    return _folded(
+        "mirror_interior",
+        image,
+        bounds,
+        lambda i, n: functions.min(i % (2 * n - 2), 2 * n - 2 - i % (2 * n - 2)),
+    )
+
+
+def constant_exterior(image: Any, value: Any, bounds: _Bounds = None) -> Func:
+    """Outside, `value`: `000|abcd|000`."""
+    spans = _spans("constant_exterior", image, bounds)
+    inside = reduce(operator.and_, [_inside(v, *span) for v, span in spans if span], Expr(True))
+    pixel = image[[_clamped(v, *span) if span else v for v, span in spans]]
+    pixels = list(pixel) if isinstance(pixel, Tuple) else [pixel]
+    values = list(value) if isinstance(value, Tuple | tuple | list) else [value]
+    if len(values) != len(pixels):
+        raise DefinitionError(
+            f"constant_exterior needs {len(pixels)} values for {image.name()!r}, not {len(values)}"
+        )
+    values = [v if isinstance(number(v), int) else cast(p.type(), v) for p, v in zip(pixels, values)]
+    func = Func("constant_exterior")
+    func[[v for v, _ in spans]] = functions.select(inside, pixels, values)
+    return func

@@ -1,0 +1,334 @@
+"""Expressions, and the rules that give mixed operands one type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from pipe.errors import DefinitionError
+from pipe.graph.inputs import next_serial
+from pipe.graph.stage import coordinate
+from pipe.ir.node import Node, const, node, walk
+from pipe.ir.types import BOOL, F32, I32, I64, U64, Type, short_name, signed
+
+Value: TypeAlias = "Expr | float | np.generic"
+"""An Expr, or a number that takes its type from its place."""
+
+
+def number(value: Any) -> bool | int | float | None:
+    """The Python number that `value` is, if it is one."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    return value if isinstance(value, bool | int | float) else None
+
+
+def literal(value: bool | int | float, type: Type) -> Node:
+    if not type.is_float() and not type.low <= value <= type.high:
+        raise DefinitionError(
+            f"{value} does not fit in {type}, the type beside it; "
+            f"widen that side with a cast such as pipe.{short_name(_own_type(value))}(...)"
+        )
+    return const(value, type)
+
+
+def _own_type(value: bool | int | float) -> Type:
+    if isinstance(value, bool | float):
+        return BOOL if isinstance(value, bool) else F32
+    for type in (I32, I64, U64):
+        if type.low <= value <= type.high:
+            return type
+    raise DefinitionError(f"{value} does not fit in any integer type; write it as a float")
+
+
+def to_node(value: Any) -> Node:
+    """The node of an Expr, or of a number that stands alone."""
+    if isinstance(value, Expr):
+        return value._node
+    plain = number(value)
+    if plain is not None:
+        return const(plain, _own_type(plain))
+    if isinstance(value, Tuple | tuple | list):
+        raise DefinitionError(
+            f"a Tuple of {len(value)} values is used as one Expr; pick an element, as in f[x, y][0]"
+        )
+    hint = (
+        "wrap it in pipe.Buffer(...) and index that"
+        if isinstance(value, np.ndarray)
+        else "use an Expr or a number"
+    )
+    if hasattr(value, "_source"):
+        hint = f"index it, as in {value.name()}[x, y]"
+    raise DefinitionError(f"a {type(value).__name__} is not an Expr; {hint}")
+
+
+def converted(value: Node, type: Type) -> Node:
+    return value if value.type is type else node("cast", type, [value])
+
+
+def common_type(a: Type, b: Type) -> Type:
+    if a.is_float() != b.is_float():
+        return a if a.is_float() else b
+    wider = a if a.width >= b.width else b
+    return wider if a.is_int() == b.is_int() else signed(wider)
+
+
+def unify(values: Sequence[Any]) -> list[Node]:
+    """The values in one type. Numbers take the type of the Exprs beside them."""
+    numbers = [number(value) for value in values]
+    types = [to_node(value).type for value, plain in zip(values, numbers) if plain is None]
+    if not types:
+        types = [_own_type(plain) for plain in numbers if plain is not None]
+    elif not any(type.is_float() for type in types) and any(isinstance(plain, float) for plain in numbers):
+        types = [F32]
+    type = reduce(common_type, types)
+    return [
+        converted(to_node(v), type) if plain is None else literal(plain, type)
+        for v, plain in zip(values, numbers)
+    ]
+
+
+def arithmetic(op: str, a: Any, b: Any) -> Expr:
+    x, y = unify([a, b])
+    if x.type is BOOL:
+        raise DefinitionError("Bools have no arithmetic; cast first, as in pipe.i32(condition), or use & | ^")
+    return Expr._of(op, x.type, x, y)
+
+
+def _floor_divide(a: Any, b: Any) -> Expr:
+    quotient = arithmetic("div", a, b)
+    return Expr._of("floor", quotient.type(), quotient._node) if quotient.type().is_float() else quotient
+
+
+def _integers(what: str, *operands: Node) -> None:
+    if any(operand.type.is_float() for operand in operands):
+        raise DefinitionError(
+            f"{what} takes integers, not floats; cast first, or use pipe.reinterpret for the bits"
+        )
+
+
+def _bitwise(op: str, a: Any, b: Any) -> Expr:
+    x, y = unify([a, b])
+    _integers("each of & | ^", x)
+    return Expr._of(op, x.type, x, y)
+
+
+def _shift(op: str, a: Any, b: Any) -> Expr:
+    steps = number(b)
+    if isinstance(steps, int):
+        value = to_node(a)
+        op = op if steps >= 0 else {"shl": "shr", "shr": "shl"}[op]
+        amount = const(min(abs(steps), value.type.width), value.type)
+    else:
+        value, amount = (to_node(a), to_node(b)) if number(a) is None else unify([a, b])
+    _integers("a shift", value, amount)
+    if BOOL in (value.type, amount.type):
+        raise DefinitionError("a shift takes integers, not Bools; cast first, as in pipe.u8(condition)")
+    width = max(value.type.width, amount.type.width)
+    value, amount = (converted(operand, operand.type.with_bits(width)) for operand in (value, amount))
+    return Expr._of(op, value.type, value, amount)
+
+
+def power(base: Any, exponent: Any) -> Expr:
+    """A whole exponent multiplies in the base's own type, as in Halide; any other works in floats."""
+    whole = number(exponent)
+    if not isinstance(whole, int):
+        operands = as_floats([base, exponent])
+        return Expr._of("pow", operands[0].type, *operands)
+    factor = Expr(base)
+    result = one = Expr._wrap(const(1, factor.type()))
+    for bit in bin(abs(whole))[2:]:
+        result = result if result is one else result * result
+        if bit == "1":
+            result = factor if result is one else result * factor
+    return result if whole >= 0 else one / result
+
+
+def as_floats(values: Sequence[Any]) -> list[Node]:
+    """The values in one float type: Float(32), unless one of them is another float."""
+    return unify([*values, 0.0])[:-1]
+
+
+def _compare(op: str, a: Any, b: Any) -> Expr:
+    return Expr._of(op, BOOL, *unify([a, b]))
+
+
+def _operator(build: Callable[..., Expr], *op: str, swapped: bool = False) -> Callable[[Any, Any], Expr]:
+    if swapped:
+        return lambda self, other: build(*op, other, self)
+    return lambda self, other: build(*op, self, other)
+
+
+class Expr:
+    """A value that depends on coordinates, Params and pixels. Operators build larger ones."""
+
+    _node: Node
+    __array_ufunc__ = None
+
+    def __init__(self, value: Value) -> None:
+        self._node = to_node(value)
+
+    @staticmethod
+    def _wrap(value: Node) -> Expr:
+        expr = Expr.__new__(Expr)
+        expr._node = value
+        return expr
+
+    @staticmethod
+    def _of(op: str, type: Type, *args: Node) -> Expr:
+        return Expr._wrap(node(op, type, args))
+
+    def type(self) -> Type:
+        return self._node.type
+
+    __add__, __radd__ = _operator(arithmetic, "add"), _operator(arithmetic, "add", swapped=True)
+    __sub__, __rsub__ = _operator(arithmetic, "sub"), _operator(arithmetic, "sub", swapped=True)
+    __mul__, __rmul__ = _operator(arithmetic, "mul"), _operator(arithmetic, "mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator(arithmetic, "div"), _operator(arithmetic, "div", swapped=True)
+    __floordiv__, __rfloordiv__ = _operator(_floor_divide), _operator(_floor_divide, swapped=True)
+    __mod__, __rmod__ = _operator(arithmetic, "mod"), _operator(arithmetic, "mod", swapped=True)
+    __pow__, __rpow__ = _operator(power), _operator(power, swapped=True)
+    __and__, __rand__ = _operator(_bitwise, "and"), _operator(_bitwise, "and", swapped=True)
+    __or__, __ror__ = _operator(_bitwise, "or"), _operator(_bitwise, "or", swapped=True)
+    __xor__, __rxor__ = _operator(_bitwise, "xor"), _operator(_bitwise, "xor", swapped=True)
+    __lshift__, __rlshift__ = _operator(_shift, "shl"), _operator(_shift, "shl", swapped=True)
+    __rshift__, __rrshift__ = _operator(_shift, "shr"), _operator(_shift, "shr", swapped=True)
+    __lt__, __gt__ = _operator(_compare, "lt"), _operator(_compare, "lt", swapped=True)
+    __le__, __ge__ = _operator(_compare, "le"), _operator(_compare, "le", swapped=True)
+    __eq__ = _operator(_compare, "eq")  # type: ignore[assignment]
+    __ne__ = _operator(_compare, "ne")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Expr:
+        return Expr._of("neg", self.type(), self._node) if self.type().is_float() else 0 - self
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def __invert__(self) -> Expr:
+        _integers("~", self._node)
+        return Expr._of("not", self.type(), self._node)
+
+    def __abs__(self) -> Expr:
+        type = self.type()
+        return (
+            self
+            if type.is_uint()
+            else Expr._of("abs", Type("uint", type.width) if type.is_int() else type, self._node)
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise DefinitionError(
+            "an Expr has no truth value while the pipeline is being defined: use pipe.select(condition, a, b) for "
+            "`if`, & | ~ for `and`, `or` and `not`, (a < x) & (x < b) for a chain, and pipe.min and pipe.max"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise DefinitionError(
+            "an Expr is not a Python number; use pipe's functions on it, such as pipe.sqrt or pipe.f32"
+        )
+
+    def __repr__(self) -> str:
+        return repr(self._node)
+
+
+class Var(Expr):
+    """A coordinate of a Func. Vars of one name are one Var."""
+
+    def __init__(self, name: str | None = None) -> None:
+        self._name = f"v{next_serial()}" if name is None else check_name(name)
+        self._node = coordinate(self._name)
+
+    def name(self) -> str:
+        return self._name
+
+
+class Tuple:
+    """Several Exprs computed together: the value of a Func with several outputs."""
+
+    def __init__(self, *values: Any) -> None:
+        if len(values) == 1 and isinstance(values[0], Tuple | tuple | list):
+            values = tuple(values[0])
+        if not values:
+            raise DefinitionError("a Tuple needs at least one value")
+        self._values = tuple(map(Expr, values))
+
+    def size(self) -> int:
+        return len(self._values)
+
+    def types(self) -> list[Type]:
+        return [value.type() for value in self._values]
+
+    def _elementwise(self, op: str, other: Any) -> Tuple:
+        if not isinstance(other, Tuple | tuple | list) or len(other) != len(self):
+            raise DefinitionError(f"a Tuple of {len(self)} values combines only with another of {len(self)}")
+        return Tuple([arithmetic(op, a, b) for a, b in zip(self, other)])
+
+    def __add__(self, other: Any) -> Tuple:
+        return self._elementwise("add", other)
+
+    def __sub__(self, other: Any) -> Tuple:
+        return self._elementwise("sub", other)
+
+    def __mul__(self, other: Any) -> Tuple:
+        return self._elementwise("mul", other)
+
+    def __truediv__(self, other: Any) -> Tuple:
+        return self._elementwise("div", other)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __iter__(self) -> Iterator[Expr]:
+        return iter(self._values)
+
+    def __getitem__(self, index: int) -> Expr:
+        if not isinstance(index, int | np.integer) or not -len(self) <= index < len(self):
+            raise DefinitionError(
+                f"a Tuple of {len(self)} values has no element {index!r}; use 0 to {len(self) - 1}"
+            )
+        return self._values[index]
+
+    def __repr__(self) -> str:
+        return f"Tuple({', '.join(map(repr, self._values))})"
+
+
+def check_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise DefinitionError(f"a name must be a string, not {name!r}")
+    return name
+
+
+def split_names(names: str) -> list[str]:
+    return check_name(names).replace(",", " ").split()
+
+
+def vars(names: str) -> Any:
+    """Vars from names separated by spaces or commas: `x, y = pipe.vars("x y")`. One name gives one Var."""
+    made = tuple(map(Var, split_names(names)))
+    return made[0] if len(made) == 1 else made
+
+
+def to_coordinate(value: Any, what: str = "an index") -> Node:
+    """An integer as an Int(32)."""
+    if isinstance(value, slice) or value is Ellipsis:
+        raise DefinitionError(f"{what} cannot be a slice; write one Var or Expr for each dimension")
+    plain = number(value)
+    index = literal(plain, I32) if isinstance(plain, int) else to_node(value)
+    if index.type.is_float():
+        raise DefinitionError(
+            f"{what} must be an integer, not {index.type}; convert it, as in pipe.i32(pipe.floor(v))"
+        )
+    return converted(index, I32)
+
+
+def to_size(value: Any, what: str) -> Node:
+    """An integer that is known before anything runs."""
+    size = to_coordinate(value, what)
+    if size.free or any(found.op in ("rvar", "random") for found in walk([size])):
+        raise DefinitionError(
+            f"{what} may use numbers, Params and image sizes, but no Var and no pixel: {size!r}"
+        )
+    return size

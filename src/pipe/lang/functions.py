@@ -1,0 +1,231 @@
+"""The functions of Exprs."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from pipe.errors import DefinitionError
+from pipe.graph.inputs import next_serial
+from pipe.ir.node import const, node
+from pipe.ir.types import BOOL, F32, F64, I32, U32, Type, UInt, unsigned
+from pipe.lang.casts import cast, reinterpret
+from pipe.lang.expr import Expr, Tuple, Value, as_floats, converted, number, power, to_node, unify
+
+_SEVERAL = (Tuple, tuple, list)
+
+
+def select(*cases: Any) -> Any:
+    """`select(c1, v1, c2, v2, ..., otherwise)`: the value after the first condition that holds.
+
+    The values may be Tuples of one size.
+    """
+    if len(cases) < 3 or len(cases) % 2 == 0:
+        raise DefinitionError(
+            "select takes pairs of a condition and a value, then a value for when none holds"
+        )
+    values = [*cases[1::2], cases[-1]]
+    if any(isinstance(value, _SEVERAL) for value in values):
+        if any(not isinstance(value, _SEVERAL) or len(value) != len(values[0]) for value in values):
+            raise DefinitionError("the values of a select must all be Tuples of one size, or all be Exprs")
+        elements = range(len(values[0]))
+        return Tuple(
+            [select(*(case[i] if isinstance(case, _SEVERAL) else case for case in cases)) for i in elements]
+        )
+    *arms, result = unify(values)
+    for condition, arm in zip(map(to_node, cases[-3::-2]), reversed(arms)):
+        if condition.type is not BOOL:
+            raise DefinitionError(
+                f"a condition of select must be a Bool, not {condition.type}; compare it, as in v != 0"
+            )
+        result = node("select", result.type, [condition, arm, result])
+    return Expr._wrap(result)
+
+
+def mux(index: Value, *values: Any) -> Any:
+    """`values[index]`, and the last of them for an index out of range."""
+    options: Sequence[Any] = (
+        list(values[0]) if len(values) == 1 and isinstance(values[0], _SEVERAL) else values
+    )
+    if not options:
+        raise DefinitionError("mux needs at least one value")
+    cases = [part for i, option in enumerate(options[:-1]) for part in (Expr(index) == i, option)]
+    return select(*cases, options[-1]) if cases else select(True, options[0], options[0])
+
+
+def _extremum(op: str, values: Sequence[Value]) -> Expr:
+    if len(values) < 2:
+        raise DefinitionError(f"pipe.{op} takes two values or more; pipe.{op}imum reduces over an RDom")
+    return Expr._wrap(reduce(lambda a, b: node(op, a.type, [a, b]), unify(values)))
+
+
+def min(*values: Value) -> Expr:
+    return _extremum("min", values)
+
+
+def max(*values: Value) -> Expr:
+    return _extremum("max", values)
+
+
+def clamp(value: Value, low: Value, high: Value) -> Expr:
+    """`max(min(value, high), low)`, which is within the bounds even for NaN."""
+    v, lowest, highest = unify([value, low, high])
+    return Expr._of("max", v.type, node("min", v.type, [v, highest]), lowest)
+
+
+def abs(value: Value) -> Expr:
+    """The magnitude. That of a signed integer is unsigned, so it always fits."""
+    return builtins.abs(Expr(value))
+
+
+def absd(a: Value, b: Value) -> Expr:
+    """The distance between two values, with no overflow: that of integers is unsigned."""
+    x, y = map(Expr._wrap, unify([a, b]))
+    return abs(x - y) if x.type().is_float() else cast(unsigned(x.type()), max(x, y) - min(x, y))
+
+
+def _fixed_point(weight: Expr, type: Type) -> Expr:
+    """A weight as a fraction of the highest value of an unsigned type."""
+    if weight.type().is_float():
+        return cast(type, cast(F64 if type.width == 32 else F32, weight) * type.high)
+    spare_bits = weight.type().width - type.width
+    return (
+        cast(type, weight >> spare_bits)
+        if spare_bits >= 0
+        else cast(type, weight) * (type.high // weight.type().high)
+    )
+
+
+def lerp(zero: Value, one: Value, weight: Value) -> Expr:
+    """Blends two values. A float weight runs from 0 to 1, an unsigned one over its whole type. Integers round."""
+    a, b = map(Expr._wrap, unify([zero, one]))
+    type, plain = a.type(), number(weight)
+    w = Expr(weight) if plain is None else cast(type if type.is_float() else F32, plain)
+    if w.type().is_int():
+        raise DefinitionError(f"the weight of lerp must be a float or unsigned, not {w.type()}; cast it")
+    if type.is_float():
+        w = cast(type, w) if w.type().is_float() else cast(type, w) / float(w.type().high)
+        return a * (1 - w) + b * w
+    if type.is_bool():
+        return Expr(select(w > (0.5 if w.type().is_float() else w.type().high // 2), b, a))
+    if type.width == 64:
+        raise DefinitionError("lerp does not take 64-bit integers; cast them to Float(64) or to 32 bits")
+    narrow, wide = unsigned(type), UInt(2 * type.width)
+    w = _fixed_point(w, narrow)
+    a, b = (cast(wide, cast(narrow, end - type.low)) for end in (a, b))
+    total = a * cast(wide, narrow.high - w) + b * cast(wide, w) + (1 << type.width - 1)
+    return cast(type, (total + (total >> type.width)) >> type.width) + type.low
+
+
+def _on_floats(op: str, doc: str) -> Callable[[Value], Expr]:
+    def function(value: Value) -> Expr:
+        return _float_op(op, value)
+
+    function.__name__ = function.__qualname__ = op
+    function.__doc__ = f"{doc} An integer is first converted to Float(32)."
+    return function
+
+
+def _float_op(op: str, *values: Value) -> Expr:
+    operands = as_floats(values)
+    return Expr._of(op, operands[0].type, *operands)
+
+
+floor = _on_floats("floor", "The whole number at or below, as a float.")
+ceil = _on_floats("ceil", "The whole number at or above, as a float.")
+round = _on_floats("round", "The nearest whole number, as a float; ties go to the even one.")
+trunc = _on_floats("trunc", "The whole number toward zero, as a float.")
+sqrt = _on_floats("sqrt", "The square root.")
+exp = _on_floats("exp", "e to this power.")
+log = _on_floats("log", "The natural logarithm.")
+sin = _on_floats("sin", "The sine of an angle in radians.")
+cos = _on_floats("cos", "The cosine of an angle in radians.")
+tan = _on_floats("tan", "The tangent of an angle in radians.")
+asin = _on_floats("asin", "The inverse sine, in radians.")
+acos = _on_floats("acos", "The inverse cosine, in radians.")
+atan = _on_floats("atan", "The inverse tangent, in radians.")
+sinh = _on_floats("sinh", "The hyperbolic sine.")
+cosh = _on_floats("cosh", "The hyperbolic cosine.")
+tanh = _on_floats("tanh", "The hyperbolic tangent.")
+fast_exp = _on_floats("fast_exp", "A quicker `exp`, good to about five digits.")
+fast_log = _on_floats("fast_log", "A quicker `log` of a positive, finite number, good to about five digits.")
+
+
+def fract(value: Value) -> Expr:
+    """`value - trunc(value)`, which has the sign of the value."""
+    return value - trunc(value)
+
+
+def pow(base: Value, exponent: Value) -> Expr:
+    """`base ** exponent`."""
+    return power(base, exponent)
+
+
+def fast_pow(base: Value, exponent: Value) -> Expr:
+    """A quicker `pow` of a base that is not negative, good to about four digits."""
+    return (
+        power(base, exponent) if isinstance(number(exponent), int) else _float_op("fast_pow", base, exponent)
+    )
+
+
+def atan2(y: Value, x: Value) -> Expr:
+    """The angle of the point (x, y), from -pi to pi."""
+    return _float_op("atan2", y, x)
+
+
+def hypot(x: Value, y: Value) -> Expr:
+    """The length of the vector (x, y)."""
+    return _float_op("hypot", x, y)
+
+
+def _must_be(value: Value, function: str, *, a_float: bool) -> Expr:
+    expr = Expr(value)
+    if expr.type().is_float() != a_float or expr.type().is_bool():
+        raise DefinitionError(
+            f"{function} takes {'a float' if a_float else 'an integer'}, not {expr.type()}; cast it"
+        )
+    return expr
+
+
+def is_nan(value: Value) -> Expr:
+    expr = _must_be(value, "is_nan", a_float=True)
+    return expr != expr
+
+
+def is_inf(value: Value) -> Expr:
+    return abs(_must_be(value, "is_inf", a_float=True)) == math.inf
+
+
+def is_finite(value: Value) -> Expr:
+    return abs(_must_be(value, "is_finite", a_float=True)) < math.inf
+
+
+def popcount(value: Value) -> Expr:
+    """The number of bits that are set."""
+    expr = _must_be(value, "popcount", a_float=False)
+    return Expr._of("popcount", expr.type(), expr._node)
+
+
+def count_leading_zeros(value: Value) -> Expr:
+    """The number of zero bits above the highest one that is set: the type's width for 0."""
+    expr = _must_be(value, "count_leading_zeros", a_float=False)
+    return Expr._of("clz", expr.type(), expr._node)
+
+
+def random_uint(seed: Value | None = None) -> Expr:
+    """32 random bits that depend only on the seed, the coordinates and which call in the pipeline this is."""
+    start = const(0, U32) if seed is None else converted(_must_be(seed, "a seed", a_float=False)._node, U32)
+    return Expr._wrap(node("random", U32, [start], attr=next_serial()))
+
+
+def random_int(seed: Value | None = None) -> Expr:
+    """Like `random_uint`, as an Int(32)."""
+    return cast(I32, random_uint(seed))
+
+
+def random_float(seed: Value | None = None) -> Expr:
+    """Like `random_uint`, as a Float(32) from 0 up to but not including 1."""
+    return reinterpret(F32, random_uint(seed) >> 9 | 0x3F800000) - 1

@@ -1,0 +1,220 @@
+"""Params, input images and constant images."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipe.errors import DefinitionError, InputError
+from pipe.graph.inputs import Image, Parameter, array_axes, check_axes
+from pipe.graph.stage import Source, call
+from pipe.ir.node import Node, node
+from pipe.ir.types import Type, as_type
+from pipe.lang.expr import Expr, Value, check_name, number, to_coordinate, to_size
+
+if TYPE_CHECKING:
+    from pipe.lang.func import Func
+
+MAX_DIMENSIONS = 16
+
+
+def parameter_value(parameter: Parameter, value: Any) -> Any:
+    """`value` as a Python number of the Param's type."""
+    plain, type = number(value), parameter.type
+    if plain is not None and type.is_float():
+        with np.errstate(over="ignore"):
+            return float(type.dtype.type(plain))
+    if plain is None or (isinstance(plain, float) and not plain.is_integer()):
+        wanted = "a number" if type.is_float() else "a whole number"
+        raise InputError(f"Param {parameter.name!r} is {type} and takes {wanted}, not {value!r}")
+    if not type.low <= plain <= type.high:
+        raise InputError(
+            f"Param {parameter.name!r} is {type} and takes {type.low} to {type.high}, not {value!r}"
+        )
+    return int(plain)
+
+
+class Param(Expr):
+    """A number that is given at each call: `Param(type, name, default)`."""
+
+    def __init__(self, type: Any, name: Any = None, value: Any = None) -> None:
+        if value is None and number(name) is not None:
+            name, value = None, name
+        self._parameter = Parameter(
+            "param" if name is None else check_name(name), as_type(type), named=name is not None
+        )
+        self._node = node("param", self._parameter.type, ref=self._parameter)
+        if value is not None:
+            self.set(value)
+
+    def name(self) -> str:
+        return self._parameter.name
+
+    def get(self) -> Any:
+        return self._parameter.default
+
+    def set(self, value: Any) -> None:
+        """Sets the value that `realize` uses, and the default of what is compiled from now on."""
+        self._parameter.default = parameter_value(self._parameter, value)
+
+    def set_range(self, min: Any, max: Any) -> None:
+        """Refuses calls with a value outside these, either of which may be None."""
+        low, high = (None if end is None else parameter_value(self._parameter, end) for end in (min, max))
+        if not (-math.inf if low is None else low) <= (math.inf if high is None else high):
+            raise DefinitionError(
+                f"the range of Param {self.name()!r}, {min} to {max}, is empty; give the lower end first"
+            )
+        self._parameter.min, self._parameter.max = low, high
+
+    def set_estimate(self, value: Any) -> None:
+        """Tells the scheduler a typical value."""
+        self._parameter.estimate = parameter_value(self._parameter, value)
+
+
+def to_coordinates(source: Source, indices: Any) -> list[Node]:
+    given = list(indices) if isinstance(indices, tuple | list) else [indices]
+    if len(given) != source.dimensions:
+        example = ", ".join(["x", "y", "c", "n"][: source.dimensions]) if source.dimensions <= 4 else "x, y, ..."
+        raise DefinitionError(
+            f"{source.name!r} has {source.dimensions} dimensions but is given {len(given)} indices; "
+            f"write {source.name}[{example or '()'}]"
+        )
+    return [to_coordinate(index) for index in given]
+
+
+def to_estimate(min: Any, extent: Any) -> tuple[int, int]:
+    low, size = number(min), number(extent)
+    if not isinstance(low, int) or not isinstance(size, int) or size < 1:
+        raise DefinitionError(
+            f"an estimate is a whole min and a positive whole extent, not ({min!r}, {extent!r})"
+        )
+    return low, size
+
+
+class Dimension:
+    """One dimension of an image."""
+
+    def __init__(self, image: Image, index: int) -> None:
+        if not 0 <= index < image.dimensions:
+            raise DefinitionError(
+                f"{image.name!r} has {image.dimensions} dimensions, so it has no dimension {index}"
+            )
+        self._image, self._index = image, index
+
+    def min(self) -> Expr:
+        return Expr._wrap(self._image.size("min", self._index))
+
+    def extent(self) -> Expr:
+        return Expr._wrap(self._image.size("extent", self._index))
+
+    def max(self) -> Expr:
+        return self.min() + self.extent() - 1
+
+    def set_bounds(self, min: Value, extent: Value) -> Dimension:
+        """Promises this extent, which each call checks. The array's first element has the coordinate `min`."""
+        self._image.bounds[self._index] = (to_size(min, "a bound"), to_size(extent, "a bound"))
+        return self
+
+    def set_stride(self, stride: Value | None) -> Dimension:
+        """Tells the usual layout, in elements. Arrays with other strides still work."""
+        plain = number(stride)
+        self._image.strides = {dim: given for dim, given in self._image.strides.items() if dim != self._index}
+        if isinstance(plain, int):
+            self._image.strides[self._index] = plain
+        return self
+
+    def set_estimate(self, min: int, extent: int) -> Dimension:
+        self._image.estimates[self._index] = to_estimate(min, extent)
+        return self
+
+    def dim(self, index: int) -> Dimension:
+        return Dimension(self._image, index)
+
+
+class _Pixels:
+    """What inputs and constant images share."""
+
+    _source: Image
+    __iter__ = None
+
+    def name(self) -> str:
+        return self._source.name
+
+    def type(self) -> Type:
+        return self._source.type
+
+    def dimensions(self) -> int:
+        return self._source.dimensions
+
+    def dim(self, index: int) -> Dimension:
+        return Dimension(self._source, index)
+
+    def in_(self, consumers: Func | Sequence[Func] | None = None) -> Func:
+        """A Func that copies this image, and that `consumers` (by default all) read in its place."""
+        from pipe.lang.func import wrapper_of
+
+        return wrapper_of(self._source, consumers)
+
+    def __getitem__(self, indices: Any) -> Expr:
+        return Expr._wrap(call(self._source, to_coordinates(self._source, indices)))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.type()}, {self.dimensions()}, {self.name()!r})"
+
+
+class ImageParam(_Pixels):
+    """An image that is given at each call."""
+
+    def __init__(
+        self, type: Any, dimensions: int, name: str | None = None, *, axes: str | None = None
+    ) -> None:
+        if not isinstance(dimensions, int) or not 0 <= dimensions <= MAX_DIMENSIONS:
+            raise DefinitionError(f"an ImageParam has 0 to {MAX_DIMENSIONS} dimensions, not {dimensions!r}")
+        label = "image" if name is None else check_name(name)
+        self._source = Image(
+            label, as_type(type), dimensions, axes and check_axes(axes), named=name is not None
+        )
+
+    def width(self) -> Expr:
+        return self.dim(0).extent()
+
+    def height(self) -> Expr:
+        return self.dim(1).extent()
+
+    def channels(self) -> Expr:
+        return self.dim(2).extent()
+
+    def set(self, array: Any) -> None:
+        """Sets the image that `realize` uses, and the default of what is compiled from now on."""
+        self._source.default = array
+
+    def set_estimates(self, estimates: Sequence[tuple[int, int]]) -> ImageParam:
+        """Tells the scheduler a typical `(min, extent)` for each dimension."""
+        for index, estimate in enumerate(estimates):
+            self.dim(index).set_estimate(*estimate)
+        return self
+
+
+class Buffer(_Pixels):
+    """A constant image or table. It keeps a copy of the array."""
+
+    def __init__(self, array: Any, name: str | None = None, *, axes: str | None = None) -> None:
+        given = np.asarray(array)
+        type = as_type(given.dtype)
+        data = np.array(given != 0 if type.is_bool() else given, type.dtype, order="C")
+        data.flags.writeable = False
+        label = "buffer" if name is None else check_name(name)
+        self._source = Image(label, type, data.ndim, axes and check_axes(axes), data=data)
+        self._extents = [data.shape[axis] for axis in array_axes(data.ndim, axes or "image")]
+
+    def width(self) -> int:
+        return int(self._extents[self.dim(0)._index])
+
+    def height(self) -> int:
+        return int(self._extents[self.dim(1)._index])
+
+    def channels(self) -> int:
+        return int(self._extents[self.dim(2)._index])

@@ -1,0 +1,103 @@
+"""Reduction domains."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipe.errors import DefinitionError
+from pipe.graph.stage import Axis
+from pipe.ir.node import TRUE, Node, node, walk
+from pipe.ir.types import BOOL, I32
+from pipe.lang.expr import Expr, Value, check_name, to_node, to_size
+from pipe.lang.inputs import Buffer, ImageParam
+
+
+@dataclass(eq=False)
+class Domain:
+    name: str
+    variables: list[Axis] = field(default_factory=list)
+    predicate: Node = TRUE
+
+
+class RVar(Expr):
+    """One dimension of an RDom."""
+
+    def __init__(self, domain: Domain, index: int) -> None:
+        self._axis = domain.variables[index]
+        self._node = node("rvar", I32, attr=index, ref=domain)
+
+    def name(self) -> str:
+        return self._axis.name
+
+    def min(self) -> Expr:
+        return Expr._wrap(self._axis.min)
+
+    def extent(self) -> Expr:
+        return Expr._wrap(self._axis.extent)
+
+
+class RDom(Expr):
+    """The points that an update or a reduction visits, in order, x fastest: `[(min, extent), ...]` or an image.
+
+    One of a single dimension can be used as its own `.x`.
+    """
+
+    def __init__(self, region: Any, name: str = "r") -> None:
+        if isinstance(region, ImageParam | Buffer):
+            region = [(region.dim(i).min(), region.dim(i).extent()) for i in range(region.dimensions())]
+        is_pairs = isinstance(region, list | tuple) and all(
+            isinstance(p, list | tuple) and len(p) == 2 for p in region
+        )
+        if not is_pairs or not region:
+            raise DefinitionError(
+                "an RDom takes an image or a list of (min, extent) pairs, as in RDom([(0, 5), (0, 5)])"
+            )
+        self._domain = Domain(check_name(name))
+        for i, pair in enumerate(region):
+            ends = (to_size(end, "the min or extent of an RDom") for end in pair)
+            self._domain.variables.append(Axis(f"{name}.{'xyzw'[i] if i < 4 else i}", *ends))
+
+    @property
+    def _node(self) -> Node:  # type: ignore[override]
+        if len(self) > 1:
+            raise DefinitionError(
+                f"an RDom of {len(self)} dimensions is used as one Expr; pick one, as in r.x or r.y"
+            )
+        return self.x._node
+
+    x = property(lambda self: self[0])
+    y = property(lambda self: self[1])
+    z = property(lambda self: self[2])
+    w = property(lambda self: self[3])
+
+    def dimensions(self) -> int:
+        return len(self)
+
+    def where(self, condition: Value) -> RDom:
+        """Keeps only the points where `condition` holds, in the definitions made from now on."""
+        test = to_node(condition)
+        if test.type is not BOOL:
+            raise DefinitionError(f"RDom.where takes a Bool, not {test.type}; compare it, as in v != 0")
+        before = self._domain.predicate
+        self._domain.predicate = test if before is TRUE else node("and", BOOL, [before, test])
+        return self
+
+    def __len__(self) -> int:
+        return len(self._domain.variables)
+
+    def __iter__(self) -> Iterator[RVar]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index: int) -> RVar:
+        if not 0 <= index < len(self):
+            raise DefinitionError(f"this RDom has {len(self)} dimensions, so it has no dimension {index}")
+        return RVar(self._domain, index)
+
+    def __repr__(self) -> str:
+        return f"RDom([{', '.join(f'({axis.min!r}, {axis.extent!r})' for axis in self._domain.variables)}])"
+
+
+def domains_in(roots: Iterable[Node]) -> list[Domain]:
+    return list({found.ref: None for found in walk(roots) if found.op == "rvar"})

@@ -1,0 +1,92 @@
+"""Accepts the caller's arrays, and makes the results'."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipe.backends.device_image import DeviceImage
+from pipe.errors import InputError
+from pipe.ir.semantics import Array
+from pipe.ir.types import Type
+
+Operand = Array | DeviceImage
+
+
+@dataclass(frozen=True)
+class Window:
+    """Part of a larger input. `origin` is where `array` lies in the whole, and `size` the whole's; both are x first.
+
+    `width()` and the edge rules see the whole image, so results from windows join up exactly.
+    """
+
+    array: Any
+    origin: Sequence[int]
+    size: Sequence[int]
+
+
+def as_operand(value: Any, what: str) -> Operand:
+    """An array for anything that holds pixels, without a copy where it can be had."""
+    if isinstance(value, DeviceImage):
+        return value
+    if "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image):
+        from pipe.io.pillow import pixels
+
+        return pixels(value)
+    if "pyopencl.array" in sys.modules and isinstance(value, sys.modules["pyopencl.array"].Array):
+        from pipe.backends.opencl.memory import adopt
+
+        return adopt(value)
+    if isinstance(value, str | bytes) or hasattr(value, "__fspath__"):
+        raise InputError(f"{what} must be an array, not a path; read the file with pipe.load({value!r})")
+    try:
+        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise InputError(f"{what} must be an array in the host's memory: {error}") from error
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"{what} must be an array of numbers, not a {type(value).__name__}")
+    return array
+
+
+def check_operand(operand: Operand, what: str, type: Type, dimensions: int, axes: str) -> None:
+    if operand.dtype != type.dtype:
+        wanted, given = type.dtype.name, operand.dtype
+        scaled = (
+            ", or with array.astype(np.float32) / 255 for 0 to 1"
+            if type.is_float() and given == np.uint8
+            else ""
+        )
+        raise InputError(
+            f"{what} must be {wanted} but is {given}; convert it with array.astype(np.{wanted}){scaled}"
+        )
+    rank = len(operand.shape)
+    if rank != dimensions and (rank, dimensions, axes) != (2, 3, "image"):
+        names = ["()", "(W,)", "(H, W)", "(H, W, C)", "(N, H, W, C)"] if axes == "image" else []
+        layout = f" {names[dimensions]}" if dimensions < len(names) else ""
+        fix = "pick a part, as in array[..., 0]" if rank > dimensions else "add an axis, as in array[None]"
+        raise InputError(
+            f"{what} must have {dimensions} axes{layout} but has the shape {operand.shape}; {fix}"
+        )
+
+
+def is_dense(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
+    """Whether the elements fill one block of memory, in any order of the axes."""
+    step = itemsize
+    for stride, extent in sorted(zip(strides, shape)):
+        if extent > 1 and stride != step:
+            return False
+        step *= extent
+    return True
+
+
+def dense_strides(shape: Sequence[int], innermost_first: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    strides = [0] * len(shape)
+    for axis in innermost_first:
+        strides[axis] = itemsize
+        itemsize *= max(shape[axis], 1)
+    return tuple(strides)

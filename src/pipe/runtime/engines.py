@@ -1,0 +1,115 @@
+"""An engine turns calls of one pipeline into work on one target."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.arguments import Key
+from pipe.analysis.bounds import Bounds
+from pipe.backends import reference
+from pipe.backends.runner import Runner, Timing
+from pipe.errors import InputError
+from pipe.graph.inputs import array_axes
+from pipe.ir.evaluate import Evaluator
+from pipe.runtime.arrays import Operand
+from pipe.runtime.geometry import Layout
+from pipe.runtime.results import new_array
+from pipe.runtime.target import Target
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target
+    automatic: bool
+    strict: bool
+    always_tuple: bool
+
+
+class Build:
+    """The code for one variant. This base is the reference target's, which has none."""
+
+    def __init__(self, analysis: Analysis, bounds: Bounds) -> None:
+        self._analysis, self._bounds = analysis, bounds
+
+    @cached_property
+    def placement(self) -> Mapping[str, str]:
+        return {stage.name: "cpu" for stage in self._analysis.original.stages}
+
+    @cached_property
+    def source(self) -> Mapping[str, str]:
+        return {}
+
+    def explain(self) -> str:
+        return "The reference target computes each stage whole, in NumPy, whatever the schedule."
+
+    def loop_nest(self) -> str:
+        return self.explain()
+
+    def validate(self) -> None:
+        """Raises a ScheduleError if the schedule cannot be obeyed."""
+
+    def bind(self, numbers: Mapping[Key, Any], fixed: Set[Key]) -> Runner:
+        """A function for the calls that have these numbers, but for the Params that are not `fixed`."""
+        pipeline = self._analysis.original
+        shapes = [(image.dimensions, str(image.axes)) for image in pipeline.images]
+        shapes += [(output.dimensions, pipeline.axes) for output in pipeline.outputs for _ in output.types]
+
+        def run(arrays: Sequence[Any], values: Sequence[Any], timings: list[Timing] | None) -> None:
+            start, count = time.perf_counter(), len(pipeline.images)
+            views = [
+                (array if array.ndim == rank else array[..., None]).transpose(array_axes(rank, axes))
+                for array, (rank, axes) in zip(arrays, shapes)
+            ]
+            params = {
+                ("param", parameter.name): value for parameter, value in zip(pipeline.parameters, values)
+            }
+            reference.evaluate(
+                self._analysis, self._bounds, {**numbers, **params}, views[:count], views[count:]
+            )
+            if timings is not None:
+                timings.append(Timing("reference", "cpu", time.perf_counter() - start))
+
+        return run
+
+
+class Engine:
+    """This base is the reference target's, and works on host arrays alone."""
+
+    def __init__(self, analysis: Analysis, bounds: Bounds, options: Options) -> None:
+        self.analysis, self.bounds, self.options = analysis, bounds, options
+
+    def accept(self, resident: Sequence[Operand]) -> None:
+        """Refuses device images that this engine cannot reach."""
+        if resident:
+            raise InputError(
+                f"a device image was passed to a pipeline compiled for {self.options.target.name!r}; "
+                'fetch it with np.asarray(image), or compile for "opencl"'
+            )
+
+    def takes(self, operand: Operand, resident: bool) -> bool:
+        """Whether the code can use an array's memory as it lies."""
+        return all(stride % operand.dtype.itemsize == 0 for stride in operand.strides)
+
+    def build(self, evaluate: Evaluator, resident: bool) -> Build:
+        return Build(self.analysis, self.bounds)
+
+    def empty(self, layout: Layout, dtype: np.dtype[Any], on_device: bool) -> Operand:
+        return new_array(layout.shape, dtype, layout.strides)
+
+    def copy(self, destination: Any, source: Any) -> None:
+        np.copyto(destination, source)
+
+
+def choose_engine(analysis: Analysis, bounds: Bounds, options: Options) -> Engine:
+    if options.target._kind == "reference":
+        return Engine(analysis, bounds, options)
+    from pipe.runtime.compiled import CompilingEngine
+
+    return CompilingEngine(analysis, bounds, options)

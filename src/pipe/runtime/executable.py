@@ -1,0 +1,174 @@
+"""A compiled pipeline, called like a function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipe.backends.runner import Timing
+from pipe.errors import InputError
+from pipe.graph.inputs import check_axes
+from pipe.graph.pipeline import Pipeline, snapshot
+from pipe.graph.serialize import from_data, to_data
+from pipe.ir.evaluate import Evaluator
+from pipe.ir.types import Type
+from pipe.lang.func import Func, output_stages
+from pipe.runtime.arrays import Window, as_operand, dense_strides
+from pipe.runtime.calls import Caller
+from pipe.runtime.engines import Options
+from pipe.runtime.geometry import Geometry, Layout
+from pipe.runtime.signature import Signature
+from pipe.runtime.target import Target, as_target
+
+
+class ImageSpec(NamedTuple):
+    name: str
+    type: Type
+    dimensions: int
+
+
+class ParamSpec(NamedTuple):
+    name: str
+    type: Type
+    default: Any
+    min: Any
+    max: Any
+
+
+class Executable:
+    """What `pipe.compile` gives. One serves every image size and Param value, from any thread."""
+
+    def __init__(self, pipeline: Pipeline, options: Options) -> None:
+        self._pipeline, self._options = pipeline, options
+        self._signature = Signature(pipeline)
+        self._caller = Caller(pipeline, options)
+
+    def __call__(
+        self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any
+    ) -> Any:
+        """Runs on images, given in the order in which their ImageParams were made or by name, and Params by name.
+
+        `size` and `origin` are x first. The result goes into `out` if that is given.
+        """
+        return self._caller.call(*self._signature.bind(images, named), size, origin, out)
+
+    def profile(
+        self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any
+    ) -> list[Timing]:
+        """Makes a call, and gives the `name`, `device` and `seconds` of each kernel and copy in it."""
+        timings: list[Timing] = []
+        self._caller.call(*self._signature.bind(images, named), size, origin, out, timings)
+        return timings
+
+    def required(
+        self, /, size: Any = None, *, shapes: Mapping[str, Sequence[int]], origin: Any = None, **params: Any
+    ) -> dict[str, tuple[tuple[int, int], ...]]:
+        """The `(min, extent)` in each dimension, x first, that a call would read of each input.
+
+        `shapes` gives the array shape of each whole input. Pass just those parts, each as a `pipe.Window`.
+        """
+        analysis, layouts = self._caller.analysis, []
+        for image in self._pipeline.images:
+            shape = tuple(shapes.get(image.name, ()) if image.data is None else image.data.shape)
+            if len(shape) != image.dimensions and (len(shape), image.dimensions) != (2, 3):
+                raise InputError(
+                    f"shapes needs {image.dimensions} numbers for input {image.name!r}, not {shape}"
+                )
+            layouts.append(Layout(shape, dense_strides(shape, range(len(shape))[::-1], image.type.bytes())))
+        values = self._signature.parameters(params)
+        geometry = Geometry(
+            analysis, {("param", p.name): value for p, value in zip(self._pipeline.parameters, values)}
+        )
+        geometry.add_inputs(layouts, [None] * len(layouts))
+        geometry.add_outputs(size, origin, [None] * len(self.outputs))
+        evaluate, regions = Evaluator(geometry.numbers), {}  # type: ignore[arg-type]
+        for image in self._pipeline.inputs:
+            region = self._caller.bounds.needed.get(image)
+            is_read = (
+                region and evaluate(region.used) and any(0 not in result.shape for result in geometry.results)
+            )
+            spans = (
+                [(evaluate(s.low), evaluate(s.extent)) for s in region.spans] if region and is_read else None
+            )
+            regions[image.name] = tuple(spans or [(0, 0)] * image.dimensions)
+        return regions
+
+    @property
+    def inputs(self) -> tuple[ImageSpec, ...]:
+        return tuple(ImageSpec(image.name, image.type, image.dimensions) for image in self._pipeline.inputs)
+
+    @property
+    def outputs(self) -> tuple[ImageSpec, ...]:
+        """One for each array that a call gives."""
+        return tuple(
+            ImageSpec(out.name, type, out.dimensions) for out in self._pipeline.outputs for type in out.types
+        )
+
+    @property
+    def params(self) -> tuple[ParamSpec, ...]:
+        return tuple(ParamSpec(p.name, p.type, p.default, p.min, p.max) for p in self._pipeline.parameters)
+
+    @property
+    def placement(self) -> dict[str, str]:
+        """Where each stage ran at the latest call: `"inline"`, `"cpu"` or `"opencl"`."""
+        return dict(self._caller.latest().placement)
+
+    @property
+    def source(self) -> dict[str, str]:
+        """The text of each kernel of the latest call: LLVM IR or OpenCL C."""
+        return dict(self._caller.latest().source)
+
+    def explain(self) -> str:
+        """Where each stage runs and why, and the schedule as Python to paste."""
+        return self._caller.latest().explain()
+
+    def loop_nest(self) -> str:
+        """The loops of the latest call."""
+        return self._caller.latest().loop_nest()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._options.target.context is not None:
+            raise InputError(
+                "an Executable on your own OpenCL queue cannot be pickled; name the device instead"
+            )
+        defaults = [image.default for image in self._pipeline.images]
+        plain = [
+            d if d is None or isinstance(d, Window) else np.asarray(as_operand(d, "an image"))
+            for d in defaults
+        ]
+        return _restore, (to_data(self._pipeline), plain, self._options)
+
+    def __repr__(self) -> str:
+        names = ", ".join(spec.name for spec in (*self.inputs, *self.params))
+        return f"<Executable ({names}) -> {', '.join(o.name for o in self._pipeline.outputs)} on {self._options.target.name}>"
+
+
+def _restore(data: Any, defaults: Sequence[Any], options: Options) -> Executable:
+    pipeline = from_data(data)
+    for image, default in zip(pipeline.images, defaults):
+        image.default = default
+    return Executable(pipeline, options)
+
+
+def compile(
+    outputs: Func | Sequence[Func],
+    target: Target | str = "auto",
+    *,
+    schedule: str | None = None,
+    strict: bool = False,
+    axes: str = "image",
+) -> Executable:
+    """Takes a snapshot of a pipeline, to run on a target.
+
+    With `schedule=None`, directives are obeyed if there are any, and otherwise the scheduler decides. `"auto"`
+    keeps the directives and decides the rest, and `"manual"` never decides. `strict` keeps floats to IEEE's bits.
+    """
+    if schedule not in (None, "auto", "manual"):
+        raise InputError(f'schedule must be None, "auto" or "manual", not {schedule!r}')
+    pipeline = snapshot(output_stages(outputs), check_axes(axes))
+    if schedule is None:
+        schedule = "manual" if any(stage.directives for stage in pipeline.stages) else "auto"
+    always_tuple = isinstance(outputs, list | tuple)
+    return Executable(pipeline, Options(as_target(target), schedule == "auto", bool(strict), always_tuple))

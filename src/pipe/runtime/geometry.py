@@ -1,0 +1,178 @@
+"""Works out the numbers that describe a call: the size and layout of each array, and the outputs' windows."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.arguments import Key
+from pipe.errors import BoundsError, InputError
+from pipe.graph.inputs import Image, array_axes
+from pipe.graph.stage import Stage
+from pipe.ir.evaluate import Evaluator
+from pipe.ir.types import I32
+from pipe.runtime.arrays import Window, dense_strides
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An array's shape and strides in bytes, in its own order."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+    """In bytes, from the start of its buffer on a device."""
+
+
+def in_func_order(values: Sequence[int], dimensions: int, axes: str, missing: int) -> list[int]:
+    """An array's shape or strides with x first. A grey image's missing channel axis counts as `missing`."""
+    padded = [*values, missing]
+    return [padded[axis] for axis in array_axes(dimensions, axes)]
+
+
+def _whole_numbers(given: Any, what: str) -> list[int | None]:
+    try:
+        entries = given if hasattr(given, "__iter__") else [] if given is None else [given]
+        return [None if entry is None else operator.index(entry) for entry in entries]
+    except TypeError:
+        raise InputError(f"{what} must be a list of whole numbers, x first, not {given!r}") from None
+
+
+def _for_each_output(given: Any, outputs: Sequence[Stage], what: str) -> list[list[int | None]]:
+    if isinstance(given, list | tuple) and any(hasattr(entry, "__iter__") for entry in given):
+        if len(given) != len(outputs):
+            raise InputError(f"{what} has {len(given)} entries for {len(outputs)} outputs; give one for each")
+        lists = [_whole_numbers(entry, what) for entry in given]
+    else:
+        lists = [_whole_numbers(given, what)] * len(outputs)
+    for entries, output in zip(lists, outputs):
+        if len(entries) > output.dimensions:
+            raise InputError(
+                f"{what} has {len(entries)} numbers but {output.name!r} has {output.dimensions} dimensions"
+                + "; give a list with one entry for each output" * (len(outputs) > 1)
+            )
+    return [entries + [None] * (output.dimensions - len(entries)) for entries, output in zip(lists, outputs)]
+
+
+@dataclass
+class Geometry:
+    analysis: Analysis
+    numbers: dict[Key, Any]
+    results: list[Layout] = field(default_factory=list)
+    """Of each array that the call gives back."""
+    _planar: bool = False
+    _grey: bool = False
+
+    def _add_strides(
+        self, name: str, index: int, layout: Layout, dimensions: int, axes: str, itemsize: int
+    ) -> None:
+        for d, stride in enumerate(in_func_order(layout.strides, dimensions, axes, itemsize)):
+            self.numbers["stride", name, index, d] = stride // itemsize
+        self.numbers["offset", name, index] = layout.offset // itemsize
+
+    def add_inputs(self, layouts: Sequence[Layout], windows: Sequence[Window | None]) -> None:
+        images = self.analysis.pipeline.images
+        for image, layout, window in zip(images, layouts, windows):
+            self._add_input(image, layout, window)
+        evaluate = Evaluator(self.numbers)  # type: ignore[arg-type]
+        for (image, d), (low, _) in self.analysis.image_bounds.items():
+            self.numbers["min", image.name, d] += evaluate(low)
+
+    def _add_input(self, image: Image, layout: Layout, window: Window | None) -> None:
+        axes, name = str(image.axes), image.name
+        held = in_func_order(layout.shape, image.dimensions, axes, 1)
+        origin = _whole_numbers(window and window.origin, "a Window's origin")
+        whole = _whole_numbers(window and window.size, "a Window's size")
+        if max(len(origin), len(whole)) > image.dimensions:
+            raise InputError(
+                f"the Window for {name!r} has more numbers than its {image.dimensions} dimensions"
+            )
+        for d, count in enumerate(held):
+            low = (origin[d] if d < len(origin) else None) or 0
+            given = whole[d] if d < len(whole) else None
+            extent = count if given is None else given
+            if count and (low < 0 or low + count > extent):
+                raise InputError(
+                    f"the Window for {name!r} runs from {low} to {low + count - 1}, outside its size, {extent}"
+                )
+            if not 0 <= extent <= I32.high:
+                raise BoundsError(
+                    f"input {name!r} has an extent of {extent}, which leaves Int(32); use more dimensions"
+                )
+            self.numbers |= {("min", name, d): low, ("held", name, d): count, ("extent", name, d): extent}
+        self._add_strides(name, 0, layout, image.dimensions, axes, image.type.bytes())
+        if image is next(iter(self.analysis.pipeline.inputs), None):
+            self._grey = len(layout.shape) == 2
+            if axes == "image" and len(layout.shape) >= 3:
+                self._planar = held[2] > 1 and abs(layout.strides[-1]) > abs(layout.strides[-2])
+
+    def add_outputs(self, size: Any, origin: Any, outs: Sequence[Layout | None]) -> None:
+        pipeline, remaining = self.analysis.pipeline, iter(outs)
+        sizes, origins = (
+            _for_each_output(given, pipeline.outputs, what)
+            for given, what in ((size, "size"), (origin, "origin"))
+        )
+        for output, extents, mins in zip(pipeline.outputs, sizes, origins):
+            given = [next(remaining) for _ in output.types]
+            shapes = [in_func_order(out.shape, output.dimensions, pipeline.axes, 1) for out in given if out]
+            held = []
+            for d in range(output.dimensions):
+                low, extent = self._span(output, d, mins[d], extents[d], shapes[0][d] if shapes else None)
+                self.numbers |= {("min", output.name, d): low, ("held", output.name, d): extent}
+                held.append(extent)
+            for index, (type, out) in enumerate(zip(output.types, given)):
+                layout = self._result_layout(held, type.bytes())
+                if out and in_func_order(out.shape, output.dimensions, pipeline.axes, 1) != held:
+                    raise InputError(
+                        f"out has the shape {out.shape}, but the result {output.name!r} has {layout.shape}"
+                    )
+                self.results.append(out or layout)
+                self._add_strides(
+                    output.name, index, out or layout, output.dimensions, pipeline.axes, type.bytes()
+                )
+
+    def _span(
+        self, output: Stage, d: int, low: int | None, extent: int | None, of_out: int | None
+    ) -> tuple[int, int]:
+        if extent is not None and extent < 0:
+            raise InputError(
+                f"size must not be negative, but is {extent} in {output.vars[d]} of {output.name!r}"
+            )
+        if d in output.bounds:
+            start, count = map(Evaluator(self.numbers), output.bounds[d])  # type: ignore[arg-type]
+            low = start if low is None else low
+            # An origin past the end is left for the check against the bound to report.
+            extent = max(start + count - low, int(count > 0)) if extent is None else extent
+        if extent is None:
+            extent = self._inherited_extent(output, d) if of_out is None else of_out
+        low = low or 0
+        if low < I32.low or low + extent - 1 > I32.high or extent > I32.high:
+            raise BoundsError(
+                f"{output.name!r} is asked for {extent} points from {low}, which leaves Int(32); ask for less"
+            )
+        return low, extent
+
+    def _inherited_extent(self, output: Stage, d: int) -> int:
+        first = next(iter(self.analysis.pipeline.inputs), None)
+        if first and (
+            first.dimensions == output.dimensions
+            or (d < 2 and {first.dimensions, output.dimensions} == {2, 3})
+        ):
+            return int(self.numbers["extent", first.name, d])
+        raise InputError(
+            f"the size of {output.name!r} in {output.vars[d]} is not known; "
+            f"pass size=[...] (x first) or out=, or promise it with {output.name}.bound({output.vars[d]}, 0, n)"
+        )
+
+    def _result_layout(self, held: Sequence[int], itemsize: int) -> Layout:
+        axes = self.analysis.pipeline.axes
+        has_channels = axes == "image" and len(held) >= 3
+        if has_channels and self._grey and list(held[2:]) == [1]:
+            held, has_channels = held[:2], False
+        places = array_axes(len(held), axes)
+        shape = tuple(held[places.index(axis)] for axis in range(len(held)))
+        order = places if self._planar and has_channels else range(len(held) - 1, -1, -1)
+        return Layout(shape, dense_strides(shape, order, itemsize))

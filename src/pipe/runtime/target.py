@@ -1,0 +1,101 @@
+"""Where a pipeline runs."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pipe.backends.device_image import DeviceImage
+from pipe.errors import DeviceError, InputError
+from pipe.runtime.arrays import as_operand, is_dense
+
+if TYPE_CHECKING:
+    from pipe.backends.opencl.device import Device
+
+_KINDS = ("reference", "cpu", "opencl", "auto")
+_HOST_WORDS = re.compile(r"host|cpu|x86|arm|32|64|linux|osx|windows|jit")
+_DEBUG_WORDS = ("debug", "gpu_debug")
+
+
+def _parse(name: Any) -> tuple[str, bool]:
+    """The kind of a target, and whether it logs, from our names and from Halide's."""
+    words = name.lower().split("-") if isinstance(name, str) else [""]
+    rest = [word for word in words if not _HOST_WORDS.fullmatch(word) and word not in _DEBUG_WORDS]
+    if len(rest) > 1 or (rest and rest[0] not in _KINDS):
+        raise InputError(
+            f"unknown target {name!r}; use one of {', '.join(_KINDS)}, or a spelling such as host-opencl"
+        )
+    return rest[0] if rest else "cpu", any(word in _DEBUG_WORDS for word in words)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A target in full. `device` is an index or part of a name; `context` is the caller's pyopencl queue."""
+
+    name: str = "auto"
+    _: KW_ONLY
+    device: int | str | None = None
+    context: Any = None
+    threads: int | None = None
+    _kind: str = field(init=False, repr=False)
+    _debug: bool = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for attribute, value in zip(("_kind", "_debug"), _parse(self.name)):
+            object.__setattr__(self, attribute, value)
+        if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
+            raise InputError(f"threads must be a whole number of 1 or more, not {self.threads!r}")
+
+    @property
+    def device_name(self) -> str:
+        """The name of the processor that this target runs on."""
+        if self._kind == "opencl":
+            return self._opencl().name
+        from pipe.backends.cpu.machine import host
+
+        return host().name
+
+    def _opencl(self) -> Device:
+        try:
+            from pipe.backends.opencl.device import open_device
+        except ImportError as error:
+            raise DeviceError(
+                f"the opencl target needs pyopencl ({error}); run: pip install pyopencl"
+            ) from error
+        return open_device(self.device, self.context)
+
+
+def as_target(target: Target | str) -> Target:
+    return target if isinstance(target, Target) else Target(target)
+
+
+def available(target: Target | str) -> bool:
+    """Whether a target works on this machine."""
+    try:
+        chosen = as_target(target)
+        if chosen._kind == "opencl":
+            chosen._opencl()
+    except (DeviceError, InputError):
+        return False
+    return True
+
+
+def to_device(array: Any, target: Target | str = "opencl") -> DeviceImage:
+    """A copy of an array on a target's device. Calls on it keep their results there too."""
+    chosen = as_target(target)
+    if chosen._kind not in ("opencl", "auto"):
+        raise InputError(
+            f'the {chosen.name!r} target works on NumPy arrays as they are; to_device is for "opencl"'
+        )
+    device = chosen._opencl()
+    from pipe.backends.opencl.memory import upload
+
+    host = np.asarray(as_operand(array, "the image"))
+    if host.dtype.kind == "c" or not host.dtype.isnative:
+        raise InputError(f"a device cannot hold {host.dtype}; convert it, as in array.astype(np.float32)")
+    return upload(
+        device, host if is_dense(host.shape, host.strides, host.itemsize) else np.array(host, order="K")
+    )

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+import pipe
+
+
+def require(target):
+    """Skips a test whose driver is missing, except in CI, where that is a failure."""
+    if not pipe.available(target):
+        reason = f"no driver for the {target} target; run scripts/setup"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PIPE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=["cpu", "opencl"])
+def target(request):
+    """Each target that compiles."""
+    require(request.param)
+    return request.param
+
+
+@pytest.fixture(params=["reference", "cpu", "opencl"])
+def any_target(request):
+    require(request.param)
+    return request.param
+
+
+@pytest.fixture
+def opencl():
+    require("opencl")
+    return "opencl"
