@@ -54,10 +54,12 @@ def read(path: Path, max_pixels: int | None = MAX_PIXELS) -> Picture:
         ) from error
 
 
-def write(path: Path, picture: Picture) -> None:
+def write(path: Path, picture: Picture, make_folder: bool = False) -> None:
     format = format_of_name(path)
     try:
         picture = replace(picture, pixels=_storable(picture.pixels, format))
+        if make_folder:
+            path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             format.write(file, picture)
     except FileNotFoundError:

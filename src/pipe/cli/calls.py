@@ -1,0 +1,115 @@
+"""A filter called on image files: what it is given, and what is made of its results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import pipe
+from pipe.cli import conversions
+from pipe.cli.loading import Params
+from pipe.errors import InputError
+from pipe.io.files import read
+from pipe.io.formats import NPY, format_of_content
+from pipe.io.picture import Array, Picture, channels
+from pipe.ir.node import is_const
+
+_MANY = 64  # more channels than a filter names one by one
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A compiled filter, with the options that hold for every file."""
+
+    run: pipe.Executable
+    params: Params
+    size: list[int] | None
+    max_pixels: int | None
+
+    def channels_read(self, shapes: dict[str, tuple[int, ...]], name: str) -> int | None:
+        """How many channels of one input the filter is written for, or None if it takes what it gets."""
+
+        def needed(offered: int) -> int:
+            offer = {
+                key: (*shape[:2], offered) if len(shape) == 3 else shape for key, shape in shapes.items()
+            }
+            first, extent = self.run.required(self.size, shapes=offer, **self.params)[name][2]
+            return first + extent
+
+        promises = next(image.bounds for image in self.run._pipeline.inputs if image.name == name)
+        if 2 in promises:
+            return next((count for count in range(1, _MANY) if is_const(promises[2][1], count)), None)
+        most, least = needed(_MANY), needed(1)
+        return most if most < _MANY else least if least > 1 else None
+
+
+class Call:
+    """The files' pixels as the filter takes them."""
+
+    def __init__(self, filter: Filter, paths: Sequence[Path]) -> None:
+        self.filter = filter
+        self.pictures = [read(path, filter.max_pixels) for path in paths]
+        self.formats = [format_of_content(path) for path in paths]
+        self.notes = [note for picture in self.pictures for note in picture.notes]
+        self.alpha: Array | None = None
+        self.by_channel = False
+        self.images: list[Array] = []
+        for index, path in enumerate(paths):
+            try:
+                self.images.append(self._argument(index))
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+
+    def planes(self) -> list[list[Array]]:
+        """The images for each run of the filter."""
+        if self.by_channel:
+            return [[plane] for plane in np.moveaxis(self.images[0], -1, 0)]
+        return [self.images]
+
+    def results(self) -> list[Array]:
+        run, size, params = self.filter.run, self.filter.size, self.filter.params
+        runs = [run(*images, size=size, **params) for images in self.planes()]
+        by_output = zip(*(each if isinstance(each, tuple) else (each,) for each in runs))
+        results = [np.dstack(planes) if self.by_channel else np.asarray(planes[0]) for planes in by_output]
+        if self.alpha is None:
+            return results
+        return [conversions.with_alpha(result, self.alpha, self.notes) for result in results]
+
+    def _argument(self, index: int) -> Array:
+        run = self.filter.run
+        spec, pixels = run.inputs[index], self.pictures[index].pixels
+        pixels = conversions.to_filter_depth(pixels, spec.type.dtype, self.notes)
+        if spec.dimensions in (2, 3) and pixels.ndim > 3:
+            raise InputError(
+                f"it is a stack of {len(pixels)} images and `{spec.name}` takes one; split the file"
+            )
+        if spec.dimensions not in (2, 3) or pixels.ndim not in (2, 3):
+            return pixels
+        wanted = 1 if spec.dimensions == 2 else self.filter.channels_read(self._shapes(), spec.name)
+        if self.formats[index] is NPY and channels(pixels) == 2:  # more likely a vector field than alpha
+            return pixels
+        colour, alpha = conversions.to_filter_channels(np.atleast_3d(pixels), wanted, self.notes)
+        if index == 0:
+            self.alpha = alpha
+        elif alpha is not None:
+            self.notes.append(f"alpha of `{spec.name}` ignored: the filter does not read it")
+        if channels(colour) == 1 and (spec.dimensions == 2 or pixels.ndim == 2):
+            return colour[..., 0]
+        if spec.dimensions == 2:
+            if len(run.inputs) > 1 or any(output.dimensions != 2 for output in run.outputs):
+                raise InputError(
+                    f"it has {channels(colour)} channels and `{spec.name}` takes one; make it grey"
+                )
+            self.by_channel = True
+            self.notes.append("the filter takes one channel, so it ran on each in turn")
+        return colour
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        def shape(picture: Picture, rank: int) -> tuple[int, ...]:
+            return np.atleast_3d(picture.pixels).shape[:rank] if rank in (2, 3) else picture.pixels.shape
+
+        return {
+            spec.name: shape(each, spec.dimensions)
+            for spec, each in zip(self.filter.run.inputs, self.pictures)
+        }

@@ -1,0 +1,137 @@
+"""The commands and their flags."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipe.cli import jobs, reports
+from pipe.cli.batch import run_jobs
+from pipe.cli.calls import Call, Filter
+from pipe.cli.console import counted, say
+from pipe.cli.loading import compile_filter, parse_params
+from pipe.errors import InputError
+from pipe.io.files import MAX_PIXELS
+
+app = typer.Typer(
+    help="Run, explain and time image filters written with pipe.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Spec = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE.py[:FUNC]", help="The filter: a Func in a Python file, by default `output`."
+    ),
+]
+Target = Annotated[str, typer.Option(metavar="T", help="Where to run, such as cpu, opencl or reference.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A Param's value. Repeat it for each.")
+]
+MaxPixels = Annotated[int, typer.Option(metavar="N", min=1, help="Refuse a file with more pixels.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+
+_BENCH_SIZE = [1920, 1080]
+
+
+@app.command()
+def run(
+    spec: Spec,
+    outs: Annotated[
+        list[str],
+        typer.Option(
+            "--output", "-o", metavar="OUT", help="A file, or a folder for a batch. One per output."
+        ),
+    ],
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="IN", help="A file per input. With one input, any files and folders."),
+    ] = None,
+    target: Target = "auto",
+    settings: Settings = None,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="WxH[xC]", help="The result's size, if not the input's or the filter's own."),
+    ] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(metavar="EXT", help="The format of files written into a folder, such as png."),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Let a result replace its input.")] = False,
+    max_pixels: MaxPixels = MAX_PIXELS,
+) -> None:
+    """Run a filter on image files.
+
+    \b
+    pipe run sharpen.py photo.jpg -o sharp.jpg --set amount=2
+    pipe run sharpen.py photos/ -o sharp/
+    """
+    filter = _filter(spec, target, settings, size, max_pixels)
+    if len(outs) != len(filter.run.outputs):
+        raise InputError(
+            f"the filter has {counted(len(filter.run.outputs), 'output')}; give -o once for each"
+        )
+    planned = jobs.plan([image.name for image in filter.run.inputs], paths or [], outs, format)
+    jobs.check_nothing_is_lost(planned, overwrite)
+    if not run_jobs(filter, planned):
+        raise typer.Exit(1)
+
+
+@app.command()
+def explain(spec: Spec, target: Target = "auto", as_json: AsJson = False) -> None:
+    """Show what a filter takes, and where each stage runs and why."""
+    report = reports.explanation(compile_filter(spec, target))
+    (reports.print_json if as_json else reports.print_explanation)(report)
+
+
+@app.command()
+def bench(
+    spec: Spec,
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="IN", help="A file per input. Without any, noise.")
+    ] = None,
+    target: Target = "auto",
+    settings: Settings = None,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="WxH[xC]", help="The size of the noise (1920x1080), or else of the result."),
+    ] = None,
+    as_json: AsJson = False,
+    max_pixels: MaxPixels = MAX_PIXELS,
+) -> None:
+    """Time a filter, as a whole and step by step."""
+    filter = _filter(spec, target, settings, size, max_pixels)
+    if paths:
+        jobs.check_count([image.name for image in filter.run.inputs], paths)
+        call = Call(filter, paths)
+        images = call.planes()[0]
+        if call.by_channel:
+            say("note: the filter takes one channel, so it is timed on the first")
+    elif filter.run.inputs:
+        extents, filter = filter.size or _BENCH_SIZE, replace(filter, size=None)
+        images = reports.noise(filter, extents)
+    else:
+        images = []
+    (reports.print_json if as_json else reports.print_timings)(reports.timings(filter, images))
+
+
+def _filter(spec: str, target: str, settings: list[str] | None, size: str | None, max_pixels: int) -> Filter:
+    if size is not None and not re.fullmatch(r"[1-9][0-9]*([xX][1-9][0-9]*){1,2}", size):
+        raise InputError(f"--size {size}: write it as WxH or WxHxC, such as 1920x1080")
+    extents = None if size is None else [int(extent) for extent in size.lower().split("x")]
+    compiled = compile_filter(spec, target)
+    params = parse_params(compiled, settings or [])
+    if extents is None and not compiled.inputs:
+        try:
+            compiled.required(None, shapes={}, **params)
+        except InputError as error:
+            raise InputError(
+                "the filter has no input to take a size from; give --size WxH or WxHxC"
+            ) from error
+    return Filter(compiled, params, extents, max_pixels)

@@ -1,0 +1,106 @@
+"""Which files go in and which come out, settled before any is touched."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipe.cli.console import counted, say
+from pipe.errors import InputError
+from pipe.io.formats import BY_SUFFIX, format_of_content, format_of_name
+
+
+@dataclass(frozen=True)
+class Job:
+    """One call: a file for each of the filter's inputs, and one for each of its outputs."""
+
+    sources: tuple[Path, ...]
+    destinations: tuple[Path, ...]
+
+
+def plan(takes: list[str], paths: list[Path], outs: list[str], format: str | None) -> list[Job]:
+    """The calls of a filter whose inputs are named `takes`."""
+    suffix = None if format is None else "." + format.lower().lstrip(".")
+    if suffix is not None and suffix not in BY_SUFFIX:
+        raise InputError(f"--format {format}: use one of {' '.join(key[1:] for key in BY_SUFFIX)}")
+    if len(takes) == 1 and paths and (len(paths) > 1 or paths[0].is_dir()):
+        for out in map(Path, outs):
+            if not out.is_dir() and (out.exists() or out.suffix.lower() in BY_SUFFIX):
+                raise InputError(f"a batch needs a folder to write to, and -o {out} names a file")
+        files = dict.fromkeys(file for path in paths for file in _images_in(path))
+        return [Job((file,), tuple(Path(out, _name(file, suffix)) for out in outs)) for file in files]
+    check_count(takes, paths)
+    return [Job(tuple(paths), tuple(_destination(out, paths, suffix) for out in outs))]
+
+
+def check_count(takes: list[str], paths: list[Path]) -> None:
+    if len(paths) != len(takes):
+        names = f" ({', '.join(takes)})" if takes else ""
+        raise InputError(f"the filter takes {counted(len(takes), 'image')}{names} and was given {len(paths)}")
+
+
+def check_nothing_is_lost(jobs: list[Job], overwrite: bool) -> None:
+    sources = {_identity(source): job for job in jobs for source in job.sources if source.exists()}
+    written: dict[object, Job] = {}
+    for job in jobs:
+        for path in job.destinations:
+            identity = _identity(path)
+            if identity in written:
+                origins = dict.fromkeys(map(str, written[identity].sources + job.sources))
+                raise InputError(
+                    f"two results would be written to {path} (from {' and '.join(origins) or 'the filter'}); "
+                    "give each its own -o"
+                )
+            written[identity] = job
+            if identity in sources and not overwrite:
+                raise InputError(f"{path} is an input; choose another -o, or allow it with --overwrite")
+            if sources.get(identity, job) is not job:
+                raise InputError(f"the result of {job.sources[0]} would replace {path}, another input")
+
+
+def _identity(path: Path) -> object:
+    """The same for every name of one file."""
+    if path.exists():
+        return path.stat().st_dev, path.stat().st_ino
+    return os.path.normcase(os.path.realpath(path))
+
+
+def _destination(out: str, sources: list[Path], suffix: str | None) -> Path:
+    path = Path(out)
+    if path.is_dir() or out.endswith(("/", os.sep)):
+        if not sources:
+            raise InputError(f"-o {out} is a folder; with no input to take a name from, name a file")
+        return path / _name(sources[0], suffix)
+    format = format_of_name(path)
+    if suffix is not None and BY_SUFFIX[suffix] is not format:
+        raise InputError(f"-o {out} names a {format.name} file; --format is for writing into a folder")
+    return path
+
+
+def _name(source: Path, suffix: str | None) -> str:
+    if source.suffix.lower() in BY_SUFFIX:
+        return source.stem + (suffix or source.suffix)
+    return source.name + (suffix or _suffix_by_content(source) or ".png")
+
+
+def _suffix_by_content(path: Path) -> str | None:
+    try:
+        return format_of_content(path).suffixes[0]
+    except InputError:
+        return None
+
+
+def _images_in(path: Path) -> list[Path]:
+    """A file named like an image counts whatever it holds, so that a broken one is reported."""
+    if not path.is_dir():
+        return [path]
+    entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+    images = [
+        entry
+        for entry in entries
+        if entry.is_file() and (entry.suffix.lower() in BY_SUFFIX or _suffix_by_content(entry))
+    ]
+    if not images:
+        raise InputError(f"the folder {path} holds no images (folders within it are not searched)")
+    if len(images) < len(entries):
+        say(f"note: {path}: skipped {len(entries) - len(images)} of {len(entries)} entries: not image files")
+    return images
