@@ -1,0 +1,1 @@
+"""Random pipelines under random schedules, checked against the reference. See docs/testing.md."""

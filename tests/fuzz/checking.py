@@ -1,0 +1,58 @@
+"""Runs one case in this process."""
+
+import re
+import traceback
+from dataclasses import dataclass
+
+import numpy as np
+
+import pipe
+from tests.fuzz.case import HELPERS
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`kind` is "agrees", "refused" (the schedule), "undefined" (by Halide), or a kind of failure."""
+
+    kind: str
+    detail: str = ""
+    devices: frozenset[str] = frozenset()
+
+    @property
+    def failed(self):
+        return self.kind not in ("agrees", "refused", "undefined")
+
+
+def define(case):
+    """The variables of the case's program, once its algorithm is defined."""
+    names = {"np": np, "pipe": pipe, **HELPERS}
+    exec(case.algorithm(), names)
+    return names
+
+
+def failure(error, prefix=""):
+    """Errors of one type from one function count as one kind."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if re.search(r"[\\/]pipe[\\/]", frame.filename)]
+    if isinstance(error, AssertionError) and not ours:
+        return Outcome("mismatch", str(error)[:600])
+    where = f" in {ours[-1].name}" if ours else ""
+    return Outcome(
+        f"{prefix}{type(error).__name__}{where}", "".join(traceback.format_exception(error, limit=-4))
+    )
+
+
+def check(case):
+    try:
+        names = define(case)
+        exec(case.expectation(), names)
+    except Exception as error:
+        return failure(error, "reference: ")
+    try:
+        exec(case.trial(), names)
+    except pipe.ScheduleError as error:
+        return Outcome("refused", str(error)) if case.directives else failure(error)
+    except Exception as error:
+        return Outcome("undefined", str(error)) if type(error).__name__ == "HalideError" else failure(error)
+    placement = {} if case.target == "halide" else names["run"].placement
+    return Outcome("agrees", devices=frozenset(placement.values()))

@@ -1,0 +1,206 @@
+"""Random schedules. Each directive is tried on the real Funcs, and kept only if they accept it."""
+
+import itertools
+import random
+from dataclasses import replace
+
+import pipe
+from tests.fuzz.checking import define
+from tests.fuzz.pipelines import random_algorithm
+
+_FACTORS = (1, 2, 2, 3, 4, 4, 5, 7, 8, 8, 16, 32)
+_MOST_COPIES = 16  # of a loop body, by unrolling
+
+
+class Scheduler:
+    def __init__(self, case, ordered):
+        self.rng = random.Random(f"schedule {case.seed}")
+        self.names, self.ordered, self.lines = define(case), ordered, []
+        self.serials, self.copies = itertools.count(), 1
+        self.gpu_share = self.rng.choice([1, 1, 0.6]) if case.target == "opencl" else 0.04
+        self.sites = {}  # for each stage, the loops around it as (stage, loop), outermost first
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def fresh(self):
+        return f"t{next(self.serials)}"
+
+    def do(self, func, method, *args, keep=""):
+        line = f"{keep and f'{keep} = '}{func}.{method}({', '.join(map(str, args))})"
+        try:
+            exec(line, self.names)
+        except pipe.ScheduleError:
+            return False
+        self.lines.append(line)
+        return True
+
+    def loops(self, func):
+        """Innermost first."""
+        return eval(func, self.names)._nest.loops
+
+    def survey(self):
+        """The text that names each stage, consumers first, and the stages that read it."""
+        outputs = self.names["outputs"]
+        funcs, pipeline = pipe.stages(outputs), pipe.compile(outputs, "reference")._pipeline
+        known = {v._stage: name for name, v in self.names.items() if isinstance(v, pipe.Func)}
+        text = {name: known.get(f._stage, f"pipe.stages(outputs)[{name!r}]") for name, f in funcs.items()}
+        return {
+            text[stage.name]: [text[reader.name] for reader in pipeline.consumers.get(stage, ())]
+            for stage in reversed(pipeline.stages)
+            if stage.name in text
+        }
+
+    def updates(self, func):
+        return [f"{func}.update({i})" for i in range(eval(func, self.names).num_update_definitions())]
+
+    def may_regroup(self, func):
+        return eval(func, self.names)._stage.name not in self.ordered
+
+    def restructure(self):
+        for func, readers in self.survey().items():
+            if readers and self.chance(0.1):
+                self.do(func, "in_", *self.rng.choice([[], [self.rng.choice(readers)]]), keep=self.fresh())
+            for update in self.updates(func):
+                rvars = [loop.name for loop in self.loops(update) if loop.reduces]
+                if rvars and self.may_regroup(func) and self.chance(0.35):
+                    kept = self.rng.choice(rvars)
+                    if self.chance(0.6):
+                        parts = self.fresh(), self.fresh()
+                        self.do(update, "split", *map(repr, (kept, *parts)), self.rng.choice(_FACTORS[:10]))
+                        kept = self.rng.choice(parts)
+                    self.do(update, "rfactor", repr(kept), repr(self.fresh()), keep=self.fresh())
+
+    def reshape(self, func):
+        """Splits, fuses and reorders."""
+        for _ in range(self.rng.choice([0, 0, 1, 1, 2, 3])):
+            movable = [loop for loop in self.loops(func) if self.may_regroup(func) or not loop.reduces]
+            names, new = [repr(loop.name) for loop in movable], [repr(self.fresh()) for _ in range(4)]
+            factor, other = self.rng.choices(_FACTORS, k=2)
+            kind = self.rng.choice(["split", "split", "tile", "tile", "reorder", "fuse"])
+            if kind == "split" and self.loops(func):
+                self.do(func, kind, repr(self.rng.choice(self.loops(func)).name), *new[:2], factor)
+            elif len(names) >= 2:
+                first = self.rng.randrange(len(names) - 1)
+                pair = names[first : first + 2] if self.chance(0.8) else self.rng.sample(names, 2)
+                if kind == "tile":
+                    self.do(func, kind, *pair, *new, factor, other)
+                elif kind == "fuse" and len(movable) == len(self.loops(func)):
+                    self.do(func, kind, *pair, new[0])
+                else:
+                    self.do(func, "reorder", *self.rng.sample(names, self.rng.randint(2, len(names))))
+
+    def free(self, func):
+        """The unmarked loops that may run at once."""
+        atomic = eval(func, self.names)._nest.atomic
+        return [repr(v.name) for v in self.loops(func) if v.kind == "serial" and (atomic or not v.ordered)]
+
+    def mark(self, func, may_vectorize, may_fork):
+        if may_vectorize and (free := self.free(func)) and self.chance(0.6):
+            loop = free[0] if self.chance(0.8) else self.rng.choice(free)
+            self.do(func, "vectorize", loop, self.rng.choice([2, 3, 4, 4, 8, 8, 16, 16, 32]))
+        serial = [repr(loop.name) for loop in self.loops(func) if loop.kind == "serial"]
+        factor = self.rng.choice([2, 2, 3, 4])
+        if serial and self.copies * factor <= _MOST_COPIES and self.chance(0.25):
+            self.copies *= factor
+            self.do(func, "unroll", self.rng.choice(serial), factor)
+        if may_fork and (free := self.free(func)) and self.chance(0.35):
+            loop = free[-1] if self.chance(0.8) else self.rng.choice(free)
+            self.do(func, "parallel", loop, *self.rng.choice([[], [], [2], [8]]))
+
+    def launch(self, func):
+        free = self.free(func)[: self.rng.choice([1, 2, 2, 2, 3])]
+        if not free:
+            self.do(func, "gpu_single_thread")
+            return
+        blocks, threads = ([repr(self.fresh()) for _ in free] for _ in range(2))
+        sizes = [self.rng.choice([1, 2, 3, 4, 8, 16][: 6 if len(free) < 3 else 4]) for _ in free]
+        if self.chance(0.7):
+            self.do(func, "gpu_tile", *free, *blocks, *threads, *sizes)
+        else:
+            self.do(func, "tile", *free, *blocks, *threads, *sizes)
+            self.do(func, "gpu_blocks", *blocks)
+            if self.chance(0.8):
+                self.do(func, "gpu_threads", *threads)
+
+    def shared_sites(self, readers):
+        """The loops that are around every read."""
+        paths = [self.sites[reader] for reader in readers]
+        columns = itertools.takewhile(lambda column: len(set(column)) == 1, zip(*paths))
+        return [column[0] for column in columns]
+
+    def place(self, func, readers):
+        """Gives the loops around the stage, or None if it stays inline."""
+        is_output = any(eval(func, self.names)._stage is out._stage for out in self.names["outputs"])
+        if is_output:
+            return []
+        shared = self.shared_sites(readers)
+        choices = [i for i, (_, loop) in enumerate(shared) if loop.kind != "vectorized"]
+        if self.chance(0.08 if self.updates(func) else 0.3):
+            return None
+        if not choices or self.chance(0.3):
+            self.do(func, "compute_root")
+            return []
+        at = self.rng.choice(choices)
+        around = shared[: at + 1]
+        self.do(func, "compute_at", around[-1][0], repr(around[-1][1].name))
+        outermost = at
+        while outermost >= 0 and around[outermost][1].kind in ("serial", "unrolled"):
+            outermost -= 1
+        if outermost < at and self.chance(0.5):
+            store = self.rng.randint(outermost, at - 1)
+            if store < 0:
+                self.do(func, "store_root")
+            else:
+                self.do(func, "store_at", around[store][0], repr(around[store][1].name))
+            if (own := eval(func, self.names).args()) and self.chance(0.25):
+                self.do(
+                    func, "fold_storage", repr(self.rng.choice(own[:2]).name()), self.rng.choice([8, 13, 64])
+                )
+        if self.chance(0.15):
+            in_block = any(loop.kind == "gpu_block" for _, loop in around)
+            memory = self.rng.choice(["Auto", "Register", "GPUShared" if in_block else "Heap", "Stack"])
+            self.do(func, "store_in", f"pipe.MemoryType.{memory}")
+        return around
+
+    def schedule(self, func, readers):
+        around = self.place(func, readers)
+        if around is None:
+            self.sites[func] = self.shared_sites(readers)
+            return
+        kinds = {loop.kind for _, loop in around}
+        on_gpu = not around and self.chance(self.gpu_share)
+        in_kernel = on_gpu or bool(kinds & {"gpu_block", "gpu_thread"})
+        for definition in [func, *self.updates(func)]:
+            if definition != func and self.may_regroup(func) and self.chance(0.25):
+                self.do(definition, "atomic")
+            if not on_gpu or self.chance(0.3):
+                self.reshape(definition)
+            if on_gpu:
+                self.launch(definition)
+            elif "gpu_block" in kinds and "gpu_thread" not in kinds and self.chance(0.7):
+                if free := self.free(definition)[: self.rng.randint(1, 2)]:
+                    self.do(definition, "gpu_threads", *free)
+            if not in_kernel or self.chance(0.3):
+                self.mark(definition, "vectorized" not in kinds, not in_kernel)
+        own = [repr(var.name()) for var in eval(func, self.names).args()]
+        if readers and len(own) > 1 and self.chance(0.15):
+            self.do(func, "reorder_storage", *self.rng.sample(own, len(own)))
+        last = [func, *self.updates(func)][-1]
+        inside = [(func, loop) for loop in reversed(self.loops(last))]
+        self.sites[func] = around + (inside if last == func or self.chance(0.6) else [])
+
+
+def random_case(seed, target):
+    case, ordered = random_algorithm(seed, target)
+    scheduler = Scheduler(case, ordered)
+    if target == "halide" or scheduler.chance(0.3):
+        return case
+    scheduler.restructure()
+    partly = scheduler.chance(0.08)
+    for func, readers in scheduler.survey().items():
+        if partly and scheduler.chance(0.5):
+            scheduler.sites[func] = []
+        else:
+            scheduler.schedule(func, readers)
+    return replace(case, directives=tuple(scheduler.lines), schedule="auto" if partly else None)
