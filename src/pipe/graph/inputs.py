@@ -62,6 +62,8 @@ class Image:
     strides: dict[int, int] = field(default_factory=dict)
     estimates: dict[int, tuple[int, int]] = field(default_factory=dict)
     wrappers: dict[Stage | None, Stage] = field(default_factory=dict)
+    measured: bool = False
+    """A constant volume's extents were read as numbers, in image order, before its `axes` was known."""
     serial: int = field(default_factory=next_serial)
 
     @property

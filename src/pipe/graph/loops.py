@@ -59,6 +59,12 @@ class LoopNest:
     def on_gpu(self) -> bool:
         return self.single_thread or self.has("gpu_block", "gpu_thread")
 
+    @property
+    def needs_atomics(self) -> bool:
+        return any(
+            loop.ordered and loop.kind in ("parallel", "gpu_block", "gpu_thread") for loop in self.loops
+        )
+
     def new_id(self, name: str) -> str:
         taken = {loop.id for loop in self.loops}
         for step in self.steps:

@@ -29,7 +29,8 @@ class Pipeline:
 
     @cached_property
     def consumers(self) -> dict[Source, list[Stage]]:
-        found: dict[Source, list[Stage]] = {source: [] for source in (*self.images, *self.stages)}
+        sources: list[Source] = [*self.images, *self.stages]
+        found: dict[Source, list[Stage]] = {source: [] for source in sources}
         for stage in self.stages:
             for source in stage.sources():
                 found[source].append(stage)
@@ -123,7 +124,7 @@ def copy_stage(stage: Stage, copies: dict[Any, Any], change: Callable[[Node], No
             return Level(copies.get(value.stage, value.stage), value.var)
         if isinstance(value, list):
             return [moved(item) for item in value]
-        return copies.get(value, value) if isinstance(value, Stage) else value
+        return copies.get(value, value) if isinstance(value, Stage | Image) else value
 
     copy = copies[stage]
     copy.definitions = [definition.map_nodes(change) for definition in stage.definitions]
@@ -137,6 +138,12 @@ def copy_stage(stage: Stage, copies: dict[Any, Any], change: Callable[[Node], No
 def snapshot(outputs: Sequence[Stage], axes: str = "image") -> Pipeline:
     """A Pipeline of copies, which later changes to these stages do not reach."""
     stages, images, parameters = reachable(outputs)
+    for image in images:
+        if image.measured and axes == "reversed":
+            raise DefinitionError(
+                f"the width, height or channels of Buffer {image.name!r} were taken in image order, but the "
+                'pipeline is compiled with axes="reversed"; give the Buffer its own axes='
+            )
     # Outputs are named first, so that they keep their own names.
     names = unique_names([*outputs, *stages], [*images, *parameters])
     copies: dict[Any, Any] = {stage: replace(stage.copy(), name=names[stage]) for stage in stages}
@@ -150,7 +157,7 @@ def snapshot(outputs: Sequence[Stage], axes: str = "image") -> Pipeline:
     )
     draw_numbers = {serial: number for number, serial in enumerate(draws)}
 
-    def copier(consumer: Stage | None) -> Rewriter:
+    def copier(consumer: Stage | None, resolving: tuple[Node, ...] = ()) -> Rewriter:
         def rule(old: Node, args: tuple[Node, ...]) -> Node:
             ref = copies.get(_stand_in(old.ref, consumer) if old.op == "call" and consumer else old.ref)
             if old.op == "random":
@@ -158,8 +165,9 @@ def snapshot(outputs: Sequence[Stage], axes: str = "image") -> Pipeline:
             if old.op == "size" and ref is not None:
                 part, dimension = old.attr
                 if part == "min":
-                    bound = old.ref.bounds.get(dimension)
-                    return const(0, I32) if bound is None else copier(None)(bound[0])
+                    # A promised min may be written in terms of itself: it then starts from the array's, 0.
+                    bound = None if old in resolving else old.ref.bounds.get(dimension)
+                    return const(0, I32) if bound is None else copier(None, (*resolving, old))(bound[0])
                 if ref.data is not None:
                     return const(ref.data.shape[array_axes(ref.dimensions, ref.axes)[dimension]], I32)
             return node(old.op, old.type, args, old.attr, ref)
@@ -167,7 +175,10 @@ def snapshot(outputs: Sequence[Stage], axes: str = "image") -> Pipeline:
         return Rewriter(rule)
 
     for image in images:
-        copies[image].bounds = {dim: tuple(map(copier(None), bound)) for dim, bound in image.bounds.items()}
+        copies[image].bounds = {
+            dim: (copier(None)(image.size("min", dim)), copier(None)(extent))
+            for dim, (_, extent) in image.bounds.items()
+        }
     for stage in stages:
         copy_stage(stage, copies, copier(stage))
 

@@ -25,7 +25,7 @@ _IDENTITY: dict[str, Callable[[Type], float]] = {
 
 @dataclass(frozen=True)
 class Reduction:
-    """An associative update: `stage[coords] = combine(stage[coords], terms)`, where the terms do not read it."""
+    """An associative update: `stage[coords] = combine(stage[coords], terms)`, with no read of it in terms."""
 
     terms: tuple[Node, ...]
     identity: tuple[Node, ...]

@@ -10,7 +10,7 @@ from typing import Any
 from pipe.graph.inputs import Image, Parameter
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Stage
-from pipe.ir.node import Node, node, walk
+from pipe.ir.node import node, walk
 
 
 def to_data(pipeline: Pipeline) -> Any:
@@ -18,8 +18,8 @@ def to_data(pipeline: Pipeline) -> Any:
     roots = [root for stage in stages for root in stage.nodes()]
     roots += [end for image in pipeline.images for bound in image.bounds.values() for end in bound]
     nodes = walk(roots)
-    things = [*stages, *pipeline.images, *pipeline.parameters, *nodes]
-    numbers = {id(thing): number for number, thing in enumerate(things)}
+    owners: list[Stage | Image | Parameter] = [*stages, *pipeline.images, *pipeline.parameters]
+    numbers = {id(thing): number for number, thing in enumerate([*owners, *nodes])}
 
     class Flattener(pickle.Pickler):
         def persistent_id(self, thing: Any) -> Any:
@@ -28,17 +28,12 @@ def to_data(pipeline: Pipeline) -> Any:
             return numbers.get(id(thing))
 
     states = [vars(stage) | {"definitions": [replace(d) for d in stage.definitions]} for stage in stages]
-    states += [vars(image) | {"default": None} for image in pipeline.images] + list(
-        map(vars, pipeline.parameters)
-    )
+    states += [vars(image) | {"default": None} for image in pipeline.images]
+    states += map(vars, pipeline.parameters)
     table = [(n.op, n.type, [numbers[id(a)] for a in n.args], n.attr, numbers.get(id(n.ref))) for n in nodes]
     contents = io.BytesIO()
     Flattener(contents).dump((states, pipeline.outputs, pipeline.axes))
-    return (
-        [(type(thing), thing.name) for thing in things if not isinstance(thing, Node)],
-        table,
-        contents.getvalue(),
-    )  # type: ignore[attr-defined]
+    return [(type(owner), owner.name) for owner in owners], table, contents.getvalue()
 
 
 def from_data(data: Any) -> Pipeline:

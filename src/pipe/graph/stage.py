@@ -47,7 +47,7 @@ class Definition:
     def map_nodes(
         self, change: Callable[[Node], Node], index: Callable[[Node], Node] | None = None
     ) -> Definition:
-        """A copy with `change` applied to each value, and `index` (by default the same) to each coordinate."""
+        """A copy with `change` applied to each value, and `index` (by default the same) to each index."""
         index = index or change
         return replace(
             self,
@@ -114,7 +114,7 @@ class Stage:
 
     @property
     def kind(self) -> Literal["map", "reduce", "scan", "scatter"]:
-        """A `reduce` updates each point from itself alone, a `scan` from others, a `scatter` at places it computes."""
+        """A `reduce` updates a point from itself, a `scan` from others, a `scatter` at computed places."""
         if all(None not in update.pure for update in self.updates):
             return "reduce" if self.updates else "map"
         reads_others = any(
@@ -130,7 +130,7 @@ class Stage:
         """The root of every expression that it holds."""
         for definition in self.definitions:
             yield from definition.roots
-            yield from (end for axis in definition.domain for end in axis[1:])  # type: ignore[misc]
+            yield from (end for axis in definition.domain for end in axis[1:])
             yield from (step.factor for step in definition.nest.steps if isinstance(step, Split))
         yield from (end for bound in self.bounds.values() for end in bound)
 

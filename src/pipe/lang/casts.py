@@ -13,7 +13,7 @@ from pipe.lang.expr import Expr, Value, converted, number, to_node
 
 
 def cast(type: Any, value: Value) -> Expr:
-    """Converts a value. Integers wrap. A float goes to an integer toward zero and saturates, and NaN gives 0."""
+    """Converts a value. Integers wrap. A float to an integer truncates and saturates, and NaN gives 0."""
     type, plain = as_type(type), number(value)
     if plain is None:
         return Expr._wrap(converted(to_node(value), type))

@@ -42,8 +42,8 @@ def _check_vars(stage: Stage, names: Sequence[str], roots: Sequence[Node]) -> No
         )
     for name in sorted({name for root in roots for name in root.free if isinstance(name, str)} - set(names)):
         raise DefinitionError(
-            f"a definition of {stage.name!r} uses the Var {name!r}, which is not by itself one of the indices "
-            "on the left; put it there, or use an RDom to loop over it"
+            f"a definition of {stage.name!r} uses the Var {name!r}, which is not by itself one of the "
+            "indices on the left; put it there, or use an RDom to loop over it"
         )
 
 
@@ -51,12 +51,14 @@ def add_pure_definition(stage: Stage, coords: Sequence[Node], value: Any) -> Non
     values = [to_node(element) for element in _elements(value)]
     if any(c.op != "var" for c in coords) or len(coords) > MAX_DIMENSIONS:
         raise DefinitionError(
-            f"the first definition of {stage.name!r} takes up to {MAX_DIMENSIONS} plain Vars on the left, not "
-            f"[{', '.join(map(repr, coords))}]; define it everywhere first, as in {stage.name}[x, y] = 0, then update it"
+            f"the first definition of {stage.name!r} takes up to {MAX_DIMENSIONS} plain Vars on the left, "
+            f"not [{', '.join(map(repr, coords))}]; define it everywhere first, as in {stage.name}[x, y] = "
+            "0, then update it"
         )
     if domains_in(values):
         raise DefinitionError(
-            f"the first definition of {stage.name!r} uses an RDom; reduce over it with pipe.sum(...) or its kin, or use +="
+            f"the first definition of {stage.name!r} uses an RDom; reduce over it with pipe.sum(...) or its "
+            "kin, or use +="
         )
     names = [c.attr for c in coords]
     _check_vars(stage, names, values)
@@ -78,8 +80,9 @@ def _typed_values(stage: Stage, value: Any) -> list[Node]:
         values.append(literal(plain, type) if adapts and plain is not None else to_node(element))
         if values[-1].type is not type:
             raise DefinitionError(
-                f"an update would change the type of {stage.name!r} from {type} to {values[-1].type}; cast the update "
-                f"with pipe.cast({type}, ...), or the first definition with pipe.{short_name(values[-1].type)}(...)"
+                f"an update would change the type of {stage.name!r} from {type} to {values[-1].type}; cast "
+                f"the update with pipe.cast({type}, ...), or the first definition with "
+                f"pipe.{short_name(values[-1].type)}(...)"
             )
     return values
 
@@ -90,8 +93,8 @@ def _check_own_reads(stage: Stage, update: Definition) -> None:
             for name, index, written in zip(update.pure, read.args, update.coords):
                 if name is not None and index is not written:
                     raise DefinitionError(
-                        f"an update of {stage.name!r} reads {read!r}, but the Var {name!r} must stand there as it does "
-                        "on the left; use an RDom to scan along that dimension"
+                        f"an update of {stage.name!r} reads {read!r}, but the Var {name!r} must stand there "
+                        "as it does on the left; use an RDom to scan along that dimension"
                     )
     others = {
         read.ref: None for read in update.calls if isinstance(read.ref, Stage) and read.ref is not stage
@@ -99,8 +102,9 @@ def _check_own_reads(stage: Stage, update: Definition) -> None:
     for other in producers_first(others, Stage.sources):
         if stage in other.sources():
             raise DefinitionError(
-                f"an update of {stage.name!r} depends on {other.name!r}, which reads {stage.name!r}: Funcs cannot be "
-                f"recursive; read {stage.name!r} directly in the update, or put the result in a new Func"
+                f"an update of {stage.name!r} depends on {other.name!r}, which reads {stage.name!r}: Funcs "
+                f"cannot be recursive; read {stage.name!r} directly in the update, or put the result in a "
+                "new Func"
             )
 
 

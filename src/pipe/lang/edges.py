@@ -1,7 +1,7 @@
 """Edge rules: each makes a Func that is defined everywhere from an image, or from a Func and its bounds.
 
-`bounds` is a `(min, extent)` for each of the first dimensions; `(None, None)` leaves one alone. By default they
-are the image's own, or those that the Func's `bound` promised.
+`bounds` is a `(min, extent)` for each of the first dimensions; `(None, None)` leaves one alone. By default
+they are the image's own, or those that the Func's `bound` promised.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from pipe.lang import functions
 from pipe.lang.casts import cast
 from pipe.lang.expr import Expr, Tuple, Var, number, to_size
 from pipe.lang.func import Func
+from pipe.lang.inputs import Buffer, ImageParam
 
 __all__ = ["constant_exterior", "mirror_image", "mirror_interior", "repeat_edge", "repeat_image"]
 
@@ -27,12 +28,13 @@ _Span = tuple[Expr, Expr]
 
 def _spans(rule: str, image: Any, bounds: _Bounds) -> list[tuple[Var, _Span | None]]:
     """For each dimension, its Var, and its min and extent if it has edges."""
-    if not hasattr(type(image), "_source") and not hasattr(image, "_source"):
+    if not isinstance(image, Func | ImageParam | Buffer):
         raise DefinitionError(f"{rule} takes an ImageParam, a Buffer or a Func, not a {type(image).__name__}")
     source = image._source
     known: dict[int, tuple[Node, Node]]
     if bounds is not None:
-        if len(bounds) > source.dimensions or any(pair is not None and len(pair) != 2 for pair in bounds):
+        is_pairs = all(pair is None or (isinstance(pair, Sequence) and len(pair) == 2) for pair in bounds)
+        if len(bounds) > source.dimensions or not is_pairs:
             raise DefinitionError(
                 f"{rule} takes up to {source.dimensions} (min, extent) pairs for {source.name!r}"
             )
@@ -48,7 +50,8 @@ def _spans(rule: str, image: Any, bounds: _Bounds) -> list[tuple[Var, _Span | No
         known = source.bounds
         if not known:
             raise DefinitionError(
-                f"Func {source.name!r} has no edges of its own; give them, as in {rule}(f, [(0, width), (0, height)])"
+                f"Func {source.name!r} has no edges of its own; give them, as in {rule}(f, [(0, width), (0, "
+                "height)])"
             )
     else:
         known = {i: (source.size("min", i), source.size("extent", i)) for i in range(source.dimensions)}

@@ -221,14 +221,27 @@ class Expr:
 
     def __bool__(self) -> NoReturn:
         raise DefinitionError(
-            "an Expr has no truth value while the pipeline is being defined: use pipe.select(condition, a, b) for "
-            "`if`, & | ~ for `and`, `or` and `not`, (a < x) & (x < b) for a chain, and pipe.min and pipe.max"
+            "an Expr has no truth value while the pipeline is being defined: use pipe.select(condition, a, "
+            "b) for `if`, & | ~ for `and`, `or` and `not`, (a < x) & (x < b) for a chain, and pipe.min and "
+            "pipe.max"
         )
 
     def __float__(self) -> NoReturn:
         raise DefinitionError(
             "an Expr is not a Python number; use pipe's functions on it, such as pipe.sqrt or pipe.f32"
         )
+
+    def __index__(self) -> NoReturn:
+        raise DefinitionError(
+            "an Expr is not a Python int: loop with an RDom in place of range(), and look up in a "
+            "pipe.Buffer or with pipe.mux in place of a list or an array"
+        )
+
+    def logical_not(self) -> Expr:
+        """`~` of a Bool."""
+        if not self.type().is_bool():
+            raise DefinitionError(f"logical_not takes a Bool, not {self.type()}; compare it, as in v == 0")
+        return ~self
 
     def __repr__(self) -> str:
         return repr(self._node)

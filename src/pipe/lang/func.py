@@ -13,7 +13,7 @@ from pipe.ir.node import Node, const
 from pipe.ir.types import Type
 from pipe.lang.definitions import add_pure_definition, add_update
 from pipe.lang.expr import Expr, Tuple, Value, Var, check_name, split_names, to_coordinate, to_node, to_size
-from pipe.lang.inputs import to_coordinates, to_estimate
+from pipe.lang.inputs import not_callable, to_coordinates, to_estimate
 from pipe.lang.location import user_location
 from pipe.lang.storage_directives import StorageDirectives
 from pipe.lang.update import Update
@@ -90,6 +90,9 @@ class Func(StorageDirectives):
         else:
             add_pure_definition(stage, coords, value)
 
+    def __call__(self, *indices: Any) -> NoReturn:
+        raise not_callable(self.name(), indices)
+
     def _start_with_update(
         self, coords: list[Node], op: Callable[[Any, Any], Any], start: int, operand: Any
     ) -> None:
@@ -123,6 +126,13 @@ class Func(StorageDirectives):
         if len(self.types()) > 1:
             raise DefinitionError(f"Func {self.name()!r} has {len(self.types())} values; ask for .types()")
         return self.types()[0]
+
+    def outputs(self) -> int:
+        """The number of values at each point."""
+        return len(self.types())
+
+    def has_update_definition(self) -> bool:
+        return bool(self._stage.updates)
 
     def num_update_definitions(self) -> int:
         return len(self._stage.updates)
@@ -164,6 +174,7 @@ class Func(StorageDirectives):
         target: Any = "auto",
         *,
         origin: Any = None,
+        out: Any = None,
         schedule: str | None = None,
         strict: bool = False,
         axes: str = "image",
@@ -171,7 +182,8 @@ class Func(StorageDirectives):
         """Compiles and runs, on the values that `ImageParam.set` and `Param.set` gave."""
         from pipe.runtime.executable import compile
 
-        return compile(self, target, schedule=schedule, strict=strict, axes=axes)(size=size, origin=origin)
+        run = compile(self, target, schedule=schedule, strict=strict, axes=axes)
+        return run(size=size, origin=origin, out=out)
 
     def print_loop_nest(self, target: Any = "cpu") -> None:
         """Prints the loops that the directives given so far lead to."""
@@ -217,7 +229,7 @@ def wrapper_of(source: Source, consumers: Func | Sequence[Func] | None) -> Func:
 
 
 def output_stages(outputs: Func | Sequence[Func]) -> list[Stage]:
-    funcs = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+    funcs: list[Any] = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
     if not funcs or not all(isinstance(func, Func) for func in funcs):
         raise DefinitionError(f"the outputs must be a Func or a list of Funcs, not {outputs!r}")
     stages = [func._stage for func in funcs]
@@ -227,7 +239,7 @@ def output_stages(outputs: Func | Sequence[Func]) -> list[Stage]:
 
 
 def stages(outputs: Func | Sequence[Func]) -> dict[str, Func]:
-    """Every Func of a pipeline, by the name that `placement` and `explain()` use: a way to schedule those made for you."""
+    """Every Func of a pipeline, by its name in `placement`: a way to schedule those made for you."""
     roots = output_stages(outputs)
     found, images, parameters = reachable(roots)
     names = unique_names([*roots, *found], [*images, *parameters])

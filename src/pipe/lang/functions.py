@@ -52,7 +52,8 @@ def mux(index: Value, *values: Any) -> Any:
     )
     if not options:
         raise DefinitionError("mux needs at least one value")
-    cases = [part for i, option in enumerate(options[:-1]) for part in (Expr(index) == i, option)]
+    chooser = cast(I32, index) if Expr(index).type().high < len(options) else Expr(index)
+    cases = [part for i, option in enumerate(options[:-1]) for part in (chooser == i, option)]
     return select(*cases, options[-1]) if cases else select(True, options[0], options[0])
 
 
@@ -91,17 +92,16 @@ def _fixed_point(weight: Expr, type: Type) -> Expr:
     """A weight as a fraction of the highest value of an unsigned type."""
     if weight.type().is_float():
         return cast(type, cast(F64 if type.width == 32 else F32, weight) * type.high)
-    spare_bits = weight.type().width - type.width
-    return (
-        cast(type, weight >> spare_bits)
-        if spare_bits >= 0
-        else cast(type, weight) * (type.high // weight.type().high)
-    )
+    if weight.type().width > type.width:
+        return cast(type, weight // (weight.type().high // type.high))
+    return cast(type, weight) * int(type.high // weight.type().high)
 
 
 def lerp(zero: Value, one: Value, weight: Value) -> Expr:
-    """Blends two values. A float weight runs from 0 to 1, an unsigned one over its whole type. Integers round."""
-    a, b = map(Expr._wrap, unify([zero, one]))
+    """Blends two values. A float weight runs from 0 to 1, an unsigned one over its type. Integers round."""
+    # Two plain floats take the type of the float beside them, which is the weight.
+    beside = [weight] if all(isinstance(number(end), float) for end in (zero, one)) else []
+    a, b = map(Expr._wrap, unify([zero, one, *beside])[:2])
     type, plain = a.type(), number(weight)
     w = Expr(weight) if plain is None else cast(type if type.is_float() else F32, plain)
     if w.type().is_int():
@@ -117,7 +117,7 @@ def lerp(zero: Value, one: Value, weight: Value) -> Expr:
     w = _fixed_point(w, narrow)
     a, b = (cast(wide, cast(narrow, end - type.low)) for end in (a, b))
     total = a * cast(wide, narrow.high - w) + b * cast(wide, w) + (1 << type.width - 1)
-    return cast(type, (total + (total >> type.width)) >> type.width) + type.low
+    return cast(type, (total + (total >> type.width)) >> type.width) + int(type.low)
 
 
 def _on_floats(op: str, doc: str) -> Callable[[Value], Expr]:

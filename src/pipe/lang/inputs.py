@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -69,6 +69,12 @@ class Param(Expr):
             )
         self._parameter.min, self._parameter.max = low, high
 
+    def set_min_value(self, min: Any) -> None:
+        self.set_range(min, self._parameter.max)
+
+    def set_max_value(self, max: Any) -> None:
+        self.set_range(self._parameter.min, max)
+
     def set_estimate(self, value: Any) -> None:
         """Tells the scheduler a typical value."""
         self._parameter.estimate = parameter_value(self._parameter, value)
@@ -77,12 +83,17 @@ class Param(Expr):
 def to_coordinates(source: Source, indices: Any) -> list[Node]:
     given = list(indices) if isinstance(indices, tuple | list) else [indices]
     if len(given) != source.dimensions:
-        example = ", ".join(["x", "y", "c", "n"][: source.dimensions]) if source.dimensions <= 4 else "x, y, ..."
+        example = ", ".join("xycn"[: source.dimensions]) if source.dimensions <= 4 else "x, y, ..."
         raise DefinitionError(
             f"{source.name!r} has {source.dimensions} dimensions but is given {len(given)} indices; "
             f"write {source.name}[{example or '()'}]"
         )
     return [to_coordinate(index) for index in given]
+
+
+def not_callable(name: str, indices: Sequence[Any]) -> DefinitionError:
+    written = ", ".join(map(repr, indices)) or "()"
+    return DefinitionError(f"{name!r} is indexed with square brackets, as in {name}[{written}]")
 
 
 def to_estimate(min: Any, extent: Any) -> tuple[int, int]:
@@ -114,9 +125,19 @@ class Dimension:
         return self.min() + self.extent() - 1
 
     def set_bounds(self, min: Value, extent: Value) -> Dimension:
-        """Promises this extent, which each call checks. The array's first element has the coordinate `min`."""
+        """Promises this extent, which each call checks. The array's first element is at `min`."""
         self._image.bounds[self._index] = (to_size(min, "a bound"), to_size(extent, "a bound"))
         return self
+
+    def set_min(self, min: Value) -> Dimension:
+        """Puts the array's first element at this coordinate."""
+        promised = self._image.bounds.get(self._index)
+        return self.set_bounds(min, Expr._wrap(promised[1]) if promised else self.extent())
+
+    def set_extent(self, extent: Value) -> Dimension:
+        """Promises this extent, which each call checks."""
+        promised = self._image.bounds.get(self._index)
+        return self.set_bounds(Expr._wrap(promised[0]) if promised else 0, extent)
 
     def set_stride(self, stride: Value | None) -> Dimension:
         """Tells the usual layout, in elements. Arrays with other strides still work."""
@@ -161,6 +182,12 @@ class _Pixels:
     def __getitem__(self, indices: Any) -> Expr:
         return Expr._wrap(call(self._source, to_coordinates(self._source, indices)))
 
+    def __setitem__(self, indices: Any, value: Any) -> NoReturn:
+        raise DefinitionError(f"the image {self.name()!r} cannot be assigned to; define a Func that reads it")
+
+    def __call__(self, *indices: Any) -> NoReturn:
+        raise not_callable(self.name(), indices)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.type()}, {self.dimensions()}, {self.name()!r})"
 
@@ -202,19 +229,27 @@ class Buffer(_Pixels):
     """A constant image or table. It keeps a copy of the array."""
 
     def __init__(self, array: Any, name: str | None = None, *, axes: str | None = None) -> None:
-        given = np.asarray(array)
+        try:
+            given = np.asarray(array)
+        except ValueError as error:
+            raise DefinitionError(f"a Buffer takes an array of numbers: {error}") from None
         type = as_type(given.dtype)
         data = np.array(given != 0 if type.is_bool() else given, type.dtype, order="C")
         data.flags.writeable = False
         label = "buffer" if name is None else check_name(name)
         self._source = Image(label, type, data.ndim, axes and check_axes(axes), data=data)
-        self._extents = [data.shape[axis] for axis in array_axes(data.ndim, axes or "image")]
+
+    def _extent(self, index: int) -> int:
+        image, dimension = self._source, self.dim(index)._index
+        assert image.data is not None
+        image.measured = image.axes is None and image.dimensions >= 3
+        return int(image.data.shape[array_axes(image.dimensions, image.axes or "image")[dimension]])
 
     def width(self) -> int:
-        return int(self._extents[self.dim(0)._index])
+        return self._extent(0)
 
     def height(self) -> int:
-        return int(self._extents[self.dim(1)._index])
+        return self._extent(1)
 
     def channels(self) -> int:
-        return int(self._extents[self.dim(2)._index])
+        return self._extent(2)

@@ -134,8 +134,8 @@ class LoopDirectives:
         before, after = ([loop.name for loop in each if loop.ordered] for each in (nest.loops, loops))
         if before != after and not ((reduction := self._reduction()) and reduction.ops):
             raise ScheduleError(
-                f"the result of {self._label} depends on the order of its RVars, which must stay, innermost first: "
-                f"{', '.join(before)}; pure Vars may go anywhere among them"
+                f"the result of {self._label} depends on the order of its RVars, which must stay, innermost "
+                f"first: {', '.join(before)}; pure Vars may go anywhere among them"
             )
         return replace(nest, loops=tuple(loops))
 
@@ -145,9 +145,9 @@ class LoopDirectives:
             if loop.ordered and kind in CONCURRENT and not nest.atomic:
                 free = ", ".join(other.name for other in nest.loops if not other.ordered) or "none"
                 raise ScheduleError(
-                    f"making {loop.name!r} of {self._label} {kind} would be a race, since its iterations may touch the "
-                    f"same point; the loops that are free of races are: {free}. "
-                    "For an associative update, call atomic() first, or use rfactor"
+                    f"making {loop.name!r} of {self._label} {kind} would be a race, since its iterations may "
+                    f"touch the same point; the loops that are free of races are: {free}. For an associative "
+                    "update, call atomic() first, or use rfactor"
                 )
         return replace(
             nest, loops=tuple(replace(loop, kind=kind) if loop in marked else loop for loop in nest.loops)
@@ -169,7 +169,8 @@ class LoopDirectives:
         count = len(factors)
         if count == 0 or len(variables) not in (2 * count, 3 * count):
             raise ScheduleError(
-                f"write {method}(x, y, xo, yo, xi, yi, 8, 8), or {method}(x, y, xi, yi, 8, 8) to reuse x and y"
+                f"write {method}(x, y, xo, yo, xi, yi, 8, 8), or {method}(x, y, xi, yi, 8, 8) to reuse x and "
+                "y"
             )
         old, outer, inner = variables[:count], variables[-2 * count : -count], variables[-count:]
         nest = self._nest
@@ -243,7 +244,7 @@ class LoopDirectives:
         racy = any(loop.ordered for loop in self._nest.loops)
         if racy and not ((reduction := self._reduction()) and reduction.ops):
             raise ScheduleError(
-                f"{self._label} cannot be atomic: each value must be its old self combined with something by one of "
-                "+ - * min max & | ^. For argmin and argmax, use rfactor"
+                f"{self._label} cannot be atomic: each value must be its old self combined with something by "
+                "one of + - * min max & | ^. For argmin and argmax, use rfactor"
             )
         return self._commit(replace(self._nest, atomic=racy), "atomic")

@@ -39,7 +39,7 @@ class RVar(Expr):
 
 
 class RDom(Expr):
-    """The points that an update or a reduction visits, in order, x fastest: `[(min, extent), ...]` or an image.
+    """The points that an update or a reduction visits, x fastest: `[(min, extent), ...]` or an image.
 
     One of a single dimension can be used as its own `.x`.
     """
@@ -65,7 +65,7 @@ class RDom(Expr):
             raise DefinitionError(
                 f"an RDom of {len(self)} dimensions is used as one Expr; pick one, as in r.x or r.y"
             )
-        return self.x._node
+        return self[0]._node
 
     x = property(lambda self: self[0])
     y = property(lambda self: self[1])

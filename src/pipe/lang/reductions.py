@@ -31,7 +31,8 @@ def _parse(kind: str, args: tuple[Any, ...]) -> tuple[Domain, Node, Func]:
     domains = [args[0]._domain] if len(args) == 2 else domains_in([term])
     if len(domains) != 1:
         raise DefinitionError(
-            f"the expression in pipe.{kind} uses {len(domains)} RDoms; say which to reduce over: pipe.{kind}(rdom, expr)"
+            f"the expression in pipe.{kind} uses {len(domains)} RDoms; say which to reduce over: "
+            f"pipe.{kind}(rdom, expr)"
         )
     return domains[0], term, func
 
@@ -42,7 +43,7 @@ def _reduce(
     """Defines `func` over the variables that the reduction leaves free, and reads it at them."""
     leaves = walk([term, domain.predicate])
     free = [leaf for leaf in leaves if leaf.op == "var" or (leaf.op == "rvar" and leaf.ref is not domain)]
-    # The first index of a read is the one that is dense in memory, so the Func's dimensions follow the reads'.
+    # The first index of a read is the dense one in memory, so the Func's dimensions follow the reads'.
     place = {
         leaf: i
         for read in leaves

@@ -61,7 +61,7 @@ class StorageDirectives(LoopDirectives):
         return self._record("store_root")
 
     def store_at(self, consumer: Any, var: LoopVar) -> Self:
-        """Keeps the values for a whole iteration of a loop outside the one of `compute_at`: a sliding window."""
+        """Keeps the values for an iteration of a loop outside that of `compute_at`: a sliding window."""
         self._stage.store = self._level("store_at", consumer, var)
         return self
 

@@ -27,7 +27,7 @@ class Update(LoopDirectives):
     def rfactor(self, preserved: Any, var: Any = None) -> Func:
         """`rfactor(r, u)` or `rfactor([(r, u), ...])`: splits an associative update in two.
 
-        The new Func that is returned holds a partial result for each value of the RVar `r`, along its Var `u`,
+        The Func that is returned holds a partial result for each value of the RVar `r`, along its Var `u`,
         which is free to run in parallel. This update then merges them.
         """
         from pipe.lang.func import Func
@@ -42,8 +42,8 @@ class Update(LoopDirectives):
         nest, reduction = self._nest, self._reduction()
         if reduction is None:
             raise ScheduleError(
-                f"rfactor needs {self._label} to be associative: its old value combined with something by one of "
-                "+ - * min max & | ^, or an argmin or argmax"
+                f"rfactor needs {self._label} to be associative: its old value combined with something by "
+                "one of + - * min max & | ^, or an argmin or argmax"
             )
         rvars = [loop.name for loop in nest.loops if loop.reduces]
         kept = [self._find(nest, r).name for r, _ in pairs]

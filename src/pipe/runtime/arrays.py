@@ -19,7 +19,7 @@ Operand = Array | DeviceImage
 
 @dataclass(frozen=True)
 class Window:
-    """Part of a larger input. `origin` is where `array` lies in the whole, and `size` the whole's; both are x first.
+    """Part of a larger input: `array` lies at `origin` in a whole of this `size`, both x first.
 
     `width()` and the edge rules see the whole image, so results from windows join up exactly.
     """

@@ -1,4 +1,4 @@
-"""Makes calls. All that depends on shapes and strides is worked out once, and replayed while they stay the same."""
+"""Makes calls. What depends on shapes and strides is worked out once, then replayed."""
 
 from __future__ import annotations
 
@@ -40,9 +40,9 @@ class _Plan:
 
 
 def _frozen(given: Any) -> Any:
-    return (
-        tuple(map(_frozen, given)) if isinstance(given, list | tuple | ndarray) else (given, given.__class__)
-    )
+    if isinstance(given, ndarray):
+        given = given.tolist()
+    return tuple(map(_frozen, given)) if isinstance(given, list | tuple) else (given, given.__class__)
 
 
 class Caller:
@@ -101,8 +101,10 @@ class Caller:
         if size is not None or origin is not None:
             key.append(_frozen((size, origin)))
         try:
-            plan = self._plans[tuple(key)]
-        except (KeyError, TypeError):
+            plan = self._plans.get(tuple(key))
+        except TypeError:  # A size of the wrong kind, which planning reports.
+            plan = None
+        if plan is None:
             plan = self._plan(key, images, arrays, values, size, origin, outs)
         for i in plan.copied_inputs:
             arrays[i] = np.array(arrays[i], order="C")
@@ -215,10 +217,10 @@ class Caller:
                 )
 
     def _default_geometry(self) -> Geometry:
-        """That of a typical call: large, interleaved unless strides were promised, and with three channels."""
+        """That of a typical call: large, with three channels, interleaved unless strides were promised."""
         pipeline = self._pipeline
         values = {("param", p.name): p.typical for p in pipeline.parameters}
-        geometry, layouts = Geometry(self.analysis, values), []  # type: ignore[arg-type]
+        geometry, layouts = Geometry(self.analysis, values), []
 
         def typical(source: Any, d: int) -> int:
             promised = (

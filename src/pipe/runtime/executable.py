@@ -48,7 +48,7 @@ class Executable:
     def __call__(
         self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any
     ) -> Any:
-        """Runs on images, given in the order in which their ImageParams were made or by name, and Params by name.
+        """Runs on images, given by name or in the order that their ImageParams were made, and named Params.
 
         `size` and `origin` are x first. The result goes into `out` if that is given.
         """
@@ -65,7 +65,7 @@ class Executable:
     def required(
         self, /, size: Any = None, *, shapes: Mapping[str, Sequence[int]], origin: Any = None, **params: Any
     ) -> dict[str, tuple[tuple[int, int], ...]]:
-        """The `(min, extent)` in each dimension, x first, that a call would read of each input.
+        """The `(min, extent)` in each dimension, x first, that a call would read of each input's array.
 
         `shapes` gives the array shape of each whole input. Pass just those parts, each as a `pipe.Window`.
         """
@@ -89,9 +89,10 @@ class Executable:
             is_read = (
                 region and evaluate(region.used) and any(0 not in result.shape for result in geometry.results)
             )
-            spans = (
-                [(evaluate(s.low), evaluate(s.extent)) for s in region.spans] if region and is_read else None
-            )
+            spans = [
+                (evaluate(span.low) - geometry.numbers["min", image.name, d], evaluate(span.extent))
+                for d, span in enumerate(region.spans if region and is_read else ())
+            ]
             regions[image.name] = tuple(spans or [(0, 0)] * image.dimensions)
         return regions
 
@@ -141,8 +142,9 @@ class Executable:
         return _restore, (to_data(self._pipeline), plain, self._options)
 
     def __repr__(self) -> str:
-        names = ", ".join(spec.name for spec in (*self.inputs, *self.params))
-        return f"<Executable ({names}) -> {', '.join(o.name for o in self._pipeline.outputs)} on {self._options.target.name}>"
+        takes = ", ".join([spec.name for spec in self.inputs] + [spec.name for spec in self.params])
+        gives = ", ".join(output.name for output in self._pipeline.outputs)
+        return f"<Executable ({takes}) -> {gives} on {self._options.target.name}>"
 
 
 def _restore(data: Any, defaults: Sequence[Any], options: Options) -> Executable:
@@ -162,8 +164,9 @@ def compile(
 ) -> Executable:
     """Takes a snapshot of a pipeline, to run on a target.
 
-    With `schedule=None`, directives are obeyed if there are any, and otherwise the scheduler decides. `"auto"`
-    keeps the directives and decides the rest, and `"manual"` never decides. `strict` keeps floats to IEEE's bits.
+    With `schedule=None`, directives are obeyed if there are any, and otherwise the scheduler decides.
+    `"auto"` keeps the directives and decides the rest, and `"manual"` never decides. `strict` keeps floats
+    to IEEE's bits.
     """
     if schedule not in (None, "auto", "manual"):
         raise InputError(f'schedule must be None, "auto" or "manual", not {schedule!r}')

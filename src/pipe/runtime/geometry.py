@@ -9,7 +9,7 @@ from typing import Any
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
-from pipe.errors import BoundsError, InputError
+from pipe.errors import BoundsError, DefinitionError, InputError
 from pipe.graph.inputs import Image, array_axes
 from pipe.graph.stage import Stage
 from pipe.ir.evaluate import Evaluator
@@ -37,7 +37,7 @@ def _whole_numbers(given: Any, what: str) -> list[int | None]:
     try:
         entries = given if hasattr(given, "__iter__") else [] if given is None else [given]
         return [None if entry is None else operator.index(entry) for entry in entries]
-    except TypeError:
+    except (TypeError, DefinitionError):
         raise InputError(f"{what} must be a list of whole numbers, x first, not {given!r}") from None
 
 
@@ -96,7 +96,8 @@ class Geometry:
             extent = count if given is None else given
             if count and (low < 0 or low + count > extent):
                 raise InputError(
-                    f"the Window for {name!r} runs from {low} to {low + count - 1}, outside its size, {extent}"
+                    f"the Window for {name!r} runs from {low} to {low + count - 1}, outside its size, "
+                    f"{extent}"
                 )
             if not 0 <= extent <= I32.high:
                 raise BoundsError(
@@ -163,8 +164,8 @@ class Geometry:
         ):
             return int(self.numbers["extent", first.name, d])
         raise InputError(
-            f"the size of {output.name!r} in {output.vars[d]} is not known; "
-            f"pass size=[...] (x first) or out=, or promise it with {output.name}.bound({output.vars[d]}, 0, n)"
+            f"the size of {output.name!r} in {output.vars[d]} is not known; pass size=[...] (x first) or "
+            f"out=, or promise it with {output.name}.bound({output.vars[d]}, 0, n)"
         )
 
     def _result_layout(self, held: Sequence[int], itemsize: int) -> Layout:

@@ -1,4 +1,4 @@
-"""Memory for results. Large blocks are used again, since first touching their pages costs more than filling them."""
+"""Memory for results. Large blocks are used again: first touching a page costs more than filling it."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ def _in_range(parameter: Parameter, value: Any) -> bool:
 class Signature:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._names = {leaf.name for leaf in (*pipeline.inputs, *pipeline.parameters)}
+        self._names = {image.name for image in pipeline.inputs} | {p.name for p in pipeline.parameters}
         self._has_only_inputs = len(pipeline.inputs) == len(pipeline.images)
         usable = all(p.default is not None and _in_range(p, p.default) for p in pipeline.parameters)
         self._defaults = [p.default for p in pipeline.parameters] if usable else None
@@ -60,10 +60,11 @@ class Signature:
                     f"Param {name!r} has no value; pass {name}=... to the call, or give it a default"
                 )
             if not _in_range(parameter, value):
-                low, high = (
-                    f"{end:g}" if end is not None else "any" for end in (parameter.min, parameter.max)
+                given, low, high = (
+                    "any" if n is None else str(parameter.type.dtype.type(n))
+                    for n in (value, parameter.min, parameter.max)
                 )
-                raise InputError(f"Param {name!r} is {value:g}, outside its range of {low} to {high}")
+                raise InputError(f"Param {name!r} is {given}, outside its range of {low} to {high}")
             values.append(value)
         return values
 

@@ -36,9 +36,9 @@ class Target:
     """A target in full. `device` is an index or part of a name; `context` is the caller's pyopencl queue."""
 
     name: str = "auto"
-    _: KW_ONLY
     device: int | str | None = None
     context: Any = None
+    _: KW_ONLY
     threads: int | None = None
     _kind: str = field(init=False, repr=False)
     _debug: bool = field(init=False, repr=False)
