@@ -16,7 +16,7 @@ from pipe.graph.stage import Stage
 from pipe.ir.node import Node
 from pipe.lang import functions
 from pipe.lang.casts import cast
-from pipe.lang.expr import Expr, Tuple, Var, number, to_size
+from pipe.lang.expr import Expr, Tuple, Var, is_absent, number, to_size
 from pipe.lang.func import Func
 from pipe.lang.inputs import Buffer, ImageParam
 
@@ -39,9 +39,7 @@ def _spans(rule: str, image: Any, bounds: _Bounds) -> list[tuple[Var, _Span | No
                 f"{rule} takes up to {source.dimensions} (min, extent) pairs for {source.name!r}"
             )
         given = {
-            i: pair
-            for i, pair in enumerate(bounds)
-            if pair is not None and any(end is not None for end in pair)
+            i: pair for i, pair in enumerate(bounds) if pair is not None and not all(map(is_absent, pair))
         }
         known = {
             i: (to_size(low, "an edge"), to_size(extent, "an edge")) for i, (low, extent) in given.items()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -23,6 +23,11 @@ def number(value: Any) -> bool | int | float | None:
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
     return value if isinstance(value, bool | int | float) else None
+
+
+def is_absent(value: Any) -> bool:
+    """Whether this is None or an empty `Expr()`."""
+    return value is None or (value.__class__ is Expr and "_node" not in value.__dict__)
 
 
 def literal(value: bool | int | float, type: Type) -> Node:
@@ -164,11 +169,16 @@ def _operator(build: Callable[..., Expr], *op: str, swapped: bool = False) -> Ca
 class Expr:
     """A value that depends on coordinates, Params and pixels. Operators build larger ones."""
 
-    _node: Node
     __array_ufunc__ = None
 
-    def __init__(self, value: Value) -> None:
-        self._node = to_node(value)
+    def __init__(self, value: Value | None = None) -> None:
+        """`Expr()` is Halide's way to say "none" for an edge, a stride or the end of a range."""
+        if value is not None:
+            self._node = to_node(value)
+
+    @cached_property
+    def _node(self) -> Node:
+        raise DefinitionError("an empty Expr has no value; use an Expr or a number")
 
     @staticmethod
     def _wrap(value: Node) -> Expr:
@@ -244,7 +254,7 @@ class Expr:
         return ~self
 
     def __repr__(self) -> str:
-        return repr(self._node)
+        return "Expr()" if is_absent(self) else repr(self._node)
 
 
 class Var(Expr):
@@ -266,7 +276,7 @@ class Tuple:
             values = tuple(values[0])
         if not values:
             raise DefinitionError("a Tuple needs at least one value")
-        self._values = tuple(map(Expr, values))
+        self._values = tuple(Expr._wrap(to_node(value)) for value in values)
 
     def size(self) -> int:
         return len(self._values)
@@ -304,6 +314,9 @@ class Tuple:
             )
         return self._values[index]
 
+    def __setitem__(self, index: int, value: Any) -> NoReturn:
+        raise DefinitionError("a Tuple's values are assigned together, as in f[x] = (f[x][0] + 1, f[x][1])")
+
     def __repr__(self) -> str:
         return f"Tuple({', '.join(map(repr, self._values))})"
 
@@ -312,6 +325,13 @@ def check_name(name: Any) -> str:
     if not isinstance(name, str):
         raise DefinitionError(f"a name must be a string, not {name!r}")
     return name
+
+
+def made_up_coordinate(name: str, beside: Sequence[Node]) -> Node:
+    """A Var of about this name that is none of the user's."""
+    while coordinate(name) in beside:
+        name += "'"
+    return coordinate(name)
 
 
 def split_names(names: str) -> list[str]:

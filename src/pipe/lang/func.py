@@ -8,11 +8,22 @@ from typing import Any, NoReturn
 
 from pipe.errors import DefinitionError, ScheduleError
 from pipe.graph.pipeline import reachable, unique_names
-from pipe.graph.stage import Directive, Source, Stage, call, coordinate, copy_of
+from pipe.graph.stage import Directive, Source, Stage, call, copy_of
 from pipe.ir.node import Node, const
 from pipe.ir.types import Type
 from pipe.lang.definitions import add_pure_definition, add_update
-from pipe.lang.expr import Expr, Tuple, Value, Var, check_name, split_names, to_coordinate, to_node, to_size
+from pipe.lang.expr import (
+    Expr,
+    Tuple,
+    Value,
+    Var,
+    check_name,
+    made_up_coordinate,
+    split_names,
+    to_coordinate,
+    to_node,
+    to_size,
+)
 from pipe.lang.inputs import not_callable, to_coordinates, to_estimate
 from pipe.lang.location import user_location
 from pipe.lang.storage_directives import StorageDirectives
@@ -26,7 +37,7 @@ class _Undefined(Expr):
         self.stage, self.step = stage, step
 
     @property
-    def _node(self) -> NoReturn:  # type: ignore[override]
+    def _node(self) -> NoReturn:
         name = self.stage.name
         raise DefinitionError(
             f"Func {name!r} is read before it is defined; define it first. "
@@ -97,7 +108,9 @@ class Func(StorageDirectives):
         self, coords: list[Node], op: Callable[[Any, Any], Any], start: int, operand: Any
     ) -> None:
         parts = operand if isinstance(operand, Tuple | tuple | list) else [operand]
-        everywhere = [c if c.op == "var" else coordinate(f"_{i}") for i, c in enumerate(coords)]
+        everywhere = [
+            c if c.op == "var" else made_up_coordinate(f"_{i}", coords) for i, c in enumerate(coords)
+        ]
         add_pure_definition(
             self._stage, everywhere, [Expr._wrap(const(start, to_node(p).type)) for p in parts]
         )

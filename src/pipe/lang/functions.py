@@ -85,6 +85,8 @@ def abs(value: Value) -> Expr:
 def absd(a: Value, b: Value) -> Expr:
     """The distance between two values, with no overflow: that of integers is unsigned."""
     x, y = map(Expr._wrap, unify([a, b]))
+    if x.type().is_bool():
+        return x ^ y
     return abs(x - y) if x.type().is_float() else cast(unsigned(x.type()), max(x, y) - min(x, y))
 
 

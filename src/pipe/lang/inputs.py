@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -11,9 +12,10 @@ import numpy as np
 from pipe.errors import DefinitionError, InputError
 from pipe.graph.inputs import Image, Parameter, array_axes, check_axes
 from pipe.graph.stage import Source, call
+from pipe.io.pillow import pixels
 from pipe.ir.node import Node, node
 from pipe.ir.types import Type, as_type
-from pipe.lang.expr import Expr, Value, check_name, number, to_coordinate, to_size
+from pipe.lang.expr import Expr, Value, check_name, is_absent, number, to_coordinate, to_size
 
 if TYPE_CHECKING:
     from pipe.lang.func import Func
@@ -62,7 +64,7 @@ class Param(Expr):
 
     def set_range(self, min: Any, max: Any) -> None:
         """Refuses calls with a value outside these, either of which may be None."""
-        low, high = (None if end is None else parameter_value(self._parameter, end) for end in (min, max))
+        low, high = (None if is_absent(end) else parameter_value(self._parameter, end) for end in (min, max))
         if not (-math.inf if low is None else low) <= (math.inf if high is None else high):
             raise DefinitionError(
                 f"the range of Param {self.name()!r}, {min} to {max}, is empty; give the lower end first"
@@ -89,6 +91,12 @@ def to_coordinates(source: Source, indices: Any) -> list[Node]:
             f"write {source.name}[{example or '()'}]"
         )
     return [to_coordinate(index) for index in given]
+
+
+def without_pillow(value: Any) -> Any:
+    """A Pillow image's colours, where NumPy would see a palette's indices. Anything else is left as it is."""
+    module = sys.modules.get("PIL.Image")
+    return pixels(value) if module and isinstance(value, module.Image) else value
 
 
 def not_callable(name: str, indices: Sequence[Any]) -> DefinitionError:
@@ -198,11 +206,11 @@ class ImageParam(_Pixels):
     def __init__(
         self, type: Any, dimensions: int, name: str | None = None, *, axes: str | None = None
     ) -> None:
-        if not isinstance(dimensions, int) or not 0 <= dimensions <= MAX_DIMENSIONS:
+        if not isinstance(dimensions, int | np.integer) or not 0 <= dimensions <= MAX_DIMENSIONS:
             raise DefinitionError(f"an ImageParam has 0 to {MAX_DIMENSIONS} dimensions, not {dimensions!r}")
         label = "image" if name is None else check_name(name)
         self._source = Image(
-            label, as_type(type), dimensions, axes and check_axes(axes), named=name is not None
+            label, as_type(type), int(dimensions), axes and check_axes(axes), named=name is not None
         )
 
     def width(self) -> Expr:
@@ -230,7 +238,7 @@ class Buffer(_Pixels):
 
     def __init__(self, array: Any, name: str | None = None, *, axes: str | None = None) -> None:
         try:
-            given = np.asarray(array)
+            given = np.asarray(without_pillow(array))
         except ValueError as error:
             raise DefinitionError(f"a Buffer takes an array of numbers: {error}") from None
         type = as_type(given.dtype)

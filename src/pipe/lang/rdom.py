@@ -60,7 +60,7 @@ class RDom(Expr):
             self._domain.variables.append(Axis(f"{name}.{'xyzw'[i] if i < 4 else i}", *ends))
 
     @property
-    def _node(self) -> Node:  # type: ignore[override]
+    def _node(self) -> Node:
         if len(self) > 1:
             raise DefinitionError(
                 f"an RDom of {len(self)} dimensions is used as one Expr; pick one, as in r.x or r.y"

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any
 
 from pipe.errors import DefinitionError
-from pipe.graph.stage import coordinate
 from pipe.ir.node import Node, Rewriter, const, node, walk, with_args
 from pipe.ir.types import Type
 from pipe.lang import functions
 from pipe.lang.definitions import add_pure_definition, add_update
-from pipe.lang.expr import Expr, Tuple, to_node
+from pipe.lang.expr import Expr, Tuple, made_up_coordinate, to_node
 from pipe.lang.func import Func
 from pipe.lang.rdom import Domain, RDom, RVar, domains_in
 
@@ -26,6 +25,11 @@ def _parse(kind: str, args: tuple[Any, ...]) -> tuple[Domain, Node, Func]:
     if func.defined() or not (len(args) == 1 or (len(args) == 2 and isinstance(args[0], RDom))):
         raise DefinitionError(
             f"write pipe.{kind}(expr) or pipe.{kind}(rdom, expr), then a name or a new Func if you like"
+        )
+    if isinstance(args[-1], list | Generator):
+        raise DefinitionError(
+            f"pipe.{kind} reduces one Expr over an RDom; for several Exprs, use Python's own sum or "
+            "math.prod, or pipe.min or pipe.max"
         )
     term = to_node(args[-1])
     domains = [args[0]._domain] if len(args) == 2 else domains_in([term])
@@ -52,7 +56,9 @@ def _reduce(
         for leaf in walk([arg])
     }
     free.sort(key=lambda leaf: place.get(leaf, len(place)))
-    own = {leaf: leaf if leaf.op == "var" else coordinate(f"_r{i}") for i, leaf in enumerate(free)}
+    own = {
+        leaf: leaf if leaf.op == "var" else made_up_coordinate(f"_r{i}", free) for i, leaf in enumerate(free)
+    }
     inner = replace(domain)
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:

@@ -13,6 +13,7 @@ from pipe.backends.device_image import DeviceImage
 from pipe.errors import InputError
 from pipe.ir.semantics import Array
 from pipe.ir.types import Type
+from pipe.lang.inputs import without_pillow
 
 Operand = Array | DeviceImage
 
@@ -33,10 +34,6 @@ def as_operand(value: Any, what: str) -> Operand:
     """An array for anything that holds pixels, without a copy where it can be had."""
     if isinstance(value, DeviceImage):
         return value
-    if "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image):
-        from pipe.io.pillow import pixels
-
-        return pixels(value)
     if "pyopencl.array" in sys.modules and isinstance(value, sys.modules["pyopencl.array"].Array):
         from pipe.backends.opencl.memory import adopt
 
@@ -45,7 +42,7 @@ def as_operand(value: Any, what: str) -> Operand:
         raise InputError(f"{what} must be an array, not a path; read the file with pipe.load({value!r})")
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+        array = np.from_dlpack(value) if only_dlpack else np.asarray(without_pillow(value))
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InputError(f"{what} must be an array in the host's memory: {error}") from error
     if array.dtype.kind not in "biufc":

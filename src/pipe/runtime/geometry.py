@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
 from pipe.errors import BoundsError, DefinitionError, InputError
@@ -15,6 +17,8 @@ from pipe.graph.stage import Stage
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import I32
 from pipe.runtime.arrays import Window, dense_strides
+
+_LISTS = (list, tuple, range, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,14 @@ def in_func_order(values: Sequence[int], dimensions: int, axes: str, missing: in
 
 def _whole_numbers(given: Any, what: str) -> list[int | None]:
     try:
-        entries = given if hasattr(given, "__iter__") else [] if given is None else [given]
+        entries = given if isinstance(given, _LISTS) else [] if given is None else [given]
         return [None if entry is None else operator.index(entry) for entry in entries]
     except (TypeError, DefinitionError):
         raise InputError(f"{what} must be a list of whole numbers, x first, not {given!r}") from None
 
 
 def _for_each_output(given: Any, outputs: Sequence[Stage], what: str) -> list[list[int | None]]:
-    if isinstance(given, list | tuple) and any(hasattr(entry, "__iter__") for entry in given):
+    if isinstance(given, list | tuple) and any(isinstance(entry, _LISTS) for entry in given):
         if len(given) != len(outputs):
             raise InputError(f"{what} has {len(given)} entries for {len(outputs)} outputs; give one for each")
         lists = [_whole_numbers(entry, what) for entry in given]
