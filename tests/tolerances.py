@@ -48,3 +48,26 @@ EXAMPLES = {
     "camera": ONE_STEP,  # only the curve's table depends on floats
     "mandelbrot": Tolerance(strict=True),  # orbits are chaotic: one fused multiply-add changes a count
 }
+
+# The most error of each function in Float(32) and Float(64), in units in the last place: OpenCL's limits.
+ULPS = {
+    "exp": 3,
+    "log": 3,
+    "pow": 16,
+    "sin": 4,
+    "cos": 4,
+    "tan": 5,
+    "asin": 4,
+    "acos": 4,
+    "atan": 5,
+    "atan2": 6,
+    "sinh": 4,
+    "cosh": 4,
+    "tanh": 5,
+    "hypot": 4,
+    "sqrt": 3,  # and 0 under `strict=True`, which the random pipelines check
+}
+HALF_ULPS = 1  # of any function, the fast ones too: a Float(16) is worked out in Float(32), then rounded
+
+# Relative error, where the result is a normal Float(32). That of fast_log is absolute for results under 1.
+FAST = {"fast_exp": 1e-5, "fast_log": 1e-5, "fast_pow": 1e-4}

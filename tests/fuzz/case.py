@@ -109,7 +109,8 @@ class Case:
             lines.append(f"    layouts = [{layouts}]")
             lines.append("    out = [arrange(np.ones_like(a), *how) for a, how in zip(wanted, layouts)]")
         lines.append(f"    for a, b in zip(run(**window{', out=out' * has_out}), wanted, strict=True):")
-        lines.append("        np.testing.assert_array_equal(a, b, strict=True)")
+        actual = "a.reshape(b.shape)" if self.target == "halide" else "a"  # it keeps a lone channel's axis
+        lines.append(f"        np.testing.assert_array_equal({actual}, b, strict=True)")
         if has_out:
             lines += ["    for array in out:", "        assert_gaps_untouched(array)"]
         return "\n".join(lines)

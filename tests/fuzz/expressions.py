@@ -184,7 +184,7 @@ class Expressions:
             [
                 *(f"{a} + {b}", f"{a} - {b}", f"({a} + {b} + 1) >> 1", f"({a} + {b}) // 2"),
                 *(f"({a} * {b}) >> {bits(type)}", f"({a} * {b} + {1 << k - 1}) >> {k}", f"{a} * {b} // 255"),
-                f"({a} * {self.rng.randint(1, 9)} + {b} * {self.rng.randint(1, 9)}) // {self.rng.randint(2, 17)}",
+                f"({a} * {self.rng.randint(1, 9)} + {b} * {k % 9}) // {self.rng.randint(2, 17)}",
             ]
         )
         return term(type, f"pipe.{type}{self.pick(['', '_sat'])}({body})", sub(), sub())

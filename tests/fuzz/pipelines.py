@@ -214,7 +214,9 @@ class Program:
         fresh = [self.make.value(type, scope, self.rng.choice([0, 1, 1, 2])) for type in stage.types]
         holes = [f"{{{len(coords) + i}}}" for i in range(len(fresh))]
         olds = [f"{old}[{i}]" for i in range(len(fresh))] if len(fresh) > 1 else [old]
-        if len(fresh) > 1 and stage.types[0] != "bool" and self.chance(0.4):
+        # Under StrictFloat, Halide 21 lets the later values of a Tuple see the new first value.
+        keys = INTEGERS + FLOATS if self.ours else INTEGERS
+        if len(fresh) > 1 and stage.types[0] in keys and self.chance(0.4):
             test = f"{holes[0]} {self.rng.choice('<>')} {olds[0]}"
             right = f"pipe.select({test}, ({', '.join(holes)}), ({', '.join(olds)}))"
         else:
@@ -278,7 +280,7 @@ class Program:
         return self.cut_to_fit(replace(case, calls_again=self.chance(0.15)))
 
     def cut_to_fit(self, case):
-        """Gives each shifted image just the pixels that are read, so that a stray access hits a guard page."""
+        """Gives each shifted image just the pixels that are read, so a stray access hits a guard page."""
         names = define(case)
         if not set(self.shifted) & set(names):
             return case

@@ -178,9 +178,13 @@ class Scheduler:
                 self.reshape(definition)
             if on_gpu:
                 self.launch(definition)
-            elif "gpu_block" in kinds and "gpu_thread" not in kinds and self.chance(0.7):
-                if free := self.free(definition)[: self.rng.randint(1, 2)]:
-                    self.do(definition, "gpu_threads", *free)
+            elif (
+                "gpu_block" in kinds
+                and "gpu_thread" not in kinds
+                and self.free(definition)
+                and self.chance(0.7)
+            ):
+                self.do(definition, "gpu_threads", *self.free(definition)[: self.rng.randint(1, 2)])
             if not in_kernel or self.chance(0.3):
                 self.mark(definition, "vectorized" not in kinds, not in_kernel)
         own = [repr(var.name()) for var in eval(func, self.names).args()]

@@ -10,6 +10,7 @@ from typing import Any
 from pipe.analysis.arguments import Arguments
 from pipe.analysis.guards import compares_a_var, guarded_calls
 from pipe.analysis.indices import IndexConverter
+from pipe.analysis.interval_rules import either_float
 from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval
 from pipe.errors import UnboundedReadError
@@ -153,10 +154,13 @@ class Analysis:
         extent = Intervals({name: small for name in index.free if isinstance(name, str)}, self.value_of_call)(
             index
         ).extent
-        ones = {
-            arg.attr: min(max(1, arg.range[0]), arg.range[1]) for arg in walk([extent]) if arg.op == "arg"
-        }
-        return bool(Evaluator(ones)(extent) >= _UNBOUNDED)
+        args = [arg for arg in walk([extent]) if arg.op == "arg"]
+        # One guess at the sizes and Params could happen to divide by zero.
+        guesses = (
+            {arg.attr: min(max(1 + step * (i + 1), arg.range[0]), arg.range[1]) for i, arg in enumerate(args)}
+            for step in (0, 1)
+        )
+        return all(Evaluator(guess)(extent) >= _UNBOUNDED for guess in guesses)
 
     def value_of_call(self, read: Node, spans: Sequence[Interval]) -> Interval | None:
         """Bounds on what a call gives, from those on its coordinates."""
@@ -195,7 +199,8 @@ class Analysis:
         for index, parts in enumerate(found):
             known = [part for part in parts if part is not None]
             for part in known[1:]:
-                known[0] = known[0].hull(part)
+                is_float = stage.types[index].is_float()
+                known[0] = either_float(known[0], part) if is_float else known[0].hull(part)
             self._value_intervals[stage][index] = known[0] if len(known) == len(parts) else None
 
 

@@ -64,7 +64,7 @@ def infer(
     stages: Sequence[Stage],
     adjust: Callable[[Stage, Region], Region] = lambda _, region: region,
 ) -> Bounds:
-    """Follows `demands` through `stages`, which are producers first. `adjust` may change what a stage computes."""
+    """Follows `demands` through `stages`, producers first. `adjust` may change what a stage computes."""
     bounds = Bounds()
     pending: Mapping[Source, list[Region]] = defaultdict(list)
     for source, region in demands:

@@ -80,7 +80,10 @@ def _all_checks(analysis: Analysis, bounds: Bounds) -> Iterator[Check]:
             if spans:
                 reach = reduce(Interval.hull, spans)
                 parts = (f"the coordinates in {stage.name!r} would run from ", reach.low, " to ", reach.high)
-                advice = ", which leaves Int(32); use a smaller origin, size or Param, or do that arithmetic in Int(64)"
+                advice = (
+                    ", which leaves Int(32); use a smaller origin, size or Param, "
+                    "or do that arithmetic in Int(64)"
+                )
                 yield Check(~scope.used | _within([reach], [_INT32]), BoundsError, (*parts, advice))
     for image in analysis.pipeline.images:
         if image in bounds.needed:

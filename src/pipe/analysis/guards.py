@@ -1,4 +1,4 @@
-"""Guards: the part of a condition that compares a Var with numbers known in advance, and so narrows a region."""
+"""Guards: the parts of a condition that compare a Var with known numbers, and so narrow a region."""
 
 from __future__ import annotations
 

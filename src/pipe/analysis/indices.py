@@ -1,4 +1,4 @@
-"""Turns Int(32) coordinates into indices, which do not wrap, wherever a check before the run can justify it."""
+"""Turns Int(32) coordinates into indices, which do not wrap, where a check before the run justifies it."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ _FUEL = 400
 
 
 def upper_bound(index: Node) -> int:
-    """A constant that `index` never exceeds. Unlike its range, this sees that `min(x + 8, w) - x` is at most 8."""
+    """A constant that `index` never exceeds. Unlike its range, this sees that `min(x + 8, w) - x` <= 8."""
     fuel = _FUEL
     known: dict[Node, int] = {}
 
@@ -62,7 +62,7 @@ def slacks(condition: Node) -> list[Node] | None:
 
 
 def solve(slack: Node, name: str) -> list[tuple[Side, Node]] | None:
-    """The bounds on a var within which `slack >= 0` and outside which it is not, if it can be put that way."""
+    """The bounds on a var that say exactly where `slack >= 0`, if it can be put that way."""
     varying = [(atom, factor) for atom, factor in terms_of(slack)[0].items() if name in atom.free]
     if len(varying) != 1:
         return None

@@ -176,7 +176,7 @@ def is_const(value: Node, equal_to: float | None = None) -> bool:
 
 
 def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> list[Node]:
-    """Each node under `roots` once, operands first. Nodes that `enter` refuses are left out with their operands."""
+    """Each node under `roots` once, operands first. What `enter` refuses is left out with its operands."""
     seen: set[Node] = set()
     ordered: list[Node] = []
     stack = [(root, False) for root in roots][::-1]

@@ -59,7 +59,8 @@ def _shift_right(a: Range, b: Range) -> Range | None:
     return _hull(*(n >> min(s, 64) for n in a for s in b)) if b[0] >= 0 else None
 
 
-_ANY_NUMBER: dict[str, Callable[..., Range | None]] = {
+_Rules = dict[str, Callable[..., Range | None]]
+_ANY_NUMBER: _Rules = {
     "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
     "sub": lambda a, b: (a[0] - b[1], a[1] - b[0]),
     "mul": lambda a, b: _hull(a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]),
@@ -72,7 +73,7 @@ _ANY_NUMBER: dict[str, Callable[..., Range | None]] = {
     "broadcast": lambda a: a,
     "shuffle": lambda *parts: _hull(*(end for part in parts for end in part)),
 }
-_INTEGER = _ANY_NUMBER | {
+_INTEGER: _Rules = _ANY_NUMBER | {
     "div": _quotient,
     "mod": _remainder,
     "and": _and,
@@ -83,7 +84,7 @@ _INTEGER = _ANY_NUMBER | {
     "popcount": lambda _: (0, 64),
     "clz": lambda _: (0, 64),
 }
-_FLOAT = _ANY_NUMBER | {
+_FLOAT: _Rules = _ANY_NUMBER | {
     "div": lambda a, b: _hull(*(n / d for n in a for d in b)) if b[0] > 0 or b[1] < 0 else None,
     "fma": lambda a, b, c: _ANY_NUMBER["add"](_rounded_out(_ANY_NUMBER["mul"](a, b), 32), c),
     **dict.fromkeys(("floor", "ceil", "round", "trunc"), lambda a: (math.floor(a[0]), math.ceil(a[1]))),

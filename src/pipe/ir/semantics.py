@@ -1,4 +1,4 @@
-"""What each op means, in NumPy. The reference evaluator, constant folding and the host's arithmetic share it."""
+"""What each op means, in NumPy: for the reference evaluator, constant folding and the host's arithmetic."""
 
 from __future__ import annotations
 

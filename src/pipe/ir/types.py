@@ -20,6 +20,20 @@ _WIDTHS = {
 _NAMES = {"bool": "Bool", "int": "Int", "uint": "UInt", "float": "Float", "index": "Index"}
 
 
+class Limit:
+    """An end of a type's range: a Python number that keeps that type in an expression."""
+
+    type: Type
+
+
+class _IntLimit(Limit, int):
+    pass
+
+
+class _FloatLimit(Limit, float):
+    pass
+
+
 class Type:
     """The type of a value. Make one with `Bool`, `Int`, `UInt` or `Float`. Equal types are one object."""
 
@@ -74,11 +88,16 @@ class Type:
 
     def min(self) -> Any:
         """The lowest value, as a Python number: minus infinity for a float."""
-        return self.low
+        return self._limit(self.low)
 
     def max(self) -> Any:
         """The highest value, as a Python number: infinity for a float."""
-        return self.high
+        return self._limit(self.high)
+
+    def _limit(self, value: Any) -> Limit:
+        limit = _FloatLimit(value) if self.is_float() else _IntLimit(value)
+        limit.type = self
+        return limit
 
     def __repr__(self) -> str:
         name = f"{_NAMES[self.kind]}({'' if self.kind in ('bool', 'index') else self.width})"

@@ -62,7 +62,7 @@ class _Run:
                 array[...] = value
             return
         accumulation = _accumulation(stage, definition)
-        # The steps run one by one, but an accumulation's inner RVars are handed to NumPy, which keeps their order.
+        # Steps run one by one, but an accumulation's inner RVars go to NumPy, which keeps their order.
         together = list(pure)
         while (
             accumulation and domain and math.prod(len(ranges[n]) for n in [*together, domain[-1]]) <= 1 << 22

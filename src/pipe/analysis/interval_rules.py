@@ -1,0 +1,159 @@
+"""The interval of one op, from those of its operands.
+
+An integer's ends are indices. A float's are floats of its own type, worked out by the same ops as the value:
+rounding is monotonic, so they are exact. A float may be NaN only if its interval is None, or runs from minus
+infinity to infinity, or has NaN at both ends, when it is nothing else.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from pipe.analysis.regions import Interval
+from pipe.ir.node import TRUE, ZERO, Node, const, is_const
+from pipe.ir.ranges import ANY_FLOAT
+from pipe.ir.semantics import ROUNDINGS, TRANSCENDENTALS
+from pipe.ir.simplify import all_of, cast, compare, make, maximum, minimum, remake, select
+from pipe.ir.types import INDEX, Type
+
+
+def around(*values: Node) -> Interval:
+    return Interval(minimum(*values), maximum(*values))
+
+
+def _corners(op: str, a: Interval, b: Interval) -> Interval:
+    if a.low is a.high and op == "mul":
+        a, b = b, a
+    type = a.low.type
+    if b.low is b.high and (b.low.range[0] >= 0 or b.low.range[1] <= 0):
+        ends = make(op, type, a.low, b.low), make(op, type, a.high, b.low)
+        return Interval(*ends) if b.low.range[0] >= 0 else Interval(*ends[::-1])
+    return around(*{make(op, type, p, q): None for p in a for q in b})
+
+
+def magnitude(a: Interval) -> Interval:
+    return Interval(maximum(a.low, -a.high, 0), maximum(-a.low, a.high))
+
+
+def _quotient(a: Interval, b: Interval) -> Interval | None:
+    if b.low is b.high or b.low.range[0] > 0 or b.high.range[1] < 0:
+        return _corners("div", a, b)
+    return Interval(-magnitude(a).high, magnitude(a).high) if a.low.type is INDEX else None
+
+
+def _remainder(a: Interval, b: Interval) -> Interval:
+    if a.low is a.high and b.low is b.high:
+        return around(a.low % b.low)
+    top = maximum(magnitude(b).high - 1, 0)
+    return Interval(ZERO, minimum(top, a.high) if a.low.range[0] >= 0 else top)
+
+
+def _shift(op: str) -> Callable[[Interval, Interval], Interval | None]:
+    def rule(a: Interval, b: Interval) -> Interval | None:
+        is_plain = b.low is b.high and is_const(b.low) and 0 <= b.low.attr < 32
+        return _corners(op, a, around(const(1 << b.low.attr))) if is_plain else None
+
+    return rule
+
+
+def monotonic(op: str) -> Callable[..., Interval]:
+    return lambda *operands: Interval(*(make(op, ends[0].type, *ends) for ends in zip(*operands)))
+
+
+_RULES: dict[str, Callable[..., Interval | None]] = {
+    **{op: monotonic(op) for op in ("add", "min", "max", *ROUNDINGS)},
+    "sub": lambda a, b: Interval(a.low - b.high, a.high - b.low),
+    "neg": lambda a: Interval(-a.high, -a.low),
+    "mul": lambda a, b: _corners("mul", a, b),
+    "div": _quotient,
+    "abs": magnitude,
+}
+INTEGER_RULES: dict[str, Callable[..., Interval | None]] = _RULES | {
+    "mod": _remainder,
+    "shl": _shift("mul"),
+    "shr": _shift("div"),
+    "cast": lambda a: a,
+}
+
+
+def _anything(type: Type) -> Interval:
+    return Interval(const(-math.inf, type), const(math.inf, type))
+
+
+def _anything_unless(holds: Node, interval: Interval) -> Interval:
+    return Interval(*(select(holds, *ends) for ends in zip(interval, _anything(interval.low.type))))
+
+
+def _is_number(value: Node) -> Node:
+    return compare("eq", value, value) if value.range == ANY_FLOAT else TRUE
+
+
+def _is_tame(interval: Interval) -> Node:
+    """Whether a value is sure to be finite, or sure to be NaN."""
+    low, high = interval
+    if low is high or not low.type.is_float() or -math.inf < low.range[0] <= high.range[1] < math.inf:
+        return TRUE
+    return ((low > -math.inf) & (high < math.inf)) | ~(_is_number(low) | _is_number(high))
+
+
+def _widened(interval: Interval, scale: Interval) -> Interval:
+    """Wide enough for a few roundings of numbers as large as `scale`."""
+    slack = magnitude(scale).high * (2.0**-8 if interval.low.type.width == 16 else 2.0**-16)
+    return Interval(interval.low - slack, interval.high + slack)
+
+
+def _of_finite(value: Node, operands: Sequence[Interval]) -> Interval | None:
+    op, type, first = value.op, value.type, operands[0]
+    if op == "cast":
+        return Interval(*(cast(type, end) for end in first))
+    if all(operand.low is operand.high for operand in operands):
+        point = around(remake(value, [operand.low for operand in operands]))
+        return _widened(point, point) if op in TRANSCENDENTALS else point
+    if op == "abs" or (op == "mul" and value.args[0] is value.args[1]):
+        size = magnitude(first)
+        return _anything_unless(_is_number(first.low), size if op == "abs" else monotonic(op)(size, size))
+    if op in _RULES:
+        return _RULES[op](*operands)
+    if op == "sqrt":
+        return _anything_unless(first.low >= 0, monotonic(op)(first))
+    if op == "mod" and operands[1].low.range[0] > 0:
+        divisor, whole = operands[1], Interval(const(0, type), operands[1].high)
+        is_exact = (
+            divisor.low is divisor.high and is_const(divisor.low) and math.frexp(divisor.low.attr)[0] == 0.5
+        )
+        fits = (magnitude(first).high / divisor.low < math.inf) & (divisor.high < math.inf)
+        return _anything_unless(
+            fits, whole if is_exact and divisor.low.attr <= 1 << 10 else _widened(whole, first.hull(whole))
+        )
+    if op in ("exp", "fast_exp", "atan", "tanh", "sinh"):
+        return _widened(monotonic(op)(first), monotonic(op)(first))
+    if op in ("sin", "cos"):
+        return _anything_unless(_is_number(first.low), Interval(const(-1, type), const(1, type)))
+    return None
+
+
+def float_interval(value: Node, operands: Sequence[Interval | None]) -> Interval | None:
+    if value.op in ("min", "max"):
+        a, b = operands
+        if b is None:
+            return None
+        # NaN in the first operand gives the second. In the second, it may give either.
+        is_number = _is_number(b.low) & ((b.low > -math.inf) | (b.high < math.inf))
+        result = monotonic(value.op)(a or _anything(value.type), b)
+        return _anything_unless(is_number, result) if value.args[1].range == ANY_FLOAT else result
+    known = [operand for operand in operands if operand is not None]
+    if len(known) < len(operands) or any(
+        is_const(end) and math.isinf(end.attr) for each in known for end in each
+    ):
+        return None
+    found = _of_finite(value, known)
+    if found is None or value.range != ANY_FLOAT:
+        return found
+    # Infinities make NaNs, as in 0 * inf and inf - inf.
+    return _anything_unless(all_of([_is_tame(each) for each in (*known, found)]), found)
+
+
+def either_float(a: Interval, b: Interval) -> Interval:
+    """The hull of two intervals, of which one may be NaN."""
+    return _anything_unless(_is_number(a.low) & _is_number(b.low), a.hull(b))
