@@ -22,7 +22,9 @@ def _convert(rule: Rule, kind: Any, value: Any) -> Expr:
     if kind.is_bool():
         return a != 0
     saturates = a.type().is_float() and not kind.is_float()
-    return apply(partial(rule, kind), a, exact=partial(_nan_to_zero, kind) if saturates else None)
+    result = apply(partial(rule, kind), a, exact=partial(_nan_to_zero, kind) if saturates else None)
+    # A narrow type bounds an index by itself, so Halide can be given the exact value there too.
+    return Expr(result.value, uses=result.uses) if saturates and kind.bits() < 32 else result
 
 
 cast = partial(_convert, hl.cast)
@@ -83,7 +85,10 @@ def _reduction(rule: Callable[..., Any]) -> Callable[..., Any]:
         *domain, body = (argument for argument in arguments if not isinstance(argument, str))
         body = as_expr(body)
         over = [r.halide for r in domain]
-        result, uses = rule(*over, body.value), uses_of(body, *domain)
+        term = body.value
+        if domain and domain[0] not in body.uses:  # Halide would take one step, whatever the RDom.
+            term = hl.select(over[0][0] == 0, term, term)
+        result, uses = rule(*over, term), uses_of(body, *domain)
         if isinstance(result, tuple):
             return Tuple([Expr(element, uses=uses) for element in result])
         return Expr(result, uses=uses)

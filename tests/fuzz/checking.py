@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,7 +50,8 @@ def check(case):
     except Exception as error:
         return failure(error, "reference: ")
     try:
-        exec(case.trial(), names)
+        with redirect_stdout(None):  # where Halide prints its warnings
+            exec(case.trial(), names)
     except pipe.ScheduleError as error:
         return Outcome("refused", str(error)) if case.directives else failure(error)
     except Exception as error:
