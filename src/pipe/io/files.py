@@ -1,7 +1,6 @@
 """Loading and saving: every failure names the file and the cause."""
 
 import os
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,9 +30,7 @@ def save(path: str | os.PathLike[str], array: ArrayLike) -> None:
 
     An array whose depth or channels the format cannot hold is an `InputError`.
     """
-    module = sys.modules.get("PIL.Image")
-    pixels = pillow.pixels(array) if module and isinstance(array, module.Image) else np.asarray(array)
-    write(Path(path), Picture(pixels))
+    write(Path(path), Picture(pillow.as_array(array)))
 
 
 def read(path: Path, max_pixels: int | None = MAX_PIXELS) -> Picture:

@@ -1,6 +1,7 @@
 """Pillow images, and the formats that Pillow holds without loss of depth: JPEG, WebP, BMP and GIF."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -26,6 +27,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "JPEG": {"quality": 95, "subsampling": "4:4:4"},
     "WebP": {"lossless": True, "exact": True},
 }
+
+
+def as_array(value: Any) -> Array:
+    """`np.asarray`, except that a Pillow image gives its colours and never a palette's indices."""
+    module = sys.modules.get("PIL.Image")
+    return pixels(value) if module and isinstance(value, module.Image) else np.asarray(value)
 
 
 def pixels(image: "Image") -> Array:

@@ -12,7 +12,7 @@ from pipe.errors import DefinitionError
 from pipe.graph.inputs import next_serial
 from pipe.graph.stage import coordinate
 from pipe.ir.node import Node, const, node, walk
-from pipe.ir.types import BOOL, F32, I32, I64, U64, Type, short_name, signed
+from pipe.ir.types import BOOL, F32, I32, I64, U64, Limit, Type, short_name, signed
 
 Value: TypeAlias = "Expr | float | np.generic"
 """An Expr, or a number that takes its type from its place."""
@@ -52,6 +52,8 @@ def to_node(value: Any) -> Node:
     """The node of an Expr, or of a number that stands alone."""
     if isinstance(value, Expr):
         return value._node
+    if isinstance(value, Limit):
+        return const(value, value.type)
     plain = number(value)
     if plain is not None:
         return const(plain, _own_type(plain))
@@ -82,7 +84,7 @@ def common_type(a: Type, b: Type) -> Type:
 
 def unify(values: Sequence[Any]) -> list[Node]:
     """The values in one type. Numbers take the type of the Exprs beside them."""
-    numbers = [number(value) for value in values]
+    numbers = [None if isinstance(value, Limit) else number(value) for value in values]
     types = [to_node(value).type for value, plain in zip(values, numbers) if plain is None]
     if not types:
         types = [_own_type(plain) for plain in numbers if plain is not None]

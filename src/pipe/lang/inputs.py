@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,7 +11,7 @@ import numpy as np
 from pipe.errors import DefinitionError, InputError
 from pipe.graph.inputs import Image, Parameter, array_axes, check_axes
 from pipe.graph.stage import Source, call
-from pipe.io.pillow import pixels
+from pipe.io.pillow import as_array
 from pipe.ir.node import Node, node
 from pipe.ir.types import Type, as_type
 from pipe.lang.expr import Expr, Value, check_name, is_absent, number, to_coordinate, to_size
@@ -91,12 +90,6 @@ def to_coordinates(source: Source, indices: Any) -> list[Node]:
             f"write {source.name}[{example or '()'}]"
         )
     return [to_coordinate(index) for index in given]
-
-
-def without_pillow(value: Any) -> Any:
-    """A Pillow image's colours, where NumPy would see a palette's indices. Anything else is left as it is."""
-    module = sys.modules.get("PIL.Image")
-    return pixels(value) if module and isinstance(value, module.Image) else value
 
 
 def not_callable(name: str, indices: Sequence[Any]) -> DefinitionError:
@@ -238,7 +231,7 @@ class Buffer(_Pixels):
 
     def __init__(self, array: Any, name: str | None = None, *, axes: str | None = None) -> None:
         try:
-            given = np.asarray(without_pillow(array))
+            given = as_array(array)
         except ValueError as error:
             raise DefinitionError(f"a Buffer takes an array of numbers: {error}") from None
         type = as_type(given.dtype)

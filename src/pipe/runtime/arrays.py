@@ -11,9 +11,9 @@ import numpy as np
 
 from pipe.backends.device_image import DeviceImage
 from pipe.errors import InputError
+from pipe.io.pillow import as_array
 from pipe.ir.semantics import Array
 from pipe.ir.types import Type
-from pipe.lang.inputs import without_pillow
 
 Operand = Array | DeviceImage
 
@@ -42,7 +42,7 @@ def as_operand(value: Any, what: str) -> Operand:
         raise InputError(f"{what} must be an array, not a path; read the file with pipe.load({value!r})")
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        array = np.from_dlpack(value) if only_dlpack else np.asarray(without_pillow(value))
+        array = np.from_dlpack(value) if only_dlpack else as_array(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InputError(f"{what} must be an array in the host's memory: {error}") from error
     if array.dtype.kind not in "biufc":
