@@ -16,10 +16,11 @@ from pipe.analysis.checks import entry_checks
 from pipe.backends.runner import Runner, Timing
 from pipe.errors import InputError
 from pipe.graph.inputs import array_axes
+from pipe.graph.loops import Split
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, walk
-from pipe.runtime.arrays import Operand, Window, as_operand, check_operand, dense_strides
+from pipe.runtime.arrays import Operand, Window, as_operand, check_operand, dense_strides, is_dense
 from pipe.runtime.engines import Build, Engine, Options, choose_engine
 from pipe.runtime.geometry import Geometry, Layout
 
@@ -33,7 +34,8 @@ class _Plan:
     build: Build | None
     run: Runner | None
     results: list[tuple[Layout, np.dtype[Any]]]
-    on_device: bool
+    device: Any
+    """That of the call's device images, if it has any."""
     copied_inputs: list[int]
     """The arrays whose layout the code cannot take as it is."""
     copied_outputs: list[int]
@@ -56,6 +58,7 @@ class Caller:
             part for check in self._checks for part in (check.holds, *check.message) if isinstance(part, Node)
         ]
         roots += [end for region in self.bounds.computed.values() for span in region.spans for end in span]
+        roots += [step.factor for d in self.bounds.scopes for step in d.nest.steps if isinstance(step, Split)]
         roots += [end for bound in self.analysis.image_bounds.values() for end in bound]
         shaping = {found.attr for found in walk(roots) if found.op == "arg"}
         self._shaping = [
@@ -63,7 +66,8 @@ class Caller:
         ]
         self._plans: dict[Any, _Plan] = {}
         self._planning = threading.RLock()
-        self._engine: Engine = choose_engine(self.analysis, self.bounds, options)
+        loose = {("param", parameter.name) for parameter in pipeline.parameters} - shaping
+        self._engine: Engine = choose_engine(self.analysis, self.bounds, options, loose)
         self._latest: Build | None = None
         if not options.automatic or any(stage.directives for stage in pipeline.stages):
             self.latest().validate()
@@ -72,7 +76,7 @@ class Caller:
         """The build of the latest call or, before any, the one for the default layout and size."""
         if self._latest is None:
             with self._planning:
-                self._latest = self._engine.build(Evaluator(self._default_geometry().numbers), False)  # type: ignore[arg-type]
+                self._latest = self._engine.build(Evaluator(self._default_geometry().numbers), None)
         return self._latest
 
     def call(
@@ -109,16 +113,13 @@ class Caller:
         for i in plan.copied_inputs:
             arrays[i] = np.array(arrays[i], order="C")
         results: list[Any] = (
-            [self._engine.empty(layout, dtype, plan.on_device) for layout, dtype in plan.results]
+            [self._engine.empty(layout, dtype, plan.device) for layout, dtype in plan.results]
             if outs is None
             else outs
         )
         for i in plan.copied_outputs:
-            results = [
-                *results[:i],
-                self._engine.empty(*plan.results[i], outs is not None and outs[i].__class__ is not ndarray),
-                *results[i + 1 :],
-            ]
+            device = None if results[i].__class__ is ndarray else plan.device
+            results = [*results[:i], self._engine.empty(*plan.results[i], device), *results[i + 1 :]]
         if plan.run is not None:
             self._latest = plan.build
             plan.run(arrays + results, values, timings)
@@ -171,9 +172,13 @@ class Caller:
                 raise InputError(
                     "out is a broadcast array, whose elements share memory; pass np.empty_like(out)"
                 )
+            if not isinstance(out, ndarray) and not is_dense(out.shape, out.strides, type.bytes()):
+                raise InputError(
+                    "an out on a device must fill one block of memory; pass a whole array, not a slice"
+                )
         operands = [*arrays, *(outs or ())]
         resident = [operand for operand in operands if not isinstance(operand, ndarray)]
-        engine.accept(resident)
+        device = engine.device_of(resident)
         blocked = {i for i, out in enumerate(outs or ()) if _is_in_the_way(out, [*arrays, *outs[:i]])}
         copied = [
             i
@@ -192,18 +197,18 @@ class Caller:
             None,
             None,
             [(layout, type.dtype) for layout, (_, type) in zip(geometry.results, self._results)],
-            bool(resident),
+            device,
             [i for i in copied if i < len(arrays)],
             [i - len(arrays) for i in copied if i >= len(arrays)],
         )
         with self._planning:
             if any(0 not in layout.shape for layout in geometry.results):
-                evaluate = Evaluator(geometry.numbers)  # type: ignore[arg-type]
+                evaluate = Evaluator(geometry.numbers)
                 self._check(evaluate)
-                plan.build = engine.build(evaluate, bool(resident))
-                plan.run = plan.build.bind(
-                    geometry.numbers, {("param", pipeline.parameters[i].name) for i in self._shaping}
-                )
+                plan.build = engine.build(evaluate, device)
+                on_device = [not isinstance(operand, ndarray) for operand in operands]
+                on_device += [device is not None] * (0 if outs else len(self._results))
+                plan.run = plan.build.bind(evaluate, on_device)
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             self._plans[tuple(key)] = plan

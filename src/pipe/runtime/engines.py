@@ -55,8 +55,9 @@ class Build:
     def validate(self) -> None:
         """Raises a ScheduleError if the schedule cannot be obeyed."""
 
-    def bind(self, numbers: Mapping[Key, Any], fixed: Set[Key]) -> Runner:
-        """A function for the calls that have these numbers, but for the Params that are not `fixed`."""
+    def bind(self, evaluate: Evaluator, on_device: Sequence[bool]) -> Runner:
+        """A function for the calls of one shape. `on_device` tells where each of their arrays is."""
+        numbers: Mapping[Any, Any] = evaluate.known
         pipeline = self._analysis.original
         shapes = [(image.dimensions, str(image.axes)) for image in pipeline.images]
         shapes += [(output.dimensions, pipeline.axes) for output in pipeline.outputs for _ in output.types]
@@ -85,8 +86,8 @@ class Engine:
     def __init__(self, analysis: Analysis, bounds: Bounds, options: Options) -> None:
         self.analysis, self.bounds, self.options = analysis, bounds, options
 
-    def accept(self, resident: Sequence[Operand]) -> None:
-        """Refuses device images that this engine cannot reach."""
+    def device_of(self, resident: Sequence[Operand]) -> Any:
+        """The device that a call's device images are on, if this engine can reach it."""
         if resident:
             raise InputError(
                 f"a device image was passed to a pipeline compiled for {self.options.target.name!r}; "
@@ -97,19 +98,20 @@ class Engine:
         """Whether the code can use an array's memory as it lies."""
         return all(stride % operand.dtype.itemsize == 0 for stride in operand.strides)
 
-    def build(self, evaluate: Evaluator, resident: bool) -> Build:
+    def build(self, evaluate: Evaluator, device: Any) -> Build:
         return Build(self.analysis, self.bounds)
 
-    def empty(self, layout: Layout, dtype: np.dtype[Any], on_device: bool) -> Operand:
+    def empty(self, layout: Layout, dtype: np.dtype[Any], device: Any) -> Operand:
         return new_array(layout.shape, dtype, layout.strides)
 
     def copy(self, destination: Any, source: Any) -> None:
         np.copyto(destination, source)
 
 
-def choose_engine(analysis: Analysis, bounds: Bounds, options: Options) -> Engine:
+def choose_engine(analysis: Analysis, bounds: Bounds, options: Options, loose: Set[Key]) -> Engine:
+    """`loose` names the Params that no bound depends on."""
     if options.target._kind == "reference":
         return Engine(analysis, bounds, options)
     from pipe.runtime.compiled import CompilingEngine
 
-    return CompilingEngine(analysis, bounds, options)
+    return CompilingEngine(analysis, bounds, options, loose)

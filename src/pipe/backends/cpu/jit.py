@@ -1,0 +1,96 @@
+"""Turns LLVM IR into code in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+import weakref
+from collections import deque
+from functools import cache
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from pipe.backends.cache import cached
+from pipe.backends.cpu.machine import Processor, host
+from pipe.backends.cpu.support import EXPORTS, support_module
+
+_compiling = threading.RLock()
+"""LLVM's objects are not safe to share between threads."""
+_unused: deque[Any] = deque()
+"""Engines to close. A finaliser can run in the midst of any call into LLVM, so it only adds to this."""
+
+
+def _target_machine(processor: Processor) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = ",".join(f"+{feature}" for feature in sorted(processor.features))
+    if processor == host():
+        features = llvm.get_host_cpu_features().flatten()  # This also turns off what a virtual machine hides.
+    return llvm.Target.from_triple(processor.triple).create_target_machine(
+        processor.name, features, opt=2, reloc="pic", jit=True
+    )
+
+
+def translate(source: str, processor: Processor, assembly: bool = False) -> Any:
+    """An object file, or its assembly text."""
+    with _compiling, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        with _target_machine(processor) as machine:
+            module.triple, module.data_layout = processor.triple, str(machine.target_data)
+            module.verify()
+            # The vectors and the unrolling are explicit already.
+            options = llvm.create_pipeline_tuning_options(speed_level=1)
+            options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+            with (
+                llvm.create_pass_builder(machine, options) as builder,
+                builder.getModulePassManager() as passes,
+            ):
+                passes.run(module, builder)
+            return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+
+
+def _load(source: str) -> Any:
+    processor = host()
+    key = f"{llvmlite.__version__} {processor.triple} {processor.name} {sorted(processor.features)}\n{source}"
+    code = cached(key, lambda: translate(source, processor))
+    with _compiling:
+        while _unused:
+            _unused.pop().close()
+        empty = llvm.parse_assembly("")
+        empty.triple = processor.triple
+        engine = llvm.create_mcjit_compiler(empty, _target_machine(processor))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+    return engine
+
+
+@cache
+def _load_support() -> None:
+    engine = _load(support_module(host()))
+    for name in EXPORTS:
+        llvm.add_symbol(name, engine.get_function_address(name))
+    reset = ctypes.CFUNCTYPE(None)(engine.get_function_address("pipe_reset"))
+    reset()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+    engine.detach()  # The workers run its code until the process ends.
+
+
+def load_function(source: str, name: str) -> Any:
+    """A function of two pointers, which releases the GIL. Its code lives as long as it does."""
+    with _compiling:
+        _load_support()
+        engine = _load(source)
+        function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p)(
+            engine.get_function_address(name)
+        )
+    weakref.finalize(function, _unused.append, engine).atexit = False
+    return function
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )

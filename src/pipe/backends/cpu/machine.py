@@ -1,0 +1,51 @@
+"""The processor that code is built for."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from pipe.schedule.machine import Cpu
+
+
+@dataclass(frozen=True)
+class Processor:
+    triple: str
+    name: str
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
+    def described(self, threads: int | None) -> Cpu:
+        return Cpu(
+            self.vector_bytes, _cache_bytes(), threads or cores(), not self.is_x86 or "fma" in self.features
+        )
+
+
+@cache
+def host() -> Processor:
+    import llvmlite.binding as llvm
+
+    features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _cache_bytes() -> int:
+    with contextlib.suppress(OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return min(max(int(size.strip().removesuffix("K")) << 10, 256 << 10), 2 << 20)
+    return 512 << 10

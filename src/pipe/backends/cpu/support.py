@@ -1,0 +1,69 @@
+"""The module that generated code calls, completed for a platform."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+
+from pipe.backends.cpu.machine import Processor
+
+EXPORTS = ("pipe_parallel", "pipe_next", "pipe_reserve", "pipe_release")
+
+# Each function's parameters, then its body on POSIX and on Windows. `declare` lines are derived from the calls.
+_SYSTEM = {
+    "os_init": (
+        "ptr %mutex, ptr %wake",
+        [
+            "call i32 @pthread_mutex_init(ptr %mutex, ptr null)",
+            "call i32 @pthread_cond_init(ptr %wake, ptr null)",
+        ],
+        ["call void @InitializeSRWLock(ptr %mutex)", "call void @InitializeConditionVariable(ptr %wake)"],
+    ),
+    "os_lock": (
+        "ptr %mutex",
+        ["call i32 @pthread_mutex_lock(ptr %mutex)"],
+        ["call void @AcquireSRWLockExclusive(ptr %mutex)"],
+    ),
+    "os_unlock": (
+        "ptr %mutex",
+        ["call i32 @pthread_mutex_unlock(ptr %mutex)"],
+        ["call void @ReleaseSRWLockExclusive(ptr %mutex)"],
+    ),
+    "os_wait": (
+        "ptr %wake, ptr %mutex",
+        ["call i32 @pthread_cond_wait(ptr %wake, ptr %mutex)"],
+        ["call i32 @SleepConditionVariableSRW(ptr %wake, ptr %mutex, i32 -1, i32 0)"],
+    ),
+    "os_wake_all": (
+        "ptr %wake",
+        ["call i32 @pthread_cond_broadcast(ptr %wake)"],
+        ["call void @WakeAllConditionVariable(ptr %wake)"],
+    ),
+    "os_yield": ("", ["call i32 @sched_yield()"], ["call i32 @SwitchToThread()"]),
+    "os_spawn": (
+        "ptr %main",
+        ["%thread = alloca i64", "call i32 @pthread_create(ptr %thread, ptr null, ptr %main, ptr null)"],
+        ["call ptr @CreateThread(ptr null, i64 0, ptr %main, ptr null, i32 0, ptr null)"],
+    ),
+}
+
+
+def _function(name: str, parameters: str, body: list[str]) -> str:
+    calls = [
+        line.removeprefix("call ").removesuffix(")").split("(") for line in body if line.startswith("call ")
+    ]
+    declared = [
+        f"declare {head}({', '.join(arg.split()[0] for arg in args.split(', ') if arg)})"
+        for head, args in calls
+    ]
+    return "\n".join([*declared, f"define internal void @{name}({parameters}) {{", *body, "ret void", "}"])
+
+
+def support_module(processor: Processor) -> str:
+    on_windows = "windows" in processor.triple
+    parts = [files(__package__).joinpath("support.ll").read_text()]
+    parts += [
+        _function(name, parameters, windows if on_windows else posix)
+        for name, (parameters, posix, windows) in _SYSTEM.items()
+    ]
+    parts.append(_function("relax", "", ["call void @llvm.x86.sse2.pause()"] if processor.is_x86 else []))
+    return "\n".join(parts)

@@ -1,0 +1,150 @@
+"""Finds and opens OpenCL devices, and builds programs for them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyopencl as cl
+
+from pipe.backends.opencl.pool import Pool
+from pipe.errors import DeviceError, InputError
+from pipe.schedule.machine import Gpu
+
+_INSTALL = (
+    "install your GPU's OpenCL driver, or one for the CPU: the `pocl` extra, or Debian's pocl-opencl-icd"
+)
+
+
+@contextmanager
+def driver_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise as_device_error(error, action) from error
+
+
+def as_device_error(error: Any, action: str, log: str = "") -> DeviceError:
+    try:
+        code, name = error.code, "CL_" + cl.status_code.to_string(error.code, "UNKNOWN_ERROR_%d")
+    except AttributeError:
+        code, name = None, str(error)
+    return DeviceError(
+        f"OpenCL could not {action}: {name} ({code})" + f"\n{log}" * bool(log), code, name, log
+    )
+
+
+class Device:
+    """One in-order queue. Everything that `pipe` asks of the device goes through it."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.queue, self.context, info = queue, queue.context, queue.device
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise InputError(
+                "the OpenCL queue runs out of order; make one without OUT_OF_ORDER_EXEC_MODE_ENABLE"
+            )
+        if (
+            "Portable Computing Language" in info.platform.name
+            and os.name == "posix"
+            and not shutil.which("ld")
+        ):
+            raise DeviceError(
+                "PoCL needs the system linker; on Debian, install binutils, libgcc-12-dev and libc6-dev"
+            )
+        self.name: str = info.name.strip()
+        self.is_gpu = bool(info.type & cl.device_type.GPU)
+        self.pool = Pool(self.context, info.global_mem_size // 4)
+        self.lock = threading.RLock()
+        """Held from setting a kernel's arguments until it is queued."""
+        floats = info.single_fp_config
+        self._rounds_division = bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+        self.gpu = Gpu(
+            "opencl",
+            most_threads=info.max_work_group_size,
+            most_threads_by_axis=tuple(info.max_work_item_sizes),
+            local_bytes=info.local_mem_size,
+            has_double="cl_khr_fp64" in info.extensions,
+            has_exact_floats=self._rounds_division and bool(floats & cl.device_fp_config.DENORM),
+        )
+
+    def finish(self) -> None:
+        try:
+            self.queue.finish()
+        except cl.Error as error:
+            raise as_device_error(error, "finish its work") from error
+
+    def build(self, source: str, exact_division: bool) -> Any:
+        options = "-cl-std=CL1.2" + " -cl-fp32-correctly-rounded-divide-sqrt" * (
+            exact_division and self._rounds_division
+        )
+        # The drivers keep caches of their own, and pyopencl's wrapper would lose the log.
+        program = cl._cl._Program(self.context, source)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                program._build(options=f"{options} -w".encode(), devices=[self.queue.device])
+        except cl.Error as error:
+            log = program.get_build_info(self.queue.device, cl.program_build_info.LOG)
+            raise as_device_error(error, "build a kernel", log) from error
+        return program
+
+
+def _all_devices() -> list[cl.Device]:
+    """The best first. The loader may list a platform twice."""
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    found: dict[int, cl.Device] = {}
+    for platform in platforms:
+        try:
+            found |= {
+                device.int_ptr: device
+                for device in platform.get_devices()
+                if device.available and device.compiler_available
+            }
+        except cl.Error:
+            continue
+    return sorted(
+        found.values(),
+        key=lambda d: (not d.type & cl.device_type.GPU, bool(d.host_unified_memory), -d.max_compute_units),
+    )
+
+
+def _choose(wanted: int | str | None) -> cl.Device:
+    devices = _all_devices()
+    if not devices:
+        raise DeviceError(f"there is no OpenCL device here; {_INSTALL}")
+    for index, device in enumerate(devices):
+        if wanted in (None, index) or (
+            isinstance(wanted, str) and wanted.lower() in f"{device.name} {device.platform.name}".lower()
+        ):
+            return device
+    choices = "; ".join(f"{index}: {device.name.strip()}" for index, device in enumerate(devices))
+    raise DeviceError(f"no OpenCL device matches {wanted!r}; the devices here are {choices}")
+
+
+_opened: dict[Any, Device] = {}
+_opening = threading.Lock()
+
+
+def open_device(wanted: int | str | None = None, queue: Any = None) -> Device:
+    """The device of the caller's queue, or the one with this index or part of a name, or the best."""
+    if queue is not None and not isinstance(queue, cl.CommandQueue):
+        raise InputError(
+            f"the context of an opencl target must be a pyopencl.CommandQueue, not a {type(queue).__name__}"
+        )
+    key = wanted if queue is None else queue
+    with _opening, driver_errors("open the device"):
+        if key not in _opened:
+            if queue is None:
+                device = _choose(wanted)
+                if device not in _opened:
+                    _opened[device] = Device(cl.CommandQueue(cl.Context([device])))
+                    _opened[_opened[device].queue] = _opened[device]
+            _opened[key] = _opened[device] if queue is None else Device(queue)
+        return _opened[key]

@@ -1,0 +1,156 @@
+"""Spells out the language's rules for the corner cases, so that what is left is safe in any machine's arithmetic.
+
+Afterwards, integer division is unsigned and never by zero, shifts are within the width, a float that is
+converted to an integer fits it, and Float(16) is only moved and converted to and from Float(32).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from pipe.ir.node import Node, Rewriter, is_const, node, with_args
+from pipe.ir.ranges import ANY_FLOAT, fits
+from pipe.ir.semantics import MEANING
+from pipe.ir.simplify import cast, compare, make, maximum, minimum, reinterpret, select
+from pipe.ir.types import F32, F64, I32, I64, U32, Type, signed, unsigned, with_lanes
+
+Expansion = Callable[..., Node]
+
+
+def _magnitude(value: Node) -> Node:
+    type = unsigned(value.type)
+    return cast(type, value) if value.range[0] >= 0 else make("abs", type, value)
+
+
+def _divide(op: str, a: Node, b: Node) -> Node:
+    if a.type.kind == "index":
+        if is_const(b) and b.attr > 0 and b.attr & b.attr - 1 == 0:
+            return a >> b.attr.bit_length() - 1 if op == "div" else a & b.attr - 1
+        if a.range[0] >= 0 and b.range[0] > 0:
+            return node(op, a.type, [a, b])
+        type = I32 if fits(a.range, I32) and fits(b.range, I32) else I64
+        return cast(a.type, _divide(op, cast(type, a), cast(type, b)))
+    divisor = maximum(_magnitude(b), 1)
+    if a.type.is_int() and is_const(b) and b.attr > 0 and b.attr & b.attr - 1 == 0:
+        return a >> b.attr.bit_length() - 1 if op == "div" else a & b.attr - 1
+    if a.range[0] >= 0:
+        result = cast(a.type, make(op, divisor.type, cast(divisor.type, a), divisor))
+    else:
+        # For a negative `a`, the floor of a / d is ~(~a / d).
+        sign = a >> a.type.width - 1
+        result = cast(a.type, cast(divisor.type, a ^ sign) // divisor) ^ sign
+        result = result if op == "div" else a - result * cast(a.type, divisor)
+    if op == "div":
+        result = select(b < 0, 0 - result, result)
+    return select(compare("eq", b, 0), 0, result)
+
+
+def _shift(op: str, value: Node, amount: Node) -> Node:
+    width = value.type.width
+
+    def one_way(op: str, steps: Node) -> Node:
+        shifted = make(op, value.type, value, cast(value.type, minimum(steps, width - 1)))
+        return shifted if op == "shr" and value.type.is_int() else select(steps < width, shifted, 0)
+
+    if amount.range[0] >= 0:
+        return one_way(op, cast(unsigned(amount.type), amount))
+    steps = _magnitude(amount)
+    return select(amount < 0, one_way("shr" if op == "shl" else "shl", steps), one_way(op, steps))
+
+
+def _float_to_integer(type: Type, value: Node) -> Node:
+    if type.width < 32:
+        return cast(
+            type,
+            node(
+                "cast",
+                with_lanes(I32, type.lanes),
+                [minimum(maximum(_not_nan(value, type), type.low), type.high)],
+            ),
+        )
+    top = value.type.dtype.type(type.high)
+    is_exact = int(top) == type.high
+    highest = float(top if is_exact else np.nextafter(top, value.type.dtype.type(0)))
+    converted = node("cast", type, [minimum(maximum(_not_nan(value, type), type.low), highest)])
+    return (
+        converted if is_exact or value.range[1] <= highest else select(value > highest, type.high, converted)
+    )
+
+
+def _not_nan(value: Node, type: Type) -> Node:
+    """For an unsigned type, the `max` with 0 that follows does this."""
+    return (
+        select(compare("eq", value, value), value, 0) if type.is_int() and value.range == ANY_FLOAT else value
+    )
+
+
+def _double_to_half(value: Node) -> Node:
+    """Rounding to odd on the way keeps the two roundings from differing from one."""
+    near = cast(F32, value)
+    back, bits = cast(F64, near), reinterpret(U32, near)
+    size, wanted = (make("abs", value.type, part) for part in (back, value))
+    toward_zero = select(size > wanted, bits - 1, bits)
+    return reinterpret(F32, select((size < wanted) | (size > wanted), toward_zero | 1, bits))
+
+
+def _cast(type: Type, value: Node) -> Node:
+    source = value.type
+    if source.is_float() and source.width == 16 and (type.kind, type.width) != ("float", 32):
+        return _cast(type, cast(F32, value))
+    if type.is_float() and type.width == 16:
+        return cast(
+            type,
+            _double_to_half(value)
+            if (source.kind, source.width) == ("float", 64)
+            else _cast(with_lanes(F32, type.lanes), value),
+        )
+    if source.is_float() and type.kind in ("int", "uint"):
+        in_range = type.low <= value.range[0] and value.range[1] < type.high
+        small = in_range and fits(value.range, I32)
+        return (
+            cast(type, node("cast", with_lanes(I32, type.lanes), [value]))
+            if small
+            else _float_to_integer(type, value)
+        )
+    if type.is_float() and source.kind == "uint" and fits(value.range, I32) and source.width >= 32:
+        return node("cast", type, [cast(signed(U32), value)])  # Signed conversions are quicker.
+    return cast(type, value)
+
+
+def legalizer(expansions: Mapping[str, Expansion], strict: bool) -> Rewriter:
+    """`expansions` write the ops on Float(32) that a backend has no good instruction for in terms of others."""
+
+    def legal(op: str, type: Type, args: tuple[Node, ...]) -> Node:
+        operand = args[-1].type
+        if op == "cast":
+            return _cast(type, args[0])
+        if operand.is_float():
+            if op == "mod":
+                a, b = args
+                return legal(
+                    "sub",
+                    type,
+                    (a, legal("mul", type, (b, legal("floor", type, (legal("div", type, args),))))),
+                )
+            if operand.width == 16 and op != "select":
+                widened = tuple(cast(F32, arg) for arg in args)
+                return cast(type, legal(op, widened[0].type if type.is_float() else type, widened))
+            if operand.width == 32 and op in expansions:
+                return expansions[op](*args)
+            if op in ("min", "max") and strict and args[1].range == ANY_FLOAT:
+                # Machines need only give the second operand when the first is NaN.
+                return select(compare("eq", args[1], args[1]), node(op, type, args), args[0])
+        elif op in ("div", "mod"):
+            return _divide(op, *args)
+        elif op in ("shl", "shr"):
+            return _shift(op, *args)
+        return node(op, type, args)
+
+    def rule(old: Node, args: tuple[Node, ...]) -> Node:
+        return (
+            legal(old.op, old.type, args) if old.op in MEANING or old.op == "cast" else with_args(old, args)
+        )
+
+    return Rewriter(rule)

@@ -1,0 +1,59 @@
+"""The lowering, pass by pass. Backends finish with `legalize`, each giving its own expansions."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import replace
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.arguments import Key
+from pipe.lower.captures import capture
+from pipe.lower.flatten import flatten
+from pipe.lower.host import join_cpu_kernels
+from pipe.lower.loops import LoopBuilder
+from pipe.lower.narrow import narrowing
+from pipe.lower.program import Kernel, Program, map_nodes
+from pipe.lower.regroup import Regrouper
+from pipe.lower.unroll import unroll
+from pipe.lower.variant import Variant
+from pipe.lower.vectorize import vectorize
+from pipe.lower.wide_access import widen_aligned
+from pipe.lower.workgroups import shape_kernel, split_interior
+from pipe.schedule.machine import Machine
+from pipe.schedule.plan import Plan
+
+
+def lower(
+    analysis: Analysis,
+    plan: Plan,
+    variant: Variant,
+    machine: Machine,
+    loose: Set[Key],
+    *,
+    strict: bool,
+    checking: bool,
+) -> Program:
+    """`loose` names the Params that no bound depends on. With `checking`, a directive that cannot apply is an error."""
+
+    def for_cpu(kernel: Kernel) -> Kernel:
+        body = map_nodes(kernel.body, narrowing())
+        body = unroll(body, checking)
+        body = vectorize(body, machine.cpu.vector_bytes)
+        return replace(kernel, body=body)
+
+    def for_gpu(kernel: Kernel) -> Kernel:
+        assert machine.gpu is not None
+        kernel = shape_kernel(kernel, machine.gpu)
+        body = unroll(kernel.body, checking)
+        body = split_interior(body)
+        body = flatten(body)
+        body = widen_aligned(body)
+        return replace(kernel, body=body)
+
+    regrouper = Regrouper(analysis, strict)
+    builder = LoopBuilder(analysis, plan, regrouper, machine.cpu.has_fma)
+    kernels = list(join_cpu_kernels(builder.root_kernels(variant.spilled)))
+    loops = tuple(statement for kernel in kernels for statement in kernel.body)
+    kernels = [capture(for_cpu(k) if k.device == "cpu" else for_gpu(k), loose) for k in kernels]
+    externals = tuple(buffer for storage in builder.externals.values() for buffer in storage.buffers)
+    return Program(tuple(kernels), externals, loops, variant.wide, regrouper.exact_division)

@@ -1,0 +1,175 @@
+"""The code for one point of a definition: inline stages are substituted, and reads of the others become loads."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Generator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.bounds import Scope
+from pipe.analysis.guards import guards_of
+from pipe.analysis.regions import Interval
+from pipe.graph.reduction import as_reduction
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.node import TRUE, Node, var, walk
+from pipe.ir.simplify import all_of, cast, remake
+from pipe.lower.nest import Nest
+from pipe.lower.program import Allocate, Block, For, Let, Statement, Store, when
+from pipe.lower.regroup import Regrouper
+from pipe.lower.storage import Storage, register_storage
+from pipe.schedule.plan import Plan
+
+T = TypeVar("T")
+Task = Generator["Task[Any]", Any, T]
+"""A computation that yields the subtasks whose results it needs, so that deep pipelines need no deep stack."""
+
+
+def _finish(task: Task[T]) -> T:
+    stack: list[Task[Any]] = [task]
+    result: Any = None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as done:
+            stack.pop()
+            result = done.value
+    return result  # type: ignore[no-any-return]
+
+
+@dataclass
+class _Body:
+    """The statements gathered so far in one block, and the inline values that are known there."""
+
+    known: MutableMapping[Any, Sequence[Node]] = field(default_factory=dict)
+    statements: list[Statement] = field(default_factory=list)
+
+
+class Points:
+    def __init__(
+        self,
+        analysis: Analysis,
+        plan: Plan,
+        regrouper: Regrouper,
+        storage: dict[Source, Storage],
+        name: Callable[[str], str],
+    ) -> None:
+        self._analysis, self._plan, self._regrouper, self._storage, self._name = (
+            analysis,
+            plan,
+            regrouper,
+            storage,
+            name,
+        )
+        self.has_fma = True
+
+    def code(self, stage: Stage, definition: Definition, point: Mapping[str, Node]) -> Block:
+        body = _Body()
+        _finish(self._assign(stage, definition, point, self._storage[stage], False, body))
+        return tuple(body.statements)
+
+    def _assign(
+        self,
+        stage: Stage,
+        definition: Definition,
+        point: Mapping[str, Node],
+        storage: Storage,
+        unused: bool,
+        body: _Body,
+    ) -> Task[None]:
+        """`unused` tells that the result may be thrown away, so that bounds inference does not cover its reads."""
+        reduction = as_reduction(stage, definition) if definition.nest.needs_atomics else None
+        values = reduction.terms if reduction else self._regrouper.values(stage, definition, self.has_fma)
+        ops = reduction.ops if reduction and reduction.ops else [None] * len(values)
+        roots = [definition.predicate, *definition.coords, *values]
+        predicate, *parts = yield self._evaluate(stage, definition, roots, point, storage, unused, body)
+        coords, results = parts[: stage.dimensions], parts[stage.dimensions :]
+        is_guarded = guards_of(definition.predicate)[0] is not TRUE
+        place = list(
+            storage.place(coords, [is_guarded or self._regrouper.depends_on_float([c]) for c in coords])
+        )
+        results = [cast(buffer.type, result) for buffer, result in zip(storage.buffers, results)]
+        stores: list[Statement] = []
+        if len(results) > 1:
+            # All of a Tuple's values are worked out before any is written.
+            for parts in (place, results):
+                for i, part in enumerate(parts):
+                    if not part.free.isdisjoint(storage.buffers):
+                        parts[i] = var(self._name(f"{stage.name}.new"), part.type)
+                        stores.append(Let(parts[i], part))
+        stores += [
+            Store(buffer, tuple(place), value, atomic=op)
+            for buffer, value, op in zip(storage.buffers, results, ops)
+        ]
+        body.statements += when(predicate, stores, speculative=True)
+
+    def _evaluate(
+        self,
+        stage: Stage,
+        definition: Definition,
+        roots: Sequence[Node],
+        point: Mapping[str, Node],
+        own: Storage | None,
+        unused: bool,
+        body: _Body,
+    ) -> Task[list[Node]]:
+        done: dict[Node, Node] = {}
+        guards = self._analysis.reads[definition]
+        for old in walk(roots, lambda value: bool(value.free)):
+            args = tuple([done.get(arg, arg) for arg in old.args])
+            if old.op != "call":
+                done[old] = point[old.attr] if old.op == "var" else remake(old, args)
+                continue
+            source, maybe_unused = old.ref, unused or guards.get(old, TRUE) is not TRUE
+            if source in self._plan.inline and source is not stage:
+                key = (source, args, maybe_unused)
+                if key not in body.known:
+                    body.known[key] = yield self._inline(source, args, maybe_unused, body)
+                done[old] = body.known[key][old.attr]
+            else:
+                storage = own if own and source is stage else self._storage[source]
+                unsure = [
+                    maybe_unused or (bool(arg.free) and self._regrouper.depends_on_float([arg]))
+                    for arg in args
+                ]
+                # A clamped read may land on memory that was never written, so nothing is known of its value.
+                limits = None if any(unsure) and isinstance(source, Stage) else old.limits
+                done[old] = storage.read(old.attr, storage.place(args, unsure), old.type, limits)
+        return [done.get(root, root) for root in roots]
+
+    def _inline(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Body) -> Task[list[Node]]:
+        if not stage.updates:
+            definition = stage.definitions[0]
+            values = self._regrouper.values(stage, definition, self.has_fma)
+            return (
+                yield self._evaluate(
+                    stage, definition, values, dict(zip(stage.vars, coords)), None, unused, body
+                )
+            )  # type: ignore[no-any-return]
+        registers = register_storage(stage)
+        body.statements += [Allocate(buffer, buffer.size) for buffer in registers.buffers]
+        for definition in stage.definitions:
+            spans = {axis.name: Interval.starting(axis.min, axis.extent) for axis in definition.domain}
+            loops = tuple(loop for loop in definition.nest.loops if loop.reduces)
+            nest = Nest(
+                replace(definition.nest, loops=loops),
+                Scope(spans, TRUE),
+                {},
+                lambda v: self._name(f"{stage.name}.{v}"),
+            )
+            point = {name: span.low for name, span in nest.scope(len(loops)).spans.items()}
+            point |= {str(name): coord for name, coord in zip(definition.pure, coords)}
+            inner = _Body(ChainMap({}, body.known))
+            yield self._assign(stage, definition, point, registers, unused, inner)
+            block = tuple(inner.statements)
+            for depth in reversed(range(len(loops))):
+                extent, condition = nest.trimmed(depth)
+                block = (For(nest.vars[depth], extent, when(condition, block), nest.loops[depth].kind),)
+            body.statements += (
+                when(all_of([axis.extent > 0 for axis in definition.domain]), block)
+                if nest.loops[1:]
+                else block
+            )
+        return [registers.read(i, (), type, None) for i, type in enumerate(stage.types)]

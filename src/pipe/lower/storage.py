@@ -1,0 +1,213 @@
+"""The memory of a stage: its layout, reads and writes of it, and the window that slides through it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.bounds import window
+from pipe.analysis.inequalities import proves_at_most, upper_bound
+from pipe.analysis.regions import Interval, Region
+from pipe.errors import ScheduleError
+from pipe.graph.stage import Source, Stage
+from pipe.ir.node import ONE, ZERO, Node, const, is_const, var
+from pipe.ir.ranges import COORDINATES, Range
+from pipe.ir.simplify import all_of, cast, maximum, minimum, select
+from pipe.ir.types import I32, INDEX, U8, Type
+from pipe.lower.narrow import narrowest
+from pipe.lower.program import Allocate, Buffer, Let, Memory, Statement, Store, load, when
+
+_LARGEST_ON_STACK = 1 << 14
+_LONGEST_CONSTANT = 1 << 13
+_CACHE_LINE = 64
+
+
+def stored_type(type: Type) -> Type:
+    return U8 if type.is_bool() else type
+
+
+def _value_names(source: Source) -> list[str]:
+    return (
+        [source.name] if len(source.types) == 1 else [f"{source.name}.{i}" for i in range(len(source.types))]
+    )
+
+
+@dataclass
+class Storage:
+    spans: Sequence[Interval]
+    buffers: list[Buffer]
+    windows: list[tuple[Region, int | None]] = field(default_factory=list)
+    """What is computed at a time in each place that fills it, and the dimension along which that slides."""
+    held: Buffer | None = None
+    """Where a sliding window keeps the ends of the box that it computed last."""
+
+    def place(self, coords: Sequence[Node], unsure: Sequence[bool]) -> tuple[Node, ...]:
+        """Coordinates within the buffers. Those that bounds inference does not vouch for are clamped."""
+        return tuple(
+            (clamp_to(c, span) if doubt else c) - span.low
+            for c, span, doubt in zip(coords, self.spans, unsure)
+        )
+
+    def read(self, index: int, place: Sequence[Node], type: Type, limits: Range | None) -> Node:
+        return cast(type, load(self.buffers[index], place, None if type.is_bool() else limits))
+
+
+def clamp_to(coord: Node, span: Interval) -> Node:
+    below = coord if proves_at_most(coord, span.high) else minimum(coord, span.high)
+    return below if proves_at_most(span.low, below) else maximum(below, span.low)
+
+
+def external_storage(analysis: Analysis, source: Source) -> Storage:
+    number, spans, dimensions = analysis.arguments, window(analysis, source), range(source.dimensions)
+    buffers = [
+        Buffer(
+            name,
+            stored_type(type),
+            "external",
+            [span.extent for span in spans],
+            [number("stride", source.name, i, d) for d in dimensions],
+            number("offset", source.name, i),
+        )
+        for i, (name, type) in enumerate(zip(_value_names(source), source.types))
+    ]
+    return Storage(spans, buffers)
+
+
+def register_storage(stage: Stage) -> Storage:
+    """For a reduction that is computed inline, one point at a time."""
+    return Storage(
+        (), [Buffer(name, stored_type(t), "private") for name, t in zip(_value_names(stage), stage.types)]
+    )
+
+
+def own_storage(stage: Stage, region: Region, memory: Memory) -> Storage:
+    """Its layout is settled later by `allocate`, once it is known how it is filled."""
+    types = (
+        [narrowest(v.type, v.range) for v in stage.definitions[0].values]
+        if stage.kind == "map"
+        else stage.types
+    )
+    # Where nothing is needed, there is still one element for clamped reads to land on.
+    spans = [Interval(select(region.used, s.low, 0), select(region.used, s.high, 0)) for s in region.spans]
+    return Storage(
+        spans, [Buffer(name, stored_type(t), memory) for name, t in zip(_value_names(stage), types)]
+    )
+
+
+def _folds(stage: Stage, storage: Storage, order: Sequence[int], longest: Sequence[int]) -> dict[int, int]:
+    def needed(dimension: int) -> int:
+        return max(
+            (upper_bound(region.spans[dimension].extent) for region, _ in storage.windows),
+            default=longest[dimension],
+        )
+
+    for d, length in stage.folds.items():
+        if needed(d) > length:
+            size = (
+                f"{needed(d)} at a time"
+                if needed(d) <= _LONGEST_CONSTANT
+                else "a number that depends on the image"
+            )
+            raise ScheduleError(
+                f"{stage.name}.fold_storage({stage.vars[d]}, {length}) is too short: its consumers need {size}; "
+                "fold by at least that, compute it in a loop further in, or drop fold_storage"
+            )
+    folds = dict(stage.folds)
+    sliding = {d for _, d in storage.windows}
+    # A ring along the innermost dimension would break vectors apart.
+    if (
+        len(sliding) == 1
+        and (d := sliding.pop()) is not None
+        and d != order[0]
+        and needed(d) <= _LONGEST_CONSTANT
+    ):
+        length = 1 << (max(needed(d), 1) - 1).bit_length()
+        if length < longest[d]:
+            folds.setdefault(d, length)
+    return folds
+
+
+def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu: bool) -> list[Statement]:
+    """Lays out a stage's own storage, and gives the statements that make it."""
+    order = stage.storage_order or range(stage.dimensions)
+    longest = [max(upper_bound(span.extent), 1) for span in storage.spans]
+    folds = _folds(stage, storage, order, longest)
+    made: list[Statement] = []
+    extents = []
+    for d, span in enumerate(storage.spans):
+        extent = (
+            const(folds.get(d, longest[d]))
+            if d in folds or longest[d] <= _LONGEST_CONSTANT
+            else maximum(span.extent, 1)
+        )
+        if not span.extent.free and d not in folds and storage.buffers[0].memory == "heap":
+            extent = maximum(span.extent, 1)
+        if extent.free:
+            made.append(Let(var(name(f"{stage.name}.extent"), INDEX, (1, I32.high)), extent))
+            extent = made[-1].var  # type: ignore[union-attr]
+        extents.append(extent)
+    for buffer in storage.buffers:
+        buffer.extents, buffer.folds, buffer.strides, buffer.size = extents, folds, [ZERO] * len(extents), ONE
+        is_padded = False
+        for d in order:
+            buffer.strides[d] = buffer.size
+            buffer.size *= extents[d]
+            # The first long dimension is padded, so that rows start aligned.
+            unit = (16 if on_gpu else _CACHE_LINE) // buffer.type.bytes()
+            if not is_padded and buffer.size.range[1] >= 2 * unit and d != order[-1]:
+                buffer.size, is_padded = (buffer.size + unit - 1) // unit * unit, True
+        is_small = is_const(buffer.size) and buffer.size.attr * buffer.type.bytes() <= _LARGEST_ON_STACK
+        if buffer.memory == "private" and not on_gpu and (not is_small or stage.memory == "Heap"):
+            buffer.memory = "heap"
+        made.append(Allocate(buffer, buffer.size))
+    if storage.held:
+        # An empty box, which nothing can be taken from.
+        made += [
+            Allocate(storage.held, storage.held.size),
+            Store(storage.held, (ZERO,), const(I32.high, I32)),
+        ]
+        made += [
+            Store(storage.held, (const(i),), const(I32.low, I32)) for i in range(1, 2 * stage.dimensions)
+        ]
+    return made
+
+
+def sliding_dimension(stage: Stage, needed: Region, loops: Sequence[str]) -> int | None:
+    """The dimension in which the innermost of these loops that moves a region moves it, if there is just one."""
+    for name in reversed(loops):
+        moved = [d for d, span in enumerate(needed.spans) if name in span.low.free | span.high.free]
+        if moved:
+            return (
+                moved[0]
+                if len(moved) == 1 and all(each.pure[moved[0]] for each in stage.definitions)
+                else None
+            )
+    return None
+
+
+def slide(
+    stage: Stage, storage: Storage, needed: Region, d: int, name: Callable[[str], str]
+) -> tuple[list[Statement], Region]:
+    """The part of `needed` that the last step did not leave behind, and the statements that find it.
+
+    That is decided as the loop runs, so it is right however the region moves.
+    """
+    count = 2 * stage.dimensions
+    held = storage.held = storage.held or Buffer(
+        f" {stage.name}.held", I32, "private", strides=[ONE], size=const(count)
+    )
+    ends = [cast(INDEX, load(held, [const(i)])) for i in range(count)]
+    before = [Interval(*ends[i : i + 2]) for i in range(0, count, 2)]
+    covered = [now.low >= then.low for now, then in zip(needed.spans, before)]
+    covered += [now.high <= then.high for i, (now, then) in enumerate(zip(needed.spans, before)) if i != d]
+    low, high = needed.spans[d]
+    first = var(name(f"{stage.name}.first"), INDEX, COORDINATES)
+    remember = [
+        Store(held, (const(2 * i + j),), cast(I32, end))
+        for i, s in enumerate(needed.spans)
+        for j, end in enumerate(s)
+    ]
+    steps = [Let(first, select(all_of(covered), before[d].high + 1, low)), *when(needed.used, remember)]
+    new = Interval(maximum(first, low), high)
+    return steps, Region((*needed.spans[:d], new, *needed.spans[d + 1 :]), needed.used & (new.low <= high))

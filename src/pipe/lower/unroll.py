@@ -1,0 +1,96 @@
+"""Writes out unrolled loops as straight code, in which equal values are shared."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pipe.analysis.regions import Interval
+from pipe.errors import LimitError, ScheduleError
+from pipe.ir.node import TRUE, ZERO, Node, Rewriter, const, substitution
+from pipe.ir.simplify import remake
+from pipe.lower.program import (
+    Block,
+    For,
+    Produce,
+    Statement,
+    Store,
+    assigned,
+    load,
+    map_nodes,
+    rewrite,
+    statements,
+    when,
+)
+from pipe.lower.storage import clamp_to
+
+_LONGEST = 1 << 10
+_MOST_STATEMENTS = 1 << 14
+
+
+def _safe_past_the_end(body: Block, name: str, inside: Node) -> Block:
+    """A loop's body that may be run past the loop's end: its loads are clamped, and it stores only `inside`."""
+
+    def clamp_loads(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op != "load":
+            return remake(old, args)
+        spans = [Interval(ZERO, extent - 1) for extent in old.ref.extents]
+        clamped = [
+            clamp_to(coord, spans[d])
+            if d not in old.ref.folds and not varying.isdisjoint(coord.free)
+            else coord
+            for d, coord in enumerate(args)
+        ]
+        return load(old.ref, clamped)
+
+    def predicate(statement: Statement) -> Sequence[Statement]:
+        if isinstance(statement, Store) and statement.coords:
+            return [replace(statement, predicate=statement.predicate & inside)]
+        return [statement]
+
+    varying = {name} | assigned(body)
+    return rewrite(
+        map_nodes(body, Rewriter(clamp_loads, lambda value: not varying.isdisjoint(value.free))), predicate
+    )
+
+
+def _unrolled(loop: For) -> Block:
+    count, name = loop.var.range[1] + 1, loop.var.attr
+    inner = list(statements(loop.body))
+    if count * len(inner) > _MOST_STATEMENTS:
+        raise LimitError(
+            f"unrolling {name} would make over {_MOST_STATEMENTS} statements; unroll by a smaller factor"
+        )
+    # An `if` around each iteration would hide its values from the next, so a plain body runs in any case.
+    speculates = loop.repeatable and not any(isinstance(statement, Produce) for statement in inner)
+    careful = (
+        _safe_past_the_end(loop.body, name, loop.var < loop.extent)
+        if speculates and loop.extent.range[0] < count
+        else ()
+    )
+    code: list[Statement] = []
+    for i in range(count):
+        at_i, inside = substitution({name: const(i)}), const(i) < loop.extent
+        if speculates:
+            code += map_nodes(loop.body if i == 0 or inside is TRUE else careful, at_i)
+        else:
+            code += when(inside, map_nodes(loop.body, at_i))
+    return when(loop.extent > 0, code) if speculates else tuple(code)
+
+
+def unroll(block: Block, strictly: bool) -> Block:
+    """A loop with no constant limit is an error if `strictly`, and otherwise stays a loop."""
+
+    def rule(statement: Statement) -> Sequence[Statement]:
+        if not isinstance(statement, For) or statement.kind != "unrolled":
+            return [statement]
+        if statement.var.range[1] < _LONGEST:
+            return _unrolled(statement)
+        if strictly:
+            raise ScheduleError(
+                f"cannot unroll {statement.var.attr}, whose extent is not known to be {_LONGEST} or less; "
+                "give unroll a factor, split the loop first, or promise its extent with bound"
+            )
+        return [replace(statement, kind="serial")]
+
+    return rewrite(block, rule)

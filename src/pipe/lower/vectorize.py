@@ -1,0 +1,262 @@
+"""Turns a vectorized loop into explicit vectors over its interior, and a scalar loop over what is left."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from pipe.analysis.inequalities import solve
+from pipe.ir.linear import combine, split_constant, terms_of
+from pipe.ir.node import TRUE, ZERO, Node, Rewriter, const, is_const, node, substitution, var
+from pipe.ir.simplify import clamp, make, maximum, minimum, select
+from pipe.ir.types import INDEX, with_lanes
+from pipe.lower.flatten import flatten, flatten_own
+from pipe.lower.interior import interior
+from pipe.lower.program import (  # fmt: skip
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Free,
+    If,
+    Let,
+    Statement,
+    Store,
+    load,
+    nodes_in,
+    statements,
+    with_blocks,
+)
+from pipe.lower.wide_access import (
+    direct_loads,
+    interleave,
+    join_stores,
+    joinable_stores,
+    offsets_by_base,
+    shuffle,
+)
+
+_LONGEST_STRIDE = 8
+_MOST_LANES = 256
+
+
+class _NotVectorizable(Exception):
+    """The lanes would take different paths through the code."""
+
+
+def _broadcast(value: Node, lanes: int) -> Node:
+    if value.type.lanes == lanes:
+        return value
+    type = with_lanes(value.type, lanes)
+    return const(value.attr, type) if is_const(value) else node("broadcast", type, [value])
+
+
+def _complete_runs(offsets: Sequence[int], length: int) -> list[int]:
+    """The starts of disjoint runs of consecutive offsets."""
+    starts: list[int] = []
+    for offset in sorted(offsets):
+        if (not starts or offset >= starts[-1] + length) and all(
+            offset + i in offsets for i in range(length)
+        ):
+            starts.append(offset)
+    return starts
+
+
+class _Vectorizer:
+    """Within the result, the loop's var is the first lane's."""
+
+    def __init__(self, loop_var: Node, lanes: int, body: Block) -> None:
+        self._var, self._lanes = loop_var, lanes
+        self._varying: set[Hashable] = {loop_var.attr}
+        self._copies: dict[Buffer, Buffer] = {}
+        """For what is allocated in the loop, buffers with an element for each lane."""
+        for statement in statements(body):
+            if isinstance(statement, Allocate):
+                self._varying.add(statement.buffer)
+                self._copies.setdefault(
+                    statement.buffer, replace(statement.buffer, size=statement.buffer.size * lanes)
+                )
+        self._offsets: dict[tuple[Buffer, Node], set[int]] = {}
+        self._iota = node("iota", with_lanes(INDEX, lanes), limits=(0, lanes - 1))
+
+    def _varies(self, value: Node) -> bool:
+        return not self._varying.isdisjoint(value.free)
+
+    def _shifted(self, index: Node, steps: int) -> Node:
+        return substitution({self._var.attr: self._var + steps})(index)
+
+    def _stride(self, index: Node, period: int = 1) -> int | None:
+        """How far an index moves in `period` lanes, if that is a small constant."""
+        if self._varying & index.free != {self._var.attr}:
+            return None
+        step = self._shifted(index, period) - index
+        return step.attr if is_const(step) and 0 < abs(step.attr) <= _LONGEST_STRIDE else None
+
+    def _strided(self, old: Node, first: Node, stride: int, lanes: int) -> Node:
+        """Reads no element beyond those that the lanes themselves read."""
+        base, offset = split_constant(first)
+        for start in (
+            _complete_runs(list(self._offsets.get((old.ref, base), ())), stride) if stride > 1 else ()
+        ):
+            if start <= offset < start + stride and lanes == self._lanes:
+                whole = load(old.ref, [base + start], old.limits, stride * lanes)
+                return shuffle([whole], range(offset - start, stride * lanes, stride))
+        span = abs(stride) * (lanes - 1) + 1
+        lowest = first + min(stride, 0) * (lanes - 1)
+        starts = [min(start, span - lanes) for start in range(0, span, lanes)]
+        parts = [load(old.ref, [lowest + start], old.limits, lanes) for start in starts]
+        places = range(0, span, abs(stride))[:: 1 if stride > 0 else -1]
+        return shuffle(parts, (place // lanes * lanes + place - starts[place // lanes] for place in places))
+
+    def _own_lane(self, index: Node) -> Node:
+        """An index into a buffer that has an element for each lane."""
+        return index * self._lanes + self._iota if index.type.lanes > 1 else index * self._lanes
+
+    def _load(self, old: Node, index: Node) -> Node:
+        if old.ref in self._copies:
+            return load(self._copies[old.ref], [self._own_lane(index)], old.limits, self._lanes)
+        for period in (1, 2, 4):
+            if (
+                self._lanes % period == 0
+                and self._lanes > period
+                and (stride := self._stride(old.args[0], period))
+            ):
+                firsts = [self._shifted(old.args[0], lane) for lane in range(period)]
+                return interleave(
+                    [self._strided(old, first, stride, self._lanes // period) for first in firsts]
+                )
+        return load(old.ref, [index], old.limits, self._lanes)
+
+    def _rule(self, old: Node, args: tuple[Node, ...]) -> Node:
+        type = with_lanes(old.type, self._lanes)
+        if old is self._var:
+            return _broadcast(old, self._lanes) + self._iota
+        if old.op == "var":
+            return var(old.attr, type)
+        if old.op == "load":
+            return self._load(old, args[0])
+        if old.op == "sum":
+            terms, constant = terms_of(old)
+            total = _broadcast(
+                combine([(a, f) for a, f in terms.items() if not self._varies(a)], constant), self._lanes
+            )
+            for atom, new in zip(old.args, args):
+                total = total + new * terms[atom] if self._varies(atom) else total
+            return total
+        return make(old.op, type, *(_broadcast(arg, self._lanes) for arg in args))
+
+    def _join_interleaved(self, block: Block) -> Block:
+        """Stores that together fill a run, as the channels of a pixel do, become one."""
+        runs = []
+        for (buffer, base), positions in joinable_stores(block).items():
+            stride = self._stride(base) or 0
+            for start in (
+                _complete_runs(list(positions), stride) if stride > 1 and buffer not in self._copies else ()
+            ):
+                runs.append([positions[start + i] for i in range(stride)])
+        return join_stores(
+            block,
+            runs,
+            lambda first, values: replace(first, value=node("together", first.value.type, values)),
+        )
+
+    def _store(self, store: Store, vector: Rewriter, mask: Node) -> Store:
+        index, predicate = store.coords[0], vector(store.predicate)
+        if store.atomic:
+            raise _NotVectorizable
+        if mask is not TRUE:
+            predicate = _broadcast(predicate, self._lanes) & mask
+        if store.value.op == "together":
+            return Store(
+                store.buffer,
+                store.coords,
+                interleave([_broadcast(vector(v), self._lanes) for v in store.value.args]),
+            )
+        value = _broadcast(vector(store.value), self._lanes)
+        if store.buffer in self._copies:
+            return Store(self._copies[store.buffer], (self._own_lane(vector(index)),), value, predicate)
+        if not self._varies(index):
+            raise _NotVectorizable
+        return Store(store.buffer, (index if self._stride(index) == 1 else vector(index),), value, predicate)
+
+    def block(self, block: Block, mask: Node = TRUE) -> Block:
+        block = self._join_interleaved(block) if mask is TRUE else block
+        offsets = offsets_by_base((found.ref, found.args[0]) for found in direct_loads(block))
+        vector = Rewriter(self._rule, self._varies)
+        code: list[Statement] = []
+        for statement in block:
+            self._offsets = offsets
+            match statement:
+                case Store():
+                    code.append(self._store(statement, vector, mask))
+                case Let(name, value):
+                    if self._varies(value) or name.attr in self._varying:
+                        self._varying.add(name.attr)
+                        name, value = vector(name), _broadcast(vector(value), self._lanes)
+                    code.append(Let(name, value))
+                case If(condition, body) if self._varies(condition):
+                    if not statement.speculative:
+                        raise _NotVectorizable
+                    code += self.block(body, vector(condition) if mask is TRUE else vector(condition) & mask)
+                case For(_, size) | Allocate(_, size) if self._varies(size):
+                    raise _NotVectorizable
+                case Allocate(buffer, size):
+                    code.append(Allocate(self._copies[buffer], size * self._lanes))
+                case Free(buffer):
+                    code.append(Free(self._copies[buffer]))
+                case _:
+                    code.append(with_blocks(statement, lambda inner: self.block(inner, mask)))
+        return tuple(code)
+
+
+def _lanes(loop: For, vector_bytes: int) -> int:
+    if loop.lanes > 1 or loop.var.range[1] < _MOST_LANES:
+        return min(loop.lanes if loop.lanes > 1 else loop.var.range[1] + 1, _MOST_LANES)
+    return vector_bytes // min(
+        (found.type.bytes() for found in nodes_in(loop.body) if found.op == "load"), default=4
+    )
+
+
+def _vectorized(loop: For, vector_bytes: int) -> Block:
+    name, lanes, whole = loop.var.attr, _lanes(loop, vector_bytes), flatten(loop.body)
+    simple, slacks = interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
+    simple = flatten(simple)
+    try:
+        vectors = _Vectorizer(loop.var, lanes, simple).block(simple) if lanes > 1 else ()
+    except _NotVectorizable:
+        vectors = ()
+    if not vectors:
+        return (For(loop.var, loop.extent, whole),)
+    bounds = [bound for slack in slacks for bound in solve(slack, name) or ()]
+    start = clamp(maximum(ZERO, *(limit for side, limit in bounds if side == "low")), 0, loop.extent)
+    length = maximum(
+        minimum(loop.extent, *(limit + 1 for side, limit in bounds if side == "high")) - start, 0
+    )
+    step, rest = (var(f"{name}.{part}", INDEX, loop.var.range) for part in ("vector", "rest"))
+    if loop.repeatable:
+        # The last vector is moved back to end where the interior does.
+        covered = select(length >= lanes, length, 0)
+        first = start + minimum(step * lanes, length - lanes)
+    else:
+        covered, first = length // lanes * lanes, start + step * lanes
+    code = [For(step, (covered + lanes - 1) // lanes, (Let(loop.var, first), *vectors))]
+    if (loop.extent - covered).range[1] > 0:
+        code.append(
+            For(
+                rest,
+                loop.extent - covered,
+                (Let(loop.var, select(rest < start, rest, rest + covered)), *whole),
+            )
+        )
+    return tuple(code)
+
+
+def vectorize(block: Block, vector_bytes: int) -> Block:
+    """Flattens a block, and vectorizes the loops in it that are so marked."""
+    code: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, For) and statement.kind == "vectorized":
+            code += _vectorized(statement, vector_bytes)
+        else:
+            code += flatten_own(with_blocks(statement, lambda inner: vectorize(inner, vector_bytes)))
+    return tuple(code)

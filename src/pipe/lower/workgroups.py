@@ -1,0 +1,135 @@
+"""Shapes a kernel for a GPU: its grid, its work-group, and a quicker body for the groups away from the edges."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from pipe.errors import ScheduleError
+from pipe.ir.node import ONE, Node, is_const, var
+from pipe.ir.simplify import all_of, compare, maximum, minimum
+from pipe.ir.types import INDEX
+from pipe.lower.interior import interior
+from pipe.lower.program import (
+    Allocate,
+    Barrier,
+    Block,
+    For,
+    Kernel,
+    Produce,
+    Statement,
+    Store,
+    rewrite,
+    statements,
+    when,
+    with_blocks,
+)
+from pipe.schedule.machine import Gpu
+
+_LARGEST_PRIVATE = 1 << 14
+_FEWEST_MOVING = 4
+_UNBOUNDED = 1 << 20
+
+
+def thread_index(axis: int) -> Node:
+    """A work-item's place in its group."""
+    return var(f" thread {axis}", INDEX, (0, _UNBOUNDED))
+
+
+def _loops(block: Block, kind: str) -> list[For]:
+    return [loop for loop in statements(block) if isinstance(loop, For) and loop.kind == kind]
+
+
+def _own_thread_loops(block: Block, depth: int = 0) -> list[For]:
+    """Those of the kernel's own stage, leaving out the stages that are computed within it."""
+    found = []
+    for statement in block:
+        found += [statement] if isinstance(statement, For) and statement.kind == "gpu_thread" else []
+        if not (isinstance(statement, Produce) and depth):
+            found += _own_thread_loops(getattr(statement, "body", ()), depth + 1)
+    return found
+
+
+def _work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...]:
+    """The extents of the stage's own loops over work-items. Longer loops of its producers go round again."""
+    own = _own_thread_loops(kernel.body)
+    loops = own or _loops(kernel.body, "gpu_thread")
+    sizes = [
+        max((loop.var.range[1] + 1 for loop in loops if loop.axis == axis), default=1) for axis in range(3)
+    ]
+    sizes = [size if size < _UNBOUNDED else 64 if len(loops) == 1 else 8 for size in sizes]
+    while not own and math.prod(sizes) > min(gpu.most_threads, 256):
+        sizes[sizes.index(max(sizes))] = (max(sizes) + 1) // 2
+    if math.prod(sizes) > gpu.most_threads or any(map(int.__gt__, sizes, gpu.most_threads_by_axis)):
+        by_axis = " x ".join(map(str, gpu.most_threads_by_axis[:3]))
+        raise ScheduleError(
+            f"the work-group of {kernel.name!r} is {' x '.join(map(str, sizes))}, but the device allows up to "
+            f"{gpu.most_threads} work-items, and {by_axis} by axis; use a smaller tile, such as 16 x 16"
+        )
+    return tuple(sizes)
+
+
+def _check_memory(kernel: Kernel, gpu: Gpu) -> None:
+    buffers = list({s.buffer: None for s in statements(kernel.body) if isinstance(s, Allocate)})
+    for buffer in buffers:
+        if not is_const(buffer.size):
+            raise ScheduleError(
+                f"{buffer.name!r} is stored inside the kernel {kernel.name!r}, so its size must have a constant limit; "
+                "compute it in a loop further in, give the Params it depends on a set_range, or use compute_root()"
+            )
+    for memory, most in (("local", gpu.local_bytes), ("private", _LARGEST_PRIVATE)):
+        sizes = {b.name: -(-b.size.attr * b.type.bytes() // 16) * 16 for b in buffers if b.memory == memory}
+        if sum(sizes.values()) > most:
+            raise ScheduleError(
+                f"the kernel {kernel.name!r} needs {sum(sizes.values())} bytes of {memory} memory for "
+                f"{', '.join(sizes)}, but may have {most}; use a smaller tile, or compute_root() for some of them"
+            )
+
+
+def _without_sharing(statement: Statement) -> Sequence[Statement]:
+    if isinstance(statement, Allocate) and statement.buffer.memory == "local":
+        statement.buffer.memory = "private"
+    return [] if isinstance(statement, Barrier) else [statement]
+
+
+def _stored_once(block: Block, idle: frozenset[int]) -> Block:
+    """Along an axis that no loop uses, only the first work-item writes."""
+    code: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, Store) and statement.buffer.memory != "private":
+            code += when(all_of([compare("eq", thread_index(axis), 0) for axis in sorted(idle)]), [statement])
+        else:
+            used = (
+                {statement.axis} if isinstance(statement, For) and statement.kind == "gpu_thread" else set()
+            )
+            code.append(with_blocks(statement, partial(_stored_once, idle=idle - used)))
+    return tuple(code)
+
+
+def shape_kernel(kernel: Kernel, gpu: Gpu) -> Kernel:
+    threads = _work_group(kernel, gpu)
+    blocks = {loop.axis: loop for loop in _loops(kernel.body, "gpu_block")}
+    body = kernel.body if math.prod(threads) > 1 else rewrite(kernel.body, _without_sharing)
+    _check_memory(kernel, gpu)
+    groups = tuple(maximum(blocks[axis].longest, 0) if axis in blocks else ONE for axis in range(3))
+    body = _stored_once(body, frozenset(axis for axis, size in enumerate(threads) if size > 1))
+    return replace(kernel, body=body, groups=groups, threads=threads)
+
+
+def split_interior(body: Block) -> Block:
+    """Whole groups take one branch or the other, so none of their work-items waits for another's."""
+    moving = {loop.var.attr for loop in _loops(body, "gpu_block") if loop.var.range[1] >= _FEWEST_MOVING}
+
+    def rule(statement: Statement) -> Sequence[Statement]:
+        if not isinstance(statement, For) or statement.kind != "gpu_block" or statement.axis:
+            return [statement]
+        simple, slacks = interior(statement.body, moving, lambda _: True)
+        return [
+            replace(statement, body=when(minimum(*slacks) >= 0, simple, statement.body))
+            if slacks
+            else statement
+        ]
+
+    return rewrite(body, rule)

@@ -1,0 +1,75 @@
+"""Tells where each stage runs and why, and writes the schedule as Python."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import keyword
+from collections.abc import Mapping
+from typing import Any
+
+from pipe.graph.inputs import Image
+from pipe.graph.pipeline import Pipeline
+from pipe.graph.stage import Level, Stage
+
+
+def _variable(name: str) -> str:
+    """The likeliest name of the user's own variable for something."""
+    return name if name.isidentifier() and not keyword.iskeyword(name) else "output"
+
+
+def _argument(value: Any) -> str:
+    if isinstance(value, Stage):
+        return f"stages[{value.name!r}]"
+    if isinstance(value, Image):
+        return _variable(value.name)
+    if isinstance(value, list):
+        return f"[{', '.join(map(_argument, value))}]"
+    return (
+        f"pipe.{value}"
+        if isinstance(value, enum.Enum)
+        else str(value)
+        if hasattr(value, "dtype")
+        else repr(value)
+    )
+
+
+def schedule_text(pipeline: Pipeline) -> list[str]:
+    outputs = ", ".join(_variable(output.name) for output in pipeline.outputs)
+    lines = [f"stages = pipe.stages({outputs if len(pipeline.outputs) == 1 else f'[{outputs}]'})"]
+    given = sorted(
+        ((stage, d) for stage in pipeline.stages for d in stage.directives), key=lambda pair: pair[1].serial
+    )
+    # Directives on one definition are chained, up to one that makes a new Func.
+    for (stage, update, result), run in itertools.groupby(
+        given, lambda pair: (pair[0], pair[1].update, pair[1].result)
+    ):
+        subject = _argument(stage) + ("" if update is None else f".update({update})")
+        for _, directive in run:
+            args = list(map(_argument, directive.args))
+            subject = f"{args.pop(0) if directive.method == 'in_' else subject}.{directive.method}({', '.join(args)})"
+        lines.append(f"{_argument(result)} = {subject}" if result else subject)
+    return lines
+
+
+def _as_directed(stage: Stage, place: str) -> str:
+    if place == "inline":
+        return "no directive stores it" if stage.compute is None else "as scheduled"
+    if isinstance(stage.compute, Level):
+        return f"in the loop {stage.compute.var} of {stage.compute.stage.name}, as scheduled"
+    return "as scheduled" if stage.directives else "no directive says otherwise"
+
+
+def _plain(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def explain(pipeline: Pipeline, placement: Mapping[str, str], reasons: Mapping[str, str]) -> str:
+    """All of it is Python: the table is a comment."""
+    width = max(len(_plain(name)) for name in ("stage", *placement))
+    rows = [("stage", "where", "why")]
+    for stage in pipeline.stages:
+        place = placement[stage.name]
+        rows.append((stage.name, place, reasons.get(stage.name) or _as_directed(stage, place)))
+    table = [f"# {_plain(name):<{width}}  {place:<6}  {_plain(why)}" for name, place, why in rows]
+    return "\n".join([*table, "", *schedule_text(pipeline)])

@@ -1,0 +1,46 @@
+"""What the scheduler and the lowering know of the hardware."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pipe.graph.stage import Definition
+from pipe.ir.node import walk
+from pipe.ir.types import F32, F64
+
+
+@dataclass(frozen=True)
+class Cpu:
+    vector_bytes: int
+    cache_bytes: int
+    """Of the largest cache that a core has to itself."""
+    cores: int
+    has_fma: bool
+
+
+@dataclass(frozen=True)
+class Gpu:
+    target: str
+    most_threads: int
+    most_threads_by_axis: tuple[int, ...]
+    local_bytes: int
+    has_double: bool
+    has_exact_floats: bool
+    """Float(32) keeps denormals, and its division and square root can be correctly rounded."""
+
+    def objection(self, definition: Definition, strict: bool) -> str | None:
+        """Why this device cannot compute a definition, if it cannot."""
+        types = {found.type for found in walk(definition.roots)}
+        if F64 in types and not self.has_double:
+            return "the device has no Float(64)"
+        if F32 in types and strict and not self.has_exact_floats:
+            return "the device cannot round floats as strict=True asks"
+        if definition.nest.needs_atomics and any(value.type.width != 32 for value in definition.values):
+            return "the device's atomic updates take only 32-bit types"
+        return None
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: Cpu
+    gpu: Gpu | None = None

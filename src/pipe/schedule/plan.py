@@ -1,0 +1,234 @@
+"""Settles what directives leave open, and checks what they say: in which loop and on which device each stage is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pipe.errors import ScheduleError
+from pipe.graph.loops import CONCURRENT, Loop, LoopNest
+from pipe.graph.pipeline import Pipeline
+from pipe.graph.stage import Definition, Level, Stage
+from pipe.schedule.machine import Gpu
+
+
+class Place(NamedTuple):
+    """The inside of one loop of a definition, or with no loop, the outside of them all."""
+
+    stage: Stage
+    definition: Definition
+    loop: Loop | None
+
+
+Path = tuple[Place, ...]
+"""The loops around some code, outermost first."""
+
+
+def _on_gpu(stage: Stage, definition: Definition) -> bool:
+    return stage.shader or definition.nest.on_gpu
+
+
+def _only_unrolls_rvars(nest: LoopNest) -> bool:
+    return not nest.single_thread and all(
+        loop.kind == "serial" or (loop.reduces and loop.kind == "unrolled") for loop in nest.loops
+    )
+
+
+def _has_own_loops(stage: Stage) -> bool:
+    """Whether its directives mean something only if the stage is stored."""
+    pure_loops = [(d, [loop.id for loop in d.nest.loops if not loop.reduces]) for d in stage.definitions]
+    reshaped = any(ids != [name for name in d.pure if name] for d, ids in pure_loops)
+    return stage.shader or reshaped or not all(_only_unrolls_rvars(d.nest) for d in stage.definitions)
+
+
+def _where(stage: Stage, *methods: str) -> str:
+    found = [directive.location for directive in stage.directives if directive.method in methods]
+    return f"{found[-1]}: " if found else ""
+
+
+def _levels(places: Iterable[Place], method: str) -> list[str]:
+    return [f"{method}({place.stage.name}, {place.loop.name})" for place in places if place.loop]
+
+
+def _position(path: Path, level: Level) -> int | None:
+    matches = (
+        i
+        for i, (stage, _, loop) in enumerate(path)
+        if stage is level.stage and loop and loop.name == level.var
+    )
+    return next(matches, None)
+
+
+class Plan:
+    def __init__(self, pipeline: Pipeline, gpu: Gpu | None, strict: bool) -> None:
+        self.pipeline, self.gpu = pipeline, gpu
+        self.inline: set[Stage] = set()
+        self.roots: list[Stage] = []
+        self.computed_at: dict[Place, list[Stage]] = {}
+        self.stored_at: dict[Place, list[Stage]] = {}
+        self.inside: dict[Place, set[Stage]] = {}
+        """All of the stages that are computed somewhere within each place."""
+        self.devices: dict[Definition, str] = {}
+        """Of each definition of a root stage."""
+        self.notes: dict[str, str] = {}
+        """Why a stage is not where its directives put it."""
+        self._paths: dict[Stage, list[Path]] = {}
+        """Where each stage is computed; an inline one is at each of its uses."""
+        self._hoisted: set[Stage] = set()
+        self._hosts = {
+            level.stage for s in pipeline.stages for level in (s.compute, s.store) if isinstance(level, Level)
+        }
+        for stage in reversed(pipeline.stages):
+            self._place(stage)
+        for stages in (self.roots, *self.computed_at.values(), *self.stored_at.values()):
+            stages.reverse()
+        for stage in self.roots:
+            for definition in stage.definitions:
+                self.devices[definition] = self._device(stage, definition, strict)
+
+    def placement(self, stage: Stage) -> str:
+        if stage in self.inline and not stage.updates:
+            return "inline"
+        path = self._paths[stage][0]
+        return self.devices[path[0].definition if path else stage.definitions[-1]]
+
+    def is_computed_once(self, stage: Stage) -> bool:
+        """Whether just one place in the code fills a stage's storage."""
+        paths = self._paths[stage]
+        return len({self._storage_place(stage, path) for path in paths}) == len({path[-1] for path in paths})
+
+    def _uses(self, stage: Stage) -> list[Path]:
+        paths: dict[Path, None] = {}
+        for consumer in self.pipeline.consumers[stage]:
+            if consumer in self.inline:
+                paths |= dict.fromkeys(self._paths[consumer])
+                continue
+            for definition in consumer.definitions:
+                if any(stage in root.free for root in definition.roots):
+                    own = [
+                        Place(consumer, definition, loop) for loop in (None, *reversed(definition.nest.loops))
+                    ]
+                    paths |= {(*path, *own): None for path in self._paths[consumer]}
+        return list(paths)
+
+    def _place(self, stage: Stage) -> None:
+        uses, level = self._uses(stage), stage.compute
+        if stage in self.pipeline.outputs:
+            if isinstance(level, Level) or isinstance(stage.store, Level):
+                where = _where(stage, "compute_at", "store_at")
+                raise ScheduleError(
+                    f"{where}{stage.name!r} is an output, so its one legal level is compute_root()"
+                )
+            level = "root"
+        elif level == "inline" and _has_own_loops(stage):
+            raise ScheduleError(
+                f"{_where(stage, 'compute_inline')}{stage.name!r} is inline, so it has no loops to schedule; "
+                f"drop its other directives, or use one of: {self._choices(uses)}"
+            )
+        elif not isinstance(level, Level) and level != "root":
+            is_local = stage.kind == "map" or (
+                stage.kind == "reduce" and stage.dimensions and stage not in self._hosts
+            )
+            is_stored = _has_own_loops(stage) or (level is None and stage.store is not None)
+            level = "inline" if is_local and not is_stored else "root"
+        if level == "inline":
+            self.inline.add(stage)
+            self._paths[stage] = uses
+        elif level == "root" or self._must_hoist(stage, level, uses):
+            if isinstance(stage.store, Level) and stage not in self._hoisted:
+                raise ScheduleError(
+                    f"{_where(stage, 'store_at')}{stage.name!r} is computed at the root, outside the loop that would "
+                    f"store it; drop store_at, or add one of: {self._choices(uses, root=False)}"
+                )
+            self.roots.append(stage)
+            self._paths[stage] = [()]
+        else:
+            self._place_inside(stage, level, uses)
+
+    def _choices(self, uses: list[Path], root: bool = True) -> str:
+        around = [place for place in uses[0] if place.loop]
+        shared = [
+            p
+            for p in around
+            if p.loop and all(_position(u, Level(p.stage, p.loop.name)) is not None for u in uses)
+        ]
+        return ", ".join(["compute_root()"] * root + _levels(shared, "compute_at")) or "none"
+
+    def _must_hoist(self, stage: Stage, level: Level, uses: list[Path]) -> bool:
+        """Whether a stage would straddle a kernel's boundary where it is, and so has to be computed at the root."""
+        positions = [_position(path, level) for path in uses]
+        if None in positions:
+            reached = [
+                c for c in self.pipeline.stages if c in self._hoisted and any(u[0].stage is c for u in uses)
+            ]
+            if not reached:
+                raise ScheduleError(
+                    f"{_where(stage, 'compute_at')}{stage.name!r} cannot be computed at {level.stage.name}.{level.var}, "
+                    f"which is not a loop around all that reads it; the legal choices are: {self._choices(uses)}"
+                )
+            reason = f"{reached[0].name} is there"
+        elif self.gpu is None:
+            return False
+        elif any(
+            place.loop and place.loop.kind == "gpu_block"
+            for path, i in zip(uses, positions)
+            for place in path[(i or 0) + 1 :]
+        ):
+            reason = f"{level.stage.name}.{level.var} is outside the work-groups"
+        elif any(_on_gpu(stage, d) for d in stage.definitions) and not all(
+            _on_gpu(*path[0][:2]) for path in uses
+        ):
+            reason = "a kernel is not launched from within a loop on the CPU"
+        else:
+            return False
+        self._hoisted.add(stage)
+        self.notes[stage.name] = f"computed at the root, because {reason}"
+        return True
+
+    def _place_inside(self, stage: Stage, level: Level, uses: list[Path]) -> None:
+        paths = list({path[: (_position(path, level) or 0) + 1]: None for path in uses})
+        self._paths[stage] = paths
+        for path in paths:
+            if self.gpu and any(definition.nest.has("gpu_block") for definition in stage.definitions):
+                raise ScheduleError(
+                    f"{_where(stage, 'compute_at')}{stage.name!r} is computed inside a kernel, so it cannot have "
+                    "work-groups of its own; use gpu_threads alone, or compute_root()"
+                )
+            for table, place in (
+                (self.computed_at, path[-1]),
+                (self.stored_at, self._storage_place(stage, path)),
+            ):
+                if stage not in table.setdefault(place, []):
+                    table[place].append(stage)
+            for place in path:
+                self.inside.setdefault(place, set()).add(stage)
+
+    def _storage_place(self, stage: Stage, path: Path) -> Place:
+        if stage.store is None:
+            return path[-1]
+        outermost = max(
+            i for i, place in enumerate(path) if i == 0 or (place.loop and place.loop.kind in CONCURRENT)
+        )
+        position = 0 if stage.store == "root" else _position(path, stage.store)
+        if position is None or position < outermost:
+            racing = path[outermost].loop
+            cause = f"outside the {racing.kind} loop {racing.name!r}, which would be a race" if racing else ""
+            cause = "in a loop that is not around the one that computes it" if position is None else cause
+            choices = ", ".join(["store_root()"] * (outermost == 0) + _levels(path[outermost:], "store_at"))
+            where = _where(stage, "store_at", "store_root")
+            raise ScheduleError(f"{where}{stage.name!r} is stored {cause}; the legal choices are: {choices}")
+        return path[position]
+
+    def _device(self, stage: Stage, definition: Definition, strict: bool) -> str:
+        if not _on_gpu(stage, definition):
+            return "cpu"
+        if self.gpu is None:
+            self.notes[stage.name] = "marked for the GPU, but the target has none"
+            return "cpu"
+        place = Place(stage, definition, None)
+        within = [s for s in self.pipeline.stages if any(path[:1] == (place,) for path in self._paths[s])]
+        for each in (definition, *(d for s in within for d in s.definitions)):
+            if objection := self.gpu.objection(each, strict):
+                self.notes[stage.name] = f"falls back to the CPU, because {objection}"
+                return "cpu"
+        return self.gpu.target
