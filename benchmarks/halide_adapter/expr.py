@@ -148,6 +148,8 @@ def _dividing(rule: Rule) -> Rule:
     """Dividing the least integer by -1 overflows, so that divisor becomes a wrapping negation."""
 
     def exact(a: hl.Expr, b: hl.Expr) -> hl.Expr:
+        if rule is operator.mod and a.type() == hl.Float(16):  # Halide would round only once.
+            return a - b * hl.floor(a / b)
         if not a.type().is_int():
             return rule(a, b)
         negates, one = b == constant(-1, b.type()), constant(1, b.type())

@@ -23,8 +23,8 @@ def _convert(rule: Rule, kind: Any, value: Any) -> Expr:
         return a != 0
     saturates = a.type().is_float() and not kind.is_float()
     result = apply(partial(rule, kind), a, exact=partial(_nan_to_zero, kind) if saturates else None)
-    # A narrow type bounds an index by itself, so Halide can be given the exact value there too.
-    return Expr(result.value, uses=result.uses) if saturates and kind.bits() < 32 else result
+    # Only an Int(32) is index arithmetic. Other types are data, even inside an index.
+    return Expr(result.value, uses=result.uses) if saturates and kind != hl.Int(32) else result
 
 
 cast = partial(_convert, hl.cast)
@@ -90,6 +90,10 @@ def _reduction(rule: Callable[..., Any]) -> Callable[..., Any]:
             term = hl.select(over[0][0] == 0, term, term)
         result, uses = rule(*over, term), uses_of(body, *domain)
         if isinstance(result, tuple):
+            if over:  # Where no value beats the worst, Halide gives the coordinate 0, not the first.
+                none = result[-1] == (term.type().max() if rule is hl.argmin else term.type().min())
+                places = [hl.select(none, over[0][i].min(), at) for i, at in enumerate(result[:-1])]
+                result = (*places, result[-1])
             return Tuple([Expr(element, uses=uses) for element in result])
         return Expr(result, uses=uses)
 

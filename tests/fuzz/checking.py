@@ -1,5 +1,6 @@
 """Runs one case in this process."""
 
+import io
 import re
 import traceback
 from contextlib import redirect_stdout
@@ -50,7 +51,7 @@ def check(case):
     except Exception as error:
         return failure(error, "reference: ")
     try:
-        with redirect_stdout(None):  # where Halide prints its warnings
+        with redirect_stdout(io.StringIO()):  # where Halide prints its warnings
             exec(case.trial(), names)
     except pipe.ScheduleError as error:
         return Outcome("refused", str(error)) if case.directives else failure(error)
