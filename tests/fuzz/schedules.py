@@ -18,7 +18,7 @@ class Scheduler:
         self.names, self.ordered, self.lines = define(case), ordered, []
         self.serials, self.copies = itertools.count(), 1
         self.gpu_share = self.rng.choice([1, 1, 0.6]) if case.target == "opencl" else 0.04
-        self.sites = {}  # for each stage, the loops around it as (stage, loop), outermost first
+        self.sites = {}  # by stage and definition: each list of (stage, loop) around it, outermost first
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -40,13 +40,18 @@ class Scheduler:
         return eval(func, self.names)._nest.loops
 
     def survey(self):
-        """The text that names each stage, consumers first, and the stages that read it."""
+        """The text that names each stage, consumers first, and the definitions that read it."""
         outputs = self.names["outputs"]
         funcs, pipeline = pipe.stages(outputs), pipe.compile(outputs, "reference")._pipeline
         known = {v._stage: name for name, v in self.names.items() if isinstance(v, pipe.Func)}
         text = {name: known.get(f._stage, f"pipe.stages(outputs)[{name!r}]") for name, f in funcs.items()}
         return {
-            text[stage.name]: [text[reader.name] for reader in pipeline.consumers.get(stage, ())]
+            text[stage.name]: [
+                (text[reader.name], number)
+                for reader in pipeline.consumers.get(stage, ())
+                for number, definition in enumerate(reader.definitions)
+                if any(stage in root.free for root in definition.roots)
+            ]
             for stage in reversed(pipeline.stages)
             if stage.name in text
         }
@@ -60,7 +65,7 @@ class Scheduler:
     def restructure(self):
         for func, readers in self.survey().items():
             if readers and self.chance(0.1):
-                self.do(func, "in_", *self.rng.choice([[], [self.rng.choice(readers)]]), keep=self.fresh())
+                self.do(func, "in_", *self.rng.choice([[], [self.rng.choice(readers)[0]]]), keep=self.fresh())
             for update in self.updates(func):
                 rvars = [loop.name for loop in self.loops(update) if loop.reduces]
                 if rvars and self.may_regroup(func) and self.chance(0.35):
@@ -125,9 +130,12 @@ class Scheduler:
 
     def shared_sites(self, readers):
         """The loops that are around every read."""
-        paths = [self.sites[reader] for reader in readers]
-        columns = itertools.takewhile(lambda column: len(set(column)) == 1, zip(*paths))
-        return [column[0] for column in columns]
+        first, *others = [path for reader in readers for path in self.sites[reader]] or [[]]
+        named = [{(func, loop.name) for func, loop in path} for path in others]
+        return [(func, loop) for func, loop in first if all((func, loop.name) in path for path in named)]
+
+    def leave(self, func, paths):
+        self.sites |= {(func, number): paths for number in range(1 + len(self.updates(func)))}
 
     def place(self, func, readers):
         """Gives the loops around the stage, or None if it stays inline."""
@@ -135,7 +143,7 @@ class Scheduler:
         if is_output:
             return []
         shared = self.shared_sites(readers)
-        choices = [i for i, (_, loop) in enumerate(shared) if loop.kind != "vectorized"]
+        choices = [i for i, (_, loop) in enumerate(shared) if loop.kind != "vectorized" or self.chance(0.3)]
         if self.chance(0.08 if self.updates(func) else 0.3):
             return None
         if not choices or self.chance(0.3):
@@ -166,7 +174,11 @@ class Scheduler:
     def schedule(self, func, readers):
         around = self.place(func, readers)
         if around is None:
-            self.sites[func] = self.shared_sites(readers)
+            stage = eval(func, self.names)._stage
+            stays_inline = stage.kind == "map" or (stage.kind == "reduce" and stage.dimensions)
+            self.leave(
+                func, [path for reader in readers for path in self.sites[reader]] if stays_inline else [[]]
+            )
             return
         kinds = {loop.kind for _, loop in around}
         on_gpu = not around and self.chance(self.gpu_share)
@@ -190,9 +202,8 @@ class Scheduler:
         own = [repr(var.name()) for var in eval(func, self.names).args()]
         if readers and len(own) > 1 and self.chance(0.15):
             self.do(func, "reorder_storage", *self.rng.sample(own, len(own)))
-        last = [func, *self.updates(func)][-1]
-        inside = [(func, loop) for loop in reversed(self.loops(last))]
-        self.sites[func] = around + (inside if last == func or self.chance(0.6) else [])
+        for number, definition in enumerate([func, *self.updates(func)]):
+            self.sites[func, number] = [around + [(func, loop) for loop in reversed(self.loops(definition))]]
 
 
 def random_case(seed, target):
@@ -204,7 +215,7 @@ def random_case(seed, target):
     partly = scheduler.chance(0.08)
     for func, readers in scheduler.survey().items():
         if partly and scheduler.chance(0.5):
-            scheduler.sites[func] = []
+            scheduler.leave(func, [[]])
         else:
             scheduler.schedule(func, readers)
     return replace(case, directives=tuple(scheduler.lines), schedule="auto" if partly else None)

@@ -43,7 +43,7 @@ def join_cpu_kernels(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
 
 
 def host_steps(program: Program, inputs: int, on_device: Sequence[bool]) -> list[Step | Kernel]:
-    """`on_device` tells where each of the caller's arrays is; the first `inputs` of them hold pixels already."""
+    """`on_device` tells where each of the caller's arrays is; the first `inputs` hold pixels already."""
     home = dict(zip(program.externals, on_device))
     exists = set(home.items())
     current = set(list(home.items())[:inputs])

@@ -1,6 +1,6 @@
-"""Finds the interior of a loop: the iterations, away from the edges, in which its clamps and tails do nothing.
+"""Finds the interior of a loop: the iterations, away from the edges, where clamps and tails do nothing.
 
-Each guess about which way a test goes becomes a condition on the loop's variable, so a bad one costs only time.
+Each guess at how a test goes becomes a condition on the loop's variable, so a bad one costs only time.
 """
 
 from __future__ import annotations
@@ -105,6 +105,6 @@ class _Finder:
 
 
 def interior(body: Block, moving: Set[str], usable: Callable[[Node], bool]) -> tuple[Block, list[Node]]:
-    """A simpler body, and indices that are all 0 or more where it is right. Only `usable` ones are relied on."""
+    """A simpler body, and indices that are all 0 or more where it is right. Each must be `usable`."""
     finder = _Finder(moving, {s.var.attr for s in statements(body) if isinstance(s, Let)}, usable)
     return finder.block(body, {}), list(finder.slacks)

@@ -1,4 +1,4 @@
-"""Spells out the language's rules for the corner cases, so that what is left is safe in any machine's arithmetic.
+"""Spells out the language's rules for corner cases, so that what is left is safe on any machine.
 
 Afterwards, integer division is unsigned and never by zero, shifts are within the width, a float that is
 converted to an integer fits it, and Float(16) is only moved and converted to and from Float(32).
@@ -25,16 +25,15 @@ def _magnitude(value: Node) -> Node:
 
 
 def _divide(op: str, a: Node, b: Node) -> Node:
+    constant: int = b.attr if is_const(b) else 0
+    if constant > 0 and constant & constant - 1 == 0:
+        return a >> constant.bit_length() - 1 if op == "div" else a & constant - 1
     if a.type.kind == "index":
-        if is_const(b) and b.attr > 0 and b.attr & b.attr - 1 == 0:
-            return a >> b.attr.bit_length() - 1 if op == "div" else a & b.attr - 1
         if a.range[0] >= 0 and b.range[0] > 0:
             return node(op, a.type, [a, b])
         type = I32 if fits(a.range, I32) and fits(b.range, I32) else I64
         return cast(a.type, _divide(op, cast(type, a), cast(type, b)))
     divisor = maximum(_magnitude(b), 1)
-    if a.type.is_int() and is_const(b) and b.attr > 0 and b.attr & b.attr - 1 == 0:
-        return a >> b.attr.bit_length() - 1 if op == "div" else a & b.attr - 1
     if a.range[0] >= 0:
         result = cast(a.type, make(op, divisor.type, cast(divisor.type, a), divisor))
     else:
@@ -120,7 +119,7 @@ def _cast(type: Type, value: Node) -> Node:
 
 
 def legalizer(expansions: Mapping[str, Expansion], strict: bool) -> Rewriter:
-    """`expansions` write the ops on Float(32) that a backend has no good instruction for in terms of others."""
+    """`expansions` rewrite the ops on Float(32) for which a backend has no good instruction."""
 
     def legal(op: str, type: Type, args: tuple[Node, ...]) -> Node:
         operand = args[-1].type

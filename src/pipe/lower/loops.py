@@ -1,4 +1,4 @@
-"""Builds the loop nests of a Plan, with each stage's code and memory in the loop where its schedule puts them."""
+"""Builds the loop nests of a Plan, with each stage's code and memory where its schedule puts them."""
 
 from __future__ import annotations
 
@@ -57,11 +57,8 @@ def _shader_nest(definition: Definition) -> LoopNest:
     """The loops that `glsl` stands for: a work-item for each pixel, with its channels written out."""
     x, y, *channels = (str(name) for name in definition.pure)
     kinds: list[tuple[str, LoopKind]] = [(c, "unrolled") for c in channels]
-    kinds += [
-        (f"{v}.{part}", kind)
-        for part, kind in (("thread", "gpu_thread"), ("block", "gpu_block"))
-        for v in (x, y)
-    ]  # type: ignore[misc]
+    kinds += [(f"{v}.thread", "gpu_thread") for v in (x, y)]
+    kinds += [(f"{v}.block", "gpu_block") for v in (x, y)]
     steps = (Split(v, f"{v}.block", f"{v}.thread", const(size)) for v, size in ((x, 32), (y, 4)))
     return LoopNest(tuple(Loop(name, name, kind) for name, kind in kinds), tuple(steps))
 
@@ -74,9 +71,8 @@ class LoopBuilder:
         self._loops_around_storage: dict[Stage, int] = {}
         self._points = Points(analysis, plan, regrouper, self._storage, self._name)
         pipeline = analysis.pipeline
-        self.externals = {
-            source: external_storage(analysis, source) for source in (*pipeline.images, *pipeline.outputs)
-        }
+        sources: list[Source] = [*pipeline.images, *pipeline.outputs]
+        self.externals = {source: external_storage(analysis, source) for source in sources}
 
     def _name(self, wanted: str) -> str:
         while self._names[wanted]:
@@ -148,7 +144,8 @@ class LoopBuilder:
                 for table in (self._plan.computed_at, self._plan.stored_at)
             )
 
-        is_pure, schedule, lanes = definition is stage.definitions[0], definition.nest, {}
+        is_pure, schedule = definition is stage.definitions[0], definition.nest
+        lanes: dict[str, int] = {}
         if (
             stage.shader
             and is_pure

@@ -44,7 +44,7 @@ def join_vector_split(
 
 
 class Nest:
-    """Each loop runs from 0. Where a split does not divide its loop, the tail is cut off, so any size works."""
+    """Each loop runs from 0. The tail of a split that does not divide is cut off, so any size works."""
 
     def __init__(
         self, nest: LoopNest, scope: Scope, most: Mapping[str, int], name: Callable[[str], str]
@@ -99,7 +99,7 @@ class Nest:
         )
 
     def trimmed(self, depth: int) -> tuple[Node, Node]:
-        """The extent of a loop without the tails of splits, and a condition for any tail that cannot be cut off."""
+        """A loop's extent without the tails of splits, and a condition for those that cannot be cut off."""
         name, offsets = self.vars[depth].attr, self._offsets(depth + 1)
         extent, condition = self.extents[self.loops[depth].id], TRUE
         for step in self._steps:

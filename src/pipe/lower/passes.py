@@ -33,7 +33,7 @@ def lower(
     strict: bool,
     checking: bool,
 ) -> Program:
-    """`loose` names the Params that no bound depends on. With `checking`, a directive that cannot apply is an error."""
+    """`loose` names the Params that no bound depends on. `checking` refuses directives that cannot apply."""
 
     def for_cpu(kernel: Kernel) -> Kernel:
         body = map_nodes(kernel.body, narrowing())

@@ -1,4 +1,4 @@
-"""The code for one point of a definition: inline stages are substituted, and reads of the others become loads."""
+"""The code for one point of a definition: inline stages are substituted, and other reads become loads."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from pipe.schedule.plan import Plan
 
 T = TypeVar("T")
 Task = Generator["Task[Any]", Any, T]
-"""A computation that yields the subtasks whose results it needs, so that deep pipelines need no deep stack."""
+"""Work that yields the subtasks whose results it needs, so that deep pipelines need no deep stack."""
 
 
 def _finish(task: Task[T]) -> T:
@@ -79,7 +79,7 @@ class Points:
         unused: bool,
         body: _Body,
     ) -> Task[None]:
-        """`unused` tells that the result may be thrown away, so that bounds inference does not cover its reads."""
+        """If `unused`, the result may be thrown away, so bounds inference does not cover its reads."""
         reduction = as_reduction(stage, definition) if definition.nest.needs_atomics else None
         values = reduction.terms if reduction else self._regrouper.values(stage, definition, self.has_fma)
         ops = reduction.ops if reduction and reduction.ops else [None] * len(values)
@@ -143,11 +143,10 @@ class Points:
         if not stage.updates:
             definition = stage.definitions[0]
             values = self._regrouper.values(stage, definition, self.has_fma)
-            return (
-                yield self._evaluate(
-                    stage, definition, values, dict(zip(stage.vars, coords)), None, unused, body
-                )
-            )  # type: ignore[no-any-return]
+            results: list[Node] = yield self._evaluate(
+                stage, definition, values, dict(zip(stage.vars, coords)), None, unused, body
+            )
+            return results
         registers = register_storage(stage)
         body.statements += [Allocate(buffer, buffer.size) for buffer in registers.buffers]
         for definition in stage.definitions:

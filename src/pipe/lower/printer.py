@@ -30,7 +30,8 @@ def _lines(block: Block) -> Iterator[str]:
                 innermost = [
                     f", dimension {d} innermost" for d, s in enumerate(buffer.strides) if d and is_const(s, 1)
                 ]
-                yield f"store {buffer.name}[{', '.join(sizes)}] in {buffer.memory} memory{''.join(innermost[:1])}"
+                where = f"in {buffer.memory} memory{''.join(innermost[:1])}"
+                yield f"store {buffer.name}[{', '.join(sizes)}] {where}"
             case Store(buffer, atomic=atomic) if not buffer.name.startswith(" "):
                 yield f"{'atomic ' * bool(atomic)}{buffer.name}(...) = ..."
 

@@ -1,7 +1,7 @@
 """Regroups the sums in each definition, and fuses float multiplies into them.
 
-It works on one definition at a time, before any inlining, and no later pass touches float arithmetic. So every
-schedule, every window of an image and both the edges and the interior give the same bits.
+It works on one definition at a time, before any inlining, and no later pass touches float arithmetic. So
+every schedule, every window of an image and both the edges and the interior give the same bits.
 """
 
 from __future__ import annotations
@@ -103,7 +103,7 @@ def _constant(value: Node) -> float:
 
 
 class Regrouper:
-    """Floats that an index depends on are left as they are, since bounds inference worked with those very ops."""
+    """Floats that an index depends on are left as they are, since bounds inference used those very ops."""
 
     def __init__(self, analysis: Analysis, strict: bool) -> None:
         self._strict = strict

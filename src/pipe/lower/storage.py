@@ -110,21 +110,18 @@ def _folds(stage: Stage, storage: Storage, order: Sequence[int], longest: Sequen
                 else "a number that depends on the image"
             )
             raise ScheduleError(
-                f"{stage.name}.fold_storage({stage.vars[d]}, {length}) is too short: its consumers need {size}; "
+                f"{stage.name}.fold_storage({stage.vars[d]}, {length}) is too short: "
+                f"its consumers need {size}; "
                 "fold by at least that, compute it in a loop further in, or drop fold_storage"
             )
     folds = dict(stage.folds)
     sliding = {d for _, d in storage.windows}
+    along = sliding.pop() if len(sliding) == 1 else None
     # A ring along the innermost dimension would break vectors apart.
-    if (
-        len(sliding) == 1
-        and (d := sliding.pop()) is not None
-        and d != order[0]
-        and needed(d) <= _LONGEST_CONSTANT
-    ):
-        length = 1 << (max(needed(d), 1) - 1).bit_length()
-        if length < longest[d]:
-            folds.setdefault(d, length)
+    if along is not None and along != order[0] and needed(along) <= _LONGEST_CONSTANT:
+        length = 1 << (max(needed(along), 1) - 1).bit_length()
+        if length < longest[along]:
+            folds.setdefault(along, length)
     return folds
 
 
@@ -174,7 +171,7 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
 
 
 def sliding_dimension(stage: Stage, needed: Region, loops: Sequence[str]) -> int | None:
-    """The dimension in which the innermost of these loops that moves a region moves it, if there is just one."""
+    """The one dimension, if any, in which a region moves with the innermost of these loops that moves it."""
     for name in reversed(loops):
         moved = [d for d, span in enumerate(needed.spans) if name in span.low.free | span.high.free]
         if moved:

@@ -29,7 +29,7 @@ _MOST_STATEMENTS = 1 << 14
 
 
 def _safe_past_the_end(body: Block, name: str, inside: Node) -> Block:
-    """A loop's body that may be run past the loop's end: its loads are clamped, and it stores only `inside`."""
+    """A body that may be run past its loop's end: its loads are clamped, and it stores only `inside`."""
 
     def clamp_loads(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op != "load":

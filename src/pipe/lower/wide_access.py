@@ -56,7 +56,7 @@ def direct_loads(block: Block) -> list[Node]:
 
 
 def joinable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
-    """The stores of a block that may be put off until its end: their positions, by buffer, base and offset."""
+    """The positions of the stores that may be put off until a block's end, by buffer, base and offset."""
     if any(isinstance(statement, Barrier) for statement in statements(block)):
         return {}
     changing = assigned(block)

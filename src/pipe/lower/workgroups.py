@@ -1,4 +1,4 @@
-"""Shapes a kernel for a GPU: its grid, its work-group, and a quicker body for the groups away from the edges."""
+"""Shapes a kernel for a GPU: its grid, its work-group, and a quicker body for groups away from the edges."""
 
 from __future__ import annotations
 
@@ -65,8 +65,8 @@ def _work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...]:
     if math.prod(sizes) > gpu.most_threads or any(map(int.__gt__, sizes, gpu.most_threads_by_axis)):
         by_axis = " x ".join(map(str, gpu.most_threads_by_axis[:3]))
         raise ScheduleError(
-            f"the work-group of {kernel.name!r} is {' x '.join(map(str, sizes))}, but the device allows up to "
-            f"{gpu.most_threads} work-items, and {by_axis} by axis; use a smaller tile, such as 16 x 16"
+            f"the work-group of {kernel.name!r} is {' x '.join(map(str, sizes))}, but the device allows "
+            f"up to {gpu.most_threads} work-items, and {by_axis} by axis; use a smaller tile, such as 16 x 16"
         )
     return tuple(sizes)
 
@@ -76,15 +76,17 @@ def _check_memory(kernel: Kernel, gpu: Gpu) -> None:
     for buffer in buffers:
         if not is_const(buffer.size):
             raise ScheduleError(
-                f"{buffer.name!r} is stored inside the kernel {kernel.name!r}, so its size must have a constant limit; "
-                "compute it in a loop further in, give the Params it depends on a set_range, or use compute_root()"
+                f"{buffer.name!r} is stored inside the kernel {kernel.name!r}, so its size must have a "
+                "constant limit; compute it in a loop further in, give the Params it depends on a set_range, "
+                "or use compute_root()"
             )
     for memory, most in (("local", gpu.local_bytes), ("private", _LARGEST_PRIVATE)):
         sizes = {b.name: -(-b.size.attr * b.type.bytes() // 16) * 16 for b in buffers if b.memory == memory}
         if sum(sizes.values()) > most:
             raise ScheduleError(
                 f"the kernel {kernel.name!r} needs {sum(sizes.values())} bytes of {memory} memory for "
-                f"{', '.join(sizes)}, but may have {most}; use a smaller tile, or compute_root() for some of them"
+                f"{', '.join(sizes)}, but may have {most}; "
+                "use a smaller tile, or compute_root() for some of them"
             )
 
 

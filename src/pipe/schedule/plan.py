@@ -1,4 +1,4 @@
-"""Settles what directives leave open, and checks what they say: in which loop and on which device each stage is."""
+"""Settles and checks what the directives say: in which loop and on which device each stage is."""
 
 from __future__ import annotations
 
@@ -137,8 +137,9 @@ class Plan:
         elif level == "root" or self._must_hoist(stage, level, uses):
             if isinstance(stage.store, Level) and stage not in self._hoisted:
                 raise ScheduleError(
-                    f"{_where(stage, 'store_at')}{stage.name!r} is computed at the root, outside the loop that would "
-                    f"store it; drop store_at, or add one of: {self._choices(uses, root=False)}"
+                    f"{_where(stage, 'store_at')}{stage.name!r} is computed at the root, outside the loop "
+                    "that would store it; drop store_at, "
+                    f"or add one of: {self._choices(uses, root=False)}"
                 )
             self.roots.append(stage)
             self._paths[stage] = [()]
@@ -155,7 +156,7 @@ class Plan:
         return ", ".join(["compute_root()"] * root + _levels(shared, "compute_at")) or "none"
 
     def _must_hoist(self, stage: Stage, level: Level, uses: list[Path]) -> bool:
-        """Whether a stage would straddle a kernel's boundary where it is, and so has to be computed at the root."""
+        """Whether a stage would straddle a kernel's boundary where it is, and so has to go to the root."""
         positions = [_position(path, level) for path in uses]
         if None in positions:
             reached = [
@@ -163,8 +164,9 @@ class Plan:
             ]
             if not reached:
                 raise ScheduleError(
-                    f"{_where(stage, 'compute_at')}{stage.name!r} cannot be computed at {level.stage.name}.{level.var}, "
-                    f"which is not a loop around all that reads it; the legal choices are: {self._choices(uses)}"
+                    f"{_where(stage, 'compute_at')}{stage.name!r} cannot be computed at "
+                    f"{level.stage.name}.{level.var}, which is not a loop around all that reads it; "
+                    f"the legal choices are: {self._choices(uses)}"
                 )
             reason = f"{reached[0].name} is there"
         elif self.gpu is None:
@@ -191,8 +193,8 @@ class Plan:
         for path in paths:
             if self.gpu and any(definition.nest.has("gpu_block") for definition in stage.definitions):
                 raise ScheduleError(
-                    f"{_where(stage, 'compute_at')}{stage.name!r} is computed inside a kernel, so it cannot have "
-                    "work-groups of its own; use gpu_threads alone, or compute_root()"
+                    f"{_where(stage, 'compute_at')}{stage.name!r} is computed inside a kernel, so it cannot "
+                    "have work-groups of its own; use gpu_threads alone, or compute_root()"
                 )
             for table, place in (
                 (self.computed_at, path[-1]),

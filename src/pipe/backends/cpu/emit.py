@@ -1,7 +1,8 @@
 """Writes a kernel as an LLVM module.
 
-Its entry is `i32 kernel(ptr call, ptr fixed)`, which gives 0, or 1 if memory ran out. Both point to slots of 8 bytes:
-`call` holds the buffers' addresses and then the Params; `fixed` holds the number of threads and then the fixed values.
+Its entry is `i32 kernel(ptr call, ptr fixed)`, which gives 0, or 1 if memory ran out. Both point to
+slots of 8 bytes: `call` holds the buffers' addresses and then the Params; `fixed` holds the number of threads
+and then the fixed values.
 """
 
 from __future__ import annotations
@@ -105,7 +106,7 @@ class _Function(Expressions):
         self._finish(f"i32 @{ENTRY}(ptr noalias %call, ptr noalias %fixed)")
 
     def write_task(self, name: str, loop: For, captured: Sequence[Node | Buffer]) -> None:
-        """A function that runs iterations of a parallel loop until none is left, keeping its scratch memory."""
+        """A function that runs a parallel loop's steps until none is left, keeping its scratch memory."""
         self.lines += [
             "  %call = load ptr, ptr %closure",
             f"  %fixed = load ptr, ptr {self._slot('%closure', 1)}",
@@ -270,9 +271,8 @@ class _Function(Expressions):
         self._begin(retry)
         old = self.emit(f"load atomic {bits}, ptr {pointer} monotonic, align {type.bytes()}")
         new = self.operation(op, type, [self.emit(f"bitcast {bits} {old} to {text}"), value])
-        swap = self.emit(
-            f"cmpxchg ptr {pointer}, {bits} {old}, {bits} {self.emit(f'bitcast {text} {new} to {bits}')} monotonic monotonic"
-        )
+        new = self.emit(f"bitcast {text} {new} to {bits}")
+        swap = self.emit(f"cmpxchg ptr {pointer}, {bits} {old}, {bits} {new} monotonic monotonic")
         self.lines.append(
             f"  br i1 {self.emit(f'extractvalue {{{bits}, i1}} {swap}, 1')}, label %{done}, label %{retry}"
         )

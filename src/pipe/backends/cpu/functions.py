@@ -85,13 +85,13 @@ class _Math:
         is_whole, is_even = (compare("eq", node("floor", y.type, [part]), part) for part in (y, y * 0.5))
         result = select((reinterpret(Int(32), x) < 0) & is_whole & ~is_even, -result, result)
         result = select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, result)
-        is_one = compare("eq", y, 0) | compare("eq", x, 1) | (compare("eq", x, -1) & is_even)
+        is_one = compare("eq", y, 0) | compare("eq", x, 1) | (compare("eq", x, -1) & is_whole & is_even)
         return select(is_one, 1, result)
 
     def fast_pow(self, x: Node, y: Node) -> Node:
-        return select(
-            compare("eq", x, 0), cast(F32, compare("eq", y, 0)), self.fast_exp(self.fast_log(x) * y)
-        )
+        # The exponent multiplies the logarithm's error, so that takes one term more than `fast_log`.
+        power = self.fast_exp(self._log_of_normal(x, 3) * y)
+        return select(compare("eq", x, 0), cast(F32, compare("eq", y, 0)), power)
 
 
 def _log_at_the_ends(x: Node, ordinary: Node) -> Node:

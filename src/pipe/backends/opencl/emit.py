@@ -94,7 +94,8 @@ class _Writer:
             return f"(ushort){np.float16(value).view(np.uint16)}"
         if type.is_float():
             if not math.isfinite(value):
-                return f"({self._type(type)})({'NAN' if math.isnan(value) else '-INFINITY' if value < 0 else 'INFINITY'})"
+                word = "NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
+                return f"({self._type(type)})({word})"
             text = str(type.dtype.type(value)) + "f" * (type is not F64)
         elif type.kind == "index" and not self._wide:
             # Only a comparison can need more than 32 bits here, and the nearest value decides it alike.
@@ -142,6 +143,9 @@ class _Writer:
                 return f"{'!' if operand.is_bool() else '~'}{args[0]}"
             case "neg" if operand.is_float():
                 return f"-{args[0]}"
+            case "exp" if operand is F64:
+                # PoCL's overflows just before the result does.
+                return f"exp({args[0]} - ({args[0]} > 709)) * ({args[0]} > 709 ? M_E : 1.0)"
         if operand.is_float() or op in COMPARISONS:
             name = _FLOAT_FUNCTIONS.get(op, op).removeprefix("native_" * (operand is F64))
             return f" {INFIX[op]} ".join(args) if op in INFIX else f"{name}({', '.join(args)})"
@@ -218,7 +222,8 @@ class _Writer:
             is_full = not is_block and is_const(loop.extent, self._kernel.threads[axis])
             header = "" if is_full else f"if ({name} < {extent})"
         elif loop.kind == "gpu_thread":
-            header = f"for ({type} {name} = get_local_id({axis}); {name} < {extent}; {name} += {self._kernel.threads[axis]})"
+            step = self._kernel.threads[axis]
+            header = f"for ({type} {name} = get_local_id({axis}); {name} < {extent}; {name} += {step})"
         else:
             header = f"for ({type} {name} = 0; {name} < {extent}; {name}++)"
         with self._braces(header) if header else self._value.block():
@@ -235,9 +240,8 @@ class _Writer:
         else:
             with self._braces(f"{guard}for (uint seen = 0, was;; seen = was)"):
                 new = self._combined(store, f"as_{self._type(type)}(seen)", value)
-                self._line(
-                    f"was = atomic_cmpxchg((volatile {self._space(store.buffer)} uint *)&{place}, seen, as_uint({new}));"
-                )
+                pointer = f"(volatile {self._space(store.buffer)} uint *)&{place}"
+                self._line(f"was = atomic_cmpxchg({pointer}, seen, as_uint({new}));")
                 self._line("if (was == seen) break;")
         self._value.forget({store.buffer})
 
@@ -250,7 +254,8 @@ class _Writer:
     def kernel(self, name: str, body: Block) -> None:
         kernel = self._kernel
         parameters = [
-            f"global {'const ' * (b not in kernel.written)}{self._type(b.type)} *restrict {self._name(b, b.name)}"
+            f"global {'const ' * (b not in kernel.written)}{self._type(b.type)} "
+            f"*restrict {self._name(b, b.name)}"
             for b in kernel.buffers
         ]
         scalars = [(param, param.attr[1]) for param in kernel.params] + [

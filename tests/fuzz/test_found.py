@@ -1,0 +1,39 @@
+"""Faults that random testing found, each with its right value."""
+
+import numpy as np
+import pytest
+
+import pipe
+
+x, y, c = pipe.vars("x y c")
+
+
+@pytest.mark.parametrize(
+    ("index", "expected"),
+    [
+        (lambda zero: pipe.f32(x) / zero, [0, 9, 9]),
+        (lambda zero: pipe.sqrt(x - 1 + zero) + 5, [0, 5, 6]),
+        (lambda zero: pipe.sin(x / zero) + 5, [0, 0, 0]),
+        (lambda zero: pipe.min(-x / zero, 7), [7, 0, 0]),
+    ],
+)
+def test_the_region_of_a_float_index_covers_where_nan_lands(index, expected, any_target):
+    table, f = pipe.funcs("table f")
+    table[x] = x
+    f[x] = table[pipe.clamp(pipe.i32(index(pipe.Param(pipe.Float(32), "zero", 0.0))), 0, 9)]
+    table.compute_root()
+    assert f.realize([3], any_target, strict=True).tolist() == expected
+
+
+def test_a_64_bit_pixel_may_feed_a_float_index(any_target):
+    table, f = pipe.funcs("table f")
+    table[x] = x
+    pixels = pipe.Buffer(np.array([3, 2**64 - 1], np.uint64))
+    f[x] = table[pipe.i32(pipe.min(pipe.f32(pixels[x]), 9))]
+    assert f.realize([2], any_target).tolist() == [3, 9]
+
+
+def test_lerp_narrows_a_wide_weight_as_halide_does(any_target):
+    f = pipe.Func("f")
+    f[()] = pipe.lerp(pipe.u8(161), pipe.u8(53), pipe.Param(pipe.UInt(16), "weight", 9506))
+    assert f.realize([], any_target) == 146

@@ -1,0 +1,68 @@
+"""The quick slice of `python -m tests.fuzz`, and checks that the fuzzer can tell when something is wrong."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+
+from tests.fuzz.case import Case, Output, Statement, term
+from tests.fuzz.checking import check
+from tests.fuzz.schedules import random_case
+from tests.fuzz.shrinking import shrink
+from tests.fuzz.workers import Worker
+
+SEEDS = range(40)
+
+
+def agreeing(target):
+    with Worker() as worker:
+        results = [worker.run(seed, target) for seed in SEEDS]
+    for result in results:
+        assert not result.outcome.failed, f"seed {result.seed}: {result.outcome.detail}\n{result.case}"
+    return [result for result in results if result.outcome.kind == "agrees"]
+
+
+def test_random_pipelines_agree_with_the_reference(target):
+    results = agreeing(target)
+    assert sum(target in result.outcome.devices for result in results) > len(SEEDS) / 2
+    assert sum(len(result.case.directives) >= 3 for result in results) > len(SEEDS) / 3
+
+
+def test_the_reference_agrees_with_halide():
+    assert len(agreeing("halide")) > len(SEEDS) * 3 / 4
+
+
+def test_a_seed_gives_the_same_standalone_program_in_every_process(tmp_path):
+    with Worker() as worker:
+        program = str(worker.run(3, "reference").case)
+    assert program == str(random_case(3, "reference"))
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def sabotaged(directive):
+    value = term("i32", "({} * {})", term("i32", "(x + 5)"), term("i32", "(x - 100)"))
+    statements = [term(None, 'f = pipe.Func("f")'), term(None, "f[x] = {}", value)]
+    output = Output("f", (0,), (50,), None)
+    return Case(
+        0, "reference", False, tuple(Statement("f", s) for s in statements), (), (output,), (directive,)
+    )
+
+
+def test_one_wrong_pixel_is_found_and_the_case_shrinks():
+    case = sabotaged("f[3] += 1")
+    outcome = check(case)
+    assert outcome.kind == "mismatch"
+    small, _ = shrink(case, outcome, check, seconds=60)
+    assert "f[x] = pipe.i32(1)" in str(small)
+    assert small.outputs[0].size == (6,)
+
+
+@pytest.mark.parametrize(("kind", "call"), [("crash", (os._exit, 3)), ("hang", (time.sleep, 600))])
+def test_a_worker_outlives(kind, call):
+    healthy = replace(sabotaged(""), directives=())
+    with Worker(timeout=5) as worker:
+        assert worker._call(*call).kind == kind
+        assert worker.check(healthy).kind == "agrees"
