@@ -218,6 +218,7 @@ class Expressions:
             forms = ["pipe.clamp({} + {}, -16, 16)", "pipe.clamp({} - {}, -16, 16)"] * 2
             if type != "f16":
                 products = ["{} * {} + {}", "{} - {} * {}", "{} * {} - {} * {}", "{} / 4 + {} * 1.5"]
+                products += ["{} * -1.5 - ({} * 1.5 - {}) + 2", "0.0 - {} * 3 - ({} - {} * 3) * {}"]
                 forms += [f"pipe.clamp(pipe.floor({product}) / 4, -16, 16)" for product in products] * 2
         forms += ["pipe.min({}, {})", "pipe.max({}, {})", "pipe.clamp({}, -2.5, 7)", "(-{})", "pipe.abs({})"]
         forms += [f"pipe.{self.pick(_ROUNDINGS)}({{}})"] * 2 + ["pipe.fract({})"]

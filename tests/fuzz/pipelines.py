@@ -41,6 +41,8 @@ class Program:
         limits = [(1, 3), (1, 20), (8, 70), (200, 270)]
         low, high = rng.choices(limits, [2, 8, 8, 1] if self.rank <= 3 else [1, 2, 0, 0])[0]
         plane = [rng.randint(low, high), rng.randint(low, high if high != 70 else 40)]
+        if high > 3 and self.chance(0.3):
+            plane[0] = -(-plane[0] // 16) * 16  # Aligned rows get wide accesses.
         if self.rank == 1:
             plane[0] *= rng.choice([1, 1, 9])
         self.extents = [*plane, rng.choice([1, 2, 3, 3, 3, 4]), *(rng.randint(1, 3) for _ in range(3))]
@@ -103,6 +105,13 @@ class Program:
                 self.sources.append(Source(name, (type,), rank, "shifted"))
                 return
             shape = array_shape(extents)
+            if rank in (2, 3) and self.chance(0.2):
+                # Code is scheduled for its largest array, so this gives a small window a large image's schedule.
+                side = self.rng.choice([208, 1040])
+                large = f"np.resize({data.format(997)}, {array_shape([side, side, *extents[2:]])})"
+                self.inputs.append(Input(name, large, self.layout(rank) if side < 1000 else None))
+                self.sources.append(self.with_edges(Source(name, (type,), rank), ""))
+                return
             if self.chance(0.04) and rank:
                 self.inputs.append(Input(name, f"np.broadcast_to({data.format(shape[1:])}, {shape})", None))
             else:
@@ -169,7 +178,7 @@ class Program:
     def add_update(self, stage):
         """Gives the cost of the update for each point."""
         kind = self.rng.choice(
-            ["gather", "gather", "scan", "scatter", "slice"] if stage.rank else ["scatter"]
+            ["gather", "gather", "scan", "scatter", "slice", "few"] if stage.rank else ["scatter"]
         )
         pure = list(_VARS[: stage.rank])
         coords, points = [term(None, var) for var in pure], 1
@@ -182,6 +191,11 @@ class Program:
             if self.chance(0.7):
                 coords[d], pure[d] = term(None, self.rng.choice(["0", "2", f"{self.size()} - 1"])), None
             scope = Scope(tuple(pure))
+        elif kind == "few":
+            domain, rvars, points = self.small_domain()
+            place = self.rng.choice(["{0}", "{0} // 2", "{0} % 2 * {1}", "pipe.select({0} == 1, {1}, {0})"])
+            coords[d], pure[d] = term(None, place.format(rvars[0], self.size(small=True))), None
+            scope = Scope(tuple(pure), tuple(rvars))
         else:
             axes = [d] if kind == "scan" or self.chance(0.4) else [0, 1]
             accumulates = kind == "scatter" and len(stage.types) == 1 and stage.types[0] != "bool"

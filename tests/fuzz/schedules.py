@@ -9,7 +9,7 @@ from tests.fuzz.checking import define
 from tests.fuzz.pipelines import random_algorithm
 
 _FACTORS = (1, 2, 2, 3, 4, 4, 5, 7, 8, 8, 16, 32)
-_MOST_COPIES = 16  # of a loop body, by unrolling
+_MOST_COPIES = 36  # of a loop body, by unrolling
 
 
 class Scheduler:
@@ -78,11 +78,16 @@ class Scheduler:
 
     def reshape(self, func):
         """Splits, fuses and reorders."""
+        if {"x", "y", "c"} <= {loop.name for loop in self.loops(func)} and self.chance(0.3):
+            self.do(func, "reorder", "'c'", "'x'", "'y'")
+            self.unroll(func, "'c'", *self.rng.choice([[], [], [3]]))
         for _ in range(self.rng.choice([0, 0, 1, 1, 2, 3])):
             movable = [loop for loop in self.loops(func) if self.may_regroup(func) or not loop.reduces]
             names, new = [repr(loop.name) for loop in movable], [repr(self.fresh()) for _ in range(4)]
             factor, other = self.rng.choices(_FACTORS, k=2)
             kind = self.rng.choice(["split", "split", "tile", "tile", "reorder", "fuse"])
+            if self.chance(0.04):
+                factor = f"pipe.Param(np.int32, {self.fresh()!r}, {factor})"
             if kind == "split" and self.loops(func):
                 self.do(func, kind, repr(self.rng.choice(self.loops(func)).name), *new[:2], factor)
             elif len(names) >= 2:
@@ -100,15 +105,22 @@ class Scheduler:
         atomic = eval(func, self.names)._nest.atomic
         return [repr(v.name) for v in self.loops(func) if v.kind == "serial" and (atomic or not v.ordered)]
 
+    def unroll(self, func, loop, *factor):
+        copies = self.copies * max(factor, default=3)
+        if copies <= _MOST_COPIES and self.do(func, "unroll", loop, *factor):
+            self.copies = copies
+
     def mark(self, func, may_vectorize, may_fork):
         if may_vectorize and (free := self.free(func)) and self.chance(0.6):
             loop = free[0] if self.chance(0.8) else self.rng.choice(free)
-            self.do(func, "vectorize", loop, self.rng.choice([2, 3, 4, 4, 8, 8, 16, 16, 32]))
+            lanes = [self.rng.choice([2, 3, 4, 4, 8, 8, 16, 16, 32])] * self.chance(0.9)
+            self.do(func, "vectorize", loop, *lanes)
         serial = [repr(loop.name) for loop in self.loops(func) if loop.kind == "serial"]
-        factor = self.rng.choice([2, 2, 3, 4])
-        if serial and self.copies * factor <= _MOST_COPIES and self.chance(0.25):
-            self.copies *= factor
-            self.do(func, "unroll", self.rng.choice(serial), factor)
+        if serial and self.chance(0.25):
+            self.unroll(func, self.rng.choice(serial), self.rng.choice([2, 2, 3, 4]))
+        rvars = [repr(loop.name) for loop in self.loops(func) if loop.reduces and loop.kind == "serial"]
+        if rvars and self.chance(0.2):
+            self.unroll(func, rvars[0])
         if may_fork and (free := self.free(func)) and self.chance(0.35):
             loop = free[-1] if self.chance(0.8) else self.rng.choice(free)
             self.do(func, "parallel", loop, *self.rng.choice([[], [], [2], [8]]))
@@ -186,7 +198,7 @@ class Scheduler:
         for definition in [func, *self.updates(func)]:
             if definition != func and self.may_regroup(func) and self.chance(0.25):
                 self.do(definition, "atomic")
-            if not on_gpu or self.chance(0.3):
+            if not on_gpu or self.chance(0.5):
                 self.reshape(definition)
             if on_gpu:
                 self.launch(definition)

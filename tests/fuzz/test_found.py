@@ -37,3 +37,14 @@ def test_lerp_narrows_a_wide_weight_as_halide_does(any_target):
     f = pipe.Func("f")
     f[()] = pipe.lerp(pipe.u8(161), pipe.u8(53), pipe.Param(pipe.UInt(16), "weight", 9506))
     assert f.realize([], any_target) == 146
+
+
+def test_stores_that_may_meet_keep_their_order(target):
+    f, g = pipe.funcs("f g")
+    r, first = pipe.RDom([(0, 3)]), pipe.Param(pipe.Int(32), "first", 0)
+    f[x, y] = 0
+    f[pipe.select(r == 1, pipe.clamp(first, 0, 1), r // 2), y] = r + 10
+    f.update(0).unroll(r).vectorize(y, 4)
+    g[x, y] = f[x, y]
+    f.compute_root()
+    assert g.bound(x, 0, 2).realize([2, 8], target).tolist() == [[11, 12]] * 8

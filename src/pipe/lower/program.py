@@ -28,6 +28,8 @@ class Buffer:
     size: Node = ONE
     folds: dict[int, int] = field(default_factory=dict)
     """The dimensions that are rings, with their lengths."""
+    scattered: bool = False
+    """Updates write it at computed places, so stores whose indices differ may still meet."""
 
 
 def load(buffer: Buffer, coords: Sequence[Node], limits: Range | None = None, lanes: int = 1) -> Node:

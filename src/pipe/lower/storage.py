@@ -33,6 +33,10 @@ def _value_names(source: Source) -> list[str]:
     )
 
 
+def _is_scattered(source: Source) -> bool:
+    return isinstance(source, Stage) and source.kind in ("scan", "scatter")
+
+
 @dataclass
 class Storage:
     spans: Sequence[Interval]
@@ -68,6 +72,7 @@ def external_storage(analysis: Analysis, source: Source) -> Storage:
             [span.extent for span in spans],
             [number("stride", source.name, i, d) for d in dimensions],
             number("offset", source.name, i),
+            scattered=_is_scattered(source),
         )
         for i, (name, type) in enumerate(zip(_value_names(source), source.types))
     ]
@@ -91,7 +96,11 @@ def own_storage(stage: Stage, region: Region, memory: Memory) -> Storage:
     # Where nothing is needed, there is still one element for clamped reads to land on.
     spans = [Interval(select(region.used, s.low, 0), select(region.used, s.high, 0)) for s in region.spans]
     return Storage(
-        spans, [Buffer(name, stored_type(t), memory) for name, t in zip(_value_names(stage), types)]
+        spans,
+        [
+            Buffer(name, stored_type(t), memory, scattered=_is_scattered(stage))
+            for name, t in zip(_value_names(stage), types)
+        ],
     )
 
 

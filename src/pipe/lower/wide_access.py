@@ -71,7 +71,7 @@ def joinable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
             if offset in groups[statement.buffer, base] or not changing.isdisjoint(base.free):
                 busy.add(statement.buffer)
             groups[statement.buffer, base][offset] = position
-    return {key: group for key, group in groups.items() if key[0] not in busy}
+    return {key: group for key, group in groups.items() if key[0] not in busy and not key[0].scattered}
 
 
 def join_stores(
