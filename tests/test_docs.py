@@ -1,0 +1,27 @@
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(text_of(p))], ids=lambda page: page.name)
+def test_the_python_blocks_run_in_order(page, tmp_path, monkeypatch, request):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copy(ROOT / "examples" / "photo.jpg", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    text, names = text_of(page), {}
+    exec("import pipe", names)
+    for block in BLOCK.finditer(text):
+        if re.search(r'^[^#\n]*opencl"', block[1], re.MULTILINE):
+            request.getfixturevalue("opencl")
+        # The padding makes a traceback show the page's own line.
+        exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
