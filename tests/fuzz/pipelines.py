@@ -106,7 +106,7 @@ class Program:
                 return
             shape = array_shape(extents)
             if rank in (2, 3) and self.chance(0.2):
-                # Code is scheduled for its largest array, so this gives a small window a large image's schedule.
+                # The largest array decides the schedule, so a small window gets that of a large image.
                 side = self.rng.choice([208, 1040])
                 large = f"np.resize({data.format(997)}, {array_shape([side, side, *extents[2:]])})"
                 self.inputs.append(Input(name, large, self.layout(rank) if side < 1000 else None))

@@ -161,7 +161,8 @@ class Scheduler:
         if not choices or self.chance(0.3):
             self.do(func, "compute_root")
             return []
-        at = self.rng.choice(choices)
+        blocks = [i for i in choices if shared[i][1].kind == "gpu_block"]
+        at = blocks[-1] if blocks and self.chance(0.5) else self.rng.choice(choices)
         around = shared[: at + 1]
         self.do(func, "compute_at", around[-1][0], repr(around[-1][1].name))
         outermost = at

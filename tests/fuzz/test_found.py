@@ -48,3 +48,16 @@ def test_stores_that_may_meet_keep_their_order(target):
     g[x, y] = f[x, y]
     f.compute_root()
     assert g.bound(x, 0, 2).realize([2, 8], target).tolist() == [[11, 12]] * 8
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (2, 3, 3), (21, 37, 3)])
+def test_a_tile_in_local_memory_within_a_serial_loop(shape, opencl):
+    edge = pipe.BoundaryConditions.repeat_edge(pipe.ImageParam(pipe.UInt(8), 3, "src"))
+    rows, f = pipe.funcs("rows f")
+    rows[x, y, c] = pipe.u16(edge[x - 1, y, c]) + edge[x + 1, y, c]
+    f[x, y, c] = rows[x, y - 1, c] + rows[x, y + 1, c]
+    f.bound(c, 0, 3).gpu_tile(x, y, "xi", "yi", 8, 4)
+    rows.compute_at(f, x).gpu_threads(x, y)
+    run = pipe.compile(f, opencl)
+    assert (run(np.ones(shape, np.uint8)) == 4).all()
+    assert run.placement["rows"] == "opencl"

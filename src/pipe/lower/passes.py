@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
+from pipe.lower.barriers import lift_barriers
 from pipe.lower.captures import capture
 from pipe.lower.flatten import flatten
 from pipe.lower.host import join_cpu_kernels
@@ -48,6 +49,7 @@ def lower(
         body = split_interior(body)
         body = flatten(body)
         body = widen_aligned(body)
+        body = lift_barriers(body)
         return replace(kernel, body=body)
 
     regrouper = Regrouper(analysis, strict)

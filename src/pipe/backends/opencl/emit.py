@@ -211,21 +211,19 @@ class _Writer:
                 self._block(body)
 
     def _loop(self, loop: For) -> None:
-        extent, type, axis = self._value(loop.extent), self._type(loop.var.type), loop.axis
+        type, axis, threads = self._type(loop.var.type), loop.axis, self._kernel.threads[loop.axis % 3]
+        extent = "" if loop.kind == "gpu_block" else self._value(loop.extent)
         self._value.forget(assigned((loop,)))
-        name = self._name(loop.var.attr, loop.var.attr)
-        if loop.kind == "gpu_block" or (
-            loop.kind == "gpu_thread" and loop.var.range[1] < self._kernel.threads[axis]
-        ):
-            is_block = loop.kind == "gpu_block"
-            self._line(f"const {type} {name} = get_{'group' if is_block else 'local'}_id({axis});")
-            is_full = not is_block and is_const(loop.extent, self._kernel.threads[axis])
-            header = "" if is_full else f"if ({name} < {extent})"
-        elif loop.kind == "gpu_thread":
-            step = self._kernel.threads[axis]
-            header = f"for ({type} {name} = get_local_id({axis}); {name} < {extent}; {name} += {step})"
-        else:
+        name, header = self._name(loop.var.attr, loop.var.attr), ""
+        if loop.kind == "gpu_block":
+            self._line(f"const {type} {name} = get_group_id({axis});")
+        elif loop.kind != "gpu_thread":
             header = f"for ({type} {name} = 0; {name} < {extent}; {name}++)"
+        elif loop.var.range[1] >= threads:
+            header = f"for ({type} {name} = get_local_id({axis}); {name} < {extent}; {name} += {threads})"
+        else:
+            self._line(f"const {type} {name} = get_local_id({axis});")
+            header = "" if is_const(loop.extent, threads) else f"if ({name} < {extent})"
         with self._braces(header) if header else self._value.block():
             self._block(loop.body)
 
