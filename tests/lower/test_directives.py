@@ -62,6 +62,11 @@ GPU = {
     (blur, "output.glsl(x, y, c)"): ["gpu_block", "gpu_thread"],
     (blur, "output.gpu_single_thread()"): ["for c", "for y", "for x"],
     (blur, "output.reorder(c, x, y).unroll(c).vectorize(x, 4).gpu_tile(x, y, xi, yi, 4, 4)"): ["x.lane"],
+    (blur, "output.gpu_tile(x, y, xi, yi, 8, 4); rows.compute_at(output, x).gpu_threads(x, y)"): [
+        "gpu_block x",
+        "store rows[8, 6, 1] in local",
+        "produce rows",
+    ],
     (blur, "output.gpu_tile(x, y, xi, yi, 8, 4); rows.compute_at(output, xi)"): ["gpu_thread xi", "private"],
     (
         blur,

@@ -54,6 +54,24 @@ def test_an_argmax_runs_on_the_device(opencl):
     check_results(brightest, run)
 
 
+def test_a_reduction_is_on_the_device_if_it_is_associative_or_has_pure_vars(opencl):
+    src = pipe.ImageParam(pipe.UInt(32), 2)
+    r, row = pipe.RDom(src), pipe.RDom([(0, src.width())])
+    total, row_hash, whole_hash = pipe.funcs("total row_hash whole_hash")
+    total[()] += src[r.x, r.y]
+    row_hash[y] = pipe.u32(0)
+    row_hash[y] = row_hash[y] * 31 + src[row, y]
+    whole_hash[()] = pipe.u32(0)
+    whole_hash[()] = whole_hash[()] * 31 + src[r.x, r.y]
+    outputs = [total, row_hash.bound(y, 0, src.height()), whole_hash]
+    run, image = pipe.compile(outputs, opencl), noise((300, 400), np.uint32)
+    powers = np.cumprod([1] + [31] * (image.size - 1), dtype=np.uint32)[::-1]
+    for result, expected in zip(run(image), [image.sum(), image @ powers[-400:], image.ravel() @ powers]):
+        same(result, expected, np.uint32)
+    assert [run.placement[f.name()] for f in outputs] == ["opencl", "opencl", "cpu"]
+    assert any("whole_hash" in line and "associative" in line for line in run.explain().splitlines())
+
+
 def test_device_images_stay_on_the_device(opencl):
     run, image = pipe.compile(blur()["output"], opencl), noise((21, 37, 3))
     resident = pipe.to_device(image, opencl)
