@@ -61,3 +61,23 @@ def test_a_tile_in_local_memory_within_a_serial_loop(shape, opencl):
     run = pipe.compile(f, opencl)
     assert (run(np.ones(shape, np.uint8)) == 4).all()
     assert run.placement["rows"] == "opencl"
+
+
+@pytest.mark.parametrize("by_hand", [True, False])
+@pytest.mark.parametrize("scatters", [True, False])
+def test_rfactor_keeps_the_guards_on_an_rvar(by_hand, scatters, target):
+    src, r = pipe.ImageParam(pipe.Int(32), 1, "src"), pipe.RDom([(0, 2_000_000)])
+    doubled, f = pipe.funcs("doubled f")
+    doubled[x] = src[x] * 2
+    inside = (r >= 5) & (r < src.width() + 5)
+    f[x] = 0
+    if scatters:
+        r.where(inside)
+        f[doubled[r - 5] % 4] += doubled[r - 5]
+    else:
+        f[x] += pipe.select(inside, doubled[r - 5], 0)
+    doubled.compute_root()
+    if by_hand:
+        f.update(0).split(r, "ro", "ri", 64).rfactor("ro", "u").compute_root()
+    result = pipe.compile(f, target, schedule="auto")(np.arange(7, dtype=np.int32), size=[4])
+    assert result.tolist() == ([24, 0, 18, 0] if scatters else [42] * 4)

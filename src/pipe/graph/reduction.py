@@ -8,7 +8,8 @@ from functools import reduce
 
 from pipe.graph.loops import Fuse, Loop, LoopNest, Split
 from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
-from pipe.ir.node import TRUE, Node, const, node, substitution
+from pipe.ir.node import TRUE, Node, const, node, substitution, walk
+from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, maximum, minimum
 from pipe.ir.types import BOOL, I32, Type
 
@@ -89,6 +90,29 @@ def as_reduction(stage: Stage, update: Definition) -> Reduction | None:
     )
 
 
+def _with_guards_kept(stage: Stage, update: Definition) -> Definition:
+    """The update, with any tests of its RVars moved into an inline stage.
+
+    There they still compare plain Vars, and so narrow what is read, once the RVars are split or fused.
+    """
+    rvars = [axis.name for axis in update.domain]
+    reduction = as_reduction(stage, update)
+    tests = (found.free for found in walk(update.roots) if found.op in COMPARISONS)
+    if not reduction or not update.nest.steps or not any(len(f) == 1 and f <= set(rvars) for f in tests):
+        return update
+    scattered = {d: coord for d, coord in enumerate(update.coords) if update.pure[d] is None}
+    parts = [*reduction.terms, *scattered.values()]
+    values = [node("select", part.type, [update.predicate, part, const(0, part.type)]) for part in parts]
+    step, point = Stage(f"{stage.name}_step"), [coordinate(name) for name in (*rvars, *update.pure) if name]
+    step.definitions.append(define(step, point, [*values, update.predicate], location=update.location))
+    step.compute = "inline"
+    reads = (call(step, point, i) for i in range(len(step.types)))
+    terms = [next(reads) for _ in reduction.terms]
+    coords = tuple(next(reads) if d in scattered else coord for d, coord in enumerate(update.coords))
+    merged = reduction.combine([call(stage, coords, i) for i in range(len(terms))], terms)
+    return replace(update, coords=coords, values=tuple(merged), predicate=next(reads))
+
+
 def _with_loops_as_domain(update: Definition) -> tuple[Definition, tuple[Split | Fuse, ...]]:
     """The update with its RVars' splits and fuses written into the algorithm, and the steps left over."""
     extents = {axis.name: maximum(axis.extent, 0) for axis in update.domain}
@@ -127,7 +151,7 @@ def factor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:
 
     `preserved` maps the ids of reduction loops to the Vars that tell the partial results apart.
     """
-    update, pure_steps = _with_loops_as_domain(stage.definitions[number])
+    update, pure_steps = _with_loops_as_domain(_with_guards_kept(stage, stage.definitions[number]))
     reduction = as_reduction(stage, update)
     assert reduction is not None
     own = [coordinate(given or default) for given, default in zip(update.pure, stage.vars)]
