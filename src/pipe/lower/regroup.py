@@ -6,62 +6,22 @@ every schedule, every window of an image and both the edges and the interior giv
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Sequence, Set
 
 from pipe.analysis.analysis import Analysis
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Stage
-from pipe.ir.node import Node, const, is_const, walk
-from pipe.ir.simplify import make, remake
+from pipe.ir.node import Node, is_const, walk
+from pipe.ir.simplify import remake
 from pipe.ir.types import F16
+from pipe.lower.sums import as_term, weighted_sum
 
 _SUMS = ("add", "sub")
 
 
 def _index_parts(definition: Definition) -> list[Node]:
     return walk([*definition.coords, *(coord for read in definition.calls for coord in read.args)])
-
-
-def _sum(first: Node, weighted: Sequence[tuple[Node, float]], fuse: bool) -> Node:
-    total = first
-    for term, weight in weighted:
-        if weight == -1:
-            total -= term
-        elif fuse and weight != 1:
-            total = make("fma", total.type, term, const(weight, total.type), total)
-        elif fuse and term.op == "mul":
-            total = make("fma", total.type, *term.args, total)
-        else:
-            total = total + term * weight if weight > 0 else total - term * -weight
-    return total
-
-
-def _regrouped(terms: Sequence[tuple[Node, int]], fuse: bool) -> Node:
-    """The sum of signed terms, in which those of equal weight share one multiply."""
-    groups: dict[float, list[tuple[Node, float]]] = {}
-    for term, sign in terms:
-        is_scaled = term.op == "mul" and is_const(term.args[1]) and 0 < abs(term.args[1].attr) < math.inf
-        part, weight = (term.args[0], term.args[1].attr * sign) if is_scaled else (term, sign)
-        if not is_const(part, 0):
-            groups.setdefault(abs(weight), []).append((part, math.copysign(1, weight) // 1))
-    weighted: list[tuple[Node, float]] = []
-    for weight, members in sorted(groups.items(), key=lambda group: group[0] != 1):
-        # Starting from a plain, positive term leaves the products free to be fused.
-        members.sort(key=lambda member: (member[1] < 0, member[0].op == "mul"))
-        sign = int(members[0][1])
-        signed = [(part, int(s) * sign) for part, s in members]
-        weighted += (
-            [(p, int(s)) for p, s in members]
-            if weight == 1
-            else [(_sum(signed[0][0], signed[1:], fuse), weight * sign)]
-        )
-    if not weighted:
-        return const(0, terms[0][0].type)
-    start = next((i for i, (_, weight) in enumerate(weighted) if weight > 0), 0)
-    term, weight = weighted.pop(start)
-    return _sum(term * weight, weighted, fuse)
 
 
 def _regroup(roots: Sequence[Node], exact: Set[Node], floats_too: bool, fuse: bool) -> list[Node]:
@@ -84,22 +44,19 @@ def _regroup(roots: Sequence[Node], exact: Set[Node], floats_too: bool, fuse: bo
                 if part is value or part in absorbed:
                     pending += [(part.args[1], -sign if part.op == "sub" else sign), (part.args[0], sign)]
                 else:
-                    terms.append((done[part], sign))
-            done[value] = _regrouped(terms, fuse and value.type.is_float())
-        elif (
-            value.op == "div"
-            and value.type.is_float()
-            and may_change(value)
-            and 1e-30 < abs(_constant(value.args[1])) < 1e30
-        ):
+                    terms.append(as_term(done[part], sign))
+            done[value] = weighted_sum(terms, fuse and value.type.is_float())
+        elif _divides_by_constant(value) and may_change(value):
             done[value] = done[value.args[0]] * (1 / value.args[1].attr)
         elif value not in absorbed:
             done[value] = value if value in exact else remake(value, [done[arg] for arg in value.args])
     return [done[root] for root in roots]
 
 
-def _constant(value: Node) -> float:
-    return value.attr if is_const(value) else 0.0
+def _divides_by_constant(value: Node) -> bool:
+    """Whether a float is divided by a constant whose reciprocal is an ordinary number."""
+    is_division = value.op == "div" and value.type.is_float()
+    return is_division and is_const(value.args[1]) and 1e-30 < abs(value.args[1].attr) < 1e30
 
 
 class Regrouper:

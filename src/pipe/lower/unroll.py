@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pipe.analysis.regions import Interval
 from pipe.errors import LimitError, ScheduleError
-from pipe.ir.node import TRUE, ZERO, Node, Rewriter, const, substitution
+from pipe.ir.node import ZERO, Node, Rewriter, const, substitution
 from pipe.ir.simplify import remake
 from pipe.lower.program import (
     Block,
@@ -72,7 +72,7 @@ def _unrolled(loop: For) -> Block:
     for i in range(count):
         at_i, inside = substitution({name: const(i)}), const(i) < loop.extent
         if speculates:
-            code += map_nodes(loop.body if i == 0 or inside is TRUE else careful, at_i)
+            code += map_nodes(careful or loop.body, at_i)
         else:
             code += when(inside, map_nodes(loop.body, at_i))
     return when(loop.extent > 0, code) if speculates else tuple(code)

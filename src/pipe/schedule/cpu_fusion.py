@@ -5,18 +5,23 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
+from pipe.analysis.bounds import Bounds
 from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.linear import split_constant
 from pipe.schedule.draft import Draft
 from pipe.schedule.groups import Demands, Group
 from pipe.schedule.machine import Cpu
-from pipe.schedule.model import bytes_per_point
+from pipe.schedule.model import bytes_per_point, is_linear
 
-_STORE_IN_CACHE = 3.0
+ROWS_AT_ONCE = 4
+"""A stencil computes this many rows together, which share the rows that they read."""
+_STORE = 5.0
 """The cost of storing a point, with its share of the loop around it."""
-_STORE_IN_MEMORY = 3.0
+_BYTE_OF_MEMORY = 4.0
 """More for each byte, if it leaves the core's cache before it is read."""
 _LARGEST_INLINE = 600
-_WIDEST_TILE = 2048
+_LARGEST_UNROLLED = 150
+_WIDEST_TILE = 4096
 _MOST_INSIDE = 16
 
 
@@ -25,87 +30,106 @@ class Fusion:
         self._draft, self._model, self._cpu = draft, draft.model, cpu
         self.inline: set[Stage] = set()
         self.groups: list[Group] = []
-        self.cost: dict[Stage, float] = {}
-        """Of one point, with its inline producers."""
-        self._evaluations = self._count_evaluations()
+        self.cost: dict[Definition, float] = {}
+        """Of one step, with its inline producers."""
+        self._stencils: set[Stage] = set()
+        """The stages whose neighbouring rows have work in common."""
+        self._evaluations: dict[Source, float] = defaultdict(float)
+        """How often each stage would be evaluated, if it were inline and its consumers were not."""
+        for stage in self._model.pipeline.stages:
+            for definition in stage.definitions:
+                self._count_evaluations(stage, definition)
         for stage in self._model.pipeline.stages:
             self._consider_inlining(stage)
         self._group()
 
-    def _count_evaluations(self) -> dict[Source, float]:
-        """How often each stage would be evaluated if it were inline and its consumers were not."""
-        model, counts = self._model, defaultdict[Source, float](float)
-        for stage in model.pipeline.stages:
-            for definition in stage.definitions:
-                extents = model.extents(definition)
-                # Channels are written out side by side, and share what does not depend on them.
-                shared = [] if stage.updates else model.channels(definition)
-                for read in definition.calls:
-                    if read.ref is not stage and (read.attr == 0 or len(definition.calls) < 2):
-                        counts[read.ref] += math.prod(
-                            n for v, n in extents.items() if v not in shared or v in read.free
-                        )
-        return counts
+    def rows_at_once(self, stage: Stage) -> int:
+        is_stencil = stage in self._stencils and self.point_cost(stage) <= _LARGEST_UNROLLED
+        return ROWS_AT_ONCE if is_stencil and self._model.points(stage) >= 1 << 16 else 1
+
+    def point_cost(self, stage: Stage) -> float:
+        return sum(self._model.steps(definition) * self.cost[definition] for definition in stage.definitions)
+
+    def _columns(self, stage: Stage, definition: Definition) -> dict[tuple[object, ...], list[int]]:
+        """The reads of a definition that differ only by a number of rows, with those numbers."""
+        columns = defaultdict(list)
+        y = definition.pure[1] if stage.kind == "map" and stage.dimensions > 1 else None
+        for read in definition.calls:
+            base, row = split_constant(read.args[1]) if len(read.args) > 1 and is_linear(read) else (None, 0)
+            is_column = base is not None and base.op == "var" and base.attr == y
+            key = (read.args[0], *read.args[2:]) if is_column else read.args
+            columns[read.ref, read.free, *key].append(row if is_column else 0)
+        return columns
+
+    def _count_evaluations(self, stage: Stage, definition: Definition) -> None:
+        extents = self._model.extents(definition)
+        # Channels are written out side by side, and share what does not depend on them.
+        shared = [] if stage.updates else self._model.channels(definition)
+        for (source, free, *_), rows in self._columns(stage, definition).items():
+            assert isinstance(free, frozenset)
+            if isinstance(source, Stage) and source is not stage:
+                distinct = len({row + i for row in rows for i in range(ROWS_AT_ONCE)}) / ROWS_AT_ONCE
+                points = math.prod(n for v, n in extents.items() if v not in shared or v in free)
+                self._evaluations[source] += distinct * points
 
     def _pays_to_inline(self, stage: Stage, storing: float) -> bool:
-        repeats, cost = self._evaluations[stage] / self._model.points(stage), self.cost[stage]
-        return repeats * cost <= cost + storing + repeats and (
-            cost <= _LARGEST_INLINE or stage.kind != "map" or repeats < 0.5
-        )
+        repeats, cost = self._evaluations[stage] / self._model.points(stage), self.point_cost(stage)
+        is_modest = cost <= _LARGEST_INLINE or not self._model.is_straight(stage) or repeats < 0.5
+        return is_modest and repeats * cost <= cost + storing + repeats
 
     def _consider_inlining(self, stage: Stage) -> None:
-        model, draft = self._model, self._draft
-        self.cost[stage] = sum(
-            model.steps(d)
-            * (model.costs[d] + sum(self.cost[read.ref] - 1 for read in d.calls if read.ref in self.inline))
-            for d in stage.definitions
-        )
-        if stage.name not in draft.kept and draft.may_inline(stage):
-            if stage.compute == "inline" or self._pays_to_inline(stage, _STORE_IN_CACHE):
-                self.inline.add(stage)
+        for definition in stage.definitions:
+            inlined = [read.ref for read in definition.calls if read.ref in self.inline]
+            self.cost[definition] = self._model.costs[definition] + sum(
+                self.point_cost(s) - 1 for s in inlined
+            )
+            has_columns = any(len(set(rows)) > 1 for rows in self._columns(stage, definition).values())
+            if stage.kind == "map" and (has_columns or not self._stencils.isdisjoint(inlined)):
+                self._stencils.add(stage)
+        if self._draft.may_inline(stage) and (
+            stage.compute == "inline" or self._pays_to_inline(stage, _STORE)
+        ):
+            self.inline.add(stage)
 
     def _new_group(self, stage: Stage, definition: Definition) -> Group:
-        model = self._model
-        long, extents = model.long_vars(definition), model.extents(definition)
-        is_open = stage.name not in self._draft.kept and bool(long) and None not in definition.pure
+        long, extents = self._model.long_vars(definition), self._model.extents(definition)
         sizes = {name: 1 for name in long[2:] if extents[name] > _MOST_INSIDE}
         if len(long) > 1:
             strips = 4 * self._cpu.cores / math.prod(extents[name] for name in sizes)
-            sizes |= {
-                long[0]: _WIDEST_TILE,
-                long[1]: min(max(1 << int(math.log2(max(extents[long[1]] / strips, 1))), 8), 128),
-            }
+            height = 1 << int(math.log2(max(extents[long[1]] / strips, 1)))
+            sizes |= {long[0]: _WIDEST_TILE, long[1]: min(max(height, 8), 128)}
         elif long:
-            sizes[long[0]] = 8 * _WIDEST_TILE
+            sizes[long[0]] = 4 * _WIDEST_TILE
+        is_open = not self._draft.is_kept(stage) and bool(long) and None not in definition.pure
         return Group(stage, definition, sizes, is_open)
+
+    def _pays_to_join(self, stage: Stage, group: Group, bounds: Bounds) -> bool:
+        """Whether what neighbouring tiles would both compute costs less than a trip through memory."""
+        model, cost = self._model, self.point_cost(stage) + _STORE
+        computed = model.count(bounds.computed[stage].spans) * model.tiles(group.definition, group.sizes)
+        overlap = computed / model.points(stage) - 1
+        return group.is_open and overlap < 1 and overlap * cost <= _BYTE_OF_MEMORY * bytes_per_point(stage)
 
     def _group(self) -> None:
         model, draft, demands = self._model, self._draft, Demands(self._model)
         for stage in reversed(model.pipeline.stages):
-            wanted = demands.of(stage)
-            storing = _STORE_IN_CACHE + _STORE_IN_MEMORY * bytes_per_point(stage)
-            is_free = (
-                stage.name not in draft.kept and stage.compute is None and stage not in model.pipeline.outputs
-            )
-            if stage not in self.inline and is_free and len(wanted) == 1:
-                ((group, bounds),) = wanted.items()
-                overlap = (
-                    model.count(bounds.computed[stage].spans)
-                    * model.tiles(group.definition, group.sizes)
-                    / model.points(stage)
-                )
-                cost = self.cost[stage] + _STORE_IN_CACHE
-                if group.is_open and overlap * cost <= cost + storing - _STORE_IN_CACHE and overlap < 2:
-                    group.members[stage] = bounds
-                    demands.pass_on(stage, group, bounds)
-                    continue
-            is_large = model.points(stage) * bytes_per_point(stage) > self._cpu.cache_bytes
-            if is_free and is_large and draft.may_inline(stage) and self._pays_to_inline(stage, storing):
-                self.inline.add(stage)
+            wanted, size = demands.of(stage), bytes_per_point(stage)
+            group = next(iter(wanted)) if len(wanted) == 1 and draft.is_free(stage) else None
+            is_large = model.points(stage) * size > self._cpu.cache_bytes
             if stage in self.inline:
-                for group, bounds in wanted.items():
-                    demands.pass_on(stage, group, bounds)
+                pass
+            elif group and self._pays_to_join(stage, group, wanted[group]):
+                group.members[stage] = wanted[group]
+            elif (
+                is_large
+                and draft.may_inline(stage)
+                and self._pays_to_inline(stage, _STORE + _BYTE_OF_MEMORY * size)
+            ):
+                self.inline.add(stage)
+            else:
+                for definition in stage.definitions:
+                    self.groups.append(self._new_group(stage, definition))
+                    demands.start(self.groups[-1])
                 continue
-            for definition in stage.definitions:
-                self.groups.append(self._new_group(stage, definition))
-                demands.start(self.groups[-1])
+            for reader, bounds in wanted.items():
+                demands.pass_on(stage, reader, bounds)

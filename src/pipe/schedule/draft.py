@@ -1,4 +1,4 @@
-"""A schedule while it is being written. The scheduler gives directives as a user would, on a copy of the pipeline."""
+"""A schedule while it is being written. The scheduler gives directives as a user would, on a copy."""
 
 from __future__ import annotations
 
@@ -12,30 +12,34 @@ from pipe.lang.func import Func
 from pipe.lang.loop_directives import LoopDirectives
 from pipe.schedule.model import Model
 
-_PLACING = {"compute_root", "compute_inline", "in_", "rfactor"}
+_LEAVE_LOOPS_OPEN = {"compute_root", "compute_inline", "in_"}
+
+
+def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:
+    for stage in pipeline.stages:
+        if any(directive.method not in _LEAVE_LOOPS_OPEN for directive in stage.directives):
+            yield stage
+        if any(
+            d.nest.steps or any(loop.kind != "serial" for loop in d.nest.loops) for d in stage.definitions
+        ):
+            yield stage  # It took its loops from the update that was factored.
+        for level in (stage.compute, stage.store):
+            if isinstance(level, Level):
+                # What lies between a stage and its host has to stay inside the host's loop.
+                between = {stage}
+                for other in producers_first([level.stage], Stage.sources):
+                    if not between.isdisjoint(other.sources()):
+                        between.add(other)
+                yield from between
 
 
 class Draft:
     def __init__(self, pipeline: Pipeline, arguments: Arguments, side: int) -> None:
         self._arguments, self._side = arguments, side
-        self.reasons: dict[str, str] = {}
         self.pipeline = pipeline
-        self.kept = set(self._users_own(pipeline))
-        """The names of the stages whose loops and place are the user's."""
+        self.reasons: dict[str, str] = {}
+        self._kept = {stage.name for stage in _scheduled_by_hand(pipeline)}
         self.refresh()
-
-    @staticmethod
-    def _users_own(pipeline: Pipeline) -> Iterator[str]:
-        for stage in pipeline.stages:
-            if any(directive.method not in _PLACING for directive in stage.directives):
-                yield stage.name
-            for level in (stage.compute, stage.store):
-                if isinstance(level, Level):
-                    # What lies between a stage and its host has to stay inside the host's loop.
-                    between = {stage}
-                    for other in producers_first([level.stage], Stage.sources):
-                        between |= {other} if not between.isdisjoint(other.sources()) else set()
-                    yield from (other.name for other in between)
 
     def refresh(self) -> None:
         """Takes in the stages that directives have made."""
@@ -52,30 +56,45 @@ class Draft:
         return self.func(stage).update(number - 1) if number else self.func(stage)
 
     @staticmethod
-    def new_var(definition: Definition, name: str) -> str:
-        """A name for a loop that none of a definition's has had."""
-        while definition.nest.new_id(name) != name:
+    def new_var(stage: Stage, name: str) -> str:
+        """A name that none of a stage's loops has had."""
+        while any(definition.nest.new_id(name) != name for definition in stage.definitions):
             name += "_"
         return name
 
+    def is_kept(self, stage: Stage) -> bool:
+        """Whether a stage's loops and place are the user's."""
+        return stage.name in self._kept
+
+    def is_free(self, stage: Stage) -> bool:
+        """Whether the scheduler may put a stage wherever it likes."""
+        return not self.is_kept(stage) and stage.compute is None and stage not in self.model.pipeline.outputs
+
     def may_inline(self, stage: Stage) -> bool:
         is_local = stage.kind == "map" or (stage.kind == "reduce" and stage.dimensions > 0)
-        is_split = any(definition.nest.steps for definition in stage.definitions)
-        return (
-            is_local and not is_split and stage.compute != "root" and stage not in self.model.pipeline.outputs
+        is_asked = (
+            stage.compute == "inline" and not self.is_kept(stage) and stage not in self.model.pipeline.outputs
         )
+        return is_local and (is_asked or self.is_free(stage))
+
+    def inline(self, stage: Stage) -> None:
+        if stage.compute is None:
+            self.reasons[stage.name] = "cheaper to compute where it is read than to store"
+        if self.model.is_straight(stage):
+            for update in stage.updates:
+                for axis in update.domain:
+                    self.loops(stage, update).unroll(axis.name)
 
     def store_at_root(self, stage: Stage, reason: str) -> None:
         if stage in self.model.pipeline.outputs:
-            reason = "an output"
-        elif stage.compute == "root":
-            reason = "at the root, as scheduled"
-        else:
+            self.reasons.setdefault(stage.name, "an output")
+        elif self.is_free(stage):
             self.func(stage).compute_root()
-        self.reasons.setdefault(stage.name, reason)
+            self.reasons.setdefault(stage.name, reason)
 
     def keep(self, stage: Stage) -> None:
         """Leaves a stage as the user has it, but for storing one that hosts others."""
         hosts = {s.compute.stage for s in self.model.pipeline.stages if isinstance(s.compute, Level)}
-        if stage in hosts and stage.compute is None:
-            self.store_at_root(stage, "at the root, since other stages are computed in its loops")
+        if stage in hosts and stage.compute is None and stage not in self.model.pipeline.outputs:
+            self.func(stage).compute_root()
+            self.reasons[stage.name] = "at the root, since other stages are computed in its loops"

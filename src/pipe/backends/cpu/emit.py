@@ -7,6 +7,7 @@ and then the fixed values.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -34,11 +35,23 @@ from pipe.lower.program import (  # fmt: skip
 )
 
 ENTRY = "kernel"
+_LONGEST_BLOCK = 7000
 _ATOMIC = ("add", "and", "or", "xor")
 
 
 def _comment(text: str) -> str:
     return "  ; " + ascii(text)[1:-1]
+
+
+def _within_llvms_reach(lines: list[str]) -> tuple[list[str], str]:
+    """A function's body and attributes. LLVM's time grows with the square of a block's length, so a
+    function with a very long one is cut into short ones and left unoptimised."""
+    labels = [-1, *(i for i, line in enumerate(lines) if line.endswith(":")), len(lines)]
+    if max(end - start for start, end in itertools.pairwise(labels)) <= _LONGEST_BLOCK:
+        return lines, "#0"
+    cuts = {i for start, end in itertools.pairwise(labels) for i in range(start + 400, end - 400, 400)}
+    cut = [f"  br label %cut{i}\ncut{i}:\n{line}" if i in cuts else line for i, line in enumerate(lines)]
+    return cut, "#0 noinline optnone"
 
 
 class _Module:
@@ -96,9 +109,8 @@ class _Function(Expressions):
                 self.call("void", "pipe_release", [("ptr", slot)])
             self.lines.append(f"  ret i32 {status}")
         empty = [f"  store [2 x i64] zeroinitializer, ptr {slot}" for slot in on_heap]
-        self._module.functions.append(
-            "\n".join([f"define {header} #0 {{", "start:", *self._entry, *empty, *self.lines, "}"])
-        )
+        lines, attributes = _within_llvms_reach([*self._entry, *empty, *self.lines])
+        self._module.functions.append("\n".join([f"define {header} {attributes} {{", "start:", *lines, "}"]))
 
     def write_kernel(self, body: Block) -> None:
         self._unpack_arguments(body)

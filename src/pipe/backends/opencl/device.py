@@ -19,6 +19,7 @@ from pipe.schedule.machine import Gpu
 _INSTALL = (
     "install your GPU's OpenCL driver, or one for the CPU: the `pocl` extra, or Debian's pocl-opencl-icd"
 )
+_LONGEST_OPTIMISED = 12_000
 
 
 @contextmanager
@@ -82,6 +83,8 @@ class Device:
         options = "-cl-std=CL1.2" + " -cl-fp32-correctly-rounded-divide-sqrt" * (
             exact_division and self._rounds_division
         )
+        # Optimisers take time that grows with the square of a long run of code.
+        options += " -cl-opt-disable" * (source.count("\n") > _LONGEST_OPTIMISED)
         # The drivers keep caches of their own, and pyopencl's wrapper would lose the log.
         program = cl._cl._Program(self.context, source)
         try:

@@ -1,0 +1,122 @@
+"""Writes the innermost loops of a stage on a CPU: vectors along what is dense, and channels written out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.linear import terms_of
+from pipe.ir.node import Node, walk
+from pipe.schedule.cpu_fusion import Fusion
+from pipe.schedule.draft import Draft
+from pipe.schedule.machine import Cpu
+from pipe.schedule.model import depends_on_data, is_gather
+
+_CHAINS = 4
+"""Scans that run side by side, to hide the wait for each step."""
+
+
+def _keeps_channels_apart(read: Node, definition: Definition, channels: Sequence[str]) -> bool:
+    """Whether a read takes each channel from the same channel, at a step of one in x."""
+    along_x = walk(read.args[:1])
+    steps = [factor for part in along_x for atom, factor in terms_of(part)[0].items() if atom.free]
+    is_resampled = any(step != 1 for step in steps) or any(part.op == "div" for part in along_x)
+    own = {d: {name} for d, name in enumerate(definition.pure) if name in channels}
+    is_same = all(d < len(read.args) and read.args[d].free == name for d, name in own.items())
+    return is_same and not is_resampled and not is_gather(read)
+
+
+class Vectors:
+    def __init__(self, draft: Draft, cpu: Cpu, fusion: Fusion) -> None:
+        self._draft, self._model, self._cpu, self._fusion = draft, draft.model, cpu, fusion
+        self._flat: set[Source] = set(filter(self._model.is_interleaved, self._model.pipeline.images))
+        """What is stored, and run through, with its channels side by side."""
+        self._mixes: set[Stage] = set()
+        """The stages whose channels are not all treated alike."""
+        self._loaded: dict[Stage, set[Source]] = {}
+        """What each stage loads, through its inline producers."""
+        self._widths: dict[Stage, set[int]] = {}
+        """The sizes of the types that it works in."""
+        self._has_loops: set[Stage] = set()
+        for stage in self._model.pipeline.stages:
+            self._survey(stage)
+
+    def _survey(self, stage: Stage) -> None:
+        model, sources = self._model, stage.sources()
+        inlined = [
+            source for source in sources if isinstance(source, Stage) and source in self._fusion.inline
+        ]
+        loaded = self._loaded[stage] = (
+            set(sources).difference(inlined).union(*(self._loaded[s] for s in inlined))
+        )
+        widths = {type.bytes() for each in (stage, *sources) for type in each.types if not type.is_bool()}
+        self._widths[stage] = widths.union(*(self._widths[source] for source in inlined))
+        if not model.is_straight(stage) or not self._has_loops.isdisjoint(inlined):
+            self._has_loops.add(stage)
+        if not self._mixes.isdisjoint(inlined) or any(map(self._mixes_channels, stage.definitions)):
+            self._mixes.add(stage)
+        has_channels = stage.dimensions >= 3 and model.channels(stage.definitions[0]) == [stage.vars[2]]
+        is_ours = stage not in self._fusion.inline and not self._draft.is_kept(stage)
+        follows = model.is_interleaved(stage) if stage in model.pipeline.outputs else bool(loaded)
+        if has_channels and is_ours and follows and stage not in self._mixes and loaded <= self._flat:
+            self._flat.add(stage)
+
+    def _mixes_channels(self, definition: Definition) -> bool:
+        channels = self._model.channels(definition)
+        arithmetic = walk(definition.values, lambda part: part.op != "call")
+        return bool(channels) and (
+            any(part.op == "var" and part.attr in channels for part in arithmetic)
+            or not all(_keeps_channels_apart(read, definition, channels) for read in definition.calls)
+        )
+
+    def _lanes(self, stage: Stage, width: int) -> int:
+        widths, size = self._widths[stage] or {4}, self._cpu.vector_bytes
+        lanes = min(size // min(widths), 4 * size // max(widths))
+        # More vectors at a time hide a light loop's overhead, and give a reduction several chains of work.
+        if len(widths) == 1 and stage in self._has_loops:
+            lanes *= 4
+        elif len(widths) == 1 and self._fusion.point_cost(stage) * self._fusion.rows_at_once(stage) < 30:
+            lanes *= 2
+        while lanes > 4 and lanes * 4 > width:
+            lanes //= 2
+        return lanes
+
+    def write_storage(self, stage: Stage) -> None:
+        if stage in self._flat and stage not in self._model.pipeline.outputs:
+            x, y, c, *_ = stage.vars
+            self._draft.func(stage).reorder_storage(c, x, y)
+
+    def write_loops(
+        self,
+        stage: Stage,
+        definition: Definition,
+        x: str | None,
+        width: int,
+        unrolled: Sequence[str],
+        outer: Sequence[str],
+    ) -> None:
+        """Vectorizes the loop `x`, of about `width` steps. `unrolled` go inside it and `outer` outside all others."""
+        model, loops = self._model, self._draft.loops(stage, definition)
+        channels, long = model.channels(definition), model.long_vars(definition)
+        rvars = [loop.name for loop in definition.nest.loops if loop.reduces]
+        is_scatter = any(map(depends_on_data, definition.coords))
+        is_dense = x is not None and definition.pure[0] is not None and not is_scatter
+        lie_together = model.is_interleaved(stage) or not self._flat.isdisjoint([stage, *self._loaded[stage]])
+        is_inner = stage in self._mixes or lie_together or list(definition.pure[:1]) == channels[:1]
+        inner, others = (channels, []) if is_inner else ([], channels)
+        along = [x] if x else []
+        rest = [name for name in long[1:] if name not in outer]
+        order = [*unrolled, *inner, *(along + rvars if is_dense else rvars + along), *others, *rest, *outer]
+        if order != [loop.name for loop in loops._nest.loops]:
+            loops.reorder(*order)
+        if x and is_dense and stage in self._flat and inner == [definition.pure[2]]:
+            fused = self._draft.new_var(stage, "xc")
+            loops.fuse(inner[0], x, fused)
+            x, inner, width = fused, [], width * model.extents(definition)[inner[0]]
+        for name in (*unrolled, *inner):
+            loops.unroll(name)
+        if x and is_dense:
+            loops.vectorize(x, self._lanes(stage, width))
+        elif x and rvars and not is_scatter and not inner:
+            chain = self._draft.new_var(stage, "chain")
+            loops.split(x, x, chain, _CHAINS).reorder(chain, *rvars).unroll(chain)
