@@ -290,6 +290,11 @@ class Program:
             return None
         has_out = self.ours and self.chance(0.6)
         outputs = [self.output(stage, stage is stages[-1], has_out) for stage in chosen]
+        if self.ours and self.chance(0.08):
+            # One far window makes the whole pipeline use 64-bit indices.
+            self.add("far", 'far = pipe.Func("far")')
+            self.add("far", "far[x] = x // 3")
+            outputs.append(Output("far", (2**31 - 9,), (9,), self.layout(1) if has_out else None))
         case = Case(seed, target, self.strict, tuple(self.statements), tuple(self.inputs), tuple(outputs))
         return self.cut_to_fit(replace(case, calls_again=self.chance(0.15)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -97,17 +98,28 @@ def _without_sharing(statement: Statement) -> Sequence[Statement]:
 
 
 def _stored_once(block: Block, idle: frozenset[int]) -> Block:
-    """Along an axis that no loop uses, only the first work-item writes."""
+    """Along an axis that no loop uses, only the first work-item runs the code that writes shared memory."""
+
+    def needs_others(statement: Statement) -> bool:
+        return any(
+            isinstance(inner, Barrier) or (isinstance(inner, For) and _axes_of(inner) & idle)
+            for inner in statements((statement,))
+        )
+
     code: list[Statement] = []
-    for statement in block:
-        if isinstance(statement, Store) and statement.buffer.memory != "private":
-            code += when(all_of([compare("eq", thread_index(axis), 0) for axis in sorted(idle)]), [statement])
+    for is_joint, group in itertools.groupby(block, needs_others):
+        run = tuple(group)
+        if is_joint:
+            code += [with_blocks(s, partial(_stored_once, idle=idle - _axes_of(s))) for s in run]
+        elif any(isinstance(s, Store) and s.buffer.memory != "private" for s in statements(run)):
+            code += when(all_of([compare("eq", thread_index(axis), 0) for axis in sorted(idle)]), run)
         else:
-            used = (
-                {statement.axis} if isinstance(statement, For) and statement.kind == "gpu_thread" else set()
-            )
-            code.append(with_blocks(statement, partial(_stored_once, idle=idle - used)))
+            code += run
     return tuple(code)
+
+
+def _axes_of(statement: Statement) -> set[int]:
+    return {statement.axis} if isinstance(statement, For) and statement.kind == "gpu_thread" else set()
 
 
 def shape_kernel(kernel: Kernel, gpu: Gpu) -> Kernel:
