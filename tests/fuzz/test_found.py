@@ -81,3 +81,14 @@ def test_rfactor_keeps_the_guards_on_an_rvar(by_hand, scatters, target):
         f.update(0).split(r, "ro", "ri", 64).rfactor("ro", "u").compute_root()
     result = pipe.compile(f, target, schedule="auto")(np.arange(7, dtype=np.int32), size=[4])
     assert result.tolist() == ([24, 0, 18, 0] if scatters else [42] * 4)
+
+
+def test_a_factored_argmax_is_an_index_with_the_same_bounds(target):
+    far, src = 30_000_000, pipe.ImageParam(pipe.Int(32), 1, "src")
+    doubled, f = pipe.funcs("doubled f")
+    doubled[x] = src[x - far] * 2
+    f[x] = doubled[pipe.argmax(doubled[pipe.RDom([(far, 100_000)])])[0]] + x
+    doubled.compute_root()
+    run = pipe.compile(f, target, schedule="auto")
+    assert run(np.arange(100_000, dtype=np.int32) % 1000, size=[2]).tolist() == [1998, 1999]
+    assert "argmax_intm" in run.placement

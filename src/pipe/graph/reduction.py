@@ -146,6 +146,20 @@ def _with_loops_as_domain(update: Definition) -> tuple[Definition, tuple[Split |
     return replace(update, domain=tuple(domain), predicate=all_of([*conditions, update.predicate])), left_over
 
 
+def keeps_bounds(stage: Stage, number: int) -> bool:
+    """Whether factoring an update leaves as much known of the stage's values, which an index may need."""
+    return number == 1 and not stage.definitions[0].calls
+
+
+def _start(stage: Stage, number: int, reduction: Reduction, coords: Sequence[Node]) -> Sequence[Node]:
+    """Where a value may count twice, partial results start as the stage does, and so keep its bounds."""
+    if not keeps_bounds(stage, number):
+        return reduction.identity
+    first = map(substitution(dict(zip(stage.vars, coords)), simplifying=False), stage.definitions[0].values)
+    ops = reduction.ops or ["min"] * len(stage.types)
+    return [own if op in ("min", "max") else blank for op, own, blank in zip(ops, first, reduction.identity)]
+
+
 def factor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:
     """Makes definition `number` merge the partial results of a new stage, which is returned.
 
@@ -157,7 +171,8 @@ def factor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:
     own = [coordinate(given or default) for given, default in zip(update.pure, stage.vars)]
     new_vars = [coordinate(name) for name in preserved.values()]
     partial = Stage(f"{stage.name}_intm")
-    partial.definitions.append(define(partial, own + new_vars, reduction.identity, location=update.location))
+    start = _start(stage, number, reduction, own)
+    partial.definitions.append(define(partial, own + new_vars, start, location=update.location))
 
     rename = substitution(dict(zip(preserved, new_vars)), simplifying=False)
     coords = [*map(rename, update.coords), *new_vars]
