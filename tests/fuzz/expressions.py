@@ -321,8 +321,32 @@ class Expressions:
         )
         return term("index", text) if text else self.gather(scope, own)
 
+    def looked_up(self, scope, own):
+        """An index that is bounded only by what is inferred of another stage's values."""
+        name, line = self.program.fresh("i"), Scope(("x",))
+        domain, rvars, points = self.program.small_domain()
+        self.program.restrict(domain, Scope(("x",), tuple(rvars)))
+        key = self.read(Scope(("x",), tuple(rvars)), plain=self.chance(0.5))
+        scale = self.program.parameter("f32", self.pick([0.5, 1.25, -0.75, 0.0]))
+        value = self.weighted(
+            (2, lambda: term("index", "pipe.i32({})", self.index(line, 0))),
+            (1, lambda: term("index", f"pipe.floor(x * {scale} + 0.5)")),
+            (1, lambda: term("index", f"pipe.clamp(x / {scale}, -2, 14)")),
+            (
+                2,
+                lambda: term(
+                    "index", f"x + pipe.argmin({domain}, pipe.i64({{}}))[0]", key, cost=points * key.cost
+                ),
+            ),
+        )
+        self.program.add(name, f'{name} = pipe.Func("{name}")')
+        self.program.add(name, f"{name}[x] = {{}}", value)
+        return term("index", f"pipe.i32({name}[{own}])", cost=value.cost * 10)
+
     def gather(self, scope, own):
         """An index that depends on data."""
+        if self.program.ours and self.chance(0.3):
+            return self.looked_up(scope, own)
         type = self.any_type(INTEGERS + FLOATS)
         if type in FLOATS:
             forms = ["pipe.i32(pipe.clamp({}, -3, 12))", "pipe.clamp(pipe.i32({}), 0, 9)"]

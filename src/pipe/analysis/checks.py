@@ -12,6 +12,7 @@ from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval
 from pipe.errors import BoundsError, InputError, PipeError
 from pipe.graph.stage import Source, Stage
+from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import TRUE, Node, const
 from pipe.ir.ranges import COORDINATES
 from pipe.ir.simplify import all_of, compare
@@ -104,3 +105,9 @@ def _all_checks(analysis: Analysis, bounds: Bounds) -> Iterator[Check]:
 
 def entry_checks(analysis: Analysis, bounds: Bounds) -> list[Check]:
     return [check for check in _all_checks(analysis, bounds) if check.holds is not TRUE]
+
+
+def enforce(checks: Sequence[Check], evaluate: Evaluator) -> None:
+    for check in checks:
+        if not evaluate(check.holds):
+            raise check.error("".join(p if isinstance(p, str) else str(evaluate(p)) for p in check.message))

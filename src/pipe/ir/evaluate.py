@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pipe.ir.node import Node, walk
@@ -12,7 +12,7 @@ from pipe.ir.semantics import apply_to_numbers
 class Evaluator:
     """Evaluates nodes, given their args and vars by name. Shared operands are evaluated once."""
 
-    def __init__(self, known: Mapping[Hashable, Any]) -> None:
+    def __init__(self, known: Mapping[Any, Any]) -> None:
         self.known = known
         self._values: dict[Node, Any] = {}
 

@@ -26,7 +26,7 @@ _LARGEST_STORED = 1 << 28
 class _Run:
     def __init__(self, analysis: Analysis, bounds: Bounds, numbers: Mapping[Key, Any]) -> None:
         self._analysis, self._bounds, self._numbers = analysis, bounds, numbers
-        self._evaluate = Evaluator(numbers)  # type: ignore[arg-type]
+        self._evaluate = Evaluator(numbers)
         self._analysed = {stage.name: stage for stage in analysis.pipeline.stages}
         self.stored: dict[Source, tuple[Sequence[int], list[Array]]] = {}
         """The mins of each source, and an array in Func order for each of its values."""
