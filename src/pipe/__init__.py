@@ -1,4 +1,4 @@
-"""A Halide-style image pipeline language: define Funcs over x, y and c, and run them as SIMD code or GPU kernels."""
+"""A Halide-style image pipeline language: Funcs over x, y and c, run as SIMD code or GPU kernels."""
 
 from pipe.backends.device_image import DeviceImage
 from pipe.errors import (

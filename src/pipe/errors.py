@@ -26,7 +26,7 @@ class LimitError(PipeError):
 
 
 class DeviceError(PipeError):
-    """A driver is missing or a call to it failed. `code` and `name` are the driver's; `log` is its build log."""
+    """A driver is missing or failed. `code` and `name` are the driver's, and `log` is its build log."""
 
     def __init__(self, message: str, code: int | None = None, name: str | None = None, log: str = "") -> None:
         super().__init__(message)

@@ -11,4 +11,4 @@ class Timing(NamedTuple):
 
 
 Runner = Callable[[Sequence[Any], Sequence[Any], list[Timing] | None], None]
-"""Takes the images and then the results, the Params' values, and a list to add timings to if they are wanted."""
+"""Takes the images and then the results, the Params' values, and a list for timings if they are wanted."""

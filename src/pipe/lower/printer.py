@@ -2,36 +2,42 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from pipe.ir.node import is_const
-from pipe.lower.program import Allocate, Block, For, If, Produce, Store
+from pipe.lower.program import Allocate, Block, Buffer, For, If, Produce, Store
+
+
+def _loop(loop: For) -> str:
+    most = loop.var.range[1] + 1
+    size = (
+        f" in [0, {most - 1}]" if is_const(loop.extent, most) else f" up to {most}" if most < 1 << 20 else ""
+    )
+    name = re.sub(r"(\$\d+)+$", "", loop.var.attr)
+    return f"{'for' if loop.kind == 'serial' else loop.kind} {name}{size}{f' by {loop.lanes}' * (loop.lanes > 1)}:"
+
+
+def _storage(buffer: Buffer) -> str:
+    sizes = [str(extent.attr) if is_const(extent) else "*" for extent in buffer.extents]
+    for d, length in buffer.folds.items():
+        sizes[d] = f"ring of {length}"
+    innermost = [
+        f", dimension {d} innermost" for d, step in enumerate(buffer.strides) if d and is_const(step, 1)
+    ]
+    return f"store {buffer.name}[{', '.join(sizes)}] in {buffer.memory} memory{''.join(innermost[:1])}"
 
 
 def _lines(block: Block) -> Iterator[str]:
     for statement in block:
         match statement:
-            case For(var, extent, body, kind, lanes):
-                size = f" in [0, {extent.attr - 1}]" if is_const(extent) else f" up to {var.range[1] + 1}"
-                size = size if var.range[1] < 1 << 20 else ""
-                yield f"{'for' if kind == 'serial' else kind} {var.attr}{size}{f' by {lanes}' * (lanes > 1)}:"
-                yield from ("  " + line for line in _lines(body))
-            case Produce(name, body):
-                yield f"produce {name}:"
-                yield from ("  " + line for line in _lines(body))
+            case For() | Produce():
+                yield _loop(statement) if isinstance(statement, For) else f"produce {statement.name}:"
+                yield from ("  " + line for line in _lines(statement.body))
             case If(_, body):
                 yield from _lines(body)
             case Allocate(buffer) if buffer.extents:
-                sizes = [str(extent.attr) if is_const(extent) else "*" for extent in buffer.extents]
-                sizes = [
-                    f"ring of {buffer.folds[d]}" if d in buffer.folds else size
-                    for d, size in enumerate(sizes)
-                ]
-                innermost = [
-                    f", dimension {d} innermost" for d, s in enumerate(buffer.strides) if d and is_const(s, 1)
-                ]
-                where = f"in {buffer.memory} memory{''.join(innermost[:1])}"
-                yield f"store {buffer.name}[{', '.join(sizes)}] {where}"
+                yield _storage(buffer)
             case Store(buffer, atomic=atomic) if not buffer.name.startswith(" "):
                 yield f"{'atomic ' * bool(atomic)}{buffer.name}(...) = ..."
 

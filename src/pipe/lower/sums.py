@@ -24,9 +24,9 @@ def as_term(value: Node, sign: int) -> Term:
 
 
 def _chain(terms: Sequence[Term], fuse: bool) -> Node:
-    """Adds terms one by one. It starts from a plain one if it can, which leaves the products free to be fused."""
+    """Adds terms one by one. Starting from a plain one leaves the products free to be fused."""
     first = min(terms, key=lambda term: (term.weight < 0, term.weight != 1, term.value.op == "mul"))
-    total = first.value * first.weight
+    total: Node = first.value * first.weight
     for value, weight in (term for term in terms if term is not first):
         if fuse and abs(weight) != 1:
             total = make("fma", total.type, value, const(weight, total.type), total)
@@ -59,7 +59,7 @@ def _row(value: Node) -> Any:
 
 
 def _by_row(terms: Sequence[Term], fuse: bool) -> Sequence[Term]:
-    """Sums each row of a stencil first, if their weights are in proportion: the points above and below share them."""
+    """Sums a stencil's rows first, if they are in proportion: the points above and below share those sums."""
     rows: dict[Any, list[Term]] = {}
     for term in terms:
         rows.setdefault(_row(term.value), []).append(term)

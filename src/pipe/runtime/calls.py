@@ -11,8 +11,9 @@ import numpy as np
 from numpy import may_share_memory, ndarray
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.bounds import whole_pipeline
-from pipe.analysis.checks import entry_checks
+from pipe.analysis.arguments import Key
+from pipe.analysis.bounds import Bounds, whole_pipeline
+from pipe.analysis.checks import Check, enforce, entry_checks
 from pipe.backends.runner import Runner, Timing
 from pipe.errors import InputError
 from pipe.graph.inputs import array_axes
@@ -47,6 +48,17 @@ def _frozen(given: Any) -> Any:
     return tuple(map(_frozen, given)) if isinstance(given, list | tuple) else (given, given.__class__)
 
 
+def _shaping_arguments(analysis: Analysis, bounds: Bounds, checks: Sequence[Check]) -> set[Key]:
+    """The numbers that a check, a region or the length of a loop depends on."""
+    roots = [part for check in checks for part in (check.holds, *check.message) if isinstance(part, Node)]
+    roots += [end for bound in analysis.image_bounds.values() for end in bound]
+    roots += [end for region in bounds.computed.values() for span in region.spans for end in span]
+    for definition, scope in bounds.scopes.items():
+        roots += [scope.used, *(end for span in scope.spans.values() for end in span)]
+        roots += [step.factor for step in definition.nest.steps if isinstance(step, Split)]
+    return {found.attr for found in walk(roots) if found.op == "arg"}
+
+
 class Caller:
     def __init__(self, pipeline: Pipeline, options: Options) -> None:
         self.analysis = Analysis(pipeline)
@@ -54,13 +66,7 @@ class Caller:
         self._pipeline, self._checks = pipeline, entry_checks(self.analysis, self.bounds)
         self._results = [(output, type) for output in pipeline.outputs for type in output.types]
         self._gives_tuple = options.always_tuple or len(self._results) > 1
-        roots = [
-            part for check in self._checks for part in (check.holds, *check.message) if isinstance(part, Node)
-        ]
-        roots += [end for region in self.bounds.computed.values() for span in region.spans for end in span]
-        roots += [step.factor for d in self.bounds.scopes for step in d.nest.steps if isinstance(step, Split)]
-        roots += [end for bound in self.analysis.image_bounds.values() for end in bound]
-        shaping = {found.attr for found in walk(roots) if found.op == "arg"}
+        shaping = _shaping_arguments(self.analysis, self.bounds, self._checks)
         self._shaping = [
             i for i, parameter in enumerate(pipeline.parameters) if ("param", parameter.name) in shaping
         ]
@@ -204,7 +210,7 @@ class Caller:
         with self._planning:
             if any(0 not in layout.shape for layout in geometry.results):
                 evaluate = Evaluator(geometry.numbers)
-                self._check(evaluate)
+                enforce(self._checks, evaluate)
                 plan.build = engine.build(evaluate, device)
                 on_device = [not isinstance(operand, ndarray) for operand in operands]
                 on_device += [device is not None] * (0 if outs else len(self._results))
@@ -213,13 +219,6 @@ class Caller:
                 self._plans.clear()
             self._plans[tuple(key)] = plan
         return plan
-
-    def _check(self, evaluate: Evaluator) -> None:
-        for check in self._checks:
-            if not evaluate(check.holds):
-                raise check.error(
-                    "".join(p if isinstance(p, str) else str(evaluate(p)) for p in check.message)
-                )
 
     def _default_geometry(self) -> Geometry:
         """That of a typical call: large, with three channels, interleaved unless strides were promised."""

@@ -83,8 +83,9 @@ class Build:
 class Engine:
     """This base is the reference target's, and works on host arrays alone."""
 
-    def __init__(self, analysis: Analysis, bounds: Bounds, options: Options) -> None:
-        self.analysis, self.bounds, self.options = analysis, bounds, options
+    def __init__(self, analysis: Analysis, bounds: Bounds, options: Options, loose: Set[Key]) -> None:
+        """`loose` names the Params that no bound depends on."""
+        self.analysis, self.bounds, self.options, self.loose = analysis, bounds, options, loose
 
     def device_of(self, resident: Sequence[Operand]) -> Any:
         """The device that a call's device images are on, if this engine can reach it."""
@@ -109,9 +110,8 @@ class Engine:
 
 
 def choose_engine(analysis: Analysis, bounds: Bounds, options: Options, loose: Set[Key]) -> Engine:
-    """`loose` names the Params that no bound depends on."""
     if options.target._kind == "reference":
-        return Engine(analysis, bounds, options)
+        return Engine(analysis, bounds, options, loose)
     from pipe.runtime.compiled import CompilingEngine
 
     return CompilingEngine(analysis, bounds, options, loose)

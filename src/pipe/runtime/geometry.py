@@ -81,7 +81,7 @@ class Geometry:
         images = self.analysis.pipeline.images
         for image, layout, window in zip(images, layouts, windows):
             self._add_input(image, layout, window)
-        evaluate = Evaluator(self.numbers)  # type: ignore[arg-type]
+        evaluate = Evaluator(self.numbers)
         for (image, d), (low, _) in self.analysis.image_bounds.items():
             self.numbers["min", image.name, d] += evaluate(low)
 
@@ -147,7 +147,7 @@ class Geometry:
                 f"size must not be negative, but is {extent} in {output.vars[d]} of {output.name!r}"
             )
         if d in output.bounds:
-            start, count = map(Evaluator(self.numbers), output.bounds[d])  # type: ignore[arg-type]
+            start, count = map(Evaluator(self.numbers), output.bounds[d])
             low = start if low is None else low
             # An origin past the end is left for the check against the bound to report.
             extent = max(start + count - low, int(count > 0)) if extent is None else extent

@@ -1,1 +1,1 @@
-"""Where and in what order stages are computed: the legality of directives, and the scheduler that writes them."""
+"""Where and in what order stages are computed: what directives may say, and who writes them."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Arguments
-from pipe.analysis.bounds import Bounds
+from pipe.analysis.bounds import Bounds, window
+from pipe.analysis.regions import Interval
 from pipe.graph.pipeline import Pipeline
+from pipe.graph.stage import Source
 from pipe.ir.evaluate import Evaluator
 from pipe.schedule.cpu import schedule_for_cpu
 from pipe.schedule.draft import Draft
@@ -43,16 +46,13 @@ def schedule(
 
 def pays_on_gpu(analysis: Analysis, bounds: Bounds, evaluate: Evaluator, cores: int) -> bool:
     """Whether a call on host arrays has enough work to be worth copying them to a GPU and back."""
-    pipeline = analysis.pipeline
-    work = sum(
-        own_cost(definition) * math.prod(max(evaluate(span.extent), 0) for span in scope.spans.values())
-        for definition, scope in bounds.scopes.items()
-    )
-    copied = sum(
-        bytes_per_point(each)
-        * math.prod(evaluate.known["held", each.name, d] for d in range(each.dimensions))
-        for each in (*pipeline.images, *pipeline.outputs)
-    )
+
+    def points(spans: Iterable[Interval]) -> int:
+        return math.prod(max(int(evaluate(span.extent)), 0) for span in spans)
+
+    work = sum(own_cost(each) * points(scope.spans.values()) for each, scope in bounds.scopes.items())
+    arrays: list[Source] = [*analysis.pipeline.images, *analysis.pipeline.outputs]
+    copied = sum(bytes_per_point(array) * points(window(analysis, array)) for array in arrays)
     return bool(
         work / _OPS_PER_CORE_SECOND / cores > 1.5 * (copied / _BUS_BYTES_PER_SECOND + _GPU_CALL_SECONDS)
     )

@@ -1,4 +1,4 @@
-"""Decides, for a CPU, which stages are inline, which are computed in another's tiles and which are at the root."""
+"""Decides, for a CPU, which stages are inline, which are in another's tiles and which at the root."""
 
 from __future__ import annotations
 

@@ -95,7 +95,7 @@ class Vectors:
         unrolled: Sequence[str],
         outer: Sequence[str],
     ) -> None:
-        """Vectorizes the loop `x`, of about `width` steps. `unrolled` go inside it and `outer` outside all others."""
+        """Vectorizes the loop `x`, of about `width` steps. `unrolled` go innermost, `outer` outermost."""
         model, loops = self._model, self._draft.loops(stage, definition)
         channels, long = model.channels(definition), model.long_vars(definition)
         rvars = [loop.name for loop in definition.nest.loops if loop.reduces]

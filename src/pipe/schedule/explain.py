@@ -47,7 +47,8 @@ def schedule_text(pipeline: Pipeline) -> list[str]:
         subject = _argument(stage) + ("" if update is None else f".update({update})")
         for _, directive in run:
             args = list(map(_argument, directive.args))
-            subject = f"{args.pop(0) if directive.method == 'in_' else subject}.{directive.method}({', '.join(args)})"
+            owner = args.pop(0) if directive.method == "in_" else subject
+            subject = f"{owner}.{directive.method}({', '.join(args)})"
         lines.append(f"{_argument(result)} = {subject}" if result else subject)
     return lines
 

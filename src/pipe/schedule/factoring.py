@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from pipe.graph.reduction import Reduction, as_reduction
+from pipe.graph.pipeline import producers_first
+from pipe.graph.reduction import Reduction, as_reduction, keeps_bounds
 from pipe.graph.stage import Definition, Stage
 from pipe.lang.update import Update
 from pipe.schedule.draft import Draft
@@ -39,9 +40,18 @@ def _parts(draft: Draft, stage: Stage, update: Definition, machine: Machine) -> 
     )
 
 
+def _feeds_an_index(draft: Draft, stage: Stage) -> bool:
+    definitions = [d for each in draft.model.pipeline.stages for d in each.definitions]
+    indices = [i for d in definitions for i in (*d.coords, *(arg for read in d.calls for arg in read.args))]
+    read = {source: None for index in indices for source in index.free if isinstance(source, Stage)}
+    return stage in producers_first(read, Stage.sources)
+
+
 def _factor(draft: Draft, stage: Stage, update: Definition, machine: Machine, strict: bool) -> bool:
     reduction = may_regroup(stage, update, strict)
     if reduction is None or update.nest.steps or (parts := _parts(draft, stage, update, machine)) < 2:
+        return False
+    if not keeps_bounds(stage, stage.definitions.index(update)) and _feeds_an_index(draft, stage):
         return False
     loops, extents = draft.loops(stage, update), draft.model.extents(update)
     assert isinstance(loops, Update)

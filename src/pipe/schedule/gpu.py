@@ -1,6 +1,6 @@
 """Decides, for a GPU, which stages are kernels. Each work-item computes a small tile, with the rest inline.
 
-Written out, the points of a tile share the values that they have in common, so a stencil costs little to inline.
+Written out, the points of a tile share their common values, so a stencil costs little to inline.
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ _WARP = 32
 
 
 def _scatters_atomically(draft: Draft, group: Group, parallelism: int) -> bool:
-    """Whether a scatter should take its innermost RVar in parallel. Floats would come out differently each time."""
+    """Whether a scatter takes its innermost RVar in parallel. Floats would differ from run to run."""
     stage, update = group.stage, group.definition
     reduction = as_reduction(stage, update) if any(map(depends_on_data, update.coords)) else None
     if reduction is None or reduction.ops is None or update.nest.steps or not update.nest.loops[0].ordered:

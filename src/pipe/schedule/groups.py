@@ -1,4 +1,4 @@
-"""A group is a root stage's definition, cut into tiles, with the producers that are computed for each tile."""
+"""A group is a root stage's definition, cut into tiles, with the producers computed for each tile."""
 
 from __future__ import annotations
 

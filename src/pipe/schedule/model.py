@@ -1,4 +1,4 @@
-"""A pipeline in plain numbers, at a typical size: what the scheduler decides from. Costs are in simple ops."""
+"""A pipeline in plain numbers, at a typical size: what the scheduler goes by. Costs are in simple ops."""
 
 from __future__ import annotations
 

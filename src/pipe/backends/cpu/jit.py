@@ -34,21 +34,26 @@ def _target_machine(processor: Processor) -> Any:
     )
 
 
+def _optimise(module: Any, machine: Any) -> None:
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    # The vectors and the unrolling are explicit already.
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
+        passes.run(module, builder)
+
+
 def translate(source: str, processor: Processor, assembly: bool = False) -> Any:
     """An object file, or its assembly text."""
-    with _compiling, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        with _target_machine(processor) as machine:
-            module.triple, module.data_layout = processor.triple, str(machine.target_data)
-            module.verify()
-            # The vectors and the unrolling are explicit already.
-            options = llvm.create_pipeline_tuning_options(speed_level=1)
-            options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-            with (
-                llvm.create_pass_builder(machine, options) as builder,
-                builder.getModulePassManager() as passes,
-            ):
-                passes.run(module, builder)
-            return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+    with (
+        _compiling,
+        llvm.create_context() as context,
+        llvm.parse_assembly(source, context) as module,
+        _target_machine(processor) as machine,
+    ):
+        module.triple, module.data_layout = processor.triple, str(machine.target_data)
+        module.verify()
+        _optimise(module, machine)
+        return machine.emit_assembly(module) if assembly else machine.emit_object(module)
 
 
 def _load(source: str) -> Any:

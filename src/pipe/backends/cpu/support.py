@@ -8,7 +8,7 @@ from pipe.backends.cpu.machine import Processor
 
 EXPORTS = ("pipe_parallel", "pipe_next", "pipe_reserve", "pipe_release")
 
-# Each function's parameters, then its body on POSIX and on Windows. `declare` lines are derived from the calls.
+# Each function's parameters, then its body on POSIX and on Windows.
 _SYSTEM = {
     "os_init": (
         "ptr %mutex, ptr %wake",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import threading
-import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,7 +19,7 @@ from pipe.schedule.machine import Gpu
 _INSTALL = (
     "install your GPU's OpenCL driver, or one for the CPU: the `pocl` extra, or Debian's pocl-opencl-icd"
 )
-_LONGEST_OPTIMISED = 12_000
+_STATUS: Any = cl.status_code
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def driver_errors(action: str) -> Iterator[None]:
 
 def as_device_error(error: Any, action: str, log: str = "") -> DeviceError:
     try:
-        code, name = error.code, "CL_" + cl.status_code.to_string(error.code, "UNKNOWN_ERROR_%d")
+        code, name = error.code, "CL_" + _STATUS.to_string(error.code, "UNKNOWN_ERROR_%d")
     except AttributeError:
         code, name = None, str(error)
     return DeviceError(
@@ -83,16 +83,13 @@ class Device:
         options = "-cl-std=CL1.2" + " -cl-fp32-correctly-rounded-divide-sqrt" * (
             exact_division and self._rounds_division
         )
-        # Optimisers take time that grows with the square of a long run of code.
-        options += " -cl-opt-disable" * (source.count("\n") > _LONGEST_OPTIMISED)
         # The drivers keep caches of their own, and pyopencl's wrapper would lose the log.
         program = cl._cl._Program(self.context, source)
         try:
-            with warnings.catch_warnings(action="ignore"):
-                program._build(options=f"{options} -w".encode(), devices=[self.queue.device])
+            program._build(options=f"{options} -w".encode(), devices=[self.queue.device])
         except cl.Error as error:
             log = program.get_build_info(self.queue.device, cl.program_build_info.LOG)
-            raise as_device_error(error, "build a kernel", log) from error
+            raise as_device_error(error, "build a kernel", str(log)) from error
         return program
 
 
@@ -131,23 +128,25 @@ def _choose(wanted: int | str | None) -> cl.Device:
     raise DeviceError(f"no OpenCL device matches {wanted!r}; the devices here are {choices}")
 
 
-_opened: dict[Any, Device] = {}
-_opening = threading.Lock()
+_own: dict[Any, Device] = {}
+"""The queues that `pipe` made, by device and by what was asked for. They last as long as the process."""
+_by_queue: weakref.WeakValueDictionary[int, Device] = weakref.WeakValueDictionary()
+_opening = threading.RLock()
+
+
+def _on_queue(queue: Any) -> Device:
+    if not isinstance(queue, cl.CommandQueue):
+        kind = type(queue).__name__
+        raise InputError(f"the context of an opencl target must be a pyopencl.CommandQueue, not a {kind}")
+    return _by_queue.get(queue.int_ptr) or _by_queue.setdefault(queue.int_ptr, Device(queue))
 
 
 def open_device(wanted: int | str | None = None, queue: Any = None) -> Device:
     """The device of the caller's queue, or the one with this index or part of a name, or the best."""
-    if queue is not None and not isinstance(queue, cl.CommandQueue):
-        raise InputError(
-            f"the context of an opencl target must be a pyopencl.CommandQueue, not a {type(queue).__name__}"
-        )
-    key = wanted if queue is None else queue
     with _opening, driver_errors("open the device"):
-        if key not in _opened:
-            if queue is None:
-                device = _choose(wanted)
-                if device not in _opened:
-                    _opened[device] = Device(cl.CommandQueue(cl.Context([device])))
-                    _opened[_opened[device].queue] = _opened[device]
-            _opened[key] = _opened[device] if queue is None else Device(queue)
-        return _opened[key]
+        if queue is not None:
+            return _on_queue(queue)
+        if wanted not in _own:
+            chosen = _choose(wanted)
+            _own[wanted] = _own[chosen] = _own.get(chosen) or _on_queue(cl.CommandQueue(cl.Context([chosen])))
+        return _own[wanted]

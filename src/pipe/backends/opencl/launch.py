@@ -44,7 +44,7 @@ class OpenCLKernel:
         return self._built[wide]
 
     def bind(self, evaluate: Evaluator) -> Callable[[Sequence[OpenCLImage], Sequence[Any]], None]:
-        """A function of the kernel's buffers and Params. It has an OpenCL kernel of its own, which keeps the rest."""
+        """A function of the kernel's buffers and Params. The other arguments are set once, here."""
         kernel, queue, lock = self._kernel, self._device.queue, self._device.lock
         fixed = [(name.type, evaluate(value)) for name, value in kernel.fixed]
         wide = self._program.wide or any(

@@ -1,4 +1,4 @@
-"""Device buffers, kept for reuse. Work on one queue runs in order, so a buffer is spare as soon as it is given back."""
+"""Device buffers, kept for reuse. A queue runs in order, so one is spare as soon as it is given back."""
 
 from __future__ import annotations
 
