@@ -68,6 +68,7 @@ class Case:
     directives: tuple[str, ...] = ()
     schedule: str | None = None
     calls_again: bool = False  # on a smaller window, with the same Executable
+    changes: tuple[tuple[str, object], ...] = ()  # to Params, for one more call on the first window
 
     def live(self):
         """The statements that the outputs depend on."""
@@ -89,6 +90,8 @@ class Case:
         lines.append(f"outputs = [{', '.join(output.name for output in self.outputs)}]")
         sizes, origins = [list(o.size) for o in self.outputs], [list(o.origin) for o in self.outputs]
         windows = [{"size": sizes, "origin": origins}]
+        if changed := {name: value for name, value in self.changes if name in names}:
+            windows.append(windows[0] | changed)
         if self.calls_again:
             smaller = [[(n + 1) // 2 if d < 2 else n for d, n in enumerate(size)] for size in sizes]
             windows.append({"size": smaller, "origin": origins})

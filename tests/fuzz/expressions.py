@@ -112,7 +112,7 @@ class Expressions:
         return self.weighted(
             (14, lambda: self.converted(type, self.read(scope, type))),
             (1, lambda: constant(type, self.number(type))),
-            (1, lambda: term(type, self.program.parameter(type, self.number(type)))),
+            (1, lambda: term(type, self.program.parameter(type, lambda: self.number(type)))),
             (1.5 * bool(scope.variables), lambda: self.converted(type, self.coordinate(scope))),
             (0.3 * (self.program.ours and not scope.depth), lambda: self.random(type)),
         )
@@ -327,7 +327,7 @@ class Expressions:
         domain, rvars, points = self.program.small_domain()
         self.program.restrict(domain, Scope(("x",), tuple(rvars)))
         key = self.read(Scope(("x",), tuple(rvars)), plain=self.chance(0.5))
-        scale = self.program.parameter("f32", self.pick([0.5, 1.25, -0.75, 0.0]))
+        scale = self.program.parameter("f32", lambda: self.pick([0.5, 1.25, -0.75, 0.0]))
         value = self.weighted(
             (2, lambda: term("index", "pipe.i32({})", self.index(line, 0))),
             (1, lambda: term("index", f"pipe.floor(x * {scale} + 0.5)")),

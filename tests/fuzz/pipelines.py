@@ -34,6 +34,7 @@ class Program:
         self.rng, self.ours = rng, ours  # `ours`: it may use the rules that Halide lacks
         self.strict = self.chance(0.4)
         self.statements, self.sources, self.inputs = [], [], []
+        self.changes = []
         self.shifted = {}  # the images to be cut to exactly what is read, with their data but for its shape
         self.ordered = set()  # the stages whose float reductions a schedule must not regroup
         self._serials, self._sizes = itertools.count(), []
@@ -57,8 +58,10 @@ class Program:
     def add(self, about, template, *args, optional=False):
         self.statements.append(Statement(about, term(None, template, *args), optional))
 
-    def parameter(self, type, value):
-        name = self.fresh("p")
+    def parameter(self, type, draw):
+        name, value = self.fresh("p"), draw()
+        if self.chance(0.3):
+            self.changes.append((name, draw()))
         self.add(name, f'{name} = pipe.Param(np.{dtype(type)}, "{name}", {value})')
         return name
 
@@ -66,10 +69,11 @@ class Program:
         """An Int(32) known only at the call: a few, or about the size of the image."""
         if self._sizes and not small and self.chance(0.7):
             return self.rng.choice(self._sizes)
-        name = self.parameter("i32", self.rng.randint(0, 4))
+        type = self.rng.choice(["i32", "i32", "i32", "u8", "u16", "i64"])
+        name = self.parameter(type, lambda: self.rng.randint(0, 4))
         if self.chance(0.3):
             self.add(name, f"{name}.set_range(0, 5)", optional=True)
-        return name
+        return name if type == "i32" else f"pipe.i32({name})"
 
     def layout(self, rank):
         order, steps, padding = list(range(rank)), [1] * rank, [0] * rank
@@ -302,7 +306,7 @@ class Program:
         """Gives each shifted image just the pixels that are read, so a stray access hits a guard page."""
         names = define(case)
         if not set(self.shifted) & set(names):
-            return case
+            return replace(case, changes=tuple(self.changes))
         run = pipe.compile(names["outputs"], "reference")
         shapes = {
             image.name: (1,) * image.dimensions

@@ -37,6 +37,7 @@ def _simpler_cases(case):
         yield replace(case, directives=(), schedule="manual")
     if case.calls_again:
         yield replace(case, calls_again=False)
+    yield from (replace(case, changes=without(case.changes, i)) for i in range(len(case.changes)))
     for field in ("inputs", "outputs"):
         items = getattr(case, field)
         for i, item in enumerate(items):
