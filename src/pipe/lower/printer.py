@@ -15,7 +15,8 @@ def _loop(loop: For) -> str:
         f" in [0, {most - 1}]" if is_const(loop.extent, most) else f" up to {most}" if most < 1 << 20 else ""
     )
     name = re.sub(r"(\$\d+)+$", "", loop.var.attr)
-    return f"{'for' if loop.kind == 'serial' else loop.kind} {name}{size}{f' by {loop.lanes}' * (loop.lanes > 1)}:"
+    kind, step = "for" if loop.kind == "serial" else loop.kind, f" by {loop.lanes}" * (loop.lanes > 1)
+    return f"{kind} {name}{size}{step}:"
 
 
 def _storage(buffer: Buffer) -> str:
