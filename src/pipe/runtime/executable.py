@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipe.backends.runner import Timing
-from pipe.errors import InputError
+from pipe.errors import InputError, UnboundedReadError
 from pipe.graph.inputs import check_axes
 from pipe.graph.pipeline import Pipeline, snapshot
+from pipe.graph.reroll import reroll
 from pipe.graph.serialize import from_data, to_data
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import Type
@@ -83,7 +85,7 @@ class Executable:
         )
         geometry.add_inputs(layouts, [None] * len(layouts))
         geometry.add_outputs(size, origin, [None] * len(self.outputs))
-        evaluate, regions = Evaluator(geometry.numbers), {}  # type: ignore[arg-type]
+        evaluate, regions = Evaluator(geometry.numbers), {}
         for image in self._pipeline.inputs:
             region = self._caller.bounds.needed.get(image)
             is_read = (
@@ -174,4 +176,10 @@ def compile(
     if schedule is None:
         schedule = "manual" if any(stage.directives for stage in pipeline.stages) else "auto"
     always_tuple = isinstance(outputs, list | tuple)
-    return Executable(pipeline, Options(as_target(target), schedule == "auto", bool(strict), always_tuple))
+    options = Options(as_target(target), schedule == "auto", bool(strict), always_tuple)
+    rolled = pipeline if options.target._kind == "reference" else reroll(pipeline, options.strict)
+    if rolled is not pipeline:
+        # Straight code can be read at an index that has no bound, but a loop cannot.
+        with suppress(UnboundedReadError):
+            return Executable(rolled, options)
+    return Executable(pipeline, options)
