@@ -14,7 +14,7 @@ from pipe.analysis.regions import Interval
 from pipe.ir.node import TRUE, ZERO, Node, const, is_const
 from pipe.ir.ranges import ANY_FLOAT
 from pipe.ir.semantics import ROUNDINGS, TRANSCENDENTALS
-from pipe.ir.simplify import all_of, cast, compare, make, maximum, minimum, remake, select
+from pipe.ir.simplify import all_of, cast, clamp, compare, make, maximum, minimum, remake, select
 from pipe.ir.types import INDEX, Type
 
 
@@ -103,6 +103,17 @@ def _widened(interval: Interval, scale: Interval) -> Interval:
     return Interval(interval.low - slack, interval.high + slack)
 
 
+def _float_remainder(a: Interval, b: Interval) -> Interval:
+    """`a - b * floor(a / b)` for a positive `b`. Rounding can take it a little outside 0 to `b`."""
+    whole = Interval(const(0, b.low.type), b.high)
+    if b.low is b.high and is_const(b.low) and b.low.attr in (2.0**n for n in range(-10, 11)):
+        # Only a quotient that underflows is rounded.
+        found = Interval(clamp(a.low, -(2.0**-14), 0), b.high)
+    else:
+        found = _widened(whole, a.hull(whole))
+    return _anything_unless((magnitude(a).high + b.high) * 2 / b.low < math.inf, found)
+
+
 def _of_finite(value: Node, operands: Sequence[Interval]) -> Interval | None:
     op, type, first = value.op, value.type, operands[0]
     if op == "cast":
@@ -118,14 +129,7 @@ def _of_finite(value: Node, operands: Sequence[Interval]) -> Interval | None:
     if op == "sqrt":
         return _anything_unless(first.low >= 0, monotonic(op)(first))
     if op == "mod" and operands[1].low.range[0] > 0:
-        divisor, whole = operands[1], Interval(const(0, type), operands[1].high)
-        is_exact = (
-            divisor.low is divisor.high and is_const(divisor.low) and math.frexp(divisor.low.attr)[0] == 0.5
-        )
-        fits = (magnitude(first).high / divisor.low < math.inf) & (divisor.high < math.inf)
-        return _anything_unless(
-            fits, whole if is_exact and divisor.low.attr <= 1 << 10 else _widened(whole, first.hull(whole))
-        )
+        return _float_remainder(*operands)
     if op in ("exp", "fast_exp", "atan", "tanh", "sinh"):
         return _widened(monotonic(op)(first), monotonic(op)(first))
     if op in ("sin", "cos"):
