@@ -1,5 +1,6 @@
 """A call is replayed only while all that it was planned from stays the same."""
 
+import copy
 import gc
 
 import numpy as np
@@ -52,3 +53,8 @@ def test_a_callers_queue_is_let_go_with_its_images(context):
         pipe.to_device(np.zeros(1000, np.int32), pipe.Target("opencl", context=cl.CommandQueue(context)))
     gc.collect()
     assert context.reference_count == before
+
+
+def test_a_device_image_has_one_owner(opencl):
+    with pytest.raises(pipe.InputError, match=r"np\.asarray"):
+        copy.copy(pipe.to_device(np.zeros(4, np.uint8), opencl))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from pipe.errors import InputError
 from pipe.ir.semantics import Array
 
 
@@ -39,6 +40,9 @@ class DeviceImage(ABC):
         if copy is False:
             raise ValueError("a DeviceImage cannot be seen from the host without a copy")
         return self._fetch().astype(dtype or self.dtype, copy=False)
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("a DeviceImage cannot be copied or pickled; fetch its pixels with np.asarray(image)")
 
     def __repr__(self) -> str:
         return f"DeviceImage(shape={self.shape}, dtype={self.dtype})"

@@ -169,14 +169,16 @@ def define(
 ) -> Definition:
     """A definition of `stage` with its default loops: the domain innermost, then the pure Vars."""
     reducing = [axis.name for axis in domain]
-    pure = tuple(c.attr if c.op == "var" and c.attr not in reducing else None for c in coords)
+    # Where rfactor puts a Var in two places, it runs over the later one, and scatters into the earlier.
+    places = {c.attr: d for d, c in enumerate(coords) if c.op == "var" and c.attr not in reducing}
+    pure = tuple(c.attr if c.op == "var" and places.get(c.attr) == d else None for d, c in enumerate(coords))
     own_reads = [
         found for found in walk([*coords, *values, predicate]) if found.op == "call" and found.ref is stage
     ]
 
     def keeps_to_itself(name: str) -> bool:
-        places = [i for i, c in enumerate(coords) if c.op == "var" and c.attr == name]
-        return any(all(read.args[i] is coords[i] for read in own_reads) for i in places)
+        own = [d for d, c in enumerate(coords) if c.op == "var" and c.attr == name]
+        return any(all(read.args[d] is coords[d] for read in own_reads) for d in own)
 
     loops = [Loop(name, name, reduces=True, ordered=not keeps_to_itself(name)) for name in reducing]
     loops += [Loop(name, name) for name in pure if name is not None]

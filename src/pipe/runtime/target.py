@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import re
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _KINDS = ("reference", "cpu", "opencl", "auto")
 _HOST_WORDS = re.compile(r"host|cpu|x86|arm|32|64|linux|osx|windows|jit")
+_HOST = "arm" if platform.machine().lower() in ("aarch64", "arm64") else "x86"
 _DEBUG_WORDS = ("debug", "gpu_debug")
 
 
@@ -24,6 +26,8 @@ def _parse(name: Any) -> tuple[str, bool]:
     """The kind of a target, and whether it logs, from our names and from Halide's."""
     words = name.lower().split("-") if isinstance(name, str) else [""]
     rest = [word for word in words if not _HOST_WORDS.fullmatch(word) and word not in _DEBUG_WORDS]
+    if {"arm", "x86"} & set(words) - {_HOST} and not rest:
+        raise InputError(f'this machine cannot run code for {name!r}; use "cpu" for the host')
     if len(rest) > 1 or (rest and rest[0] not in _KINDS):
         raise InputError(
             f"unknown target {name!r}; use one of {', '.join(_KINDS)}, or a spelling such as host-opencl"
@@ -46,6 +50,10 @@ class Target:
     def __post_init__(self) -> None:
         for attribute, value in zip(("_kind", "_debug"), _parse(self.name)):
             object.__setattr__(self, attribute, value)
+        if not isinstance(self.device, int | str | None):
+            raise InputError(f"device must be an index or part of a name, not {self.device!r}")
+        if self._kind in ("cpu", "reference") and (self.device is not None or self.context is not None):
+            raise InputError(f'the {self._kind} target has no device or context; those are for "opencl"')
         if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
             raise InputError(f"threads must be a whole number of 1 or more, not {self.threads!r}")
 
