@@ -1,5 +1,6 @@
 import operator
 import pickle
+import re
 from functools import reduce
 
 import numpy as np
@@ -34,7 +35,7 @@ def check(f, target, image, count=1, strict=False, **call):
     run, reference = (pipe.compile(f, name, strict=strict) for name in (target, "reference"))
     expected = reference(image, **call)
     assert run(image, **call).tobytes() == expected.tobytes()
-    assert sum("$sum" in name for name in run.placement) == count
+    assert sum(bool(re.search(r"\$sum[$\d]*$", name)) for name in run.placement) == count
     assert run.placement[f.name()] == target
     shapes = {"src": image.shape}
     assert run.required(shapes=shapes, **call) == reference.required(shapes=shapes, **call)
@@ -83,6 +84,16 @@ def test_an_update_with_an_rdom_and_a_schedule(target, src):
     if target == "cpu":
         g.compute_at(f, x)
         check(f, target, noise(40))
+
+
+def test_a_sum_that_uses_no_var(target, src):
+    g = pipe.Func("g")
+    g[x] = src[x] * 3
+    f = func(src[x] * sum(g[i] * (i + 1) for i in TERMS))
+    check(f, target, noise(N))
+    if target == "cpu":
+        g.compute_at(f, x)
+        check(f, target, noise(N), count=0)
 
 
 def test_strict_floats_keep_their_order(target):

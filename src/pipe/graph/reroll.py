@@ -209,7 +209,7 @@ def _loop(start: Node, term: Node, count: int, name: str, definition: Definition
     used = [v for v in dict.fromkeys(variables) if v is not None and (v in start.free or v in term.free)]
     coords = [coordinate(f"_{i}") for i in range(len(used))]
     rename = substitution(dict(zip(used, coords)), simplifying=False)
-    stage = Stage(name, compute="inline")
+    stage = Stage(name, compute="inline" if coords else None)  # One value for all points is computed once.
     stage.definitions.append(define(stage, coords, [rename(start)], location=definition.location))
     step = node("add", term.type, [call(stage, coords), rename(term)])
     domain = [Axis(_STEP.attr, const(0, I32), const(count, I32))]

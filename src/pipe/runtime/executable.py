@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipe.backends.runner import Timing
-from pipe.errors import InputError, UnboundedReadError
+from pipe.errors import InputError, ScheduleError, UnboundedReadError
 from pipe.graph.inputs import check_axes
 from pipe.graph.pipeline import Pipeline, snapshot
 from pipe.graph.reroll import reroll
@@ -179,7 +179,7 @@ def compile(
     options = Options(as_target(target), schedule == "auto", bool(strict), always_tuple)
     rolled = pipeline if options.target._kind == "reference" else reroll(pipeline, options.strict)
     if rolled is not pipeline:
-        # Straight code can be read at an index that has no bound, but a loop cannot.
-        with suppress(UnboundedReadError):
+        # A loop, unlike straight code, needs bounds, and may lie outside the levels that the user chose.
+        with suppress(UnboundedReadError, ScheduleError):
             return Executable(rolled, options)
     return Executable(pipeline, options)
