@@ -65,6 +65,8 @@ class Expressions:
         self.chance, self.pick = program.chance, program.rng.choice
 
     def any_type(self, among=tuple(_WEIGHTS)):
+        if self.strict and not self.program.ours:  # Halide's emulated half mishandles infinity and NaN.
+            among = [type for type in among if type != "f16"]
         return self.rng.choices(among, [_WEIGHTS[type] for type in among])[0]
 
     def weighted(self, *options):
@@ -167,7 +169,10 @@ class Expressions:
             (0.7, lambda: term(type, f"pipe.{type}(pipe.absd({{}}, {{}}))", sub(), sub())),
             (0.2, lambda: term(type, f"({{}} ** {self.pick([2, 3])})", sub())),
             (0.4 * (width < 64), lambda: term(type, "pipe.lerp({}, {}, {})", sub(), sub(), sub(weight))),
-            (0.4 * (width > 8), lambda: self.float_bits(type, sub("f" + type[1:]))),
+            (
+                0.4 * (width > (8 if self.program.ours else 16)),
+                lambda: self.float_bits(type, sub("f" + type[1:])),
+            ),
             (3 * (width < 64), lambda: self.widened(type, sub)),
             (2, lambda: self.stencil(type, scope)),
         )

@@ -92,3 +92,11 @@ def test_a_factored_argmax_is_an_index_with_the_same_bounds(target):
     run = pipe.compile(f, target, schedule="auto")
     assert run(np.arange(100_000, dtype=np.int32) % 1000, size=[2]).tolist() == [1998, 1999]
     assert "argmax_intm" in run.placement
+
+
+def test_a_sixteen_bit_max_that_is_then_compared(target):
+    x, src, f = pipe.Var("x"), pipe.ImageParam(pipe.Int(16), 1), pipe.Func("f")
+    f[x] = pipe.i32(32767) % pipe.u16_sat(pipe.select(x < 4, src[x], 32767))
+    run = pipe.compile(f, target)
+    assert run(np.array([-5, 0, 2, 1000, 1], np.int16)).tolist() == [0, 0, 1, 767, 0]
+    assert run.placement["f"] == target
