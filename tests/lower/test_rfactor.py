@@ -8,3 +8,14 @@ def test_the_kept_rvar_may_be_the_index_that_is_written(any_target):
     f[r] += 10
     f.update().rfactor(r.x, u).compute_root()
     assert f.realize([3], any_target).tolist() == [11, 1, 1]
+
+
+def test_a_scalar_sum_that_is_asked_to_be_inline_is_computed_once(target):
+    x, r = pipe.Var("x"), pipe.RDom([(0, 100)])
+    total, f = pipe.funcs("total f")
+    total[()] += r.x
+    f[x] = total[()] + x
+    total.compute_inline()
+    run = pipe.compile(f, target, schedule="auto")
+    assert run(size=[2]).tolist() == [4950, 4951]
+    assert run.placement["total"] == target

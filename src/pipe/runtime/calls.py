@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import may_share_memory, ndarray
@@ -16,36 +16,51 @@ from pipe.analysis.bounds import Bounds, whole_pipeline
 from pipe.analysis.checks import Check, enforce, entry_checks
 from pipe.backends.runner import Runner, Timing
 from pipe.errors import InputError
-from pipe.graph.inputs import array_axes
+from pipe.graph.inputs import Image
 from pipe.graph.loops import Split
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, walk
-from pipe.runtime.arrays import Operand, Window, as_operand, check_operand, dense_strides, is_dense
+from pipe.runtime.arrays import Operand, Window, as_operand, check_operand, is_dense
 from pipe.runtime.engines import Build, Engine, Options, choose_engine
 from pipe.runtime.geometry import Geometry, Layout
 
 _MOST_PLANS = 256
 
 
+class _Call(NamedTuple):
+    arrays: list[Operand]
+    windows: list[Window | None]
+    values: list[Any]
+    size: Any
+    origin: Any
+    outs: list[Operand]
+    spoiled: list[bool]
+    """Which of the outs cannot be written in place."""
+
+
 @dataclass
 class _Plan:
     """A call with everything settled but the memory and the Params that no bound depends on."""
 
-    build: Build | None
-    run: Runner | None
     results: list[tuple[Layout, np.dtype[Any]]]
     device: Any
     """That of the call's device images, if it has any."""
     copied_inputs: list[int]
     """The arrays whose layout the code cannot take as it is."""
     copied_outputs: list[int]
+    build: Build | None = None
+    run: Runner | None = None
+    """None if the results are all empty."""
 
 
-def _frozen(given: Any) -> Any:
-    if isinstance(given, ndarray):
-        given = given.tolist()
-    return tuple(map(_frozen, given)) if isinstance(given, list | tuple) else (given, given.__class__)
+def _frozen(given: Any) -> Hashable:
+    """A size or an origin as a key. One of the wrong kind is left for planning to report."""
+    if given is None or given.__class__ is int:
+        return given
+    if isinstance(given, list | tuple):
+        return tuple(map(_frozen, given))
+    return _frozen(given.tolist()) if isinstance(given, ndarray | np.generic) else object()
 
 
 def _shaping_arguments(analysis: Analysis, bounds: Bounds, checks: Sequence[Check]) -> set[Key]:
@@ -71,7 +86,7 @@ class Caller:
             i for i, parameter in enumerate(pipeline.parameters) if ("param", parameter.name) in shaping
         ]
         self._plans: dict[Any, _Plan] = {}
-        self._planning = threading.RLock()
+        self._building = threading.RLock()
         loose = {("param", parameter.name) for parameter in pipeline.parameters} - shaping
         self._engine: Engine = choose_engine(self.analysis, self.bounds, options, loose)
         self._latest: Build | None = None
@@ -81,8 +96,8 @@ class Caller:
     def latest(self) -> Build:
         """The build of the latest call or, before any, the one for the default layout and size."""
         if self._latest is None:
-            with self._planning:
-                self._latest = self._engine.build(Evaluator(self._default_geometry().numbers), None)
+            with self._building:
+                self._latest = self._engine.build(Evaluator(Geometry.typical(self.analysis).numbers), None)
         return self._latest
 
     def call(
@@ -94,173 +109,128 @@ class Caller:
         out: Any,
         timings: list[Timing] | None = None,
     ) -> Any:
-        key: list[Any] = [values[i] for i in self._shaping]
-        arrays: list[Any] = []
-        for image, given in zip(self._pipeline.images, images):
-            if given.__class__ is not ndarray:
-                if isinstance(given, Window):
-                    key.append(_frozen((given.origin, given.size)))
-                    given = given.array
-                given = as_operand(given, f"input {image.name!r}")
-                key.append(getattr(given, "_place", None))
-            if given.__class__ is ndarray and not given.flags.aligned:
-                given = given.copy()
-            arrays.append(given)
-            key += given.shape, given.strides, given.dtype
-        outs = self._outs(out, arrays, key) if out is not None else None
-        if size is not None or origin is not None:
-            key.append(_frozen((size, origin)))
-        try:
-            plan = self._plans.get(tuple(key))
-        except TypeError:  # A size of the wrong kind, which planning reports.
-            plan = None
-        if plan is None:
-            plan = self._plan(key, images, arrays, values, size, origin, outs)
-        for i in plan.copied_inputs:
-            arrays[i] = np.array(arrays[i], order="C")
-        results: list[Any] = (
-            [self._engine.empty(layout, dtype, plan.device) for layout, dtype in plan.results]
-            if outs is None
-            else outs
+        arrays = [_as_input(image, given) for image, given in zip(self._pipeline.images, images)]
+        outs = [] if out is None else self._as_outs(out)
+        spoiled = [_is_in_the_way(each, arrays + outs[:i]) for i, each in enumerate(outs)]
+        key = (
+            *[
+                (each.shape, each.strides, each.dtype, getattr(each, "_place", None))
+                for each in arrays + outs
+            ],
+            *spoiled,
+            *[values[i] for i in self._shaping],
+            *[(i, _frozen((w.origin, w.size))) for i, w in enumerate(images) if isinstance(w, Window)],
+            None if size is None and origin is None else _frozen((size, origin)),
         )
-        for i in plan.copied_outputs:
-            device = None if results[i].__class__ is ndarray else plan.device
-            results = [*results[:i], self._engine.empty(*plan.results[i], device), *results[i + 1 :]]
-        if plan.run is not None:
-            self._latest = plan.build
-            plan.run(arrays + results, values, timings)
-        if outs is not None:
-            for i in plan.copied_outputs:
-                self._engine.copy(outs[i], results[i])
+        plan = self._plans.get(key)
+        if plan is None:
+            windows = [given if isinstance(given, Window) else None for given in images]
+            plan = self._plan(_Call(arrays, windows, values, size, origin, outs, spoiled))
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            self._plans[key] = plan
+        results = self._run(plan, arrays, outs, values, timings)
+        if out is not None:
             results = list(out) if isinstance(out, list | tuple) else [out]
         return tuple(results) if self._gives_tuple else results[0]
 
-    def _outs(self, out: Any, inputs: list[Any], key: list[Any]) -> list[Any]:
-        outs = list(out) if isinstance(out, list | tuple) else [out]
+    def _run(
+        self, plan: _Plan, arrays: list[Any], outs: list[Any], values: list[Any], timings: list[Timing] | None
+    ) -> list[Any]:
+        for i in plan.copied_inputs:
+            arrays[i] = np.array(arrays[i], order="C")
+        results = outs.copy() or [self._engine.empty(*result, plan.device) for result in plan.results]
+        for i in plan.copied_outputs:
+            results[i] = self._engine.empty(
+                *plan.results[i], None if isinstance(outs[i], ndarray) else plan.device
+            )
+        if plan.run is not None:
+            self._latest = plan.build
+            plan.run(arrays + results, values, timings)
+        for i in plan.copied_outputs:
+            self._engine.copy(outs[i], results[i])
+        return results
+
+    def _as_outs(self, out: Any) -> list[Any]:
+        outs = list(map(_as_out, out)) if isinstance(out, list | tuple) else [_as_out(out)]
         if len(outs) != len(self._results):
             raise InputError(f"out has {len(outs)} arrays, but the pipeline gives {len(self._results)}")
-        for i, given in enumerate(outs):
-            if isinstance(given, ndarray):
-                given = outs[i] = given if given.__class__ is ndarray else given.view(ndarray)
-                if not given.flags.writeable:
-                    raise InputError(
-                        "out is read-only; pass an array that can be written, such as np.empty_like(out)"
-                    )
-            else:
-                given = outs[i] = as_operand(given, "out")
-                if isinstance(given, ndarray):
-                    raise InputError(
-                        "out must be a NumPy array or a device image; convert it with np.asarray"
-                    )
-                key.append(given._place)
-            key += given.shape, given.strides, given.dtype, _is_in_the_way(given, inputs + outs[:i])
         return outs
 
-    def _plan(
-        self,
-        key: list[Any],
-        images: Sequence[Any],
-        arrays: list[Operand],
-        values: list[Any],
-        size: Any,
-        origin: Any,
-        outs: Any,
-    ) -> _Plan:
+    def _plan(self, call: _Call) -> _Plan:
         pipeline, engine = self._pipeline, self._engine
-        for image, array in zip(pipeline.images, arrays):
+        for image, array in zip(pipeline.images, call.arrays):
             check_operand(array, f"input {image.name!r}", image.type, image.dimensions, str(image.axes))
-        for (output, type), out in zip(self._results, outs or ()):
+        for (output, type), out in zip(self._results, call.outs):
             check_operand(out, "out", type, output.dimensions, pipeline.axes)
-            if (
-                any(stride == 0 and extent > 1 for stride, extent in zip(out.strides, out.shape))
-                and 0 not in out.shape
-            ):
-                raise InputError(
-                    "out is a broadcast array, whose elements share memory; pass np.empty_like(out)"
-                )
-            if not isinstance(out, ndarray) and not is_dense(out.shape, out.strides, type.bytes()):
-                raise InputError(
-                    "an out on a device must fill one block of memory; pass a whole array, not a slice"
-                )
-        operands = [*arrays, *(outs or ())]
-        resident = [operand for operand in operands if not isinstance(operand, ndarray)]
-        device = engine.device_of(resident)
-        blocked = {i for i, out in enumerate(outs or ()) if _is_in_the_way(out, [*arrays, *outs[:i]])}
-        copied = [
-            i
-            for i, operand in enumerate(operands)
-            if i - len(arrays) in blocked or not engine.takes(operand, bool(resident))
+            _check_out_layout(out)
+        device = engine.device_of([each for each in call.arrays + call.outs if not isinstance(each, ndarray)])
+        copied_inputs = [i for i, array in enumerate(call.arrays) if not engine.takes(array, bool(device))]
+        copied_outs = [
+            i for i, out in enumerate(call.outs) if call.spoiled[i] or not engine.takes(out, bool(device))
         ]
-        layouts = [_layout(operand, i in copied) for i, operand in enumerate(operands)]
-        geometry = Geometry(
-            self.analysis, {("param", p.name): value for p, value in zip(pipeline.parameters, values)}
+        numbers = {
+            ("param", parameter.name): value for parameter, value in zip(pipeline.parameters, call.values)
+        }
+        geometry = Geometry(self.analysis, numbers)
+        geometry.add_inputs(_layouts(call.arrays, copied_inputs), call.windows)
+        geometry.add_outputs(
+            call.size, call.origin, _layouts(call.outs, copied_outs) or [None] * len(self._results)
         )
-        geometry.add_inputs(
-            layouts[: len(arrays)], [given if isinstance(given, Window) else None for given in images]
-        )
-        geometry.add_outputs(size, origin, layouts[len(arrays) :] or [None] * len(self._results))
-        plan = _Plan(
-            None,
-            None,
-            [(layout, type.dtype) for layout, (_, type) in zip(geometry.results, self._results)],
-            device,
-            [i for i in copied if i < len(arrays)],
-            [i - len(arrays) for i in copied if i >= len(arrays)],
-        )
-        with self._planning:
-            if any(0 not in layout.shape for layout in geometry.results):
-                evaluate = Evaluator(geometry.numbers)
-                enforce(self._checks, evaluate)
+        results = [(layout, type.dtype) for layout, (_, type) in zip(geometry.results, self._results)]
+        plan = _Plan(results, device, copied_inputs, copied_outs)
+        if any(0 not in layout.shape for layout in geometry.results):
+            evaluate = Evaluator(geometry.numbers)
+            enforce(self._checks, evaluate)
+            on_device = [not isinstance(each, ndarray) for each in call.arrays + call.outs]
+            on_device += [device is not None] * (len(results) - len(call.outs))
+            with self._building:
                 plan.build = engine.build(evaluate, device)
-                on_device = [not isinstance(operand, ndarray) for operand in operands]
-                on_device += [device is not None] * (0 if outs else len(self._results))
                 plan.run = plan.build.bind(evaluate, on_device)
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-            self._plans[tuple(key)] = plan
         return plan
 
-    def _default_geometry(self) -> Geometry:
-        """That of a typical call: large, with three channels, interleaved unless strides were promised."""
-        pipeline = self._pipeline
-        values = {("param", p.name): p.typical for p in pipeline.parameters}
-        geometry, layouts = Geometry(self.analysis, values), []
 
-        def typical(source: Any, d: int) -> int:
-            promised = (
-                source.bounds[d][1].attr if d in source.bounds and source.bounds[d][1].op == "const" else None
-            )
-            return int(promised or source.estimates.get(d, (0, 2048 if d < 2 else 3))[1])
-
-        for image in pipeline.images:
-            places = array_axes(image.dimensions, str(image.axes))
-            shape = tuple(typical(image, places.index(axis)) for axis in range(image.dimensions))
-            shape = shape if image.data is None else image.data.shape
-            order = places if image.strides.get(0) == 1 else range(image.dimensions)[::-1]
-            layouts.append(Layout(shape, dense_strides(shape, order, image.type.bytes())))
-        geometry.add_inputs(layouts, [None] * len(layouts))
-        sizes = [
-            [None if d in out.bounds else typical(out, d) for d in range(out.dimensions)]
-            for out in pipeline.outputs
-        ]
-        geometry.add_outputs(sizes, None, [None] * len(self._results))
-        return geometry
+def _as_input(image: Image, given: Any) -> Operand:
+    if given.__class__ is not ndarray:
+        given = as_operand(given.array if isinstance(given, Window) else given, f"input {image.name!r}")
+    operand: Operand = given.copy() if given.__class__ is ndarray and not given.flags.aligned else given
+    return operand
 
 
-def _layout(operand: Operand, copied: bool) -> Layout:
-    if copied:
-        return Layout(
-            operand.shape, dense_strides(operand.shape, range(operand.ndim)[::-1], operand.dtype.itemsize)
-        )
-    return Layout(operand.shape, operand.strides, getattr(operand, "_offset", 0))
+def _as_out(given: Any) -> Operand:
+    if not isinstance(given, ndarray):
+        operand = as_operand(given, "out")
+        if isinstance(operand, ndarray):
+            raise InputError("out must be a NumPy array or a device image; convert it with np.asarray")
+        return operand
+    if not given.flags.writeable:
+        raise InputError("out is read-only; pass an array that can be written, such as np.empty_like(out)")
+    return given if given.__class__ is ndarray else given.view(ndarray)
+
+
+def _check_out_layout(out: Operand) -> None:
+    if 0 not in out.shape and any(
+        stride == 0 and extent > 1 for stride, extent in zip(out.strides, out.shape)
+    ):
+        raise InputError("out is a broadcast array, whose elements share memory; pass np.empty_like(out)")
+    if not isinstance(out, ndarray) and not is_dense(out.shape, out.strides, out.dtype.itemsize):
+        raise InputError("an out on a device must fill one block of memory; pass a whole array, not a slice")
 
 
 def _is_in_the_way(out: Any, others: Sequence[Any]) -> bool:
     """Whether writing straight into `out` could spoil another array, or the reverse."""
     on_host = out.__class__ is ndarray
+    overlaps = may_share_memory if on_host else type(out)._overlaps
     for other in others:
-        if (other.__class__ is ndarray) == on_host and (
-            may_share_memory(out, other) if on_host else out._overlaps(other)
-        ):
+        if (other.__class__ is ndarray) == on_host and overlaps(out, other):
             return True
     return on_host and not out.flags.aligned
+
+
+def _layouts(operands: Sequence[Operand], copied: Sequence[int]) -> list[Layout]:
+    return [
+        Layout.dense(each.shape, each.dtype.itemsize)
+        if i in copied
+        else Layout(each.shape, each.strides, getattr(each, "_offset", 0))
+        for i, each in enumerate(operands)
+    ]

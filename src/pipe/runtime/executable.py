@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipe.analysis.reroll import reroll
 from pipe.backends.runner import Timing
 from pipe.errors import InputError, ScheduleError, UnboundedReadError
 from pipe.graph.inputs import check_axes
 from pipe.graph.pipeline import Pipeline, snapshot
-from pipe.graph.reroll import reroll
 from pipe.graph.serialize import from_data, to_data
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import Type
 from pipe.lang.func import Func, output_stages
-from pipe.runtime.arrays import Window, as_operand, dense_strides
+from pipe.runtime.arrays import Window, as_operand
 from pipe.runtime.calls import Caller
 from pipe.runtime.engines import Options
 from pipe.runtime.geometry import Geometry, Layout
@@ -78,7 +78,7 @@ class Executable:
                 raise InputError(
                     f"shapes needs {image.dimensions} numbers for input {image.name!r}, not {shape}"
                 )
-            layouts.append(Layout(shape, dense_strides(shape, range(len(shape))[::-1], image.type.bytes())))
+            layouts.append(Layout.dense(shape, image.type.bytes()))
         values = self._signature.parameters(params)
         geometry = Geometry(
             analysis, {("param", p.name): value for p, value in zip(self._pipeline.parameters, values)}

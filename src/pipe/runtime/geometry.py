@@ -30,6 +30,12 @@ class Layout:
     offset: int = 0
     """In bytes, from the start of its buffer on a device."""
 
+    @staticmethod
+    def dense(shape: Sequence[int], itemsize: int, innermost_first: Sequence[int] | None = None) -> Layout:
+        """By default, in C's order."""
+        order = range(len(shape))[::-1] if innermost_first is None else innermost_first
+        return Layout(tuple(shape), dense_strides(shape, order, itemsize))
+
 
 def in_func_order(values: Sequence[int], dimensions: int, axes: str, missing: int) -> list[int]:
     """An array's shape or strides with x first. A grey image's missing channel axis counts as `missing`."""
@@ -61,6 +67,12 @@ def _for_each_output(given: Any, outputs: Sequence[Stage], what: str) -> list[li
     return [entries + [None] * (output.dimensions - len(entries)) for entries, output in zip(lists, outputs)]
 
 
+def _typical_extent(source: Image | Stage, d: int) -> int:
+    if d in source.bounds and source.bounds[d][1].op == "const":
+        return int(source.bounds[d][1].attr)
+    return source.estimates[d][1] if d in source.estimates else 2048 if d < 2 else 3
+
+
 @dataclass
 class Geometry:
     analysis: Analysis
@@ -69,6 +81,26 @@ class Geometry:
     """Of each array that the call gives back."""
     _planar: bool = False
     _grey: bool = False
+
+    @staticmethod
+    def typical(analysis: Analysis) -> Geometry:
+        """That of a typical call: large, with three channels, interleaved unless strides were promised."""
+        pipeline, layouts = analysis.original, []
+        geometry = Geometry(analysis, {("param", each.name): each.typical for each in pipeline.parameters})
+        for image in pipeline.images:
+            places = array_axes(image.dimensions, str(image.axes))
+            shape = [_typical_extent(image, places.index(axis)) for axis in range(image.dimensions)]
+            order = places if image.strides.get(0) == 1 else None
+            layouts.append(
+                Layout.dense(shape if image.data is None else image.data.shape, image.type.bytes(), order)
+            )
+        geometry.add_inputs(layouts, [None] * len(layouts))
+        sizes = [
+            [None if d in output.bounds else _typical_extent(output, d) for d in range(output.dimensions)]
+            for output in pipeline.outputs
+        ]
+        geometry.add_outputs(sizes, None, [None for output in pipeline.outputs for _ in output.types])
+        return geometry
 
     def _add_strides(
         self, name: str, index: int, layout: Layout, dimensions: int, axes: str, itemsize: int
@@ -179,5 +211,5 @@ class Geometry:
             held, has_channels = held[:2], False
         places = array_axes(len(held), axes)
         shape = tuple(held[places.index(axis)] for axis in range(len(held)))
-        order = places if self._planar and has_channels else range(len(held) - 1, -1, -1)
-        return Layout(shape, dense_strides(shape, order, itemsize))
+        order = places if self._planar and has_channels else None
+        return Layout.dense(shape, itemsize, order)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -98,32 +99,32 @@ class Replay:
         )
 
     def _move(self, step: Step, evaluate: Evaluator) -> _Action:
-        from pipe.backends.opencl.memory import OpenCLImage
-
         (verb, buffer, on_device), device = step, self._device
         assert device is not None
         slot = self._slots.setdefault((buffer, on_device), len(self._slots))
-        other, dtype = self._slots.get((buffer, not on_device), 0), buffer.type.dtype
-        is_external, is_input = buffer.memory == "external", buffer in self._inputs
-        flat = (evaluate(buffer.size),), (dtype.itemsize,)
+        make = self._maker(step, device, evaluate)
 
-        def allocate(memory: list[Any], _: Sequence[Any]) -> None:
-            shape, strides = (memory[other].shape, memory[other].strides) if is_external else flat
-            if on_device:
-                memory[slot] = OpenCLImage(device, shape, strides, dtype)
-            elif not is_input:
-                memory[slot] = new_array(shape, dtype, strides)
+        def run(memory: list[Any], _: Sequence[Any]) -> None:
+            memory[slot] = make(memory)
 
-        def copy(memory: list[Any], _: Sequence[Any]) -> None:
-            if on_device:
-                memory[slot]._write(memory[other])
-            elif is_input:
-                memory[slot] = memory[other]._fetch()  # It may have gaps, which this keeps.
-            else:
-                memory[other]._read(memory[slot])
-
-        def free(memory: list[Any], _: Sequence[Any]) -> None:
-            memory[slot] = None
-
-        run = {"allocate": allocate, "copy": copy, "free": free}[verb]
         return _Action(verb, buffer.name, device.gpu.target if on_device else "cpu", run)
+
+    def _maker(self, step: Step, device: Device, evaluate: Evaluator) -> Callable[[list[Any]], Any]:
+        """A function of the call's memory that gives what a step leaves in its slot."""
+        from pipe.backends.opencl.memory import OpenCLImage
+
+        verb, buffer, on_device = step
+        # An input on the device may have gaps, so its copy is made whole by fetching it.
+        is_fetched = buffer in self._inputs and not on_device
+        if verb == "free" or (verb == "allocate" and is_fetched):
+            return lambda _: None
+        new, dtype = partial(OpenCLImage, device) if on_device else new_array, buffer.type.dtype
+        if verb == "allocate" and buffer.memory != "external":
+            size = evaluate(buffer.size)
+            return lambda _: new(shape=(size,), dtype=dtype, strides=(dtype.itemsize,))
+        own, twin = self._slots[buffer, on_device], self._slots[buffer, not on_device]
+        if verb == "allocate":
+            return lambda memory: new(shape=memory[twin].shape, dtype=dtype, strides=memory[twin].strides)
+        if on_device:
+            return lambda memory: memory[own]._write(memory[twin])
+        return lambda memory: memory[twin]._fetch() if is_fetched else memory[twin]._read(memory[own])

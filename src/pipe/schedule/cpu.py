@@ -66,11 +66,8 @@ class _GroupWriter:
         x, width = self._long[0], self._extents[self._long[0]]
         if len(self._long) > 1 and not self._slides:
             y = self._long[1]
-            sizes[y] = (
-                min(sizes[y], _SHORT_STRIP)
-                if self._extents[y] >= 2 * _SHORT_STRIP or group.members
-                else self._step
-            )
+            is_short = self._extents[y] < 2 * _SHORT_STRIP and not group.members
+            sizes[y] = self._step if is_short else min(sizes[y], _SHORT_STRIP)
         if group.members:
             # The widest tile whose stages fill half of the cache.
             excess = 2 * self._bytes_in_use(sizes[self._long[:2][-1]]) / self._cpu.cache_bytes
@@ -84,29 +81,39 @@ class _GroupWriter:
         return sizes
 
     def write(self) -> None:
-        draft, stage, definition = self._draft, self._group.stage, self._group.definition
-        loops, sizes = draft.loops(stage, definition), self._tile_sizes()
-        inner = {name: draft.new_var(stage, f"{name}_inner") for name in self._long[:2] if name in sizes}
-        for name, inside in inner.items():
-            loops.split(name, name, inside, sizes[name])
-        x, y, *_ = [inner.get(name, name) for name in self._long] + ["", ""]
+        stage, definition = self._group.stage, self._group.definition
+        loops, sizes = self._draft.loops(stage, definition), self._tile_sizes()
+        within = self._long[:2]  # The loops along x and y within a tile.
+        for i, name in enumerate(within):
+            if name in sizes:
+                within[i] = self._draft.new_var(stage, f"{name}_inner")
+                loops.split(name, name, within[i], sizes[name])
+        unrolled: list[str] = []
+        outer = within[1:]
+        is_stencil = self._fusion.rows_at_once(stage) > 1
+        if self._step > 1 and (is_stencil or self._slides):
+            row = self._draft.new_var(stage, "row")
+            loops.split(within[1], within[1], row, self._step)
+            (unrolled if is_stencil else outer).insert(0, row)
         tiles = [name for name in self._long if name in sizes]
-        row = draft.new_var(stage, "row")
-        rows = [row] if self._step > 1 and (self._slides or self._fusion.rows_at_once(stage) > 1) else []
-        if rows:
-            loops.split(y, y, row, self._step)
-        unrolled, serial = (rows, []) if self._fusion.rows_at_once(stage) > 1 else ([], rows)
-        width = min(self._extents[self._long[0]], sizes.get(self._long[0], 1 << 30)) if x else 1
-        self._vectors.write_loops(
-            stage, definition, x or None, width, unrolled, [*serial, *[y] * bool(y), *tiles]
+        width = min(
+            (min(self._extents[x], sizes.get(x, self._extents[x])) for x in self._long[:1]), default=1
         )
-        tile = tiles[0] if len(tiles) == 1 else draft.new_var(stage, "tile")
-        for i, name in enumerate(tiles[1:]):
-            loops.fuse(tile if i else tiles[0], name, tile)
-        if self._is_parallel and tiles:
-            loops.parallel(tile)
-        for member in self._group.members:
-            self._write_member(member, tile, y, width)
+        self._vectors.write_loops(stage, definition, next(iter(within), None), width, unrolled, outer + tiles)
+        if tiles:
+            tile = self._fused(tiles)
+            if self._is_parallel:
+                loops.parallel(tile)
+            for member in self._group.members:
+                self._write_member(member, tile, within[-1], width)
+
+    def _fused(self, names: list[str]) -> str:
+        """Makes several loops one, and gives its name."""
+        stage, fused = self._group.stage, names[0]
+        for name in names[1:]:
+            inner, fused = fused, self._draft.new_var(stage, "tile")
+            self._draft.loops(stage, self._group.definition).fuse(inner, name, fused)
+        return fused
 
     def _write_member(self, member: Stage, tile: str, y: str, width: int) -> None:
         func, host = self._draft.func(member), self._draft.func(self._group.stage)

@@ -88,7 +88,7 @@ class Draft:
     def store_at_root(self, stage: Stage, reason: str) -> None:
         if stage in self.model.pipeline.outputs:
             self.reasons.setdefault(stage.name, "an output")
-        elif self.is_free(stage):
+        elif stage.compute != "root":
             self.func(stage).compute_root()
             self.reasons.setdefault(stage.name, reason)
 

@@ -149,6 +149,9 @@ class _Writer:
         if operand.is_float() or op in COMPARISONS:
             name = _FLOAT_FUNCTIONS.get(op, op).removeprefix("native_" * (operand is F64))
             return f" {INFIX[op]} ".join(args) if op in INFIX else f"{name}({', '.join(args)})"
+        if op in ("min", "max", "abs") and operand.width < 32:
+            # NVIDIA's assembler miscompiles a 16-bit max whose result is then compared.
+            return f"{op}({', '.join(f'(int){arg}' for arg in args)})"
         if op not in INFIX and op != "neg":
             return f"{op}({', '.join(args)})"
         symbol, args = (INFIX[op], args) if op in INFIX else ("-", ["0", *args])

@@ -61,24 +61,24 @@ class OpenCLImage(DeviceImage):
             cl.enqueue_copy(self._device.queue, block, self._buffer, src_offset=self._offset - before)
         return np.ndarray(self.shape, self.dtype, block, before, self.strides)
 
-    def _write(self, array: Array) -> None:
+    def _write(self, array: Array) -> Self:
         """From a dense array of the same strides."""
         if array.size:
             with driver_errors("copy an image to the device"):
                 cl.enqueue_copy(self._device.queue, self._buffer, _block_of(array), dst_offset=self._offset)
+        return self
 
-    def _read(self, array: Array) -> None:
+    def _read(self, array: Array) -> Array:
         """Into a dense array of the same strides."""
         if array.size:
             with driver_errors("fetch an image"):
                 cl.enqueue_copy(self._device.queue, _block_of(array), self._buffer, src_offset=self._offset)
+        return array
 
 
 def upload(device: Device, array: Array) -> OpenCLImage:
     """`array` is dense."""
-    image = OpenCLImage(device, array.shape, array.strides, array.dtype)
-    image._write(array)
-    return image
+    return OpenCLImage(device, array.shape, array.strides, array.dtype)._write(array)
 
 
 def adopt(array: Any) -> OpenCLImage:
