@@ -66,8 +66,10 @@ class _GroupWriter:
         x, width = self._long[0], self._extents[self._long[0]]
         if len(self._long) > 1 and not self._slides:
             y = self._long[1]
-            is_short = self._extents[y] < 2 * _SHORT_STRIP and not group.members
-            sizes[y] = self._step if is_short else min(sizes[y], _SHORT_STRIP)
+            if group.members:
+                sizes[y] = min(sizes[y], _SHORT_STRIP)
+            elif self._extents[y] < 2 * _SHORT_STRIP:
+                sizes[y] = self._step
         if group.members:
             # The widest tile whose stages fill half of the cache.
             excess = 2 * self._bytes_in_use(sizes[self._long[:2][-1]]) / self._cpu.cache_bytes

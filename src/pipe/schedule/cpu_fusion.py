@@ -20,6 +20,8 @@ _STORE = 5.0
 _BYTE_OF_MEMORY = 4.0
 """More for each byte, if it leaves the core's cache before it is read."""
 _LARGEST_INLINE = 600
+_LIGHTEST_UNROLLED = 10
+"""A lighter stencil waits on memory, which is quickest read one row after another."""
 _LARGEST_UNROLLED = 150
 _WIDEST_TILE = 4096
 _MOST_INSIDE = 16
@@ -53,7 +55,8 @@ class Fusion:
     def _columns(self, stage: Stage, definition: Definition) -> dict[tuple[object, ...], list[int]]:
         """The reads of a definition that differ only by a number of rows, with those numbers."""
         columns = defaultdict(list)
-        y = definition.pure[1] if stage.kind == "map" and stage.dimensions > 1 else None
+        may_share = stage.kind == "map" and self._model.costs[definition] >= _LIGHTEST_UNROLLED
+        y = definition.pure[1] if may_share and stage.dimensions > 1 else None
         for read in definition.calls:
             base, row = split_constant(read.args[1]) if len(read.args) > 1 and is_linear(read) else (None, 0)
             is_column = base is not None and base.op == "var" and base.attr == y

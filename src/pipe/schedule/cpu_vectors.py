@@ -75,7 +75,7 @@ class Vectors:
         # More vectors at a time hide a light loop's overhead, and give a reduction several chains of work.
         if len(widths) == 1 and stage in self._has_loops:
             lanes *= 4
-        elif len(widths) == 1 and self._fusion.point_cost(stage) * self._fusion.rows_at_once(stage) < 30:
+        elif len(widths) == 1 and self._fusion.point_cost(stage) * self._fusion.rows_at_once(stage) < 60:
             lanes *= 2
         while lanes > 4 and lanes * 4 > width:
             lanes //= 2
