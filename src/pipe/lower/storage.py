@@ -20,7 +20,9 @@ from pipe.lower.program import Allocate, Buffer, Let, Memory, Statement, Store, 
 
 _LARGEST_ON_STACK = 1 << 14
 _LONGEST_CONSTANT = 1 << 13
+_LONGEST_FIXED_ROW = 1 << 10
 _CACHE_LINE = 64
+_WIDEST_ACCESS = 16
 
 
 def stored_type(type: Type) -> Type:
@@ -134,48 +136,50 @@ def _folds(stage: Stage, storage: Storage, order: Sequence[int], longest: Sequen
     return folds
 
 
+def _lay_out(buffer: Buffer, order: Sequence[int], on_gpu: bool) -> None:
+    """Sets the strides and the size. The first long dimension is padded, so that rows start aligned."""
+    unit = (_WIDEST_ACCESS if on_gpu else _CACHE_LINE) // buffer.type.bytes()
+    buffer.strides, buffer.size, is_padded = [ZERO] * len(order), ONE, False
+    for d in order:
+        buffer.strides[d] = buffer.size
+        buffer.size *= buffer.extents[d]
+        if not is_padded and buffer.size.range[1] >= 2 * unit and d != order[-1]:
+            units, is_padded = (buffer.size + unit - 1) // unit, True
+            # Rows an odd number of lines apart fall in different sets of a cache.
+            buffer.size = (units if on_gpu or is_const(units) else units // 2 * 2 + 1) * unit
+
+
 def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu: bool) -> list[Statement]:
     """Lays out a stage's own storage, and gives the statements that make it."""
     order = stage.storage_order or range(stage.dimensions)
     longest = [max(upper_bound(span.extent), 1) for span in storage.spans]
     folds = _folds(stage, storage, order, longest)
+    # Room for the longest gives constant strides, but long rows that are part empty would crowd the cache.
+    most_fixed = (
+        0 if storage.buffers[0].memory == "heap" else _LONGEST_CONSTANT if on_gpu else _LONGEST_FIXED_ROW
+    )
     made: list[Statement] = []
     extents = []
     for d, span in enumerate(storage.spans):
-        extent = (
-            const(folds.get(d, longest[d]))
-            if d in folds or longest[d] <= _LONGEST_CONSTANT
-            else maximum(span.extent, 1)
-        )
-        if not span.extent.free and d not in folds and storage.buffers[0].memory == "heap":
-            extent = maximum(span.extent, 1)
+        is_fixed = d in folds or longest[d] <= most_fixed
+        extent = const(folds.get(d, longest[d])) if is_fixed else maximum(span.extent, 1)
         if extent.free:
-            made.append(Let(var(name(f"{stage.name}.extent"), INDEX, (1, I32.high)), extent))
-            extent = made[-1].var  # type: ignore[union-attr]
+            named = var(name(f"{stage.name}.extent"), INDEX, (1, I32.high))
+            made.append(Let(named, extent))
+            extent = named
         extents.append(extent)
     for buffer in storage.buffers:
-        buffer.extents, buffer.folds, buffer.strides, buffer.size = extents, folds, [ZERO] * len(extents), ONE
-        is_padded = False
-        for d in order:
-            buffer.strides[d] = buffer.size
-            buffer.size *= extents[d]
-            # The first long dimension is padded, so that rows start aligned.
-            unit = (16 if on_gpu else _CACHE_LINE) // buffer.type.bytes()
-            if not is_padded and buffer.size.range[1] >= 2 * unit and d != order[-1]:
-                buffer.size, is_padded = (buffer.size + unit - 1) // unit * unit, True
+        buffer.extents, buffer.folds = extents, folds
+        _lay_out(buffer, order, on_gpu)
         is_small = is_const(buffer.size) and buffer.size.attr * buffer.type.bytes() <= _LARGEST_ON_STACK
         if buffer.memory == "private" and not on_gpu and (not is_small or stage.memory == "Heap"):
             buffer.memory = "heap"
         made.append(Allocate(buffer, buffer.size))
-    if storage.held:
+    if held := storage.held:
         # An empty box, which nothing can be taken from.
-        made += [
-            Allocate(storage.held, storage.held.size),
-            Store(storage.held, (ZERO,), const(I32.high, I32)),
-        ]
-        made += [
-            Store(storage.held, (const(i),), const(I32.low, I32)) for i in range(1, 2 * stage.dimensions)
-        ]
+        ends = [I32.high] + [I32.low] * (2 * stage.dimensions - 1)
+        made.append(Allocate(held, held.size))
+        made += [Store(held, (const(i),), const(end, I32)) for i, end in enumerate(ends)]
     return made
 
 

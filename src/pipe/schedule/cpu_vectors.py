@@ -73,10 +73,9 @@ class Vectors:
         widths, size = self._widths[stage] or {4}, self._cpu.vector_bytes
         lanes = min(size // min(widths), 4 * size // max(widths))
         # More vectors at a time hide a light loop's overhead, and give a reduction several chains of work.
-        if len(widths) == 1 and stage in self._has_loops:
-            lanes *= 4
-        elif len(widths) == 1 and self._fusion.point_cost(stage) * self._fusion.rows_at_once(stage) < 60:
-            lanes *= 2
+        if len(widths) == 1:
+            cost = self._fusion.point_cost(stage) * self._fusion.rows_at_once(stage)
+            lanes *= 4 if cost < 10 or stage in self._has_loops else 2 if cost < 60 else 1
         while lanes > 4 and lanes * 4 > width:
             lanes //= 2
         return lanes
