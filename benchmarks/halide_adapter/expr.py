@@ -148,7 +148,8 @@ def _dividing(rule: Rule) -> Rule:
     """Dividing the least integer by -1 overflows, so that divisor becomes a wrapping negation."""
 
     def exact(a: hl.Expr, b: hl.Expr) -> hl.Expr:
-        if rule is operator.mod and a.type() == hl.Float(16):  # Halide would round only once.
+        # Even under StrictFloat, Halide's own multiplies by a reciprocal, and rounds a half only once.
+        if rule is operator.mod and a.type().is_float():
             return a - b * hl.floor(a / b)
         if not a.type().is_int():
             return rule(a, b)

@@ -88,7 +88,10 @@ def _reduction(rule: Callable[..., Any]) -> Callable[..., Any]:
         term = body.value
         if domain and domain[0] not in body.uses:  # Halide would take one step, whatever the RDom.
             term = hl.select(over[0][0] == 0, term, term)
-        result, uses = rule(*over, term), uses_of(body, *domain)
+        kind, uses = term.type(), uses_of(body, *domain)
+        if rule in (hl.sum, hl.product) and kind.is_int() and kind.bits() >= 32:  # Only unsigned ones wrap.
+            return Expr(hl.cast(kind, rule(*over, hl.cast(hl.UInt(kind.bits()), term))), uses=uses)
+        result = rule(*over, term)
         if isinstance(result, tuple):
             if over:  # Where no value beats the worst, Halide gives the coordinate 0, not the first.
                 none = result[-1] == (term.type().max() if rule is hl.argmin else term.type().min())

@@ -359,4 +359,7 @@ class Expressions:
             forms = ["pipe.i32({} % 7)", "pipe.i32({} & 15)", "pipe.i32(pipe.clamp({}, 0, 20))"]
             forms += [f"{own} + pipe.i32({{}} % 3)", "pipe.i32(pipe.u8({}) >> 4)"]
             forms += ["pipe.i32({})", "pipe.i32({}) // 8"] * (bits(type) == 8)
-        return term("index", self.pick(forms), self.converted(type, self.read(scope, type, plain=True)))
+        data = self.read(scope, type, plain=True)
+        if data.type in FLOATS and type not in FLOATS and not self.program.ours:
+            return term("index", own)  # Within an index, Halide drops the test that makes NaN give 0.
+        return term("index", self.pick(forms), self.converted(type, data))
