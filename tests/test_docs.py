@@ -25,3 +25,9 @@ def test_the_python_blocks_run_in_order(page, tmp_path, monkeypatch, request):
             request.getfixturevalue("opencl")
         # The padding makes a traceback show the page's own line.
         exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    paths = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", text_of(page)))
+    assert [path for path in paths if not (page.parent / path).exists()] == []
