@@ -164,7 +164,7 @@ class Caller:
         for (output, type), out in zip(self._results, call.outs):
             check_operand(out, "out", type, output.dimensions, pipeline.axes)
             _check_out_layout(out)
-        device = engine.device_of([each for each in call.arrays + call.outs if not isinstance(each, ndarray)])
+        device = engine.device_of(call.arrays + call.outs)
         copied_inputs = [i for i, array in enumerate(call.arrays) if not engine.takes(array, bool(device))]
         copied_outs = [
             i for i, out in enumerate(call.outs) if call.spoiled[i] or not engine.takes(out, bool(device))

@@ -41,10 +41,10 @@ class CompilingEngine(Engine):
             return None
         return device if device.is_gpu else None
 
-    def device_of(self, resident: Sequence[Any]) -> Any:
+    def device_of(self, operands: Sequence[Any]) -> Any:
         if self._kind == "cpu":
-            super().device_of(resident)
-        devices = {image._device for image in resident}
+            super().device_of(operands)
+        devices = {image._device for image in operands if not isinstance(image, np.ndarray)}
         target = self.options.target
         is_named = target.device is not None or target.context is not None
         if len(devices) > 1 or (is_named and devices - {target._opencl()}):

@@ -87,9 +87,9 @@ class Engine:
         """`loose` names the Params that no bound depends on."""
         self.analysis, self.bounds, self.options, self.loose = analysis, bounds, options, loose
 
-    def device_of(self, resident: Sequence[Operand]) -> Any:
-        """The device that a call's device images are on, if this engine can reach it."""
-        if resident:
+    def device_of(self, operands: Sequence[Operand]) -> Any:
+        """The device that a call's device images are on, if it has any and this engine can reach them."""
+        if not all(isinstance(operand, np.ndarray) for operand in operands):
             raise InputError(
                 f"a device image was passed to a pipeline compiled for {self.options.target.name!r}; "
                 'fetch it with np.asarray(image), or compile for "opencl"'
