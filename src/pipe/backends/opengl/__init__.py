@@ -1,0 +1,1 @@
+"""Runs stages as GLSL fragment shaders."""

@@ -1,0 +1,81 @@
+"""Calls OpenGL directly, for what moderngl cannot ask or set."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable
+from ctypes import c_char_p, c_double, c_float, c_int, c_ubyte, c_uint
+from typing import Any
+
+# Every call is short, so it keeps the GIL, as moderngl's do.
+if sys.platform == "win32":
+    _prototype = ctypes.WINFUNCTYPE
+else:
+    _prototype = ctypes.PYFUNCTYPE
+
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "GetError": (c_uint,),
+    "GetString": (c_char_p,),
+    "IsEnabled": (c_ubyte,),
+    "IsEnabledi": (c_ubyte,),
+    "IsProgram": (c_ubyte,),
+    "IsVertexArray": (c_ubyte,),
+    "ClearColor": (None, c_float, c_float, c_float, c_float),
+    "ClearDepth": (None, c_double),
+    "PixelTransferf": (None, c_uint, c_float),
+    "ViewportIndexedf": (None, c_uint, c_float, c_float, c_float, c_float),
+}
+"""The result, then the arguments. Other functions return nothing, and take only integers and arrays."""
+
+_VERSION, _NUM_EXTENSIONS, _EXTENSIONS = 0x1F02, 0x821D, 0x1F03
+_MOST_ERRORS = 8
+"""A driver keeps one flag for each kind of error, but a lost context may report one for ever."""
+
+
+class Gl:
+    """The functions of the context that is current, without their prefix: `gl.Enable(...)`."""
+
+    def __init__(self, address_of: Callable[[str], int]) -> None:
+        self.load_opengl_function = address_of
+
+    def __getattr__(self, name: str) -> Any:
+        address = name[0].isupper() and self.load_opengl_function("gl" + name)
+        if not address:
+            raise AttributeError(name)
+        function = _prototype(*_SIGNATURES.get(name, (None,)))(address)
+        setattr(self, name, function)
+        return function
+
+    def integer(self, name: int) -> int:
+        return self.integers(name, 1)[0]
+
+    def integers(self, name: int, count: int) -> list[int]:
+        values = (c_int * 4)()
+        self.GetIntegerv(name, values)
+        return values[:count]
+
+    def text(self, name: int) -> str:
+        return bytes(self.GetString(name) or b"").decode(errors="replace")
+
+    def version(self) -> tuple[int, ...]:
+        """The major and minor version of desktop OpenGL, or () for OpenGL ES."""
+        text = self.text(_VERSION)
+        return tuple(map(int, text.split()[0].split(".")[:2])) if text[:1].isdigit() else ()
+
+    def extensions(self) -> set[str]:
+        name_at = _prototype(c_char_p)(self.load_opengl_function("glGetStringi"))
+        return {name_at(_EXTENSIONS, index).decode() for index in range(self.integer(_NUM_EXTENSIONS))}
+
+    def take_error(self) -> int:
+        """Clears the error flags, and gives the first that was set, or 0."""
+        first: int = self.GetError()
+        for _ in range(_MOST_ERRORS if first else 0):
+            if not self.GetError():
+                break
+        return first
+
+    # moderngl takes this object as its loader. Making the context current and destroying it are not its job.
+    def __enter__(self) -> None: ...
+    def __exit__(self, *_: object) -> None: ...
+    def release(self) -> None: ...
