@@ -71,3 +71,6 @@ HALF_ULPS = 1  # of any function, the fast ones too: a Float(16) is worked out i
 
 # Relative error, where the result is a normal Float(32). That of fast_log is absolute for results under 1.
 FAST = {"fast_exp": 1e-5, "fast_log": 1e-5, "fast_pow": 1e-4}
+
+# In GLSL, sin, cos and tan keep to ULPS for angles up to this size.
+GLSL_100_LARGEST_EXACT_ANGLE = 12800
