@@ -72,5 +72,6 @@ HALF_ULPS = 1  # of any function, the fast ones too: a Float(16) is worked out i
 # Relative error, where the result is a normal Float(32). That of fast_log is absolute for results under 1.
 FAST = {"fast_exp": 1e-5, "fast_log": 1e-5, "fast_pow": 1e-4}
 
-# In GLSL, sin, cos and tan keep to ULPS for angles up to this size.
+# GLSL's dialect 100 has no integers to reduce a huge angle with. There sin, cos and tan keep to ULPS up to
+# this size; beyond it, the angle that they are given may be off by one unit in its last place.
 GLSL_100_LARGEST_EXACT_ANGLE = 12800

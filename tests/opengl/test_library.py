@@ -87,6 +87,12 @@ def without_denormals(arrays):
     return [array[keep] for array in arrays]
 
 
+def assert_within_ulps(name, actual, arrays):
+    wanted = exact(name, arrays)
+    allowed = ULPS[name] * unit_in_last_place(wanted, np.float32)
+    assert_close(actual, wanted, np.where(is_denormal(wanted), SINGLE.smallest_normal, allowed), arrays)
+
+
 def assert_same(actual, wanted):
     """Bit for bit, except that one NaN is as good as another."""
     bits = f"u{wanted.itemsize}"
@@ -145,13 +151,39 @@ sloppy_drivers = pytest.mark.parametrize(
 @np.errstate(all="ignore")
 def test_a_function_is_within_its_ulps(name, dialect, evaluate):
     arrays = without_denormals(operands(np.float32, 1 + (name in BINARY)))
-    if name in ("sin", "cos", "tan"):
+    if dialect == "100" and name in ("sin", "cos", "tan"):
         arrays = [arrays[0][~(np.isfinite(arrays[0]) & (np.abs(arrays[0]) > GLSL_100_LARGEST_EXACT_ANGLE))]]
-    actual, wanted = evaluate(call(name), dialect, *arrays)[0], exact(name, arrays)
-    allowed = np.where(
-        is_denormal(wanted), SINGLE.smallest_normal, ULPS[name] * unit_in_last_place(wanted, np.float32)
-    )
-    assert_close(actual, wanted, allowed, arrays)
+    assert_within_ulps(name, evaluate(call(name), dialect, *arrays)[0], arrays)
+
+
+@each_dialect
+def test_angles_next_to_quarter_turns(dialect, evaluate):
+    angles = np.float32(np.arange(1, 200_000) * (np.pi / 2))
+    angles = np.append(angles, np.float32(16367173 * 2.0**72))  # the closest of all
+    if dialect == "100":
+        angles = angles[angles <= GLSL_100_LARGEST_EXACT_ANGLE]
+    for name in ("sin", "cos", "tan"):
+        assert_within_ulps(name, evaluate(call(name), dialect, angles)[0], [angles])
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_a_huge_angle_is_off_by_its_last_place_at_most(name, evaluate):
+    angles = np.geomspace(GLSL_100_LARGEST_EXACT_ANGLE, 3e38, 100_000, dtype=np.float32)
+    actual = evaluate(call(name), "100", angles)[0]
+    assert_close(actual, exact(name, [angles]), unit_in_last_place(angles, np.float32), [angles])
+    assert (np.abs(actual) <= 1).all()
+
+
+@each_dialect
+@pytest.mark.parametrize("name", BINARY[:3])
+@pytest.mark.parametrize("constant", [-3.0, 0.0, 0.45, 1.0, 2.0])
+@np.errstate(all="ignore")
+def test_a_constant_operand_is_folded_without_harm(name, constant, dialect, evaluate):
+    (values,) = without_denormals(operands(np.float32, 1))
+    same = np.full_like(values, constant)
+    both = evaluate(f"pipe_{name}(v.x, {constant}), pipe_{name}({constant}, v.x), 0, 0", dialect, values)
+    assert_within_ulps(name, both[0], [values, same])
+    assert_within_ulps(name, both[1], [same, values])
 
 
 @each_dialect

@@ -37,6 +37,34 @@ float pipe_leading_bits(float x) {
     return uintBitsToFloat(floatBitsToUint(x) & 0xFFFFF000u);
 }
 
+// The upper 32 bits of the products of a with each of b.
+uvec2 pipe_high_products(uint a, uvec2 b) {
+    uint a_low = a & 0xFFFFu, a_high = a >> 16;
+    uvec2 first = a_low * (b >> 16) + (a_low * (b & 0xFFFFu) >> 16);
+    uvec2 second = a_high * (b & 0xFFFFu) + (first & 0xFFFFu);
+    return a_high * (b >> 16) + (first >> 16) + (second >> 16);
+}
+
+// As pipe_few_quarter_turns, for any size. A large one is multiplied in fixed point by
+// the 96 bits of 2 / pi that matter at its exponent: earlier bits give only whole turns.
+vec2 pipe_quarter_turns(float size) {
+    if (size <= 12800.0) return pipe_few_quarter_turns(size);
+    uint bits = floatBitsToUint(size), digits = (bits & 0x7FFFFFu) | 0x800000u, start = (bits >> 23) - 120u;
+    uvec4 words = uvec4(0u, 0xA2F9836Eu, 0x4E441529u, 0xFC2757D1u);
+    if (start >= 32u) words = uvec4(words.yzw, 0xF534DDC0u);
+    if (start >= 64u) words = uvec4(words.yzw, 0xDB629599u);
+    if (start >= 96u) words = uvec4(words.yzw, 0x3C439041u);
+    if (start >= 128u) words = uvec4(words.yzw, 0xFE5163ABu);
+    uvec3 window = words.xyz << (start & 31u) | words.yzw >> 1 >> (~start & 31u);
+    uvec2 carried = pipe_high_products(digits, window.yz);
+    uint low = digits * window.y + carried.y;
+    // The low word is read as signed, which borrows from the high one.
+    uint high = digits * window.x + carried.x + uint(low < carried.y) + (low >> 31);
+    uint q = (high + 0x20000000u) >> 30;
+    float rest = float(int(high - (q << 30))) + float(int(low)) * 2.32830644e-10;
+    return vec2(rest * 1.46291808e-9, float(q));
+}
+
 float pipe_round(float x) {
     return roundEven(x);
 }

@@ -43,6 +43,11 @@ float pipe_leading_bits(float x) {
     return pipe_settle(spread - pipe_settle(spread - x));
 }
 
+// Without integers, an angle above 12800 may be taken for one that differs in its last place.
+vec2 pipe_quarter_turns(float size) {
+    return pipe_few_quarter_turns(size);
+}
+
 // The nearest whole number, ties to even.
 float pipe_round(float x) {
     float below = floor(abs(x)), rest = abs(x) - below;

@@ -1,7 +1,7 @@
 // Trigonometry in every dialect. The polynomials minimize the largest relative error.
 
 // (r, q) such that size is r + q * pi / 2 and some whole turns, with r within +-pi / 4.
-vec2 pipe_quarter_turns(float size) {
+vec2 pipe_few_quarter_turns(float size) {
     float k = floor(size * 0.636619772 + 0.5);
     // pi / 2 comes in parts whose products with k are exact while k is under 8192.
     float r = pipe_settle(size - k * 1.5703125);
