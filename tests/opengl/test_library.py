@@ -16,6 +16,7 @@ from tests.tolerances import FAST, GLSL_100_LARGEST_EXACT_ANGLE, ULPS
 DIALECTS = ("100", "300 es", "330")
 SINGLE = np.finfo(np.float32)
 WIDTH = 1024
+LIBRARY = "\n".join(file.read_text() for file in (files("pipe.backends.opengl") / "glsl").iterdir())
 EVERY_HALF = np.arange(1 << 16).astype(np.uint16).view(np.float16)
 
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
@@ -293,14 +294,19 @@ def test_every_function_passes_the_strict_check(dialect, tmp_path):
     limits = subprocess.run([validator, "-c"], capture_output=True, text=True, check=True).stdout
     loose = r"(?m)^(nonInductiveForLoops|whileLoops|doWhileLoops|general\w*) 1"
     (tmp_path / "strict.conf").write_text(re.sub(loose, r"\1 0", limits))
-    everything = "\n".join(file.read_text() for file in (files("pipe.backends.opengl") / "glsl").iterdir())
-    source = shader("0", dialect).replace("void main", definitions(everything, dialect) + "void main")
+    source = shader("0", dialect).replace("void main", definitions(LIBRARY, dialect) + "void main")
     assert "float pipe_atan2(" in source
     (tmp_path / "all.frag").write_text(source)
     check = subprocess.run(
         [validator, "strict.conf", "all.frag"], cwd=tmp_path, capture_output=True, text=True
     )
     assert check.returncode == 0 and "WARNING" not in check.stdout, check.stdout
+
+
+def test_every_literal_is_a_normal_float_before_it_is_rounded():
+    # Browsers read 3.40282347e38, the usual spelling of the largest float, as infinity.
+    sizes = [float(literal) for literal in re.findall(r"\b[\d.]+e-?\d+", LIBRARY)]
+    assert float(SINGLE.smallest_normal) <= min(sizes) <= max(sizes) <= float(SINGLE.max)
 
 
 @each_dialect

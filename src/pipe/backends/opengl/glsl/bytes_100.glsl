@@ -15,7 +15,7 @@ bool pipe_is_nan(float x) {
 }
 
 bool pipe_is_inf(float x) {
-    return abs(x) > 3.40282347e38;
+    return abs(x) > 3.4028234e38;
 }
 
 // size, which is not negative, with the sign of x. Only the reciprocal shows the sign of a zero.

@@ -39,8 +39,8 @@ float pipe_ordinary_log(float x) {
 }
 
 float pipe_log(float x) {
-    float result = abs(x) < 1.17549435e-38 ? -pipe_infinity() : x < 0.0 ? pipe_nan() : pipe_ordinary_log(x);
-    return pipe_is_nan(x) || x > 3.40282347e38 ? x : result;
+    float result = abs(x) < 1.1754944e-38 ? -pipe_infinity() : x < 0.0 ? pipe_nan() : pipe_ordinary_log(x);
+    return pipe_is_nan(x) || x > 3.4028234e38 ? x : result;
 }
 
 // log2(x) to about 28 bits, as the sum of its leading 12 bits and the rest.
@@ -61,14 +61,14 @@ vec2 pipe_long_log2(float x) {
 // size^y, for a size that is not negative.
 float pipe_unsigned_pow(float size, float y) {
     y = clamp(y, -1e12, 1e12);
-    vec2 logarithm = pipe_long_log2(clamp(size, 1.17549435e-38, 3.40282347e38));
+    vec2 logarithm = pipe_long_log2(clamp(size, 1.1754944e-38, 3.4028234e38));
     float y_high = pipe_leading_bits(y);
     float large = y_high * logarithm.x;
     float small = pipe_settle(pipe_settle(y - y_high) * logarithm.x + y * logarithm.y);
     float k = clamp(floor(large + small + 0.5), -200.0, 200.0);
     float r = clamp(pipe_settle(large - k) + small, -1.0, 1.0);
     float extreme = (size > 1.0) == (y > 0.0) ? pipe_infinity() : 0.0;
-    bool is_extreme = size < 1.17549435e-38 || size > 3.40282347e38;
+    bool is_extreme = size < 1.1754944e-38 || size > 3.4028234e38;
     return is_extreme ? extreme : pipe_scale(pipe_exp_near_zero(r * 0.693147181), k);
 }
 

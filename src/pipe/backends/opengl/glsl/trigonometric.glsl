@@ -37,7 +37,8 @@ float pipe_tan(float x) {
 float pipe_folded_asin(float size) {
     float z = size > 0.5 ? max(0.5 - 0.5 * size, 0.0) : size * size;
     float s = size > 0.5 ? sqrt(z) : size;
-    return s + s * z * (0.16666752 + z * (0.074953094 + z * (0.04546915 + z * (0.024184778 + z * 0.042158306))));
+    float p = 0.16666752 + z * (0.074953094 + z * (0.04546915 + z * (0.024184778 + z * 0.042158306)));
+    return s + s * z * p;
 }
 
 float pipe_asin(float x) {
@@ -68,8 +69,8 @@ float pipe_atan2(float y, float x) {
     float small = min(abs(x), abs(y)), big = max(abs(x), abs(y));
     // Division is specified only for divisors up to 2^126.
     float scale = big > 1e37 ? 0.25 : 1.0;
-    float t = pipe_is_inf(big) ? float(small == big) : small * scale / clamp(big * scale, 1.17549435e-38, 1e38);
-    float angle = pipe_atan_to_one(t);
+    float ratio = small * scale / clamp(big * scale, 1.1754944e-38, 1e38);
+    float angle = pipe_atan_to_one(pipe_is_inf(big) ? float(small == big) : ratio);
     if (abs(y) > abs(x)) angle = 1.57079633 - angle;
     if (pipe_with_sign(1.0, x) < 0.0) angle = 3.14159265 - angle;
     return pipe_is_nan(x) || pipe_is_nan(y) ? pipe_nan() : pipe_with_sign(angle, y);
