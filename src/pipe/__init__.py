@@ -1,5 +1,6 @@
 """A Halide-style image pipeline language: Funcs over x, y and c, run as SIMD code or GPU kernels."""
 
+from pipe import filters
 from pipe.backends.device_image import DeviceImage
 from pipe.errors import (
     BoundsError,
@@ -141,6 +142,7 @@ __all__ = [
     "fast_exp",
     "fast_log",
     "fast_pow",
+    "filters",
     "floor",
     "fract",
     "funcs",

@@ -1,0 +1,134 @@
+"""What every filter starts from: pixels together with their bounds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from pipe.errors import DefinitionError
+from pipe.filters.arithmetic import rounded
+from pipe.filters.settings import Real, Whole, choice, real
+from pipe.ir.types import Type
+from pipe.lang import edges
+from pipe.lang import functions as fn
+from pipe.lang.expr import Expr, Value, Var
+from pipe.lang.func import Func
+from pipe.lang.inputs import Buffer, ImageParam
+
+Image: TypeAlias = "Func | ImageParam | Buffer | np.ndarray[Any, Any]"
+
+x, y, c, i = map(Var, "xyci")
+
+_EDGE_RULES = {
+    "nearest": edges.repeat_edge,
+    "reflect": edges.mirror_image,
+    "mirror": edges.mirror_interior,
+    "wrap": edges.repeat_image,
+}
+MODES = (*_EDGE_RULES, "constant")
+
+
+class Span(NamedTuple):
+    min: Whole
+    extent: Whole
+
+    def clamp(self, index: Value) -> Expr:
+        return fn.clamp(index, self.min, self.min + self.extent - 1)
+
+    def holds(self, index: Expr) -> Expr:
+        return (index >= self.min) & (index < self.min + self.extent)
+
+
+@dataclass(frozen=True)
+class Frame:
+    pixels: Func | ImageParam | Buffer
+    spans: tuple[Span | None, ...]
+    """None where a Func has no bound."""
+
+    @staticmethod
+    def of(image: Any, name: str = "image", least_dimensions: int = 2) -> Frame:
+        if hasattr(image, "__array__") or hasattr(image, "__array_interface__"):
+            image = Buffer(image, name)
+        if not isinstance(image, Func | ImageParam | Buffer):
+            raise DefinitionError(
+                f"{name} must be an ImageParam, a Buffer, an array or a Func, not a {type(image).__name__}"
+                + "; read a file with pipe.load" * isinstance(image, str)
+            )
+        dimensions = range(image.dimensions())
+        if len(dimensions) < least_dimensions:
+            raise DefinitionError(
+                f"{name} needs at least {least_dimensions} dimensions, and {image.name()!r} has "
+                f"{len(dimensions)}"
+            )
+        if not isinstance(image, Func):
+            return Frame(image, tuple(Span(image.dim(d).min(), image.dim(d).extent()) for d in dimensions))
+        bounds = {d: Span(*map(Expr._wrap, ends)) for d, ends in image._stage.bounds.items()}
+        return Frame(image, tuple(map(bounds.get, dimensions)))
+
+    @property
+    def type(self) -> Type:
+        return self.pixels.type()
+
+    @property
+    def has_channels(self) -> bool:
+        return len(self.spans) > 2
+
+    @property
+    def vars(self) -> list[Var]:
+        return [x, y, c, *(Var(f"n{d}") for d in range(3, len(self.spans)))][: len(self.spans)]
+
+    def span(self, dimension: int) -> Span:
+        span = self.spans[dimension]
+        if span is None:
+            assert isinstance(self.pixels, Func)
+            name, var = self.pixels.name(), self.pixels.args()[dimension].name()
+            extent = ["src.width()", "src.height()", "3", "n"][min(dimension, 3)]
+            raise DefinitionError(
+                f"a filter needs to know where Func {name!r} ends in {var}; "
+                f"say so first, as in {name}.bound({var}, 0, {extent})"
+            )
+        return span
+
+    def at(self, column: Value = x, row: Value = y, channel: Value = c) -> Expr:
+        return Expr(self.pixels[[column, row, channel, *self.vars[3:]][: len(self.spans)]])
+
+    def along(self, dimension: int, index: Value) -> Expr:
+        """The pixel at another x, or at another y."""
+        return self.at(row=index) if dimension else self.at(column=index)
+
+    def shifted(self, dimension: int, offset: Value) -> Expr:
+        return self.along(dimension, self.vars[dimension] + offset)
+
+    def padded(self, mode: str, cval: Real = 0) -> Frame:
+        """The same pixels, continued without end in x and y."""
+        plane = [self.span(0), self.span(1)]
+        if choice("mode", mode, MODES) == "constant":
+            outside = rounded(self.type, real("cval", cval))
+            return replace(self, pixels=edges.constant_exterior(self.pixels, outside, plane))
+        return replace(self, pixels=_EDGE_RULES[mode](self.pixels, plane))
+
+    def with_size(self, width: Whole, height: Whole) -> Frame:
+        return replace(self, spans=(Span(0, width), Span(0, height), *self.spans[2:]))
+
+    def with_channels(self, count: Whole) -> Frame:
+        return replace(self, spans=(*self.spans[:2], Span(0, count), *self.spans[3:]))
+
+    def without_channels(self) -> Frame:
+        """A batch keeps one, since the third dimension of an array is always its channels."""
+        return self.with_channels(1) if len(self.spans) > 3 else replace(self, spans=self.spans[:2])
+
+    def stage(self, name: str, value: Value) -> Frame:
+        """A step on the way to a result. It has no bounds of its own, so it may be read beyond them."""
+        func = Func(name)
+        func[self.vars] = value
+        return replace(self, pixels=func)
+
+    def result(self, name: str, value: Value) -> Func:
+        func = Func(name)
+        func[self.vars] = value
+        for var, span in zip(self.vars, self.spans):
+            if span is not None:
+                func.bound(var, *span)
+        return func

@@ -1,0 +1,86 @@
+"""Checks a filter's settings, each of which is a number or an Expr of Params."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pipe.errors import DefinitionError
+from pipe.lang import functions as fn
+from pipe.lang.casts import i32
+from pipe.lang.expr import Expr, number
+
+Whole: TypeAlias = "int | Expr"
+Real: TypeAlias = "float | Expr"
+Size: TypeAlias = "Whole | tuple[Whole, Whole]"
+"""One number for both directions, or `(width, height)`."""
+
+
+def real(name: str, value: Any, *, least: float = -math.inf, above: float = -math.inf) -> Real:
+    if isinstance(value, Expr):
+        return value
+    plain = number(value)
+    if plain is None or isinstance(plain, bool) or not math.isfinite(plain):
+        raise DefinitionError(f"{name} must be a finite number, not {value!r}")
+    if plain < least or plain <= above:
+        limit = f"at least {least}" if plain < least else f"above {above}"
+        raise DefinitionError(f"{name} must be {limit}, not {value!r}")
+    return plain
+
+
+def whole(name: str, value: Any, least: int = 1) -> Whole:
+    """A Param cannot be checked yet, so it is raised to `least`."""
+    if isinstance(value, Expr) and not value.type().is_float():
+        return fn.max(i32(value), least)
+    return fixed(name, value, least)
+
+
+def fixed(name: str, value: Any, least: int = 1) -> int:
+    """A whole number that decides the shape of the pipeline."""
+    plain = number(value)
+    if plain is None or isinstance(plain, bool) or not least <= plain < 1 << 31 or plain != int(plain):
+        raise DefinitionError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(plain)
+
+
+def pair(name: str, value: Any) -> tuple[Any, Any]:
+    if not isinstance(value, tuple | list | np.ndarray) or number(value) is not None:
+        return value, value
+    if len(value) != 2:
+        raise DefinitionError(f"{name} takes one number, or two with x first, not {value!r}")
+    return value[0], value[1]
+
+
+def sizes(name: str, value: Any) -> tuple[Whole, Whole]:
+    width, height = pair(name, value)
+    return whole(name, width), whole(name, height)
+
+
+def odd(name: str, value: Any) -> Whole:
+    """An even Param counts as the next odd number."""
+    size = whole(name, value)
+    if isinstance(size, Expr):
+        return size // 2 * 2 + 1
+    if size % 2 == 0:
+        raise DefinitionError(f"{name} must be odd, so that the window has a centre, not {size}")
+    return size
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise DefinitionError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def grid(name: str, value: Any, dimensions: int) -> np.ndarray[Any, Any]:
+    """An array of floats, or of objects if it holds a Param."""
+    given = np.array(value.tolist() if isinstance(value, np.ndarray) else value, object)
+    if given.ndim != dimensions or not given.size:
+        wanted = "a list of numbers" if dimensions == 1 else "a list of rows of numbers, all of one length"
+        raise DefinitionError(f"{name} must be {wanted}, not {value!r}")
+    for entry in given.flat:
+        real(f"each entry of {name}", int(entry) if isinstance(entry, bool) else entry)
+    return given if any(isinstance(entry, Expr) for entry in given.flat) else given.astype(float)

@@ -1,0 +1,191 @@
+"""Filters whose weights fall off as a Gaussian."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pipe.filters import settings
+from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, rounded, total, white
+from pipe.filters.frame import Frame, Image, i, x, y
+from pipe.filters.linear import correlated, separable
+from pipe.filters.settings import Real, Size, Whole
+from pipe.filters.windows import MOST_TAPS, over
+from pipe.ir.types import F32, U8, Type
+from pipe.lang import functions as fn
+from pipe.lang import reductions
+from pipe.lang.casts import cast, f32, i32
+from pipe.lang.expr import Expr
+from pipe.lang.func import Func
+from pipe.lang.rdom import RDom
+
+_USUAL_WEIGHTS = {
+    1: [1],
+    3: [1, 2, 1],
+    5: [1, 4, 6, 4, 1],
+    7: [2, 7, 14, 18, 14, 7, 2],
+    9: [4, 13, 30, 51, 60, 51, 30, 13, 4],
+}
+"""What OpenCV uses when it is given a size and no sigma."""
+_LEAST_SIGMA = 1e-6
+_MOST_GUIDING_CHANNELS = 4
+
+
+def _window(type: Type, sigma: Any, size: Any) -> tuple[Real | None, Whole]:
+    """The sigma and the size along one axis, by OpenCV's rules. No sigma means `_USUAL_WEIGHTS`."""
+    if size is not None:
+        size = settings.odd("size", size)
+        if sigma is None:
+            return None if isinstance(size, int) and size in _USUAL_WEIGHTS else 0.15 * size + 0.35, size
+        return settings.real("sigma", sigma, least=0), size
+    sigma, reach = settings.real("sigma", 1 if sigma is None else sigma, least=0), 6 if type is U8 else 8
+    if isinstance(sigma, Expr):
+        return sigma, i32(fn.round(fn.clamp(f32(sigma), 0, 1e6) * reach + 1)) // 2 * 2 + 1
+    return sigma, settings.fixed("the window of this sigma", round(sigma * reach + 1) | 1)
+
+
+def _fixed_weights(type: Type, sigma: float | None, size: int) -> Array:
+    offsets = np.arange(size) - size // 2
+    bell = _USUAL_WEIGHTS[size] if sigma is None else np.exp(-0.5 * (offsets / max(sigma, _LEAST_SIGMA)) ** 2)
+    weights: Array = bell / np.sum(bell)
+    if type is not U8 or size > MOST_TAPS:
+        return weights
+    # Rounding the running total keeps the errors from adding up.
+    side = np.diff(np.rint(256 * np.cumsum(weights[: size // 2])), prepend=0)
+    return np.array([*side, 256 - 2 * side.sum(), *side[::-1]]) / 256
+
+
+def _falloff(work: Type, sigma: Real) -> Expr:
+    """What a squared distance is multiplied by to give the logarithm of its weight."""
+    return -0.5 / fn.max(cast(work, sigma), _LEAST_SIGMA) ** 2
+
+
+def _varying_pass(
+    name: str, frame: Frame, dimension: int, work: Type, sigma: Real | None, size: Whole
+) -> Expr:
+    bell, weights, first = Func(f"{name}_bell"), Func(f"{name}_weights"), -(size // 2)
+    if sigma is None:
+        assert isinstance(size, int)
+        bell[i] = cast(work, fn.mux(i - first, _USUAL_WEIGHTS[size]))
+    else:
+        bell[i] = fn.exp(cast(work, i) ** 2 * _falloff(work, sigma))
+    weights[i] = bell[i] / over(f"{name}_area", first, size, lambda k: bell[k])
+    return over(f"{name}_sum", first, size, lambda k: weights[k] * cast(work, frame.shifted(dimension, k)))
+
+
+def _blurred(name: str, frame: Frame, sigma: Any, size: Any) -> Expr:
+    type = frame.type
+    windows = [
+        _window(type, *given) for given in zip(settings.pair("sigma", sigma), settings.pair("size", size))
+    ]
+    kernels = [
+        _fixed_weights(type, sigma, size)
+        for sigma, size in windows
+        if not isinstance(sigma, Expr) and not isinstance(size, Expr)
+    ]
+    if len(kernels) == 2:
+        return divided(type, *correlated(name, frame, separable(*kernels)))
+    rows = frame.stage(f"{name}_rows", _varying_pass(f"{name}_x", frame, 0, float_for(type), *windows[0]))
+    return rounded(type, _varying_pass(f"{name}_y", rows, 1, float_for(type), *windows[1]))
+
+
+def gaussian(
+    image: Image,
+    sigma: Real | tuple[Real, Real] | None = None,
+    size: Size | None = None,
+    *,
+    mode: str = "nearest",
+    cval: Real = 0,
+) -> Func:
+    """A Gaussian blur, of `sigma` pixels, within a window of an odd `size`.
+
+    Each is one number, or two with x first. As in OpenCV, either gives the other: the window reaches 3 sigma
+    for 8-bit pixels and 4 sigma for others. With neither, sigma is 1.
+    Edges: by `mode`. Rounding: once, to the nearest, halves up. For 8-bit pixels, no Param and a window up to
+    49, the weights are in 256ths and the sums are exact, which gives OpenCV's bits.
+    """
+    frame = Frame.of(image).padded(mode, cval)
+    return frame.result("gaussian", _blurred("gaussian", frame, sigma, size))
+
+
+def unsharp(
+    image: Image,
+    sigma: Real | tuple[Real, Real] | None = None,
+    amount: Real = 1,
+    threshold: Real = 0,
+    *,
+    size: Size | None = None,
+    mode: str = "nearest",
+    cval: Real = 0,
+) -> Func:
+    """Sharpens: `image + amount * (image - gaussian(image, sigma, size))`.
+
+    A sample that is less than `threshold` from the blur, in the image's own units, is left alone.
+    Edges: by `mode`. Rounding: the blur as by `gaussian`, then the result to the nearest, halves up and
+    saturating. Floats are not clipped.
+    """
+    frame, amount = Frame.of(image), settings.real("amount", amount)
+    threshold = settings.real("threshold", threshold, least=0)
+    blur = frame.stage("unsharp_blur", _blurred("unsharp", frame.padded(mode, cval), sigma, size))
+    sums = Accumulator.of(frame.type).then(settings.grid("amount", [1 + amount, -amount], 1))
+    value = divided(frame.type, sums.sum(zip(sums.weights, (frame.at(), blur.at()))), sums.divisor)
+    if isinstance(threshold, Expr) or threshold > 0:
+        value = fn.select(f32(fn.absd(frame.at(), blur.at())) < threshold, frame.at(), value)
+    return frame.result("unsharp", value)
+
+
+def _over_disc(name: str, radius: Whole, term: Callable[[Any, Any], Expr]) -> Expr:
+    if isinstance(radius, int) and math.pi * radius**2 < MOST_TAPS:
+        reach = range(-radius, radius + 1)
+        return total(term(dx, dy) for dy in reach for dx in reach if dx * dx + dy * dy <= radius**2)
+    k = RDom([(-radius, 2 * radius + 1)] * 2, "k")
+    k.where(k.x * k.x + k.y * k.y <= radius * radius)
+    return reductions.sum(k, term(k.x, k.y), name)
+
+
+def bilateral(
+    image: Image,
+    sigma_color: Real | None = None,
+    sigma_space: Real = 2,
+    size: Whole | None = None,
+    *,
+    mode: str = "nearest",
+    cval: Real = 0,
+) -> Func:
+    """Smooths noise and keeps edges: a Gaussian blur that gives little weight to unlike pixels.
+
+    As in OpenCV, two pixels differ by the sum over their channels (the first four), and the window is a disc.
+    `sigma_color` is in the image's own units, and a tenth of white by default. `size`, the disc's odd width,
+    is by default 3 `sigma_space`.
+    Edges: by `mode`. Rounding: weights are good to five digits; the result is to the nearest, halves up.
+    """
+    frame = Frame.of(image).padded(mode, cval)
+    work, sigma_space = float_for(frame.type), settings.real("sigma_space", sigma_space, above=0)
+    sigma_color = white(frame.type) / 10 if sigma_color is None else sigma_color
+    by_colour = _falloff(F32, settings.real("sigma_color", sigma_color, above=0))
+    if size is not None:
+        radius = settings.odd("size", size) // 2
+    elif isinstance(sigma_space, Expr):
+        radius = i32(fn.round(fn.clamp(1.5 * f32(sigma_space), 1, 1e4)))
+    else:
+        radius = max(round(1.5 * sigma_space), 1)
+    floats = frame.stage("bilateral_floats", cast(work, frame.at()))
+
+    def difference(dx: Any, dy: Any) -> Expr:
+        if not frame.has_channels:
+            return abs(floats.at(x + dx, y + dy) - floats.at())
+        span = frame.span(2)
+        guides = {k: span.clamp(span.min + k) for k in range(_MOST_GUIDING_CHANNELS)}
+        apart = [abs(floats.at(x + dx, y + dy, k) - floats.at(x, y, k)) for k in guides.values()]
+        return total(fn.select(k < span.extent, apart[k], 0) for k in guides)
+
+    def weight(dx: Any, dy: Any) -> Expr:
+        by_space = f32(dx * dx + dy * dy) * _falloff(F32, sigma_space)
+        return cast(work, fn.fast_exp(f32(difference(dx, dy)) ** 2 * by_colour + by_space))
+
+    weighted = _over_disc("bilateral_sum", radius, lambda dx, dy: weight(dx, dy) * floats.at(x + dx, y + dy))
+    mean = weighted / _over_disc("bilateral_weight", radius, weight)
+    return frame.result("bilateral", rounded(frame.type, mean))
