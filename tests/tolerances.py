@@ -49,6 +49,18 @@ EXAMPLES = {
     "mandelbrot": Tolerance(strict=True),  # orbits are chaotic: one fused multiply-add changes a count
 }
 
+# For `pipe.filters` against other libraries, on noise from black to white, by the result's type.
+_WHOLE = dict.fromkeys(("uint8", "uint16"), ONE_STEP) | dict.fromkeys(("int16", "int32", "uint32"), EXACT)
+FILTERS = {
+    # Up to some 60 roundings of values near 1; and an integer's half may go to either side.
+    "rounding": _WHOLE | {"float32": Tolerance(4e-6), "float64": Tolerance(1e-12)},
+    # A Float(32) place near 100 is good to 1e-5 pixels, in each of x and y, and noise changes by up to white
+    # in a pixel. OpenCV's tables of bilateral weights, and the 1e-5 in its blend's divisor, are as coarse.
+    "places": {"uint8": ONE_STEP, "uint16": Tolerance(3), "float32": Tolerance(4e-5)},
+    # OpenCV's weights for Cb and Cr have three decimals: up to 5e-4 of white.
+    "chroma": {"uint8": ONE_STEP, "uint16": Tolerance(33), "float32": Tolerance(5e-4)},
+}
+
 # The most error of each function in Float(32) and Float(64), in units in the last place: OpenCL's limits.
 ULPS = {
     "exp": 3,
