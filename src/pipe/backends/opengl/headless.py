@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from ctypes import c_char_p, c_int, c_void_p
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import glcontext  # type: ignore[import-untyped]
 
@@ -39,13 +39,15 @@ def device_indices() -> list[int]:
     return sorted(range(count.value), key=rank)
 
 
-def _create(index: int) -> Any:
+def _create(index: int) -> None:
+    """Leaves the new context current."""
     if _HAS_ONE_DEVICE:
-        return glcontext.default_backend()(mode="standalone", glversion=330)
+        glcontext.default_backend()(mode="standalone", glversion=330)
+        return
     from glcontext import egl
 
     # EGL finds every function of OpenGL, so libGL need not be installed.
-    return egl.create_context("standalone", "libEGL.so.1", "libEGL.so.1", 330, index)
+    egl.create_context("standalone", "libEGL.so.1", "libEGL.so.1", 330, index)
 
 
 def with_new_context(index: int, prepare: Callable[[], _T]) -> _T:
@@ -58,7 +60,7 @@ def with_new_context(index: int, prepare: Callable[[], _T]) -> _T:
     def work() -> None:
         try:
             try:
-                _native = _create(index)
+                _create(index)
                 prepared = prepare()
             finally:
                 make_current(None)
