@@ -57,8 +57,6 @@ FILTERS = {
     # A Float(32) place near 100 is good to 1e-5 pixels, in each of x and y, and noise changes by up to white
     # in a pixel. OpenCV's tables of bilateral weights, and the 1e-5 in its blend's divisor, are as coarse.
     "places": {"uint8": ONE_STEP, "uint16": Tolerance(3), "float32": Tolerance(4e-5)},
-    # OpenCV's weights for Cb and Cr have three decimals: up to 5e-4 of white.
-    "chroma": {"uint8": ONE_STEP, "uint16": Tolerance(33), "float32": Tolerance(5e-4)},
 }
 
 # The most error of each function in Float(32) and Float(64), in units in the last place: OpenCL's limits.

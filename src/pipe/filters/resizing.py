@@ -85,8 +85,9 @@ def _axes(frame: Frame, size: Any, scale: Any) -> list[_Axis]:
     if size is None:
         scales = [settings.real("scale", each, above=0) for each in settings.pair("scale", scale)]
         return list(map(_scaled, names, olds, scales))
-    given = {d: settings.whole("size", n) for d, n in enumerate(settings.pair("size", size)) if n is not None}
-    if not isinstance(size, tuple | list | np.ndarray) or not given:
+    sides = settings.pair("size", size) if isinstance(size, tuple | list | np.ndarray) else ()
+    given = {d: settings.whole("size", side) for d, side in enumerate(sides) if side is not None}
+    if not given:
         raise DefinitionError(
             f"size must be (width, height), with None for one that keeps the shape, not {size!r}"
         )

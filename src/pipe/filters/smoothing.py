@@ -54,8 +54,8 @@ def _fixed_weights(type: Type, sigma: float | None, size: int) -> Array:
     if type is not U8 or size > MOST_TAPS:
         return weights
     # Rounding the running total keeps the errors from adding up.
-    side = np.diff(np.rint(256 * np.cumsum(weights[: size // 2])), prepend=0)
-    return np.array([*side, 256 - 2 * side.sum(), *side[::-1]]) / 256
+    side = np.diff(np.rint(256 * np.cumsum(weights[: size // 2])), prepend=0) / 256
+    return np.array([*side, 1 - 2 * side.sum(), *side[::-1]])
 
 
 def _falloff(work: Type, sigma: Real) -> Expr:
