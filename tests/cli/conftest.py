@@ -48,7 +48,7 @@ def shell(write_filter, photo, capsys):
 
     def shell(line, status=0, target="reference"):
         with pytest.raises(SystemExit) as exit:
-            main([*line.split(), "--target", target])
+            main([*line.split(), *(["--target", target] if target else [])])
         out, err = capsys.readouterr()
         assert exit.value.code == status, err
         return SimpleNamespace(out=out, err=err)

@@ -1,19 +1,19 @@
 """A filter called on image files: what it is given, and what is made of its results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 import pipe
 from pipe.cli import conversions
+from pipe.cli.built_ins import BuiltIn
 from pipe.cli.loading import Params
 from pipe.errors import InputError
 from pipe.io.files import read
 from pipe.io.formats import NPY, format_of_content
 from pipe.io.picture import Array, Picture, channels
-from pipe.ir.node import is_const
 
 _MANY = 64  # more channels than a filter names one by one
 
@@ -26,6 +26,12 @@ class Filter:
     params: Params
     size: list[int] | None
     max_pixels: int | None
+    built_in: BuiltIn | None = None
+    target: str = "auto"
+
+    def for_dtypes(self, dtypes: Sequence[conversions.DType]) -> "Filter":
+        """A built-in is compiled for the types of its files, so that they keep their depth."""
+        return replace(self, run=self.built_in.compile(self.target, dtypes)) if self.built_in else self
 
     def channels_read(self, shapes: dict[str, tuple[int, ...]], name: str) -> int | None:
         """How many channels of one input the filter is written for, or None if it takes what it gets."""
@@ -37,9 +43,9 @@ class Filter:
             first, extent = self.run.required(self.size, shapes=offer, **self.params)[name][2]
             return first + extent
 
-        promises = next(image.bounds for image in self.run._pipeline.inputs if image.name == name)
-        if 2 in promises:
-            return next((count for count in range(1, _MANY) if is_const(promises[2][1], count)), None)
+        promised = next(spec.extents[2] for spec in self.run.inputs if spec.name == name)
+        if promised is not None:
+            return promised
         most, least = needed(_MANY), needed(1)
         return most if most < _MANY else least if least > 1 else None
 
@@ -48,8 +54,8 @@ class Call:
     """The files' pixels as the filter takes them."""
 
     def __init__(self, filter: Filter, paths: Sequence[Path]) -> None:
-        self.filter = filter
         self.pictures = [read(path, filter.max_pixels) for path in paths]
+        self.filter = filter.for_dtypes([picture.pixels.dtype for picture in self.pictures])
         self.formats = [format_of_content(path) for path in paths]
         self.notes = [note for picture in self.pictures for note in picture.notes]
         self.alpha: Array | None = None
@@ -77,16 +83,18 @@ class Call:
         return [conversions.with_alpha(result, self.alpha, self.notes) for result in results]
 
     def _argument(self, index: int) -> Array:
-        run = self.filter.run
+        run, built_in = self.filter.run, self.filter.built_in
         spec, pixels = run.inputs[index], self.pictures[index].pixels
         pixels = conversions.to_filter_depth(pixels, spec.type.dtype, self.notes)
         if spec.dimensions in (2, 3) and pixels.ndim > 3:
             raise InputError(
                 f"it is a stack of {len(pixels)} images and `{spec.name}` takes one; split the file"
             )
-        if spec.dimensions not in (2, 3) or pixels.ndim not in (2, 3):
+        if spec.dimensions not in (2, 3) or pixels.ndim not in (2, 3) or (built_in and built_in.reads_alpha):
             return pixels
         wanted = 1 if spec.dimensions == 2 else self.filter.channels_read(self._shapes(), spec.name)
+        if wanted is None and built_in and built_in.carries_alpha:
+            wanted = 1  # The colours as they are, without alpha.
         if self.formats[index] is NPY and channels(pixels) == 2:  # more likely a vector field than alpha
             return pixels
         colour, alpha = conversions.to_filter_channels(np.atleast_3d(pixels), wanted, self.notes)

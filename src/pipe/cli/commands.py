@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from pipe.cli import jobs, reports
+from pipe.cli import built_ins, jobs, reports
 from pipe.cli.batch import run_jobs
 from pipe.cli.calls import Call, Filter
 from pipe.cli.console import counted, say
-from pipe.cli.loading import compile_filter, parse_params
+from pipe.cli.loading import compile_filter, find_built_in, parse_params
 from pipe.errors import InputError
 from pipe.io.files import MAX_PIXELS
 
@@ -27,12 +27,14 @@ app = typer.Typer(
 Spec = Annotated[
     str,
     typer.Argument(
-        metavar="FILE.py[:FUNC]", help="The filter: a Func in a Python file, by default `output`."
+        metavar="FILTER",
+        help="A name that `pipe filters` lists, or FILE.py[:FUNC]: a Func, by default `output`.",
     ),
 ]
 Target = Annotated[str, typer.Option(metavar="T", help="Where to run, such as cpu, opencl or reference.")]
 Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A Param's value. Repeat it for each.")
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="A setting or a Param. Repeat it for each."),
 ]
 MaxPixels = Annotated[int, typer.Option(metavar="N", min=1, help="Refuse a file with more pixels.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
@@ -69,6 +71,7 @@ def run(
     """Run a filter on image files.
 
     \b
+    pipe run gaussian photo.jpg -o soft.jpg --set sigma=2
     pipe run sharpen.py photo.jpg -o sharp.jpg --set amount=2
     pipe run sharpen.py photos/ -o sharp/
     """
@@ -84,9 +87,23 @@ def run(
 
 
 @app.command()
-def explain(spec: Spec, target: Target = "auto", as_json: AsJson = False) -> None:
+def filters(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Describe just this one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the built-in filters and their settings."""
+    entries = reports.catalogue([name] if name else built_ins.NAMES)
+    (reports.print_json if as_json else reports.print_catalogue)(entries)
+
+
+@app.command()
+def explain(spec: Spec, target: Target = "auto", settings: Settings = None, as_json: AsJson = False) -> None:
     """Show what a filter takes, and where each stage runs and why."""
-    report = reports.explanation(compile_filter(spec, target))
+    built_in = find_built_in(spec, settings or [])
+    compiled = built_in.compile(target) if built_in else compile_filter(spec, target)
+    if settings and not built_in:
+        parse_params(compiled, settings)  # Only checked: one schedule serves every value.
+    report = reports.explanation(compiled)
     (reports.print_json if as_json else reports.print_explanation)(report)
 
 
@@ -110,7 +127,7 @@ def bench(
     if paths:
         jobs.check_count([image.name for image in filter.run.inputs], paths)
         call = Call(filter, paths)
-        images = call.planes()[0]
+        filter, images = call.filter, call.planes()[0]
         if call.by_channel:
             say("note: the filter takes one channel, so it is timed on the first")
     elif filter.run.inputs:
@@ -125,6 +142,8 @@ def _filter(spec: str, target: str, settings: list[str] | None, size: str | None
     if size is not None and not re.fullmatch(r"[1-9][0-9]*([xX][1-9][0-9]*){1,2}", size):
         raise InputError(f"--size {size}: write it as WxH or WxHxC, such as 1920x1080")
     extents = None if size is None else [int(extent) for extent in size.lower().split("x")]
+    if built_in := find_built_in(spec, settings or []):
+        return Filter(built_in.compile(target), {}, extents, max_pixels, built_in, target)
     compiled = compile_filter(spec, target)
     params = parse_params(compiled, settings or [])
     if extents is None and not compiled.inputs:

@@ -1,5 +1,6 @@
-"""From `FILE.py[:FUNC]` and `--set` to a compiled filter and its Params."""
+"""From `FILE.py[:FUNC]` or a built-in's name, and `--set`, to a compiled filter and its Params."""
 
+import re
 import runpy
 import sys
 import traceback
@@ -7,11 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import pipe
+from pipe.cli.built_ins import WHAT_A_FILTER_IS, BuiltIn
 from pipe.errors import InputError, PipeError
 
 Params = dict[str, Any]
 
 _BOOLS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def find_built_in(spec: str, settings: list[str]) -> BuiltIn | None:
+    """None for what is not a plain name, and so means a file."""
+    return BuiltIn(spec, list(map(_split, settings))) if re.fullmatch(r"[\w-]+", spec) else None
 
 
 def compile_filter(spec: str, target: str) -> pipe.Executable:
@@ -31,9 +38,7 @@ def parse_params(run: pipe.Executable, settings: list[str]) -> Params:
     specs = {spec.name: spec for spec in run.params}
     params: Params = {}
     for setting in settings:
-        name, equals, text = (part.strip() for part in setting.partition("="))
-        if not equals:
-            raise InputError(f"--set {setting}: write it as NAME=VALUE")
+        name, text = _split(setting)
         if name not in specs:
             raise InputError(f"--set {setting}: no such Param (the filter has: {', '.join(specs) or 'none'})")
         spec = specs[name]
@@ -46,6 +51,13 @@ def parse_params(run: pipe.Executable, settings: list[str]) -> Params:
         if name not in params and spec.default is None:
             raise InputError(f"the Param `{name}` has no default; give it with --set {name}=VALUE")
     return params
+
+
+def _split(setting: str) -> tuple[str, str]:
+    name, equals, text = (part.strip() for part in setting.partition("="))
+    if not equals:
+        raise InputError(f"--set {setting}: write it as NAME=VALUE")
+    return name, text
 
 
 def _parse_value(text: str, kind: str, setting: str) -> float:
@@ -64,7 +76,7 @@ def _is_output(value: object) -> bool:
 def _execute(path: Path) -> dict[str, Any]:
     """Run the file as Python would, but not as `__main__`, and give its globals."""
     if path.suffix.lower() != ".py":
-        raise InputError(f"{path} is not a filter: the first argument is FILE.py or FILE.py:FUNC")
+        raise InputError(f"{path} is not a filter: {WHAT_A_FILTER_IS}")
     if not path.is_file():
         raise InputError(f"cannot read the filter {path}: there is no such file")
     folder = str(path.resolve().parent)

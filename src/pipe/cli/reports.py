@@ -1,4 +1,4 @@
-"""`pipe explain` and `pipe bench`: each is plain data, printed as JSON or as tables."""
+"""`pipe explain`, `pipe bench` and `pipe filters`: each is plain data, printed as JSON or as tables."""
 
 import json
 import statistics
@@ -11,6 +11,7 @@ from rich import box
 from rich.table import Column, Table
 
 import pipe
+from pipe.cli.built_ins import BuiltIn
 from pipe.cli.calls import Filter
 from pipe.cli.console import results
 from pipe.io.picture import Array, white
@@ -43,6 +44,26 @@ def print_explanation(report: Report) -> None:
     _print_table(["Param", "Type", "Default", "Min", "Max"], map(dict.values, report["params"]))
     _print_table(["Output", "Type", "Dimensions"], map(dict.values, report["outputs"]))
     results.print(report["explanation"], soft_wrap=True)
+
+
+def catalogue(names: Iterable[str]) -> list[Report]:
+    def entry(each: BuiltIn) -> Report:
+        optional = {key: value for key, value in each.defaults.items() if key not in each.required}
+        settings = {"required": each.required, "defaults": optional}
+        return {"name": each.name, "inputs": each.inputs, **settings, "help": each.help}
+
+    return list({each.name: entry(each) for each in map(BuiltIn, names)}.values())
+
+
+def print_catalogue(entries: list[Report]) -> None:
+    def settings(entry: Report) -> str:
+        shown = (f"{key}={str(value).lower().replace(' ', '')}" for key, value in entry["defaults"].items())
+        return " ".join([*(f"{key}=?" for key in entry["required"]), *shown])
+
+    rows = [(entry["name"], ", ".join(entry["inputs"]), settings(entry)) for entry in entries]
+    _print_table(["Filter", "Files", "Settings and their defaults"], rows)
+    hint = "A ? must be given. `pipe filters NAME` says what one does."
+    results.print(entries[0]["help"] if len(entries) == 1 else hint, soft_wrap=True)
 
 
 def noise(filter: Filter, size: list[int]) -> list[Array]:
@@ -96,7 +117,7 @@ def print_timings(report: Report) -> None:
     _print_table(["Step", "Device", "ms"], steps)
 
 
-def print_json(report: Report) -> None:
+def print_json(report: Report | list[Report]) -> None:
     print(json.dumps(report, indent=2, default=lambda scalar: scalar.item()))
 
 

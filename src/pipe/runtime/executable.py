@@ -14,7 +14,9 @@ from pipe.errors import InputError, ScheduleError, UnboundedReadError
 from pipe.graph.inputs import check_axes
 from pipe.graph.pipeline import Pipeline, snapshot
 from pipe.graph.serialize import from_data, to_data
+from pipe.graph.stage import Source
 from pipe.ir.evaluate import Evaluator
+from pipe.ir.node import is_const
 from pipe.ir.types import Type
 from pipe.lang.func import Func, output_stages
 from pipe.runtime.arrays import Window, as_operand
@@ -29,6 +31,13 @@ class ImageSpec(NamedTuple):
     name: str
     type: Type
     dimensions: int
+    extents: tuple[int | None, ...]
+    """In each dimension, x first, the number that was promised, if one was."""
+
+
+def _image_spec(source: Source, type: Type) -> ImageSpec:
+    promised = {d: extent.attr for d, (_, extent) in source.bounds.items() if is_const(extent)}
+    return ImageSpec(source.name, type, source.dimensions, tuple(map(promised.get, range(source.dimensions))))
 
 
 class ParamSpec(NamedTuple):
@@ -100,14 +109,12 @@ class Executable:
 
     @property
     def inputs(self) -> tuple[ImageSpec, ...]:
-        return tuple(ImageSpec(image.name, image.type, image.dimensions) for image in self._pipeline.inputs)
+        return tuple(_image_spec(image, image.type) for image in self._pipeline.inputs)
 
     @property
     def outputs(self) -> tuple[ImageSpec, ...]:
         """One for each array that a call gives."""
-        return tuple(
-            ImageSpec(out.name, type, out.dimensions) for out in self._pipeline.outputs for type in out.types
-        )
+        return tuple(_image_spec(out, type) for out in self._pipeline.outputs for type in out.types)
 
     @property
     def params(self) -> tuple[ParamSpec, ...]:

@@ -1,0 +1,96 @@
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from pipe.cli import reports
+from pipe.cli.built_ins import NAMES
+from pipe.io import load, save
+from tests.filters.harness import close, f32, noise, u8, u16
+from tests.tolerances import EXACT
+
+
+def blurred(image):
+    return cv2.GaussianBlur(image, (0, 0), 2, borderType=cv2.BORDER_REPLICATE)
+
+
+def test_a_batch_keeps_each_files_depth_and_channels(shell, target):
+    images = {"a.png": noise(u8, (6, 8, 3)), "b.png": noise(u16, (6, 8)), "c.tif": noise(f32, (6, 8, 4))}
+    for name, image in images.items():
+        save(name, image)
+    shell("run gaussian a.png b.png c.tif -o out/ --set sigma=2", target=target)
+    for name, image in images.items():
+        close(load(f"out/{name}"), blurred(image))
+
+
+@pytest.mark.parametrize(
+    ("setting", "shape"),
+    [("size=4x2", (2, 4)), ("size=4x", (3, 4)), ("size=5,7", (7, 5)), ("scale=2", (12, 16))],
+)
+def test_a_resize_knows_its_size(shell, setting, shape):
+    shell(f"run resize in.png -o out.png --set {setting} --set interpolation=area")
+    assert load("out.png").shape == (*shape, 3)
+
+
+@pytest.mark.parametrize("channels", [2, 4])
+def test_alpha_is_carried_past_a_change_of_tone(shell, channels):
+    image = noise(u8, (6, 8, channels))
+    save("alpha.png", image)
+    assert "alpha carried" in shell("run threshold alpha.png -o out.png --set level=99 --set invert=true").err
+    EXACT.check(load("out.png"), np.dstack([(image[..., :-1] <= 99) * u8(255), image[..., -1]]))
+
+
+def test_settings_may_be_lists_and_files(shell, photo):
+    shell("run correlate in.png -o out.png --set kernel=[[0,0,1]]")
+    EXACT.check(load("out.png")[:, :-1], photo[:, 1:])
+    save("table.npy", np.arange(256, dtype=u8)[::-1])
+    shell("run lut in.png -o out.png --set table=table.npy")
+    EXACT.check(load("out.png"), 255 - photo)
+
+
+def test_filters_of_several_images(shell, photo):
+    save("mark.png", np.full((2, 3, 4), 255, u8))
+    assert "note" not in shell("run composite mark.png in.png -o out.png --set position=4,1").err
+    expected = photo.copy()
+    expected[1:3, 4:7] = 255
+    EXACT.check(load("out.png"), expected)
+    rows, columns = np.indices((6, 8), f32)
+    save("x.npy", 7 - columns), save("y.npy", rows)
+    shell("run remap in.png x.npy y.npy -o out.png")
+    EXACT.check(load("out.png"), photo[:, ::-1])
+
+
+def test_explain_and_bench(shell, monkeypatch):
+    monkeypatch.setattr(reports, "_BENCH_SECONDS", 0)
+    assert json.loads(shell("explain box --set size=5 --json", target="cpu").out)["placement"]["box"] == "cpu"
+    assert json.loads(shell("bench resize --set scale=2 --size 5x4 --json").out)["shape"] == [8, 10, 3]
+    save("deep.png", noise(u16, (3, 2)))
+    assert json.loads(shell("bench median deep.png --json").out)["shape"] == [3, 2]
+
+
+def test_the_list(shell):
+    listed = json.loads(shell("filters --json", target=None).out)
+    assert {each["name"] for each in listed} == set(NAMES) - {"gray", "equalize", "color_matrix"}
+    assert "sigma_space=2" in shell("filters", target=None).out
+    assert "Edges:" in shell("filters gaussian", target=None).out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("gausian", "did you mean gaussian?"),
+        ("gaussian --set radius=2", "gaussian has: sigma, size"),
+        ("gaussian --set sigma=wide", "sigma must be a finite number"),
+        ("gaussian --set sigma", "NAME=VALUE"),
+        ("rotate", "--set angle=VALUE"),
+        ("threshold --set invert=maybe", "true or false"),
+        ("sobel --set type=u8", "one of uint8"),
+        ("lut --set table=missing.npy", "missing.npy"),
+        ("lut --set table=ramp", "table must be"),
+    ],
+)
+def test_a_mistake_is_one_message_and_no_file(shell, line, message):
+    assert message in shell(f"run {line} in.png -o out.png", 1).err
+    assert not Path("out.png").exists()
