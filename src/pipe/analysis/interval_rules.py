@@ -46,7 +46,11 @@ def _remainder(a: Interval, b: Interval) -> Interval:
     if a.low is a.high and b.low is b.high:
         return around(a.low % b.low)
     top = maximum(magnitude(b).high - 1, 0)
-    return Interval(ZERO, minimum(top, a.high) if a.low.range[0] >= 0 else top)
+    anywhere = Interval(ZERO, minimum(top, a.high) if a.low.range[0] >= 0 else top)
+    if b.low is not b.high or is_const(b.low) or a.low.range[0] < 0:
+        return anywhere
+    # Within the first period of an image's size, so that a tile at a mirrored edge needs only what is near.
+    return Interval(select(a.high <= top, a.low, 0), anywhere.high)
 
 
 def _shift(op: str) -> Callable[[Interval, Interval], Interval | None]:

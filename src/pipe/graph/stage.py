@@ -122,6 +122,11 @@ class Stage:
         )
         return "scan" if reads_others else "scatter"
 
+    @property
+    def is_for_gpu(self) -> bool:
+        """Whether a directive marks any of it for a GPU."""
+        return self.shader or any(definition.nest.on_gpu for definition in self.definitions)
+
     def sources(self) -> list[Source]:
         """The other stages and the images that it reads."""
         return list({call.ref: None for d in self.definitions for call in d.calls if call.ref is not self})

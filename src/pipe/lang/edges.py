@@ -83,6 +83,12 @@ def _folded(rule: str, image: Any, bounds: _Bounds, fold: Callable[[Expr, Expr],
     return func
 
 
+def _mirrored(offset: Expr, period: Expr, repeated: int) -> Any:
+    # Reflecting about 0 first lets bounds inference see that what lies just outside is read from just inside.
+    phase = functions.max(offset, -repeated - offset, 0) % period
+    return functions.min(phase, period - repeated - phase)
+
+
 def repeat_edge(image: Any, bounds: _Bounds = None) -> Func:
     """Outside, the nearest pixel: `aaa|abcd|ddd`."""
     return _folded("repeat_edge", image, bounds, None)
@@ -95,19 +101,12 @@ def repeat_image(image: Any, bounds: _Bounds = None) -> Func:
 
 def mirror_image(image: Any, bounds: _Bounds = None) -> Func:
     """Reflects about the edge, so the last pixel is repeated: `cba|abcd|dcb`."""
-    return _folded(
-        "mirror_image", image, bounds, lambda i, n: functions.min(i % (2 * n), 2 * n - 1 - i % (2 * n))
-    )
+    return _folded("mirror_image", image, bounds, lambda i, n: _mirrored(i, 2 * n, 1))
 
 
 def mirror_interior(image: Any, bounds: _Bounds = None) -> Func:
     """Reflects about the last pixel: `dcb|abcd|cba`."""
-    return _folded(
-        "mirror_interior",
-        image,
-        bounds,
-        lambda i, n: functions.min(i % (2 * n - 2), 2 * n - 2 - i % (2 * n - 2)),
-    )
+    return _folded("mirror_interior", image, bounds, lambda i, n: _mirrored(i, 2 * n - 2, 0))
 
 
 def constant_exterior(image: Any, value: Any, bounds: _Bounds = None) -> Func:

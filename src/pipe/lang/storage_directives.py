@@ -90,12 +90,16 @@ class StorageDirectives(LoopDirectives):
         self._stage.folds[self._dimension(var)] = places
         return self._record("fold_storage", var, places)
 
-    def glsl(self, x: LoopVar, y: LoopVar, c: LoopVar | None = None) -> Self:
-        """Marks this Func for the GPU as one pass over x and y that computes its 1 to 4 channels together."""
+    def glsl(self, x: LoopVar | None = None, y: LoopVar | None = None, c: LoopVar | None = None) -> Self:
+        """Marks this Func for the GPU as one pass over x and y that computes its 1 to 4 channels together.
+
+        With no Vars, it marks a Func of any number of dimensions.
+        """
         given = [self._dimension(var) for var in (x, y, c) if var is not None]
-        if given != list(range(self._stage.dimensions)):
+        self._nest  # noqa: B018 (raises if there is no definition)
+        if given and given != list(range(self._stage.dimensions)):
             raise ScheduleError(
-                f"glsl takes all of the Vars of {self._label}, in order: {', '.join(self._stage.vars)}"
+                f"glsl takes no Vars, or all of those of {self._label}, in order: {', '.join(self._stage.vars)}"
             )
         if c is not None:
             bound = self._stage.bounds.get(2)

@@ -19,7 +19,7 @@ class Step(NamedTuple):
 
 def _root_buffers(kernel: Kernel) -> list[Buffer]:
     own = {s.buffer for s in statements(kernel.body) if isinstance(s, Allocate)}
-    touched = [found.ref for found in nodes_in(kernel.body) if found.op == "load"]
+    touched = [*kernel.buffers, *(found.ref for found in nodes_in(kernel.body) if found.op == "load")]
     touched += [s.buffer for s in statements(kernel.body) if isinstance(s, Store)]
     return [buffer for buffer in dict.fromkeys(touched) if buffer.memory == "heap" and buffer not in own]
 

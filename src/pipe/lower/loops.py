@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.bounds import Bounds, Scope, infer, reads, whole_pipeline, window
+from pipe.analysis.inequalities import upper_bound
 from pipe.analysis.regions import Region
 from pipe.errors import ScheduleError
 from pipe.graph.loops import Loop, LoopKind, LoopNest, Split
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import TRUE, const, is_const
 from pipe.ir.simplify import cast
+from pipe.lower.fragments import lower_pass
 from pipe.lower.nest import Nest, join_vector_split
 from pipe.lower.points import Points
 from pipe.lower.program import (
@@ -31,6 +33,7 @@ from pipe.lower.program import (
 )
 from pipe.lower.regroup import Regrouper
 from pipe.lower.storage import Storage, allocate, external_storage, own_storage, slide, sliding_dimension
+from pipe.lower.surfaces import Surface
 from pipe.schedule.plan import Place, Plan
 
 _AS_CPU: dict[LoopKind, LoopKind] = {"gpu_block": "parallel", "gpu_thread": "serial"}
@@ -53,23 +56,27 @@ class _Context:
         return self.on_gpu and self.threads is None
 
 
-def _shader_nest(definition: Definition) -> LoopNest:
-    """The loops that `glsl` stands for: a work-item for each pixel, with its channels written out."""
-    x, y, *channels = (str(name) for name in definition.pure)
-    kinds: list[tuple[str, LoopKind]] = [(c, "unrolled") for c in channels]
-    kinds += [(f"{v}.thread", "gpu_thread") for v in (x, y)]
-    kinds += [(f"{v}.block", "gpu_block") for v in (x, y)]
-    steps = (Split(v, f"{v}.block", f"{v}.thread", const(size)) for v, size in ((x, 32), (y, 4)))
+def _shader_nest(stage: Stage, scope: Scope) -> LoopNest:
+    """The loops that `glsl` stands for on other targets: a work-item for each pixel, with all its channels."""
+    long, channels = stage.vars[:2], stage.vars[2:]
+    kinds: list[tuple[str, LoopKind]] = [
+        (c, "unrolled" if upper_bound(scope.spans[c].extent) <= 4 else "serial") for c in channels
+    ]
+    kinds += [(f"{v}.thread", "gpu_thread") for v in long]
+    kinds += [(f"{v}.block", "gpu_block") for v in long]
+    steps = (Split(v, f"{v}.block", f"{v}.thread", const(size)) for v, size in zip(long, (32, 4)))
     return LoopNest(tuple(Loop(name, name, kind) for name, kind in kinds), tuple(steps))
 
 
 class LoopBuilder:
     def __init__(self, analysis: Analysis, plan: Plan, regrouper: Regrouper, cpu_has_fma: bool) -> None:
         self._analysis, self._plan, self._cpu_has_fma = analysis, plan, cpu_has_fma
+        self._regrouper = regrouper
         self._names: Counter[str] = Counter()
+        self._surfaces: dict[Source, Surface] = {}
         self._storage: dict[Source, Storage] = {}
         self._loops_around_storage: dict[Stage, int] = {}
-        self._points = Points(analysis, plan, regrouper, self._storage, self._name)
+        self._points = Points(analysis, plan.inline, regrouper, self._storage, self._name)
         pipeline = analysis.pipeline
         sources: list[Source] = [*pipeline.images, *pipeline.outputs]
         self.externals = {source: external_storage(analysis, source) for source in sources}
@@ -89,7 +96,10 @@ class LoopBuilder:
             if stage not in self.externals or stage.name in spilled:
                 self._storage[stage] = own_storage(stage, bounds.computed[stage], "heap")
                 allocate(stage, self._storage[stage], self._name, on_gpu=False)
-            for number, definition in enumerate(stage.definitions):
+            is_pass = self._plan.devices[stage.definitions[0]] == "opengl"
+            kernels += [self._pass(stage, bounds)] if is_pass else []
+            device = "cpu"
+            for number, definition in enumerate(() if is_pass else stage.definitions):
                 device = self._plan.devices[definition]
                 self._points.has_fma = device != "cpu" or self._cpu_has_fma
                 name = stage.name + f".update({number - 1})" * bool(number)
@@ -100,6 +110,19 @@ class LoopBuilder:
             if stage.name in spilled:
                 kernels.append(Kernel(f"{stage.name}.copy", device, self._copy_out(stage, device != "cpu")))
         return kernels
+
+    def _pass(self, stage: Stage, bounds: Bounds) -> Kernel:
+        def surface_of(source: Source) -> Surface:
+            assert self._plan.shaders is not None
+            if source not in self._surfaces:
+                whole = bounds.computed[source] if isinstance(source, Stage) else bounds.needed[source]
+                storage = self._storage[source]
+                held = storage.spans if storage is self.externals.get(source) else whole.spans
+                self._surfaces[source] = Surface.of(source, storage, held, whole, self._plan.shaders)
+            return self._surfaces[source]
+
+        inline = self._plan.within(stage, stage.definitions)
+        return lower_pass(self._analysis, self._regrouper, stage, inline, surface_of, self._name)
 
     def _copy_out(self, stage: Stage, on_gpu: bool) -> Block:
         spans = dict(zip(stage.vars, window(self._analysis, stage)))
@@ -152,7 +175,7 @@ class LoopBuilder:
             and not schedule.on_gpu
             and not self._plan.inside.get(Place(stage, definition, None))
         ):
-            schedule = _shader_nest(definition)
+            schedule = _shader_nest(stage, scope)
         if not context.on_gpu:
             schedule, lanes = join_vector_split(schedule, hosts_a_stage)
         bounded = stage.bounds.items() if stage.kind in ("map", "reduce") else ()

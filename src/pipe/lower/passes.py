@@ -56,6 +56,7 @@ def lower(
     builder = LoopBuilder(analysis, plan, regrouper, machine.cpu.has_fma)
     kernels = list(join_cpu_kernels(builder.root_kernels(variant.spilled)))
     loops = tuple(statement for kernel in kernels for statement in kernel.body)
-    kernels = [capture(for_cpu(k) if k.device == "cpu" else for_gpu(k), loose) for k in kernels]
+    finish = {"cpu": for_cpu, "opencl": for_gpu}
+    kernels = [capture(finish[k.device](k), loose) if k.device in finish else k for k in kernels]
     externals = tuple(buffer for storage in builder.externals.values() for buffer in storage.buffers)
     return Program(tuple(kernels), externals, loops, variant.wide, regrouper.exact_division)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Generator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Generator, Mapping, MutableMapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.bounds import Scope
 from pipe.analysis.guards import guards_of
 from pipe.analysis.regions import Interval
+from pipe.graph.loops import LoopNest
 from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import TRUE, Node, var, walk
@@ -19,7 +20,6 @@ from pipe.lower.nest import Nest
 from pipe.lower.program import Allocate, Block, For, Let, Statement, Store, when
 from pipe.lower.regroup import Regrouper
 from pipe.lower.storage import Storage, register_storage
-from pipe.schedule.plan import Plan
 
 T = TypeVar("T")
 Task = Generator["Task[Any]", Any, T]
@@ -51,24 +51,29 @@ class Points:
     def __init__(
         self,
         analysis: Analysis,
-        plan: Plan,
+        inline: Set[Stage],
         regrouper: Regrouper,
         storage: dict[Source, Storage],
         name: Callable[[str], str],
     ) -> None:
-        self._analysis, self._plan, self._regrouper, self._storage, self._name = (
-            analysis,
-            plan,
-            regrouper,
-            storage,
-            name,
-        )
+        self._analysis, self._inline_stages, self._regrouper = analysis, inline, regrouper
+        self._storage, self._name = storage, name
         self.has_fma = True
 
     def code(self, stage: Stage, definition: Definition, point: Mapping[str, Node]) -> Block:
         body = _Body()
         _finish(self._assign(stage, definition, point, self._storage[stage], False, body))
         return tuple(body.statements)
+
+    def values(self, stage: Stage, points: Sequence[Sequence[Node]]) -> tuple[Block, list[list[Node]]]:
+        """A stage's values at each of some points, as if it were inline, and the code that they need."""
+        body = _Body()
+        results = [_finish(self._inline(stage, point, False, body)) for point in points]
+        return tuple(body.statements), results
+
+    def _loops(self, definition: Definition) -> LoopNest:
+        """Those of a definition that is computed inline."""
+        return replace(definition.nest, loops=tuple(loop for loop in definition.nest.loops if loop.reduces))
 
     def _assign(
         self,
@@ -80,7 +85,8 @@ class Points:
         body: _Body,
     ) -> Task[None]:
         """If `unused`, the result may be thrown away, so bounds inference does not cover its reads."""
-        reduction = as_reduction(stage, definition) if definition.nest.needs_atomics else None
+        is_shared = definition.nest.needs_atomics and storage is self._storage.get(stage)
+        reduction = as_reduction(stage, definition) if is_shared else None
         values = reduction.terms if reduction else self._regrouper.values(stage, definition, self.has_fma)
         ops = reduction.ops if reduction and reduction.ops else [None] * len(values)
         roots = [definition.predicate, *definition.coords, *values]
@@ -123,7 +129,7 @@ class Points:
                 done[old] = point[old.attr] if old.op == "var" else remake(old, args)
                 continue
             source, maybe_unused = old.ref, unused or guards.get(old, TRUE) is not TRUE
-            if source in self._plan.inline and source is not stage:
+            if source in self._inline_stages and source is not stage:
                 key = (source, args, maybe_unused)
                 if key not in body.known:
                     body.known[key] = yield self._inline(source, args, maybe_unused, body)
@@ -151,13 +157,8 @@ class Points:
         body.statements += [Allocate(buffer, buffer.size) for buffer in registers.buffers]
         for definition in stage.definitions:
             spans = {axis.name: Interval.starting(axis.min, axis.extent) for axis in definition.domain}
-            loops = tuple(loop for loop in definition.nest.loops if loop.reduces)
-            nest = Nest(
-                replace(definition.nest, loops=loops),
-                Scope(spans, TRUE),
-                {},
-                lambda v: self._name(f"{stage.name}.{v}"),
-            )
+            nest = Nest(self._loops(definition), Scope(spans, TRUE), {}, lambda v: self._name(f"{stage.name}.{v}"))
+            loops = nest.loops
             point = {name: span.low for name, span in nest.scope(len(loops)).spans.items()}
             point |= {str(name): coord for name, coord in zip(definition.pure, coords)}
             inner = _Body(ChainMap({}, body.known))

@@ -44,7 +44,7 @@ class CompiledBuild(Build):
         if engine.options.automatic:
             self._scheduled = schedule(pipeline, variant.arguments, variant.side, self._machine, self._strict)
         self._final = Analysis(self._scheduled.pipeline, variant.arguments)
-        self._plan = Plan(self._final.pipeline, self._machine.gpu, self._strict)
+        self._plan = Plan(self._final.pipeline, self._machine, self._strict)
 
     def _lower(self, checking: bool) -> Program:
         parts = self._final, self._plan, self._variant, self._machine, self._loose

@@ -19,6 +19,7 @@ from pipe.schedule.factoring import factor_reductions
 from pipe.schedule.gpu import schedule_for_gpu
 from pipe.schedule.machine import Machine
 from pipe.schedule.model import bytes_per_point, own_cost
+from pipe.schedule.shader_passes import mark_shader_passes
 
 _OPS_PER_CORE_SECOND = 3e10
 _BUS_BYTES_PER_SECOND = 6e9
@@ -35,13 +36,16 @@ def schedule(
     pipeline: Pipeline, arguments: Arguments, side: int, machine: Machine, strict: bool
 ) -> Scheduled:
     """A copy of the pipeline with directives added, for images of about `side` by `side`."""
-    draft = Draft(pipeline, arguments, side)
+    draft, reasons = Draft(pipeline, arguments, side), {}
+    if machine.shaders:
+        mark_shader_passes(draft, machine.shaders, strict)
+        reasons, draft = draft.reasons, Draft(draft.pipeline, arguments, side)
     factor_reductions(draft, machine, strict)
     if machine.gpu:
         schedule_for_gpu(draft, machine.gpu, strict)
     else:
         schedule_for_cpu(draft, machine.cpu)
-    return Scheduled(draft.pipeline, draft.reasons)
+    return Scheduled(draft.pipeline, draft.reasons | reasons)
 
 
 def pays_on_gpu(analysis: Analysis, bounds: Bounds, evaluate: Evaluator, cores: int) -> bool:

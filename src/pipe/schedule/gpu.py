@@ -6,14 +6,14 @@ Written out, the points of a tile share their common values, so a stencil costs 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 
 from pipe.graph.reduction import as_reduction
-from pipe.graph.stage import Definition, Source, Stage
+from pipe.graph.stage import Definition, Stage
 from pipe.schedule.draft import Draft
 from pipe.schedule.factoring import may_regroup
 from pipe.schedule.gpu_kernels import BUSY, write_fallback, write_kernel
-from pipe.schedule.groups import Demands, Group
+from pipe.schedule.groups import Group
+from pipe.schedule.inlining import Inliner
 from pipe.schedule.machine import Gpu
 from pipe.schedule.model import bytes_per_point, is_linear
 
@@ -25,16 +25,10 @@ _LARGEST_UNSHARED = 600
 """Of code that the points of a tile do not share, which makes a kernel long and slow to build."""
 
 
-class _Scheduler:
+class _Scheduler(Inliner):
     def __init__(self, draft: Draft, gpu: Gpu, strict: bool) -> None:
-        self._draft, self._model, self._gpu, self._strict = draft, draft.model, gpu, strict
-        self._demands = Demands(draft.model)
-        self._reads: dict[tuple[Source, Group], float] = defaultdict(float)
-        """How often a work-item of a group would read a source, if no two reads coincided."""
-        self._unshared: set[tuple[Source, Group]] = set()
-        """Where the compiler cannot tell which reads coincide."""
-        self._size: dict[Group, float] = {}
-        """Of a work-item's code so far."""
+        super().__init__(draft)
+        self._gpu, self._strict = gpu, strict
 
     def _objection(self, stage: Stage, definition: Definition) -> str | None:
         """Why a definition is better off on the CPU, if it is."""
@@ -45,37 +39,13 @@ class _Scheduler:
             return "strict=True keeps the steps of its update in order"
         return self._gpu.objection(definition, self._strict)
 
-    def _count_reads(self, stage: Stage, definition: Definition, group: Group, evaluations: float) -> None:
-        may_share = self._model.is_straight(stage) and (stage, group) not in self._unshared
-        for read in definition.calls:
-            self._reads[read.ref, group] += evaluations / len(read.ref.types)
-            if not may_share or not is_linear(read):
-                self._unshared.add((read.ref, group))
-
-    def _try_inlining(self, stage: Stage) -> bool:
-        model, wanted = self._model, self._demands.of(stage)
-        counts = {group: self._reads[stage, group] for group in wanted}
-        for group, bounds in wanted.items():
-            if (stage, group) not in self._unshared:
-                counts[group] = min(counts[group], model.count(bounds.computed[stage].spans))
-        cost = model.work(stage) / model.points(stage)
-        size = cost if model.is_straight(stage) else sum(model.costs[each] for each in stage.definitions)
-        if (
-            stage.compute != "inline"
-            and (stage.updates or cost > 1)
-            and not self._pays(stage, counts, cost, size)
-        ):
-            return False
-        for group, bounds in wanted.items():
-            self._size[group] += counts[group] * size
-            self._demands.pass_on(stage, group, bounds)
-            for definition in stage.definitions:
-                self._count_reads(stage, definition, group, counts[group] * model.steps(definition))
+    def _inline(self, stage: Stage, groups: list[Group]) -> None:
         self._draft.inline(stage)
-        return True
 
     def _pays(self, stage: Stage, counts: dict[Group, float], cost: float, size: float) -> bool:
         model = self._model
+        if not stage.updates and cost <= 1:
+            return True
         if any(self._gpu.objection(each, self._strict) for each in stage.definitions):
             return not any(group.is_open for group in counts)
         for group, count in counts.items():
@@ -127,8 +97,8 @@ class _Scheduler:
             seen |= new
         return False
 
-    def _add_kernels(self, stage: Stage) -> None:
-        draft, model = self._draft, self._model
+    def _store(self, stage: Stage) -> None:
+        draft = self._draft
         objection = next(filter(None, (self._objection(stage, each) for each in stage.definitions)), None)
         if draft.is_kept(stage):
             draft.keep(stage)
@@ -138,21 +108,13 @@ class _Scheduler:
                 draft.reasons[stage.name] = f"falls back to the CPU, because {objection}"
         for definition in stage.definitions:
             group = Group(stage, definition, self._tile(stage, definition), is_open=not objection)
-            evaluations = model.count(model.tile(definition, group.sizes).spans.values())
-            self._size[group] = evaluations / model.steps(definition) * model.costs[definition]
-            self._demands.start(group)
-            self._count_reads(stage, definition, group, evaluations)
+            self._start(group)
             if draft.is_kept(stage):
                 continue
             if objection:
                 write_fallback(draft, group)
             else:
                 write_kernel(draft, group, self._gpu)
-
-    def run(self) -> None:
-        for stage in reversed(self._model.pipeline.stages):
-            if not (self._draft.may_inline(stage) and self._try_inlining(stage)):
-                self._add_kernels(stage)
 
 
 def schedule_for_gpu(draft: Draft, gpu: Gpu, strict: bool) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pipe.graph.stage import Definition
 from pipe.ir.node import walk
 from pipe.ir.types import F32, F64
+from pipe.schedule.shaders import Shaders
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,4 @@ class Gpu:
 class Machine:
     cpu: Cpu
     gpu: Gpu | None = None
+    shaders: Shaders | None = None

@@ -9,7 +9,7 @@ from pipe.errors import ScheduleError
 from pipe.graph.loops import CONCURRENT, Loop, LoopNest
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Definition, Level, Stage
-from pipe.schedule.machine import Gpu
+from pipe.schedule.machine import Machine
 
 
 class Place(NamedTuple):
@@ -60,8 +60,8 @@ def _position(path: Path, level: Level) -> int | None:
 
 
 class Plan:
-    def __init__(self, pipeline: Pipeline, gpu: Gpu | None, strict: bool) -> None:
-        self.pipeline, self.gpu = pipeline, gpu
+    def __init__(self, pipeline: Pipeline, machine: Machine, strict: bool) -> None:
+        self.pipeline, self.gpu, self.shaders, self._strict = pipeline, machine.gpu, machine.shaders, strict
         self.inline: set[Stage] = set()
         self.roots: list[Stage] = []
         self.computed_at: dict[Place, list[Stage]] = {}
@@ -72,6 +72,8 @@ class Plan:
         """Of each definition of a root stage."""
         self.notes: dict[str, str] = {}
         """Why a stage is not where its directives put it."""
+        self.fallen_back: list[Stage] = []
+        """The stages that are marked for the target's GPU, but run on the CPU."""
         self._paths: dict[Stage, list[Path]] = {}
         """Where each stage is computed; an inline one is at each of its uses."""
         self._hoisted: set[Stage] = set()
@@ -83,8 +85,10 @@ class Plan:
         for stages in (self.roots, *self.computed_at.values(), *self.stored_at.values()):
             stages.reverse()
         for stage in self.roots:
-            for definition in stage.definitions:
-                self.devices[definition] = self._device(stage, definition, strict)
+            if self.shaders and stage.is_for_gpu:
+                self.devices |= dict.fromkeys(stage.definitions, self._device_of_pass(stage))
+            else:
+                self.devices |= {each: self._device(stage, each) for each in stage.definitions}
 
     def placement(self, stage: Stage) -> str:
         if stage in self.inline and not stage.updates:
@@ -130,7 +134,7 @@ class Plan:
                 stage.kind == "reduce" and stage.dimensions and stage not in self._hosts
             )
             is_stored = _has_own_loops(stage) or (level is None and stage.store is not None)
-            level = "inline" if is_local and not is_stored else "root"
+            level = "inline" if is_local and not is_stored and not self._spoils_a_pass(stage, uses) else "root"
         if level == "inline":
             self.inline.add(stage)
             self._paths[stage] = uses
@@ -145,6 +149,16 @@ class Plan:
             self._paths[stage] = [()]
         else:
             self._place_inside(stage, level, uses)
+
+    def _spoils_a_pass(self, stage: Stage, uses: list[Path]) -> bool:
+        """Whether a stage is better stored by the CPU than inline, where it would drag a pass there too."""
+        if not self.shaders or not any(path[0].stage.is_for_gpu for path in uses):
+            return False
+        is_suspect = stage.updates or stage.name in dict(self.shaders.refused)
+        objection = self.shaders.objection(stage, self._strict) if is_suspect else None
+        if objection:
+            self.notes[stage.name] = f"falls back to the CPU, because {objection}"
+        return bool(objection)
 
     def _choices(self, uses: list[Path], root: bool = True) -> str:
         around = [place for place in uses[0] if place.loop]
@@ -169,17 +183,15 @@ class Plan:
                     f"the legal choices are: {self._choices(uses)}"
                 )
             reason = f"{reached[0].name} is there"
-        elif self.gpu is None:
+        elif self.gpu is None and self.shaders is None:
             return False
-        elif any(
+        elif self.gpu and any(
             place.loop and place.loop.kind == "gpu_block"
             for path, i in zip(uses, positions)
             for place in path[(i or 0) + 1 :]
         ):
             reason = f"{level.stage.name}.{level.var} is outside the work-groups"
-        elif any(_on_gpu(stage, d) for d in stage.definitions) and not all(
-            _on_gpu(*path[0][:2]) for path in uses
-        ):
+        elif stage.is_for_gpu and not all(_on_gpu(*path[0][:2]) for path in uses):
             reason = "a kernel is not launched from within a loop on the CPU"
         else:
             return False
@@ -221,16 +233,31 @@ class Plan:
             raise ScheduleError(f"{where}{stage.name!r} is stored {cause}; the legal choices are: {choices}")
         return path[position]
 
-    def _device(self, stage: Stage, definition: Definition, strict: bool) -> str:
+    def within(self, stage: Stage, definitions: Iterable[Definition]) -> list[Stage]:
+        """The stages that some definitions of a root stage compute, inline or in their loops."""
+        places = {(Place(stage, definition, None),) for definition in definitions}
+        return [s for s in self.pipeline.stages if any(path[:1] in places for path in self._paths[s])]
+
+    def _fall_back(self, stage: Stage, objection: str) -> str:
+        self.notes[stage.name] = f"falls back to the CPU, because {objection}"
+        self.fallen_back.append(stage)
+        return "cpu"
+
+    def _device_of_pass(self, stage: Stage) -> str:
+        assert self.shaders is not None
+        for each in (stage, *self.within(stage, stage.definitions)):
+            if objection := self.shaders.objection(each, self._strict):
+                culprit = "" if each is stage else f"of {each.name}, which is computed within it: "
+                return self._fall_back(stage, culprit + objection)
+        return "opengl"
+
+    def _device(self, stage: Stage, definition: Definition) -> str:
         if not _on_gpu(stage, definition):
             return "cpu"
         if self.gpu is None:
             self.notes[stage.name] = "marked for the GPU, but the target has none"
             return "cpu"
-        place = Place(stage, definition, None)
-        within = [s for s in self.pipeline.stages if any(path[:1] == (place,) for path in self._paths[s])]
-        for each in (definition, *(d for s in within for d in s.definitions)):
-            if objection := self.gpu.objection(each, strict):
-                self.notes[stage.name] = f"falls back to the CPU, because {objection}"
-                return "cpu"
+        for each in (definition, *(d for s in self.within(stage, [definition]) for d in s.definitions)):
+            if objection := self.gpu.objection(each, self._strict):
+                return self._fall_back(stage, objection)
         return self.gpu.target

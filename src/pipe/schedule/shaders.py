@@ -1,0 +1,68 @@
+"""What a fragment shader can compute."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from pipe.analysis.inequalities import upper_bound
+from pipe.graph.stage import Definition, Stage
+from pipe.ir.node import walk
+
+MOST_STEPS = 4096
+"""Of one update, for each fragment."""
+
+
+class Refusal(Exception):
+    """A shader cannot do what a stage asks. It never reaches the user: the stage goes to the CPU instead."""
+
+    def __init__(self, reason: str, stage: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.stage = reason, stage
+
+
+@dataclass(frozen=True)
+class Shaders(ABC):
+    """A device that runs fragment shaders. The backend knows what its dialect can compute."""
+
+    dialect: str
+    samplers: int
+    table_row: int
+    """The length of the rows into which a stage with one long dimension is folded."""
+    refused: tuple[tuple[str, str], ...] = ()
+    """Stages, by name, that turned out not to suit it once lowered or tiled, and why."""
+
+    @property
+    def has_only_bytes(self) -> bool:
+        """Whether every texture is RGBA8, so that wider values are packed."""
+        return self.dialect == "100"
+
+    @abstractmethod
+    def objection_to_arithmetic(self, definition: Definition) -> str | None: ...
+
+    def objection(self, stage: Stage, strict: bool) -> str | None:
+        """Why a stage cannot be in a shader, if it cannot."""
+        if reason := dict(self.refused).get(stage.name) or _objection_to_updates(stage):
+            return reason
+        roots = [root for definition in stage.definitions for root in definition.roots]
+        if strict and any(part.type.is_float() for part in walk(roots, lambda part: bool(part.free))):
+            return "GLSL does not round floats as strict=True asks"
+        return next(filter(None, map(self.objection_to_arithmetic, stage.definitions)), None)
+
+
+def _objection_to_updates(stage: Stage) -> str | None:
+    if stage.kind == "scatter":
+        return "it is a scatter, and a fragment writes only its own pixel"
+    if stage.kind == "scan":
+        return "it is a scan, and a fragment cannot read what other fragments write"
+    for update in stage.updates:
+        steps = math.prod(max(upper_bound(axis.extent), 0) for axis in update.domain)
+        if update.domain and not stage.dimensions:
+            return "it is a reduction to one value, which leaves a single fragment to do all the work"
+        if steps > MOST_STEPS:
+            return (
+                f"it is a reduction over what may be more than {MOST_STEPS} points "
+                "(if a Param sets the window, limit it with set_range)"
+            )
+    return None
