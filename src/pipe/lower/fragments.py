@@ -110,6 +110,9 @@ def lower_pass(
         buffer: (each, i) for each in reads for i, buffer in enumerate(each.storage.buffers)
     }
 
+    if wide := next((b for b in (*values, *surface.storage.buffers) if b.type.width == 64), None):
+        raise Refusal(f"no texture can hold the {wide.type} values of {wide.name}", stage.name)
+
     def from_texture(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op == "load" and old.ref in values:
             source, value = values[old.ref]

@@ -31,6 +31,7 @@ def texture_number(*key: Any) -> Node:
 
     ("box min", source, dimension) and ("box held", ...): the box that is drawn, or that a texture holds
     ("across", source, value, dimension) and ("down", ...): the texels from one slice of an atlas to the next
+    ("width", source, value) and ("height", ...): of the texture
     ("slice", dimension): where the slice that is drawn lies in the box
     ("corner", axis): the texel at which it starts
     """

@@ -1,0 +1,45 @@
+"""The formats of textures."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pipe.ir.types import Type
+
+
+class Format(NamedTuple):
+    code: str
+    """As moderngl names it."""
+    kind: str
+    """What a shader sees: `float`, `int` or `uint`."""
+    dtype: str
+    """What the host sees."""
+    scale: int = 1
+    """The integer that a normalised texture shows as 1.0."""
+
+
+FORMATS = {
+    format.code: format
+    for format in (
+        Format("f1", "float", "uint8", 255),
+        Format("nu1", "float", "uint8", 255),
+        Format("nu2", "float", "uint16", 65535),
+        *(Format(f"f{size}", "float", f"float{8 * size}") for size in (2, 4)),
+        *(Format(f"{k[0]}{size}", k, f"{k}{8 * size}") for k in ("int", "uint") for size in (1, 2, 4)),
+    )
+}
+BYTES = FORMATS["f1"]
+
+
+def own_format(type: Type, only_bytes: bool) -> Format:
+    """That of the textures which `pipe` makes. Floats are kept as bits, since ES 3.0 cannot render them."""
+    if only_bytes or (type.is_uint() and type.width <= 8):
+        return BYTES
+    return FORMATS[f"{'i' if type.is_int() else 'u'}{type.bytes()}"]
+
+
+def natural_format(type: Type, only_bytes: bool) -> Format | None:
+    """That in which others would expect a texture of a type, if the dialect has it."""
+    if type.width == 64 or (only_bytes and type.dtype != "uint8") or type.is_bool():
+        return None
+    return FORMATS[f"f{type.bytes()}"] if type.is_float() else own_format(type, only_bytes)
