@@ -16,7 +16,7 @@ from tests.fuzz.workers import Worker
 
 def _parse():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description="Check random pipelines.")
-    parser.add_argument("--target", choices=["cpu", "opencl", "halide", "reference"], default="cpu")
+    parser.add_argument("--target", choices=["cpu", "opencl", "opengl", "halide", "reference"], default="cpu")
     parser.add_argument("--cases", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0, help="of the first case; the others follow it")
     parser.add_argument("--jobs", type=int, default=1)

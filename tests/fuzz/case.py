@@ -69,6 +69,8 @@ class Case:
     schedule: str | None = None
     calls_again: bool = False  # on a smaller window, with the same Executable
     changes: tuple[tuple[str, object], ...] = ()  # to Params, for one more call on the first window
+    glsl: str | None = None
+    max_texture_size: int | None = None
 
     def live(self):
         """The statements that the outputs depend on."""
@@ -102,7 +104,10 @@ class Case:
 
     def trial(self):
         options = f"strict={self.strict}" + (f", schedule={self.schedule!r}" if self.schedule else "")
-        lines = [*self.directives, f"run = pipe.compile(outputs, {self.target!r}, {options})"]
+        target = repr(self.target)
+        if self.glsl:
+            target = f"pipe.Target({target}, glsl={self.glsl!r}, max_texture_size={self.max_texture_size})"
+        lines = [*self.directives, f"run = pipe.compile(outputs, {target}, {options})"]
         if self.target == "halide":
             lines = ["from benchmarks import halide_adapter as pipe", self.algorithm()]
             lines.append("run = pipe.compile(outputs, strict=True, compute_root=True)")

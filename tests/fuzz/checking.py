@@ -3,6 +3,7 @@
 import io
 import re
 import traceback
+import warnings
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 
@@ -51,7 +52,8 @@ def check(case):
     except Exception as error:
         return failure(error, "reference: ")
     try:
-        with redirect_stdout(io.StringIO()):  # where Halide prints its warnings
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings():  # Halide prints its own
+            warnings.filterwarnings("ignore", ".* is marked for the GPU, but")
             exec(case.trial(), names)
     except pipe.ScheduleError as error:
         return Outcome("refused", str(error)) if case.directives else failure(error)

@@ -9,6 +9,7 @@ from tests.fuzz.checking import define
 from tests.fuzz.pipelines import random_algorithm
 
 _FACTORS = (1, 2, 2, 3, 4, 4, 5, 7, 8, 8, 16, 32)
+_TEXTURE_LIMITS = (None, 64, 2048, 16)  # the images are small, so the last one tiles most
 _MOST_COPIES = 36  # of a loop body, by unrolling
 
 
@@ -17,7 +18,8 @@ class Scheduler:
         self.rng = random.Random(f"schedule {case.seed}")
         self.names, self.ordered, self.lines = define(case), ordered, []
         self.serials, self.copies = itertools.count(), 1
-        self.gpu_share = self.rng.choice([1, 1, 0.6]) if case.target == "opencl" else 0.04
+        self.gpu_share = self.rng.choice([1, 1, 0.6]) if case.target in ("opencl", "opengl") else 0.04
+        self.has_shaders = case.target == "opengl"
         self.sites = {}  # by stage and definition: each list of (stage, loop) around it, outermost first
 
     def chance(self, probability):
@@ -196,7 +198,8 @@ class Scheduler:
         kinds = {loop.kind for _, loop in around}
         on_gpu = not around and self.chance(self.gpu_share)
         in_kernel = on_gpu or bool(kinds & {"gpu_block", "gpu_thread"})
-        for definition in [func, *self.updates(func)]:
+        is_shader = on_gpu and self.chance(0.6 if self.has_shaders else 0.05) and self.do(func, "glsl")
+        for definition in [] if is_shader else [func, *self.updates(func)]:
             if definition != func and self.may_regroup(func) and self.chance(0.25):
                 self.do(definition, "atomic")
             if not on_gpu or self.chance(0.5):
@@ -221,8 +224,11 @@ class Scheduler:
 
 def random_case(seed, target):
     case, ordered = random_algorithm(seed, target)
+    if target == "opengl":
+        limit = _TEXTURE_LIMITS[seed // 3 % len(_TEXTURE_LIMITS)]
+        case = replace(case, glsl=("330", "300 es", "100")[seed % 3], max_texture_size=limit)
     scheduler = Scheduler(case, ordered)
-    if target == "halide" or scheduler.chance(0.3):
+    if target == "halide" or scheduler.chance(0.5 if target == "opengl" else 0.3):
         return case
     scheduler.restructure()
     partly = scheduler.chance(0.08)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from pipe.graph.inputs import Parameter
-from pipe.ir.node import Node, const, node
+from pipe.ir.node import Node, const, node, walk
 from pipe.ir.ranges import COORDINATES, Range
 from pipe.ir.types import I32, INDEX
 
@@ -28,6 +29,10 @@ _LIMITS: dict[str, Range] = {
     "offset": (0, 1 << 48),
 }
 Fact = tuple[Literal["equals", "multiple of", "at least", "same as"], Any]
+
+
+def uses_any(value: Node, keys: Set[Key]) -> bool:
+    return any(part.op == "arg" and part.attr in keys for part in walk([value]))
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,8 @@ class StorageDirectives(LoopDirectives):
         self._nest  # noqa: B018 (raises if there is no definition)
         if given and given != list(range(self._stage.dimensions)):
             raise ScheduleError(
-                f"glsl takes no Vars, or all of those of {self._label}, in order: {', '.join(self._stage.vars)}"
+                f"glsl takes no Vars, or all of those of {self._label}, "
+                f"in order: {', '.join(self._stage.vars)}"
             )
         if c is not None:
             bound = self._stage.bounds.get(2)

@@ -57,7 +57,7 @@ class _Context:
 
 
 def _shader_nest(stage: Stage, scope: Scope) -> LoopNest:
-    """The loops that `glsl` stands for on other targets: a work-item for each pixel, with all its channels."""
+    """The loops that `glsl` stands for on other targets: a work-item for each pixel, with its channels."""
     long, channels = stage.vars[:2], stage.vars[2:]
     kinds: list[tuple[str, LoopKind]] = [
         (c, "unrolled" if upper_bound(scope.spans[c].extent) <= 4 else "serial") for c in channels

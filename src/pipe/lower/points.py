@@ -157,7 +157,9 @@ class Points:
         body.statements += [Allocate(buffer, buffer.size) for buffer in registers.buffers]
         for definition in stage.definitions:
             spans = {axis.name: Interval.starting(axis.min, axis.extent) for axis in definition.domain}
-            nest = Nest(self._loops(definition), Scope(spans, TRUE), {}, lambda v: self._name(f"{stage.name}.{v}"))
+            nest = Nest(
+                self._loops(definition), Scope(spans, TRUE), {}, lambda v: self._name(f"{stage.name}.{v}")
+            )
             loops = nest.loops
             point = {name: span.low for name, span in nest.scope(len(loops)).spans.items()}
             point |= {str(name): coord for name, coord in zip(definition.pure, coords)}

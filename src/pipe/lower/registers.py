@@ -41,7 +41,9 @@ def _forward(block: Block, known: dict[Buffer, Node]) -> Block:
         if isinstance(old, For):
             forget(assigned((old,)))
         substitute = Rewriter(
-            lambda part, args: known[part.ref] if part.op == "load" and part.ref in known else remake(part, args),
+            lambda part, args: (
+                known[part.ref] if part.op == "load" and part.ref in known else remake(part, args)
+            ),
             lambda part: not part.free.isdisjoint(known),
         )
         for new in with_nodes(with_blocks(old, lambda inner: _forward(inner, dict(known))), substitute):

@@ -52,11 +52,15 @@ class Surface:
     shaders: Shaders
 
     @staticmethod
-    def of(source: Source, storage: Storage, held: Sequence[Interval], whole: Region, shaders: Shaders) -> Surface:
+    def of(
+        source: Source, storage: Storage, held: Sequence[Interval], whole: Region, shaders: Shaders
+    ) -> Surface:
         candidates = (2, *reversed(range(len(held)))) if len(held) > 2 else ()
         for d in candidates:
             if all(map(is_const, held[d])) and 1 <= held[d].extent.attr <= 4:
-                return Surface(source, storage, whole, d, range(held[d].low.attr, held[d].high.attr + 1), shaders)
+                return Surface(
+                    source, storage, whole, d, range(held[d].low.attr, held[d].high.attr + 1), shaders
+                )
         return Surface(source, storage, whole, None, range(1), shaders)
 
     @property
@@ -87,7 +91,14 @@ class Surface:
         channel = ZERO if self.channel is None else place[self.channel]
         buffer: Buffer = self.storage.buffers[value]
         choices = [
-            node("shuffle", buffer.type, [load(buffer, self._address(value, place, p), lanes=4)], (i,), None, limits)
+            node(
+                "shuffle",
+                buffer.type,
+                [load(buffer, self._address(value, place, p), lanes=4)],
+                (i,),
+                None,
+                limits,
+            )
             for p, plane in enumerate(self.planes(value))
             for i in range(len(plane))
         ]
@@ -97,7 +108,7 @@ class Surface:
         return result
 
     def _address(self, value: int, place: Sequence[Node], plane: int) -> list[Node]:
-        """Across and down within a slice; then, for each dimension of the atlas, a slice and its two steps."""
+        """Across and down within a slice; then, for each dimension of the atlas, a slice and its steps."""
         coords = {d: place[d] for d in self.long}
         address = [coords.pop(d) for d in self.long[:2]] or [ZERO, ZERO]
         if len(address) == 1:

@@ -38,6 +38,10 @@ def as_operand(value: Any, what: str) -> Operand:
         from pipe.backends.opencl.memory import adopt
 
         return adopt(value)
+    if "moderngl" in sys.modules and isinstance(value, sys.modules["moderngl"].Texture):
+        from pipe.backends.opengl import textures
+
+        return textures.adopt(value, what)
     if isinstance(value, str | bytes) or hasattr(value, "__fspath__"):
         raise InputError(f"{what} must be an array, not a path; read the file with pipe.load({value!r})")
     try:

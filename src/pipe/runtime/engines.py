@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,11 +37,11 @@ class Build:
     def __init__(self, analysis: Analysis, bounds: Bounds) -> None:
         self._analysis, self._bounds = analysis, bounds
 
-    @cached_property
+    @property
     def placement(self) -> Mapping[str, str]:
         return {stage.name: "cpu" for stage in self._analysis.original.stages}
 
-    @cached_property
+    @property
     def source(self) -> Mapping[str, str]:
         return {}
 
@@ -92,7 +91,7 @@ class Engine:
         if not all(isinstance(operand, np.ndarray) for operand in operands):
             raise InputError(
                 f"a device image was passed to a pipeline compiled for {self.options.target.name!r}; "
-                'fetch it with np.asarray(image), or compile for "opencl"'
+                "fetch it with np.asarray(image), or compile for its target"
             )
 
     def takes(self, operand: Operand, resident: bool) -> bool:
@@ -112,6 +111,11 @@ class Engine:
 def choose_engine(analysis: Analysis, bounds: Bounds, options: Options, loose: Set[Key]) -> Engine:
     if options.target._kind == "reference":
         return Engine(analysis, bounds, options, loose)
+    if options.target._kind == "opengl":
+        options.target._opengl()
+        from pipe.runtime.shading import ShadingEngine
+
+        return ShadingEngine(analysis, bounds, options, loose)
     from pipe.runtime.compiled import CompilingEngine
 
     return CompilingEngine(analysis, bounds, options, loose)

@@ -134,7 +134,9 @@ class Plan:
                 stage.kind == "reduce" and stage.dimensions and stage not in self._hosts
             )
             is_stored = _has_own_loops(stage) or (level is None and stage.store is not None)
-            level = "inline" if is_local and not is_stored and not self._spoils_a_pass(stage, uses) else "root"
+            level = (
+                "inline" if is_local and not is_stored and not self._spoils_a_pass(stage, uses) else "root"
+            )
         if level == "inline":
             self.inline.add(stage)
             self._paths[stage] = uses

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from pipe.analysis.arguments import Key
+from pipe.analysis.arguments import Key, uses_any
 from pipe.backends.opengl.floats_only import FloatsOnly
 from pipe.backends.opengl.formats import Format
 from pipe.backends.opengl.glsl_100 import Writer100
@@ -15,7 +15,7 @@ from pipe.backends.opengl.glsl_300 import LARGEST_COORDINATE, Writer300, in_32_b
 from pipe.backends.opengl.library import definitions
 from pipe.backends.opengl.writer import Uniform
 from pipe.graph.stage import Definition
-from pipe.ir.node import Node, Rewriter, var, walk
+from pipe.ir.node import Node, Rewriter, var
 from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import cast, compare, make, remake
 from pipe.ir.types import F64, INDEX, U8
@@ -70,7 +70,9 @@ def _arithmetic_on_bools(old: Node, args: tuple[Node, ...]) -> Node:
     if old.op in _ON_BOOLS or not args or not args[0].type.is_bool():
         return remake(old, args)
     widened = [cast(U8, arg) for arg in args]
-    return compare(old.op, *widened) if old.op in COMPARISONS else cast(old.type, make(old.op, U8, *widened) & 1)
+    return (
+        compare(old.op, *widened) if old.op in COMPARISONS else cast(old.type, make(old.op, U8, *widened) & 1)
+    )
 
 
 def _in_dialect(body: Block, shaders: Shaders, loose: Set[Key]) -> tuple[Block, Uniforms]:
@@ -83,12 +85,10 @@ def _in_dialect(body: Block, shaders: Shaders, loose: Set[Key]) -> tuple[Block, 
         return floats.block(kernel.body), floats.uniforms
     narrowed = in_32_bits()
     body = map_nodes(map_nodes(kernel.body, narrowed), legalizer({}, strict=False))
-    limited = {value for _, value in kernel.fixed if value.type is INDEX and not _varies(value, loose)}
-    return body, {narrowed(v): (value, LARGEST_COORDINATE if value in limited else None) for v, value in kernel.fixed}
-
-
-def _varies(value: Node, loose: Set[Key]) -> bool:
-    return any(part.op == "arg" and part.attr in loose for part in walk([value]))
+    limited = {value for _, value in kernel.fixed if value.type is INDEX and not uses_any(value, loose)}
+    return body, {
+        narrowed(v): (value, LARGEST_COORDINATE if value in limited else None) for v, value in kernel.fixed
+    }
 
 
 def _preamble(dialect: str) -> list[str]:
@@ -105,7 +105,9 @@ def vertex_shader(dialect: str) -> str:
     return "\n".join([*_preamble(dialect), *lines, "    gl_Position = vec4(corner, 0.0, 1.0);", "}", ""])
 
 
-def _shader(each: Pass, fragment: Fragment, glsl: Glsl, formats: Mapping[Buffer, Format], loose: Set[Key]) -> Shader:
+def _shader(
+    each: Pass, fragment: Fragment, glsl: Glsl, formats: Mapping[Buffer, Format], loose: Set[Key]
+) -> Shader:
     values = {b: (source, i) for source in each.reads for i, b in enumerate(source.storage.buffers)}
     target = each.surface.storage.buffers[fragment.value]
     body, uniforms = _in_dialect(fragment.body, glsl, loose)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
-from pipe.analysis.arguments import Key
+from pipe.analysis.arguments import Key, uses_any
 from pipe.backends.opengl import whole_numbers as whole
 from pipe.backends.opengl.whole_numbers import Whole, sealed
 from pipe.ir.node import Node, const, node, var, walk, with_args
@@ -65,7 +65,9 @@ class FloatsOnly:
         self._registers: dict[Buffer, list[Buffer]] = {}
 
     def _uniform(self, name: str, formula: Node, type: Type, limit: int | None = None) -> Node:
-        limits = formula.range if limit is None else (max(formula.range[0], -limit), min(formula.range[1], limit))
+        limits = (
+            formula.range if limit is None else (max(formula.range[0], -limit), min(formula.range[1], limit))
+        )
         uniform = var(name, type, limits if limits[0] <= limits[1] else formula.range)
         self.uniforms[uniform] = formula, limit
         return uniform
@@ -77,11 +79,12 @@ class FloatsOnly:
         if max(-formula.range[0], formula.range[1]) <= LARGEST_COORDINATE:
             return Whole(self._uniform(name, formula, INDEX))
         is_coordinate = type is INDEX or (formula.op == "cast" and formula.args[0].type is INDEX)
-        if is_coordinate and not any(part.op == "arg" and part.attr in self._loose for part in walk([formula])):
+        if is_coordinate and not uses_any(formula, self._loose):
             return Whole(self._uniform(name, formula, INDEX, LARGEST_COORDINATE))
         formula = cast(I32, formula) if type is INDEX else formula
         parts = [
-            self._uniform(f"byte{i}.{name}", cast(U8, formula >> 8 * i), INDEX) for i in range(formula.type.bytes())
+            self._uniform(f"byte{i}.{name}", cast(U8, formula >> 8 * i), INDEX)
+            for i in range(formula.type.bytes())
         ]
         return Whole(self._uniform(name, formula, INDEX), tuple(parts)).within(formula.range)
 
@@ -118,7 +121,11 @@ class FloatsOnly:
         op, type, nodes = old.op, old.type, [arg if isinstance(arg, Node) else arg.value for arg in args]
         numbers = [arg for arg in args if isinstance(arg, Whole)]
         if op == "const":
-            return whole.constant(old.attr) if _is_integer(type) else const(old.attr, F32 if type is F16 else type)
+            return (
+                whole.constant(old.attr)
+                if _is_integer(type)
+                else const(old.attr, F32 if type is F16 else type)
+            )
         if op == "var":
             if old in self._fixed:
                 return self._from_host(old.attr, self._fixed[old])
@@ -143,7 +150,11 @@ class FloatsOnly:
 
     @staticmethod
     def _decoded(old: Node, parts: Sequence[Node]) -> Value:
-        return _float_from(old.type, parts) if old.type.is_float() else whole.from_bytes(parts, old.type.is_int())
+        return (
+            _float_from(old.type, parts)
+            if old.type.is_float()
+            else whole.from_bytes(parts, old.type.is_int())
+        )
 
     @staticmethod
     def _converted(old: Node, value: Value) -> Value:
@@ -155,7 +166,11 @@ class FloatsOnly:
                 raise Refusal('GLSL 100 cannot see all of the bits of a float (use glsl="300 es")')
             return _float_from(type, value.bytes(type.bytes()))
         if isinstance(value, Whole):
-            return _rounded_to(type, node("cast", F32, [value.value])) if type.is_float() else whole.wrap(value, type)
+            return (
+                _rounded_to(type, node("cast", F32, [value.value]))
+                if type.is_float()
+                else whole.wrap(value, type)
+            )
         return _rounded_to(type, value) if type.is_float() else _truncated(value, type, old.range)
 
     @staticmethod
@@ -165,7 +180,9 @@ class FloatsOnly:
             return whole.order(op, a, b)
         match op:
             case "sum":
-                return whole.weighted_sum([*zip(numbers, old.attr[0]), (whole.constant(old.attr[1]), 1)], type)
+                return whole.weighted_sum(
+                    [*zip(numbers, old.attr[0]), (whole.constant(old.attr[1]), 1)], type
+                )
             case "add" | "sub":
                 return whole.weighted_sum([(a, 1), (b, 1 if op == "add" else -1)], type)
             case "neg" | "not":

@@ -54,7 +54,9 @@ class Writer100(Writer):
         if buffer not in self._scales:
             surface, value = self._values[buffer]
             sizes = {way: cast(F32, texture_number(way, surface.name, value)) for way in ("width", "height")}
-            steps = (self._uniform(f"{buffer.name}.per_{w}", const(1, F32) / n, "float") for w, n in sizes.items())
+            steps = (
+                self._uniform(f"{buffer.name}.per_{w}", const(1, F32) / n, "float") for w, n in sizes.items()
+            )
             self._scales[buffer] = f"vec2({', '.join(steps)})"
         slices = "".join(f" + {args[i]} * vec2({args[i + 1]}, {args[i + 2]})" for i in range(2, len(args), 3))
         place = f"(vec2({args[0]}, {args[1]}){slices} + 0.5) * {self._scales[buffer]}"
@@ -84,8 +86,14 @@ class Writer100(Writer):
             case "sum":
                 factors, constant = value.attr
                 terms = [(f, arg if abs(f) == 1 else f"{abs(f)}.0 * {arg}") for arg, f in zip(args, factors)]
-                terms = sorted(terms, key=lambda term: term[0] < 0) + [(constant, f"{abs(constant)}.0")] * bool(constant)
-                return "".join(f" {'-' if f < 0 else '+'} {text}" for f, text in terms).removeprefix(" + ").strip()
+                terms = sorted(terms, key=lambda term: term[0] < 0) + [
+                    (constant, f"{abs(constant)}.0")
+                ] * bool(constant)
+                return (
+                    "".join(f" {'-' if f < 0 else '+'} {text}" for f, text in terms)
+                    .removeprefix(" + ")
+                    .strip()
+                )
             case "mul":
                 return f"{args[0]} * {args[1]}"
             case "div":

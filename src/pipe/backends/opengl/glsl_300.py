@@ -24,7 +24,11 @@ def in_32_bits() -> Rewriter:
     """Narrows the 64-bit integers whose ranges allow it, and divides indices as Int(32)s."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        if old.type is INDEX and old.op in ("div", "mod") and not (args[1].op == "const" and args[0].range[0] >= 0):
+        if (
+            old.type is INDEX
+            and old.op in ("div", "mod")
+            and not (args[1].op == "const" and args[0].range[0] >= 0)
+        ):
             return cast(INDEX, make(old.op, I32, *(cast(I32, arg) for arg in args)))
         if old.type is INDEX or old.type.width < 64:
             return remake(old, args)
@@ -34,7 +38,9 @@ def in_32_bits() -> Rewriter:
         if not old.args:
             return const(old.attr, type) if old.op == "const" else var(old.attr, type, old.range)
         is_opaque = old.op in ("cast", "call")
-        return node(old.op, type, args, old.attr, old.ref, old.range) if is_opaque else make(old.op, type, *args)
+        return (
+            node(old.op, type, args, old.attr, old.ref, old.range) if is_opaque else make(old.op, type, *args)
+        )
 
     return Rewriter(rule)
 
@@ -51,7 +57,10 @@ class Writer300(Writer):
     PIXEL = "ivec2 pixel = ivec2(gl_FragCoord.xy);"
 
     def __init__(
-        self, uniforms: Mapping[Node, tuple[Node, int | None]], formats: Mapping[Buffer, Format], target: Buffer
+        self,
+        uniforms: Mapping[Node, tuple[Node, int | None]],
+        formats: Mapping[Buffer, Format],
+        target: Buffer,
     ) -> None:
         super().__init__(uniforms)
         self._formats, self._target = formats, target
@@ -87,7 +96,9 @@ class Writer300(Writer):
         return (f"for (int {name} = 0; {name} < {extent}; {name}++)",)
 
     def _fetch(self, buffer: Buffer, args: list[str]) -> str:
-        slices = "".join(f" + {args[i]} * ivec2({args[i + 1]}, {args[i + 2]})" for i in range(2, len(args), 3))
+        slices = "".join(
+            f" + {args[i]} * ivec2({args[i + 1]}, {args[i + 2]})" for i in range(2, len(args), 3)
+        )
         text = f"texelFetch({self._sampler(buffer)}, ivec2({args[0]}, {args[1]}){slices}, 0)"
         scale = self._formats[buffer].scale
         return f"uvec4(ivec4({text} * {scale}.0 + 0.5))" if scale > 1 else text
@@ -129,7 +140,9 @@ class Writer300(Writer):
             case "reinterpret" if type.is_float():
                 return self._from_bits(type, f"{bits[0]} & 65535u" if type is F16 else bits[0])
             case "reinterpret":
-                return _wrapped(f"{'pipe_half_to_bits' if operand is F16 else 'floatBitsToUint'}({args[0]})", type)
+                return _wrapped(
+                    f"{'pipe_half_to_bits' if operand is F16 else 'floatBitsToUint'}({args[0]})", type
+                )
             case "abs":
                 return f"{args[0]} < 0 ? 0u - {bits[0]} : {bits[0]}"
             case "popcount" | "clz":

@@ -78,7 +78,9 @@ def from_bytes(parts: Sequence[Node], signed: bool) -> Whole:
         return constant(exact.attr)
     if magnitude(exact) <= EXACT:
         return Whole(exact)
-    halves = [node("cast", F32, [combine(zip(digits[i : i + 2], (1, 256)))]) for i in range(0, len(digits), 2)]
+    halves = [
+        node("cast", F32, [combine(zip(digits[i : i + 2], (1, 256)))]) for i in range(0, len(digits), 2)
+    ]
     rounded = halves[-1]
     for half in reversed(halves[:-1]):
         rounded = rounded * 65536 + half
@@ -170,7 +172,9 @@ def _shift_right(number: Whole, distance: int) -> Whole:
         return Whole(sealed(number.value) // (1 << min(distance, 24)))
     count, (skipped, bits) = number.byte_count(), divmod(distance, 8)
     parts = number.bytes(count + skipped + 1)[skipped:]
-    moved = [sealed(parts[i] // (1 << bits) + parts[i + 1] % (1 << bits) * (256 >> bits)) for i in range(count)]
+    moved = [
+        sealed(parts[i] // (1 << bits) + parts[i + 1] % (1 << bits) * (256 >> bits)) for i in range(count)
+    ]
     low, high = number.value.range
     return from_bytes(moved, low < 0).within((low >> distance, high >> distance))
 
@@ -198,7 +202,8 @@ def _long_division(number: Whole, divisor: Node) -> tuple[Whole, Node]:
     bits = next(bits for bits in (8, 4, 2, 1) if divisor.range[1] << bits <= LARGEST_DIVIDEND)
     parts = number.bytes(number.byte_count())
     # Starting from -1 makes the whole dividend negative, as its top byte says.
-    rest, quotient = select(number.value < 0, divisor - 1, 0), []
+    rest = select(number.value < 0, divisor - 1, 0)
+    quotient: list[Node] = []
     for part in reversed(parts):
         byte = ZERO
         for place in reversed(range(0, 8, bits)):
@@ -228,7 +233,9 @@ def divide(op: str, a: Whole, b: Whole, type: Type) -> Whole:
         quotient, rest = _long_division(a, size)
     else:
         quotient, rest = Whole(sealed(sealed(a.value) // size)), sealed(sealed(a.value) % size)
-    result = Whole(rest) if op == "mod" else choose(b.value < 0, weighted_sum([(quotient, -1)], type), quotient)
+    result = (
+        Whole(rest) if op == "mod" else choose(b.value < 0, weighted_sum([(quotient, -1)], type), quotient)
+    )
     return choose(compare("eq", b.value, 0), Whole(ZERO), result)
 
 
@@ -238,7 +245,9 @@ def _and_of_bytes(a: Node, b: Node) -> Node:
         return node("glsl", INDEX, [a, b], "pipe_and", limits=(0, min(a.range[1], b.range[1])))
     # Each run of ones in a mask is the difference of two remainders.
     changes = [(b.attr << 1 >> i & 1) - (b.attr >> i & 1) for i in range(9)]
-    return sealed(combine((a % (1 << i), sign) for i, sign in enumerate(changes)), (0, min(a.range[1], b.attr)))
+    return sealed(
+        combine((a % (1 << i), sign) for i, sign in enumerate(changes)), (0, min(a.range[1], b.attr))
+    )
 
 
 def bitwise(op: str, a: Whole, b: Whole, type: Type) -> Whole:

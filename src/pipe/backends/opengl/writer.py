@@ -85,7 +85,8 @@ class Writer(ABC):
         if not value.type.is_float():
             text = self._integer(value)
         elif math.isfinite(number):
-            text = str(np.float32(number))
+            # Browsers take the usual spelling of the largest float for infinity.
+            text = str(np.float32(number)).replace("3.4028235e+38", "3.4028234e+38")
         else:
             text = "pipe_nan()" if math.isnan(number) else "-" * (number < 0) + "pipe_infinity()"
         return f"({text})" if text.startswith("-") else text
@@ -96,7 +97,7 @@ class Writer(ABC):
         if value.op == "var":
             return self._variable(value)
         text = self._expression(value, args)
-        if text in args or value.op == "shuffle" and text.startswith(f"{args[0]}."):
+        if text in args or (value.op == "shuffle" and text.startswith(f"{args[0]}.")):
             return text
         name = self._fresh(value.ref.name if value.op == "load" else "t")
         self._line(f"{self._type(value)} {name} = {text};")

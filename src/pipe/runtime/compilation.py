@@ -1,0 +1,91 @@
+"""One variant of a pipeline, scheduled and lowered for a machine. It needs no driver."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Set
+from functools import cached_property
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.arguments import Key
+from pipe.analysis.bounds import Bounds, whole_pipeline
+from pipe.analysis.checks import Check, enforce, entry_checks
+from pipe.errors import LimitError
+from pipe.graph.pipeline import Pipeline
+from pipe.ir.evaluate import Evaluator
+from pipe.lower.passes import lower
+from pipe.lower.printer import show_loops
+from pipe.lower.program import Program
+from pipe.lower.variant import Variant
+from pipe.schedule.automatic import Scheduled, schedule
+from pipe.schedule.explain import explain
+from pipe.schedule.machine import Machine
+from pipe.schedule.plan import Plan
+
+_MOST_POINTS = 1 << 48
+
+
+class Compilation:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        variant: Variant,
+        machine: Machine,
+        loose: Set[Key],
+        *,
+        automatic: bool,
+        strict: bool,
+    ) -> None:
+        """`loose` names the Params that no bound depends on."""
+        self.original, self.variant, self.machine, self.loose, self.strict = (
+            pipeline,
+            variant,
+            machine,
+            loose,
+            strict,
+        )
+        self._scheduled = Scheduled(pipeline, {})
+        if automatic:
+            self._scheduled = schedule(pipeline, variant.arguments, variant.side, machine, strict)
+        self._final = Analysis(self._scheduled.pipeline, variant.arguments)
+        self.plan = Plan(self._final.pipeline, machine, strict)
+
+    def _lower(self, checking: bool) -> Program:
+        parts = self._final, self.plan, self.variant, self.machine, self.loose
+        return lower(*parts, strict=self.strict, checking=checking)
+
+    def validate(self) -> None:
+        """Raises a ScheduleError if the schedule cannot be obeyed."""
+        self.__dict__.setdefault("program", self._lower(checking=True))
+
+    @cached_property
+    def program(self) -> Program:
+        return self._lower(checking=False)
+
+    @cached_property
+    def own_checks(self) -> list[Check]:
+        """The caller checks the pipeline as it was written, which says nothing of stages that were added."""
+        has_grown = len(self._scheduled.pipeline.stages) > len(self.original.stages)
+        return entry_checks(self._final, whole_pipeline(self._final)) if has_grown else []
+
+    def check(self, bounds: Bounds, evaluate: Evaluator) -> None:
+        """Refuses a call that this schedule cannot serve. `bounds` are those of the pipeline as written."""
+        for stage, region in bounds.computed.items():
+            points = math.prod(evaluate(span.extent) for span in region.spans) if evaluate(region.used) else 0
+            if points > _MOST_POINTS and self.placement[stage.name] != "inline":
+                raise LimitError(
+                    f"{stage.name!r} is needed at {points} points, too many to store; "
+                    "ask for a smaller size, or clamp the indices that read it"
+                )
+        enforce(self.own_checks, evaluate)
+
+    @cached_property
+    def placement(self) -> Mapping[str, str]:
+        placed = {stage.name: self.plan.placement(stage) for stage in self._final.pipeline.stages}
+        return {stage.name: placed.get(stage.name, "inline") for stage in self._scheduled.pipeline.stages}
+
+    def explain(self) -> str:
+        return explain(self._scheduled.pipeline, self.placement, self._scheduled.reasons | self.plan.notes)
+
+    def loop_nest(self) -> str:
+        return show_loops(self.program.loops)
