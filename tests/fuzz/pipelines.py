@@ -305,9 +305,10 @@ class Program:
     def cut_to_fit(self, case):
         """Gives each shifted image just the pixels that are read, so a stray access hits a guard page."""
         names = define(case)
-        if not set(self.shifted) & set(names):
-            return replace(case, changes=tuple(self.changes))
         run = pipe.compile(names["outputs"], "reference")
+        if not set(self.shifted) & set(names):
+            used = {param.name for param in run.params}
+            return replace(case, changes=tuple(change for change in self.changes if change[0] in used))
         shapes = {
             image.name: (1,) * image.dimensions
             if image.name in self.shifted

@@ -49,7 +49,7 @@ class _Scheduler(Inliner):
     def _inline(self, stage: Stage, groups: list[Group]) -> None:
         for group in groups:
             self._sources[group] = (self._sources[group] | set(stage.sources())) - {stage}
-        if stage.compute is None and any(group.is_open for group in groups):
+        if stage.compute is None:
             self._draft.func(stage).compute_inline()
             self._draft.reasons[stage.name] = "cheaper to compute where it is read than to store"
 
