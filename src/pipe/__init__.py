@@ -1,5 +1,8 @@
 """A Halide-style image pipeline language: Funcs over x, y and c, run as SIMD code or GPU kernels."""
 
+import importlib as _importlib
+import typing as _typing
+
 from pipe import filters
 from pipe.backends.device_image import DeviceImage
 from pipe.errors import (
@@ -87,8 +90,21 @@ from pipe.lang.rdom import RDom, RVar
 from pipe.lang.reductions import argmax, argmin, maximum, minimum, product, sum
 from pipe.lang.storage_directives import MemoryType
 from pipe.runtime.arrays import Window
+from pipe.runtime.devices import devices
+from pipe.runtime.empty import empty
 from pipe.runtime.executable import Executable, compile
 from pipe.runtime.target import Target, available, to_device
+
+if _typing.TYPE_CHECKING:
+    from pipe import opencl as opencl
+else:
+
+    def __getattr__(name: str) -> object:
+        """`pipe.opencl` loads the driver, so it is imported at its first use."""
+        if name != "opencl":
+            raise AttributeError(f"module 'pipe' has no attribute {name!r}")
+        return _importlib.import_module("pipe.opencl")
+
 
 __all__ = [
     "Bool",
@@ -135,6 +151,8 @@ __all__ = [
     "cos",
     "cosh",
     "count_leading_zeros",
+    "devices",
+    "empty",
     "exp",
     "f16",
     "f32",

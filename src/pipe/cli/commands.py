@@ -1,12 +1,14 @@
 """The commands and their flags."""
 
+import json
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import pipe
 from pipe.cli import built_ins, jobs, reports
 from pipe.cli.batch import run_jobs
 from pipe.cli.calls import Call, Filter
@@ -136,6 +138,13 @@ def bench(
     else:
         images = []
     (reports.print_json if as_json else reports.print_timings)(reports.timings(filter, images))
+
+
+@app.command()
+def devices(as_json: AsJson = False) -> None:
+    """List the CPU, OpenCL and OpenGL devices here, with their versions, limits and extensions."""
+    found = pipe.devices()
+    print(json.dumps([asdict(device) for device in found], indent=2) if as_json else found)
 
 
 def _filter(spec: str, target: str, settings: list[str] | None, size: str | None, max_pixels: int) -> Filter:

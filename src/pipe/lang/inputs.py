@@ -20,12 +20,15 @@ if TYPE_CHECKING:
     from pipe.lang.func import Func
 
 MAX_DIMENSIONS = 16
+_LARGEST_HALF = 65504
 
 
 def parameter_value(parameter: Parameter, value: Any) -> Any:
     """`value` as a Python number of the Param's type."""
-    plain, type = number(value), parameter.type
+    plain, type = value if value.__class__ in (float, int) else number(value), parameter.type
     if plain is not None and type.is_float():
+        if abs(plain) <= _LARGEST_HALF:  # It cannot overflow, and `errstate` would slow every call.
+            return float(type.dtype.type(plain))
         with np.errstate(over="ignore"):
             return float(type.dtype.type(plain))
     if plain is None or (isinstance(plain, float) and not plain.is_integer()):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
 from pipe.analysis.bounds import Bounds, whole_pipeline
 from pipe.analysis.checks import Check, enforce, entry_checks
+from pipe.backends.device_image import DeviceImage
 from pipe.backends.runner import Runner, Timing
 from pipe.errors import InputError
 from pipe.graph.inputs import Image
@@ -24,8 +26,13 @@ from pipe.ir.node import Node, walk
 from pipe.runtime.arrays import Operand, Window, as_operand, check_operand, is_dense
 from pipe.runtime.engines import Build, Engine, Options, choose_engine
 from pipe.runtime.geometry import Geometry, Layout
+from pipe.runtime.target import Target
+from pipe.runtime.tiles import Tiling, TooLarge
 
 _MOST_PLANS = 256
+_LISTS = (list, tuple)
+_device_images: set[Any] = set()
+"""The classes of DeviceImage that calls have met. Asking `isinstance` of an abstract class is slow."""
 
 
 class _Call(NamedTuple):
@@ -40,7 +47,7 @@ class _Call(NamedTuple):
 
 
 @dataclass
-class _Plan:
+class CallPlan:
     """A call with everything settled but the memory and the Params that no bound depends on."""
 
     results: list[tuple[Layout, np.dtype[Any]]]
@@ -52,6 +59,15 @@ class _Plan:
     build: Build | None = None
     run: Runner | None = None
     """None if the results are all empty."""
+    is_tiled: bool = False
+
+
+class _Recording(threading.local):
+    buffer: Any = None
+    """The CommandBuffer that this thread's calls go to, while it records one."""
+
+
+recording = _Recording()
 
 
 def _frozen(given: Any) -> Hashable:
@@ -85,7 +101,7 @@ class Caller:
         self._shaping = [
             i for i, parameter in enumerate(pipeline.parameters) if ("param", parameter.name) in shaping
         ]
-        self._plans: dict[Any, _Plan] = {}
+        self._plans: dict[Any, CallPlan] = {}
         self._building = threading.RLock()
         loose = {("param", parameter.name) for parameter in pipeline.parameters} - shaping
         self._engine: Engine = choose_engine(self.analysis, self.bounds, options, loose)
@@ -100,6 +116,51 @@ class Caller:
                 self._latest = self._engine.build(Evaluator(Geometry.typical(self.analysis).numbers), None)
         return self._latest
 
+    def note_latest(self, build: Build | None) -> None:
+        self._latest = build or self._latest
+
+    @cached_property
+    def on_cpu(self) -> Caller:
+        options = self._engine.options
+        return Caller(self._pipeline, replace(options, target=Target("cpu", threads=options.target.threads)))
+
+    def prepare(
+        self, images: Sequence[Any], values: list[Any], size: Any, origin: Any, out: Any
+    ) -> tuple[CallPlan, list[Any], list[Any]]:
+        """Checks a call. Gives its plan, its inputs and its outs."""
+        # Every call comes this way, so it is written for speed.
+        arrays: list[Any] = []
+        key: list[Any] = []
+        for given in images:
+            if given.__class__ in _device_images:
+                key += given.shape, given.strides, given.dtype, given._place
+            else:
+                if given.__class__ is not ndarray or not given.flags.aligned:
+                    if isinstance(given, Window):
+                        key.append((_frozen(given.origin), _frozen(given.size), "window"))
+                    given = _as_input(self._pipeline.images[len(arrays)], given)
+                key += given.shape, given.strides, given.dtype, getattr(given, "_place", None)
+            arrays.append(given)
+        outs: list[Any] = []
+        spoiled = []
+        if out is not None:
+            is_ready = out.__class__ in _device_images and len(self._results) == 1
+            for each in (out,) if is_ready else self._as_outs(out):
+                spoiled.append(_is_in_the_way(each, arrays + outs))
+                outs.append(each)
+                key += each.shape, each.strides, each.dtype, getattr(each, "_place", None), spoiled[-1]
+        for i in self._shaping:
+            key.append(values[i])
+        key.append(None if size is None and origin is None else _frozen((size, origin)))
+        plan = self._plans.get(tuple(key))
+        if plan is None:
+            windows = [given if isinstance(given, Window) else None for given in images]
+            plan = self._plan(_Call(arrays, windows, values, size, origin, outs, spoiled))
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            self._plans[tuple(key)] = plan
+        return plan, arrays, outs
+
     def call(
         self,
         images: Sequence[Any],
@@ -109,37 +170,10 @@ class Caller:
         out: Any,
         timings: list[Timing] | None = None,
     ) -> Any:
-        arrays = [_as_input(image, given) for image, given in zip(self._pipeline.images, images)]
-        outs = [] if out is None else self._as_outs(out)
-        spoiled = [_is_in_the_way(each, arrays + outs[:i]) for i, each in enumerate(outs)]
-        key = (
-            *[
-                (each.shape, each.strides, each.dtype, getattr(each, "_place", None))
-                for each in arrays + outs
-            ],
-            *spoiled,
-            *[values[i] for i in self._shaping],
-            *[(i, _frozen((w.origin, w.size))) for i, w in enumerate(images) if isinstance(w, Window)],
-            None if size is None and origin is None else _frozen((size, origin)),
-        )
-        plan = self._plans.get(key)
-        if plan is None:
-            windows = [given if isinstance(given, Window) else None for given in images]
-            plan = self._plan(_Call(arrays, windows, values, size, origin, outs, spoiled))
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans.clear()
-            self._plans[key] = plan
-        results = self._run(plan, arrays, outs, values, timings)
-        if out is not None:
-            results = list(out) if isinstance(out, list | tuple) else [out]
-        return tuple(results) if self._gives_tuple else results[0]
-
-    def _run(
-        self, plan: _Plan, arrays: list[Any], outs: list[Any], values: list[Any], timings: list[Timing] | None
-    ) -> list[Any]:
+        plan, arrays, outs = self.prepare(images, values, size, origin, out)
         for i in plan.copied_inputs:
             arrays[i] = np.array(arrays[i], order="C")
-        results = outs.copy() or [self._engine.empty(*result, plan.device) for result in plan.results]
+        results = outs.copy() or self.new_results(plan)
         for i in plan.copied_outputs:
             results[i] = self._engine.empty(
                 *plan.results[i], None if isinstance(outs[i], ndarray) else plan.device
@@ -149,7 +183,14 @@ class Caller:
             plan.run(arrays + results, values, timings)
         for i in plan.copied_outputs:
             self._engine.copy(outs[i], results[i])
-        return results
+        return self.returned(results if out is None else out if isinstance(out, _LISTS) else (out,))
+
+    def new_results(self, plan: CallPlan) -> list[Any]:
+        return [self._engine.empty(layout, dtype, plan.device) for layout, dtype in plan.results]
+
+    def returned(self, results: Sequence[Any]) -> Any:
+        """What a call gives for these arrays."""
+        return tuple(results) if self._gives_tuple else results[0]
 
     def _as_outs(self, out: Any) -> list[Any]:
         outs = list(map(_as_out, out)) if isinstance(out, list | tuple) else [_as_out(out)]
@@ -157,7 +198,7 @@ class Caller:
             raise InputError(f"out has {len(outs)} arrays, but the pipeline gives {len(self._results)}")
         return outs
 
-    def _plan(self, call: _Call) -> _Plan:
+    def _plan(self, call: _Call) -> CallPlan:
         pipeline, engine = self._pipeline, self._engine
         for image, array in zip(pipeline.images, call.arrays):
             check_operand(array, f"input {image.name!r}", image.type, image.dimensions, str(image.axes))
@@ -165,6 +206,9 @@ class Caller:
             check_operand(out, "out", type, output.dimensions, pipeline.axes)
             _check_out_layout(out)
         device = engine.device_of(call.arrays + call.outs)
+        _device_images.update(
+            each.__class__ for each in call.arrays + call.outs if isinstance(each, DeviceImage)
+        )
         copied_inputs = [i for i, array in enumerate(call.arrays) if not engine.takes(array, bool(device))]
         copied_outs = [
             i for i, out in enumerate(call.outs) if call.spoiled[i] or not engine.takes(out, bool(device))
@@ -178,7 +222,7 @@ class Caller:
             call.size, call.origin, _layouts(call.outs, copied_outs) or [None] * len(self._results)
         )
         results = [(layout, type.dtype) for layout, (_, type) in zip(geometry.results, self._results)]
-        plan = _Plan(results, device, copied_inputs, copied_outs)
+        plan = CallPlan(results, device, copied_inputs, copied_outs)
         if any(0 not in layout.shape for layout in geometry.results):
             evaluate = Evaluator(geometry.numbers)
             enforce(self._checks, evaluate)
@@ -186,7 +230,10 @@ class Caller:
             on_device += [device is not None] * (len(results) - len(call.outs))
             with self._building:
                 plan.build = engine.build(evaluate, device)
-                plan.run = plan.build.bind(evaluate, on_device)
+                try:
+                    plan.run = plan.build.bind(evaluate, on_device)
+                except TooLarge as why:
+                    plan.run, plan.is_tiled = Tiling(self, geometry, call.windows, str(why)).run, True
         return plan
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -20,10 +20,11 @@ from pipe.ir.node import is_const
 from pipe.ir.types import Type
 from pipe.lang.func import Func, output_stages
 from pipe.runtime.arrays import Window, as_operand
-from pipe.runtime.calls import Caller
+from pipe.runtime.calls import Caller, recording
 from pipe.runtime.engines import Options
 from pipe.runtime.geometry import Geometry, Layout
 from pipe.runtime.signature import Signature
+from pipe.runtime.streams import stream
 from pipe.runtime.target import Target, as_target
 
 
@@ -63,7 +64,20 @@ class Executable:
 
         `size` and `origin` are x first. The result goes into `out` if that is given.
         """
+        if recording.buffer is not None:
+            return recording.buffer._add_pipeline(
+                self, images, dict(named, size=size, origin=origin, out=out)
+            )
         return self._caller.call(*self._signature.bind(images, named), size, origin, out)
+
+    def map(
+        self, frames: Iterable[Any], /, *, size: Any = None, origin: Any = None, **named: Any
+    ) -> Iterator[Any]:
+        """Gives each frame's result, in order. On OpenCL, copies overlap with each other and with the work.
+
+        A frame is an image, a tuple of images, or a dict of images and Params. `named` is for every frame.
+        """
+        return stream(self._caller, self._signature, frames, size, origin, named)
 
     def profile(
         self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any

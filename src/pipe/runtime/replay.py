@@ -5,11 +5,10 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pipe.backends.runner import Timing
+from pipe.backends.runner import Runner, Timing
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.lower.host import Step, host_steps
@@ -18,17 +17,18 @@ from pipe.runtime.results import new_array
 
 if TYPE_CHECKING:
     from pipe.backends.opencl.device import Device
+    from pipe.backends.opencl.script import Script
+    from pipe.runtime.scratch import DeviceMemory
 
-Launch = Callable[[Sequence[Any], Sequence[Any]], None]
-"""Takes a kernel's buffers and Params."""
+_Run = Callable[[list[Any], Sequence[Any], Any], object]
+"""Takes the call's arrays and then the host's own, the Params' values, and the Player of the launches."""
 
 
 class _Action(NamedTuple):
     verb: str
     name: str
     device: str
-    run: Callable[[list[Any], Sequence[Any]], None]
-    """Takes the call's memory, by slot, and the Params' values."""
+    run: _Run
 
 
 def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -41,28 +41,52 @@ class Replay:
     def __init__(
         self,
         program: Program,
-        launches: Mapping[Kernel, Launch],
+        launches: Mapping[Kernel, Any],
         device: Device | None,
         pipeline: Pipeline,
         evaluate: Evaluator,
         on_device: Sequence[bool],
     ) -> None:
+        """`launches` has what each kernel's `bind` gave. Raises TooLarge if the device has no room."""
         self._device, self._inputs = device, program.externals[: len(pipeline.images)]
         self._params = [("param", parameter.name) for parameter in pipeline.parameters]
         self._slots = {place: i for i, place in enumerate(zip(program.externals, on_device))}
-        self._actions = [
-            self._launch(step, launches[step]) if isinstance(step, Kernel) else self._move(step, evaluate)
-            for step in host_steps(program, len(self._inputs), on_device)
+        steps = host_steps(program, len(self._inputs), on_device)
+        self.script: Script | None = None
+        self._launches = [kernel for kernel in program.kernels if kernel.device != "cpu"]
+        memory: Any = None
+        if device is not None:
+            from pipe.runtime.scratch import DeviceMemory
+
+            memory = DeviceMemory(device, program, pipeline, evaluate, on_device, steps)
+            steps = [step for step in steps if isinstance(step, Kernel) or not memory.is_kept(step)]
+            self.script = memory.script([(k, launches[k], self._places(k)) for k in self._launches])
+        self._steps = [
+            self._launch(step, launches[step])
+            if isinstance(step, Kernel)
+            else self._move(step, memory, evaluate)
+            for step in steps
         ]
+        # The device's memory is all taken before the first step.
+        self._actions = [a.run for a in self._steps if a.device == "cpu" or a.verb in ("launch", "copy")]
         self._own_slots = [None] * (len(self._slots) - len(on_device))
+        self.has_cpu_stages = len(self._launches) < len(program.kernels)
+        self.only_launches = self.script is not None and len(self._actions) == len(self._launches)
 
     def run(self, arrays: Sequence[Any], values: Sequence[Any], timings: list[Timing] | None) -> None:
         if timings is not None:
             self._observe(arrays, values, timings, log=False)
             return
-        memory = [*arrays, *self._own_slots]
-        for action in self._actions:
-            action.run(memory, values)
+        script: Any = self.script
+        player = script and script.start(arrays, values)
+        if self.only_launches:
+            player.play()
+        else:
+            memory = [*arrays, *self._own_slots]
+            for action in self._actions:
+                action(memory, values, player)
+        if script:
+            script.finish(player)
 
     def logged(self, arrays: Sequence[Any], values: Sequence[Any], timings: list[Timing] | None) -> None:
         self._observe(arrays, values, [] if timings is None else timings, log=True)
@@ -72,11 +96,12 @@ class Replay:
     ) -> None:
         """Waits for each step, so that its time and any error are its own."""
         memory = [*arrays, *self._own_slots]
-        for verb, name, device, run in self._actions:
+        player = self.script and self.script.start(arrays, values)
+        for verb, name, device, run in self._steps:
             if log:
                 print(f"pipe: {verb} {name} ({device})", file=sys.stderr)
             start = time.perf_counter()
-            run(memory, values)
+            run(memory, values, player)
             if self._device:
                 self._device.finish()
             if verb in ("launch", "copy"):
@@ -87,44 +112,54 @@ class Replay:
                         time.perf_counter() - start,
                     )
                 )
+        if self.script and player:
+            self.script.finish(player)
 
-    def _launch(self, kernel: Kernel, launch: Launch) -> _Action:
-        buffers = _picker([self._slots[buffer, kernel.device != "cpu"] for buffer in kernel.buffers])
-        params = _picker([self._params.index(param.attr) for param in kernel.params])
+    def _places(self, kernel: Kernel) -> list[int]:
+        return [self._params.index(param.attr) for param in kernel.params]
+
+    def _launch(self, kernel: Kernel, launch: Any) -> _Action:
+        if kernel.device != "cpu":
+            number = self._launches.index(kernel)
+            return _Action(
+                "launch", kernel.name, kernel.device, lambda _, __, player: player.play_one(number)
+            )
+        buffers = _picker([self._slots[buffer, False] for buffer in kernel.buffers])
+        params = _picker(self._places(kernel))
         return _Action(
-            "launch",
-            kernel.name,
-            kernel.device,
-            lambda memory, values: launch(buffers(memory), params(values)),
+            "launch", kernel.name, "cpu", lambda memory, values, _: launch(buffers(memory), params(values))
         )
 
-    def _move(self, step: Step, evaluate: Evaluator) -> _Action:
-        (verb, buffer, on_device), device = step, self._device
-        assert device is not None
-        slot = self._slots.setdefault((buffer, on_device), len(self._slots))
-        make = self._maker(step, device, evaluate)
-
-        def run(memory: list[Any], _: Sequence[Any]) -> None:
-            memory[slot] = make(memory)
-
-        return _Action(verb, buffer.name, device.gpu.target if on_device else "cpu", run)
-
-    def _maker(self, step: Step, device: Device, evaluate: Evaluator) -> Callable[[list[Any]], Any]:
-        """A function of the call's memory that gives what a step leaves in its slot."""
-        from pipe.backends.opencl.memory import OpenCLImage
-
+    def _move(self, step: Step, device: DeviceMemory, evaluate: Evaluator) -> _Action:
         verb, buffer, on_device = step
+        slot = (
+            -1 if on_device and verb != "copy" else self._slots.setdefault((buffer, False), len(self._slots))
+        )
+        twin, dtype = self._slots.get((buffer, True)), buffer.type.dtype
         # An input on the device may have gaps, so its copy is made whole by fetching it.
-        is_fetched = buffer in self._inputs and not on_device
-        if verb == "free" or (verb == "allocate" and is_fetched):
-            return lambda _: None
-        new, dtype = partial(OpenCLImage, device) if on_device else new_array, buffer.type.dtype
-        if verb == "allocate" and buffer.memory != "external":
+        is_fetched = buffer in self._inputs and twin is not None
+
+        def keep(make: Callable[[list[Any]], Any]) -> _Run:
+            return lambda memory, _, __: memory.__setitem__(slot, make(memory))
+
+        run: _Run
+        if verb == "copy" and twin is not None and is_fetched:
+            run = keep(lambda memory: memory[twin]._fetch())
+        elif verb == "copy":
+            copy = device.copier(buffer, on_device)
+            run = lambda memory, _, player: copy(memory, player, memory[slot])  # noqa: E731
+        elif on_device:
+            run = lambda *_: None  # noqa: E731
+        elif verb == "free" or is_fetched:
+            run = keep(lambda _: None)
+        elif twin is None:
             size = evaluate(buffer.size)
-            return lambda _: new(shape=(size,), dtype=dtype, strides=(dtype.itemsize,))
-        own, twin = self._slots[buffer, on_device], self._slots[buffer, not on_device]
-        if verb == "allocate":
-            return lambda memory: new(shape=memory[twin].shape, dtype=dtype, strides=memory[twin].strides)
-        if on_device:
-            return lambda memory: memory[own]._write(memory[twin])
-        return lambda memory: memory[twin]._fetch() if is_fetched else memory[twin]._read(memory[own])
+            run = keep(lambda _: new_array((size,), dtype, (dtype.itemsize,)))
+        else:
+            run = keep(lambda memory: new_array(memory[twin].shape, dtype, memory[twin].strides))
+        return _Action(verb, buffer.name, "opencl" if on_device else "cpu", run)
+
+
+def replay_of(runner: Runner | None) -> Replay | None:
+    """The Replay behind a plan's function, if it has one and does not log."""
+    return runner.__self__ if getattr(runner, "__func__", None) is Replay.run else None  # type: ignore[union-attr]

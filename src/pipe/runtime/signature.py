@@ -20,7 +20,8 @@ def _in_range(parameter: Parameter, value: Any) -> bool:
 class Signature:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._names = {image.name for image in pipeline.inputs} | {p.name for p in pipeline.parameters}
+        self._inputs = {image.name for image in pipeline.inputs}
+        self._names = self._inputs | {p.name for p in pipeline.parameters}
         self._has_only_inputs = len(pipeline.inputs) == len(pipeline.images)
         usable = all(p.default is not None and _in_range(p, p.default) for p in pipeline.parameters)
         self._defaults = [p.default for p in pipeline.parameters] if usable else None
@@ -29,7 +30,7 @@ class Signature:
         """A value for each image, constant ones too, and for each Param."""
         inputs = self._pipeline.inputs
         values = self.parameters(named)
-        if len(images) == len(inputs) and self._has_only_inputs and not named:
+        if len(images) == len(inputs) and self._has_only_inputs and self._inputs.isdisjoint(named):
             return images, values
         if len(images) > len(inputs):
             raise InputError(f"{len(images)} images were given, but {self._takes()}; pass Params by name")

@@ -6,12 +6,14 @@ import os
 import shutil
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 import pyopencl as cl
 
+from pipe.backends.opencl.errors import as_device_error, driver_errors
+from pipe.backends.opencl.pinned import PinnedMemory
 from pipe.backends.opencl.pool import Pool
 from pipe.errors import DeviceError, InputError
 from pipe.schedule.machine import Gpu
@@ -19,29 +21,12 @@ from pipe.schedule.machine import Gpu
 _INSTALL = (
     "install your GPU's OpenCL driver, or one for the CPU: the `pocl` extra, or Debian's pocl-opencl-icd"
 )
-_STATUS: Any = cl.status_code
-
-
-@contextmanager
-def driver_errors(action: str) -> Iterator[None]:
-    try:
-        yield
-    except cl.Error as error:
-        raise as_device_error(error, action) from error
-
-
-def as_device_error(error: Any, action: str, log: str = "") -> DeviceError:
-    try:
-        code, name = error.code, "CL_" + _STATUS.to_string(error.code, "UNKNOWN_ERROR_%d")
-    except AttributeError:
-        code, name = None, str(error)
-    return DeviceError(
-        f"OpenCL could not {action}: {name} ({code})" + f"\n{log}" * bool(log), code, name, log
-    )
+_MOST_KEPT = 4 << 30
+_PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 
 
 class Device:
-    """One in-order queue. Everything that `pipe` asks of the device goes through it."""
+    """One in-order queue, which orders all that `pipe` asks of the device. The other queues keep in step."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.queue, self.context, info = queue, queue.context, queue.device
@@ -59,9 +44,13 @@ class Device:
             )
         self.name: str = info.name.strip()
         self.is_gpu = bool(info.type & cl.device_type.GPU)
-        self.pool = Pool(self.context, info.global_mem_size // 4)
-        self.lock = threading.RLock()
-        """Held from setting a kernel's arguments until it is queued."""
+        self.shares_memory = bool(info.host_unified_memory)
+        self.job_bytes: int = info.global_mem_size // 8 * 5
+        """The most that one call may use. The rest is for the pool, the driver and the caller's images."""
+        allocate = partial(cl.Buffer, self.context, cl.mem_flags.READ_WRITE)
+        self.pool = Pool(allocate, min(info.global_mem_size // 4, _MOST_KEPT), info.max_mem_alloc_size)
+        self.tables: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
+        """The copies of pipelines' constant images."""
         floats = info.single_fp_config
         self._rounds_division = bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self.gpu = Gpu(
@@ -72,6 +61,27 @@ class Device:
             has_double="cl_khr_fp64" in info.extensions,
             has_exact_floats=self._rounds_division and bool(floats & cl.device_fp_config.DENORM),
         )
+
+    @cached_property
+    def pinned(self) -> PinnedMemory:
+        return PinnedMemory(self._other_queue(), self.pool.largest)
+
+    @cached_property
+    def upload_queue(self) -> cl.CommandQueue:
+        return self._other_queue()
+
+    @cached_property
+    def download_queue(self) -> cl.CommandQueue:
+        return self._other_queue()
+
+    @cached_property
+    def timed_queue(self) -> cl.CommandQueue:
+        """For commands whose times are wanted, so that pipelines do not pay for profiling."""
+        return self.queue if self.queue.properties & _PROFILING else self._other_queue(_PROFILING)
+
+    def _other_queue(self, properties: Any = 0) -> cl.CommandQueue:
+        with driver_errors("make a queue"):
+            return cl.CommandQueue(self.context, self.queue.device, properties)
 
     def finish(self) -> None:
         try:
@@ -93,30 +103,24 @@ class Device:
         return program
 
 
-def _all_devices() -> list[cl.Device]:
+def all_devices() -> list[cl.Device]:
     """The best first. The loader may list a platform twice."""
     try:
-        platforms = cl.get_platforms()
+        platforms = {(each.name, each.vendor, each.version): each for each in cl.get_platforms()}
     except cl.Error:
         return []
-    found: dict[int, cl.Device] = {}
-    for platform in platforms:
-        try:
-            found |= {
-                device.int_ptr: device
-                for device in platform.get_devices()
-                if device.available and device.compiler_available
-            }
-        except cl.Error:
-            continue
+    found: list[cl.Device] = []
+    for platform in platforms.values():
+        with suppress(cl.Error):
+            found += [each for each in platform.get_devices() if each.available and each.compiler_available]
     return sorted(
-        found.values(),
+        found,
         key=lambda d: (not d.type & cl.device_type.GPU, bool(d.host_unified_memory), -d.max_compute_units),
     )
 
 
 def _choose(wanted: int | str | None) -> cl.Device:
-    devices = _all_devices()
+    devices = all_devices()
     if not devices:
         raise DeviceError(f"there is no OpenCL device here; {_INSTALL}")
     for index, device in enumerate(devices):

@@ -1,17 +1,15 @@
-"""Launches an OpenCL kernel."""
+"""Builds a generated kernel, and works out its launch."""
 
 from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-import pyopencl as cl
-
-from pipe.backends.opencl.device import Device, as_device_error, driver_errors
+from pipe.backends.opencl.commands import Launch
+from pipe.backends.opencl.device import Device
 from pipe.backends.opencl.emit import argument_type, emit, identifier
-from pipe.backends.opencl.memory import OpenCLImage
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import I32, Type
 from pipe.lower.program import Kernel, Program
@@ -21,6 +19,14 @@ _NARROW = I32.high // 2
 
 def _packer(type: Type, wide: bool) -> Callable[[Any], bytes]:
     return struct.Struct(argument_type(type, wide).dtype.char).pack
+
+
+class BoundKernel(NamedTuple):
+    """A kernel for calls of one shape."""
+
+    launch: Callable[..., Launch]
+    """Takes its buffers and packed Params, or leaves them open. The kernel is built at the first launch."""
+    packers: Sequence[Callable[[Any], bytes]]
 
 
 class OpenCLKernel:
@@ -43,39 +49,21 @@ class OpenCLKernel:
             self._built[wide] = self._device.build(source, self._program.exact_division)
         return self._built[wide]
 
-    def bind(self, evaluate: Evaluator) -> Callable[[Sequence[OpenCLImage], Sequence[Any]], None]:
-        """A function of the kernel's buffers and Params. The other arguments are set once, here."""
-        kernel, queue, lock = self._kernel, self._device.queue, self._device.lock
+    def bind(self, evaluate: Evaluator) -> BoundKernel:
+        kernel = self._kernel
         fixed = [(name.type, evaluate(value)) for name, value in kernel.fixed]
         wide = self._program.wide or any(
             type.kind == "index" and abs(value) > _NARROW for type, value in fixed
         )
         grid = tuple(evaluate(groups) * threads for groups, threads in zip(kernel.groups, kernel.threads))
-        with driver_errors(f"prepare the kernel {kernel.name!r}"):
-            handle = cl._cl.Kernel(self._build(wide), self._name)
-            for number, (type, value) in enumerate(fixed, len(kernel.buffers) + len(kernel.params)):
-                handle.set_arg(
-                    number,
-                    _packer(type, wide)(value if type.is_float() else min(max(value, type.low), type.high)),
-                )
-        packers = [_packer(param.type, wide) for param in kernel.params]
-        enqueue, set_arg, threads, is_empty = (
-            cl.enqueue_nd_range_kernel,
-            handle.set_arg,
-            kernel.threads,
-            0 in grid,
-        )
+        packed = [
+            _packer(type, wide)(value if type.is_float() else min(max(value, type.low), type.high))
+            for type, value in fixed
+        ]
+        left_open = (None,) * (len(kernel.buffers) + len(kernel.params))
 
-        def launch(images: Sequence[OpenCLImage], params: Sequence[Any]) -> None:
-            try:
-                with lock:
-                    for number, image in enumerate(images):
-                        set_arg(number, image._buffer)
-                    for number, value in enumerate(params):
-                        set_arg(len(images) + number, packers[number](value))
-                    if not is_empty:
-                        enqueue(queue, handle, grid, threads)
-            except cl.Error as error:
-                raise as_device_error(error, f"run the kernel {kernel.name!r}") from error
+        def launch(arguments: Sequence[Any] = left_open) -> Launch:
+            program = self._build(wide)
+            return Launch(kernel.name, program, self._name, (*arguments, *packed), grid, kernel.threads)
 
-        return launch
+        return BoundKernel(launch, [_packer(param.type, wide) for param in kernel.params])

@@ -1,24 +1,35 @@
-"""Images in an OpenCL device's memory, and copies to and from it."""
+"""Images in an OpenCL device's memory."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 import pyopencl as cl
-from numpy.lib.stride_tricks import as_strided
 
 from pipe.backends.device_image import DeviceImage
-from pipe.backends.opencl.device import Device, driver_errors, open_device
+from pipe.backends.opencl import transfers
+from pipe.backends.opencl.device import Device, open_device
+from pipe.backends.opencl.errors import STATUS, as_device_error, driver_errors, failure
+from pipe.backends.opencl.pinned import READ_AND_WRITE, keeping
+from pipe.backends.opencl.pool import Lease
 from pipe.errors import InputError
 from pipe.ir.semantics import Array
 
 
-def _block_of(array: Array) -> Array:
-    """The memory of a dense array, whatever the order of its axes."""
-    return as_strided(array, (array.size,), (array.itemsize,))
+def allocate(device: Device, size: int) -> Lease:
+    if size > device.pool.largest:
+        why = (
+            f"the device's largest allocation is {device.pool.largest}; call on NumPy arrays, which are tiled"
+        )
+        raise failure(STATUS.INVALID_BUFFER_SIZE, f"allocate {size} bytes", why)
+    try:
+        return device.pool.take(size)
+    except cl.Error as error:
+        raise as_device_error(error, f"allocate {size} bytes") from error
 
 
 class OpenCLImage(DeviceImage):
@@ -32,47 +43,79 @@ class OpenCLImage(DeviceImage):
     ) -> None:
         """`owner` is the caller's pyopencl array, if the memory is its."""
         self._device, self.shape, self.strides, self.dtype = device, tuple(shape), tuple(strides), dtype
-        self._owner, self._lease = owner, None
+        self._buffer: cl.Buffer
         if owner is None or owner.base_data is None:
-            with driver_errors("allocate an image"):
-                self._lease = device.pool.take(math.prod(shape) * dtype.itemsize)
-        self._buffer: cl.Buffer = self._lease[1] if self._lease else owner.base_data
-        self._offset = 0 if self._lease else owner.offset
+            self._owner = allocate(device, math.prod(shape) * dtype.itemsize)
+            self._buffer, self._offset = self._owner.memory, 0
+        else:
+            self._owner, self._buffer, self._offset = owner, owner.base_data, owner.offset
         self._place = (device, self._offset)
 
-    def __del__(self) -> None:
-        if self._lease:
-            self._device.pool.give_back(self._lease)
+    @property
+    def queue(self) -> cl.CommandQueue:
+        """The pyopencl queue that orders the work on this image."""
+        return self._device.queue
+
+    @property
+    def buffer(self) -> cl.Buffer:
+        """The pyopencl buffer beneath. It may be longer than the image, and is reused once the image goes."""
+        return self._buffer
 
     def wait(self) -> Self:
         self._device.finish()
         return self
 
+    @contextmanager
+    def map(self) -> Iterator[Array]:
+        """The pixels as a NumPy array, to read and write within a `with` block."""
+        device, (before, size) = self._device, self._reach()
+        buffer, start = self._buffer, self._offset - before
+        mapping: Any = None
+        if device.shares_memory and size:
+            with driver_errors("map an image"):
+                block = cl.enqueue_map_buffer(
+                    device.queue, buffer, READ_AND_WRITE, start, (size,), np.dtype(np.uint8)
+                )[0]
+            mapping, block = block.base, keeping(block, self)
+        else:
+            # The driver's map would copy too, and would pull its memory from under any view that was kept.
+            block = device.pinned.block(size)
+            transfers.read(device, buffer, start, block)
+        array: Array = np.ndarray(self.shape, self.dtype, block, before, self.strides if size else None)
+        try:
+            yield array
+        finally:
+            array.flags.writeable = False
+            if mapping is None:
+                transfers.write(device, buffer, start, block)
+            else:
+                with driver_errors("unmap an image"):
+                    mapping.release()
+
     def _overlaps(self, other: DeviceImage) -> bool:
-        return isinstance(other, OpenCLImage) and self._buffer == other._buffer
+        return other.__class__ is OpenCLImage and self._buffer == other._buffer
+
+    def _reach(self) -> tuple[int, int]:
+        """How many bytes lie before the first element, and how many there are in all, with any gaps."""
+        if 0 in self.shape:
+            return 0, 0
+        reaches = [stride * (extent - 1) for stride, extent in zip(self.strides, self.shape)]
+        return -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + self.dtype.itemsize
 
     def _fetch(self) -> Array:
-        if 0 in self.shape:
-            return np.empty(self.shape, self.dtype)
-        reaches = [stride * (extent - 1) for stride, extent in zip(self.strides, self.shape)]
-        before = -sum(reach for reach in reaches if reach < 0)
-        block = np.empty(sum(map(abs, reaches)) + self.dtype.itemsize, np.uint8)
-        with driver_errors("fetch an image"):
-            cl.enqueue_copy(self._device.queue, block, self._buffer, src_offset=self._offset - before)
-        return np.ndarray(self.shape, self.dtype, block, before, self.strides)
+        before, size = self._reach()
+        block = np.empty(size, np.uint8)
+        transfers.read(self._device, self._buffer, self._offset - before, block)
+        return np.ndarray(self.shape, self.dtype, block, before, self.strides if size else None)
 
     def _write(self, array: Array) -> Self:
         """From a dense array of the same strides."""
-        if array.size:
-            with driver_errors("copy an image to the device"):
-                cl.enqueue_copy(self._device.queue, self._buffer, _block_of(array), dst_offset=self._offset)
+        transfers.write(self._device, self._buffer, self._offset, array)
         return self
 
     def _read(self, array: Array) -> Array:
         """Into a dense array of the same strides."""
-        if array.size:
-            with driver_errors("fetch an image"):
-                cl.enqueue_copy(self._device.queue, _block_of(array), self._buffer, src_offset=self._offset)
+        transfers.read(self._device, self._buffer, self._offset, array)
         return array
 
 

@@ -1,0 +1,117 @@
+"""Builds hand-written OpenCL C, with its includes resolved from memory."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import posixpath
+import re
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from pipe.backends.opencl.device import Device
+from pipe.backends.opencl.errors import as_device_error, driver_errors
+from pipe.errors import DeviceError
+
+INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)["<]([^">\n]+)[">]', re.MULTILINE)
+_ARGUMENT_INFO = "-cl-kernel-arg-info"
+
+
+class Built(NamedTuple):
+    program: Any
+    log: str
+
+
+def header_names(includer: str, included: str) -> list[str]:
+    """Where an include is looked for: beside the file that asks for it, then beside the source."""
+    return [
+        posixpath.normpath(posixpath.join(posixpath.dirname(includer), included)),
+        posixpath.normpath(included),
+    ]
+
+
+def _flattened(label: str, source: str, headers: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """The source and its headers, which get plain names that change with their text.
+
+    Drivers write headers to files of those names, and may cache a build by its source alone.
+    """
+    digest = hashlib.sha256(json.dumps(sorted(headers.items())).encode()).hexdigest()[:16]
+    plain = {name: f"header_{number}_{digest}.h" for number, name in enumerate(headers)}
+
+    def rewritten(name: str, shown: str, text: str) -> str:
+        def include(found: re.Match[str]) -> str:
+            known = [plain[each] for each in header_names(name, found[2]) if each in plain]
+            return f'{found[1]}"{known[0]}"' if known else found[0]
+
+        return f"#line 1 {json.dumps(shown, ensure_ascii=False)}\n{INCLUDE.sub(include, text)}\n"
+
+    return rewritten("", label, source), {
+        plain[name]: rewritten(name, name, text) for name, text in headers.items()
+    }
+
+
+def _log(program: Any, device: Device) -> str:
+    with suppress(cl.Error, UnicodeError):
+        return str(program.get_build_info(device.queue.device, cl.program_build_info.LOG)).strip()
+    return ""
+
+
+def _compile_and_link(
+    device: Device, source: str, headers: Mapping[str, str], options: str, action: str
+) -> Built:
+    context, devices, new = device.context, [device.queue.device], cl._cl._Program
+    compiled = new(context, source)
+    try:
+        compiled.compile(
+            options.encode(), devices, [(name, new(context, text)) for name, text in headers.items()]
+        )
+        try:
+            # PoCL describes the parameters only if the linker is asked too, which other drivers refuse.
+            linked = new.link(context, [compiled], _ARGUMENT_INFO.encode(), devices)
+        except cl.Error:
+            linked = new.link(context, [compiled], b"", devices)
+        for kernel in linked.all_kernels():
+            if kernel.num_args:
+                kernel.get_arg_info(0, cl.kernel_arg_info.NAME)
+    except cl.Error as error:
+        raise as_device_error(error, action, _log(compiled, device)) from error
+    return Built(
+        linked, "\n".join(filter(None, dict.fromkeys(_log(each, device) for each in (compiled, linked))))
+    )
+
+
+def _build_at_once(
+    device: Device, source: str, headers: Mapping[str, str], options: str, action: str
+) -> Built:
+    program = cl._cl._Program(device.context, source)
+    with tempfile.TemporaryDirectory(prefix="pipe-") as folder:
+        for name, text in headers.items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        search = f' -I "{folder}"' if " " in folder else f" -I {folder}"
+        try:
+            program._build(options=(options + search * bool(headers)).encode(), devices=[device.queue.device])
+        except cl.Error as error:
+            raise as_device_error(error, action, _log(program, device)) from error
+    return Built(program, _log(program, device))
+
+
+def build(device: Device, label: str, source: str, headers: Mapping[str, str], options: str) -> Built:
+    """`label` is what the log calls the source."""
+    action = f"build {label}"
+    parts = *_flattened(label, source, headers), f"{_ARGUMENT_INFO} {options}".strip(), action
+    with driver_errors(action):
+        try:
+            return _compile_and_link(device, *parts)
+        except DeviceError as first:
+            # A failed link leaves no log. Some drivers cannot link, or forget the parameters when they do.
+            try:
+                return _build_at_once(device, *parts)
+            except DeviceError as second:
+                raise (
+                    first if first.name == "CL_COMPILE_PROGRAM_FAILURE" and first.log else second
+                ) from None

@@ -1,0 +1,85 @@
+"""What kernels, copies, fills and pipelines have in common: each is a call that can be run or recorded."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pyopencl.array
+
+from pipe.backends.opencl.commands import Launch
+from pipe.backends.opencl.device import Device
+from pipe.backends.opencl.memory import adopt
+from pipe.errors import InputError
+from pipe.opencl.work import Sequencer, Work
+from pipe.runtime.calls import recording
+
+
+@dataclass(frozen=True)
+class Call(ABC):
+    arguments: Mapping[str, Any]
+    """Those given so far, by name."""
+
+    @property
+    @abstractmethod
+    def label(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[str]:
+        """Of all its arguments."""
+
+    @property
+    def open(self) -> list[str]:
+        return [name for name in self.names if name not in self.arguments]
+
+    @abstractmethod
+    def accept(self, name: str, value: Any) -> Any:
+        """Checks one argument, and gives what is kept of it."""
+
+    @abstractmethod
+    def work(self, device: Device) -> Work:
+        """Once no argument is open."""
+
+    def refusal(self, problem: str) -> InputError:
+        return InputError(f"{problem}; the arguments of {self.label} are: {', '.join(self.names)}")
+
+    def given(self, arguments: Mapping[str, Any]) -> Self:
+        """A copy with these arguments."""
+        for name in arguments:
+            if name not in self.names:
+                raise self.refusal(f"there is no argument named {name!r}")
+        accepted = {name: self.accept(name, value) for name, value in arguments.items()}
+        return replace(self, arguments={**self.arguments, **accepted})
+
+    def resized(self, global_size: Any, local_size: Any, offset: Any) -> Self:
+        raise InputError(f"only a Kernel has work sizes, and this command is {self.label}; use update")
+
+
+def run_or_record(call: Call, device: Device) -> Any:
+    """An Event or, while this thread records a command buffer, a Command."""
+    if recording.buffer is not None:
+        return recording.buffer._add(call)
+    sequencer, work = Sequencer(device, timed=True), call.work(device)
+    sequencer.record(work.steps)
+    return sequencer.play()
+
+
+def adopted(value: Any) -> Any:
+    """A device image for a pyopencl array, and anything else as it is."""
+    return adopt(value) if isinstance(value, pyopencl.array.Array) else value
+
+
+def _demands(launch: Launch) -> tuple[Any, ...]:
+    local = [each.size for each in launch.arguments if isinstance(each, pyopencl.LocalMemory)]
+    return id(launch.program), launch.name, launch.grid, launch.group, *local
+
+
+def check(work: Work, checked: Work | None = None) -> None:
+    """Raises what the driver would for a launch that it cannot make, unless `checked` has its like."""
+    known = {_demands(step) for step in (checked.main if checked else ()) if isinstance(step, Launch)}
+    for step in work.main:
+        if isinstance(step, Launch) and _demands(step) not in known:
+            step.check(work.device.queue.device)

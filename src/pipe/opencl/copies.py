@@ -1,0 +1,168 @@
+"""Copies and fills."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from pipe.backends.opencl.commands import Command, Copy, Fill, Other
+from pipe.backends.opencl.device import Device
+from pipe.backends.opencl.memory import OpenCLImage
+from pipe.errors import InputError
+from pipe.ir.semantics import Array
+from pipe.opencl.calls import Call, adopted, run_or_record
+from pipe.opencl.images import Image
+from pipe.opencl.parameters import is_in_c_order
+from pipe.opencl.targets import one_device
+from pipe.opencl.work import HostStep, Work, read, write
+from pipe.runtime.arrays import is_dense
+
+
+def _memory(name: str, value: Any, on_host: bool) -> Any:
+    value = adopted(value)
+    if not isinstance(value, OpenCLImage | Image) and not (on_host and isinstance(value, np.ndarray)):
+        kinds = "a device image or an Image" + ", or a NumPy array" * on_host
+        raise InputError(f"the {name} must be {kinds}, not a {type(value).__name__}")
+    if isinstance(value, OpenCLImage) and not is_dense(value.shape, value.strides, value.dtype.itemsize):
+        raise InputError(f"the {name} must fill one block of memory; pass a whole array, not a slice")
+    if isinstance(value, np.ndarray) and name == "destination" and not value.flags.writeable:
+        raise InputError("the destination is read-only; pass an array that can be written")
+    return value
+
+
+def _devices(call: Call) -> list[Device]:
+    found = [value._device for value in call.arguments.values() if isinstance(value, OpenCLImage | Image)]
+    if not found:
+        raise InputError("neither side of the copy is on a device; use np.copyto")
+    return found
+
+
+def _size(image: OpenCLImage) -> int:
+    return math.prod(image.shape) * image.dtype.itemsize
+
+
+def _copy_on_device(destination: OpenCLImage | Image, source: OpenCLImage | Image) -> Command:
+    if isinstance(destination, OpenCLImage) and isinstance(source, OpenCLImage):
+        if any(a != b and n > 1 for a, b, n in zip(destination.strides, source.strides, source.shape)):
+            raise InputError("the two sides of the copy differ in layout; copy with a pipeline instead")
+        return Copy(destination._buffer, destination._offset, source._buffer, source._offset, _size(source))
+    image = source if isinstance(source, Image) else destination
+    other = destination if image is source else source
+    assert isinstance(image, Image)
+    place: dict[str, Any] = {"region": image._region}
+    if isinstance(other, Image):
+        if (other.order, other.normalized) != (image.order, image.normalized):
+            raise InputError(f"a copy cannot convert {source!r} to {destination!r}; give both one format")
+        place |= {"src_origin": image._origin, "dest_origin": image._origin}
+    elif is_in_c_order(other):
+        place |= {"origin": image._origin, "offset": other._offset}
+    else:
+        raise InputError("a device image that is copied to or from an Image must be in C order")
+    ends: Any = [each.image if isinstance(each, Image) else each._buffer for each in (destination, source)]
+    return Other("copy an image", lambda queue: cl.enqueue_copy(queue, *ends, **place))
+
+
+@dataclass(frozen=True)
+class _CopyCall(Call):
+    @property
+    def label(self) -> str:
+        return "a copy"
+
+    @property
+    def names(self) -> Sequence[str]:
+        return "destination", "source"
+
+    def accept(self, name: str, value: Any) -> Any:
+        return _memory(name, value, on_host=True)
+
+    def work(self, device: Device) -> Work:
+        work = Work(one_device(None, [device, *_devices(self)]))
+        destination, source = (self.arguments[name] for name in self.names)
+        if (destination.shape, destination.dtype) != (source.shape, source.dtype):
+            raise InputError(
+                f"the source is {source.dtype} of the shape {source.shape}, but the destination is "
+                f"{destination.dtype} of the shape {destination.shape}; a copy converts nothing"
+            )
+        if 0 in source.shape or source is destination:
+            return work
+        if isinstance(source, np.ndarray):
+            send = destination._write if isinstance(destination, Image) else partial(write, destination)
+            work.main.append(HostStep(partial(send, source)))
+        elif isinstance(destination, np.ndarray):
+            fetch = (
+                partial(np.copyto, destination, source)
+                if isinstance(source, Image)
+                else partial(read, source, destination)
+            )
+            work.main.append(HostStep(fetch))
+        else:
+            work.main.append(_copy_on_device(destination, source))
+        return work
+
+
+def _exactly(value: Array, dtype: np.dtype[Any]) -> Array:
+    with np.errstate(all="ignore"):
+        converted = value.astype(dtype)
+    if dtype.kind in "biu" and converted.tolist() != value.tolist():
+        raise InputError(
+            f"an image of {dtype} cannot be filled with {value.tolist()}; give a value that it holds"
+        )
+    return converted
+
+
+@dataclass(frozen=True)
+class _FillCall(Call):
+    @property
+    def label(self) -> str:
+        return "a fill"
+
+    @property
+    def names(self) -> Sequence[str]:
+        return "destination", "value"
+
+    def accept(self, name: str, value: Any) -> Any:
+        if name == "destination":
+            return _memory(name, value, on_host=False)
+        numbers = np.array(value, object)
+        if not all(
+            isinstance(each, int | float | np.integer | np.floating | np.bool_) for each in numbers.flat
+        ):
+            raise InputError(f"a fill takes a number, or four for an Image, not {value!r}")
+        return np.array(value, None if all(abs(each) < 1 << 64 for each in numbers.flat) else float)
+
+    def work(self, device: Device) -> Work:
+        work, image = Work(one_device(None, [device, *_devices(self)])), self.arguments["destination"]
+        value = _exactly(self.arguments["value"], image.dtype)
+        if value.shape not in ((), (4,) * isinstance(image, Image)):
+            raise InputError(f"a fill takes a number, or four for an Image, not {value.tolist()}")
+        if isinstance(image, Image):
+            pixel = np.broadcast_to(value, 4)[[image.order.index(channel) for channel in "RGBA"]]
+            is_float = image.normalized or image.dtype.kind == "f"
+            colour = (pixel / 255 if image.normalized else pixel).astype(
+                np.float32 if is_float else np.uint32
+            )
+            place = image.image, colour, image._origin, image._region
+            work.main.append(Other("fill an image", lambda queue: cl.enqueue_fill_image(queue, *place)))
+        elif _size(image):
+            work.main.append(Fill(image._buffer, image._offset, value.tobytes(), _size(image)))
+        return work
+
+
+def _start(call: Call) -> Any:
+    return run_or_record(call, one_device(None, _devices(call)))
+
+
+def copy(destination: Any, source: Any) -> Any:
+    """Between device images, Images and NumPy arrays of one shape and dtype. Gives an Event."""
+    return _start(_CopyCall({}).given({"destination": destination, "source": source}))
+
+
+def fill(destination: Any, value: Any) -> Any:
+    """Sets every element of a device image or an Image, which also takes a pixel. Gives an Event."""
+    return _start(_FillCall({}).given({"destination": destination, "value": value}))

@@ -1,0 +1,134 @@
+"""A pipeline's call in a command buffer."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pipe.backends.opencl.device import Device
+from pipe.backends.opencl.pool import Lease
+from pipe.backends.opencl.script import Script
+from pipe.errors import InputError
+from pipe.graph.pipeline import RESERVED_NAMES
+from pipe.lang.inputs import parameter_value
+from pipe.opencl.calls import Call
+from pipe.opencl.images import Image
+from pipe.opencl.targets import one_device
+from pipe.opencl.work import HostStep, Work
+from pipe.runtime.arrays import Window
+from pipe.runtime.calls import CallPlan
+from pipe.runtime.executable import Executable
+from pipe.runtime.replay import replay_of
+
+
+@dataclass(frozen=True)
+class PipelineCall(Call):
+    run: Executable
+    scratch: dict[Script, list[Lease]] = field(default_factory=dict)
+    """It lasts through updates, while the shapes do."""
+
+    @staticmethod
+    def of(run: Executable, images: Sequence[Any], named: Mapping[str, Any]) -> PipelineCall:
+        """`named` has the size, the origin and the out too. With nothing open, the results are made here."""
+        given = dict(zip((spec.name for spec in run.inputs), images))
+        if len(given) < len(images) or given.keys() & named.keys():
+            run._signature.bind(images, {name: named[name] for name in named if name not in RESERVED_NAMES})
+        call = PipelineCall({}, run).given({**given, **{k: v for k, v in named.items() if v is not None}})
+        if call.open != ["out"]:
+            return call
+        caller = run._caller
+        return call.given(
+            {"out": caller.returned(caller.new_results(caller.prepare(*call._bound(), None)[0]))}
+        )
+
+    @property
+    def label(self) -> str:
+        return "the pipeline " + ", ".join(repr(output.name) for output in self.run._pipeline.outputs)
+
+    @property
+    def names(self) -> Sequence[str]:
+        pipeline = self.run._pipeline
+        return [
+            *(image.name for image in pipeline.inputs),
+            *(p.name for p in pipeline.parameters),
+            *RESERVED_NAMES,
+        ]
+
+    @property
+    def open(self) -> list[str]:
+        pipeline = self.run._pipeline
+        needed = [image.name for image in pipeline.inputs if image.default is None]
+        needed += [parameter.name for parameter in pipeline.parameters if parameter.default is None]
+        return [name for name in (*needed, "out") if self.arguments.get(name) is None]
+
+    def accept(self, name: str, value: Any) -> Any:
+        for parameter in self.run._pipeline.parameters:
+            if parameter.name == name:
+                return parameter_value(parameter, value)
+        if isinstance(value, Image):
+            raise InputError(
+                f"{name!r} is an Image; record pipe.opencl.copy(device_image, image), and pass that"
+            )
+        if name in ("size", "origin"):
+            return copy.deepcopy(value)
+        return tuple(value) if name == "out" and isinstance(value, list) else value
+
+    def _bound(self) -> tuple[Sequence[Any], list[Any], Any, Any]:
+        named = {name: value for name, value in self.arguments.items() if name not in RESERVED_NAMES}
+        return *self.run._signature.bind((), named), self.arguments.get("size"), self.arguments.get("origin")
+
+    def work(self, device: Device) -> Work:
+        caller, bound, out = self.run._caller, self._bound(), self.arguments["out"]
+        images, rest = bound[0], bound[1:]
+        plan, arrays, outs = caller.prepare(images, *rest, out)
+        work = Work(device)
+        if _script(plan, device):
+            inputs = [
+                given if image.data is not None else _on_device(work, given, array)
+                for image, given, array in zip(self.run._pipeline.images, images, arrays)
+            ]
+            results = [
+                work.mirror(each, is_read=False, is_written=True, any_order=True)
+                if isinstance(each, np.ndarray)
+                else each
+                for each in outs
+            ]
+            plan, arrays, outs = caller.prepare(inputs, *rest, results)
+        caller.note_latest(plan.build)
+        script = _script(plan, device)
+        if script is None or plan.copied_outputs:
+            # It needs the host between its kernels, so each replay makes the whole call.
+            work = Work(device)
+            work.main.append(HostStep(partial(caller.call, images, *rest, out)))
+            return work
+        scratch = self.scratch.get(script) or script.new_scratch()
+        self.scratch.clear()
+        self.scratch[script] = scratch
+        work.kept += script, scratch, arrays, outs
+        work.main += [each for each in script.commands(arrays + outs, rest[0], scratch) if 0 not in each.grid]
+        return work
+
+
+def _script(plan: CallPlan, device: Device) -> Script | None:
+    """That of a call whose stages all run on the device."""
+    replay = replay_of(plan.run)
+    if replay is None or replay.script is None:
+        return None
+    one_device(None, [device, replay.script.device])
+    return None if replay.has_cpu_stages else replay.script
+
+
+def _on_device(work: Work, given: Any, array: Any) -> Any:
+    """`array` is what the call made of `given`."""
+    if isinstance(given, Window):
+        return replace(given, array=_on_device(work, given.array, array))
+    if not isinstance(array, np.ndarray):
+        return array
+    return work.mirror(
+        given if given.__class__ is np.ndarray else array, is_read=True, is_written=False, any_order=True
+    )
