@@ -73,8 +73,7 @@ def adopted(value: Any) -> Any:
 
 
 def _demands(launch: Launch) -> tuple[Any, ...]:
-    local = [each.size for each in launch.arguments if isinstance(each, pyopencl.LocalMemory)]
-    return id(launch.program), launch.name, launch.grid, launch.group, *local
+    return id(launch.program), launch.name, launch.grid, launch.group, launch.local_bytes
 
 
 def check(work: Work, checked: Work | None = None) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from pipe.backends.opencl.commands import Command, Copy, Fill, Other
+from pipe.backends.opencl.commands import Command, Fill, Other
 from pipe.backends.opencl.device import Device
 from pipe.backends.opencl.memory import OpenCLImage
 from pipe.errors import InputError
@@ -20,7 +19,7 @@ from pipe.opencl.calls import Call, adopted, run_or_record
 from pipe.opencl.images import Image
 from pipe.opencl.parameters import is_in_c_order
 from pipe.opencl.targets import one_device
-from pipe.opencl.work import HostStep, Work, read, write
+from pipe.opencl.work import HostStep, Work
 from pipe.runtime.arrays import is_dense
 
 
@@ -43,29 +42,28 @@ def _devices(call: Call) -> list[Device]:
     return found
 
 
-def _size(image: OpenCLImage) -> int:
-    return math.prod(image.shape) * image.dtype.itemsize
-
-
-def _copy_on_device(destination: OpenCLImage | Image, source: OpenCLImage | Image) -> Command:
+def _copy_on_device(destination: Any, source: Any) -> Command:
     if isinstance(destination, OpenCLImage) and isinstance(source, OpenCLImage):
-        if any(a != b and n > 1 for a, b, n in zip(destination.strides, source.strides, source.shape)):
+        if not destination._lies_like(source.strides):
             raise InputError("the two sides of the copy differ in layout; copy with a pipeline instead")
-        return Copy(destination._buffer, destination._offset, source._buffer, source._offset, _size(source))
-    image = source if isinstance(source, Image) else destination
-    other = destination if image is source else source
-    assert isinstance(image, Image)
-    place: dict[str, Any] = {"region": image._region}
-    if isinstance(other, Image):
-        if (other.order, other.normalized) != (image.order, image.normalized):
-            raise InputError(f"a copy cannot convert {source!r} to {destination!r}; give both one format")
-        place |= {"src_origin": image._origin, "dest_origin": image._origin}
-    elif is_in_c_order(other):
-        place |= {"origin": image._origin, "offset": other._offset}
-    else:
+        return destination._copy_from(source)
+    if any(isinstance(each, OpenCLImage) and not is_in_c_order(each) for each in (destination, source)):
         raise InputError("a device image that is copied to or from an Image must be in C order")
-    ends: Any = [each.image if isinstance(each, Image) else each._buffer for each in (destination, source)]
-    return Other("copy an image", lambda queue: cl.enqueue_copy(queue, *ends, **place))
+    # pyopencl's `enqueue_copy` does not know 1D images.
+    enqueue: Any
+    place: tuple[Any, ...]
+    if isinstance(source, OpenCLImage):
+        enqueue = cl._cl._enqueue_copy_buffer_to_image
+        place = source._buffer, destination.image, source._offset, destination._origin, destination._region
+    elif isinstance(destination, OpenCLImage):
+        enqueue = cl._cl._enqueue_copy_image_to_buffer
+        place = source.image, destination._buffer, source._origin, source._region, destination._offset
+    elif (source.order, source.normalized) == (destination.order, destination.normalized):
+        enqueue = cl._cl._enqueue_copy_image
+        place = source.image, destination.image, source._origin, source._origin, source._region
+    else:
+        raise InputError(f"a copy cannot convert {source!r} to {destination!r}; give both one format")
+    return Other("copy an image", lambda queue: enqueue(queue, *place))
 
 
 @dataclass(frozen=True)
@@ -92,15 +90,9 @@ class _CopyCall(Call):
         if 0 in source.shape or source is destination:
             return work
         if isinstance(source, np.ndarray):
-            send = destination._write if isinstance(destination, Image) else partial(write, destination)
-            work.main.append(HostStep(partial(send, source)))
+            work.main.append(HostStep(partial(destination._assign, source)))
         elif isinstance(destination, np.ndarray):
-            fetch = (
-                partial(np.copyto, destination, source)
-                if isinstance(source, Image)
-                else partial(read, source, destination)
-            )
-            work.main.append(HostStep(fetch))
+            work.main.append(HostStep(partial(source._read, destination)))
         else:
             work.main.append(_copy_on_device(destination, source))
         return work
@@ -149,8 +141,8 @@ class _FillCall(Call):
             )
             place = image.image, colour, image._origin, image._region
             work.main.append(Other("fill an image", lambda queue: cl.enqueue_fill_image(queue, *place)))
-        elif _size(image):
-            work.main.append(Fill(image._buffer, image._offset, value.tobytes(), _size(image)))
+        elif size := image._reach()[1]:
+            work.main.append(Fill(image._buffer, image._offset, value.tobytes(), size))
         return work
 
 

@@ -62,7 +62,7 @@ class Image:
     ) -> None:
         pixels = np.asarray(as_operand(array, "an Image's pixels"))
         self._make(pixels.shape, pixels.dtype, order, normalized, target)
-        self._write(pixels)
+        self._assign(pixels)
 
     @classmethod
     def empty(
@@ -110,17 +110,20 @@ class Image:
             )
             """pyopencl's."""
 
-    def _write(self, array: Array) -> None:
+    def _assign(self, array: Array) -> None:
+        place = self.image, self._origin, self._region
         with driver_errors("copy an image to the device"):
-            pixels = np.ascontiguousarray(array)
-            cl.enqueue_copy(self._device.queue, self.image, pixels, origin=self._origin, region=self._region)
+            cl._cl._enqueue_write_image(self._device.queue, *place, np.ascontiguousarray(array))
+
+    def _read(self, array: Array) -> None:
+        np.copyto(array, np.asarray(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("an Image cannot be seen from the host without a copy; use its map")
         array = np.empty(self.shape, self.dtype)
         with driver_errors("fetch an image"):
-            cl.enqueue_copy(self._device.queue, array, self.image, origin=self._origin, region=self._region)
+            cl._cl._enqueue_read_image(self._device.queue, self.image, self._origin, self._region, array)
         return array.astype(dtype or self.dtype, copy=False)
 
     def wait(self) -> Self:
@@ -147,7 +150,7 @@ class Image:
         finally:
             array.flags.writeable = False
             if mapping is None:
-                self._write(array)
+                self._assign(array)
             else:
                 with driver_errors("unmap an image"):
                     mapping.release()

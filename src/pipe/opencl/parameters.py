@@ -58,8 +58,7 @@ def typedefs(texts: Iterable[str]) -> dict[str, str]:
 
 
 def is_in_c_order(image: OpenCLImage) -> bool:
-    dense = Layout.dense(image.shape, image.dtype.itemsize).strides
-    return 0 in image.shape or all(a == b or n == 1 for a, b, n in zip(image.strides, dense, image.shape))
+    return 0 in image.shape or image._lies_like(Layout.dense(image.shape, image.dtype.itemsize).strides)
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,8 @@ class Parameter:
             kernel.get_arg_info(number, what)
             for what in (info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER, info.TYPE_QUALIFIER)
         )
-        type = _spelled(declared)
+        # PoCL's macros rename whatever shares a name with a built-in function, such as `step`.
+        name, type = name.removeprefix("_cl_"), _spelled(declared)
         for _ in known:
             type = known.get(type, type)
         space = "" if re.fullmatch(r"image\w+_t|sampler_t", type) else _SPACES.get(address, "")

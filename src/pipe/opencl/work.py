@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyopencl as cl
 
 from pipe.backends.opencl.commands import Command, Other
@@ -26,26 +25,6 @@ from pipe.runtime.geometry import Layout
 class HostStep(NamedTuple):
     run: Callable[[], object]
     is_timed: bool = True
-
-
-def _lies_like(array: Array, image: OpenCLImage) -> bool:
-    return all(a == b or extent < 2 for a, b, extent in zip(array.strides, image.strides, array.shape))
-
-
-def write(image: OpenCLImage, array: Array) -> None:
-    """Into a dense image, from an array of any layout."""
-    if array.size and not _lies_like(array, image):
-        array, source = np.ndarray(image.shape, image.dtype, strides=image.strides), array
-        np.copyto(array, source)
-    image._write(array)
-
-
-def read(image: OpenCLImage, array: Array) -> None:
-    """From a dense image, into an array of any layout."""
-    if _lies_like(array, image):
-        image._read(array)
-    else:
-        np.copyto(array, image._fetch())
 
 
 class Work:
@@ -69,8 +48,8 @@ class Work:
         keeps_strides = any_order and is_dense(array.shape, array.strides, array.itemsize)
         strides = array.strides if keeps_strides else Layout.dense(array.shape, array.itemsize).strides
         image = OpenCLImage(self.device, array.shape, strides, array.dtype)
-        self._before += [HostStep(partial(write, image, array), is_timed=False)] * is_read
-        self._after += [HostStep(partial(read, image, array), is_timed=False)] * is_written
+        self._before += [HostStep(partial(image._assign, array), is_timed=False)] * is_read
+        self._after += [HostStep(partial(image._read, array), is_timed=False)] * is_written
         return image
 
 

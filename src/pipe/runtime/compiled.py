@@ -44,7 +44,12 @@ class CompilingEngine(Engine):
     def device_of(self, operands: Sequence[Any]) -> Any:
         if self._kind == "cpu":
             super().device_of(operands)
-        devices = {image._device for image in operands if not isinstance(image, np.ndarray)}
+        devices = {getattr(image, "_device", None) for image in operands if not isinstance(image, np.ndarray)}
+        if None in devices:
+            raise InputError(
+                f"an OpenGL texture was passed to a pipeline compiled for {self.options.target.name!r}; "
+                'fetch it with np.asarray(image), or compile for "opengl"'
+            )
         target = self.options.target
         is_named = target.device is not None or target.context is not None
         if len(devices) > 1 or (is_named and devices - {target._opencl()}):
@@ -88,7 +93,5 @@ class CompilingEngine(Engine):
     def copy(self, destination: Any, source: Any) -> None:
         if isinstance(destination, np.ndarray):
             np.copyto(destination, source)
-            return
-        staged = np.ndarray(destination.shape, destination.dtype, strides=destination.strides)
-        np.copyto(staged, np.asarray(source))
-        destination._write(staged)
+        else:
+            destination._assign(source)

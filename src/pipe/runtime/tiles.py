@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -42,7 +42,14 @@ class TooLarge(LimitError):
 class _SentToCpu(Build):
     def __init__(self, build: Build, why: str) -> None:
         self._build, self._why = build, why
-        self.placement, self.source = build.placement, build.source
+
+    @property
+    def placement(self) -> Mapping[str, str]:
+        return self._build.placement
+
+    @property
+    def source(self) -> Mapping[str, str]:
+        return self._build.source
 
     def explain(self) -> str:
         why = f"All of it falls back to the CPU, because {self._why}, and tiles would not fit either."

@@ -30,6 +30,11 @@ class Launch(NamedTuple):
     def action(self) -> str:
         return f"run the kernel {self.label!r}"
 
+    @property
+    def local_bytes(self) -> int:
+        """Of its arguments."""
+        return sum(each.size for each in self.arguments if isinstance(each, cl.LocalMemory))
+
     def new_handle(self) -> cl.Kernel:
         """A kernel object that has these arguments."""
         with driver_errors(self.action):
@@ -54,24 +59,25 @@ class Launch(NamedTuple):
 
     def check(self, device: cl.Device) -> None:
         """Raises the error that the driver would, with its cause."""
-        handle, info = self.new_handle(), cl.kernel_work_group_info
+        handle, info = self._replace(arguments=()).new_handle(), cl.kernel_work_group_info
         with driver_errors(self.action):
-            most = handle.get_work_group_info(info.WORK_GROUP_SIZE, device)
             required = tuple(handle.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device))
-            local = handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)
+            local = self.local_bytes + handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)
+        # NVIDIA's limit for a kernel is lower than what it will run, so the device's is used.
+        most = device.max_work_group_size
         group, code, why = self.group or (), STATUS.INVALID_WORK_GROUP_SIZE, ""
         if any(required) and (*group, 1, 1, 1)[:3] != required:
             why = f"it requires a local size of {required}"
         elif any(size % step for size, step in zip(self.grid, group)):
             why = f"the local size {group} does not divide the global size {self.grid}"
-        elif math.prod(group) > most and not any(required):
+        elif math.prod(group) > most:
             why = f"the local size {group} has more than the {most} work-items that it may"
         elif any(size > limit for size, limit in zip(group, device.max_work_item_sizes)):
             code, why = (
                 STATUS.INVALID_WORK_ITEM_SIZE,
                 f"the local size {group} exceeds {device.max_work_item_sizes}",
             )
-        elif local > device.local_mem_size:
+        elif self.local_bytes and local > device.local_mem_size:
             code = STATUS.OUT_OF_RESOURCES
             why = f"it needs {local} bytes of local memory, and the device has {device.local_mem_size}"
         if why:

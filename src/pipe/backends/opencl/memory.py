@@ -12,6 +12,7 @@ import pyopencl as cl
 
 from pipe.backends.device_image import DeviceImage
 from pipe.backends.opencl import transfers
+from pipe.backends.opencl.commands import Copy
 from pipe.backends.opencl.device import Device, open_device
 from pipe.backends.opencl.errors import STATUS, as_device_error, driver_errors, failure
 from pipe.backends.opencl.pinned import READ_AND_WRITE, keeping
@@ -113,10 +114,32 @@ class OpenCLImage(DeviceImage):
         transfers.write(self._device, self._buffer, self._offset, array)
         return self
 
-    def _read(self, array: Array) -> Array:
-        """Into a dense array of the same strides."""
-        transfers.read(self._device, self._buffer, self._offset, array)
-        return array
+    def _lies_like(self, strides: Sequence[int]) -> bool:
+        return all(a == b or extent < 2 for a, b, extent in zip(self.strides, strides, self.shape))
+
+    def _assign(self, source: Array | OpenCLImage) -> None:
+        """To a dense image, from one of the same shape in any layout."""
+        if 0 in self.shape:
+            return
+        if not self._lies_like(source.strides):
+            staged = np.ndarray(self.shape, self.dtype, strides=self.strides)
+            np.copyto(staged, np.asarray(source))
+            self._write(staged)
+        elif isinstance(source, OpenCLImage):
+            with driver_errors("copy an image"):
+                self._copy_from(source).bound(self.queue)()
+        else:
+            self._write(source)
+
+    def _copy_from(self, source: OpenCLImage) -> Copy:
+        return Copy(self._buffer, self._offset, source._buffer, source._offset, self._reach()[1])
+
+    def _read(self, array: Array) -> None:
+        """From a dense image, into an array of any layout."""
+        if self._lies_like(array.strides):
+            transfers.read(self._device, self._buffer, self._offset, array)
+        else:
+            np.copyto(array, self._fetch())
 
 
 def upload(device: Device, array: Array) -> OpenCLImage:
