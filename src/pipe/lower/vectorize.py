@@ -210,6 +210,8 @@ class _Vectorizer:
 
 
 def _lanes(loop: For, vector_bytes: int) -> int:
+    if not vector_bytes:
+        return 1
     if loop.lanes > 1 or loop.var.range[1] < _MOST_LANES:
         return min(loop.lanes if loop.lanes > 1 else loop.var.range[1] + 1, _MOST_LANES)
     return vector_bytes // min(

@@ -112,10 +112,10 @@ class _Function(Expressions):
         lines, attributes = _within_llvms_reach([*self._entry, *empty, *self.lines])
         self._module.functions.append("\n".join([f"define {header} {attributes} {{", "start:", *lines, "}"]))
 
-    def write_kernel(self, body: Block) -> None:
+    def write_kernel(self, name: str, body: Block) -> None:
         self._unpack_arguments(body)
         self._block(body)
-        self._finish(f"i32 @{ENTRY}(ptr noalias %call, ptr noalias %fixed)")
+        self._finish(f"i32 @{name}(ptr noalias %call, ptr noalias %fixed)")
 
     def write_task(self, name: str, loop: For, captured: Sequence[Node | Buffer]) -> None:
         """A function that runs a parallel loop's steps until none is left, keeping its scratch memory."""
@@ -302,9 +302,9 @@ def _mentioned(block: Block) -> dict[object, Node | Buffer]:
     return found
 
 
-def emit(kernel: Kernel, *, wide: bool, strict: bool, has_fma: bool) -> str:
+def emit(kernel: Kernel, *, wide: bool, strict: bool, has_fma: bool, name: str = ENTRY) -> str:
     module = _Module(kernel, wide)
-    _Function(module).write_kernel(map_nodes(kernel.body, legalizer(expansions(has_fma), strict)))
+    _Function(module).write_kernel(name, map_nodes(kernel.body, legalizer(expansions(has_fma), strict)))
     attributes = 'attributes #0 = { nounwind "prefer-vector-width"="512" }'
     return (
         "\n\n".join([*module.functions, "\n".join(filter(None, module.declarations.values())), attributes])

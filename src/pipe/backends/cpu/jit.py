@@ -1,4 +1,4 @@
-"""Turns LLVM IR into code in this process."""
+"""Turns LLVM IR into code in this process, or into an object file."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import threading
 import weakref
 from collections import deque
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -23,14 +24,16 @@ _unused: deque[Any] = deque()
 """Engines to close. A finaliser can run in the midst of any call into LLVM, so it only adds to this."""
 
 
-def _target_machine(processor: Processor) -> Any:
+def _target_machine(processor: Processor, for_linker: bool = False) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = ",".join(f"+{feature}" for feature in sorted(processor.features))
     if processor == host():
         features = llvm.get_host_cpu_features().flatten()  # This also turns off what a virtual machine hides.
+    # The "default" code model would give Windows an ELF object.
+    model = "small" if for_linker else "jitdefault"
     return llvm.Target.from_triple(processor.triple).create_target_machine(
-        processor.name, features, opt=2, reloc="pic", jit=True
+        processor.name, features, opt=2, reloc="pic", codemodel=model, jit=not for_linker
     )
 
 
@@ -54,6 +57,30 @@ def translate(source: str, processor: Processor, assembly: bool = False) -> Any:
         module.verify()
         _optimise(module, machine)
         return machine.emit_assembly(module) if assembly else machine.emit_object(module)
+
+
+def link(sources: Sequence[str], symbols: Mapping[str, str], processor: Processor) -> bytes:
+    """An object file for the system's linker, of kernels and the support that they call.
+
+    It shows only the functions in `symbols`, which gives the name of each outside.
+    """
+    with (
+        _compiling,
+        llvm.create_context() as context,
+        llvm.parse_assembly(support_module(processor), context) as module,
+        _target_machine(processor, for_linker=True) as machine,
+    ):
+        for source in sources:
+            module.link_in(llvm.parse_assembly(source, context))
+        module.triple, module.data_layout = processor.triple, str(machine.target_data)
+        for function in module.functions:
+            if function.name in symbols:
+                function.name = symbols[function.name]
+            elif not function.is_declaration:
+                function.linkage = "internal"
+        module.verify()
+        _optimise(module, machine)
+        return bytes(machine.emit_object(module))
 
 
 def _load(source: str) -> Any:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from pipe.schedule.machine import Cpu
 
+_USUAL_CACHE = 512 << 10
+
 
 @dataclass(frozen=True)
 class Processor:
@@ -26,8 +28,9 @@ class Processor:
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 
     def described(self, threads: int | None) -> Cpu:
+        cache_bytes = _cache_bytes() if self == host() else _USUAL_CACHE
         return Cpu(
-            self.vector_bytes, _cache_bytes(), threads or cores(), not self.is_x86 or "fma" in self.features
+            self.vector_bytes, cache_bytes, threads or cores(), not self.is_x86 or "fma" in self.features
         )
 
 
@@ -48,4 +51,4 @@ def _cache_bytes() -> int:
     with contextlib.suppress(OSError, ValueError):
         size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
         return min(max(int(size.strip().removesuffix("K")) << 10, 256 << 10), 2 << 20)
-    return 512 << 10
+    return _USUAL_CACHE

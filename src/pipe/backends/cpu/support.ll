@@ -7,11 +7,16 @@ declare void @free(ptr)
 ; A parallel loop: task, closure, next iteration, count, helpers at work, seats left, status, next job in the list.
 %Job = type { ptr, ptr, i64, i64, i64, i64, i32, ptr }
 
+; A worker: the system's handle for it, or 0 if it did not start, and the next in the list.
+%Thread = type { i64, ptr }
+
 @lock = internal global i32 0, align 64       ; guards @jobs, each job's seats, and @spare
 @jobs = internal global ptr null
 @epoch = internal global i64 0, align 64      ; counts the jobs posted
 @sleepers = internal global i64 0
 @workers = internal global i64 0
+@threads = internal global ptr null
+@stopping = internal global i32 0
 @mutex = internal global [16 x i64] zeroinitializer
 @wake = internal global [16 x i64] zeroinitializer
 
@@ -21,6 +26,8 @@ define void @pipe_reset() {
   store ptr null, ptr @jobs
   store i64 0, ptr @sleepers
   store i64 0, ptr @workers
+  store ptr null, ptr @threads
+  store i32 0, ptr @stopping
   store ptr null, ptr @spare
   store i64 0, ptr @spare_bytes
   call void @os_init(ptr @mutex, ptr @wake)
@@ -39,16 +46,16 @@ long:
   ret void
 }
 
-define internal void @acquire() {
+define internal void @acquire(ptr %lock) {
 start:
   br label %look
 look:
   %round = phi i64 [0, %start], [%later, %wait]
-  %state = load atomic i32, ptr @lock monotonic, align 4
+  %state = load atomic i32, ptr %lock monotonic, align 4
   %looks_free = icmp eq i32 %state, 0
   br i1 %looks_free, label %try, label %wait
 try:
-  %was = atomicrmw xchg ptr @lock, i32 1 acquire
+  %was = atomicrmw xchg ptr %lock, i32 1 acquire
   %won = icmp eq i32 %was, 0
   br i1 %won, label %done, label %wait
 wait:
@@ -59,8 +66,8 @@ done:
   ret void
 }
 
-define internal void @release() {
-  store atomic i32 0, ptr @lock release, align 4
+define internal void @release(ptr %lock) {
+  store atomic i32 0, ptr %lock release, align 4
   ret void
 }
 
@@ -92,7 +99,7 @@ define internal void @work_on(ptr %job) {
 ; Takes a seat at a job with iterations left, or gives null.
 define internal ptr @join_a_job() {
 start:
-  call void @acquire()
+  call void @acquire(ptr @lock)
   br label %look
 look:
   %link = phi ptr [@jobs, %start], [%next_link, %check]
@@ -118,7 +125,7 @@ sit:
   atomicrmw add ptr %helpers_at, i64 1 monotonic
   br label %done
 done:
-  call void @release()
+  call void @release(ptr @lock)
   ret ptr %job
 }
 
@@ -128,6 +135,12 @@ start:
   br label %look
 look:
   %seen = load atomic i64, ptr @epoch seq_cst, align 8
+  %stopping = load atomic i32, ptr @stopping seq_cst, align 4
+  %must_stop = icmp ne i32 %stopping, 0
+  br i1 %must_stop, label %stop, label %seek
+stop:
+  ret ptr null
+seek:
   %job = call ptr @join_a_job()
   %is_idle = icmp eq ptr %job, null
   br i1 %is_idle, label %spin, label %work
@@ -137,7 +150,7 @@ work:
   atomicrmw sub ptr %helpers_at, i64 1 release
   br label %look
 spin:
-  %round = phi i64 [0, %look], [%later, %wait]
+  %round = phi i64 [0, %seek], [%later, %wait]
   %now = load atomic i64, ptr @epoch monotonic, align 8
   %is_new = icmp ne i64 %now, %seen
   br i1 %is_new, label %look, label %wait
@@ -177,8 +190,30 @@ claim:
   %is_mine = extractvalue { i64, i1 } %swap, 1
   br i1 %is_mine, label %spawn, label %look
 spawn:
-  call void @os_spawn(ptr @worker)
+  %thread = call ptr @malloc(i64 16)
+  %is_null = icmp eq ptr %thread, null
+  br i1 %is_null, label %done, label %enlist
+enlist:
+  call void @os_spawn(ptr @worker, ptr %thread)
+  %link = getelementptr %Thread, ptr %thread, i32 0, i32 1
+  %others = atomicrmw xchg ptr @threads, ptr %thread monotonic
+  store ptr %others, ptr %link
   br label %look
+done:
+  ret void
+}
+
+define internal void @alert_workers() {
+start:
+  atomicrmw add ptr @epoch, i64 1 seq_cst
+  %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
+  %is_anyone_asleep = icmp sgt i64 %asleep, 0
+  br i1 %is_anyone_asleep, label %wake, label %done
+wake:
+  call void @os_lock(ptr @mutex)
+  call void @os_unlock(ptr @mutex)
+  call void @os_wake_all(ptr @wake)
+  br label %done
 done:
   ret void
 }
@@ -204,26 +239,17 @@ alone:
   br label %done
 post:
   call void @start_workers(i64 %seats)
-  call void @acquire()
+  call void @acquire(ptr @lock)
   %head = load ptr, ptr @jobs
   store ptr %head, ptr %own_link
   store ptr %job, ptr @jobs
-  call void @release()
-  atomicrmw add ptr @epoch, i64 1 seq_cst
-  %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
-  %is_anyone_asleep = icmp sgt i64 %asleep, 0
-  br i1 %is_anyone_asleep, label %wake, label %work
-wake:
-  call void @os_lock(ptr @mutex)
-  call void @os_unlock(ptr @mutex)
-  call void @os_wake_all(ptr @wake)
-  br label %work
-work:
+  call void @release(ptr @lock)
+  call void @alert_workers()
   call void @work_on(ptr %job)
-  call void @acquire()
+  call void @acquire(ptr @lock)
   br label %find
 find:
-  %link = phi ptr [@jobs, %work], [%next_link, %find]
+  %link = phi ptr [@jobs, %post], [%next_link, %find]
   %other = load ptr, ptr %link
   %next_link = getelementptr %Job, ptr %other, i32 0, i32 7
   %is_found = icmp eq ptr %other, %job
@@ -231,7 +257,7 @@ find:
 unlink:
   %rest = load ptr, ptr %own_link
   store ptr %rest, ptr %link
-  call void @release()
+  call void @release(ptr @lock)
   br label %look
 look:
   %round = phi i64 [0, %unlink], [%later, %wait]
@@ -258,7 +284,7 @@ done:
 define internal ptr @take_block(i64 %size) {
 start:
   %largest = shl i64 %size, 1
-  call void @acquire()
+  call void @acquire(ptr @lock)
   br label %look
 look:
   %link = phi ptr [@spare, %start], [%next_link, %check]
@@ -276,10 +302,10 @@ take:
   %rest = load ptr, ptr %next_link
   store ptr %rest, ptr %link
   atomicrmw sub ptr @spare_bytes, i64 %has monotonic
-  call void @release()
+  call void @release(ptr @lock)
   ret ptr %block
 make:
-  call void @release()
+  call void @release(ptr @lock)
   %padded = add i64 %size, 128
   %new = call ptr @malloc(i64 %padded)
   %is_null = icmp eq ptr %new, null
@@ -327,7 +353,7 @@ keep:
   store ptr null, ptr %slot
   %size = load i64, ptr %block
   %link = getelementptr %Block, ptr %block, i32 0, i32 1
-  call void @acquire()
+  call void @acquire(ptr @lock)
   %head = load ptr, ptr @spare
   store ptr %head, ptr %link
   %before = load i64, ptr @spare_bytes
@@ -337,15 +363,80 @@ keep:
   %kept_bytes = select i1 %is_over, i64 0, i64 %after
   store ptr %kept, ptr @spare
   store i64 %kept_bytes, ptr @spare_bytes
-  call void @release()
+  call void @release(ptr @lock)
   br i1 %is_over, label %drop, label %done
 drop:
-  %current = phi ptr [%block, %keep], [%next, %drop]
-  %next_link = getelementptr %Block, ptr %current, i32 0, i32 1
-  %next = load ptr, ptr %next_link
-  call void @free(ptr %current)
-  %is_last = icmp eq ptr %next, null
-  br i1 %is_last, label %done, label %drop
+  call void @free_blocks(ptr %block)
+  br label %done
 done:
+  ret void
+}
+
+define internal void @free_blocks(ptr %first) {
+start:
+  br label %look
+look:
+  %block = phi ptr [%first, %start], [%next, %drop]
+  %is_end = icmp eq ptr %block, null
+  br i1 %is_end, label %done, label %drop
+drop:
+  %next_link = getelementptr %Block, ptr %block, i32 0, i32 1
+  %next = load ptr, ptr %next_link
+  call void @free(ptr %block)
+  br label %look
+done:
+  ret void
+}
+
+; An exported program counts the users of its pools. The last to leave ends the workers and frees the memory.
+@door = internal global i32 0                 ; guards @users
+@users = internal global i64 0
+
+define void @pipe_open() {
+start:
+  call void @acquire(ptr @door)
+  %before = atomicrmw add ptr @users, i64 1 monotonic
+  %is_first = icmp eq i64 %before, 0
+  br i1 %is_first, label %reset, label %done
+reset:
+  call void @pipe_reset()
+  br label %done
+done:
+  call void @release(ptr @door)
+  ret void
+}
+
+define void @pipe_close() {
+start:
+  call void @acquire(ptr @door)
+  %before = atomicrmw sub ptr @users, i64 1 monotonic
+  %is_last = icmp eq i64 %before, 1
+  br i1 %is_last, label %stop, label %done
+stop:
+  store atomic i32 1, ptr @stopping seq_cst, align 4
+  call void @alert_workers()
+  %first = load ptr, ptr @threads
+  br label %look
+look:
+  %thread = phi ptr [%first, %stop], [%next, %check], [%next, %join]
+  %is_end = icmp eq ptr %thread, null
+  br i1 %is_end, label %clear, label %check
+check:
+  %record = load %Thread, ptr %thread
+  %handle = extractvalue %Thread %record, 0
+  %next = extractvalue %Thread %record, 1
+  call void @free(ptr %thread)
+  %has_started = icmp ne i64 %handle, 0
+  br i1 %has_started, label %join, label %look
+join:
+  call void @os_join(i64 %handle)
+  br label %look
+clear:
+  %blocks = load ptr, ptr @spare
+  call void @free_blocks(ptr %blocks)
+  call void @os_destroy(ptr @mutex, ptr @wake)
+  br label %done
+done:
+  call void @release(ptr @door)
   ret void
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from importlib.resources import files
 
 from pipe.backends.cpu.machine import Processor
@@ -17,6 +18,11 @@ _SYSTEM = {
             "call i32 @pthread_cond_init(ptr %wake, ptr null)",
         ],
         ["call void @InitializeSRWLock(ptr %mutex)", "call void @InitializeConditionVariable(ptr %wake)"],
+    ),
+    "os_destroy": (
+        "ptr %mutex, ptr %wake",
+        ["call i32 @pthread_mutex_destroy(ptr %mutex)", "call i32 @pthread_cond_destroy(ptr %wake)"],
+        [],
     ),
     "os_lock": (
         "ptr %mutex",
@@ -40,17 +46,29 @@ _SYSTEM = {
     ),
     "os_yield": ("", ["call i32 @sched_yield()"], ["call i32 @SwitchToThread()"]),
     "os_spawn": (
-        "ptr %main",
-        ["%thread = alloca i64", "call i32 @pthread_create(ptr %thread, ptr null, ptr %main, ptr null)"],
-        ["call ptr @CreateThread(ptr null, i64 0, ptr %main, ptr null, i32 0, ptr null)"],
+        "ptr %main, ptr %handle",
+        [
+            "%error = call i32 @pthread_create(ptr %handle, ptr null, ptr %main, ptr null)",
+            "%has_failed = icmp ne i32 %error, 0",
+            "%thread = load i64, ptr %handle",
+            "%kept = select i1 %has_failed, i64 0, i64 %thread",
+            "store i64 %kept, ptr %handle",
+        ],
+        [
+            "%thread = call i64 @CreateThread(ptr null, i64 0, ptr %main, ptr null, i32 0, ptr null)",
+            "store i64 %thread, ptr %handle",
+        ],
+    ),
+    "os_join": (
+        "i64 %thread",
+        ["call i32 @pthread_join(i64 %thread, ptr null)"],
+        ["call i32 @WaitForSingleObject(i64 %thread, i32 -1)", "call i32 @CloseHandle(i64 %thread)"],
     ),
 }
 
 
 def _function(name: str, parameters: str, body: list[str]) -> str:
-    calls = [
-        line.removeprefix("call ").removesuffix(")").split("(") for line in body if line.startswith("call ")
-    ]
+    calls = re.findall(r"call (.*)\((.*)\)", "\n".join(body))
     declared = [
         f"declare {head}({', '.join(arg.split()[0] for arg in args.split(', ') if arg)})"
         for head, args in calls

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pipe.backends.c_writer import argument_type, identifier
 from pipe.backends.opencl.commands import Launch
 from pipe.backends.opencl.device import Device
-from pipe.backends.opencl.emit import argument_type, emit, identifier
+from pipe.backends.opencl.emit import emit
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import I32, Type
 from pipe.lower.program import Kernel, Program
