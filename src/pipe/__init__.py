@@ -14,6 +14,7 @@ from pipe.errors import (
     PipeError,
     ScheduleError,
 )
+from pipe.export import export
 from pipe.io import load, save
 from pipe.ir.types import Bool, Float, Int, Type, UInt
 from pipe.lang import edges as BoundaryConditions
@@ -154,6 +155,7 @@ __all__ = [
     "devices",
     "empty",
     "exp",
+    "export",
     "f16",
     "f32",
     "f64",

@@ -13,12 +13,12 @@ from pipe.cli import built_ins, jobs, reports
 from pipe.cli.batch import run_jobs
 from pipe.cli.calls import Call, Filter
 from pipe.cli.console import counted, say
-from pipe.cli.loading import compile_filter, find_built_in, parse_params
+from pipe.cli.loading import compile_filter, find_built_in, load_filter, parse_params
 from pipe.errors import InputError
 from pipe.io.files import MAX_PIXELS
 
 app = typer.Typer(
-    help="Run, explain and time image filters written with pipe.",
+    help="Run, explain, time and export image filters written with pipe.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -145,6 +145,35 @@ def devices(as_json: AsJson = False) -> None:
     """List the CPU, OpenCL and OpenGL devices here, with their versions, limits and extensions."""
     found = pipe.devices()
     print(json.dumps([asdict(device) for device in found], indent=2) if as_json else found)
+
+
+@app.command()
+def export(
+    spec: Spec,
+    folder: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write it.")],
+    target: Annotated[
+        str, typer.Option(metavar="T", help="cpu, opencl, opengl, webgl, webgl2, or such as arm-64-linux.")
+    ],
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Of its files and functions; by default, the filter's."),
+    ] = None,
+    glsl: Annotated[
+        str | None, typer.Option(metavar="V", help='For opengl: "100", "300 es" (the default) or "330".')
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Keep floats to IEEE's bits.")] = False,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A built-in's setting.")
+    ] = None,
+) -> None:
+    """Write a filter as source that runs without Python."""
+    built_in = find_built_in(spec, settings or [])
+    if settings and not built_in:
+        raise InputError("an export takes its Params when it runs; leave out --set, or change their defaults")
+    outputs, usual_name = (built_in.output(), built_in.name) if built_in else load_filter(spec)
+    chosen = target if glsl is None else pipe.Target(target, glsl=glsl)
+    pipe.export(outputs, folder, chosen, name=usual_name if name is None else name, strict=strict)
+    say(f"exported to {folder}")
 
 
 def _filter(spec: str, target: str, settings: list[str] | None, size: str | None, max_pixels: int) -> Filter:

@@ -22,6 +22,11 @@ def find_built_in(spec: str, settings: list[str]) -> BuiltIn | None:
 
 
 def compile_filter(spec: str, target: str) -> pipe.Executable:
+    return pipe.compile(load_filter(spec)[0], target)
+
+
+def load_filter(spec: str) -> tuple[pipe.Func | list[pipe.Func], str]:
+    """The Func or Funcs, and what to call them: as the file does, or after the file."""
     file, _, name = spec.rpartition(":")
     if not (file and name.isidentifier()):  # no colon, or one that is part of the path
         file, name = spec, "output"
@@ -31,7 +36,7 @@ def compile_filter(spec: str, target: str) -> pipe.Executable:
         raise InputError(
             f"{file} has no Func named `{name}`; define it, or pick one with {file}:FUNC (its Funcs: {funcs})"
         )
-    return pipe.compile(names[name], target)
+    return names[name], Path(file).stem if name == "output" else name
 
 
 def parse_params(run: pipe.Executable, settings: list[str]) -> Params:

@@ -47,11 +47,11 @@ class Compilation:
         self._scheduled = Scheduled(pipeline, {})
         if automatic:
             self._scheduled = schedule(pipeline, variant.arguments, variant.side, machine, strict)
-        self._final = Analysis(self._scheduled.pipeline, variant.arguments)
-        self.plan = Plan(self._final.pipeline, machine, strict)
+        self.final = Analysis(self._scheduled.pipeline, variant.arguments)
+        self.plan = Plan(self.final.pipeline, machine, strict)
 
     def _lower(self, checking: bool) -> Program:
-        parts = self._final, self.plan, self.variant, self.machine, self.loose
+        parts = self.final, self.plan, self.variant, self.machine, self.loose
         return lower(*parts, strict=self.strict, checking=checking)
 
     def validate(self) -> None:
@@ -66,7 +66,7 @@ class Compilation:
     def own_checks(self) -> list[Check]:
         """The caller checks the pipeline as it was written, which says nothing of stages that were added."""
         has_grown = len(self._scheduled.pipeline.stages) > len(self.original.stages)
-        return entry_checks(self._final, whole_pipeline(self._final)) if has_grown else []
+        return entry_checks(self.final, whole_pipeline(self.final)) if has_grown else []
 
     def check(self, bounds: Bounds, evaluate: Evaluator) -> None:
         """Refuses a call that this schedule cannot serve. `bounds` are those of the pipeline as written."""
@@ -81,7 +81,7 @@ class Compilation:
 
     @cached_property
     def placement(self) -> Mapping[str, str]:
-        placed = {stage.name: self.plan.placement(stage) for stage in self._final.pipeline.stages}
+        placed = {stage.name: self.plan.placement(stage) for stage in self.final.pipeline.stages}
         return {stage.name: placed.get(stage.name, "inline") for stage in self._scheduled.pipeline.stages}
 
     def explain(self) -> str:

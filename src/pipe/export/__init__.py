@@ -1,0 +1,40 @@
+"""Ahead-of-time export: source that runs a pipeline without Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipe.errors import InputError
+from pipe.lang.func import Func
+from pipe.runtime.executable import compile
+from pipe.runtime.target import Target
+
+__all__ = ["export"]
+
+
+def export(
+    outputs: Func | Sequence[Func],
+    folder: str | os.PathLike[str],
+    target: Target | str,
+    *,
+    name: str | None = None,
+    schedule: str | None = None,
+    strict: bool = False,
+) -> None:
+    """Writes a pipeline into a folder as kernels, a C host and a manifest, for every size and Param value.
+
+    `target` is `"cpu"`, `"opencl"`, or a processor such as `"arm-64-linux"`. The files and the C functions
+    take their `name`, by default the first output's. `schedule` and `strict` are as for `compile`.
+    """
+    # Imported here, so that `import pipe` stays quick.
+    from pipe.export.contents import contents
+    from pipe.export.folder import write_export
+    from pipe.export.targets import destination
+
+    if not isinstance(folder, str | os.PathLike) or not isinstance(name, str | None):
+        raise InputError(f"the folder must be a path and the name text, not {folder!r} and {name!r}")
+    chosen = destination(target)
+    run = compile(outputs, "cpu", schedule=schedule, strict=strict)
+    write_export(Path(folder), *contents(run, chosen, name))

@@ -1,0 +1,26 @@
+"""Puts together what an export's folder holds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pipe.export.c_host import CHost
+from pipe.export.interface import Interface
+from pipe.export.kernels import Kernels
+from pipe.export.manifest import manifest, table_files
+from pipe.export.targets import Destination
+from pipe.export.text import export_name
+from pipe.export.variants import exported_variants
+from pipe.runtime.executable import Executable
+
+
+def contents(
+    run: Executable, destination: Destination, name: str | None
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The manifest, and the other files by name."""
+    interface = Interface(run)
+    name = export_name(interface.pipeline.outputs[0].name if name is None else name)
+    variants = exported_variants(interface, destination.machine)
+    kernels = Kernels(name, destination, interface.strict, variants)
+    parts = name, destination, interface, variants, kernels
+    return manifest(*parts), kernels.files() | table_files(interface) | CHost(*parts).files()

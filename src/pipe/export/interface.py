@@ -1,0 +1,135 @@
+"""What an exported pipeline takes and gives, and what must hold of every call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.arguments import Arguments, Fact, Key
+from pipe.analysis.bounds import whole_pipeline
+from pipe.analysis.checks import Check, entry_checks
+from pipe.errors import InputError, LimitError
+from pipe.export.text import Namer
+from pipe.graph.inputs import Image, Parameter
+from pipe.graph.stage import Source, Stage
+from pipe.ir.node import TRUE, ZERO, Node, const, node
+from pipe.ir.simplify import all_of
+from pipe.ir.types import Type
+from pipe.runtime.executable import Executable
+from pipe.runtime.geometry import Geometry
+from pipe.runtime.variants import call_arrays
+
+MEMBERS = {"min": "min", "held": "extent", "extent": "whole", "stride": "stride", "offset": "offset"}
+"""What a `pipe_buffer` calls each of an array's numbers."""
+_MOST_DIMENSIONS = 8
+
+
+@dataclass(frozen=True)
+class Array:
+    """An input, a table, or one value of an output."""
+
+    name: str
+    source: Source
+    index: int
+    has_channels: bool
+
+    @property
+    def type(self) -> Type:
+        return self.source.types[self.index]
+
+    @property
+    def dimensions(self) -> int:
+        return self.source.dimensions
+
+
+class Span(NamedTuple):
+    min: Node
+    extent: Node
+
+
+class Interface:
+    def __init__(self, run: Executable) -> None:
+        self.pipeline = pipeline = run._pipeline
+        self.automatic, self.strict = run._options.automatic, run._options.strict
+        self.loose = run._caller._engine.loose
+        self.params = pipeline.parameters
+        self.typical = Geometry.typical(Analysis(pipeline)).numbers
+        tables = [image for image in pipeline.images if image.data is not None]
+        self.table_facts: dict[Key, Fact] = {}
+        """Tables have one shape for good, so no formula mentions theirs."""
+        for each in call_arrays(pipeline, self.typical):
+            if each.source in tables:
+                self.table_facts |= dict([*each.window_facts(), *each.stride_facts(aligned=False)])
+        self.analysis = Analysis(pipeline, Arguments(tuple(self.table_facts.items())))
+        self.bounds = whole_pipeline(self.analysis)
+        self._taken: set[str] = set()
+        self.inputs = [self._array(image, 0) for image in pipeline.inputs]
+        self.outputs = [self._array(out, i) for out in pipeline.outputs for i in range(len(out.types))]
+        self.tables = [self._array(image, 0) for image in tables]
+        self.arrays = self.inputs + self.outputs
+        for array in self.arrays:
+            if array.dimensions > _MOST_DIMENSIONS:
+                raise LimitError(
+                    f"{array.name!r} has {array.dimensions} dimensions, and an export takes up to "
+                    f"{_MOST_DIMENSIONS}; join some of them"
+                )
+
+    def _array(self, source: Source, index: int) -> Array:
+        name = source.name + f".{index}" * (len(source.types) > 1)
+        while name in self._taken:
+            name += "'"
+        self._taken.add(name)
+        axes = source.axes if isinstance(source, Image) else self.pipeline.axes
+        return Array(name, source, index, source.dimensions >= 3 and axes == "image")
+
+    def array_of(self, key: Key) -> Array:
+        """The array that a number of the call describes."""
+        index = key[2] if key[0] in ("stride", "offset") else 0
+        return next(each for each in self.arrays if (each.source.name, each.index) == (key[1], index))
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        """Each Param's name in code."""
+        namer = Namer()
+        return {param.name: namer.in_c(param.name, "param") for param in self.params}
+
+    @cached_property
+    def range_checks(self) -> list[Check]:
+        """They come first, since every other formula assumes them."""
+        return [check for check in map(_range_check, self.params) if check.holds is not TRUE]
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        return entry_checks(self.analysis, self.bounds)
+
+    def origins(self, array: Array) -> list[Node]:
+        """What an input's promised bounds add to its coordinates."""
+        promised = {
+            d: low for (image, d), (low, _) in self.analysis.image_bounds.items() if image is array.source
+        }
+        return [promised.get(d, ZERO) for d in range(array.dimensions)]
+
+    def usual_window(self, array: Array) -> list[Span | None]:
+        """In each dimension of an output, its bound, else the first input's extent if the ranks match."""
+        stage = next(out for out in self.analysis.pipeline.outputs if out.name == array.source.name)
+        return [self._usual_span(stage, d) for d in range(stage.dimensions)]
+
+    def _usual_span(self, stage: Stage, d: int) -> Span | None:
+        if d in stage.bounds:
+            return Span(*stage.bounds[d])
+        for first in self.inputs[:1]:
+            ranks = {first.dimensions, stage.dimensions}
+            if len(ranks) == 1 or (d < 2 and ranks == {2, 3}):
+                return Span(ZERO, self.analysis.arguments("extent", first.source.name, d))
+        return None
+
+
+def _range_check(param: Parameter) -> Check:
+    value = node("arg", param.type, attr=("param", param.name))
+    holds = [value >= const(param.min, param.type)] if param.min is not None else []
+    holds += [value <= const(param.max, param.type)] if param.max is not None else []
+    low, high = ("any" if end is None else str(param.type.dtype.type(end)) for end in (param.min, param.max))
+    message = (f"Param {param.name!r} is ", value, f", outside its range of {low} to {high}")
+    return Check(all_of(holds), InputError, message)

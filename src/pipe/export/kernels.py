@@ -1,0 +1,94 @@
+"""Turns each kernel into code, once however many variants share it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from pipe.backends.c_writer import identifier
+from pipe.backends.cpu import emit as llvm
+from pipe.backends.opencl import emit as opencl
+from pipe.backends.portable import emit as portable
+from pipe.export.targets import Destination
+from pipe.export.text import Namer, c_word
+from pipe.export.variants import Exported
+from pipe.ir.node import Node
+from pipe.lower.program import Allocate, Kernel, statements
+
+
+@dataclass(frozen=True)
+class Code:
+    kind: str
+    """`object`, `c` or `opencl`."""
+    number: int
+    """Among those of its kind."""
+    entry: str
+    file: str
+    source: str
+    kernel: Kernel
+    variant: Exported
+    """The first that uses it."""
+
+
+def arguments(kernel: Kernel) -> list[Node]:
+    """The values that a kernel takes after its buffers."""
+    return [*kernel.params, *(value for _, value in kernel.fixed)]
+
+
+def local_bytes(kernel: Kernel) -> int:
+    buffers = {s.buffer for s in statements(kernel.body) if isinstance(s, Allocate)}
+    return sum(b.size.attr * b.type.bytes() for b in buffers if b.memory == "local")
+
+
+class Kernels:
+    def __init__(self, name: str, destination: Destination, strict: bool, variants: list[Exported]) -> None:
+        self._name, self._destination, self._strict = name, destination, strict
+        self._files, self._known = Namer(), dict[tuple[str, bool], Code]()
+        self._code = {k: self._add(k, variant) for variant in variants for k in variant.program.kernels}
+
+    def __getitem__(self, kernel: Kernel) -> Code:
+        return self._code[kernel]
+
+    def of_kind(self, kind: str) -> list[Code]:
+        return [code for code in self._known.values() if code.kind == kind]
+
+    def files(self) -> dict[str, bytes]:
+        found = {code.file: code.source.encode() for code in self.of_kind("opencl")}
+        if processor := self._destination.processor:
+            from pipe.backends.cpu.jit import link
+
+            native = self.of_kind("object")
+            symbols = {f"pipe_{verb}": f"{self._name}_pool_{verb}" for verb in ("open", "close")}
+            symbols |= {code.entry: code.entry for code in native}
+            found[self.object_file] = link([code.source for code in native], symbols, processor)
+        return found
+
+    @property
+    def object_file(self) -> str:
+        processor = self._destination.processor
+        return f"{self._name}_kernels.o" + "bj" * bool(processor and "windows" in processor.triple)
+
+    def _add(self, kernel: Kernel, variant: Exported) -> Code:
+        program = variant.program
+        kind = kernel.device if kernel.device != "cpu" else "object" if self._destination.processor else "c"
+        number = len(self.of_kind(kind))
+        entry = identifier(kernel.name) + "_kernel" if kind == "opencl" else f"{self._name}_kernel_{number}"
+        source = self._emit(kernel, kind, entry, program.wide)
+        key = source.replace(f"{entry}(", "(") + kernel.name, program.exact_division
+        if key not in self._known:
+            file = self.object_file if kind == "object" else f"{self._name}.c"
+            if kind == "opencl":
+                file = self._files(f"{variant.name}.{c_word(kernel.name, 'stage')}") + ".cl"
+            self._known[key] = Code(kind, number, entry, file, source, kernel, variant)
+        return self._known[key]
+
+    def _emit(self, kernel: Kernel, kind: str, entry: str, wide: bool) -> str:
+        if kind == "opencl":
+            return opencl.emit(kernel, entry, wide=wide, strict=self._strict)
+        if kind == "c":
+            return portable.emit(kernel, entry, strict=self._strict)
+        # As in portable C, the Params go with the other scalars.
+        kernel = replace(
+            kernel, params=(), fixed=(*((param, param) for param in kernel.params), *kernel.fixed)
+        )
+        has_fma = self._destination.machine.cpu.has_fma
+        return llvm.emit(kernel, wide=wide, strict=self._strict, has_fma=has_fma, name=entry)

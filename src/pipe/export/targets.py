@@ -1,0 +1,72 @@
+"""What an export is for, described without asking a driver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from pipe.backends.cpu.machine import Processor, host
+from pipe.errors import InputError
+from pipe.runtime.target import Target
+from pipe.schedule.machine import Cpu, Gpu, Machine
+
+_CORES = 8
+"""To schedule for. The code runs on however many there are."""
+_SYSTEMS = {
+    "linux": "unknown-linux-gnu",
+    "android": "unknown-linux-android",
+    "osx": "apple-macosx11.0",
+    "ios": "apple-ios14.0",
+    "windows": "pc-windows-msvc",
+}
+_X86_LEVELS = {
+    "sse41": ("x86-64-v2", "sse4.1 sse4.2 popcnt"),
+    "avx2": ("x86-64-v3", "avx2 fma bmi2"),
+    "avx512": ("x86-64-v4", "avx2 fma bmi2 avx512f avx512bw avx512dq avx512vl"),
+}
+_DEVICES = ("opencl",)
+_OTHER_WORDS = ("host", "cpu", "x86", "arm", "64", "debug", "gpu_debug")
+
+PORTABLE_CPU = Cpu(vector_bytes=0, cache_bytes=512 << 10, cores=1, has_fma=False)
+ROOMY_GPU = Gpu("opencl", 1024, (1024, 1024, 64), 48 << 10, has_double=True, has_exact_floats=True)
+"""A hand schedule may go up to these limits, and the host checks it against the device's own."""
+PLAIN_GPU = replace(ROOMY_GPU, has_double=False, has_exact_floats=False)
+
+
+@dataclass(frozen=True)
+class Destination:
+    kind: str
+    machine: Machine
+    processor: Processor | None = None
+    """Of the `cpu` kind."""
+
+
+def _unknown(name: object) -> InputError:
+    return InputError(
+        f"cannot export for the target {name!r}; use cpu, {', '.join(_DEVICES)}, or a processor: x86-64 or "
+        f"arm-64, then one of {', '.join(_SYSTEMS)}, then for x86 perhaps one of {', '.join(_X86_LEVELS)}, "
+        "as in x86-64-linux-avx2"
+    )
+
+
+def _processor(name: str, words: list[str]) -> Processor:
+    systems, levels = ([word for word in words if word in table] for table in (_SYSTEMS, _X86_LEVELS))
+    if not systems and not levels and not {"x86", "arm"} & set(words):
+        return host()
+    if len(systems) != 1 or words[:2] not in (["x86", "64"], ["arm", "64"]) or (levels and words[0] == "arm"):
+        raise _unknown(name)
+    if words[0] == "arm":
+        return Processor(f"aarch64-{_SYSTEMS[systems[0]]}", "generic", frozenset({"neon"}))
+    model, features = _X86_LEVELS[max(levels, key=list(_X86_LEVELS).index)] if levels else ("x86-64", "")
+    return Processor(f"x86_64-{_SYSTEMS[systems[0]]}", model, frozenset(features.split()))
+
+
+def destination(target: Target | str) -> Destination:
+    name, threads = (target.name, target.threads) if isinstance(target, Target) else (target, None)
+    words = name.lower().split("-") if isinstance(name, str) else [""]
+    devices = [word for word in words if word in _DEVICES]
+    if len(devices) > 1 or set(words) - {*_DEVICES, *_OTHER_WORDS, *_SYSTEMS, *_X86_LEVELS}:
+        raise _unknown(name)
+    if devices:
+        return Destination("opencl", Machine(PORTABLE_CPU, ROOMY_GPU))
+    processor = _processor(name, words)
+    return Destination("cpu", Machine(processor.described(threads or _CORES)), processor)

@@ -1,0 +1,1 @@
+int threads; /* the most to use, with the caller's own; 0 for one on each processor */

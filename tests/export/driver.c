@@ -1,0 +1,110 @@
+/* Serves calls of the export named `job`, which tests/export/running.py sends through standard input.
+ * Each block of memory is allocated at its exact size, so that the sanitizers see any stray access.
+ */
+
+#include "job.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define CHECK(holds) do { if (!(holds)) { fprintf(stderr, "driver: %s failed\n", #holds); exit(3); } } while (0)
+
+#ifdef OWN_QUEUE
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+static cl_context own_context;
+static cl_command_queue own_queue;
+
+static cl_uint references(void)
+{
+    cl_uint count = 0;
+    clGetContextInfo(own_context, CL_CONTEXT_REFERENCE_COUNT, sizeof count, &count, NULL);
+    return count;
+}
+#endif
+
+static void receive(void *data, size_t size) { CHECK(fread(data, 1, size, stdin) == size); }
+
+static int64_t receive_number(void)
+{
+    int64_t number;
+    receive(&number, sizeof number);
+    return number;
+}
+
+static void send(const void *data, int64_t size)
+{
+    fwrite(&size, sizeof size, 1, stdout);
+    fwrite(data, 1, (size_t)size, stdout);
+}
+
+static void serve(job_context *context, int verb)
+{
+    job_params own = job_default_params(), *params = receive_number() ? &own : NULL;
+    pipe_buffer arrays[ARRAY_COUNT];
+    struct { void *host, *mem; int64_t size; } blocks[ARRAY_COUNT];
+    for (int64_t fields = receive_number(); fields > 0; fields--) {
+        const int64_t offset = receive_number();
+        receive((char *)&own + offset, (size_t)receive_number());
+    }
+    const int64_t count = receive_number();
+    for (int i = 0; i < count; i++) {
+        blocks[i].size = receive_number();
+        blocks[i].host = malloc((size_t)blocks[i].size);
+        blocks[i].mem = NULL;
+        receive(blocks[i].host, (size_t)blocks[i].size);
+        if (receive_number()) {
+#ifdef OWN_QUEUE
+            blocks[i].mem = clCreateBuffer(own_context, CL_MEM_COPY_HOST_PTR, blocks[i].size, blocks[i].host, NULL);
+#endif
+            CHECK(blocks[i].mem);
+        }
+    }
+    for (int i = 0; i < ARRAY_COUNT; i++) {
+        const int64_t block = receive_number();
+        receive(&arrays[i], sizeof arrays[i]);
+        if (block >= 0 && blocks[block].mem) arrays[i].mem = blocks[block].mem;
+        else if (block >= 0) arrays[i].host = blocks[block].host;
+    }
+    const char status = (char)(verb == 'r' ? job_run(ARGUMENTS) : job_shape(ARGUMENTS));
+    send(&status, 1);
+    send(job_error(context), (int64_t)strlen(job_error(context)));
+    send(job_variant(context), (int64_t)strlen(job_variant(context)));
+    send(arrays, sizeof arrays);
+    for (int i = 0; i < count; i++) {
+#ifdef OWN_QUEUE
+        if (blocks[i].mem) {
+            CHECK(!clEnqueueReadBuffer(own_queue, blocks[i].mem, 1, 0, blocks[i].size, blocks[i].host, 0, NULL, NULL));
+            clReleaseMemObject(blocks[i].mem);
+        }
+#endif
+        send(blocks[i].host, blocks[i].size);
+        free(blocks[i].host);
+    }
+    fflush(stdout);
+}
+
+int main(void)
+{
+    job_options options = {OPTIONS};
+    job_context *context;
+#ifdef OWN_QUEUE
+    cl_platform_id platform;
+    cl_device_id device;
+    CHECK(!clGetPlatformIDs(1, &platform, NULL) && !clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));
+    own_context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    options.queue = own_queue = clCreateCommandQueue(own_context, device, OWN_QUEUE, NULL);
+    const cl_uint before = references();
+#endif
+    job_create(&context, &options); /* If that fails, each call reports why. */
+    for (int verb; (verb = getchar()) != EOF;) serve(context, verb);
+    job_destroy(context);
+#ifdef OWN_QUEUE
+    /* Every buffer, program and kernel holds a reference. The driver's threads let go of theirs a little late. */
+    for (long tries = 0; references() != before; tries++) CHECK(tries < 200000000);
+    clReleaseCommandQueue(own_queue);
+    clReleaseContext(own_context);
+#endif
+    return 0;
+}

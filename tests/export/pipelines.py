@@ -1,0 +1,72 @@
+"""Small pipelines, each made afresh, and images for them."""
+
+import numpy as np
+
+import pipe
+
+x, y, c, i = pipe.vars("x y c i")
+
+
+def image(shape, dtype=np.uint8, seed=0):
+    random = np.random.default_rng(seed)
+    if np.dtype(dtype).kind == "f":
+        return random.random(shape).astype(dtype)
+    return random.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def planar(array):
+    return np.moveaxis(np.moveaxis(array, -1, 0).copy(), 0, -1)
+
+
+def reference(outputs, *images, **values):
+    return pipe.compile(outputs, "reference")(*images, **values)
+
+
+def blur(schedule=None):
+    """Two passes over any channels, in integers. `schedule` takes the two Funcs."""
+    src = pipe.ImageParam(pipe.UInt(8), 3, "src")
+    gain = pipe.Param(pipe.Int(32), "gain", 4)
+    gain.set_range(0, 16)
+    edge = pipe.BoundaryConditions.repeat_edge(src)
+    rows, out = pipe.funcs("rows blur")
+    rows[x, y, c] = pipe.u16(edge[x - 1, y, c]) + edge[x + 1, y, c]
+    out[x, y, c] = pipe.u8_sat(gain * (rows[x, y - 1, c] + rows[x, y + 1, c]) // 16)
+    if schedule:
+        schedule(rows, out)
+    return out
+
+
+def on_device(rows, out):
+    for func in (rows.compute_root(), out):
+        func.gpu_tile(x, y, *pipe.vars("xo yo xi yi"), 8, 4)
+
+
+def equalise(schedule=None):
+    """A histogram, a scan, a constant table and a look-up. `schedule` takes the output and the histogram."""
+    src = pipe.ImageParam(pipe.UInt(8), 2, "src")
+    curve = pipe.Buffer(((np.arange(256) / 255) ** 0.8 * 255).astype(np.uint8), "curve")
+    pixel, level = pipe.RDom(src), pipe.RDom([(1, 255)])
+    histogram, total, out = pipe.funcs("histogram total equalise")
+    histogram[i] = 0
+    histogram[src[pixel.x, pixel.y]] += 1
+    total[i] = histogram[0]
+    total[level.x] = total[level.x - 1] + histogram[level.x]
+    out[x, y] = curve[pipe.u8_sat(total[src[x, y]] * 255 // (src.width() * src.height()))]
+    if schedule:
+        schedule(out, histogram, total)
+    return out
+
+
+def counted_on_the_cpu(out, histogram, total):
+    histogram.compute_root()
+    total.compute_root()
+    out.gpu_tile(x, y, *pipe.vars("xo yo xi yi"), 8, 4)
+
+
+def shift():
+    """It reads past the pixel, with no edge rule."""
+    src = pipe.ImageParam(pipe.UInt(16), 2, "src")
+    step = pipe.Param(pipe.Int(32), "step", 1)
+    out = pipe.Func("shifted")
+    out[x, y] = src[x + step, y] - src[x, y]
+    return out
