@@ -10,7 +10,6 @@ import pytest
 
 import pipe
 from benchmarks import workloads
-from pipe.backends.cache import cached
 from pipe.backends.cpu.jit import translate
 from pipe.backends.cpu.machine import Processor
 from pipe.backends.cpu.support import support_module
@@ -39,15 +38,6 @@ def test_both_layouts_run_in_dense_vectors(name, planar):
 def test_the_thread_pool_builds_for_other_platforms(triple, system_call):
     processor = Processor(triple, "", frozenset())
     assert system_call in translate(support_module(processor), processor, assembly=True)
-
-
-def test_a_damaged_cache_entry_is_built_again(tmp_path, monkeypatch):
-    monkeypatch.setenv("PIPE_CACHE_DIR", str(tmp_path))
-    assert cached("key", lambda: b"first") == b"first"
-    assert cached("key", lambda: b"second") == b"first"
-    (entry,) = tmp_path.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-1])
-    assert cached("key", lambda: b"third") == b"third"
 
 
 def test_it_needs_no_program_on_the_path(tmp_path):

@@ -18,6 +18,8 @@ from pipe.backends.cache import cached
 from pipe.backends.cpu.machine import Processor, host
 from pipe.backends.cpu.support import EXPORTS, support_module
 
+_RECIPE = 1
+"""Part of the cache's key. Raise it when `translate` would give other code for the same IR."""
 _compiling = threading.RLock()
 """LLVM's objects are not safe to share between threads."""
 _unused: deque[Any] = deque()
@@ -85,7 +87,8 @@ def link(sources: Sequence[str], symbols: Mapping[str, str], processor: Processo
 
 def _load(source: str) -> Any:
     processor = host()
-    key = f"{llvmlite.__version__} {processor.triple} {processor.name} {sorted(processor.features)}\n{source}"
+    compiler = _RECIPE, llvmlite.__version__, llvm.llvm_version_info
+    key = f"{compiler} {processor.triple} {processor.name} {sorted(processor.features)}\n{source}"
     code = cached(key, lambda: translate(source, processor))
     with _compiling:
         while _unused:
