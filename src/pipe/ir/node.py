@@ -7,7 +7,6 @@ host knows before anything runs); attr is their name. `call` reads value attr of
 
 from __future__ import annotations
 
-import threading
 import weakref
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -19,6 +18,7 @@ import numpy as np
 from pipe.ir import ranges, simplify
 from pipe.ir.ranges import Range
 from pipe.ir.types import BOOL, INDEX, Type
+from pipe.locks import new_lock
 
 _NOTHING: frozenset[Hashable] = frozenset()
 
@@ -115,7 +115,7 @@ class Node:
 
 # Keys hold ids, not objects: a stage's update refers to the stage, and a strong key would keep both for good.
 _interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
+_interning = new_lock()
 
 
 @lru_cache(maxsize=1 << 14)

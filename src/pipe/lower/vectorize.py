@@ -228,7 +228,7 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
     except _NotVectorizable:
         vectors = ()
     if not vectors:
-        return (For(loop.var, loop.extent, whole),)
+        return (For(loop.var, loop.extent, whole, repeatable=loop.repeatable),)
     bounds = [bound for slack in slacks for bound in solve(slack, name) or ()]
     start = clamp(maximum(ZERO, *(limit for side, limit in bounds if side == "low")), 0, loop.extent)
     length = maximum(
@@ -241,13 +241,15 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
         first = start + minimum(step * lanes, length - lanes)
     else:
         covered, first = length // lanes * lanes, start + step * lanes
-    code = [For(step, (covered + lanes - 1) // lanes, (Let(loop.var, first), *vectors))]
+    steps = (covered + lanes - 1) // lanes
+    code = [For(step, steps, (Let(loop.var, first), *vectors), repeatable=loop.repeatable)]
     if (loop.extent - covered).range[1] > 0:
         code.append(
             For(
                 rest,
                 loop.extent - covered,
                 (Let(loop.var, select(rest < start, rest, rest + covered)), *whole),
+                repeatable=loop.repeatable,
             )
         )
     return tuple(code)

@@ -2,7 +2,7 @@
 
 Its entry is `i32 kernel(ptr call, ptr fixed)`, which gives 0, or 1 if memory ran out. Both point to
 slots of 8 bytes: `call` holds the buffers' addresses and then the Params; `fixed` holds the number of threads
-and then the fixed values.
+and then the fixed values. In a stoppable kernel one more slot follows: it soon gives 1 once that is not 0.
 """
 
 from __future__ import annotations
@@ -36,6 +36,8 @@ from pipe.lower.program import (  # fmt: skip
 
 ENTRY = "kernel"
 _LONGEST_BLOCK = 7000
+_BRIEF = 1 << 12
+"""Steps that pass too quickly for anyone to want them stopped."""
 _ATOMIC = ("add", "and", "or", "xor")
 
 
@@ -54,9 +56,21 @@ def _within_llvms_reach(lines: list[str]) -> tuple[list[str], str]:
     return cut, "#0 noinline optnone"
 
 
+def _most_steps(statement: Statement) -> float:
+    inner = (*getattr(statement, "body", ()), *getattr(statement, "otherwise", ()))
+    steps = max(map(_most_steps, inner), default=1)
+    return steps * max(statement.var.range[1] + 1, 1) if isinstance(statement, For) else steps
+
+
+def _may_take_long(loop: For) -> bool:
+    """One pass along a row does not count: memory bounds it, and it is where speed matters most."""
+    is_row = loop.repeatable and not any(isinstance(inner, For) for inner in statements(loop.body))
+    return not is_row and _most_steps(loop) > _BRIEF
+
+
 class _Module:
-    def __init__(self, kernel: Kernel, wide: bool) -> None:
-        self.kernel, self.wide = kernel, wide
+    def __init__(self, kernel: Kernel, wide: bool, stoppable: bool) -> None:
+        self.kernel, self.wide, self.stoppable = kernel, wide, stoppable
         self.declarations: dict[str, str] = {}
         self.functions: list[str] = []
 
@@ -115,7 +129,7 @@ class _Function(Expressions):
     def write_kernel(self, name: str, body: Block) -> None:
         self._unpack_arguments(body)
         self._block(body)
-        self._finish(f"i32 @{name}(ptr noalias %call, ptr noalias %fixed)")
+        self._finish(f"i32 @{name}(ptr noalias %call, ptr %fixed)")
 
     def write_task(self, name: str, loop: For, captured: Sequence[Node | Buffer]) -> None:
         """A function that runs a parallel loop's steps until none is left, keeping its scratch memory."""
@@ -132,6 +146,7 @@ class _Function(Expressions):
         self._begin("work")
         self._loop_depth += 1
         self._block(loop.body)
+        self._fail_if_stopped()
         self.lines.append("  br label %next")
         self._begin("done")
         self._finish(f"internal i32 @{name}(ptr noalias %closure, ptr %job)")
@@ -179,6 +194,11 @@ class _Function(Expressions):
         self.lines.append(f"  br i1 {condition}, label %{good}, label %failed")
         self._begin(good)
 
+    def _fail_if_stopped(self) -> None:
+        if self._module.stoppable:
+            slot = self._slot("%fixed", len(self._module.kernel.fixed) + 1)
+            self._fail_unless(self.emit(f"icmp eq i8 {self.emit(f'load volatile i8, ptr {slot}')}, 0"))
+
     def _loop(self, loop: For) -> None:
         extent = self.value(loop.extent)
         self.value.forget(assigned((loop,)))
@@ -191,6 +211,8 @@ class _Function(Expressions):
             self._loop_depth += 1
             self._block(loop.body)
             self._loop_depth -= 1
+            if _may_take_long(loop):
+                self._fail_if_stopped()
             self.lines.append(f"  br label %{end}")
             self._begin(end)
             self.lines.append(f"  {index}.next = add nuw nsw i64 {index}, 1")
@@ -302,8 +324,10 @@ def _mentioned(block: Block) -> dict[object, Node | Buffer]:
     return found
 
 
-def emit(kernel: Kernel, *, wide: bool, strict: bool, has_fma: bool, name: str = ENTRY) -> str:
-    module = _Module(kernel, wide)
+def emit(
+    kernel: Kernel, *, wide: bool, strict: bool, has_fma: bool, name: str = ENTRY, stoppable: bool = False
+) -> str:
+    module = _Module(kernel, wide, stoppable)
     _Function(module).write_kernel(name, map_nodes(kernel.body, legalizer(expansions(has_fma), strict)))
     attributes = 'attributes #0 = { nounwind "prefer-vector-width"="512" }'
     return (

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
+import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 from pipe.backends.cpu.emit import ENTRY, emit
+from pipe.backends.interrupts import QUICK_SECONDS, interruptibly
 from pipe.errors import LimitError
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.semantics import Array
@@ -24,10 +27,22 @@ def _slots(types: Sequence[Type]) -> str:
     return "".join(codes)
 
 
+def _run_stoppably(function: Any, call: bytes, fixed: bytes, arrays: Sequence[Array]) -> int:
+    own = ctypes.create_string_buffer(fixed, len(fixed))
+
+    def work(_kept: object = arrays) -> int:
+        return int(function(call, own))
+
+    def stop() -> None:
+        own[len(fixed) - 8] = b"\1"
+
+    return interruptibly(work, stop)
+
+
 class CpuKernel:
     def __init__(self, kernel: Kernel, cpu: Cpu, *, wide: bool, strict: bool) -> None:
         self._kernel, self._threads = kernel, cpu.cores
-        self.source = emit(kernel, wide=wide, strict=strict, has_fma=cpu.has_fma)
+        self.source = emit(kernel, wide=wide, strict=strict, has_fma=cpu.has_fma, stoppable=True)
 
     @cached_property
     def _function(self) -> Any:
@@ -46,11 +61,18 @@ class CpuKernel:
         values = [
             value if t.is_float() else min(max(value, t.low), t.high) for t, value in zip(types, values)
         ]
-        fixed = struct.pack(f"=q{_slots(types)}", self._threads, *values)
+        fixed = struct.pack(f"=q{_slots(types)}8x", self._threads, *values)
         pack = struct.Struct(f"={len(kernel.buffers)}Q{_slots([param.type for param in kernel.params])}").pack
 
+        is_quick = False
+        """Whether the last call was. Calls of one shape run the same loops."""
+
         def launch(arrays: Sequence[Array], params: Sequence[Any]) -> None:
-            if function(pack(*[array.ctypes.data for array in arrays], *params), fixed):
+            nonlocal is_quick
+            call, start = pack(*[array.ctypes.data for array in arrays], *params), time.perf_counter()
+            has_failed = function(call, fixed) if is_quick else _run_stoppably(function, call, fixed, arrays)
+            is_quick = not has_failed and time.perf_counter() - start < QUICK_SECONDS
+            if has_failed:
                 raise LimitError(
                     f"there is no memory for the stages of {kernel.name!r}; ask for a smaller size at a time"
                 )

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,7 +74,7 @@ class _Run:
             *definition.coords,
             *([accumulation[1]] if accumulation else definition.values),
         ]
-        for point in itertools.product(*(ranges[name] for name in domain)):
+        for point in _points([ranges[name] for name in domain]):
             scope = grid | {name: np.array([value], np.int32) for name, value in zip(domain, point)}
             chosen, *parts = (np.broadcast_to(part, shape) for part in self.values(roots, scope))
             parts = [part[chosen] for part in parts]
@@ -127,6 +126,16 @@ class _Run:
             np.clip(c.astype(np.int64) - low, 0, n - 1) for c, low, n in zip(coords, mins, array.shape)
         )
         return np.atleast_1d(array[places])
+
+
+def _points(ranges: Sequence[range]) -> Iterator[tuple[int, ...]]:
+    """`itertools.product` would first list each range, which may be billions long."""
+    if not ranges:
+        yield ()
+        return
+    for outer in _points(ranges[:-1]):
+        for last in ranges[-1]:
+            yield (*outer, last)
 
 
 def _grid(names: Sequence[str], ranges: Mapping[str, range]) -> dict[str, Array]:
