@@ -33,11 +33,13 @@ class CallArray:
         self._offset = numbers["offset", source.name, index]
         self._is_table = isinstance(source, Image) and source.data is not None
         places = () if source.dimensions < 3 else (2,) if axes == "image" else (2, 0)
-        self._channels = next((d for d in places if self.held[d] <= _MOST_CHANNELS), None)
+        self._whole = [numbers.get(("extent", source.name, d), held) for d, held in enumerate(self.held)]
+        self._channels = next((d for d in places if self._whole[d] <= _MOST_CHANNELS), None)
+        self.is_part = any(self.held[d] != n for d, n in enumerate(self._whole) if d != self._channels)
 
     @property
     def pixels(self) -> int:
-        return math.prod(extent for d, extent in enumerate(self.held) if d != self._channels)
+        return math.prod(extent for d, extent in enumerate(self._whole) if d != self._channels)
 
     @property
     def reach(self) -> int:
@@ -46,9 +48,13 @@ class CallArray:
             self._offset + sum(abs(stride) * extent for stride, extent in zip(self.strides, self.held))
         )
 
-    def window_facts(self) -> Iterator[tuple[Key, Fact]]:
+    def window_facts(self, in_parts: bool) -> Iterator[tuple[Key, Fact]]:
+        """The parts of an image share one variant, wherever in it they lie."""
         source, name = self.source, self.source.name
         for d, held in enumerate(self.held):
+            if in_parts and not self._is_table and d != self._channels:
+                yield ("held", name, d), ("at least", min(held, 1))
+                continue
             promised = [end.attr if is_const(end) else None for end in source.bounds.get(d, ())] or [
                 None,
                 None,
@@ -98,9 +104,10 @@ def classify(analysis: Analysis, bounds: Bounds, evaluate: Evaluator, aligned: b
     arrays = call_arrays(analysis.pipeline, evaluate.known)
     pixels = max(array.pixels for array in arrays)
     side = next(side for most, side in _CLASSES if pixels <= most)
+    in_parts = any(array.is_part for array in arrays)
     facts: dict[Key, Fact] = {}
     for array in arrays:
-        facts.update(array.window_facts())
+        facts.update(array.window_facts(in_parts))
         facts.update(array.stride_facts(aligned and pixels > _CLASSES[0][0]))
     reach = [array.reach for array in arrays]
     for region in bounds.computed.values():
