@@ -30,6 +30,10 @@ class Window:
     size: Sequence[int]
 
 
+class LazyInput(InputError):
+    """A dask array was given. A call catches this, which costs those on other arrays nothing."""
+
+
 def as_operand(value: Any, what: str) -> Operand:
     """An array for anything that holds pixels, without a copy where it can be had."""
     if isinstance(value, DeviceImage):
@@ -42,6 +46,8 @@ def as_operand(value: Any, what: str) -> Operand:
         from pipe.backends.opengl import textures
 
         return textures.adopt(value, what)
+    if "dask.array" in sys.modules and isinstance(value, sys.modules["dask.array"].Array):
+        raise LazyInput(f"{what} must be in memory here, but is a dask array; pass array.compute()")
     if isinstance(value, str | bytes) or hasattr(value, "__fspath__"):
         raise InputError(f"{what} must be an array, not a path; read the file with pipe.load({value!r})")
     try:

@@ -19,7 +19,7 @@ from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import is_const
 from pipe.ir.types import Type
 from pipe.lang.func import Func, output_stages
-from pipe.runtime.arrays import Window, as_operand
+from pipe.runtime.arrays import LazyInput, Window, as_operand
 from pipe.runtime.calls import Caller, recording
 from pipe.runtime.engines import Options
 from pipe.runtime.geometry import Geometry, Layout
@@ -62,13 +62,18 @@ class Executable:
     ) -> Any:
         """Runs on images, given by name or in the order that their ImageParams were made, and named Params.
 
-        `size` and `origin` are x first. The result goes into `out` if that is given.
+        `size` and `origin` are x first. The result goes into `out` if that is given. A call on a dask
+        array gives lazy dask arrays.
         """
         if recording.buffer is not None:
             return recording.buffer._add_pipeline(
                 self, images, dict(named, size=size, origin=origin, out=out)
             )
-        return self._caller.call(*self._signature.bind(images, named), size, origin, out)
+        try:
+            return self._caller.call(*self._signature.bind(images, named), size, origin, out)
+        except LazyInput:
+            from pipe.runtime.chunked.call import call
+        return call(self, *self._signature.bind(images, named), size, origin, out)
 
     def map(
         self, frames: Iterable[Any], /, *, size: Any = None, origin: Any = None, **named: Any
