@@ -59,6 +59,9 @@ FILTERS = {
     "places": {"uint8": ONE_STEP, "uint16": Tolerance(3), "float32": Tolerance(4e-5)},
 }
 
+# Against SciPy, which sums in doubles: two passes of 17 roundings, of values in [0, 1].
+LARGE_GAUSSIAN = Tolerance(1e-6)
+
 # The most error of each function in Float(32) and Float(64), in units in the last place: OpenCL's limits.
 ULPS = {
     "exp": 3,
