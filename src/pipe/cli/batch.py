@@ -1,14 +1,17 @@
 """`pipe run`: every job in turn, whatever becomes of the others."""
 
+import numpy as np
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from pipe.cli import conversions
+from pipe.cli import conversions, streaming
 from pipe.cli.calls import Call, Filter
 from pipe.cli.console import EXPECTED, complain, counted, messages, say
 from pipe.cli.jobs import Job
-from pipe.errors import PipeError
-from pipe.io.files import write
+from pipe.errors import LimitError, PipeError
+from pipe.io.chunks import is_lazy
+from pipe.io.files import can_stream, write
 from pipe.io.formats import format_of_name
+from pipe.io.picture import Array, pixel_count
 
 
 def run_jobs(filter: Filter, jobs: list[Job]) -> bool:
@@ -16,11 +19,10 @@ def run_jobs(filter: Filter, jobs: list[Job]) -> bool:
     failures = 0
     noted: dict[str, list[Job]] = {}
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    hidden = len(jobs) == 1 or not messages.is_terminal
-    with Progress(*columns, console=messages, transient=True, disable=hidden) as progress:
-        for job in progress.track(jobs):
+    with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as progress:
+        for job in progress.track(jobs) if len(jobs) > 1 else jobs:
             try:
-                for note in dict.fromkeys(_run_job(filter, job)):
+                for note in dict.fromkeys(_run_job(filter, job, progress)):
                     noted.setdefault(note, []).append(job)
             except EXPECTED as error:
                 complain(error)
@@ -35,17 +37,43 @@ def run_jobs(filter: Filter, jobs: list[Job]) -> bool:
     return not failures
 
 
-def _run_job(filter: Filter, job: Job) -> list[str]:
-    call = Call(filter, job.sources)
+def _run_job(filter: Filter, job: Job, progress: Progress) -> list[str]:
+    call = Call(filter, job.sources, streaming.open_picture)
+    if not any(is_lazy(picture.pixels) for picture in call.pictures):
+        return _write(call, _results(call, job), job)
     try:
-        results = call.results()
+        results = _results(call, job)
+    except LimitError as error:
+        if filter.max_pixels and any(pixel_count(p.pixels) > filter.max_pixels for p in call.pictures):
+            raise LimitError(f"{error}. To run it in memory instead, raise --max-pixels") from error
+        call = Call(filter, job.sources)
+        call.notes.append("read whole, because the filter cannot be split into chunks")
+        return _write(call, _results(call, job), job)
+    with streaming.showing_tasks(progress):
+        return _write(call, results, job)
+
+
+def _results(call: Call, job: Job) -> list[Array]:
+    try:
+        return call.results()
     except (PipeError, MemoryError) as error:
         if not job.sources:
             raise
-        raise PipeError(f"{', '.join(map(str, job.sources))}: {str(error) or 'out of memory'}") from error
-    source = call.pictures[0] if call.pictures else None
+        kind = LimitError if isinstance(error, LimitError) else PipeError
+        raise kind(f"{', '.join(map(str, job.sources))}: {str(error) or 'out of memory'}") from error
+
+
+def _write(call: Call, results: list[Array], job: Job) -> list[str]:
+    source, most = call.pictures[0] if call.pictures else None, call.filter.max_pixels
     for path, result in zip(job.destinations, results):
         format = format_of_name(path)
+        if is_lazy(result) and not can_stream(result, format):
+            if most and pixel_count(result) > most:
+                raise LimitError(
+                    f"cannot write {path}: {format.name} is written whole, and the result has "
+                    f"{pixel_count(result):,} pixels; write .zarr or .tif, or raise --max-pixels"
+                )
+            result = np.asarray(result)
         picture = conversions.to_file(result, format, source, format in call.formats[:1], call.notes)
         write(path, picture, make_folder=True)
     return call.notes

@@ -1,6 +1,6 @@
 """A filter called on image files: what it is given, and what is made of its results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,8 +12,10 @@ from pipe.cli.built_ins import BuiltIn
 from pipe.cli.loading import Params
 from pipe.errors import InputError
 from pipe.io.files import read
-from pipe.io.formats import NPY, format_of_content
+from pipe.io.formats import NPY, ZARR, format_of_content
 from pipe.io.picture import Array, Picture, channels
+
+Opener = Callable[[Path, int | None], Picture]
 
 _MANY = 64  # more channels than a filter names one by one
 
@@ -53,8 +55,8 @@ class Filter:
 class Call:
     """The files' pixels as the filter takes them."""
 
-    def __init__(self, filter: Filter, paths: Sequence[Path]) -> None:
-        self.pictures = [read(path, filter.max_pixels) for path in paths]
+    def __init__(self, filter: Filter, paths: Sequence[Path], opener: Opener = read) -> None:
+        self.pictures = [opener(path, filter.max_pixels) for path in paths]
         self.filter = filter.for_dtypes([picture.pixels.dtype for picture in self.pictures])
         self.formats = [format_of_content(path) for path in paths]
         self.notes = [note for picture in self.pictures for note in picture.notes]
@@ -77,7 +79,7 @@ class Call:
         run, size, params = self.filter.run, self.filter.size, self.filter.params
         runs = [run(*images, size=size, **params) for images in self.planes()]
         by_output = zip(*(each if isinstance(each, tuple) else (each,) for each in runs))
-        results = [np.dstack(planes) if self.by_channel else np.asarray(planes[0]) for planes in by_output]
+        results = [np.dstack(planes) if self.by_channel else planes[0] for planes in by_output]
         if self.alpha is None:
             return results
         return [conversions.with_alpha(result, self.alpha, self.notes) for result in results]
@@ -95,8 +97,8 @@ class Call:
         wanted = 1 if spec.dimensions == 2 else self.filter.channels_read(self._shapes(), spec.name)
         if wanted is None and built_in and built_in.carries_alpha:
             wanted = 1  # The colours as they are, without alpha.
-        if self.formats[index] is NPY and channels(pixels) == 2:  # more likely a vector field than alpha
-            return pixels
+        if self.formats[index] in (NPY, ZARR) and channels(pixels) == 2:
+            return pixels  # more likely a vector field than alpha
         colour, alpha = conversions.to_filter_channels(np.atleast_3d(pixels), wanted, self.notes)
         if index == 0:
             self.alpha = alpha

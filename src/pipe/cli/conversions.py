@@ -1,10 +1,12 @@
 """The conversions between a file and a filter whose meaning is plain. Each adds a line to `notes`."""
 
-from typing import Any
+import uuid
+from typing import Any, cast
 
 import numpy as np
 
 from pipe.errors import InputError
+from pipe.io.chunks import is_lazy
 from pipe.io.formats import NPY, Format
 from pipe.io.picture import Array, Picture, channels, white
 
@@ -103,6 +105,13 @@ def _is_light(dtype: DType) -> bool:
 
 def _rescale(pixels: Array, dtype: DType, what: str, notes: list[str]) -> Array:
     """White stays white."""
+    if is_lazy(pixels):
+        rescaled: Array = cast(Any, pixels).map_blocks(
+            lambda block: _rescale(block, dtype, what, notes),
+            name=f"rescale-{uuid.uuid4().hex}",  # Naming it by its contents would copy `notes`.
+            meta=np.empty((0,) * pixels.ndim, dtype),
+        )
+        return rescaled
     if pixels.dtype.kind == dtype.kind == "f":
         notes.append(f"{what} converted from {pixels.dtype} to {dtype}")
         return pixels.astype(dtype)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pipe.cli.console import counted, say
 from pipe.errors import InputError
-from pipe.io.formats import BY_SUFFIX, format_of_content, format_of_name
+from pipe.io.formats import BY_SUFFIX, ZARR, format_of_content, format_of_name
+from pipe.io.zarrs import is_zarr
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,9 @@ def plan(takes: list[str], paths: list[Path], outs: list[str], format: str | Non
     suffix = None if format is None else "." + format.lower().lstrip(".")
     if suffix is not None and suffix not in BY_SUFFIX:
         raise InputError(f"--format {format}: use one of {' '.join(key[1:] for key in BY_SUFFIX)}")
-    if len(takes) == 1 and paths and (len(paths) > 1 or paths[0].is_dir()):
+    if len(takes) == 1 and paths and (len(paths) > 1 or _is_folder(paths[0])):
         for out in map(Path, outs):
-            if not out.is_dir() and (out.exists() or out.suffix.lower() in BY_SUFFIX):
+            if not _is_folder(out) and (out.exists() or out.suffix.lower() in BY_SUFFIX):
                 raise InputError(f"a batch needs a folder to write to, and -o {out} names a file")
         files = dict.fromkeys(file for path in paths for file in _images_in(path))
         return [Job((file,), tuple(Path(out, _name(file, suffix)) for out in outs)) for file in files]
@@ -57,6 +58,15 @@ def check_nothing_is_lost(jobs: list[Job], overwrite: bool) -> None:
                 raise InputError(f"the result of {job.sources[0]} would replace {path}, another input")
 
 
+def _is_zarr(path: Path) -> bool:
+    return path.suffix.lower() in ZARR.suffixes or is_zarr(path)
+
+
+def _is_folder(path: Path) -> bool:
+    """One that holds images, and is not itself one."""
+    return path.is_dir() and not _is_zarr(path)
+
+
 def _identity(path: Path) -> object:
     """The same for every name of one file."""
     if path.exists():
@@ -66,7 +76,7 @@ def _identity(path: Path) -> object:
 
 def _destination(out: str, sources: list[Path], suffix: str | None) -> Path:
     path = Path(out)
-    if path.is_dir() or out.endswith(("/", os.sep)):
+    if _is_folder(path) or (out.endswith(("/", os.sep)) and not _is_zarr(path)):
         if not sources:
             raise InputError(f"-o {out} is a folder; with no input to take a name from, name a file")
         return path / _name(sources[0], suffix)
@@ -91,13 +101,14 @@ def _suffix_by_content(path: Path) -> str | None:
 
 def _images_in(path: Path) -> list[Path]:
     """A file named like an image counts whatever it holds, so that a broken one is reported."""
-    if not path.is_dir():
+    if not _is_folder(path):
         return [path]
     entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
     images = [
         entry
         for entry in entries
-        if entry.is_file() and (entry.suffix.lower() in BY_SUFFIX or _suffix_by_content(entry))
+        if (entry.is_file() or _is_zarr(entry))
+        and (entry.suffix.lower() in BY_SUFFIX or _suffix_by_content(entry))
     ]
     if not images:
         raise InputError(f"the folder {path} holds no images (folders within it are not searched)")

@@ -3,15 +3,17 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pipe.errors import InputError, LimitError
-from pipe.io import pillow
+from pipe.errors import InputError
+from pipe.io import pillow, tiled_tiff, zarrs
 from pipe.io.atomic import replacing
-from pipe.io.formats import NPY, Format, format_of_content, format_of_name
-from pipe.io.picture import Array, Picture, channels
+from pipe.io.chunks import is_lazy
+from pipe.io.formats import NPY, TIFF, ZARR, Format, format_of_content, format_of_name
+from pipe.io.picture import Array, Picture, channels, check_size, decoding, pixel_count
 
 MAX_PIXELS = 500_000_000
 
@@ -28,27 +30,27 @@ def load(path: str | os.PathLike[str], *, max_pixels: int | None = MAX_PIXELS) -
 def save(path: str | os.PathLike[str], array: ArrayLike) -> None:
     """Write an image in the format that the extension names. The file appears whole or not at all.
 
-    An array whose depth or channels the format cannot hold is an `InputError`.
+    An array whose depth or channels the format cannot hold is an `InputError`. A dask array goes to zarr or
+    TIFF a chunk at a time.
     """
-    write(Path(path), Picture(pillow.as_array(array)))
+    write(Path(path), Picture(cast(Array, array) if is_lazy(array) else pillow.as_array(array)))
 
 
 def read(path: Path, max_pixels: int | None = MAX_PIXELS) -> Picture:
     format = format_of_content(path)
-    try:
-        with path.open("rb") as file:
-            picture = format.read(file, max_pixels)
+    if format is ZARR:
+        picture = zarrs.read(path)
+        with decoding(path, format.name):
+            check_size(pixel_count(picture.pixels), max_pixels)
         return replace(picture, pixels=_native(picture.pixels, "CW"))
-    except (InputError, LimitError) as error:
-        raise type(error)(f"cannot read {path}: {error}") from None
-    except MemoryError:
-        raise LimitError(f"cannot read {path}: its pixels do not fit in memory") from None
-    except ImportError:
-        raise
-    except Exception as error:  # decoders raise every kind
-        raise InputError(
-            f"cannot read {path}: the {format.name} file is truncated or damaged ({error})"
-        ) from error
+    with decoding(path, format.name), path.open("rb") as file:
+        picture = format.read(file, max_pixels)
+        return replace(picture, pixels=_native(picture.pixels, "CW"))
+
+
+def can_stream(pixels: Array, format: Format) -> bool:
+    """Whether `write` takes these pixels a chunk at a time."""
+    return is_lazy(pixels) and (format is ZARR or (format is TIFF and tiled_tiff.can_write(pixels)))
 
 
 def write(path: Path, picture: Picture, make_folder: bool = False) -> None:
@@ -57,8 +59,11 @@ def write(path: Path, picture: Picture, make_folder: bool = False) -> None:
         picture = replace(picture, pixels=_storable(picture.pixels, format))
         if make_folder:
             path.parent.mkdir(parents=True, exist_ok=True)
+        if format is ZARR:
+            zarrs.write(path, picture)
+            return
         with replacing(path) as file:
-            format.write(file, picture)
+            (tiled_tiff.write if is_lazy(picture.pixels) else format.write)(file, picture)
     except FileNotFoundError:
         raise InputError(f"cannot write {path}: the folder {path.parent} does not exist") from None
     except OSError as error:
@@ -77,7 +82,9 @@ def _storable(pixels: Array, format: Format) -> Array:
     """The same image as the format's encoder takes it, or an error that says what would be lost."""
     if pixels.dtype.kind not in "biuf":
         raise InputError(f"an image holds real numbers, not {pixels.dtype}")
-    if format is NPY:
+    if is_lazy(pixels) and not can_stream(pixels, format):
+        pixels = np.asarray(pixels)
+    if format in (NPY, ZARR):
         return pixels
     if pixels.ndim < 2 or (pixels.ndim > 3 and format.channels) or pixels.size == 0:
         raise InputError(f"{format.name} cannot hold an array of shape {pixels.shape}; use .npy")
@@ -98,7 +105,7 @@ def _storable(pixels: Array, format: Format) -> Array:
         raise InputError(
             f"{format.name} cannot hold the {count} channels of shape {pixels.shape}; use .tif or .npy"
         )
-    return _native(pixels, "C")
+    return pixels if is_lazy(pixels) else _native(pixels, "C")
 
 
 def _way_to_keep_depth(pixels: Array, format: Format) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 from pipe.errors import InputError
-from pipe.io import hdr, npy, pillow, png, pnm, tiff
+from pipe.io import hdr, npy, pillow, png, pnm, tiff, zarrs
 from pipe.io.picture import Picture
 
 
@@ -31,14 +31,20 @@ def _by_pillow(
     return Format(name, suffixes, magic, read, write, ("uint8",), channels, holds_profile)
 
 
+def _is_a_folder(*_: object) -> NoReturn:
+    raise TypeError("zarr is no one file: `zarrs` reads and writes it by its path")
+
+
 _UP_TO_16_BITS = ("bool", "uint8", "uint16")
 _FLOATS = ("float16", "float32", "float64")
 
 NPY = Format("NumPy", (".npy",), rb"\x93NUMPY", npy.read, npy.write)
+TIFF = Format("TIFF", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", tiff.read, tiff.write, holds_profile=True)
+ZARR = Format("zarr", (".zarr",), rb"(?!)", _is_a_folder, _is_a_folder)
 FORMATS = (
     Format("PNG", (".png",), rb"\x89PNG", png.read, png.write, _UP_TO_16_BITS, (1, 2, 3, 4), True),
     _by_pillow("JPEG", (".jpg", ".jpeg", ".jpe", ".jfif"), rb"\xff\xd8\xff", (1, 3), True),
-    Format("TIFF", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", tiff.read, tiff.write, holds_profile=True),
+    TIFF,
     _by_pillow("WebP", (".webp",), rb"RIFF....WEBP", (1, 2, 3, 4), True),
     _by_pillow("BMP", (".bmp",), rb"BM.{13}\0\0\0", (1, 3)),
     _by_pillow("GIF", (".gif",), rb"GIF8[79]a", (1, 3)),
@@ -53,11 +59,14 @@ FORMATS = (
     ),
     Format("Radiance HDR", (".hdr",), rb"#\?(RADIANCE|RGBE)", hdr.read, hdr.write, _FLOATS, (3,)),
     NPY,
+    ZARR,
 )
 BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
 
 
 def format_of_content(path: Path) -> Format:
+    if zarrs.is_zarr(path):
+        return ZARR
     try:
         with path.open("rb") as file:
             start = file.read(64)

@@ -1,12 +1,15 @@
 """What a file holds, and the steps that several codecs share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipe.errors import LimitError
+from pipe.errors import InputError, LimitError
 
 Array = NDArray[Any]
 
@@ -20,8 +23,30 @@ class Picture:
     notes: tuple[str, ...] = ()
 
 
+@contextmanager
+def decoding(path: Path, format: str) -> Iterator[None]:
+    """Makes every failure name the file and the cause."""
+    try:
+        yield
+    except (InputError, LimitError) as error:
+        raise type(error)(f"cannot read {path}: {error}") from None
+    except MemoryError:
+        raise LimitError(f"cannot read {path}: its pixels do not fit in memory") from None
+    except ImportError:
+        raise
+    except Exception as error:  # decoders raise every kind
+        raise InputError(
+            f"cannot read {path}: the {format} file is truncated or damaged ({error})"
+        ) from error
+
+
 def channels(pixels: Array) -> int:
     return int(pixels.shape[-1]) if pixels.ndim > 2 else 1
+
+
+def pixel_count(pixels: Array) -> int:
+    """A long last axis, such as a volume's, counts as four channels of many pixels."""
+    return int(pixels.size) // min(max(channels(pixels), 1), 4)
 
 
 def white(dtype: np.dtype[Any]) -> int:

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -15,46 +15,51 @@ if TYPE_CHECKING:
 
 
 def read(file: BinaryIO, max_pixels: int | None) -> Picture:
-    from tifffile import PHOTOMETRIC, TiffFile
+    from tifffile import TiffFile
 
     with TiffFile(file) as tiff:
-        _check_whole(tiff)
+        check_whole(tiff)
         series = tiff.series[0]
         page = series.keyframe
         check_size(math.prod(series.shape) // page.samplesperpixel, max_pixels)
-        if page.photometric == PHOTOMETRIC.CIELAB or _is_raw_ycbcr(page):
+        if needs_pillow(page):
             return _read_with_pillow(file, page)
-        samples = _channels_last(series.asarray(), series.axes)
-        profile, notes = page.iccprofile, []
-        colours = _colours(samples, page)
-        if page.photometric == PHOTOMETRIC.SEPARATED:
-            colours = np.concatenate([cmyk_to_rgb(colours[..., :4], profile), colours[..., 4:]], axis=-1)
-            profile = None
-            notes.append("CMYK converted to RGB")
-        if len(tiff.series) > 1:
-            notes.append("only the first of its images was read")
-        if colours.ndim == 3 and channels(colours) == 1:
-            colours = colours[..., 0]
-        return Picture(upright(colours, page.tags.valueof("Orientation")), profile, tuple(notes))
+        picture = picture_of(_channels_last(series.asarray(), series.axes), page)
+        notes = picture.notes + ("only the first of its images was read",) * (len(tiff.series) > 1)
+        return Picture(upright(picture.pixels, page.tags.valueof("Orientation")), picture.profile, notes)
+
+
+def picture_of(samples: Array, page: "TiffPage") -> Picture:
+    """The colours of some of a page's samples, which come last in the array. They are not yet upright."""
+    from tifffile import PHOTOMETRIC
+
+    colours = _colours(samples, page)
+    if page.photometric == PHOTOMETRIC.SEPARATED:
+        rgb = cmyk_to_rgb(colours[..., :4], page.iccprofile)
+        return Picture(np.concatenate([rgb, colours[..., 4:]], axis=-1), notes=("CMYK converted to RGB",))
+    return Picture(colours[..., 0] if colours.shape[2:] == (1,) else colours, page.iccprofile)
 
 
 def write(file: BinaryIO, picture: Picture) -> None:
     import tifffile
 
-    pixels, count = picture.pixels, channels(picture.pixels)
-    if count == 1 and pixels.ndim > 2:
-        pixels = pixels[..., 0]
+    pixels = picture.pixels
     tifffile.imwrite(
-        file,
-        pixels,
-        photometric="rgb" if count in (3, 4) else "minisblack",
-        planarconfig="contig" if count > 1 else None,
-        extrasamples=["unassalpha"] if count in (2, 4) else None,
-        iccprofile=picture.profile,
+        file, pixels[..., 0] if pixels.ndim > 2 and channels(pixels) == 1 else pixels, **tags_of(picture)
     )
 
 
-def _check_whole(tiff: "TiffFile") -> None:
+def tags_of(picture: Picture) -> dict[str, Any]:
+    count = channels(picture.pixels)
+    return {
+        "photometric": "rgb" if count in (3, 4) else "minisblack",
+        "planarconfig": "contig" if count > 1 else None,
+        "extrasamples": ["unassalpha"] if count in (2, 4) else None,
+        "iccprofile": picture.profile,
+    }
+
+
+def check_whole(tiff: "TiffFile") -> None:
     """tifffile only logs missing pages and tiles, and returns the rest."""
     handle = tiff.filehandle
     ends = [
@@ -68,11 +73,11 @@ def _check_whole(tiff: "TiffFile") -> None:
         raise EOFError("pages are missing")
 
 
-def _is_raw_ycbcr(page: "TiffPage") -> bool:
+def needs_pillow(page: "TiffPage") -> bool:
     from tifffile import COMPRESSION, PHOTOMETRIC
 
     is_jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)  # its decoder gives RGB
-    return page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg
+    return page.photometric == PHOTOMETRIC.CIELAB or (page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg)
 
 
 def _read_with_pillow(file: BinaryIO, page: "TiffPage") -> Picture:
