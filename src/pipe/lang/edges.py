@@ -83,9 +83,14 @@ def _folded(rule: str, image: Any, bounds: _Bounds, fold: Callable[[Expr, Expr],
     return func
 
 
+def _wrapped(offset: Expr, period: Expr) -> Expr:
+    """`offset % period`, in a form whose bounds are tight within any one period."""
+    return offset - offset // period * period
+
+
 def _mirrored(offset: Expr, period: Expr, repeated: int) -> Any:
     # Reflecting about 0 first lets bounds inference see that what lies just outside is read from just inside.
-    phase = functions.max(offset, -repeated - offset, 0) % period
+    phase = _wrapped(functions.max(offset, -repeated - offset, 0), period)
     return functions.min(phase, period - repeated - phase)
 
 
@@ -96,7 +101,7 @@ def repeat_edge(image: Any, bounds: _Bounds = None) -> Func:
 
 def repeat_image(image: Any, bounds: _Bounds = None) -> Func:
     """Tiles the plane with the image: `bcd|abcd|abc`."""
-    return _folded("repeat_image", image, bounds, operator.mod)
+    return _folded("repeat_image", image, bounds, _wrapped)
 
 
 def mirror_image(image: Any, bounds: _Bounds = None) -> Func:
