@@ -47,7 +47,8 @@ class Grid:
     def split(self, span: range, dimensions: int = 2) -> list[range]:
         """`span` in chunks, for a grid of so many dimensions."""
         first, last, step = self.edges[0], self.edges[-1], self.largest
-        if self.is_unscaled:
+        # Through a pyramid and back, `zoom` is only roughly 1.
+        if self.is_unscaled or (span == range(first, last) and self.zoom > 0.2):
             edges = [*range(first, span.start, -step), *self.edges, *range(last, span.stop, step)]
         else:
             most = max(step, round(_ENLARGED_POINTS ** (1 / dimensions)))
