@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from pipe.ir.node import Node, walk
+from pipe.ir.node import Node, is_const, walk
 from pipe.ir.types import short_name
 
 INFIX = {
@@ -12,7 +13,10 @@ INFIX = {
     **{"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^"},
 }
 _PREFIX = {"neg": "-", "not": "~"}
-_LONGEST = 400
+_RANKS = ("< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %")
+_BINDING = {symbol: rank for rank, symbols in enumerate(_RANKS) for symbol in symbols.split()}
+_UNARY, _ATOM = len(_RANKS), len(_RANKS) + 1
+_LONGEST = 600
 
 
 def linear_text(atoms: Sequence[str], factors: Sequence[int], constant: int) -> str:
@@ -25,44 +29,92 @@ def linear_text(atoms: Sequence[str], factors: Sequence[int], constant: int) -> 
     return text[2:] if text[0] == "+" else "-" + text[2:]
 
 
-def _text(node: Node, bare: list[str]) -> str:
-    grouped = [
-        f"({text})" if arg.op in INFIX or arg.op == "sum" else text for arg, text in zip(node.args, bare)
-    ]
+class _Text(NamedTuple):
+    text: str
+    binding: int = _ATOM
+
+    def within(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+def _infix(symbol: str, left: _Text, right: _Text) -> _Text:
+    binding = _BINDING[symbol]
+    if binding >= _BINDING["+"]:
+        return _Text(f"{left.within(binding)} {symbol} {right.within(binding + 1)}", binding)
+    # Few know by heart how the bitwise operators rank, and comparisons must not chain.
+    least = _BINDING["+"] if binding == _BINDING["<"] else _BINDING["*"]
+    chains = left.binding == binding and symbol in "&|^"
+    return _Text(f"{left.text if chains else left.within(least)} {symbol} {right.within(least)}", binding)
+
+
+def _operator(node: Node, left: _Text, right: _Text) -> _Text:
+    (a, b), symbol = node.args, INFIX[node.op]
+    if symbol in "+-" and not node.type.is_float():
+        if right.text == "0":
+            return left
+        if left.text == "0":
+            return right if symbol == "+" else _Text("-" + right.within(_ATOM), _UNARY)
+        if is_const(b) and node.type.low < b.attr < 0:
+            symbol, right = "+-"[symbol == "+"], _Text(str(-b.attr))
+    if symbol in ("<", "<=") and is_const(a):
+        return _infix(symbol.replace("<", ">"), right, left)
+    return _infix("//" if symbol == "/" and node.type.kind in ("int", "uint") else symbol, left, right)
+
+
+def _size(image: Any, part: str, dimension: int) -> str:
+    if part == "min" and dimension not in image.bounds:
+        return "0"
+    if part == "extent" and dimension < 3:
+        return f"{image.name}.{('width', 'height', 'channels')[dimension]}()"
+    return f"{image.name}.dim({dimension}).{part}()"
+
+
+def _text(node: Node, texts: Mapping[Node, _Text]) -> _Text:
+    args = [texts[arg] for arg in node.args]
+    listed = ", ".join(arg.text for arg in args)
     match node.op:
         case "const":
-            return (
-                repr(bool(node.attr)) if node.type.kind == "bool" else f"{node.type.dtype.type(node.attr)!s}"
-            )
+            text = str(bool(node.attr) if node.type.kind == "bool" else node.type.dtype.type(node.attr))
+            return _Text(text, _UNARY if text[0] == "-" else _ATOM)
         case "var":
-            return str(node.attr)
+            return _Text(str(node.attr))
         case "arg":
-            return ".".join(map(str, node.attr))
+            return _Text(".".join(map(str, node.attr)))
         case "param":
-            return str(node.ref.name)
+            return _Text(node.ref.name)
         case "rvar":
-            return str(node.ref.variables[node.attr].name)
+            return _Text(node.ref.variables[node.attr].name)
         case "size":
-            return f"{node.ref.name}.dim({node.attr[1]}).{node.attr[0]}()"
+            return _Text(_size(node.ref, *node.attr))
         case "call" | "load":
-            return f"{node.ref.name}[{', '.join(bare) or '()'}]" + (f"[{node.attr}]" if node.attr else "")
+            is_part = node.attr or (node.op == "call" and len(node.ref.types) > 1)
+            return _Text(f"{node.ref.name}[{listed or '()'}]" + (f"[{node.attr}]" if is_part else ""))
         case "sum":
-            return linear_text(grouped, *node.attr)
-        case "cast":
-            return bare[0] if node.type.kind == "index" else f"{short_name(node.type)}({bare[0]})"
+            return _Text(linear_text([arg.within(_UNARY) for arg in args], *node.attr), _BINDING["+"])
+        case "cast" if node.type.kind == "index":
+            return args[0]
+        case "cast" if node.type.kind != "bool":
+            return _Text(f"{short_name(node.type)}({listed})")
+        case "cast" | "reinterpret":
+            return _Text(f"{node.op}({node.type}, {listed})")
+        case "max" if node.args[0].op == "min" and node.type.kind != "index":
+            value, high = (texts[arg].text for arg in node.args[0].args)
+            return _Text(f"clamp({value}, {args[1].text}, {high})")
+        case "select" if node.args[2].op == "select":
+            return _Text(f"select({args[0].text}, {args[1].text}, {args[2].text.removeprefix('select(')}")
         case op if op in INFIX:
-            return f" {INFIX[op]} ".join(grouped)
+            return _operator(node, *args)
         case op if op in _PREFIX:
-            return _PREFIX[op] + grouped[0]
-    return f"{node.op}({', '.join(bare)})"
+            return _Text(_PREFIX[op] + args[0].within(_ATOM), _UNARY)
+    return _Text(f"{node.op}({listed})")
 
 
 def show(root: Node) -> str:
     """A node as an expression. Shared operands are written out, so long parts are cut short."""
-    texts: dict[Node, str] = {}
+    texts: dict[Node, _Text] = {}
     for node in walk([root]):
-        text = _text(node, [texts[arg] for arg in node.args])
-        texts[node] = (
-            text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]} ... {text[-_LONGEST // 4 :]}"
-        )
-    return texts[root]
+        text, binding = _text(node, texts)
+        if len(text) > _LONGEST:
+            text = f"{text[: _LONGEST // 2]} ... {text[-_LONGEST // 4 :]}"
+        texts[node] = _Text(text, binding)
+    return texts[root].text

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 
 from pipe.errors import DefinitionError, ScheduleError
 from pipe.graph.pipeline import reachable, unique_names
-from pipe.graph.stage import Directive, Source, Stage, call, copy_of
-from pipe.ir.node import Node, const
+from pipe.graph.stage import Axis, Definition, Directive, Source, Stage, call, copy_of
+from pipe.ir.node import TRUE, Node, const, is_const, node
+from pipe.ir.printer import INFIX
 from pipe.ir.types import Type
 from pipe.lang.definitions import add_pure_definition, add_update
 from pipe.lang.expr import (
@@ -205,11 +206,26 @@ class Func(StorageDirectives):
         print(compile(self, target, schedule="manual").loop_nest())
 
     def __repr__(self) -> str:
-        lines = []
-        for definition in self._stage.definitions:
-            coords, values = (", ".join(map(repr, part)) for part in (definition.coords, definition.values))
-            lines.append(f"{self.name()}[{coords or '()'}] = {values}")
+        lines = [_statement(self._stage, definition) for definition in self._stage.definitions]
         return "\n".join(lines) or f"Func({self.name()!r})"
+
+
+def _end(axis: Axis) -> Node:
+    return axis.min + axis.extent if is_const(axis.extent) else node("add", axis.min.type, axis[1:])
+
+
+def _statement(stage: Stage, definition: Definition) -> str:
+    """A definition as it would be written, with its domain as a comment."""
+    first, *others = definition.values
+    symbol, values = "=", definition.values
+    if not others and first.op in ("add", "sub", "mul") and first.args[0] is call(stage, definition.coords):
+        symbol, values = f"{INFIX[first.op]}=", first.args[1:]
+    left, right = (", ".join(map(repr, part)) for part in (definition.coords, values))
+    domain = [f"{axis.name} in range({axis.min!r}, {_end(axis)!r})" for axis in definition.domain]
+    domain += [] if definition.predicate is TRUE else [f"where {definition.predicate!r}"]
+    return f"{stage.name}[{left or '()'}] {symbol} {right}" + (
+        f"  # for {', '.join(domain)}" if domain else ""
+    )
 
 
 def funcs(names: str) -> Any:

@@ -158,6 +158,9 @@ class Dimension:
     def dim(self, index: int) -> Dimension:
         return Dimension(self._image, index)
 
+    def __repr__(self) -> str:
+        return f"{self._image.name}.dim({self._index})"
+
 
 class _Pixels:
     """What inputs and constant images share."""

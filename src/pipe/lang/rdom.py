@@ -96,7 +96,9 @@ class RDom(Expr):
         return RVar(self._domain, index)
 
     def __repr__(self) -> str:
-        return f"RDom([{', '.join(f'({axis.min!r}, {axis.extent!r})' for axis in self._domain.variables)}])"
+        pairs = ", ".join(f"({axis.min!r}, {axis.extent!r})" for axis in self._domain.variables)
+        predicate = self._domain.predicate
+        return f"RDom([{pairs}])" + ("" if predicate is TRUE else f".where({predicate!r})")
 
 
 def domains_in(roots: Iterable[Node]) -> list[Domain]:

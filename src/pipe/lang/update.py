@@ -69,3 +69,6 @@ class Update(LoopDirectives):
                         f"{self._label} fuses an RVar with a Var; call rfactor before that fuse"
                     )
                 reducing.add(step.fused)
+
+    def __repr__(self) -> str:
+        return f"{self._stage.name}.update({self._number - 1})"
