@@ -66,6 +66,9 @@ class CompiledBuild(Build):
     def explain(self) -> str:
         return self._compilation.explain()
 
+    def drawing(self) -> str:
+        return self._compilation.drawing()
+
     def loop_nest(self) -> str:
         return self._compilation.loop_nest()
 

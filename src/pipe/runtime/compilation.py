@@ -87,5 +87,10 @@ class Compilation:
     def explain(self) -> str:
         return explain(self._scheduled.pipeline, self.placement, self._scheduled.reasons | self.plan.notes)
 
+    def drawing(self) -> str:
+        from pipe.schedule.drawing import draw
+
+        return draw(self.original, self.plan)
+
     def loop_nest(self) -> str:
         return show_loops(self.program.loops)

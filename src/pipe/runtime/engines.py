@@ -48,6 +48,11 @@ class Build:
     def explain(self) -> str:
         return "The reference target computes each stage whole, in NumPy, whatever the schedule."
 
+    def drawing(self) -> str:
+        from pipe.schedule.drawing import draw
+
+        return draw(self._analysis.original, None)
+
     def loop_nest(self) -> str:
         return self.explain()
 

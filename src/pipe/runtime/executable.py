@@ -157,6 +157,13 @@ class Executable:
         """The loops of the latest call."""
         return self._caller.latest().loop_nest()
 
+    def _repr_svg_(self) -> str:
+        """What a notebook shows: the stages of the latest call, by device and fused group."""
+        return self._caller.latest().drawing()
+
+    def _repr_html_(self) -> str:
+        return f'<div style="overflow: auto; max-height: 60em">{self._repr_svg_()}</div>'
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self._options.target.context is not None:
             raise InputError(

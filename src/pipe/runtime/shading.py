@@ -182,6 +182,9 @@ class ShaderBuild(Build):
     def explain(self) -> str:
         return self._code.compilation.explain()
 
+    def drawing(self) -> str:
+        return self._code.compilation.drawing()
+
     def loop_nest(self) -> str:
         return self._code.compilation.loop_nest()
 

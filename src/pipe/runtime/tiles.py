@@ -55,6 +55,9 @@ class _SentToCpu(Build):
         why = f"All of it falls back to the CPU, because {self._why}, and tiles would not fit either."
         return f"# {why}\n{self._build.explain()}"
 
+    def drawing(self) -> str:
+        return self._build.drawing()
+
     def loop_nest(self) -> str:
         return self._build.loop_nest()
 

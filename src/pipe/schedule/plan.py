@@ -96,6 +96,10 @@ class Plan:
         path = self._paths[stage][0]
         return self.devices[path[0].definition if path else stage.definitions[-1]]
 
+    def groups(self, stage: Stage) -> list[Stage]:
+        """The root stages in whose loops a stage is computed."""
+        return list(dict.fromkeys(path[0].stage if path else stage for path in self._paths[stage]))
+
     def is_computed_once(self, stage: Stage) -> bool:
         """Whether just one place in the code fills a stage's storage."""
         paths = self._paths[stage]
