@@ -48,7 +48,7 @@ class CallArray:
             self._offset + sum(abs(stride) * extent for stride, extent in zip(self.strides, self.held))
         )
 
-    def window_facts(self, in_parts: bool) -> Iterator[tuple[Key, Fact]]:
+    def window_facts(self, in_parts: bool = False) -> Iterator[tuple[Key, Fact]]:
         """The parts of an image share one variant, wherever in it they lie."""
         source, name = self.source, self.source.name
         for d, held in enumerate(self.held):
