@@ -94,8 +94,8 @@ def _size_check(bounds: Bounds, stage: Stage) -> Check:
 
 
 def _build(interface: Interface, name: str, variant: Variant, machine: Machine, checking: bool) -> Exported:
-    options = {"automatic": interface.automatic, "strict": interface.strict}
-    compilation = Compilation(interface.pipeline, variant, machine, interface.loose, **options)
+    parts = interface.pipeline, variant, machine, interface.loose
+    compilation = Compilation(*parts, automatic=interface.automatic, strict=interface.strict)
     if checking:
         compilation.validate()
     final, program, placement = compilation.final, compilation.program, compilation.placement

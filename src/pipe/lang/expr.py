@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, reduce
 from typing import Any, NoReturn, TypeAlias
@@ -9,7 +10,6 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from pipe.errors import DefinitionError
-from pipe.graph.inputs import next_serial
 from pipe.graph.stage import coordinate
 from pipe.ir.node import Node, const, node, walk
 from pipe.ir.types import BOOL, F32, I32, I64, U64, Limit, Type, short_name, signed
@@ -259,11 +259,15 @@ class Expr:
         return "Expr()" if is_absent(self) else repr(self._node)
 
 
+_unnamed = itertools.count()
+"""Only Vars draw on it, so a script names them alike whether or not its code was in the cache."""
+
+
 class Var(Expr):
     """A coordinate of a Func. Vars of one name are one Var."""
 
     def __init__(self, name: str | None = None) -> None:
-        self._name = f"v{next_serial()}" if name is None else check_name(name)
+        self._name = f"v{next(_unnamed)}" if name is None else check_name(name)
         self._node = coordinate(self._name)
 
     def name(self) -> str:

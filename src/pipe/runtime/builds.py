@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import json
+import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from pipe.backends import cache
 from pipe.backends.cpu.launch import CpuKernel
 from pipe.backends.cpu.machine import host
 from pipe.backends.runner import Runner
 from pipe.ir.evaluate import Evaluator
-from pipe.lower.program import Kernel, Program
+from pipe.ir.types import I32
+from pipe.lower.program import Kernel
 from pipe.lower.variant import Variant
-from pipe.runtime.compilation import Compilation
+from pipe.runtime.code import Code, check_call, compiler_digest, from_bytes, to_bytes
 from pipe.runtime.engines import Build, Engine
 from pipe.runtime.replay import Replay
 from pipe.schedule.machine import Machine
@@ -20,48 +25,89 @@ from pipe.schedule.machine import Machine
 if TYPE_CHECKING:
     from pipe.backends.opencl.device import Device
     from pipe.backends.opencl.launch import OpenCLKernel
+    from pipe.runtime.compilation import Compilation
+    from pipe.schedule.steps import Step
+
+_NARROW = I32.high // 2
 
 
 class CompiledBuild(Build):
-    def __init__(self, engine: Engine, variant: Variant, device: Device | None) -> None:
+    """It compiles only if its code is not on disk, or if it is asked how the code came about."""
+
+    def __init__(
+        self, engine: Engine, variant: Variant, device: Device | None, steps: Sequence[Step] | None = None
+    ) -> None:
+        """`steps` stand in for the scheduler's."""
         super().__init__(engine.analysis, engine.bounds)
-        options, self._device, self._debug = engine.options, device, engine.options.target._debug
-        machine = Machine(host().described(options.target.threads), device.gpu if device else None)
-        self._compilation = Compilation(
-            engine.analysis.original,
-            variant,
-            machine,
-            engine.loose,
-            automatic=options.automatic,
-            strict=options.strict,
+        self.variant, self.device, self.steps = variant, device, steps
+        self._options, self._loose = engine.options, engine.loose
+        self.machine = Machine(
+            host().described(engine.options.target.threads), device.gpu if device else None
         )
+        choices = astuple(variant), astuple(self.machine), self._options.automatic, self._options.strict
+        self._key = json.dumps([compiler_digest(), engine.digest, *choices, steps], default=sorted)
+        # Not the engine itself: with no cycle, an Executable's memory goes as soon as it does.
+        self._engine = weakref.proxy(engine)
+
+    @cached_property
+    def _compilation(self) -> Compilation:
+        from pipe.runtime.compilation import Compilation
+
+        options, parts = self._options, (self._analysis.original, self.variant, self.machine, self._loose)
+        return Compilation(*parts, automatic=options.automatic, strict=options.strict, steps=self.steps)
 
     def validate(self) -> None:
-        self._compilation.validate()
+        if cache.read(f"valid {self._key}") is None:
+            self._compilation.validate()
+            cache.write(f"valid {self._key}", b"")
 
-    @property
-    def _program(self) -> Program:
-        return self._compilation.program
+    @cached_property
+    def code(self) -> Code:
+        if stored := cache.read(f"code {self._key}"):
+            return from_bytes(stored)
+        compilation, program = self._compilation, self._compilation.program
+        bare = replace(program, kernels=tuple(replace(k, body=()) for k in program.kernels), loops=())
+        sources = [self._source(kernel) for kernel in program.kernels]
+        code = Code(bare, sources, compilation.placement, compilation.own_checks)
+        cache.write(f"code {self._key}", to_bytes(code))
+        return code
+
+    def _source(self, kernel: Kernel) -> str:
+        wide, strict = self.variant.wide, self._options.strict
+        if kernel.device == "cpu":
+            return CpuKernel(kernel, self.machine.cpu, wide=wide, strict=strict).source
+        from pipe.backends.opencl.launch import kernel_source
+
+        return kernel_source(kernel, wide=wide, strict=strict)
 
     @cached_property
     def _kernels(self) -> dict[Kernel, CpuKernel | OpenCLKernel]:
-        return {kernel: self._compile(kernel) for kernel in self._program.kernels}
+        return {k: self._load(k, source) for k, source in zip(self.code.program.kernels, self.code.sources)}
 
-    def _compile(self, kernel: Kernel) -> CpuKernel | OpenCLKernel:
-        cpu, strict = self._compilation.machine.cpu, self._compilation.strict
-        if kernel.device == "cpu" or self._device is None:
-            return CpuKernel(kernel, cpu, wide=self._program.wide, strict=strict)
+    def _load(self, kernel: Kernel, source: str) -> CpuKernel | OpenCLKernel:
+        if kernel.device == "cpu" or self.device is None:
+            wide, strict = self.variant.wide, self._options.strict
+            return CpuKernel(kernel, self.machine.cpu, wide=wide, strict=strict, source=source)
         from pipe.backends.opencl.launch import OpenCLKernel
 
-        return OpenCLKernel(kernel, self._program, self._device, strict=strict)
+        return OpenCLKernel(kernel, source, self.code.program, self.device)
+
+    @cached_property
+    def _widened(self) -> CompiledBuild:
+        return CompiledBuild(self._engine, replace(self.variant, wide=True), self.device, self.steps)
+
+    def _overflows(self, evaluate: Evaluator) -> bool:
+        """Whether a device's kernel would be passed an index that 32 bits cannot safely hold."""
+        fixed = (pair for kernel in self._kernels if kernel.device != "cpu" for pair in kernel.fixed)
+        return any(name.type.kind == "index" and abs(evaluate(value)) > _NARROW for name, value in fixed)
 
     @property
     def placement(self) -> Mapping[str, str]:
-        return self._compilation.placement
+        return self.code.placement if "code" in vars(self) else self._compilation.placement
 
     @property
     def source(self) -> Mapping[str, str]:
-        return {kernel.name: compiled.source for kernel, compiled in self._kernels.items()}
+        return {kernel.name: source for kernel, source in zip(self.code.program.kernels, self.code.sources)}
 
     def explain(self) -> str:
         return self._compilation.explain()
@@ -73,7 +119,9 @@ class CompiledBuild(Build):
         return self._compilation.loop_nest()
 
     def bind(self, evaluate: Evaluator, on_device: Sequence[bool]) -> Runner:
-        self._compilation.check(self._bounds, evaluate)
+        check_call(self.code.placement, self.code.checks, self._bounds, evaluate)
+        if not self.variant.wide and self._overflows(evaluate):
+            return self._widened.bind(evaluate, on_device)
         # A host array's address is its first element's, even if it mirrors part of a device's buffer.
         offsets = {key: 0 for key, offset in evaluate.known.items() if key[0] == "offset" and offset}
         on_host = Evaluator({**evaluate.known, **offsets}) if offsets else evaluate
@@ -81,5 +129,7 @@ class CompiledBuild(Build):
             kernel: compiled.bind(on_host if kernel.device == "cpu" else evaluate)
             for kernel, compiled in self._kernels.items()
         }
-        replay = Replay(self._program, launches, self._device, self._analysis.original, evaluate, on_device)
-        return replay.logged if self._debug else replay.run
+        replay = Replay(
+            self.code.program, launches, self.device, self._analysis.original, evaluate, on_device
+        )
+        return replay.logged if self._options.target._debug else replay.run

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
 from pipe.analysis.bounds import Bounds, whole_pipeline
-from pipe.analysis.checks import Check, enforce, entry_checks
-from pipe.errors import LimitError
+from pipe.analysis.checks import Check, entry_checks
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.lower.passes import lower
 from pipe.lower.printer import show_loops
 from pipe.lower.program import Program
 from pipe.lower.variant import Variant
+from pipe.runtime.code import check_call
 from pipe.schedule.automatic import Scheduled, schedule
 from pipe.schedule.explain import explain
 from pipe.schedule.machine import Machine
 from pipe.schedule.plan import Plan
-
-_MOST_POINTS = 1 << 48
+from pipe.schedule.steps import Step, with_steps
 
 
 class Compilation:
@@ -35,8 +33,9 @@ class Compilation:
         *,
         automatic: bool,
         strict: bool,
+        steps: Sequence[Step] | None = None,
     ) -> None:
-        """`loose` names the Params that no bound depends on."""
+        """`loose` names the Params that no bound depends on. `steps` stand in for the scheduler's."""
         self.original, self.variant, self.machine, self.loose, self.strict = (
             pipeline,
             variant,
@@ -45,7 +44,9 @@ class Compilation:
             strict,
         )
         self._scheduled = Scheduled(pipeline, {})
-        if automatic:
+        if steps is not None:
+            self._scheduled = Scheduled(with_steps(pipeline, steps), {})
+        elif automatic:
             self._scheduled = schedule(pipeline, variant.arguments, variant.side, machine, strict)
         self.final = Analysis(self._scheduled.pipeline, variant.arguments)
         self.plan = Plan(self.final.pipeline, machine, strict)
@@ -69,15 +70,7 @@ class Compilation:
         return entry_checks(self.final, whole_pipeline(self.final)) if has_grown else []
 
     def check(self, bounds: Bounds, evaluate: Evaluator) -> None:
-        """Refuses a call that this schedule cannot serve. `bounds` are those of the pipeline as written."""
-        for stage, region in bounds.computed.items():
-            points = math.prod(evaluate(span.extent) for span in region.spans) if evaluate(region.used) else 0
-            if points > _MOST_POINTS and self.placement[stage.name] != "inline":
-                raise LimitError(
-                    f"{stage.name!r} is needed at {points} points, too many to store; "
-                    "ask for a smaller size, or clamp the indices that read it"
-                )
-        enforce(self.own_checks, evaluate)
+        check_call(self.placement, self.own_checks, bounds, evaluate)
 
     @cached_property
     def placement(self) -> Mapping[str, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pipe.analysis.bounds import Bounds
 from pipe.backends import reference
 from pipe.backends.runner import Runner, Timing
 from pipe.errors import InputError
+from pipe.graph.digest import whole_digest
 from pipe.graph.inputs import array_axes
 from pipe.ir.evaluate import Evaluator
 from pipe.runtime.arrays import Operand
@@ -90,6 +92,10 @@ class Engine:
     def __init__(self, analysis: Analysis, bounds: Bounds, options: Options, loose: Set[Key]) -> None:
         """`loose` names the Params that no bound depends on."""
         self.analysis, self.bounds, self.options, self.loose = analysis, bounds, options, loose
+
+    @cached_property
+    def digest(self) -> str:
+        return whole_digest(self.analysis.original, self.loose)
 
     def device_of(self, operands: Sequence[Operand]) -> Any:
         """The device that a call's device images are on, if it has any and this engine can reach them."""

@@ -40,9 +40,10 @@ def _run_stoppably(function: Any, call: bytes, fixed: bytes, arrays: Sequence[Ar
 
 
 class CpuKernel:
-    def __init__(self, kernel: Kernel, cpu: Cpu, *, wide: bool, strict: bool) -> None:
+    def __init__(self, kernel: Kernel, cpu: Cpu, *, wide: bool, strict: bool, source: str = "") -> None:
+        """`source` is the kernel's text, if it has been written before."""
         self._kernel, self._threads = kernel, cpu.cores
-        self.source = emit(kernel, wide=wide, strict=strict, has_fma=cpu.has_fma, stoppable=True)
+        self.source = source or emit(kernel, wide=wide, strict=strict, has_fma=cpu.has_fma, stoppable=True)
 
     @cached_property
     def _function(self) -> Any:

@@ -10,12 +10,9 @@ from typing import Any, NamedTuple
 from pipe.backends.c_writer import argument_type, identifier
 from pipe.backends.opencl.commands import Launch
 from pipe.backends.opencl.device import Device
-from pipe.backends.opencl.emit import emit
 from pipe.ir.evaluate import Evaluator
-from pipe.ir.types import I32, Type
+from pipe.ir.types import Type
 from pipe.lower.program import Kernel, Program
-
-_NARROW = I32.high // 2
 
 
 def _packer(type: Type, wide: bool) -> Callable[[Any], bytes]:
@@ -30,41 +27,35 @@ class BoundKernel(NamedTuple):
     packers: Sequence[Callable[[Any], bytes]]
 
 
+def kernel_source(kernel: Kernel, *, wide: bool, strict: bool) -> str:
+    from pipe.backends.opencl.emit import emit
+
+    return emit(kernel, _entry(kernel), wide=wide, strict=strict)
+
+
+def _entry(kernel: Kernel) -> str:
+    return identifier(kernel.name) + "_kernel"
+
+
 class OpenCLKernel:
-    def __init__(self, kernel: Kernel, program: Program, device: Device, *, strict: bool) -> None:
-        self._kernel, self._program, self._device, self._strict = kernel, program, device, strict
-        self._name = identifier(kernel.name) + "_kernel"
-        self._built: dict[bool, Any] = {}
+    def __init__(self, kernel: Kernel, source: str, program: Program, device: Device) -> None:
+        self._kernel, self._source, self._program, self._device = kernel, source, program, device
 
     @cached_property
-    def source(self) -> str:
-        return emit(self._kernel, self._name, wide=self._program.wide, strict=self._strict)
-
-    def _build(self, wide: bool) -> Any:
-        if wide not in self._built:
-            source = (
-                self.source
-                if wide == self._program.wide
-                else emit(self._kernel, self._name, wide=wide, strict=self._strict)
-            )
-            self._built[wide] = self._device.build(source, self._program.exact_division)
-        return self._built[wide]
+    def _built(self) -> Any:
+        return self._device.build(self._source, self._program.exact_division)
 
     def bind(self, evaluate: Evaluator) -> BoundKernel:
-        kernel = self._kernel
+        kernel, wide = self._kernel, self._program.wide
         fixed = [(name.type, evaluate(value)) for name, value in kernel.fixed]
-        wide = self._program.wide or any(
-            type.kind == "index" and abs(value) > _NARROW for type, value in fixed
-        )
         grid = tuple(evaluate(groups) * threads for groups, threads in zip(kernel.groups, kernel.threads))
         packed = [
             _packer(type, wide)(value if type.is_float() else min(max(value, type.low), type.high))
             for type, value in fixed
         ]
-        left_open = (None,) * (len(kernel.buffers) + len(kernel.params))
+        entry, left_open = _entry(kernel), (None,) * (len(kernel.buffers) + len(kernel.params))
 
         def launch(arguments: Sequence[Any] = left_open) -> Launch:
-            program = self._build(wide)
-            return Launch(kernel.name, program, self._name, (*arguments, *packed), grid, kernel.threads)
+            return Launch(kernel.name, self._built, entry, (*arguments, *packed), grid, kernel.threads)
 
         return BoundKernel(launch, [_packer(param.type, wide) for param in kernel.params])

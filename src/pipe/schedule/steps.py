@@ -1,0 +1,82 @@
+"""A schedule as plain data: the directives that were added to a pipeline, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pipe.errors import PipeError, ScheduleError
+from pipe.graph.inputs import Image
+from pipe.graph.pipeline import Pipeline, snapshot
+from pipe.graph.stage import Source, Stage
+from pipe.lang.func import Func, wrapper_of
+from pipe.lang.storage_directives import MemoryType
+
+Step = dict[str, Any]
+"""As JSON. Tuned schedules are stored so, and docs/scheduling.md gives the form."""
+
+_DIRECTIVES = frozenset(
+    """split fuse reorder tile vectorize unroll parallel gpu_blocks gpu_threads gpu_tile gpu_single_thread
+    rfactor atomic compute_inline compute_root compute_at store_root store_at fold_storage reorder_storage
+    store_in in_ glsl""".split()  # noqa: SIM905
+)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Stage | Image):
+        return {"stage": value.name}
+    if isinstance(value, MemoryType):
+        return {"memory": value.name}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value if isinstance(value, str) else int(value)
+
+
+def added_steps(original: Pipeline, scheduled: Pipeline) -> list[Step]:
+    own = {directive.serial for stage in original.stages for directive in stage.directives}
+    added = [(stage, d) for stage in scheduled.stages for d in stage.directives if d.serial not in own]
+    steps = []
+    for stage, directive in sorted(added, key=lambda pair: pair[1].serial):
+        args = _plain(directive.args)
+        subject = args.pop(0) if directive.method == "in_" else _plain(stage)
+        step = subject | {"update": directive.update, "directive": directive.method, "args": args}
+        step["gives"] = directive.result and directive.result.name
+        steps.append({key: value for key, value in step.items() if value is not None})
+    return steps
+
+
+def _take(step: Step, sources: dict[str, Source]) -> None:
+    def argument(value: Any) -> Any:
+        if isinstance(value, dict):
+            return MemoryType[value["memory"]] if "memory" in value else func(sources[value["stage"]])
+        return list(map(argument, value)) if isinstance(value, list) else value
+
+    def func(source: Source) -> Func:
+        if not isinstance(source, Stage):
+            raise ScheduleError(f"{source.name!r} is an image")
+        return Func._of(source)
+
+    source, method, args = sources[step["stage"]], step["directive"], argument(step["args"])
+    if method not in _DIRECTIVES:
+        raise ScheduleError("there is no such directive")
+    if method == "in_":
+        result = wrapper_of(source, args[0] if args else None)
+    else:
+        subject = func(source).update(step["update"]) if "update" in step else func(source)
+        result = getattr(subject, method)(*args)
+    if method in ("in_", "rfactor"):
+        result._stage.name = str(step["gives"])
+        sources[result._stage.name] = result._stage
+
+
+def with_steps(pipeline: Pipeline, steps: Sequence[Step]) -> Pipeline:
+    """A copy with more directives. Raises a ScheduleError if any of them is malformed or does not apply."""
+    copy = snapshot(pipeline.outputs, pipeline.axes)
+    sources: dict[str, Source] = {image.name: image for image in copy.images}
+    sources |= {stage.name: stage for stage in copy.stages}
+    for step in steps:
+        try:
+            _take(step, sources)
+        except (PipeError, LookupError, TypeError, ValueError, AttributeError) as error:
+            raise ScheduleError(f"the step {step!r} cannot be taken: {error}") from error
+    return snapshot(copy.outputs, copy.axes)
