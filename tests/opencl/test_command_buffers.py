@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.backends.opencl import extensions
+from pipe.backends.opencl import extensions, native
 from pipe.opencl import CommandBuffer, Image, Kernel, LocalMemory, copy, fill
 from tests.opencl.pipelines import blur, blurred, equal, frames, half_on_the_cpu
 
@@ -108,6 +108,17 @@ def test_replays_and_updates_need_no_waiting_between(new, profile):
     gc.collect()
     expected = sum(step // 3 * 3 + 1 for step in range(60))
     assert set(listed(total)) == {expected} and set(listed(other)) == {expected - 1}
+
+
+def test_a_driver_that_refuses_a_pending_command_buffer(new, monkeypatch):
+    if driver := native.driver_for(pipe.opencl.queue()):
+        monkeypatch.setattr(driver, "is_simultaneous", False)
+    total = zeros(1 << 16)
+    with new() as commands:
+        add(1 << 16, total=total, step=1)
+    for _ in range(30):
+        commands.replay()
+    assert set(listed(total)) == {30}
 
 
 def test_work_sizes_and_offsets_change_for_each_command(new):

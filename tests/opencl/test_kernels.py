@@ -1,5 +1,6 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from threading import Timer
 
 import numpy as np
 import pyopencl as cl
@@ -68,11 +69,11 @@ def test_with_device_data_it_returns_before_the_work_starts():
     scale(12, src=src, dst=dst, gain=1).wait()
     gate = cl.UserEvent(src.queue.context)
     cl.enqueue_barrier(src.queue, [gate])
-    try:
-        event = scale(12, src=src, dst=dst, gain=0.5)
-        is_done = event.event.command_execution_status == cl.command_execution_status.COMPLETE
-    finally:
-        gate.set_status(cl.command_execution_status.COMPLETE)
+    opener = Timer(0.5, gate.set_status, [cl.command_execution_status.COMPLETE])
+    opener.start()
+    event = scale(12, src=src, dst=dst, gain=0.5)
+    is_done = event.event.command_execution_status == cl.command_execution_status.COMPLETE
+    opener.join()
     assert not is_done and event.wait() is event and 0 < event.seconds < 5
     equal(dst, RAMP)
 

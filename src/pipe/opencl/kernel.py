@@ -33,9 +33,9 @@ class BuiltKernel:
 
     def __init__(self, device: Device, source: sources.Source, name: str, options: str) -> None:
         self.name = name
-        self.program, self.log = programs.build(device, *source, options)
+        self.program, self.log = programs.build(device, name, *source, options)
         with driver_errors(f"find the kernel {name!r}"):
-            names = [each for each in self.program.get_info(cl.program_info.KERNEL_NAMES).split(";") if each]
+            names = [kernel.function_name for kernel in self.program.all_kernels()]
             if name not in names:
                 why = f"the kernels in {source.label} are: {', '.join(names) or 'none'}"
                 raise failure(STATUS.INVALID_KERNEL_NAME, f"find the kernel {name!r}", why, self.log)

@@ -29,6 +29,9 @@ _SCALARS = {
 _SCALARS |= {"uchar": "u1", "ushort": "u2", "uint": "u4", "ulong": "u8"}
 _BUILT_IN = re.compile(rf"({'|'.join(_SCALARS)})(2|3|4|8|16)?")
 _TYPEDEF = re.compile(r"\btypedef\s+([\w\s]+?)\s+(\w+)\s*;")
+_QUALIFIERS = re.compile(
+    r"\*|\b(__)?(const|volatile|restrict|signed|global|constant|local|(read|write)_only)\b"
+)
 _ADDRESS = cl.kernel_arg_address_qualifier
 _SPACES = {_ADDRESS.GLOBAL: "global", _ADDRESS.CONSTANT: "constant", _ADDRESS.LOCAL: "local"}
 
@@ -38,11 +41,7 @@ class Mismatch(Exception):
 
 
 def _spelled(type: str) -> str:
-    words = [
-        word
-        for word in type.replace("*", " ").split()
-        if word not in ("const", "volatile", "restrict", "signed")
-    ]
+    words = _QUALIFIERS.sub(" ", type).split()
     if words[-1:] == ["int"] and {"short", "long"} & set(words):
         words.pop()
     return "u" + ("".join(words[1:]) or "int") if words[:1] == ["unsigned"] else " ".join(words)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -86,9 +86,14 @@ class CompilingEngine(Engine):
     def empty(self, layout: Layout, dtype: np.dtype[Any], device: Any) -> Operand:
         if device is None:
             return super().empty(layout, dtype, device)
+        return self._image_class(device, layout.shape, layout.strides, dtype)
+
+    @cached_property
+    def _image_class(self) -> Callable[..., Operand]:
+        """An import at each call would take a fifth of its time."""
         from pipe.backends.opencl.memory import OpenCLImage
 
-        return OpenCLImage(device, layout.shape, layout.strides, dtype)
+        return OpenCLImage
 
     def copy(self, destination: Any, source: Any) -> None:
         if isinstance(destination, np.ndarray):

@@ -16,6 +16,11 @@ Enqueue = Callable[[], cl.Event]
 Sizes = tuple[int, ...]
 
 
+def set_argument(handle: Any, number: int, value: Any) -> None:
+    # pyopencl's `set_arg` comes to bytes by way of C++ exceptions, which take a hundred times as long.
+    (handle._set_arg_buf if value.__class__ is bytes else handle.set_arg)(number, value)
+
+
 class Launch(NamedTuple):
     label: str
     program: Any
@@ -41,7 +46,7 @@ class Launch(NamedTuple):
             handle = cl._cl.Kernel(self.program, self.name)
             for number, argument in enumerate(self.arguments):
                 if argument is not None:
-                    handle.set_arg(number, argument)
+                    set_argument(handle, number, argument)
         return handle
 
     def changes_from(self, old: Launch) -> list[int]:

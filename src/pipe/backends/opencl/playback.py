@@ -7,7 +7,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from pipe.backends.opencl.commands import Command, Enqueue, Launch, same_kernel
+from pipe.backends.opencl.commands import Command, Enqueue, Launch, same_kernel, set_argument
 from pipe.backends.opencl.errors import as_device_error
 
 
@@ -33,7 +33,7 @@ class Playback:
                     handle = self.handles[i]
                     try:
                         for number in command.changes_from(old):
-                            handle.set_arg(number, command.arguments[number])
+                            set_argument(handle, number, command.arguments[number])
                     except cl.Error as error:
                         raise as_device_error(error, command.action) from error
                 else:

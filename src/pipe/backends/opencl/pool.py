@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 
+@lru_cache(1024)
 def size_class(size: int) -> int:
     """Sizes go in steps of an eighth, and leave room for a wide load at the end."""
     step = 1 << (size.bit_length() - 4) if size >= 4096 else 256

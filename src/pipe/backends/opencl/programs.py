@@ -62,22 +62,19 @@ def _log(program: Any, device: Device) -> str:
 
 
 def _compile_and_link(
-    device: Device, source: str, headers: Mapping[str, str], options: str, action: str
+    device: Device, name: str, source: str, headers: Mapping[str, str], options: str, action: str
 ) -> Built:
     context, devices, new = device.context, [device.queue.device], cl._cl._Program
     compiled = new(context, source)
     try:
         compiled.compile(
-            options.encode(), devices, [(name, new(context, text)) for name, text in headers.items()]
+            options.encode(), devices, [(file, new(context, text)) for file, text in headers.items()]
         )
-        try:
-            # PoCL describes the parameters only if the linker is asked too, which other drivers refuse.
-            linked = new.link(context, [compiled], _ARGUMENT_INFO.encode(), devices)
-        except cl.Error:
-            linked = new.link(context, [compiled], b"", devices)
-        for kernel in linked.all_kernels():
-            if kernel.num_args:
-                kernel.get_arg_info(0, cl.kernel_arg_info.NAME)
+        # PoCL describes the parameters only if the linker is asked too, which other drivers refuse.
+        is_pocl = "Portable Computing Language" in devices[0].platform.name
+        linked = new.link(context, [compiled], _ARGUMENT_INFO.encode() * is_pocl, devices)
+        if (kernel := cl._cl.Kernel(linked, name)).num_args:
+            kernel.get_arg_info(0, cl.kernel_arg_info.NAME)
     except cl.Error as error:
         raise as_device_error(error, action, _log(compiled, device)) from error
     return Built(
@@ -100,13 +97,15 @@ def _build_at_once(
     return Built(program, _log(program, device))
 
 
-def build(device: Device, label: str, source: str, headers: Mapping[str, str], options: str) -> Built:
-    """`label` is what the log calls the source."""
+def build(
+    device: Device, name: str, label: str, source: str, headers: Mapping[str, str], options: str
+) -> Built:
+    """`name` is the kernel's, and `label` is what the log calls the source."""
     action = f"build {label}"
     parts = *_flattened(label, source, headers), f"{_ARGUMENT_INFO} {options}".strip(), action
     with driver_errors(action):
         try:
-            return _compile_and_link(device, *parts)
+            return _compile_and_link(device, name, *parts)
         except DeviceError as first:
             # A failed link leaves no log. Some drivers cannot link, or forget the parameters when they do.
             try:

@@ -38,11 +38,13 @@ class Player(Playback):
         """Held only during a call."""
         self.open: dict[str, list[tuple[Any, int, int]]] = {"image": [], "scratch": [], "table": []}
         self.params = []
+        self.values: Sequence[Any] | None = None
+        """Those of the Params at the latest call."""
         for line, handle in zip(lines, self.handles):
             for number, source in enumerate(line.buffers):
                 self.open[source.kind].append((handle.set_arg, number, source.place))
             for number, (place, pack) in enumerate(zip(line.params, line.kernel.packers), len(line.buffers)):
-                self.params.append((handle.set_arg, number, place, pack))
+                self.params.append((handle._set_arg_buf, number, place, pack))
         self.images = self.open["image"]
         self.bind("table", tables)
 
@@ -84,8 +86,10 @@ class Script:
             player.scratch = scratch
         for set_arg, number, place in player.images:
             set_arg(number, images[place]._buffer)
-        for set_arg, number, place, pack in player.params:
-            set_arg(number, pack(values[place]))
+        if values != player.values or 0 in values:  # 0.0 equals -0.0.
+            for set_arg, number, place, pack in player.params:
+                set_arg(number, pack(values[place]))
+            player.values = values
         return player
 
     def finish(self, player: Player) -> None:
