@@ -108,6 +108,15 @@ def test_tiff_colour_spaces(path, mode, compression):
         assert np.abs(load(path).astype(int) - expected).max() <= (2 if mode == "YCbCr" else 0)
 
 
+def test_tiff_with_a_deep_palette_and_alpha(path):
+    image = Image.fromarray(np.uint8([[[0, 255], [1, 51]]]))
+    colormap = (np.arange(768) * 7 + 1).tolist()
+    image.save(path, "TIFF", tiffinfo={320: colormap})
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages[0].tags["PhotometricInterpretation"].overwrite(3)
+    assert_same(load(path), np.uint16([[[1, 1793, 3585, 65535], [8, 1800, 3592, 51 * 257]]]))
+
+
 def test_tiff_where_zero_is_white(path):
     tifffile.imwrite(path, np.uint8([[0, 55]]), photometric="miniswhite")
     assert_same(load(path), np.uint8([[255, 200]]))
@@ -135,6 +144,10 @@ def test_tiff_pages_and_microscope_channels(path):
         (b"P4 2 1\n\x80", np.array([[False, True]])),
         (b"P2 3 1 15\n0 1 15\n", np.uint8([[0, 17, 255]])),
         (b"P3\r\n1 1\r\n255\r\n1 2 3\r\n", np.uint8([[[1, 2, 3]]])),
+        (b"P2\r# note\r2 1\r255\r1 # 9\r2\r", np.uint8([[1, 2]])),
+        (b"\xef\xbb\xbfP2#note\n2 1 255 1 2", np.uint8([[1, 2]])),
+        (b"P5\r\n2 1\r\n255\r\n\1\2", np.uint8([[1, 2]])),
+        (b"P5\r2 1\r255\r\n\2", np.uint8([[10, 2]])),
         (b"P5 2 1 255\n\n ", np.uint8([[10, 32]])),
         (b"P5 2 1 1023\n\0\0\x03\xff", np.uint16([[0, 65535]])),
         (b"P6 1 1 65535\n\1\2\3\4\5\6", np.uint16([[[0x102, 0x304, 0x506]]])),

@@ -51,7 +51,7 @@ FORMATS = (
     Format(
         "PNM",
         (".pnm", ".pbm", ".pgm", ".ppm"),
-        rb"P[1-6]\s+[#\d]",
+        pnm.MAGIC,
         pnm.read,
         pnm.write,
         _UP_TO_16_BITS,

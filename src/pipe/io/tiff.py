@@ -101,7 +101,10 @@ def _colours(samples: Array, page: "TiffPage") -> Array:
 
     if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
         colours = _palette(page.colormap)[samples[..., 0].astype(np.intp)]
-        return np.concatenate([colours, samples[..., 1:]], axis=-1) if channels(samples) > 1 else colours
+        if channels(samples) == 1:
+            return colours
+        alpha = np.rint(samples[..., 1:] * (white(colours.dtype) / (2**page.bitspersample - 1)))
+        return np.concatenate([colours, alpha.astype(colours.dtype)], axis=-1)
     if samples.dtype.kind == "u" and isinstance(page.bitspersample, int):
         samples = stretch(samples, 2**page.bitspersample - 1)
     if page.photometric == PHOTOMETRIC.MINISWHITE and samples.dtype.kind in "bu":
