@@ -192,3 +192,18 @@ def test_examples(name, channels):
     result = run(da.from_array(image, 24))
     assert result.chunksize[:2] == (24, 24)
     EXAMPLES[name].check(result.compute(), run(image))
+
+
+def test_filters_take_dask_arrays():
+    image = noise((30, 40, 3))
+    result = pipe.filters.equalise(da.from_array(image, 16)).realize(target="reference")
+    same(result.compute(), pipe.filters.equalise(image).realize(target="reference"))
+
+
+def test_a_remap_that_stays_near():
+    src, across, down = grey()[0], *pipe.funcs("across down")
+    across[x, y] = x + pipe.clamp(pipe.f32(src[x, y]) - 128, -3, 3)
+    down[x, y] = pipe.f32(y)
+    for f in (across, down):
+        f.bound(x, 0, src.width()).bound(y, 0, src.height())
+    assert agree(pipe.filters.remap(src, across, down), noise((30, 40)), 10).chunksize == (10, 10)

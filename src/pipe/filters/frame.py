@@ -10,6 +10,7 @@ import numpy as np
 from pipe.errors import DefinitionError
 from pipe.filters.arithmetic import rounded
 from pipe.filters.settings import Real, Whole, choice, real
+from pipe.io.chunks import is_lazy
 from pipe.ir.types import Type
 from pipe.lang import edges
 from pipe.lang import functions as fn
@@ -49,7 +50,10 @@ class Frame:
 
     @staticmethod
     def of(image: Any, name: str = "image", least_dimensions: int = 2) -> Frame:
-        if hasattr(image, "__array__") or hasattr(image, "__array_interface__"):
+        if is_lazy(image):  # A Buffer would compute all of it.
+            lazy, image = image, ImageParam(image.dtype, image.ndim)
+            image.set(lazy)
+        elif hasattr(image, "__array__") or hasattr(image, "__array_interface__"):
             image = Buffer(image, name)
         if not isinstance(image, Func | ImageParam | Buffer):
             raise DefinitionError(
