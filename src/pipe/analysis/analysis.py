@@ -120,7 +120,7 @@ class Analysis:
             return call(old.ref, coords, 0, old.ref.limits)
         source = self._copies[old.ref]
         value = source.definitions[0].values[old.attr]
-        return call(source, coords, old.attr, None if source.updates else value.range)
+        return call(source, coords, old.attr, None if source.updates or source.packed else value.range)
 
     def _in_place(self, read: Node, definition: Definition, consumer: Stage) -> Node:
         """The value of a read with no bound, which is possible only where nothing has to be stored."""
@@ -182,6 +182,8 @@ class Analysis:
     def _bound_values(self, stage: Stage) -> None:
         """Bounds each value of a stage, in terms of vars that stand for the ends of its region."""
         self._value_intervals[stage] = [None] * len(stage.types)
+        if stage.packed:
+            return
         if any(coord.type is not INDEX for definition in stage.definitions for coord in definition.coords):
             return  # An update that is being converted reads the stage itself.
         found: list[list[Interval | None]] = [[] for _ in stage.types]

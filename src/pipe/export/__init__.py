@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipe.errors import InputError
-from pipe.lang.func import Func
+from pipe.graph.extern import refuse_externs
+from pipe.graph.pipeline import reachable
+from pipe.lang.func import Func, output_stages
 from pipe.runtime.executable import compile
 from pipe.runtime.target import Target
 
@@ -35,6 +37,7 @@ def export(
 
     if not isinstance(folder, str | os.PathLike) or not isinstance(name, str | None):
         raise InputError(f"the folder must be a path and the name text, not {folder!r} and {name!r}")
+    refuse_externs(reachable(output_stages(outputs))[0], "an export")
     chosen = destination(target)
     run = compile(outputs, "cpu", schedule=schedule, strict=strict)
     write_export(Path(folder), *contents(run, chosen, name))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from pipe.graph.extern import Extern
 from pipe.graph.inputs import Image, next_serial
 from pipe.graph.loops import Loop, LoopNest, Split
 from pipe.ir.node import TRUE, Node, node, var, walk
@@ -92,6 +93,9 @@ class Stage:
     """Dimensions, innermost first."""
     folds: dict[int, int] = field(default_factory=dict)
     shader: bool = False
+    extern: Extern | None = None
+    packed: bool = False
+    """A hand-written kernel reads or writes it, so it is stored like a NumPy array, and may hold anything."""
     wrappers: dict[Stage | None, Stage] = field(default_factory=dict)
     """What each consumer, or with None every other one, reads in this stage's place."""
     directives: list[Directive] = field(default_factory=list)
@@ -126,6 +130,10 @@ class Stage:
     def is_for_gpu(self) -> bool:
         """Whether a directive marks any of it for a GPU."""
         return self.shader or any(definition.nest.on_gpu for definition in self.definitions)
+
+    def pack(self) -> Stage:
+        self.packed, self.compute, self.shader = True, "root", True
+        return self
 
     def sources(self) -> list[Source]:
         """The other stages and the images that it reads."""

@@ -15,6 +15,7 @@ from pipe.graph.loops import Loop, LoopKind, LoopNest, Split
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import TRUE, const, is_const
 from pipe.ir.simplify import cast
+from pipe.lower.extern import extern_kernel
 from pipe.lower.fragments import lower_pass
 from pipe.lower.nest import Nest, join_vector_split
 from pipe.lower.points import Points
@@ -96,6 +97,9 @@ class LoopBuilder:
             if stage not in self.externals or stage.name in spilled:
                 self._storage[stage] = own_storage(stage, bounds.computed[stage], "heap")
                 allocate(stage, self._storage[stage], self._name, on_gpu=False)
+            if stage.extern:
+                kernels.append(extern_kernel(stage, bounds.computed[stage], self._storage))
+                continue
             is_pass = self._plan.devices[stage.definitions[0]] == "opengl"
             kernels += [self._pass(stage, bounds)] if is_pass else []
             device = "cpu"

@@ -57,6 +57,8 @@ def lower(
     kernels = list(join_cpu_kernels(builder.root_kernels(variant.spilled)))
     loops = tuple(statement for kernel in kernels for statement in kernel.body)
     finish = {"cpu": for_cpu, "opencl": for_gpu}
-    kernels = [capture(finish[k.device](k), loose) if k.device in finish else k for k in kernels]
+    kernels = [
+        capture(finish[k.device](k), loose) if k.device in finish and not k.extern else k for k in kernels
+    ]
     externals = tuple(buffer for storage in builder.externals.values() for buffer in storage.buffers)
     return Program(tuple(kernels), externals, loops, variant.wide, regrouper.exact_division)

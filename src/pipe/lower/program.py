@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from pipe.graph.extern import Extern
 from pipe.graph.loops import LoopKind
 from pipe.ir.node import FALSE, ONE, TRUE, ZERO, Node, node, walk
 from pipe.ir.ranges import Range
@@ -125,6 +126,10 @@ class Kernel:
     """The args of the Params that no bound depends on, which are passed at each call."""
     groups: tuple[Node, ...] = ()
     threads: tuple[int, ...] = ()
+    extern: Extern | None = None
+    """The hand-written kernel that stands in for the body. If it has no `threads`, the driver chooses."""
+    positions: tuple[int, ...] = ()
+    """Of the buffers, the params and the fixed values, among a hand-written kernel's parameters."""
 
 
 @dataclass(frozen=True)

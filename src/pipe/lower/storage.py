@@ -10,6 +10,7 @@ from pipe.analysis.bounds import window
 from pipe.analysis.inequalities import proves_at_most, upper_bound
 from pipe.analysis.regions import Interval, Region
 from pipe.errors import ScheduleError
+from pipe.graph.inputs import array_axes
 from pipe.graph.stage import Source, Stage
 from pipe.ir.node import ONE, ZERO, Node, const, is_const, var
 from pipe.ir.ranges import COORDINATES, Range
@@ -92,7 +93,7 @@ def own_storage(stage: Stage, region: Region, memory: Memory) -> Storage:
     """Its layout is settled later by `allocate`, once it is known how it is filled."""
     types = (
         [narrowest(v.type, v.range) for v in stage.definitions[0].values]
-        if stage.kind == "map"
+        if stage.kind == "map" and not stage.packed
         else stage.types
     )
     # Where nothing is needed, there is still one element for clamped reads to land on.
@@ -136,10 +137,10 @@ def _folds(stage: Stage, storage: Storage, order: Sequence[int], longest: Sequen
     return folds
 
 
-def _lay_out(buffer: Buffer, order: Sequence[int], on_gpu: bool) -> None:
+def _lay_out(buffer: Buffer, order: Sequence[int], on_gpu: bool, packed: bool) -> None:
     """Sets the strides and the size. The first long dimension is padded, so that rows start aligned."""
     unit = (_WIDEST_ACCESS if on_gpu else _CACHE_LINE) // buffer.type.bytes()
-    buffer.strides, buffer.size, is_padded = [ZERO] * len(order), ONE, False
+    buffer.strides, buffer.size, is_padded = [ZERO] * len(order), ONE, packed
     for d in order:
         buffer.strides[d] = buffer.size
         buffer.size *= buffer.extents[d]
@@ -152,6 +153,8 @@ def _lay_out(buffer: Buffer, order: Sequence[int], on_gpu: bool) -> None:
 def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu: bool) -> list[Statement]:
     """Lays out a stage's own storage, and gives the statements that make it."""
     order = stage.storage_order or range(stage.dimensions)
+    if stage.packed:
+        order = tuple(sorted(order, key=array_axes(stage.dimensions, "image").__getitem__, reverse=True))
     longest = [max(upper_bound(span.extent), 1) for span in storage.spans]
     folds = _folds(stage, storage, order, longest)
     # Room for the longest gives constant strides, but long rows that are part empty would crowd the cache.
@@ -170,7 +173,7 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
         extents.append(extent)
     for buffer in storage.buffers:
         buffer.extents, buffer.folds = extents, folds
-        _lay_out(buffer, order, on_gpu)
+        _lay_out(buffer, order, on_gpu, stage.packed)
         is_small = is_const(buffer.size) and buffer.size.attr * buffer.type.bytes() <= _LARGEST_ON_STACK
         if buffer.memory == "private" and not on_gpu and (not is_small or stage.memory == "Heap"):
             buffer.memory = "heap"

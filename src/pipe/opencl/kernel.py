@@ -18,10 +18,13 @@ from pipe.backends.opencl.device import Device
 from pipe.backends.opencl.errors import STATUS, driver_errors, failure
 from pipe.backends.opencl.memory import OpenCLImage
 from pipe.errors import DeviceError, InputError
+from pipe.lang.expr import Var
+from pipe.lang.func import Func
 from pipe.opencl import sources
 from pipe.opencl.calls import Call, adopted, check
 from pipe.opencl.images import Image, Sampler
 from pipe.opencl.parameters import Mismatch, Parameter, typedefs
+from pipe.opencl.stages import extern_func
 from pipe.opencl.targets import one_device, opencl_target
 from pipe.opencl.work import Sequencer, Work
 from pipe.runtime.calls import recording
@@ -32,7 +35,7 @@ class BuiltKernel:
     """A kernel on one device."""
 
     def __init__(self, device: Device, source: sources.Source, name: str, options: str) -> None:
-        self.name = name
+        self.name, self.source, self.options = name, source, options
         self.program, self.log = programs.build(device, name, *source, options)
         with driver_errors(f"find the kernel {name!r}"):
             names = [kernel.function_name for kernel in self.program.all_kernels()]
@@ -236,6 +239,14 @@ class Kernel:
                 raise
             finally:
                 kernel.sequencer.let_go()
+
+    def stage(self, type: Any, vars: Sequence[Var], /, **arguments: Any) -> Func:
+        """A Func of this type that the kernel computes, with a work-item for each point.
+
+        An input is a Func or an image with the region that one point reads of it, as in
+        `src=(f, [(x - 1, x + 1), y])`. The one pointer that is not given gets the result.
+        """
+        return extern_func(self._on(self._target._opencl()), type, vars, arguments)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_built": {}}

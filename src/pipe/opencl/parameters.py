@@ -125,7 +125,7 @@ class Parameter:
             raise Mismatch("a NumPy array or a device image") from None
         if not isinstance(memory, np.ndarray | OpenCLImage) or memory.dtype.hasobject:
             raise Mismatch("a NumPy array or an image on an OpenCL device")
-        if self.element and not self._holds(memory.dtype, *self.element):
+        if self.element and not self.holds(memory.dtype):
             wanted = self.element[0].name
             raise Mismatch(f"{wanted}, as from array.astype(np.{wanted})")
         if isinstance(memory, OpenCLImage) and not is_in_c_order(memory):
@@ -135,8 +135,11 @@ class Parameter:
             raise Mismatch("a NumPy array that can be written, unless the kernel declares it const")
         return memory
 
-    @staticmethod
-    def _holds(given: np.dtype[Any], dtype: np.dtype[Any], lanes: int) -> bool:
+    def holds(self, given: np.dtype[Any]) -> bool:
+        """Whether it may point to an array of this dtype."""
+        if self.element is None:
+            return True
+        dtype, lanes = self.element
         if given.names:
             return all(given[name] == dtype for name in given.names)
         is_pair = (

@@ -87,6 +87,9 @@ def _shaping_arguments(analysis: Analysis, bounds: Bounds, checks: Sequence[Chec
     for definition, scope in bounds.scopes.items():
         roots += [scope.used, *(end for span in scope.spans.values() for end in span)]
         roots += [step.factor for step in definition.nest.steps if isinstance(step, Split)]
+    for stage in analysis.pipeline.stages:
+        # The host works out a hand-written kernel's values, but for plain Params, once for each shape.
+        roots += [v for v in stage.extern.arguments(stage).values() if v.op != "arg"] if stage.extern else []
     return {found.attr for found in walk(roots) if found.op == "arg"}
 
 

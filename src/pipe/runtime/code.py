@@ -18,6 +18,7 @@ import numpy as np
 from pipe import errors
 from pipe.analysis.bounds import Bounds
 from pipe.analysis.checks import Check, enforce
+from pipe.graph.extern import Extern
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, node, walk
 from pipe.ir.types import Type
@@ -53,7 +54,7 @@ def check_call(
     enforce(checks, evaluate)
 
 
-_RECORDS = {kind.__name__: kind for kind in (Code, Program, Kernel, Buffer, Check)}
+_RECORDS = {kind.__name__: kind for kind in (Code, Program, Kernel, Extern, Buffer, Check)}
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, list, frozenset, dict)}
 
 

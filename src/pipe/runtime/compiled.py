@@ -31,7 +31,8 @@ class CompilingEngine(Engine):
         super().__init__(analysis, bounds, options, loose)
         self._kind = options.target._kind
         self._builds: dict[tuple[Variant, Device | None], CompiledBuild] = {}
-        self._own_device = options.target._opencl() if self._kind == "opencl" else None
+        needs_device = self._kind == "opencl" or any(stage.extern for stage in analysis.original.stages)
+        self._own_device = options.target._opencl() if needs_device else None
 
     @cached_property
     def _real_gpu(self) -> Device | None:
@@ -60,7 +61,7 @@ class CompilingEngine(Engine):
         return next(iter(devices), None)
 
     def takes(self, operand: Operand, resident: bool) -> bool:
-        if isinstance(operand, np.ndarray) and (resident or self._kind == "opencl"):
+        if isinstance(operand, np.ndarray) and (resident or self._own_device):
             return is_dense(operand.shape, operand.strides, operand.dtype.itemsize)
         return super().takes(operand, resident)
 

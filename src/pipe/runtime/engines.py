@@ -17,6 +17,7 @@ from pipe.backends import reference
 from pipe.backends.runner import Runner, Timing
 from pipe.errors import InputError
 from pipe.graph.digest import whole_digest
+from pipe.graph.extern import refuse_externs
 from pipe.graph.inputs import array_axes
 from pipe.ir.evaluate import Evaluator
 from pipe.runtime.arrays import Operand
@@ -120,6 +121,8 @@ class Engine:
 
 
 def choose_engine(analysis: Analysis, bounds: Bounds, options: Options, loose: Set[Key]) -> Engine:
+    if options.target._kind not in ("opencl", "auto"):
+        refuse_externs(analysis.original.stages, f"the target {options.target.name!r}")
     if options.target._kind == "reference":
         return Engine(analysis, bounds, options, loose)
     if options.target._kind == "opengl":

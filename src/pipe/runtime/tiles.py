@@ -179,6 +179,11 @@ class Tiling:
                 tiles.append(tile)
             elif (halves := self._split(tile)) and len(tiles) + len(pending) < _MOST_TILES:
                 pending += reversed(halves)
+            elif any(stage.extern for stage in self._pipeline.stages):
+                raise LimitError(
+                    f"{self._why}, and tiles would not fit either; the CPU cannot run a hand-written kernel, "
+                    "so pass a smaller image"
+                )
             else:
                 # All of it goes, since floats from two processors might not join up.
                 return self._caller.on_cpu, [self._whole]

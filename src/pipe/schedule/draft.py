@@ -17,7 +17,7 @@ _LEAVE_LOOPS_OPEN = {"compute_root", "compute_inline", "in_"}
 
 def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:
     for stage in pipeline.stages:
-        if any(directive.method not in _LEAVE_LOOPS_OPEN for directive in stage.directives):
+        if stage.extern or any(directive.method not in _LEAVE_LOOPS_OPEN for directive in stage.directives):
             yield stage
         if any(
             d.nest.steps or any(loop.kind != "serial" for loop in d.nest.loops) for d in stage.definitions

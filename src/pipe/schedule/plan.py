@@ -121,6 +121,8 @@ class Plan:
 
     def _place(self, stage: Stage) -> None:
         uses, level = self._uses(stage), stage.compute
+        if stage.packed:
+            self._check_packed(stage)
         if stage in self.pipeline.outputs:
             if isinstance(level, Level) or isinstance(stage.store, Level):
                 where = _where(stage, "compute_at", "store_at")
@@ -155,6 +157,15 @@ class Plan:
             self._paths[stage] = [()]
         else:
             self._place_inside(stage, level, uses)
+
+    def _check_packed(self, stage: Stage) -> None:
+        inputs = stage.extern.inputs(stage) if stage.extern else []
+        is_moved = stage.compute != "root" or stage.folds or stage in self.pipeline.outputs
+        if is_moved or (stage.extern and stage in self._hosts) or not all(each.packed for each in inputs):
+            raise ScheduleError(
+                f"{stage.name!r} is laid out for a hand-written kernel, so it stays as it is; "
+                "schedule the Funcs that the kernel reads, or the one that it gives"
+            )
 
     def _spoils_a_pass(self, stage: Stage, uses: list[Path]) -> bool:
         """Whether a stage is better stored by the CPU than inline, where it would drag a pass there too."""
@@ -263,6 +274,9 @@ class Plan:
         if self.gpu is None:
             self.notes[stage.name] = "marked for the GPU, but the target has none"
             return "cpu"
+        if stage.extern:
+            self.notes[stage.name] = "a hand-written kernel"
+            return self.gpu.target
         for each in (definition, *(d for s in self.within(stage, [definition]) for d in s.definitions)):
             if objection := self.gpu.objection(each, self._strict):
                 return self._fall_back(stage, objection)

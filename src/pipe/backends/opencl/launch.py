@@ -1,4 +1,4 @@
-"""Builds a generated kernel, and works out its launch."""
+"""Builds a pipeline's kernel, and works out its launch."""
 
 from __future__ import annotations
 
@@ -25,16 +25,18 @@ class BoundKernel(NamedTuple):
     launch: Callable[..., Launch]
     """Takes its buffers and packed Params, or leaves them open. The kernel is built at the first launch."""
     packers: Sequence[Callable[[Any], bytes]]
+    positions: Sequence[int]
+    """Of its buffers and Params, among its arguments."""
 
 
 def kernel_source(kernel: Kernel, *, wide: bool, strict: bool) -> str:
     from pipe.backends.opencl.emit import emit
 
-    return emit(kernel, _entry(kernel), wide=wide, strict=strict)
+    return kernel.extern.text if kernel.extern else emit(kernel, _entry(kernel), wide=wide, strict=strict)
 
 
 def _entry(kernel: Kernel) -> str:
-    return identifier(kernel.name) + "_kernel"
+    return kernel.extern.name if kernel.extern else identifier(kernel.name) + "_kernel"
 
 
 class OpenCLKernel:
@@ -43,19 +45,29 @@ class OpenCLKernel:
 
     @cached_property
     def _built(self) -> Any:
+        if extern := self._kernel.extern:
+            from pipe.backends.opencl.programs import build
+
+            return build(
+                self._device, extern.name, extern.label, extern.text, dict(extern.headers), extern.options
+            ).program
         return self._device.build(self._source, self._program.exact_division)
 
     def bind(self, evaluate: Evaluator) -> BoundKernel:
         kernel, wide = self._kernel, self._program.wide
         fixed = [(name.type, evaluate(value)) for name, value in kernel.fixed]
-        grid = tuple(evaluate(groups) * threads for groups, threads in zip(kernel.groups, kernel.threads))
+        group = kernel.threads or None
+        grid = tuple(evaluate(groups) * threads for groups, threads in zip(kernel.groups, group or (1, 1, 1)))
         packed = [
             _packer(type, wide)(value if type.is_float() else min(max(value, type.low), type.high))
             for type, value in fixed
         ]
         entry, left_open = _entry(kernel), (None,) * (len(kernel.buffers) + len(kernel.params))
+        positions = kernel.positions or range(len(left_open) + len(packed))
+        order = sorted(range(len(positions)), key=positions.__getitem__)
 
         def launch(arguments: Sequence[Any] = left_open) -> Launch:
-            return Launch(kernel.name, self._built, entry, (*arguments, *packed), grid, kernel.threads)
+            given = (*arguments, *packed)
+            return Launch(kernel.name, self._built, entry, tuple(given[i] for i in order), grid, group)
 
-        return BoundKernel(launch, [_packer(param.type, wide) for param in kernel.params])
+        return BoundKernel(launch, [_packer(param.type, wide) for param in kernel.params], positions)

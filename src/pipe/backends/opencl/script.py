@@ -41,9 +41,10 @@ class Player(Playback):
         self.values: Sequence[Any] | None = None
         """Those of the Params at the latest call."""
         for line, handle in zip(lines, self.handles):
-            for number, source in enumerate(line.buffers):
+            numbers = line.kernel.positions
+            for number, source in zip(numbers, line.buffers):
                 self.open[source.kind].append((handle.set_arg, number, source.place))
-            for number, (place, pack) in enumerate(zip(line.params, line.kernel.packers), len(line.buffers)):
+            for number, place, pack in zip(numbers[len(line.buffers) :], line.params, line.kernel.packers):
                 self.params.append((handle._set_arg_buf, number, place, pack))
         self.images = self.open["image"]
         self.bind("table", tables)

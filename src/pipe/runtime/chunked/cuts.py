@@ -37,7 +37,8 @@ def unscheduled(outputs: Sequence[Stage], axes: str) -> Pipeline:
         plain = [
             define(stage, d.coords, d.values, d.domain, d.predicate, d.location) for d in stage.definitions
         ]
-        vars(stage).update(vars(Stage(stage.name, plain, stage.bounds, stage.estimates)))
+        bare = Stage(stage.name, plain, stage.bounds, stage.estimates, extern=stage.extern)
+        vars(stage).update(vars(bare.pack() if stage.packed else bare))
     return snapshot(copy.outputs, axes)
 
 

@@ -42,7 +42,7 @@ def first_obstacle(survey: Survey, grids: dict[str, Grids], strict: bool) -> Obs
             if split:
                 domain = {name: grid.split(probe.spans[name], len(split)) for name, grid in split.items()}
                 return Obstacle(stage.name, number, box, own, domain)
-            if not stage.updates:
+            if not stage.updates and not stage.packed:
                 torn = [
                     grid and replace(grid, tears=probe.tears(v, grid)) for v, grid in zip(stage.vars, own)
                 ]
