@@ -6,7 +6,6 @@ from typing import BinaryIO
 
 from pipe.io.picture import Picture, check_size, stretch, white
 
-
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d++)"
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 MAGIC = rb"(%s)?P[1-6](\s*#|\s+\d)" % _BYTE_ORDER_MARK
