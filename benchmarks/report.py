@@ -23,6 +23,10 @@ def table(results: Sequence[Result]) -> str:
         count = max(len(speedups(results, peer)) for peer in means)
         ratios = {f"speed vs {_PEERS[peer]}": f"{mean:.2f}x" for peer, mean in means.items()}
         rows.append({"example": f"geometric mean of {count}", **ratios})
+    return markdown(rows)
+
+
+def markdown(rows: Sequence[dict[str, str]]) -> str:
     columns = list(dict.fromkeys(column for row in sorted(rows, key=len, reverse=True) for column in row))
     cells = [columns, *([row.get(column, "") for column in columns] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells)]
@@ -34,19 +38,19 @@ def _row(result: Result) -> dict[str, str]:
     row, ms = {"example": result.name}, result.ms
     if result.error:
         return row | {"pipe ms": "FAILED"}
-    row["pipe ms"] = _figure(ms["pipe"])
+    row["pipe ms"] = figure(ms["pipe"])
     if "allocating" in ms:
-        row["allocating"] = _figure(ms["allocating"])
+        row["allocating"] = figure(ms["allocating"])
     for peer, title in _PEERS.items():
         if peer in ms:
             ratio = ms[peer] / ms["pipe"]
-            row[f"{title} ms"] = _figure(ms[peer])
+            row[f"{title} ms"] = figure(ms[peer])
             row[f"speed vs {title}"] = f"{ratio:.2f}x" + (" (loss)" if ratio < 1 else "")
     if "halide" in ms:
         yardstick, needed = published.yardstick(result.name)
         if yardstick in ms:
             lead = ms[yardstick] / ms["halide"]
-            row["yardstick ms"] = f"{_figure(ms[yardstick])} {yardstick}"
+            row["yardstick ms"] = f"{figure(ms[yardstick])} {yardstick}"
             row["Halide's lead"] = f"{lead:.2f}x"
             row["good schedule"] = f"{'yes' if lead >= needed else 'NO'} (needs {needed:.2f}x)"
     if result.stages_on_cpu:
@@ -54,5 +58,5 @@ def _row(result: Result) -> dict[str, str]:
     return row
 
 
-def _figure(ms: float) -> str:
+def figure(ms: float) -> str:
     return f"{ms:.0f}" if ms >= 100 else f"{ms:#.3g}"
