@@ -1,4 +1,4 @@
-"""Time ten filters of pipe.filters, with no schedule, against OpenCV and a memory copy. Results are checked."""
+"""Time ten of pipe.filters, with no schedule, against OpenCV and a memory copy. Results are checked."""
 
 import argparse
 import json

@@ -5,7 +5,7 @@ import pytest
 
 import pipe
 from pipe import filters
-from tests.filters.harness import RGB, apply, close, f32, noise, real, u8, u16
+from tests.filters.harness import RGB, apply, close, compiled, f32, noise, real, u8, u16
 from tests.tolerances import EXACT
 
 x, y, c = pipe.vars("x y c")
@@ -149,3 +149,15 @@ def unbounded():
 def test_a_bad_setting_is_named(call, message):
     with pytest.raises(pipe.DefinitionError, match=message):
         call(pipe.ImageParam(u8, 3, "src"))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "mirror", "constant"])
+def test_a_large_chain_runs_in_dense_vectors(mode):
+    def build(src):
+        sharp = filters.unsharp(filters.box(filters.dilate(src, 5, mode=mode), mode=mode), size=3, mode=mode)
+        return filters.colour_matrix(filters.median(sharp, mode=mode), SEPIA)
+
+    image = noise(u8, (301, 283, 3))
+    run = compiled(build, image)
+    EXACT.check(run(image), apply(build, image, target="reference"))
+    assert not any("gather" in text or "scatter" in text for text in run.source.values())

@@ -90,5 +90,7 @@ class Kernels:
         kernel = replace(
             kernel, params=(), fixed=(*((param, param) for param in kernel.params), *kernel.fixed)
         )
-        has_fma = self._destination.machine.cpu.has_fma
-        return llvm.emit(kernel, wide=wide, strict=self._strict, has_fma=has_fma, name=entry)
+        cpu = self._destination.machine.cpu
+        return llvm.emit(
+            kernel, wide=wide, strict=self._strict, has_fma=cpu.has_fma, features=cpu.features, name=entry
+        )

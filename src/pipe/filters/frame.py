@@ -98,6 +98,15 @@ class Frame:
     def at(self, column: Value = x, row: Value = y, channel: Value = c) -> Expr:
         return Expr(self.pixels[[column, row, channel, *self.vars[3:]][: len(self.spans)]])
 
+    def at_or(self, column: Expr, row: Expr, cval: Real) -> Expr:
+        """`cval` outside. The test is not one that guards a read, which would clamp the channel too."""
+        near_column, near_row = self.span(0).clamp(column), self.span(1).clamp(row)
+        is_inside, outside = (
+            (near_column == column) & (near_row == row),
+            rounded(self.type, real("cval", cval)),
+        )
+        return Expr(fn.select(is_inside, self.at(near_column, near_row), outside))
+
     def along(self, dimension: int, index: Value) -> Expr:
         """The pixel at another x, or at another y."""
         return self.at(row=index) if dimension else self.at(column=index)
@@ -109,8 +118,7 @@ class Frame:
         """The same pixels, continued without end in x and y."""
         plane = [self.span(0), self.span(1)]
         if choice("mode", mode, MODES) == "constant":
-            outside = rounded(self.type, real("cval", cval))
-            return replace(self, pixels=edges.constant_exterior(self.pixels, outside, plane))
+            return self.stage("constant_exterior", self.at_or(x, y, cval))
         return replace(self, pixels=_EDGE_RULES[mode](self.pixels, plane))
 
     def with_size(self, width: Whole, height: Whole) -> Frame:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from pipe.filters import settings
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, rounded, total, white
-from pipe.filters.frame import Frame, Image, i, x, y
+from pipe.filters.frame import Frame, Image, Span, c, i, x, y
 from pipe.filters.linear import correlated, separable
 from pipe.filters.settings import Real, Size, Whole
 from pipe.filters.windows import MOST_TAPS, over
 from pipe.ir.types import F32, U8, Type
 from pipe.lang import functions as fn
-from pipe.lang import reductions
 from pipe.lang.casts import cast, f32, i32
 from pipe.lang.expr import Expr
 from pipe.lang.func import Func
@@ -31,7 +28,7 @@ _USUAL_WEIGHTS = {
 }
 """What OpenCV uses when it is given a size and no sigma."""
 _LEAST_SIGMA = 1e-6
-_MOST_GUIDING_CHANNELS = 4
+_CHANNELS_AT_ONCE = 4
 
 
 def _window(type: Type, sigma: Any, size: Any) -> tuple[Real | None, Whole]:
@@ -137,15 +134,6 @@ def unsharp(
     return frame.result("unsharp", value)
 
 
-def _over_disc(name: str, radius: Whole, term: Callable[[Any, Any], Expr]) -> Expr:
-    if isinstance(radius, int) and math.pi * radius**2 < MOST_TAPS:
-        reach = range(-radius, radius + 1)
-        return total(term(dx, dy) for dy in reach for dx in reach if dx * dx + dy * dy <= radius**2)
-    k = RDom([(-radius, 2 * radius + 1)] * 2, "k")
-    k.where(k.x * k.x + k.y * k.y <= radius * radius)
-    return reductions.sum(k, term(k.x, k.y), name)
-
-
 def bilateral(
     image: Image,
     sigma_color: Real | None = None,
@@ -173,19 +161,20 @@ def bilateral(
     else:
         radius = max(round(1.5 * sigma_space), 1)
     floats = frame.stage("bilateral_floats", cast(work, frame.at()))
+    k = RDom([(-radius, 2 * radius + 1)] * 2, "k")
+    k.where(k.x * k.x + k.y * k.y <= radius * radius)
+    span, count = (frame.span(2), _CHANNELS_AT_ONCE) if frame.has_channels else (Span(0, 1), 1)
 
-    def difference(dx: Any, dy: Any) -> Expr:
-        if not frame.has_channels:
-            return abs(floats.at(x + dx, y + dy) - floats.at())
-        span = frame.span(2)
-        guides = {k: span.clamp(span.min + k) for k in range(_MOST_GUIDING_CHANNELS)}
-        apart = [abs(floats.at(x + dx, y + dy, k) - floats.at(x, y, k)) for k in guides.values()]
-        return total(fn.select(k < span.extent, apart[k], 0) for k in guides)
+    def neighbour(channel: Whole) -> Expr:
+        return floats.at(x + k.x, y + k.y, span.clamp(span.min + channel))
 
-    def weight(dx: Any, dy: Any) -> Expr:
-        by_space = f32(dx * dx + dy * dy) * _falloff(F32, sigma_space)
-        return cast(work, fn.fast_exp(f32(difference(dx, dy)) ** 2 * by_colour + by_space))
-
-    weighted = _over_disc("bilateral_sum", radius, lambda dx, dy: weight(dx, dy) * floats.at(x + dx, y + dy))
-    mean = weighted / _over_disc("bilateral_weight", radius, weight)
-    return frame.result("bilateral", rounded(frame.type, mean))
+    apart = [abs(neighbour(n) - floats.at(channel=span.clamp(span.min + n))) for n in range(count)]
+    difference = f32(total(fn.select(Expr(n) < span.extent, apart[n], 0) for n in range(count)))
+    by_space = f32(k.x * k.x + k.y * k.y) * _falloff(F32, sigma_space)
+    weight = cast(work, fn.fast_exp(difference**2 * by_colour + by_space))
+    # One loop serves several channels, which share the weight. In `sums`, c counts such sets.
+    sums, first = Func("bilateral_sums"), count * c if frame.has_channels else 0
+    sums[frame.vars] += [weight, *(weight * neighbour(first + n) for n in range(count))]
+    place = c - span.min if frame.has_channels else 0
+    weights, *weighted = sums[[x, y, place // count, *frame.vars[3:]][: len(frame.spans)]]
+    return frame.result("bilateral", rounded(frame.type, fn.mux(place % count, weighted) / weights))

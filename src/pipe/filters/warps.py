@@ -31,14 +31,11 @@ def _blend(interpolation: str, fraction: Expr, values: Sequence[Expr]) -> Expr:
 
 
 def _sampled(frame: Frame, place: Sequence[Expr], interpolation: str, mode: str, cval: Real) -> Expr:
-    padded, across, down = frame.padded(mode, cval), frame.span(0), frame.span(1)
+    padded = frame.padded(mode, cval)
 
     def read(column: Expr, row: Expr) -> Expr:
-        if mode != "constant":
-            return padded.at(column, row)
-        # Written in place, since a scheduler might store the padded image for so many reads.
-        inside = frame.at(across.clamp(column), down.clamp(row))
-        return Expr(fn.select(across.holds(column) & down.holds(row), inside, rounded(frame.type, cval)))
+        # A constant edge is written in place, or a scheduler might store it for so many reads.
+        return frame.at_or(column, row, cval) if mode == "constant" else padded.at(column, row)
 
     place = [fn.clamp(part, -_FARTHEST, _FARTHEST) for part in place]
     if settings.choice("interpolation", interpolation, _INTERPOLATIONS) == "nearest":

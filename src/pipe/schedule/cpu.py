@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from pipe.analysis.inequalities import upper_bound
 from pipe.graph.stage import Definition, Stage
-from pipe.ir.node import is_const
 from pipe.schedule.cpu_fusion import Fusion
 from pipe.schedule.cpu_vectors import Vectors
 from pipe.schedule.draft import Draft
@@ -15,6 +15,7 @@ from pipe.schedule.model import bytes_per_point
 
 _WORTH_THREADS = 400_000
 _SHORT_STRIP = 32
+_LONGEST_RING = 1 << 13
 _NARROWEST_TILE = 128
 
 
@@ -34,7 +35,9 @@ class _GroupWriter:
             b.computed[member].spans[1].extent for member, b in group.members.items() if member.dimensions > 1
         ]
         # A ring of rows needs a length that does not depend on Params.
-        self._slides = len(self._long) > 1 and bool(heights) and all(map(is_const, heights))
+        self._slides = (
+            len(self._long) > 1 and bool(heights) and max(map(upper_bound, heights)) <= _LONGEST_RING
+        )
         self._step = (
             max(map(fusion.rows_at_once, (group.stage, *group.members))) if len(self._long) > 1 else 1
         )

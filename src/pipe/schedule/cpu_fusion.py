@@ -8,13 +8,16 @@ from collections import defaultdict
 from pipe.analysis.bounds import Bounds
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant
+from pipe.schedule.cpu_channels import mixes_channels, picks_channels
 from pipe.schedule.draft import Draft
 from pipe.schedule.groups import Demands, Group
 from pipe.schedule.machine import Cpu
 from pipe.schedule.model import bytes_per_point, is_linear
 
-ROWS_AT_ONCE = 4
+_ROWS_AT_ONCE = 4
 """A stencil computes this many rows together, which share the rows that they read."""
+_ROWS_OF_BYTES = 8
+"""A light one on bytes does more: its time goes on unaligned loads and on widening, not on memory."""
 _STORE = 5.0
 """The cost of storing a point, with its share of the loop around it."""
 _BYTE_OF_MEMORY = 4.0
@@ -47,7 +50,16 @@ class Fusion:
 
     def rows_at_once(self, stage: Stage) -> int:
         is_stencil = stage in self._stencils and self.point_cost(stage) <= _LARGEST_UNROLLED
-        return ROWS_AT_ONCE if is_stencil and self._model.points(stage) >= 1 << 16 else 1
+        if not is_stencil or self._model.points(stage) < 1 << 16:
+            return 1
+        is_light = self.point_cost(stage) <= _LARGEST_UNROLLED / 2
+        return max(self._own_rows(stage) if is_light else 1, _ROWS_AT_ONCE)
+
+    def _own_rows(self, stage: Stage) -> int:
+        """How many rows it would compute together, if its producers cost nothing."""
+        if self._model.costs[stage.definitions[0]] >= _LIGHTEST_UNROLLED:
+            return _ROWS_AT_ONCE
+        return _ROWS_OF_BYTES if bytes_per_point(stage) == 1 else 1
 
     def point_cost(self, stage: Stage) -> float:
         return sum(self._model.steps(definition) * self.cost[definition] for definition in stage.definitions)
@@ -55,7 +67,7 @@ class Fusion:
     def _columns(self, stage: Stage, definition: Definition) -> dict[tuple[object, ...], list[int]]:
         """The reads of a definition that differ only by a number of rows, with those numbers."""
         columns = defaultdict(list)
-        may_share = stage.kind == "map" and self._model.costs[definition] >= _LIGHTEST_UNROLLED
+        may_share = stage.kind == "map" and self._own_rows(stage) > 1
         y = definition.pure[1] if may_share and stage.dimensions > 1 else None
         for read in definition.calls:
             base, row = split_constant(read.args[1]) if len(read.args) > 1 and is_linear(read) else (None, 0)
@@ -65,18 +77,30 @@ class Fusion:
         return columns
 
     def _count_evaluations(self, stage: Stage, definition: Definition) -> None:
-        extents = self._model.extents(definition)
+        extents, together = self._model.extents(definition), self._own_rows(stage)
         # Channels are written out side by side, and share what does not depend on them.
         shared = [] if stage.updates else self._model.channels(definition)
         for (source, free, *_), rows in self._columns(stage, definition).items():
             assert isinstance(free, frozenset)
             if isinstance(source, Stage) and source is not stage:
-                distinct = len({row + i for row in rows for i in range(ROWS_AT_ONCE)}) / ROWS_AT_ONCE
+                distinct = len({row + i for row in rows for i in range(together)}) / together
                 points = math.prod(n for v, n in extents.items() if v not in shared or v in free)
                 self._evaluations[source] += distinct * points
 
+    def _is_taken_apart(self, stage: Stage) -> bool:
+        """Whether, inline, a stencil on interleaved pixels would have to pick out channels at every tap."""
+        model, readers = self._model, self._model.pipeline.consumers[stage]
+        return (
+            stage in self._stencils
+            and any(map(model.is_interleaved, model.pipeline.images))
+            and not mixes_channels(model, stage.definitions[0])
+            and any(picks_channels(each, stage) for reader in readers for each in reader.definitions)
+        )
+
     def _pays_to_inline(self, stage: Stage, storing: float) -> bool:
         repeats, cost = self._evaluations[stage] / self._model.points(stage), self.point_cost(stage)
+        if self._is_taken_apart(stage):
+            return False
         is_modest = cost <= _LARGEST_INLINE or not self._model.is_straight(stage) or repeats < 0.5
         return is_modest and repeats * cost <= cost + storing + repeats
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pipe.graph.stage import Definition, Source, Stage
-from pipe.ir.linear import terms_of
-from pipe.ir.node import Node, walk
+from pipe.schedule.cpu_channels import is_look_up, mixes_channels
 from pipe.schedule.cpu_fusion import Fusion
 from pipe.schedule.draft import Draft
 from pipe.schedule.machine import Cpu
@@ -14,16 +13,6 @@ from pipe.schedule.model import depends_on_data, is_gather
 
 _CHAINS = 4
 """Scans that run side by side, to hide the wait for each step."""
-
-
-def _keeps_channels_apart(read: Node, definition: Definition, channels: Sequence[str]) -> bool:
-    """Whether a read takes each channel from the same channel, at a step of one in x."""
-    along_x = walk(read.args[:1])
-    steps = [factor for part in along_x for atom, factor in terms_of(part)[0].items() if atom.free]
-    is_resampled = any(step != 1 for step in steps) or any(part.op == "div" for part in along_x)
-    own = {d: {name} for d, name in enumerate(definition.pure) if name in channels}
-    is_same = all(d < len(read.args) and read.args[d].free == name for d, name in own.items())
-    return is_same and not is_resampled and not is_gather(read)
 
 
 class Vectors:
@@ -34,10 +23,11 @@ class Vectors:
         self._mixes: set[Stage] = set()
         """The stages whose channels are not all treated alike."""
         self._loaded: dict[Stage, set[Source]] = {}
-        """What each stage loads, through its inline producers."""
+        """What each stage loads, through its inline producers, other than tables."""
         self._widths: dict[Stage, set[int]] = {}
         """The sizes of the types that it works in."""
         self._has_loops: set[Stage] = set()
+        self._has_gathers: set[Stage] = set()
         for stage in self._model.pipeline.stages:
             self._survey(stage)
 
@@ -46,14 +36,18 @@ class Vectors:
         inlined = [
             source for source in sources if isinstance(source, Stage) and source in self._fusion.inline
         ]
-        loaded = self._loaded[stage] = (
-            set(sources).difference(inlined).union(*(self._loaded[s] for s in inlined))
+        streams = {read.ref for each in stage.definitions for read in each.calls if not is_look_up(read)}
+        loaded = self._loaded[stage] = streams.difference(inlined, [stage]).union(
+            *(self._loaded[s] for s in inlined)
         )
         widths = {type.bytes() for each in (stage, *sources) for type in each.types if not type.is_bool()}
         self._widths[stage] = widths.union(*(self._widths[source] for source in inlined))
         if not model.is_straight(stage) or not self._has_loops.isdisjoint(inlined):
             self._has_loops.add(stage)
-        if not self._mixes.isdisjoint(inlined) or any(map(self._mixes_channels, stage.definitions)):
+        gathers = (is_gather(read) and not is_look_up(read) for d in stage.definitions for read in d.calls)
+        if any(gathers) or not self._has_gathers.isdisjoint(inlined):
+            self._has_gathers.add(stage)
+        if not self._mixes.isdisjoint(inlined) or any(mixes_channels(model, d) for d in stage.definitions):
             self._mixes.add(stage)
         has_channels = stage.dimensions >= 3 and model.channels(stage.definitions[0]) == [stage.vars[2]]
         is_ours = stage not in self._fusion.inline and not self._draft.is_kept(stage)
@@ -61,17 +55,10 @@ class Vectors:
         if has_channels and is_ours and follows and stage not in self._mixes and loaded <= self._flat:
             self._flat.add(stage)
 
-    def _mixes_channels(self, definition: Definition) -> bool:
-        channels = self._model.channels(definition)
-        arithmetic = walk(definition.values, lambda part: part.op != "call")
-        return bool(channels) and (
-            any(part.op == "var" and part.attr in channels for part in arithmetic)
-            or not all(_keeps_channels_apart(read, definition, channels) for read in definition.calls)
-        )
-
     def _lanes(self, stage: Stage, width: int) -> int:
         widths, size = self._widths[stage] or {4}, self._cpu.vector_bytes
-        lanes = min(size // min(widths), 4 * size // max(widths))
+        # A gather's indices and masks take registers too.
+        lanes = min(size // min(widths), (2 if stage in self._has_gathers else 4) * size // max(widths))
         # More vectors at a time hide a light loop's overhead, and give a reduction several chains of work.
         if len(widths) == 1:
             cost = self._fusion.point_cost(stage) * self._fusion.rows_at_once(stage)

@@ -17,6 +17,8 @@ class Cpu:
     """Of the largest cache that a core has to itself."""
     cores: int
     has_fma: bool
+    features: tuple[str, ...] = ()
+    """By LLVM's names."""
 
 
 @dataclass(frozen=True)

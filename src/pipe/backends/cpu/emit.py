@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from pipe.backends.cpu.expressions import Expressions
+from pipe.backends.cpu.accesses import Accesses
 from pipe.backends.cpu.functions import expansions
 from pipe.ir.node import TRUE, Node
 from pipe.ir.types import U8, Type
@@ -69,20 +69,19 @@ def _may_take_long(loop: For) -> bool:
 
 
 class _Module:
-    def __init__(self, kernel: Kernel, wide: bool, stoppable: bool) -> None:
-        self.kernel, self.wide, self.stoppable = kernel, wide, stoppable
+    def __init__(self, kernel: Kernel, wide: bool, stoppable: bool, features: Sequence[str]) -> None:
+        self.kernel, self.wide, self.stoppable, self.features = kernel, wide, stoppable, features
         self.declarations: dict[str, str] = {}
         self.functions: list[str] = []
 
 
-class _Function(Expressions):
+class _Function(Accesses):
     def __init__(self, module: _Module) -> None:
-        super().__init__(module.declarations, module.wide)
+        super().__init__(module.declarations, module.wide, module.features)
         self._module = module
         self._entry: list[str] = []
         self._slots: dict[Buffer, str] = {}
         """The stack memory of each buffer: its elements, or the record of its block on the heap."""
-        self._label = "start"
         self._loop_depth = 0
 
     def _begin(self, label: str) -> None:
@@ -152,8 +151,9 @@ class _Function(Expressions):
         self._finish(f"internal i32 @{name}(ptr noalias %closure, ptr %job)")
 
     def _block(self, block: Block) -> None:
-        for statement in block:
-            self._statement(statement)
+        with self.accesses_of(block):
+            for statement in block:
+                self._statement(statement)
 
     def _statement(self, statement: Statement) -> None:
         match statement:
@@ -270,6 +270,7 @@ class _Function(Expressions):
     def _store(self, store: Store) -> None:
         index, type = store.coords[0], store.value.type
         value, pointer = self.value(store.value), self.address(store.buffer, index)
+        self.prefetch(store.buffer, index, type, for_writing=True)
         if store.predicate is TRUE or store.predicate.type.lanes > 1:
             self._write_memory(store, type, value, pointer)
         else:
@@ -325,9 +326,16 @@ def _mentioned(block: Block) -> dict[object, Node | Buffer]:
 
 
 def emit(
-    kernel: Kernel, *, wide: bool, strict: bool, has_fma: bool, name: str = ENTRY, stoppable: bool = False
+    kernel: Kernel,
+    *,
+    wide: bool,
+    strict: bool,
+    has_fma: bool,
+    name: str = ENTRY,
+    stoppable: bool = False,
+    features: Sequence[str] = (),
 ) -> str:
-    module = _Module(kernel, wide, stoppable)
+    module = _Module(kernel, wide, stoppable, features)
     _Function(module).write_kernel(name, map_nodes(kernel.body, legalizer(expansions(has_fma), strict)))
     attributes = 'attributes #0 = { nounwind "prefer-vector-width"="512" }'
     return (

@@ -34,7 +34,7 @@ def family(type: Type) -> str:
     return "float" if type.is_float() else "signed" if type.is_int() else "unsigned"
 
 
-def _lanes(picks: Sequence[int]) -> str:
+def lanes_text(picks: Sequence[int]) -> str:
     return f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
 
 
@@ -127,7 +127,7 @@ class Expressions:
             case "broadcast":
                 return self._broadcast(value, args[0])
             case "shuffle":
-                return self._shuffle(value, args)
+                return self._shuffle(value.args[0].type, args, value.attr)
             case "select":
                 return self.emit(
                     f"select {self.type(value.args[0].type)} {args[0]}, {type} {args[1]}, {type} {args[2]}"
@@ -177,14 +177,17 @@ class Expressions:
         pointer = self.address(value.ref, index)
         if index.type.lanes == 1:
             return self.emit(f"load {type}, ptr {pointer}, align {align}")
-        lanes = index.type.lanes
+        return self._gather(value.type, pointer, align)
+
+    def _gather(self, result: Type, pointers: str, align: int) -> str:
+        type, lanes = self.type(result), result.lanes
         args = [
-            (f"<{lanes} x ptr>", pointer),
+            (f"<{lanes} x ptr>", pointers),
             ("i32", str(align)),
             (f"<{lanes} x i1>", "splat (i1 true)"),
             (type, "poison"),
         ]
-        return self.call(type, f"llvm.masked.gather.{self.suffix(value.type)}.v{lanes}p0", args)
+        return self.call(type, f"llvm.masked.gather.{self.suffix(result)}.v{lanes}p0", args)
 
     def _sum(self, value: Node, args: list[str]) -> str:
         base, constant = split_constant(value)
@@ -218,14 +221,13 @@ class Expressions:
             f"shufflevector {type} {first}, {type} poison, <{value.type.lanes} x i32> zeroinitializer"
         )
 
-    def _shuffle(self, value: Node, args: list[str]) -> str:
-        part = value.args[0].type
+    def _shuffle(self, part: Type, args: list[str], picks: Sequence[int]) -> str:
         while len(args) > 2:
-            type, both = self.type(part), _lanes(range(2 * part.lanes))
+            type, both = self.type(part), lanes_text(range(2 * part.lanes))
             pairs = zip(args[::2], [*args[1::2], "poison"])
             args = [self.emit(f"shufflevector {type} {a}, {type} {b}, {both}") for a, b in pairs]
             part = with_lanes(part, 2 * part.lanes)
         first, second, *_ = [*args, "poison"]
         return self.emit(
-            f"shufflevector {self.type(part)} {first}, {self.type(part)} {second}, {_lanes(value.attr)}"
+            f"shufflevector {self.type(part)} {first}, {self.type(part)} {second}, {lanes_text(picks)}"
         )

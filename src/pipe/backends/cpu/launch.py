@@ -43,7 +43,9 @@ class CpuKernel:
     def __init__(self, kernel: Kernel, cpu: Cpu, *, wide: bool, strict: bool, source: str = "") -> None:
         """`source` is the kernel's text, if it has been written before."""
         self._kernel, self._threads = kernel, cpu.cores
-        self.source = source or emit(kernel, wide=wide, strict=strict, has_fma=cpu.has_fma, stoppable=True)
+        self.source = source or emit(
+            kernel, wide=wide, strict=strict, has_fma=cpu.has_fma, stoppable=True, features=cpu.features
+        )
 
     @cached_property
     def _function(self) -> Any:

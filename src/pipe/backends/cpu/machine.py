@@ -30,7 +30,11 @@ class Processor:
     def described(self, threads: int | None) -> Cpu:
         cache_bytes = _cache_bytes() if self == host() else _USUAL_CACHE
         return Cpu(
-            self.vector_bytes, cache_bytes, threads or cores(), not self.is_x86 or "fma" in self.features
+            self.vector_bytes,
+            cache_bytes,
+            threads or cores(),
+            not self.is_x86 or "fma" in self.features,
+            tuple(sorted(self.features)),
         )
 
 
