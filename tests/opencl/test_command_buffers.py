@@ -2,8 +2,10 @@
 
 import ctypes
 import gc
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -315,3 +317,14 @@ def test_an_unset_local_size_takes_the_drivers_suggestion(new, monkeypatch):
     command.resize(12)
     commands.replay()
     assert listed(out) == [3] * 12
+
+
+def test_the_example_gives_what_plain_calls_do():
+    examples = Path(__file__).parents[2] / "examples"
+    example = runpy.run_path(str(examples / "opencl" / "replay.py"))
+    images = list(example["pan"](pipe.load(examples / "photo.jpg")))[::32]
+    for number, (image, result) in enumerate(zip(images, example["filtered"](images), strict=True)):
+        expected = example["sharpen"](image, amount=4 * number / example["FRAMES"] - 1)
+        example["vignette"](image.shape[:2], image=expected, strength=1.6)
+        equal(result, expected)
+        assert result[0, 0].sum() < image[0, 0].sum() / 2

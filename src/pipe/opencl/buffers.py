@@ -22,6 +22,8 @@ from pipe.runtime.target import Target
 
 
 def _is_image(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_image, value))
     return isinstance(value, Window) or hasattr(value, "shape") or hasattr(value, "int_ptr")
 
 
