@@ -13,6 +13,7 @@ from pipe.graph.random import random_bits
 from pipe.graph.stage import Level, Source, Stage
 from pipe.ir.node import Node, Rewriter, const, node, walk
 from pipe.ir.types import I32
+from pipe.limits import DEFINITIONS, OPERATIONS
 
 RESERVED_NAMES = ("size", "origin", "out")
 
@@ -113,6 +114,8 @@ def reachable(outputs: Sequence[Stage]) -> tuple[list[Stage], list[Image], list[
                 f"Func {output.name!r} has no definition; write {output.name}[x, y] = ... first"
             )
     stages = producers_first(outputs, lambda stage: [_stand_in(source, stage) for source in stage.sources()])
+    DEFINITIONS.check(sum(len(stage.definitions) for stage in stages), "the pipeline")
+    OPERATIONS.check(len(walk(root for stage in stages for root in stage.nodes())), "the pipeline")
     return stages, *_leaves(stages)
 
 

@@ -11,9 +11,9 @@ from pipe.graph.stage import Definition, Stage, coordinate, define
 from pipe.ir.node import TRUE, Node, Rewriter, walk, with_args
 from pipe.ir.types import short_name
 from pipe.lang.expr import Tuple, literal, number, to_node
-from pipe.lang.inputs import MAX_DIMENSIONS
 from pipe.lang.location import user_location
 from pipe.lang.rdom import Domain, domains_in
+from pipe.limits import DIMENSIONS
 
 
 def _elements(value: Any) -> list[Any]:
@@ -49,9 +49,10 @@ def _check_vars(stage: Stage, names: Sequence[str], roots: Sequence[Node]) -> No
 
 def add_pure_definition(stage: Stage, coords: Sequence[Node], value: Any) -> None:
     values = [to_node(element) for element in _elements(value)]
-    if any(c.op != "var" for c in coords) or len(coords) > MAX_DIMENSIONS:
+    DIMENSIONS.check(len(coords), f"Func {stage.name!r}")
+    if any(c.op != "var" for c in coords):
         raise DefinitionError(
-            f"the first definition of {stage.name!r} takes up to {MAX_DIMENSIONS} plain Vars on the left, "
+            f"the first definition of {stage.name!r} takes plain Vars on the left, "
             f"not [{', '.join(map(repr, coords))}]; define it everywhere first, as in {stage.name}[x, y] = "
             "0, then update it"
         )

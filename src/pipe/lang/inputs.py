@@ -15,11 +15,11 @@ from pipe.io.pillow import as_array
 from pipe.ir.node import Node, node
 from pipe.ir.types import Type, as_type
 from pipe.lang.expr import Expr, Value, check_name, is_absent, number, to_coordinate, to_size
+from pipe.limits import DIMENSIONS
 
 if TYPE_CHECKING:
     from pipe.lang.func import Func
 
-MAX_DIMENSIONS = 16
 _LARGEST_HALF = 65504
 
 
@@ -205,8 +205,9 @@ class ImageParam(_Pixels):
     def __init__(
         self, type: Any, dimensions: int, name: str | None = None, *, axes: str | None = None
     ) -> None:
-        if not isinstance(dimensions, int | np.integer) or not 0 <= dimensions <= MAX_DIMENSIONS:
-            raise DefinitionError(f"an ImageParam has 0 to {MAX_DIMENSIONS} dimensions, not {dimensions!r}")
+        if not isinstance(dimensions, int | np.integer) or dimensions < 0:
+            raise DefinitionError(f"an ImageParam has 0 to {DIMENSIONS.most} dimensions, not {dimensions!r}")
+        DIMENSIONS.check(int(dimensions), "an ImageParam")
         label = "image" if name is None else check_name(name)
         self._source = Image(
             label, as_type(type), int(dimensions), axes and check_axes(axes), named=name is not None
@@ -240,6 +241,7 @@ class Buffer(_Pixels):
             given = as_array(array)
         except ValueError as error:
             raise DefinitionError(f"a Buffer takes an array of numbers: {error}") from None
+        DIMENSIONS.check(given.ndim, "a Buffer")
         type = as_type(given.dtype)
         data = np.array(given != 0 if type.is_bool() else given, type.dtype, order="C")
         data.flags.writeable = False

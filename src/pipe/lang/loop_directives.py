@@ -16,6 +16,7 @@ from pipe.ir.simplify import maximum
 from pipe.lang.expr import Var, to_size
 from pipe.lang.location import user_location
 from pipe.lang.rdom import RDom, RVar
+from pipe.limits import NESTED_LOOPS
 
 LoopVar = Var | RVar | RDom | str
 
@@ -84,6 +85,7 @@ class LoopDirectives:
         return self
 
     def _commit(self, nest: LoopNest, method: str, *args: Any) -> Self:
+        NESTED_LOOPS.check(len(nest.loops), self._label)
         for kind in ("gpu_block", "gpu_thread"):
             if sum(loop.kind == kind for loop in nest.loops) > 3:
                 raise ScheduleError(f"{self._label} would have more than three {kind} loops; fuse some first")

@@ -12,6 +12,7 @@ from pipe.ir.node import TRUE, Node, node, walk
 from pipe.ir.types import BOOL, I32
 from pipe.lang.expr import Expr, Value, check_name, to_node, to_size
 from pipe.lang.inputs import Buffer, ImageParam
+from pipe.limits import DIMENSIONS
 
 
 @dataclass(eq=False)
@@ -54,6 +55,7 @@ class RDom(Expr):
             raise DefinitionError(
                 "an RDom takes an image or a list of (min, extent) pairs, as in RDom([(0, 5), (0, 5)])"
             )
+        DIMENSIONS.check(len(region), "an RDom")
         self._domain = Domain(check_name(name))
         for i, pair in enumerate(region):
             ends = (to_size(end, "the min or extent of an RDom") for end in pair)

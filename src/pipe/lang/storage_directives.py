@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
+import math
 from typing import Any, Self
 
 from pipe.errors import ScheduleError
 from pipe.graph.stage import Level
 from pipe.lang.expr import number
 from pipe.lang.loop_directives import LoopDirectives, LoopVar, name_of
+from pipe.limits import RING_PLACES
 
 
 class MemoryType(enum.Enum):
@@ -87,7 +89,9 @@ class StorageDirectives(LoopDirectives):
         places = number(extent)
         if not isinstance(places, int) or places < 1:
             raise ScheduleError(f"fold_storage takes a whole number of 1 or more, not {extent!r}")
-        self._stage.folds[self._dimension(var)] = places
+        folds = self._stage.folds | {self._dimension(var): places}
+        RING_PLACES.check(math.prod(folds.values()), self._label)
+        self._stage.folds = folds
         return self._record("fold_storage", var, places)
 
     def glsl(self, x: LoopVar | None = None, y: LoopVar | None = None, c: LoopVar | None = None) -> Self:

@@ -15,6 +15,7 @@ from pipe.lower.loops import LoopBuilder
 from pipe.lower.narrow import narrowing
 from pipe.lower.program import Kernel, Program, map_nodes
 from pipe.lower.regroup import Regrouper
+from pipe.lower.size import check_size
 from pipe.lower.unroll import unroll
 from pipe.lower.variant import Variant
 from pipe.lower.vectorize import vectorize
@@ -54,7 +55,10 @@ def lower(
 
     regrouper = Regrouper(analysis, strict)
     builder = LoopBuilder(analysis, plan, regrouper, machine.cpu.has_fma)
-    kernels = list(join_cpu_kernels(builder.root_kernels(variant.spilled)))
+    kernels = builder.root_kernels(variant.spilled)
+    for kernel in kernels:
+        check_size(kernel)
+    kernels = list(join_cpu_kernels(kernels))
     loops = tuple(statement for kernel in kernels for statement in kernel.body)
     finish = {"cpu": for_cpu, "opencl": for_gpu}
     kernels = [

@@ -16,6 +16,7 @@ from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import TRUE, Node, var, walk
 from pipe.ir.simplify import all_of, cast, remake
+from pipe.limits import INLINED_OPERATIONS, INLINED_READS
 from pipe.lower.nest import Nest
 from pipe.lower.program import Allocate, Block, For, Let, Statement, Store, when
 from pipe.lower.regroup import Regrouper
@@ -59,17 +60,23 @@ class Points:
         self._analysis, self._inline_stages, self._regrouper = analysis, inline, regrouper
         self._storage, self._name = storage, name
         self.has_fma = True
+        self._subject, self._reads, self._operations = "", 0, 0
+        """The stage whose code is being made, and how much has gone into it."""
 
     def code(self, stage: Stage, definition: Definition, point: Mapping[str, Node]) -> Block:
-        body = _Body()
+        body = self._begin(stage)
         _finish(self._assign(stage, definition, point, self._storage[stage], False, body))
         return tuple(body.statements)
 
     def values(self, stage: Stage, points: Sequence[Sequence[Node]]) -> tuple[Block, list[list[Node]]]:
         """A stage's values at each of some points, as if it were inline, and the code that they need."""
-        body = _Body()
+        body = self._begin(stage)
         results = [_finish(self._inline(stage, point, False, body)) for point in points]
         return tuple(body.statements), results
+
+    def _begin(self, stage: Stage) -> _Body:
+        self._subject, self._reads, self._operations = repr(stage.name), 0, 0
+        return _Body()
 
     def _loops(self, definition: Definition) -> LoopNest:
         """Those of a definition that is computed inline."""
@@ -143,9 +150,13 @@ class Points:
                 # A clamped read may land on memory that was never written, so nothing is known of its value.
                 limits = None if any(unsure) and isinstance(source, Stage) else old.limits
                 done[old] = storage.read(old.attr, storage.place(args, unsure), old.type, limits)
+        self._operations += len(done)
+        INLINED_OPERATIONS.check(self._operations, self._subject)
         return [done.get(root, root) for root in roots]
 
     def _inline(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Body) -> Task[list[Node]]:
+        self._reads += 1
+        INLINED_READS.check(self._reads, self._subject)
         if not stage.updates:
             definition = stage.definitions[0]
             values = self._regrouper.values(stage, definition, self.has_fma)

@@ -24,7 +24,7 @@ from pipe.lower.program import (
 )
 from pipe.lower.storage import clamp_to
 
-_LONGEST = 1 << 10
+LONGEST = 1 << 10
 _MOST_STATEMENTS = 1 << 14
 
 
@@ -84,11 +84,11 @@ def unroll(block: Block, strictly: bool) -> Block:
     def rule(statement: Statement) -> Sequence[Statement]:
         if not isinstance(statement, For) or statement.kind != "unrolled":
             return [statement]
-        if statement.var.range[1] < _LONGEST:
+        if statement.var.range[1] < LONGEST:
             return _unrolled(statement)
         if strictly:
             raise ScheduleError(
-                f"cannot unroll {statement.var.attr}, whose extent is not known to be {_LONGEST} or less; "
+                f"cannot unroll {statement.var.attr}, whose extent is not known to be {LONGEST} or less; "
                 "give unroll a factor, split the loop first, or promise its extent with bound"
             )
         return [replace(statement, kind="serial")]

@@ -9,6 +9,7 @@ from pipe.errors import ScheduleError
 from pipe.graph.loops import CONCURRENT, Loop, LoopNest
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Definition, Level, Stage
+from pipe.limits import NESTED_LOOPS
 from pipe.schedule.machine import Machine
 
 
@@ -220,6 +221,7 @@ class Plan:
         paths = list({path[: (_position(path, level) or 0) + 1]: None for path in uses})
         self._paths[stage] = paths
         for path in paths:
+            NESTED_LOOPS.check(sum(place.loop is not None for place in path), repr(path[0].stage.name))
             if self.gpu and any(definition.nest.has("gpu_block") for definition in stage.definitions):
                 raise ScheduleError(
                     f"{_where(stage, 'compute_at')}{stage.name!r} is computed inside a kernel, so it cannot "

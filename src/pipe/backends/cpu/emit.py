@@ -36,6 +36,9 @@ from pipe.lower.program import (  # fmt: skip
 
 ENTRY = "kernel"
 _LONGEST_BLOCK = 7000
+_VECTOR_BYTES = 256
+_STACK_BYTES = 1 << 17
+"""For one function's buffers. Threads on macOS have 512 KiB in all."""
 _BRIEF = 1 << 12
 """Steps that pass too quickly for anyone to want them stopped."""
 _ATOMIC = ("add", "and", "or", "xor")
@@ -82,6 +85,8 @@ class _Function(Accesses):
         self._entry: list[str] = []
         self._slots: dict[Buffer, str] = {}
         """The stack memory of each buffer: its elements, or the record of its block on the heap."""
+        self._on_heap: dict[Buffer, str] = {}
+        self._stack_bytes = 0
         self._loop_depth = 0
 
     def _begin(self, label: str) -> None:
@@ -114,7 +119,7 @@ class _Function(Accesses):
         self._unpack("%fixed", 1, [name for name, _ in kernel.fixed], set(wanted))
 
     def _finish(self, header: str) -> None:
-        on_heap = [slot for buffer, slot in self._slots.items() if buffer.memory == "heap"]
+        on_heap = self._on_heap.values()
         for label, status in ((None, 0), ("failed", 1)):
             if label:
                 self._begin(label)
@@ -252,14 +257,21 @@ class _Function(Accesses):
         self._fail_unless(self.emit(f"icmp eq i32 {self.call('i32', 'pipe_parallel', args)}, 0"))
         self.value.forget(assigned((loop,)))
 
+    def _claim_stack(self, size: int) -> bool:
+        """A vector's worth always has room, since it will live in registers."""
+        if size > _VECTOR_BYTES and self._stack_bytes + size > _STACK_BYTES:
+            return False
+        self._stack_bytes += size
+        return True
+
     def _allocate(self, buffer: Buffer, size: Node) -> None:
         if buffer not in self._slots:
-            is_heap = buffer.memory == "heap"
-            self._slots[buffer] = self._on_stack(
-                "[2 x i64]" if is_heap else f"[{size.attr} x {self.type(buffer.type)}], align 64"
-            )
+            if buffer.memory == "heap" or not self._claim_stack(size.attr * buffer.type.bytes()):
+                self._slots[buffer] = self._on_heap[buffer] = self._on_stack("[2 x i64]")
+            else:
+                self._slots[buffer] = self._on_stack(f"[{size.attr} x {self.type(buffer.type)}], align 64")
         self.names[buffer] = self._slots[buffer]
-        if buffer.memory == "heap":
+        if buffer in self._on_heap:
             count = self.emit(f"mul i64 {self.value(size)}, {buffer.type.bytes()}")
             self.names[buffer] = self.call(
                 "ptr", "pipe_reserve", [("ptr", self._slots[buffer]), ("i64", count)]
