@@ -25,7 +25,7 @@ def start(function, *args, under=(), **environment):
     )
 
 
-def finish(child, seconds=180):
+def finish(child, seconds=120):
     """What a child printed. It must end by itself, with success and no complaint."""
     try:
         printed, complaints = child.communicate(timeout=seconds)

@@ -1,15 +1,18 @@
 """Ctrl-C, and other signals whose handlers raise."""
 
 import signal
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import pipe
 from tests.robustness import children
-from tests.robustness.samples import x, y
+from tests.robustness.samples import blur, check_blur, noise, x, y
 
 DAYS = {"steps": 2**31 - 1, "rounds": 1 << 16}
 """Params under which a run that is not stopped outlasts any test."""
@@ -95,3 +98,47 @@ def timed_out():
 
 def test_other_handlers_and_other_threads():
     children.run(timed_out)
+
+
+def interrupted_on_a_device(is_resident):
+    """No driver can stop a kernel, so the wait ends, and the next call queues behind the kernel."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    run = pipe.compile(churn(), "opencl")
+    check_churn(run)
+    assert run.placement["f"] == "opencl"
+    out = np.zeros((8, 16), np.uint32)
+    out = pipe.to_device(out, "opencl") if is_resident else out
+    for params in ({"steps": 1 << 21}, DAYS):
+        check_churn(run)
+        np.asarray(run(out=out))
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        with pytest.raises(KeyboardInterrupt):
+            while True:
+                np.asarray(run(out=out, **params))
+
+
+@pytest.mark.parametrize("is_resident", [False, True])
+def test_ctrl_c_ends_a_wait_for_opencl_and_the_process_can_leave(opencl, is_resident):
+    children.run(interrupted_on_a_device, is_resident)
+
+
+def interrupted_anywhere(target):
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    sys.unraisablehook = lambda _: None  # Python drops an interrupt that lands in a finaliser, and says so.
+    run, rng = pipe.compile(blur(), target), np.random.default_rng(0)
+    check_blur(run, target)
+    for i in range(150):
+        shape = 40, 50 + i % 40
+        image = noise(*shape)
+        with suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 1e-5 * 300 ** rng.random())
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                run(image)
+            time.sleep(0.01)
+        check_blur(run, target, *shape)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(check_blur, run, target, 41, 41).result()  # No lock was left held.
+
+
+def test_an_interrupt_at_any_moment_leaves_the_executable_working(every_target):
+    children.run(interrupted_anywhere, every_target)

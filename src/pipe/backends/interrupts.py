@@ -18,8 +18,8 @@ _GLANCE = 0.1
 """Signals do not end a wait on Windows, nor do those that another thread takes."""
 
 
-def interruptibly(work: Callable[[], _T], stop: Callable[[], None] | None = None) -> _T:
-    """What `work` gives. If a signal's handler raises, `stop` makes it end soon, or else it is left to run.
+def interruptibly(work: Callable[[], _T], stop: Callable[[], None]) -> _T:
+    """What `work` gives. If a signal's handler raises, `stop` must make it end soon.
 
     `work` must itself refer to all of the memory that it uses.
     """
@@ -46,7 +46,7 @@ def interruptibly(work: Callable[[], _T], stop: Callable[[], None] | None = None
             ended.acquire(timeout=_GLANCE)
     except BaseException:
         has_begun = not claim.acquire(blocking=False)
-        if stop and has_begun:
+        if has_begun:
             stop()
             while not outcome:
                 ended.acquire(timeout=_GLANCE)

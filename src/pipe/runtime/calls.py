@@ -23,6 +23,7 @@ from pipe.graph.loops import Split
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, walk
+from pipe.locks import new_lock
 from pipe.runtime.arrays import Operand, Window, as_operand, check_operand, is_dense
 from pipe.runtime.engines import Build, Engine, Options, choose_engine
 from pipe.runtime.geometry import Geometry, Layout
@@ -105,7 +106,7 @@ class Caller:
             i for i, parameter in enumerate(pipeline.parameters) if ("param", parameter.name) in shaping
         ]
         self._plans: dict[Any, CallPlan] = {}
-        self._building = threading.RLock()
+        self._building = new_lock()
         loose = {("param", parameter.name) for parameter in pipeline.parameters} - shaping
         self._engine: Engine = choose_engine(self.analysis, self.bounds, options, loose)
         self._latest: Build | None = None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pipe.backends import forks
 from pipe.backends.runner import Runner, Timing
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
@@ -29,6 +30,11 @@ class _Action(NamedTuple):
     name: str
     device: str
     run: _Run
+
+    @property
+    def is_on_the_queue(self) -> bool:
+        """Whether it leaves work for the device."""
+        return self.verb == "launch" and self.device != "cpu"
 
 
 def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -78,6 +84,9 @@ class Replay:
             self._observe(arrays, values, timings, log=False)
             return
         script: Any = self.script
+        if script and not script.is_quick:
+            self._run_warily(script, arrays, values)
+            return
         player = script and script.start(arrays, values)
         if self.only_launches:
             player.play()
@@ -87,6 +96,17 @@ class Replay:
                 action(memory, values, player)
         if script:
             script.finish(player)
+
+    def _run_warily(self, script: Script, arrays: Sequence[Any], values: Sequence[Any]) -> None:
+        """For a call that may take long: whoever waits for it must be open to Ctrl-C."""
+        forks.OPENCL.refuse_if_forked()
+        backlog, start = script.device.backlog, time.perf_counter()
+        memory, player = [*arrays, *self._own_slots], script.start(arrays, values)
+        for step in self._steps:
+            backlog.may_be_long |= step.is_on_the_queue
+            step.run(memory, values, player)
+        script.finish(player)
+        backlog.time(script, start)
 
     def logged(self, arrays: Sequence[Any], values: Sequence[Any], timings: list[Timing] | None) -> None:
         self._observe(arrays, values, [] if timings is None else timings, log=True)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pipe.backends import forks  # noqa: F401 (it must see forks that come before any use)
 from pipe.backends.device_image import DeviceImage
-from pipe.backends.opengl import forks  # noqa: F401 (it must see forks that come before any use)
 from pipe.errors import DeviceError, InputError
 from pipe.runtime.arrays import as_operand, is_dense
 

@@ -12,6 +12,8 @@ from typing import Any
 
 import pyopencl as cl
 
+from pipe.backends import forks
+from pipe.backends.opencl.backlog import Backlog
 from pipe.backends.opencl.errors import as_device_error, driver_errors
 from pipe.backends.opencl.pinned import PinnedMemory
 from pipe.backends.opencl.pool import Pool
@@ -42,6 +44,7 @@ class Device:
             raise DeviceError(
                 "PoCL needs the system linker; on Debian, install binutils, libgcc-12-dev and libc6-dev"
             )
+        self.backlog = Backlog(queue)
         self.name: str = info.name.strip()
         self.is_gpu = bool(info.type & cl.device_type.GPU)
         self.shares_memory = bool(info.host_unified_memory)
@@ -84,27 +87,28 @@ class Device:
             return cl.CommandQueue(self.context, self.queue.device, properties)
 
     def finish(self) -> None:
-        try:
+        self.backlog.settle()
+        with driver_errors("finish its work"):
             self.queue.finish()
-        except cl.Error as error:
-            raise as_device_error(error, "finish its work") from error
 
     def build(self, source: str, exact_division: bool) -> Any:
         options = "-cl-std=CL1.2" + " -cl-fp32-correctly-rounded-divide-sqrt" * (
             exact_division and self._rounds_division
         )
         # The drivers keep caches of their own, and pyopencl's wrapper would lose the log.
-        program = cl._cl._Program(self.context, source)
-        try:
-            program._build(options=f"{options} -w".encode(), devices=[self.queue.device])
-        except cl.Error as error:
-            log = program.get_build_info(self.queue.device, cl.program_build_info.LOG)
-            raise as_device_error(error, "build a kernel", str(log)) from error
+        with driver_errors("build a kernel"):
+            program = cl._cl._Program(self.context, source)
+            try:
+                program._build(options=f"{options} -w".encode(), devices=[self.queue.device])
+            except cl.Error as error:
+                log = program.get_build_info(self.queue.device, cl.program_build_info.LOG)
+                raise as_device_error(error, "build a kernel", str(log)) from error
         return program
 
 
 def all_devices() -> list[cl.Device]:
     """The best first. The loader may list a platform twice."""
+    forks.OPENCL.refuse_if_forked()
     try:
         platforms = {(each.name, each.vendor, each.version): each for each in cl.get_platforms()}
     except cl.Error:
@@ -147,7 +151,7 @@ def _on_queue(queue: Any) -> Device:
 
 def open_device(wanted: int | str | None = None, queue: Any = None) -> Device:
     """The device of the caller's queue, or the one with this index or part of a name, or the best."""
-    with _opening, driver_errors("open the device"):
+    with driver_errors("open the device"), _opening:
         if queue is not None:
             return _on_queue(queue)
         if wanted not in _own:

@@ -63,6 +63,8 @@ class Script:
         """`sizes` are those of the scratch buffers."""
         self.device, self._lines, self._sizes, self._tables = device, lines, sizes, tables
         self._pool, self._bytes = device.pool, 0
+        self.is_quick = False
+        """Whether a call has been timed, and was."""
         self._idle = [Player(device, lines, tables)]
 
     def fits_several_times(self) -> bool:

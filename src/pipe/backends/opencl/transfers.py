@@ -81,6 +81,7 @@ def wait(events: list[cl.Event]) -> None:
 
 def write(device: Device, buffer: cl.Buffer, offset: int, array: Array) -> None:
     """From a dense array."""
+    device.backlog.settle()
     block = bytes_of(array)
     if _needs_staging(device, block):
         wait(start_write(device, device.queue, buffer, offset, block))
@@ -104,6 +105,7 @@ def _read_staged(device: Device, buffer: cl.Buffer, offset: int, block: Array) -
 
 def read(device: Device, buffer: cl.Buffer, offset: int, array: Array) -> None:
     """Into a dense array."""
+    device.backlog.settle()
     block = bytes_of(array)
     with driver_errors("fetch an image"):
         if _needs_staging(device, block):

@@ -11,7 +11,8 @@ from typing import Any
 
 import moderngl
 
-from pipe.backends.opengl import forks, headless
+from pipe.backends import forks
+from pipe.backends.opengl import headless
 from pipe.backends.opengl.current import SYSTEMS, Binding, System, current, make_current
 from pipe.backends.opengl.limits import Limits, ask_limits
 from pipe.backends.opengl.loader import Gl
@@ -98,7 +99,7 @@ class Context:
 
         Nothing that is bound stays so from one outermost entry to the next.
         """
-        forks.refuse_if_forked()
+        forks.OPENGL.refuse_if_forked()
         with self._lock, ExitStack() as undo:
             before = current()
             if before and before.key == self._binding.key:
@@ -197,7 +198,7 @@ _by_index: dict[int, Context | str] = {}
 
 def _register(binding: Binding, is_own: bool) -> Context:
     """Takes in the current context, and lets go of those that have been destroyed."""
-    forks.note_use()
+    forks.OPENGL.note_use()
     for key, other in list(_by_address.items()):
         if key == binding.key or other._is_gone():
             other._bury()
@@ -304,7 +305,7 @@ def _choose(wanted: int | str | None) -> Context:
 
 def open_context(passed: moderngl.Context | None = None, device: int | str | None = None) -> Context:
     """The context that was passed; or, with no device named, the thread's; or our own on that device."""
-    forks.refuse_if_forked()
+    forks.OPENGL.refuse_if_forked()
     if passed is not None:
         return _of_passed(passed)
     if device is None and (context := _of_current()):
@@ -319,7 +320,7 @@ def open_context(passed: moderngl.Context | None = None, device: int | str | Non
 
 def all_devices() -> list[dict[str, Any]]:
     """The devices in the order that `device` counts them."""
-    forks.refuse_if_forked()
+    forks.OPENGL.refuse_if_forked()
     with _opening:
         return [
             {"name": c.name, "vendor": c.vendor, "version": c.version, "is_gpu": c.is_gpu, "limits": c.limits}

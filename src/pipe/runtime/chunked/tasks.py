@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipe.ir.semantics import Array
+from pipe.locks import new_lock
 from pipe.runtime.arrays import Window
 from pipe.runtime.executable import Executable
 from pipe.runtime.geometry import Layout
@@ -22,7 +23,7 @@ Slices = tuple[Any, ...]
 
 _MOST_KEPT = 64
 _kept: OrderedDict[str, Code] = OrderedDict()
-_keeping = threading.Lock()
+_keeping = new_lock()
 
 
 class Code:
