@@ -20,6 +20,7 @@ from pipe.graph.stage import Stage
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import ONE, TRUE, Node
 from pipe.ir.simplify import all_of, compare, maximum
+from pipe.limits import STORED_POINTS
 from pipe.lower.program import Program
 from pipe.lower.variant import Variant
 from pipe.runtime.compilation import Compilation
@@ -30,7 +31,6 @@ from pipe.schedule.plan import Plan
 ROW_ALIGNMENT = 16
 """In bytes, on a device."""
 _NARROW = 1 << 30
-_MOST_POINTS = 1 << 48
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _narrow_conditions(bounds: Bounds, program: Program) -> Iterator[Node]:
 def _size_check(bounds: Bounds, stage: Stage) -> Check:
     points = _points(bounds, stage)
     advice = " points, too many to store; ask for a smaller size, or clamp the indices that read it"
-    holds = ~bounds.computed[stage].used | (points <= _MOST_POINTS)
+    holds = ~bounds.computed[stage].used | (points <= STORED_POINTS.most)
     return Check(holds, LimitError, (f"{stage.name!r} is needed at ", points, advice))
 
 

@@ -47,7 +47,7 @@ class CompiledBuild(Build):
         choices = astuple(variant), astuple(self.machine), self._options.automatic, self._options.strict
         self._key = json.dumps([compiler_digest(), engine.digest, *choices, steps], default=sorted)
         # Not the engine itself: with no cycle, an Executable's memory goes as soon as it does.
-        self._engine = weakref.proxy(engine)
+        self._engine: Any = engine if isinstance(engine, weakref.ProxyType) else weakref.proxy(engine)
 
     @cached_property
     def _compilation(self) -> Compilation:
@@ -97,9 +97,12 @@ class CompiledBuild(Build):
         return CompiledBuild(self._engine, replace(self.variant, wide=True), self.device, self.steps)
 
     def _overflows(self, evaluate: Evaluator) -> bool:
-        """Whether a device's kernel would be passed an index that 32 bits cannot safely hold."""
-        fixed = (pair for kernel in self._kernels if kernel.device != "cpu" for pair in kernel.fixed)
-        return any(name.type.kind == "index" and abs(evaluate(value)) > _NARROW for name, value in fixed)
+        """Whether a device's kernel would meet an index that 32 bits cannot safely hold."""
+        kernels = [kernel for kernel in self._kernels if kernel.device != "cpu"]
+        indices = [value for kernel in kernels for name, value in kernel.fixed if name.type.kind == "index"]
+        # Padding and rings can make a buffer far larger than its stage.
+        indices += [buffer.size for kernel in kernels for buffer in kernel.buffers if buffer.memory == "heap"]
+        return any(abs(evaluate(index)) > _NARROW for index in indices)
 
     @property
     def placement(self) -> Mapping[str, str]:

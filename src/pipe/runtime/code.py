@@ -22,11 +22,11 @@ from pipe.graph.extern import Extern
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, node, walk
 from pipe.ir.types import Type
+from pipe.limits import STORED_POINTS
 from pipe.lower.program import Buffer, Kernel, Program
 
 _PACKAGE = os.path.dirname(errors.__file__)
 _IMPORTED_AT = time.time()
-_MOST_POINTS = 1 << 48
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,8 @@ def check_call(
     """Refuses a call that a schedule cannot serve. `bounds` are those of the pipeline as written."""
     for stage, region in bounds.computed.items():
         points = math.prod(evaluate(span.extent) for span in region.spans) if evaluate(region.used) else 0
-        if points > _MOST_POINTS and placement[stage.name] != "inline":
-            raise errors.LimitError(
-                f"{stage.name!r} is needed at {points} points, too many to store; "
-                "ask for a smaller size, or clamp the indices that read it"
-            )
+        if placement.get(stage.name) != "inline":
+            STORED_POINTS.check(points, repr(stage.name))
     enforce(checks, evaluate)
 
 

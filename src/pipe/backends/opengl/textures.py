@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
@@ -110,7 +111,9 @@ class TextureImage(DeviceImage):
             components = renderable(shape[2] if len(shape) > 2 else 1)
             return TextureImage(Pool.of(context).take(shape[1], shape[0], components, format), shape, True)
 
-    def __del__(self) -> None:
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_exiting():  # This module's names may be gone.
+            return
         if self._is_ours:
             Pool.of(self._texture.context).give_back(self._texture)
         else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import threading
 import uuid
 from collections import OrderedDict
 from collections.abc import Sequence
