@@ -187,7 +187,9 @@ def test_histogram(image):
 def test_equalise_is_opencvs():
     image = (unit(noise(u8, RGB)) ** 2 * 100 + 20).astype(u8)
     image[..., 2] = 77
-    close(apply(filters.equalise, image), each_channel(cv2.equalizeHist, image))
+    joint, apart = apply(lambda src: [filters.equalise(src), filters.equalise(src, per_channel=True)], image)
+    close(joint, cv2.equalizeHist(image.reshape(len(image), -1)).reshape(image.shape))
+    close(apart, each_channel(cv2.equalizeHist, image))
 
 
 @pytest.mark.parametrize("dtype", [u16, f32])

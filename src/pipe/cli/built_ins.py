@@ -65,7 +65,9 @@ class BuiltIn:
         try:
             output: pipe.Func | list[pipe.Func] = self._function(*images, **self._values)
         except DefinitionError as error:
-            raise InputError(f"{self.name}: {error} (see `pipe filters {self.name}`)") from None
+            raise InputError(
+                f"{self.name}: {error} (`pipe filters {self.name}` lists what --set takes)"
+            ) from None
         return output
 
     def compile(self, target: str, dtypes: Sequence[DType] = ()) -> pipe.Executable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from pipe.errors import DefinitionError
@@ -14,7 +15,7 @@ from pipe.ir.types import F64, I64, U8, U16, U64
 from pipe.lang import functions as fn
 from pipe.lang import reductions
 from pipe.lang.casts import cast, f32, i32, u32
-from pipe.lang.expr import Expr
+from pipe.lang.expr import Expr, Value, Var
 from pipe.lang.func import Func
 from pipe.lang.rdom import RDom
 
@@ -52,35 +53,55 @@ def histogram(image: Image, bins: Whole = 256, range: tuple[Real, Real] | None =
         value, low, high = (cast(float_for(type), part) for part in (value, low, high))
         bin = fn.clamp(i32((value - low) * cast(value.type(), bins) / (high - low)), 0, bins - 1)
         counts = _counted("histogram", frame, bin, (value >= low) & (value <= high))
-    for var, span in zip(counts.args(), [(0, bins), *frame.spans[2:]]):
-        if span is not None:
-            counts.bound(var, *span)
-    return counts
+    for dimension, var in enumerate(frame.vars[2:], 2):
+        counts.bound(var, *frame.span(dimension))
+    return counts.bound(i, 0, bins)
 
 
-def equalise(image: Image) -> Func:
-    """Spreads each channel's values evenly from 0 to white, as OpenCV's `equalizeHist` does.
+def _running_total(counts: Func, levels: int, rest: Sequence[Var]) -> Func:
+    up_to, level = Func("equalise_up_to"), RDom([(1, levels - 1)], "level")
+    up_to[[i, *rest]] = counts[[0, *rest]]
+    up_to[[level.x, *rest]] = up_to[[level.x - 1, *rest]] + counts[[level.x, *rest]]
+    return up_to
 
-    A channel of one value stays as it is, and RGBA keeps its alpha. Floats are clipped to 0..1, and counted
-    in 65536 levels.
+
+def equalise(image: Image, *, per_channel: bool = False) -> Func:
+    """Spreads the values evenly from 0 to white, as OpenCV's `equalizeHist` does.
+
+    One curve serves all channels, as in scikit-image, unless `per_channel`, which shifts colours. An image of
+    one value stays as it is, and RGBA keeps its alpha. Floats are clipped to 0..1, and have 65536 levels.
     Edges: none. Rounding: to the nearest, halves up.
     """
     frame = Frame.of(image)
-    type, rest = frame.type, frame.vars[2:]
+    type, is_joint = frame.type, frame.has_channels and not per_channel
     if not type.is_float() and type not in (U8, U16):
         raise DefinitionError(f"equalise takes UInt(8), UInt(16) or floats, not {type}; cast the image")
     levels = frame.stage("equalise_levels", from_unit(U16, f32(frame.at()))) if type.is_float() else frame
-    count = levels.type.high + 1
-    counts, up_to = _counted("equalise_counts", frame, _every_pixel(levels)[1]), Func("equalise_up_to")
-    level, each = RDom([(1, count - 1)], "level"), RDom([(0, count)], "level")
-    up_to[[i, *rest]] = counts[[0, *rest]]
-    up_to[[level.x, *rest]] = up_to[[level.x - 1, *rest]] + counts[[level.x, *rest]]
-    everything, so_far = up_to[[count - 1, *rest]], up_to[[each.x, *rest]]
-    darkest = reductions.minimum(each, fn.select(so_far > 0, so_far, everything), "equalise_darkest")
-    share = f32(fn.max(up_to[[i, *rest]], darkest) - darkest) / f32(everything - darkest)
-    table = Func("equalise_table")
-    same = f32(i) / (count - 1) if type.is_float() else i
-    table[[i, *rest]] = fn.select(everything > darkest, from_unit(type, share), rounded(type, same))
+    top, rest = levels.type.high, frame.vars[3 if is_joint else 2 :]
+    up_to = _running_total(
+        _counted("equalise_counts", frame, _every_pixel(levels)[1]), top + 1, frame.vars[2:]
+    )
+
+    def between(low: Value | None, high: Value) -> Expr:
+        """How many values are above one level and up to another. All channels' might not fit 32 bits."""
+
+        def count(*place: Value) -> Expr:
+            return f32(up_to[[high, *place]] - (0 if low is None else up_to[[low, *place]]))
+
+        if not is_joint:
+            return count(*rest)
+        first, extent = frame.span(2)
+        channel = RDom([(first, extent - i32(extent == 4))], "channel")
+        return reductions.sum(channel, count(channel.x, *rest), "equalise_all")
+
+    level, darkest, table = RDom([(0, top + 1)], "level"), Func("equalise_darkest"), Func("equalise_table")
+    darkest[rest] = reductions.minimum(level, fn.select(between(None, level.x) > 0, level.x, top))
+    start = fn.clamp(darkest[rest], 0, top)
+    share, same = (
+        between(start, fn.max(i, start)) / between(start, top),
+        f32(i) / top if type.is_float() else i,
+    )
+    table[[i, *rest]] = fn.select(between(start, top) > 0, from_unit(type, share), rounded(type, same))
     return frame.result("equalise", sparing_alpha(frame, table[[levels.at(), *rest]]))
 
 
