@@ -24,6 +24,10 @@ static cl_uint references(void)
 }
 #endif
 
+#ifdef OWN_CONTEXT
+#include "driver_opengl.h"
+#endif
+
 static void receive(void *data, size_t size) { CHECK(fread(data, 1, size, stdin) == size); }
 
 static int64_t receive_number(void)
@@ -43,7 +47,8 @@ static void serve(job_context *context, int verb)
 {
     job_params own = job_default_params(), *params = receive_number() ? &own : NULL;
     pipe_buffer arrays[ARRAY_COUNT];
-    struct { void *host, *mem; int64_t size; } blocks[ARRAY_COUNT];
+    struct { void *host, *mem; int64_t size, form[5]; uint32_t texture; } blocks[ARRAY_COUNT];
+    char watched[200] = "{}";
     for (int64_t fields = receive_number(); fields > 0; fields--) {
         const int64_t offset = receive_number();
         receive((char *)&own + offset, (size_t)receive_number());
@@ -53,24 +58,41 @@ static void serve(job_context *context, int verb)
         blocks[i].size = receive_number();
         blocks[i].host = malloc((size_t)blocks[i].size);
         blocks[i].mem = NULL;
+        blocks[i].texture = 0;
+        receive(blocks[i].form, sizeof blocks[i].form);
         receive(blocks[i].host, (size_t)blocks[i].size);
         if (receive_number()) {
 #ifdef OWN_QUEUE
             blocks[i].mem = clCreateBuffer(own_context, CL_MEM_COPY_HOST_PTR, blocks[i].size, blocks[i].host, NULL);
+#elif defined(OWN_CONTEXT)
+            blocks[i].texture = make_texture(blocks[i].form, blocks[i].host);
 #endif
-            CHECK(blocks[i].mem);
+            CHECK(blocks[i].mem || blocks[i].texture);
         }
     }
     for (int i = 0; i < ARRAY_COUNT; i++) {
         const int64_t block = receive_number();
         receive(&arrays[i], sizeof arrays[i]);
         if (block >= 0 && blocks[block].mem) arrays[i].mem = blocks[block].mem;
+        else if (block >= 0 && blocks[block].texture) arrays[i].texture += blocks[block].texture;
         else if (block >= 0) arrays[i].host = blocks[block].host;
     }
+#ifdef OWN_CONTEXT
+    set_awkward_state(true);
+    const struct state before = current_state();
+    seen.draws = seen.links = 0;
+#endif
     const char status = (char)(verb == 'r' ? job_run(ARGUMENTS) : job_shape(ARGUMENTS));
+#ifdef OWN_CONTEXT
+    const struct state after = current_state();
+    CHECK(!memcmp(&before, &after, sizeof before));
+    sprintf(watched, "{\"largest\": %d, \"draws\": %d, \"links\": %d, \"version\": \"%.13s\"}", seen.largest, seen.draws,
+            seen.links, glGetString(GL_VERSION));
+#endif
     send(&status, 1);
     send(job_error(context), (int64_t)strlen(job_error(context)));
     send(job_variant(context), (int64_t)strlen(job_variant(context)));
+    send(watched, (int64_t)strlen(watched));
     send(arrays, sizeof arrays);
     for (int i = 0; i < count; i++) {
 #ifdef OWN_QUEUE
@@ -78,6 +100,8 @@ static void serve(job_context *context, int verb)
             CHECK(!clEnqueueReadBuffer(own_queue, blocks[i].mem, 1, 0, blocks[i].size, blocks[i].host, 0, NULL, NULL));
             clReleaseMemObject(blocks[i].mem);
         }
+#elif defined(OWN_CONTEXT)
+        if (blocks[i].texture) end_texture(blocks[i].texture, blocks[i].form, blocks[i].host);
 #endif
         send(blocks[i].host, blocks[i].size);
         free(blocks[i].host);
@@ -96,6 +120,10 @@ int main(void)
     own_context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
     options.queue = own_queue = clCreateCommandQueue(own_context, device, OWN_QUEUE, NULL);
     const cl_uint before = references();
+#elif defined(OWN_CONTEXT)
+    options.user = &seen;
+    options.get_proc_address = find_watched;
+    if (!options.make_context) CHECK(make_own_context(&seen));
 #endif
     job_create(&context, &options); /* If that fails, each call reports why. */
     for (int verb; (verb = getchar()) != EOF;) serve(context, verb);
@@ -105,6 +133,8 @@ int main(void)
     for (long tries = 0; references() != before; tries++) CHECK(tries < 200000000);
     clReleaseCommandQueue(own_queue);
     clReleaseContext(own_context);
+#elif defined(OWN_CONTEXT)
+    end_own_context();
 #endif
     return 0;
 }

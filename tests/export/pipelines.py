@@ -41,17 +41,23 @@ def on_device(rows, out):
         func.gpu_tile(x, y, *pipe.vars("xo yo xi yi"), 8, 4)
 
 
+def in_shaders(rows, out):
+    rows.compute_root().glsl()
+    out.glsl()
+
+
 def equalise(schedule=None):
-    """A histogram, a scan, a constant table and a look-up. `schedule` takes the output and the histogram."""
+    """A histogram, a scan, a constant table and a look-up. `schedule` takes three of its Funcs."""
     src = pipe.ImageParam(pipe.UInt(8), 2, "src")
     curve = pipe.Buffer(((np.arange(256) / 255) ** 0.8 * 255).astype(np.uint8), "curve")
     pixel, level = pipe.RDom(src), pipe.RDom([(1, 255)])
-    histogram, total, out = pipe.funcs("histogram total equalise")
+    histogram, total, mapping, out = pipe.funcs("histogram total mapping equalise")
     histogram[i] = 0
     histogram[src[pixel.x, pixel.y]] += 1
     total[i] = histogram[0]
     total[level.x] = total[level.x - 1] + histogram[level.x]
-    out[x, y] = curve[pipe.u8_sat(total[src[x, y]] * 255 // (src.width() * src.height()))]
+    mapping[i] = pipe.u8_sat(total[i] * 255 // (src.width() * src.height()))
+    out[x, y] = curve[mapping[src[x, y]]]
     if schedule:
         schedule(out, histogram, total)
     return out

@@ -66,6 +66,8 @@ class Given(NamedTuple):
     whole: tuple = ()
     on_device: bool = False
     change: object = None
+    texture: tuple = (0, 0, 0)
+    """On an OpenGL device: its internal format, format and type."""
 
 
 def _owner(array):
@@ -82,13 +84,32 @@ def _numbers(*values):
     return struct.pack(f"{len(values)}q", *values)
 
 
+def own_context(glsl):
+    """Options of a Job on the driver's own context, which for ES is truly no more than the dialect needs."""
+    version = {"100": 2, "300 es": 3, "330": 0}[glsl]
+    variables = {"MESA_GLES_VERSION_OVERRIDE": f"{version}.0"} if version else {}
+    return {"flags": [f"-DOWN_CONTEXT={version}", "-lEGL", "-lGLESv2"], "variables": variables}
+
+
 class Job:
     """An export in a process of its own, which must end with no finding of a sanitizer."""
 
-    def __init__(self, outputs, folder, target, *, options="0", flags=(), tools=("gcc",), **export_options):
+    def __init__(
+        self,
+        outputs,
+        folder,
+        target,
+        *,
+        options="0",
+        flags=(),
+        tools=("gcc",),
+        variables=None,
+        **export_options,
+    ):
         """`tools` are the compiler and any emulator. The sanitizers need the host's own."""
-        if "opencl" in target:
-            require("opencl")
+        for driver in ("opencl", "opengl"):
+            if driver in getattr(target, "name", target):
+                require(driver)
         need(*tools[:2])
         pipe.export(outputs, folder, target, name="job", **export_options)
         self.manifest, self.variant = manifest_of(folder), None
@@ -108,7 +129,7 @@ class Job:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=environment(),
+                env=environment(**variables or {}),
             )
 
     def __enter__(self):
@@ -149,11 +170,13 @@ class Job:
 
     def _request(self, verb, arrays, params, values):
         given = [each if isinstance(each, Given) else Given(each) for each in arrays]
-        owners = {id(_owner(each.array)): (_owner(each.array), each.on_device) for each in given}
+        owners = {id(_owner(each.array)): (_owner(each.array), each) for each in given}
         request = verb + _numbers(params) + self._fields(values) + _numbers(len(owners))
-        for owner, on_device in owners.values():
-            request += _numbers(owner.nbytes) + _memory(owner).tobytes() + _numbers(on_device)
-        for array, origin, whole, _, change in given:
+        for owner, each in owners.values():
+            height, width, *_ = *owner.shape, 1, 1
+            request += _numbers(owner.nbytes, width, height, *each.texture)
+            request += _memory(owner).tobytes() + _numbers(each.on_device)
+        for array, origin, whole, _, change, _ in given:
             buffer, owner = buffer_like(array), _owner(array)
             buffer.offset = (array.ctypes.data - owner.ctypes.data) // array.itemsize
             for member, numbers in (("min", origin), ("whole", whole)):
@@ -163,12 +186,12 @@ class Job:
             request += _numbers(-1 if is_bare else list(owners).index(id(owner))) + bytes(buffer)
         self._process.stdin.write(request)
         self._process.stdin.flush()
-        (status,), message, variant, buffers = (self._receive() for _ in range(4))
+        (status,), message, variant, watched, buffers = (self._receive() for _ in range(5))
         for owner, _ in owners.values():
             after = np.frombuffer(self._receive(), np.uint8)
             if not np.array_equal(_memory(owner), after):
                 _memory(owner)[:] = after
-        self.variant = variant.decode()
+        self.variant, self.watched = variant.decode(), json.loads(watched)
         if status != OK:
             raise Refused(status, message.decode(errors="replace"))
         return [Buffer.from_buffer_copy(buffers, i * ctypes.sizeof(Buffer)) for i in range(len(given))]

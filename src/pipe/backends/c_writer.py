@@ -12,7 +12,7 @@ import numpy as np
 
 from pipe.backends.values import Values
 from pipe.ir.linear import split_constant
-from pipe.ir.node import TRUE, Node, node, var
+from pipe.ir.node import TRUE, Node
 from pipe.ir.printer import INFIX, linear_text
 from pipe.ir.ranges import never_wraps
 from pipe.ir.semantics import COMPARISONS
@@ -195,10 +195,4 @@ class CWriter(ABC):
         self._value.forget({store.buffer})
 
     def _assign(self, store: Store, guard: str, place: str, value: str) -> None:
-        self._line(f"{guard}{place} = {self._combined(store, place, value) if store.atomic else value};")
-
-    def _combined(self, store: Store, old: str, value: str) -> str:
-        """An atomic update's new value."""
-        type = store.value.type
-        update = node(str(store.atomic), type, [var("old", type), var("new", type)])
-        return self._expression(update, [old, value])
+        self._line(f"{guard}{place} = {value};")

@@ -25,10 +25,11 @@ def export(
     schedule: str | None = None,
     strict: bool = False,
 ) -> None:
-    """Writes a pipeline into a folder as kernels, a C host and a manifest, for every size and Param value.
+    """Writes a pipeline into a folder as kernels, a host and a manifest, for every size and Param value.
 
-    `target` is `"cpu"`, `"opencl"`, or a processor such as `"arm-64-linux"`. The files and the C functions
-    take their `name`, by default the first output's. `schedule` and `strict` are as for `compile`.
+    `target` is `"cpu"`, `"opencl"`, `"opengl"`, a processor such as `"arm-64-linux"`, or `"webgl"` or
+    `"webgl2"`, whose host is JavaScript. The files and the functions take their `name`, by default the first
+    output's. `schedule` and `strict` are as for `compile`.
     """
     # Imported here, so that `import pipe` stays quick.
     from pipe.export.contents import contents

@@ -7,6 +7,7 @@ import re
 from pipe.backends.portable.emit import support_source
 from pipe.export.c_formulas import Formulas
 from pipe.export.c_pipeline import pipeline_parts, type_code
+from pipe.export.c_shaders import opengl_slots
 from pipe.export.interface import Array, Interface
 from pipe.export.kernels import Kernels
 from pipe.export.layouts import least_channels
@@ -17,7 +18,12 @@ from pipe.export.variants import ROW_ALIGNMENT, Exported
 from pipe.graph.inputs import Parameter
 from pipe.ir.types import F16
 
-_DEVICE_TEMPLATES = {"cpu": ("cpu.c",), "opencl": ("libraries.c", "opencl_api.c", "opencl.c")}
+_OPENGL = ("api", "types", "state", "textures", "context", "draws", "tiles")
+_DEVICE_TEMPLATES = {
+    "cpu": ("cpu.c", "no_device_memory.c", "no_device_state.c"),
+    "opencl": ("libraries.c", "opencl_api.c", "opencl.c", "no_device_state.c"),
+    "opengl": ("libraries.c", *(f"opengl_{part}.c" for part in _OPENGL), "no_device_memory.c"),
+}
 _TESTABLE_FEATURE = re.compile(r"sse4\.[12]|popcnt|avx2?|fma|bmi2|avx512(f|bw|dq|vl|vbmi)")
 """What `__builtin_cpu_supports` knows in every compiler."""
 
@@ -99,7 +105,7 @@ class CHost:
     def _source(self) -> str:
         interface, processor = self._interface, self._destination.processor
         programs = [variant.program for variant in self._variants]
-        device_slots = {
+        device_slots: dict[str, object] = {
             "kernel_count": len(self._kernels.of_kind("opencl")),
             "features": "\n".join(
                 f'NEED("{feature}")'
@@ -107,6 +113,8 @@ class CHost:
                 if _TESTABLE_FEATURE.fullmatch(feature)
             ),
         }
+        if self._destination.machine.shaders:
+            device_slots |= opengl_slots(self._destination, self._variants, self._kernels)
         defaults = [
             f".{interface.fields[param.name]} = {self._code.constant(param.default, param.type)}"
             for param in interface.params
@@ -117,11 +125,12 @@ class CHost:
         outputs = [f"output{i}" for i in range(len(interface.outputs))]
         return self._fill(
             "NAME.c",
+            first_stage=len(interface.arrays) + len(interface.tables),
             buffer_count=max(len(Passes(interface, program).buffers) for program in programs),
             most_bindings=max(
                 1, *(len(kernel.buffers) for program in programs for kernel in program.kernels)
             ),
-            row_alignment=1 if processor else ROW_ALIGNMENT,
+            row_alignment=ROW_ALIGNMENT if self._destination.machine.gpu else 1,
             support=support_source(),
             context=self._fill("context.c"),
             arrays=self._fill("arrays.c"),

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator
 
 import numpy as np
 
 from pipe.backends.c_writer import argument_type
-from pipe.backends.portable.emit import slot_member
 from pipe.export.c_formulas import Formulas
+from pipe.export.c_shaders import ShaderVariant, program_spec
+from pipe.export.c_steps import compute_function
 from pipe.export.interface import Array, Interface
 from pipe.export.kernels import Code, Kernels, arguments, local_bytes
 from pipe.export.manifest import table_data
-from pipe.export.passes import Pass, Passes
-from pipe.export.text import c_comment, c_lines, c_string
+from pipe.export.text import c_array, c_comment, c_lines, c_string, wrapped
 from pipe.export.variants import Exported
 from pipe.ir.node import ZERO
 from pipe.ir.types import F16, U16, Type, short_name
@@ -22,17 +21,6 @@ from pipe.ir.types import F16, U16, Type, short_name
 
 def type_code(type: Type) -> str:
     return f"PIPE_{short_name(type).upper()}"
-
-
-def _listed(declaration: str, items: list[str]) -> str:
-    return f"static const {declaration} = {{\n" + ",\n".join(f"    {item}" for item in items) + "\n};"
-
-
-def _wrapped(items: list[str]) -> str:
-    text = ", ".join(item.replace(" ", "\0") for item in items)
-    return "\n    ".join(textwrap.wrap(text, 100, break_long_words=False, break_on_hyphens=False)).replace(
-        "\0", " "
-    )
 
 
 def _array_spec(array: Array) -> str:
@@ -46,7 +34,7 @@ def _table(interface: Interface, number: int, table: Array) -> str:
     is_plain = not type.is_float() and type.width < 32
     items = [str(int(value)) if is_plain else code.constant(value, type) for value in values.tolist()]
     declaration = f"{code.type_name(type)} table_{number}[]"
-    return f"/* {c_comment(table.name)} */\n" + _listed(declaration, [_wrapped(items or ["0"])])
+    return f"/* {c_comment(table.name)} */\n" + c_array(declaration, [wrapped(items or ["0"])])
 
 
 def _opencl_kernel(code: Code) -> str:
@@ -61,8 +49,8 @@ def _opencl_kernel(code: Code) -> str:
         f".local_bytes = {local_bytes(kernel)}",
         f".rounds_division = {str(program.exact_division).lower()}",
     ]
-    source = _listed(f"char *const source_{code.number}[]", [*c_lines(code.source), "NULL"])
-    return f"/* {code.file} */\n{source}\n" + _listed(f"struct kernel kernel_{code.number}", fields)
+    source = c_array(f"char *const source_{code.number}[]", [*c_lines(code.source), "NULL"])
+    return f"/* {code.file} */\n{source}\n" + c_array(f"struct kernel kernel_{code.number}", fields)
 
 
 def _check_ranges(interface: Interface) -> str:
@@ -111,58 +99,31 @@ def _serves(interface: Interface, variant: Exported) -> str:
     return code.function(f"bool suits_{variant.name}(const struct call *call)", "true")
 
 
-def _launch(code: Formulas, step: Pass, passes: Passes, compiled: Code, wide: bool) -> None:
-    kernel, on_cpu = step.kernel, step.kernel.device == "cpu"
-    code.line(f"\n/* {c_comment(kernel.name)} */")
-    for buffer in step.makes:
-        number, name = passes.buffers[buffer]
-        size = f"{code(buffer.size)}, {buffer.type.bytes()}"
-        code.line(f"declare_stage(call, {number}, {size}); /* {c_comment(name)} */")
-    bindings = [
-        f"{{{'WRITES' if buffer in kernel.written else 'READS'}, {passes.buffers[buffer].number}}}"
-        for buffer in kernel.buffers
-    ]
-    slots = [f"{{.{slot_member(value.type, wide or on_cpu)} = {code(value)}}}" for value in arguments(kernel)]
-    parts = [
-        f"run_on_cpu(call, {compiled.entry}" if on_cpu else f"run_on_device(call, &kernel_{compiled.number}",
-        f"(const struct binding[]){{{_wrapped([*bindings, '{END, 0}'])}}}",
-        f"(slot[]){{{_wrapped(['{0}'] * (on_cpu or not slots) + slots)}}}",
-    ]
-    if not on_cpu:
-        parts.append(f"(const int64_t[]){{{', '.join(map(code, kernel.groups))}}}")
-    code.line("TRY(" + ",\n".join(parts).replace("\n", "\n    ") + "));")
-    for buffer in step.frees:
-        code.line(f"discard_stage(call, {passes.buffers[buffer].number});")
-
-
-def _passes(interface: Interface, variant: Exported, kernels: Kernels) -> str:
-    code, passes = Formulas(interface), Passes(interface, variant.program)
-    code.enforce(variant.checks)
-    code.line(f'call->context->variant = "{variant.name}";')
-    for step in passes.passes:
-        _launch(code, step, passes, kernels[step.kernel], variant.program.wide)
-    return code.function(f"pipe_status compute_{variant.name}(struct call *call)")
-
-
 def _dispatch(interface: Interface, variants: list[Exported]) -> str:
     code = Formulas(interface)
     for number, table in enumerate(interface.tables):
         place = len(interface.arrays) + number
         code.line(f"declare_table(call, {place}, table_{number}, {table_data(table).nbytes});")
     for variant in variants:
-        code.line(f"if (suits_{variant.name}(call)) return compute_{variant.name}(call);")
+        status = f"compute_{variant.name}(call)"
+        status = f"or_else(call, {status}, compute_fallback)" if variant.drawing else status
+        code.line(f"if (suits_{variant.name}(call)) return {status};")
     return code.function("pipe_status dispatch(struct call *call)", "refuse_channels(call)")
 
 
 def pipeline_parts(interface: Interface, variants: list[Exported], kernels: Kernels) -> Iterator[str]:
-    yield _listed("struct array_spec array_specs[]", list(map(_array_spec, interface.arrays)))
+    yield c_array("struct array_spec array_specs[]", list(map(_array_spec, interface.arrays)))
     yield from (_table(interface, *numbered) for numbered in enumerate(interface.tables))
     if native := kernels.of_kind("object"):
         yield "\n".join(f"int {code.entry}(void *const *buffers, const slot *arguments);" for code in native)
     yield from (f"/* {c_comment(code.kernel.name)} */\n{code.source}" for code in kernels.of_kind("c"))
     yield from map(_opencl_kernel, kernels.of_kind("opencl"))
+    yield from map(program_spec, kernels.shader_files)
     yield from (write(interface) for write in (_check_ranges, _place_inputs, _size_outputs, _check_bounds))
     for variant in variants:
         yield _serves(interface, variant)
-        yield _passes(interface, variant, kernels)
+        if variant.drawing:
+            yield from ShaderVariant(interface, variant, kernels).parts()
+        else:
+            yield compute_function(interface, variant, kernels)
     yield _dispatch(interface, variants)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from pipe.export.c_host import CHost
+from pipe.export.choices import exported_variants
 from pipe.export.interface import Interface
 from pipe.export.kernels import Kernels
 from pipe.export.manifest import manifest, table_files
 from pipe.export.targets import Destination
 from pipe.export.text import export_name
-from pipe.export.variants import exported_variants
+from pipe.export.web import web_files
 from pipe.runtime.executable import Executable
 
 
@@ -20,7 +21,10 @@ def contents(
     """The manifest, and the other files by name."""
     interface = Interface(run)
     name = export_name(interface.pipeline.outputs[0].name if name is None else name)
-    variants = exported_variants(interface, destination.machine)
+    variants = exported_variants(interface, destination)
     kernels = Kernels(name, destination, interface.strict, variants)
     parts = name, destination, interface, variants, kernels
-    return manifest(*parts), kernels.files() | table_files(interface) | CHost(*parts).files()
+    described, files = manifest(*parts), kernels.files() | table_files(interface)
+    return described, files | (
+        web_files(interface, described, files) if destination.is_web else CHost(*parts).files()
+    )

@@ -40,8 +40,6 @@ def _formula(value: Node, args: list[Any], leaf: Callable[[Key], list[Any]]) -> 
     if value.op == "arg":
         op, *operands = leaf(value.attr)
         return [op, type, *operands]
-    if value.op == "var":
-        return ["var", type, value.attr]
     if value.op == "sum":
         factors, constant = value.attr
 

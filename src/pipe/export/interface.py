@@ -23,7 +23,7 @@ from pipe.runtime.variants import call_arrays
 
 MEMBERS = {"min": "min", "held": "extent", "extent": "whole", "stride": "stride", "offset": "offset"}
 """What a `pipe_buffer` calls each of an array's numbers."""
-_MOST_DIMENSIONS = 8
+MOST_DIMENSIONS = 8
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,10 @@ class Interface:
         self.tables = [self._array(image, 0) for image in tables]
         self.arrays = self.inputs + self.outputs
         for array in self.arrays:
-            if array.dimensions > _MOST_DIMENSIONS:
+            if array.dimensions > MOST_DIMENSIONS:
                 raise LimitError(
                     f"{array.name!r} has {array.dimensions} dimensions, and an export takes up to "
-                    f"{_MOST_DIMENSIONS}; join some of them"
+                    f"{MOST_DIMENSIONS}; join some of them"
                 )
 
     def _array(self, source: Source, index: int) -> Array:

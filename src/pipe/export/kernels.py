@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pipe.backends.c_writer import identifier
 from pipe.backends.cpu import emit as llvm
 from pipe.backends.opencl import emit as opencl
+from pipe.backends.opengl.emit import Shader, vertex_shader
 from pipe.backends.portable import emit as portable
+from pipe.export.drawing import Use
 from pipe.export.targets import Destination
 from pipe.export.text import Namer, c_word
 from pipe.export.variants import Exported
 from pipe.ir.node import Node
+from pipe.lower.fragments import Pass
 from pipe.lower.program import Allocate, Kernel, statements
+
+VERTEX_FILE = "triangle.vert"
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,12 @@ class Code:
     """The first that uses it."""
 
 
+class ShaderFile(NamedTuple):
+    number: int
+    file: str
+    shader: Shader
+
+
 def arguments(kernel: Kernel) -> list[Node]:
     """The values that a kernel takes after its buffers."""
     return [*kernel.params, *(value for _, value in kernel.fixed)]
@@ -43,7 +55,26 @@ class Kernels:
     def __init__(self, name: str, destination: Destination, strict: bool, variants: list[Exported]) -> None:
         self._name, self._destination, self._strict = name, destination, strict
         self._files, self._known = Namer(), dict[tuple[str, bool], Code]()
-        self._code = {k: self._add(k, variant) for variant in variants for k in variant.program.kernels}
+        self._code: dict[Kernel, Code] = {}
+        self._shaders: dict[str, ShaderFile] = {}
+        for variant in variants:
+            for kernel in variant.program.kernels:
+                if variant.drawing and isinstance(kernel, Pass):
+                    for use in variant.drawing.shaders(kernel):
+                        self._add_shader(use, variant)
+                else:
+                    self._code[kernel] = self._add(kernel, variant)
+        self.shader_files = list(self._shaders.values())
+
+    def shader_file(self, shader: Shader) -> ShaderFile:
+        return self._shaders[shader.text]
+
+    def _add_shader(self, use: Use, variant: Exported) -> None:
+        if use.shader.text not in self._shaders:
+            stem = f"{variant.name}.{c_word(use.shader.name, 'stage')}" + ".floats" * bool(use.float_textures)
+            self._shaders[use.shader.text] = ShaderFile(
+                len(self._shaders), f"{self._files(stem)}.frag", use.shader
+            )
 
     def __getitem__(self, kernel: Kernel) -> Code:
         return self._code[kernel]
@@ -53,6 +84,9 @@ class Kernels:
 
     def files(self) -> dict[str, bytes]:
         found = {code.file: code.source.encode() for code in self.of_kind("opencl")}
+        found |= {each.file: each.shader.text.encode() for each in self.shader_files}
+        if glsl := self._destination.machine.shaders:
+            found[VERTEX_FILE] = vertex_shader(glsl.dialect).encode()
         if processor := self._destination.processor:
             from pipe.backends.cpu.jit import link
 

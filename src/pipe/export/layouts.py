@@ -61,15 +61,13 @@ def _lay_out(array: Array, numbers: Numbers, interleaved: bool, alignment: int) 
             stride = -(-stride // unit) * unit
 
 
-def typical_calls(interface: Interface, alignment: int) -> Iterator[tuple[str, Numbers]]:
-    """Each layout's name and numbers. Some may be alike. Rows start at multiples of `alignment` bytes."""
+def typical_calls(interface: Interface, alignment: int) -> Iterator[tuple[str, int, Numbers]]:
+    """Each layout's name, channels and numbers. Rows start at multiples of `alignment` bytes."""
     first = next((array for array in interface.arrays if array.has_channels), None)
     for layout, channels in _LAYOUTS:
         numbers = _with_channels(interface, channels)
         for array in interface.arrays:
             _lay_out(array, numbers, layout == "interleaved", alignment)
         count = numbers["held", first.source.name, 2] if first else 0
-        yield (
-            f"{layout}{count}" if 1 < count <= _MOST_CHANNELS else "grey" if count == 1 else "dense",
-            numbers,
-        )
+        name = f"{layout}{count}" if 1 < count <= _MOST_CHANNELS else "grey" if count == 1 else "dense"
+        yield name, count, numbers

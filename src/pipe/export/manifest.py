@@ -7,18 +7,23 @@ from typing import Any
 
 from pipe.analysis.arguments import Key
 from pipe.analysis.checks import Check
+from pipe.analysis.regions import Region
 from pipe.backends.c_writer import argument_type
 from pipe.errors import BoundsError, InputError, LimitError
+from pipe.export.drawing import Drawing, Use, is_exact, uniform_value
 from pipe.export.formulas import json_number, with_formulas
 from pipe.export.interface import MEMBERS, Array, Interface
-from pipe.export.kernels import Kernels, arguments, local_bytes
-from pipe.export.passes import Pass, Passes
+from pipe.export.kernels import VERTEX_FILE, Kernels, arguments, local_bytes
+from pipe.export.passes import Passes, Step
 from pipe.export.targets import Destination
 from pipe.export.text import c_word
 from pipe.export.variants import Exported
 from pipe.graph.inputs import Image
 from pipe.ir.semantics import Array as Pixels
 from pipe.ir.types import short_name
+from pipe.lower.fragments import Pass
+from pipe.lower.program import Kernel
+from pipe.lower.surfaces import Surface
 
 ERRORS = {InputError: "input", BoundsError: "bounds", LimitError: "limit"}
 
@@ -40,10 +45,10 @@ def table_files(interface: Interface) -> dict[str, bytes]:
 
 
 def _checks(checks: Sequence[Check]) -> list[dict[str, Any]]:
-    return [{"holds": c.holds, "error": ERRORS[c.error], "message": joined_text(c.message)} for c in checks]
+    return [{"holds": c.holds, "error": ERRORS[c.error], "message": _joined_text(c.message)} for c in checks]
 
 
-def joined_text(message: Sequence[Any]) -> list[Any]:
+def _joined_text(message: Sequence[Any]) -> list[Any]:
     parts: list[Any] = []
     for part in message:
         if parts and isinstance(part, str) and isinstance(parts[-1], str):
@@ -86,14 +91,66 @@ def _interface(interface: Interface) -> dict[str, Any]:
     }
 
 
-def _pass(step: Pass, passes: Passes, kernels: Kernels, variant: Exported) -> dict[str, Any]:
-    kernel, code, program = step.kernel, kernels[step.kernel], variant.program
-    wide = program.wide or kernel.device == "cpu"
-    described: dict[str, Any] = {
+def _region(region: Region) -> dict[str, Any]:
+    return {"used": region.used, "box": [{"min": span.low, "extent": span.extent} for span in region.spans]}
+
+
+def _surface(surface: Surface, drawing: Drawing, passes: Passes) -> dict[str, Any]:
+    channels = {"dimension": surface.channel, "min": surface.channels[0], "extent": len(surface.channels)}
+    return {
+        "name": surface.name,
+        "channels": None if surface.channel is None else channels,
+        "whole": _region(surface.whole),
+        "stored": [span.low for span in surface.storage.spans],
+        "values": [
+            {
+                "buffer": passes.buffers[buffer].name,
+                "type": short_name(buffer.type),
+                "kind": drawing.kind(buffer),
+                "strides": buffer.strides,
+            }
+            for buffer in surface.storage.buffers
+        ],
+    }
+
+
+def _shader(use: Use, kernels: Kernels) -> dict[str, Any]:
+    shader = use.shader
+    return {
+        "file": kernels.shader_file(shader).file,
+        "value": shader.value,
+        "plane": shader.plane,
+        "float_textures": use.float_textures,
+        "samplers": [{"name": s.name, "surface": s.surface.name, "value": s.value} for s in shader.samplers],
+        "uniforms": [{"name": u.name, "type": u.type, "value": uniform_value(u)} for u in shader.uniforms],
+        "exact": is_exact(shader),
+    }
+
+
+def _work(kernel: Kernel, kernels: Kernels, variant: Exported) -> dict[str, Any]:
+    if variant.drawing and isinstance(kernel, Pass):
+        return {
+            "reads": [{"surface": source.name, **_region(region)} for source, region in kernel.reads.items()],
+            "shaders": [_shader(use, kernels) for use in variant.drawing.shaders(kernel)],
+        }
+    wide = variant.program.wide or kernel.device == "cpu"
+    scalars = [{"type": short_name(argument_type(v.type, wide)), "value": v} for v in arguments(kernel)]
+    work: dict[str, Any] = {
+        "file": kernels[kernel].file,
+        "entry": kernels[kernel].entry,
+        "arguments": scalars,
+    }
+    if kernel.device == "opencl":
+        work |= {"groups": kernel.groups, "threads": kernel.threads, "local_bytes": local_bytes(kernel)}
+        work["rounds_division"] = variant.program.exact_division
+    return work
+
+
+def _pass(step: Step, passes: Passes, kernels: Kernels, variant: Exported) -> dict[str, Any]:
+    kernel = step.kernel
+    return {
         "name": kernel.name,
         "device": kernel.device,
-        "file": code.file,
-        "entry": code.entry,
         "allocate": [
             {"buffer": passes.buffers[buffer].name, "type": short_name(buffer.type), "count": buffer.size}
             for buffer in step.makes
@@ -102,25 +159,20 @@ def _pass(step: Pass, passes: Passes, kernels: Kernels, variant: Exported) -> di
             {"buffer": passes.buffers[buffer].name, "writes": buffer in kernel.written}
             for buffer in kernel.buffers
         ],
-        "arguments": [
-            {"type": short_name(argument_type(value.type, wide)), "value": value}
-            for value in arguments(kernel)
-        ],
+        **_work(kernel, kernels, variant),
+        "free": [passes.buffers[buffer].name for buffer in step.frees],
     }
-    if kernel.device == "opencl":
-        described |= {"groups": kernel.groups, "threads": kernel.threads, "local_bytes": local_bytes(kernel)}
-        described["rounds_division"] = program.exact_division
-    return described | {"free": [passes.buffers[buffer].name for buffer in step.frees]}
 
 
 def _variant(interface: Interface, variant: Exported, kernels: Kernels) -> dict[str, Any]:
-    passes = Passes(interface, variant.program)
+    passes, drawing = Passes(interface, variant.program), variant.drawing
     return {
         "name": variant.name,
-        "placement": variant.placement,
+        "placement": dict(variant.compilation.placement),
         "needs": variant.needs,
         "when": variant.when,
         "checks": _checks(variant.checks),
+        **({"surfaces": [_surface(each, drawing, passes) for each in drawing.surfaces]} if drawing else {}),
         "passes": [_pass(step, passes, kernels, variant) for step in passes.passes],
     }
 
@@ -129,13 +181,15 @@ def manifest(
     name: str, destination: Destination, interface: Interface, variants: list[Exported], kernels: Kernels
 ) -> dict[str, Any]:
     def leaf(key: Key) -> list[Any]:
-        if key[0] == "param":
-            return list(key)
+        if key[0] not in MEMBERS:
+            return [{"box min": "box_min", "box held": "box_extent"}.get(key[0], key[0]), *key[1:]]
         return [f"array_{MEMBERS[key[0]]}", interface.array_of(key).name, *key[-1:] * (key[0] != "offset")]
 
     document: dict[str, Any] = {"name": name, "target": destination.kind, "strict": interface.strict}
     if processor := destination.processor:
         document["processor"] = {"triple": processor.triple, "model": processor.name}
+    if glsl := destination.machine.shaders:
+        document |= {"glsl": glsl.dialect, "vertex_shader": VERTEX_FILE, "table_row": glsl.table_row}
     document |= _interface(interface)
     document["variants"] = [_variant(interface, variant, kernels) for variant in variants]
     return with_formulas(document, leaf)

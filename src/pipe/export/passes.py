@@ -18,7 +18,7 @@ class Named(NamedTuple):
 
 
 @dataclass
-class Pass:
+class Step:
     kernel: Kernel
     makes: list[Buffer] = field(default_factory=list)
     """The stored stages that it is the first to use."""
@@ -36,11 +36,11 @@ class Passes:
         self.buffers: dict[Buffer, Named] = {
             buffer: named[key] for buffer, key in zip(program.externals, keys)
         }
-        self.passes: list[Pass] = []
+        self.passes: list[Step] = []
         made: list[Buffer] = []
         for step in host_steps(program, len(pipeline.images), [False] * len(keys)):
             if isinstance(step, Kernel):
-                self.passes.append(Pass(step, made))
+                self.passes.append(Step(step, made))
                 made = []
             elif step.buffer not in self.buffers:
                 self._add(step.buffer)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from pipe.backends.cpu.machine import Processor, host
+from pipe.backends.opengl.emit import Glsl
 from pipe.errors import InputError
+from pipe.lower.surfaces import LARGEST_TEXTURE
 from pipe.runtime.target import Target
 from pipe.schedule.machine import Cpu, Gpu, Machine
 
@@ -23,10 +25,12 @@ _X86_LEVELS = {
     "avx2": ("x86-64-v3", "avx2 fma bmi2"),
     "avx512": ("x86-64-v4", "avx2 fma bmi2 avx512f avx512bw avx512dq avx512vl"),
 }
-_DEVICES = ("opencl",)
+_DEVICES = ("opencl", "opengl", "webgl", "webgl2")
+_DIALECTS = {"opengl": "300 es", "webgl": "100", "webgl2": "300 es"}
+_TABLE_ROW = 64
 _OTHER_WORDS = ("host", "cpu", "x86", "arm", "64", "debug", "gpu_debug")
 
-PORTABLE_CPU = Cpu(vector_bytes=0, cache_bytes=512 << 10, cores=1, has_fma=False)
+PORTABLE_CPU = Cpu(vector_bytes=16, cache_bytes=512 << 10, cores=1, has_fma=False, has_vectors=False)
 ROOMY_GPU = Gpu("opencl", 1024, (1024, 1024, 64), 48 << 10, has_double=True, has_exact_floats=True)
 """A hand schedule may go up to these limits, and the host checks it against the device's own."""
 PLAIN_GPU = replace(ROOMY_GPU, has_double=False, has_exact_floats=False)
@@ -38,6 +42,11 @@ class Destination:
     machine: Machine
     processor: Processor | None = None
     """Of the `cpu` kind."""
+    max_texture_size: int = LARGEST_TEXTURE
+
+    @property
+    def is_web(self) -> bool:
+        return self.kind.startswith("webgl")
 
 
 def _unknown(name: object) -> InputError:
@@ -60,13 +69,26 @@ def _processor(name: str, words: list[str]) -> Processor:
     return Processor(f"x86_64-{_SYSTEMS[systems[0]]}", model, frozenset(features.split()))
 
 
+def _for_shaders(kind: str, options: Target) -> Destination:
+    dialect, limit = (
+        options.glsl or _DIALECTS[kind],
+        min(options.max_texture_size or LARGEST_TEXTURE, LARGEST_TEXTURE),
+    )
+    # What every device of the dialect has, but that ES 2.0 promises too few uniforms for any real one.
+    samplers, uniforms = (8, 224) if dialect == "100" else (16, 896)
+    glsl = Glsl(dialect, samplers, min(_TABLE_ROW, 1 << limit.bit_length() - 1), uniforms=uniforms)
+    return Destination(kind, Machine(PORTABLE_CPU, shaders=glsl), max_texture_size=limit)
+
+
 def destination(target: Target | str) -> Destination:
-    name, threads = (target.name, target.threads) if isinstance(target, Target) else (target, None)
+    name, options = (target.name, target) if isinstance(target, Target) else (target, Target())
     words = name.lower().split("-") if isinstance(name, str) else [""]
     devices = [word for word in words if word in _DEVICES]
     if len(devices) > 1 or set(words) - {*_DEVICES, *_OTHER_WORDS, *_SYSTEMS, *_X86_LEVELS}:
         raise _unknown(name)
-    if devices:
+    if devices == ["opencl"]:
         return Destination("opencl", Machine(PORTABLE_CPU, ROOMY_GPU))
+    if devices:
+        return _for_shaders(devices[0], options)
     processor = _processor(name, words)
-    return Destination("cpu", Machine(processor.described(threads or _CORES)), processor)
+    return Destination("cpu", Machine(processor.described(options.threads or _CORES)), processor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 import unicodedata
 from importlib.resources import files
 
@@ -75,6 +76,18 @@ def c_comment(text: str) -> str:
     """Text that can stand within a comment."""
     spelled = text.encode("unicode_escape").decode()
     return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", spelled)
+
+
+def c_array(declaration: str, items: list[str]) -> str:
+    """A static constant, with a line for each item."""
+    return f"static const {declaration} = {{\n" + ",\n".join(f"    {item}" for item in items) + "\n};"
+
+
+def wrapped(items: list[str]) -> str:
+    """Items with commas, on as many indented lines as they need."""
+    text = ", ".join(item.replace(" ", "\0") for item in items)
+    lines = textwrap.wrap(text, 100, break_long_words=False, break_on_hyphens=False)
+    return "\n    ".join(lines).replace("\0", " ")
 
 
 def fill(template: str, name: str, **slots: object) -> str:

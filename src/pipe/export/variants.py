@@ -1,30 +1,29 @@
-"""The variants of an export: each is a Program, with the conditions under which it serves a call."""
+"""One variant of an export: a Program, with the conditions under which it serves a call."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import mul
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.arguments import Arguments, Fact, Key
+from pipe.analysis.arguments import Fact, Key
 from pipe.analysis.bounds import Bounds, whole_pipeline, window
 from pipe.analysis.checks import Check
-from pipe.errors import LimitError, ScheduleError
+from pipe.backends.opengl.emit import Glsl
+from pipe.errors import LimitError
+from pipe.export.drawing import Drawing
 from pipe.export.interface import Interface
-from pipe.export.layouts import Numbers, typical_calls
-from pipe.export.targets import PLAIN_GPU
-from pipe.export.text import Namer
+from pipe.export.targets import Destination
 from pipe.graph.stage import Stage
-from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import ONE, TRUE, Node
 from pipe.ir.simplify import all_of, compare, maximum
 from pipe.limits import STORED_POINTS
 from pipe.lower.program import Program
 from pipe.lower.variant import Variant
 from pipe.runtime.compilation import Compilation
-from pipe.runtime.variants import classify
+from pipe.runtime.shader_code import ShaderCode
 from pipe.schedule.machine import Machine
 from pipe.schedule.plan import Plan
 
@@ -37,12 +36,17 @@ _NARROW = 1 << 30
 class Exported:
     name: str
     needs: tuple[str, ...]
-    """Of the device: `double` and `exact_floats`."""
+    """Of the device: `double`, `exact_floats` and `highp`."""
     when: list[Node]
     """Each may assume those before it."""
     checks: list[Check]
-    program: Program
-    placement: Mapping[str, str]
+    drawing: Drawing | None
+    """If it has shader passes."""
+    compilation: Compilation
+
+    @property
+    def program(self) -> Program:
+        return self.compilation.program
 
 
 def _holds(interface: Interface, key: Key, fact: Fact) -> Node:
@@ -57,7 +61,7 @@ def _holds(interface: Interface, key: Key, fact: Fact) -> Node:
     return holds | (number("held", key[1], key[3]) <= 1) if key[0] == "stride" else holds
 
 
-def _fits_its_array(analysis: Analysis, bounds: Bounds, output: Stage) -> Node:
+def fits_its_array(analysis: Analysis, bounds: Bounds, output: Stage) -> Node:
     region = bounds.computed[output]
     pairs = zip(region.spans, window(analysis, output))
     return ~region.used | all_of([compare("eq", a, b) for pair in pairs for a, b in zip(*pair)])
@@ -93,9 +97,24 @@ def _size_check(bounds: Bounds, stage: Stage) -> Check:
     return Check(holds, LimitError, (f"{stage.name!r} is needed at ", points, advice))
 
 
-def _build(interface: Interface, name: str, variant: Variant, machine: Machine, checking: bool) -> Exported:
-    parts = interface.pipeline, variant, machine, interface.loose
-    compilation = Compilation(*parts, automatic=interface.automatic, strict=interface.strict)
+def build(
+    interface: Interface, name: str, variant: Variant, destination: Destination, checking: bool
+) -> Exported:
+    """`checking` refuses directives that cannot apply."""
+
+    def compile(glsl: Glsl | None) -> Compilation:
+        return Compilation(
+            interface.pipeline,
+            variant,
+            replace(machine, shaders=glsl),
+            interface.loose,
+            automatic=interface.automatic,
+            strict=interface.strict,
+        )
+
+    machine = destination.machine
+    code = ShaderCode(compile, machine.shaders) if isinstance(machine.shaders, Glsl) else None
+    compilation = code.compilation if code else compile(None)
     if checking:
         compilation.validate()
     final, program, placement = compilation.final, compilation.program, compilation.placement
@@ -103,7 +122,7 @@ def _build(interface: Interface, name: str, variant: Variant, machine: Machine, 
     facts = [(key, fact) for key, fact in variant.arguments.facts if key not in interface.table_facts]
     when = [_holds(interface, key, fact) for key, fact in facts]
     when += [
-        _fits_its_array(final, bounds, o) for o in final.pipeline.outputs if o.name not in variant.spilled
+        fits_its_array(final, bounds, o) for o in final.pipeline.outputs if o.name not in variant.spilled
     ]
     checks = list(compilation.own_checks)
     if variant.wide:
@@ -117,74 +136,18 @@ def _build(interface: Interface, name: str, variant: Variant, machine: Machine, 
         _needs(compilation.plan, machine, interface.strict),
         [holds for holds in dict.fromkeys(when) if holds is not TRUE],
         [check for check in checks if check.holds is not TRUE],
-        program,
-        placement,
+        Drawing(code, takes_textures=not destination.is_web) if code and code.passes else None,
+        compilation,
     )
 
 
 def _needs(plan: Plan, machine: Machine, strict: bool) -> tuple[str, ...]:
     """The features without which the device would have refused a stage that it took."""
-    if machine.gpu is None:
-        return ()
     taken = [definition for definition, device in plan.devices.items() if device != "cpu"]
+    if machine.gpu is None:
+        return ("highp",) if taken and machine.shaders and machine.shaders.has_only_bytes else ()
     lesser = {
         "double": replace(machine.gpu, has_double=False),
         "exact_floats": replace(machine.gpu, has_exact_floats=False),
     }
     return tuple(need for need, gpu in lesser.items() if any(gpu.objection(each, strict) for each in taken))
-
-
-def _fast_variant(interface: Interface, numbers: Numbers, aligned: bool) -> Variant:
-    variant = classify(interface.analysis, interface.bounds, Evaluator(numbers), aligned)
-    # An image of one channel is the same in either layout.
-    facts = [
-        (k, f) for k, f in variant.arguments.facts if k[0] != "stride" or numbers["held", k[1], k[3]] != 1
-    ]
-    return replace(variant, arguments=Arguments(tuple((dict(facts) | interface.table_facts).items())))
-
-
-def _general_variants(interface: Interface, typical: list[Variant], fixed_channels: bool) -> list[Variant]:
-    """They assume nothing, but perhaps the counts of channels."""
-    analysis, bounds = interface.analysis, interface.bounds
-    spilled = tuple(
-        o.name for o in analysis.pipeline.outputs if _fits_its_array(analysis, bounds, o) is not TRUE
-    )
-    found = []
-    for variant in typical:
-        facts = {
-            key: fact
-            for key, fact in variant.arguments.facts
-            if fixed_channels and key[0] in ("min", "held", "extent") and key[2] == 2
-        }
-        arguments = Arguments(tuple((facts | interface.table_facts).items()))
-        found.append(Variant(arguments, variant.side, spilled, wide=True))
-    return list(dict.fromkeys(found))
-
-
-def exported_variants(interface: Interface, machine: Machine) -> list[Exported]:
-    """In the order in which a host tries them."""
-    fast: dict[Variant, str] = {}
-    for name, numbers in typical_calls(interface, ROW_ALIGNMENT if machine.gpu else 1):
-        fast.setdefault(_fast_variant(interface, numbers, aligned=bool(machine.gpu)), name)
-    namer, found = Namer(), list[Exported]()
-    for variant, name in fast.items():
-        try:
-            found.append(_build(interface, namer(name), variant, machine, checking=not found))
-        except ScheduleError:
-            # A hand schedule has to suit the usual layout. It may not suit more channels.
-            if not found:
-                raise
-
-    def general(name: str, machine: Machine) -> list[Exported]:
-        try:
-            (variant,) = _general_variants(interface, list(fast)[:1], fixed_channels=False)
-            return [_build(interface, name, variant, machine, checking=False)]
-        except ScheduleError:
-            suited = [variant for variant, name in fast.items() if any(name == each.name for each in found)]
-            variants = _general_variants(interface, suited, fixed_channels=True)
-            return [_build(interface, namer(name), each, machine, checking=False) for each in variants]
-
-    found += general("general", machine)
-    if any(each.needs for each in found):
-        found += general("fallback", replace(machine, gpu=PLAIN_GPU))
-    return found

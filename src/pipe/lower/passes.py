@@ -40,7 +40,7 @@ def lower(
     def for_cpu(kernel: Kernel) -> Kernel:
         body = map_nodes(kernel.body, narrowing())
         body = unroll(body, checking)
-        body = vectorize(body, machine.cpu.vector_bytes)
+        body = vectorize(body, machine.cpu.vector_bytes if machine.cpu.has_vectors else 0)
         return replace(kernel, body=body)
 
     def for_gpu(kernel: Kernel) -> Kernel:

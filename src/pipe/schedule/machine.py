@@ -19,6 +19,8 @@ class Cpu:
     has_fma: bool
     features: tuple[str, ...] = ()
     """By LLVM's names."""
+    has_vectors: bool = True
+    """Without them, as in portable C, a vectorized loop is a plain one."""
 
 
 @dataclass(frozen=True)

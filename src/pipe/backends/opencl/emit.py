@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pipe.backends.c_writer import CWriter, scalar_arguments
-from pipe.ir.node import Node, is_const
+from pipe.ir.node import Node, is_const, node, var
 from pipe.ir.types import F16, F64, Type, with_lanes
 from pipe.lower.legalize import legalizer
 from pipe.lower.program import (  # fmt: skip
@@ -99,7 +99,9 @@ class _Writer(CWriter):
     def _assign(self, store: Store, guard: str, place: str, value: str) -> None:
         type = store.value.type
         if not store.atomic or store.buffer.memory == "private":
-            super()._assign(store, guard, place, value)
+            super()._assign(
+                store, guard, place, self._combined(store, place, value) if store.atomic else value
+            )
         elif store.atomic != "mul" and not type.is_float():
             self._line(f"{guard}atomic_{store.atomic}(&{place}, {value});")
         else:
@@ -108,6 +110,12 @@ class _Writer(CWriter):
                 pointer = f"(volatile {self._space(store.buffer)} uint *)&{place}"
                 self._line(f"was = atomic_cmpxchg({pointer}, seen, as_uint({new}));")
                 self._line("if (was == seen) break;")
+
+    def _combined(self, store: Store, old: str, value: str) -> str:
+        type = store.value.type
+        return self._expression(
+            node(str(store.atomic), type, [var("old", type), var("new", type)]), [old, value]
+        )
 
     def kernel(self, name: str, body: Block) -> None:
         kernel = self._kernel

@@ -6,13 +6,25 @@ out. `arguments` holds the number of threads, then the Params, then the fixed va
 
 from __future__ import annotations
 
+from dataclasses import replace
 from importlib.resources import files
 
 from pipe.backends.c_writer import CWriter, argument_type, scalar_arguments
-from pipe.ir.node import Node
+from pipe.ir.node import Node, node
 from pipe.ir.types import F16, F32, U16, U32, U64, Type, short_name, unsigned
 from pipe.lower.legalize import legalizer
-from pipe.lower.program import Allocate, For, Free, Kernel, Statement, map_nodes, statements
+from pipe.lower.program import (
+    Allocate,
+    For,
+    Free,
+    Kernel,
+    Statement,
+    Store,
+    load,
+    map_nodes,
+    rewrite,
+    statements,
+)
 
 _FLOAT_FUNCTIONS = {"round": "rint", "abs": "fabs"}
 
@@ -55,10 +67,19 @@ class PortableWriter(CWriter):
         return {"popcount": f"count_ones({bits})", "clz": f"{operand.width} - count_bits({bits})"}[op]
 
 
+def _without_atomics(statement: Statement) -> list[Statement]:
+    """One thread has no need of them."""
+    if not isinstance(statement, Store) or not statement.atomic:
+        return [statement]
+    old = load(statement.buffer, statement.coords)
+    return [replace(statement, value=node(statement.atomic, old.type, [old, statement.value]), atomic=None)]
+
+
 class _KernelWriter(PortableWriter):
     def __init__(self, kernel: Kernel, strict: bool) -> None:
         super().__init__()
-        self._kernel, self._body = kernel, map_nodes(kernel.body, legalizer({}, strict))
+        self._kernel = kernel
+        self._body = map_nodes(rewrite(kernel.body, _without_atomics), legalizer({}, strict))
         self._sizes = {s.buffer: s.size for s in statements(self._body) if isinstance(s, Allocate)}
         self._on_heap = [buffer for buffer in self._sizes if buffer.memory == "heap"]
         self._loop_depth = 0

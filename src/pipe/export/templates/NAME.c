@@ -16,7 +16,9 @@
 enum {
     INPUTS = @input_count@,
     ARRAYS = @array_count@, /* the inputs, then the outputs */
-    BUFFERS = @buffer_count@, /* the arrays, then the tables, then the most stages that a variant stores */
+    FIRST_STAGE = @first_stage@, /* buffers are numbered: the arrays, then the tables, then the stored stages */
+    BUFFERS = @buffer_count@,
+    SCRATCH = BUFFERS, /* one more, for the host's own use */
     MOST_BINDINGS = @most_bindings@,
     ROW_ALIGNMENT = @row_alignment@ /* in bytes, which the fast variants rely on */
 };
@@ -115,7 +117,10 @@ pipe_status NAME_run(@run_parameters@)
     pipe_status status = begin(&call, context, params, given);
     if (!context) return status;
     context->variant = "";
-    if (status == PIPE_OK) status = compute(&call, given);
+    if (status == PIPE_OK) status = enter_device(context);
+    if (status != PIPE_OK) return status;
+    status = compute(&call, given);
+    leave_device(context);
     trim_pool(context, false);
     return status;
 }

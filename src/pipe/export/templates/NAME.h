@@ -97,6 +97,17 @@ static inline pipe_buffer pipe_interleaved(const void *host, pipe_type type, int
     return buffer;
 }
 
+/* A GL_TEXTURE_2D whose first components are the channels, and whose row 0 is y = 0. For a Func of two
+ * dimensions, `channels` is 0. */
+static inline pipe_buffer pipe_texture(uint32_t name, pipe_type type, int32_t width, int32_t height,
+                                       int32_t channels)
+{
+    pipe_buffer buffer = channels ? pipe_interleaved(NULL, type, width, height, channels)
+                                  : pipe_plane(NULL, type, width, height);
+    buffer.texture = name;
+    return buffer;
+}
+
 /* The size of a buffer's elements when there are no gaps between them, or SIZE_MAX if that is too large. */
 static inline size_t pipe_bytes(const pipe_buffer *buffer)
 {
@@ -146,7 +157,7 @@ pipe_status NAME_shape(@shape_parameters@);
 /* Why the latest call failed, or "". The text lasts until the next call. */
 const char *NAME_error(const NAME_context *context);
 
-/* Which of the manifest's variants served the latest run, or "". "general" is the slow one. */
+/* Which of the manifest's variants served the latest run, or "". "general" and "fallback" are slower. */
 const char *NAME_variant(const NAME_context *context);
 
 #ifdef __cplusplus

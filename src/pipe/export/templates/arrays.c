@@ -169,10 +169,17 @@ static void copy_dimensions(char *to, const pipe_buffer *to_array, const char *f
         memcpy(to, from, (size_t)run);
         return;
     }
-    const pipe_dim *a = &to_array->dim[order[remaining - 1]], *b = &from_array->dim[order[remaining - 1]];
-    for (int64_t i = 0, size = element_size(to_array); i < a->extent; i++)
-        copy_dimensions(to + i * a->stride * size, to_array, from + i * b->stride * size, from_array, order,
-                        remaining - 1, run);
+    const int d = order[remaining - 1], count = to_array->dim[d].extent;
+    const int64_t to_step = to_array->dim[d].stride * element_size(to_array);
+    const int64_t from_step = from_array->dim[d].stride * element_size(to_array);
+    /* A copy of a constant size is a single move. */
+#define COPY_RUNS_OF(bytes) \
+    case bytes: for (int i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, bytes); return;
+    switch (remaining == 1 ? run : 0) {
+        COPY_RUNS_OF(1) COPY_RUNS_OF(2) COPY_RUNS_OF(3) COPY_RUNS_OF(4) COPY_RUNS_OF(6) COPY_RUNS_OF(8) COPY_RUNS_OF(12)
+    }
+    for (int i = 0; i < count; i++)
+        copy_dimensions(to + i * to_step, to_array, from + i * from_step, from_array, order, remaining - 1, run);
 }
 
 static void copy_array(const pipe_buffer *to, const pipe_buffer *from)
@@ -182,6 +189,12 @@ static void copy_array(const pipe_buffer *to, const pipe_buffer *from)
     sort_dimensions(to, order);
     while (joined < to->dimensions && to->dim[order[joined]].stride == run && from->dim[order[joined]].stride == run)
         run *= to->dim[order[joined++]].extent;
+    if (joined + 1 < to->dimensions && to->dim[order[joined]].extent <= 4) {
+        /* A row at a time of each channel is quicker than a pixel at a time. */
+        const int channel = order[joined];
+        order[joined] = order[joined + 1];
+        order[joined + 1] = channel;
+    }
     copy_dimensions(to->host, to, from->host, from, order + joined, to->dimensions - joined, run * element_size(to));
 }
 
@@ -199,7 +212,7 @@ static pipe_status take_array(struct call *call, int i)
     if (is_copied) *array = tidied(array);
     find_span(array, &buffer->first, &buffer->end);
     buffer->memory[HOST] = array->host;
-    buffer->memory[DEVICE] = array->mem;
+    buffer->memory[DEVICE] = array->texture ? &array->texture : array->mem;
     if (is_copied) {
         TRY(allocate(call, i, HOST));
         array->host = buffer->memory[HOST];

@@ -44,7 +44,7 @@ struct call {
     const struct array_spec *specs[ARRAYS];
     pipe_buffer array[ARRAYS]; /* as the kernels see them */
     pipe_buffer given[ARRAYS]; /* as the caller has them */
-    struct buffer buffer[BUFFERS];
+    struct buffer buffer[BUFFERS + 1];
 };
 
 /* A list of them ends with END. */
@@ -56,6 +56,8 @@ struct binding {
 /* Each target defines these. */
 static pipe_status open_device(NAME_context *context, const NAME_options *options);
 static void close_device(NAME_context *context);
+static pipe_status enter_device(NAME_context *context);
+static void leave_device(NAME_context *context);
 static pipe_status check_device_array(struct call *call, int i);
 static bool can_use_in_place(const struct call *call, int i);
 static pipe_status allocate_on_device(NAME_context *context, int64_t bytes, void **memory);
@@ -160,6 +162,7 @@ HELPER void discard_stage(struct call *call, int id)
 {
     for (int side = HOST; side <= DEVICE; side++)
         if (call->buffer[id].block[side]) call->buffer[id].block[side]->is_taken = false;
+    memset(&call->buffer[id], 0, sizeof call->buffer[id]);
 }
 
 /* Makes a buffer's copy on one side the current one. */

@@ -65,19 +65,7 @@ static bool can_use_in_place(const struct call *call, int i)
     return true;
 }
 
-/* With no array on a device and no pass there, nothing reaches these three. */
-
-static pipe_status allocate_on_device(NAME_context *context, int64_t bytes, void **memory)
-{
-    (void)context, (void)bytes, (void)memory;
-    return PIPE_ERROR_NO_DEVICE;
-}
-
-static void free_on_device(NAME_context *context, void *memory)
-{
-    (void)context, (void)memory;
-}
-
+/* With no array on a device, nothing reaches this. */
 static pipe_status transfer(struct call *call, int id, enum side to)
 {
     (void)call, (void)id, (void)to;

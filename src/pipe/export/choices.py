@@ -1,0 +1,110 @@
+"""Chooses the variants of an export, in the order in which a host tries them."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+from pipe.analysis.arguments import Arguments
+from pipe.errors import ScheduleError
+from pipe.export.interface import Interface
+from pipe.export.layouts import Numbers, typical_calls
+from pipe.export.targets import PLAIN_GPU, PORTABLE_CPU, Destination
+from pipe.export.text import Namer
+from pipe.export.variants import ROW_ALIGNMENT, Exported, build, fits_its_array
+from pipe.ir.evaluate import Evaluator
+from pipe.ir.node import TRUE
+from pipe.lower.variant import Variant
+from pipe.runtime.variants import classify
+from pipe.schedule.machine import Machine
+
+
+def _for_layout(interface: Interface, numbers: Numbers, aligned: bool) -> Variant:
+    variant = classify(interface.analysis, interface.bounds, Evaluator(numbers), aligned)
+    # An image of one channel is the same in either layout.
+    facts = {k: f for k, f in variant.arguments.facts if k[0] != "stride" or numbers["held", k[1], k[3]] != 1}
+    return replace(variant, arguments=Arguments(tuple((facts | interface.table_facts).items())))
+
+
+def _for_any_layout(interface: Interface, like: Variant, keeps_channels: bool) -> Variant:
+    analysis, bounds = interface.analysis, interface.bounds
+    spilled = [o.name for o in analysis.pipeline.outputs if fits_its_array(analysis, bounds, o) is not TRUE]
+    facts = {
+        key: fact
+        for key, fact in like.arguments.facts
+        if keeps_channels and key[0] in ("min", "held", "extent") and key[2] == 2
+    }
+    return Variant(Arguments(tuple((facts | interface.table_facts).items())), like.side, tuple(spilled), True)
+
+
+class _Chooser:
+    def __init__(self, interface: Interface, destination: Destination) -> None:
+        self._interface, self._destination, self._namer = interface, destination, Namer()
+        self.found: list[Exported] = []
+        aligned = destination.machine.gpu is not None
+        self._by_layout: dict[Variant, str] = {}
+        self._by_channels: dict[Variant, str] = {}
+        for name, channels, numbers in typical_calls(interface, ROW_ALIGNMENT if aligned else 1):
+            variant = _for_layout(interface, numbers, aligned)
+            self._by_layout.setdefault(variant, name)
+            self._by_channels.setdefault(_for_any_layout(interface, variant, True), f"channels{channels}")
+        self._general = _for_any_layout(interface, next(iter(self._by_layout)), False)
+
+    def _add(self, variant: Variant, name: str, machine: Machine | None = None) -> bool:
+        """A hand schedule has to suit the first variant. It may not suit other counts of channels."""
+        destination = replace(self._destination, machine=machine or self._destination.machine)
+        try:
+            built = build(self._interface, name, variant, destination, checking=not self.found)
+            if destination.is_web:
+                _refuse_cpu_stages(built)
+        except ScheduleError:
+            if not self.found:
+                raise
+            return False
+        self.found.append(replace(built, name=self._namer(name)))
+        return True
+
+    def _add_general(self, name: str, machine: Machine | None = None) -> None:
+        if not self._add(self._general, name, machine):
+            for variant in self._by_channels:
+                self._add(variant, name, machine)
+
+    def for_kernels(self) -> None:
+        for variant, name in self._by_layout.items():
+            self._add(variant, name)
+        self._add_general("general")
+        if any(each.needs for each in self.found):
+            self._add_general("fallback", Machine(PORTABLE_CPU, PLAIN_GPU))
+
+    def for_shaders(self) -> None:
+        """Layouts make no difference to a texture."""
+        for variant, name in (self._by_channels | {self._general: "general"}).items():
+            self._add(variant, name)
+        if not self._destination.is_web and any(each.drawing for each in self.found):
+            on_cpu = replace(self._destination, machine=Machine(PORTABLE_CPU))
+            self.found.append(build(self._interface, "fallback", self._general, on_cpu, checking=False))
+
+
+def _refuse_cpu_stages(variant: Exported) -> None:
+    compilation = variant.compilation
+    for stage in compilation.final.pipeline.stages:
+        if compilation.placement[stage.name] == "cpu":
+            shaders = compilation.machine.shaders
+            reason = shaders and shaders.objection(stage, compilation.strict)
+            raise ScheduleError(
+                f"WebGL has no CPU stages, and {stage.name!r} would be one, because "
+                + (reason or 'it is not marked with glsl(), and the schedule is not "auto"')
+                + '; change the stage, or export for "opengl"'
+            )
+
+
+def exported_variants(interface: Interface, destination: Destination) -> list[Exported]:
+    chooser = _Chooser(interface, destination)
+    chooser.for_shaders() if destination.machine.shaders else chooser.for_kernels()
+    plan, by_hand = (
+        chooser.found[0].compilation.plan,
+        {s.name for s in interface.pipeline.stages if s.is_for_gpu},
+    )
+    for name in (stage.name for stage in plan.fallen_back if stage.name in by_hand):
+        warnings.warn(f"{name!r} is marked for the GPU, but {plan.notes[name]}", stacklevel=4)
+    return chooser.found
