@@ -9,6 +9,7 @@ centre_x = pipe.Param(pipe.Float(32), "centre_x", -0.7)
 centre_y = pipe.Param(pipe.Float(32), "centre_y", 0.0)
 span = pipe.Param(pipe.Float(32), "span", 3.2)  # the width of the view in the complex plane
 iterations = pipe.Param(pipe.Int(32), "iterations", 64)
+iterations.set_range(1, 4096)  # a shader's loop needs a limit
 
 start_re = centre_x + (x - width // 2) * (span / width)
 start_im = centre_y + (y - height // 2) * (span / width)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from pipe.analysis.analysis import Analysis
@@ -15,6 +16,7 @@ from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import Node, Rewriter, const, is_const, var
 from pipe.ir.simplify import cast, minimum, remake
 from pipe.ir.types import INDEX
+from pipe.lower.joining import join_loops
 from pipe.lower.points import Points
 from pipe.lower.program import Block, Buffer, For, Kernel, Produce, Store, map_nodes
 from pipe.lower.registers import forward_registers
@@ -22,6 +24,7 @@ from pipe.lower.regroup import Regrouper
 from pipe.lower.storage import Storage
 from pipe.lower.surfaces import LARGEST_TEXTURE, Surface, texture_number
 from pipe.lower.unroll import unroll
+from pipe.lower.wide_texels import WideTexel, is_worth_trying
 from pipe.schedule.shaders import Refusal
 
 FRAGMENT = tuple(var(f"fragment {axis}", INDEX, (0, LARGEST_TEXTURE)) for axis in "xy")
@@ -45,6 +48,8 @@ class Pass(Kernel):
 
     surface: Surface
     fragments: tuple[Fragment, ...]
+    wide: Callable[[], Fragment | None]
+    """The code that writes wide texels instead, if that is faster. It is lowered when first asked for."""
     reads: Mapping[Surface, Region] = field(default_factory=dict)
     """In terms of the box that is drawn."""
     inline: Mapping[Stage, Region] = field(default_factory=dict)
@@ -110,8 +115,8 @@ def lower_pass(
         buffer: (each, i) for each in reads for i, buffer in enumerate(each.storage.buffers)
     }
 
-    if wide := next((b for b in (*values, *surface.storage.buffers) if b.type.width == 64), None):
-        raise Refusal(f"no texture can hold the {wide.type} values of {wide.name}", stage.name)
+    if long := next((b for b in (*values, *surface.storage.buffers) if b.type.width == 64), None):
+        raise Refusal(f"no texture can hold the {long.type} values of {long.name}", stage.name)
 
     def from_texture(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op == "load" and old.ref in values:
@@ -119,15 +124,35 @@ def lower_pass(
             return source.read(value, args, old.limits)
         return remake(old, args)
 
-    def fragment(value: int, plane: int, channels: range) -> Fragment:
-        buffer, first = surface.storage.buffers[value], _point(surface)
-        pixels = [[at + c * (d == surface.channel) for d, at in enumerate(first)] for c in channels]
-        code, results = points.values(stage, pixels)
-        code += tuple(Store(buffer, (const(i),), cast(buffer.type, r[value])) for i, r in enumerate(results))
-        code = map_nodes(forward_registers(unroll(code, strictly=False)), Rewriter(from_texture))
+    def computed(value: int, places: Sequence[Sequence[Node]], channels: range) -> tuple[Block, list[Node]]:
+        moved = [
+            [at + c * (d == surface.channel) for d, at in enumerate(p)] for p in places for c in channels
+        ]
+        code, results = points.values(stage, moved)
+        return code, [cast(surface.storage.buffers[value].type, each[value]) for each in results]
+
+    def fragment(value: int, plane: int, code: Block, components: Sequence[Node]) -> Fragment:
+        code += tuple(Store(surface.storage.buffers[value], (const(i),), c) for i, c in enumerate(components))
+        code = join_loops(forward_registers(unroll(code, strictly=False)))
         if _iterations(code) > _MOST_ITERATIONS:
             raise Refusal(f"each of its fragments may take over {_MOST_ITERATIONS} steps", stage.name)
-        return Fragment(value, plane, code)
+        return Fragment(value, plane, map_nodes(code, Rewriter(from_texture)))
+
+    fragments = tuple(
+        fragment(value, plane, *computed(value, [_point(surface)], channels))
+        for value in range(len(stage.types))
+        for plane, channels in enumerate(surface.planes(value))
+    )
+
+    def wide() -> Fragment | None:
+        texel = WideTexel.of(surface)
+        if texel is None or not is_worth_trying(fragments[0].body):
+            return None
+        left = surface.box()[0].low + texel.first_pixel(FRAGMENT[0])
+        places = [[left + i, *_point(surface)[1:]] for i in range(texel.pixels)]
+        code, results = computed(0, places, range(len(surface.channels)))
+        result = fragment(0, 0, code, texel.packed(FRAGMENT[0], results))
+        return result if texel.pays(result.body, fragments[0].body) else None
 
     return Pass(
         stage.name,
@@ -136,11 +161,8 @@ def lower_pass(
         (*values, *surface.storage.buffers),
         frozenset(surface.storage.buffers),
         surface=surface,
-        fragments=tuple(
-            fragment(value, plane, channels)
-            for value in range(len(stage.types))
-            for plane, channels in enumerate(surface.planes(value))
-        ),
+        fragments=fragments,
+        wide=cache(wide),
         reads=reads,
         inline={each: needed[each] for each in inline if each in needed},
     )

@@ -40,7 +40,7 @@ class ShaderCode:
         return given.get(buffer) or own_format(buffer.type, self.glsl.has_only_bytes)
 
     def shaders(self, each: Pass, given: Mapping[Buffer, Format]) -> list[Shader]:
-        """`given` has the formats of the caller's textures."""
+        """`given` has the formats that are not the usual ones, such as those of the caller's textures."""
         formats = {buffer: self.format(buffer, given) for buffer in each.buffers}
         key = each, tuple(formats.values())
         if key not in self._shaders:

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipe.backends.opengl.atlas import Box, atlas_of, box_numbers, slices, texture_numbers
 from pipe.backends.opengl.context import Context
-from pipe.backends.opengl.formats import Format
+from pipe.backends.opengl.formats import WIDE, Format
 from pipe.backends.opengl.launch import Launch
 from pipe.backends.opengl.textures import Pool, Texture, renderable
 from pipe.backends.opengl.tiling import Download, Draw, Step, Tiler, Upload
-from pipe.backends.opengl.transfers import Transfer
+from pipe.backends.opengl.transfers import Transfer, WideTransfer
 from pipe.backends.runner import Timing
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.semantics import Array
 from pipe.lower.program import Buffer, Kernel
 from pipe.lower.surfaces import Surface
+from pipe.lower.wide_texels import WideTexel
 from pipe.runtime.results import new_array
 from pipe.runtime.shader_code import ShaderCode
 from pipe.schedule.shaders import Refusal
+
+_FEWEST_WIDE_PIXELS = 1 << 18
+"""For fewer, wide texels would not repay the longer build."""
 
 
 class _Call:
@@ -85,15 +90,28 @@ class ShaderReplay:
         }
         self.given = {buffer: textures[buffer] for surface in callers for buffer in surface.storage.buffers}
         """The formats of the caller's textures that shaders use as they are."""
-        steps = Tiler(self._program, evaluate.known, limit, callers).steps()
+        steps = list(Tiler(self._program, evaluate.known, limit, callers).steps())
+        self.formats = self.given | dict.fromkeys(self._wide_buffers(), WIDE)
+        """Those that differ from `pipe`'s usual ones."""
         actions = [action for step in steps for action in self._actions_of(step)]
         on_host = {buffer for action in actions for buffer in action.on_host}
         self._fetched = [buffer for buffer in inputs if buffer in textures and buffer in on_host]
         self._mirrored = [b for b in textures if b not in inputs and b in on_host]
         self._actions = self._with_lifetimes(actions)
         self._samplers = max(
-            (len(s.samplers) for p in code.passes for s in code.shaders(p, self.given)), default=0
+            (len(s.samplers) for p in code.passes for s in code.shaders(p, self.formats)), default=0
         )
+
+    def _wide_buffers(self) -> Iterator[Buffer]:
+        code = self._code
+        read = {source for each in code.passes for source in each.reads}
+        for each in () if code.glsl.has_only_bytes else code.passes:
+            buffer, spans = each.surface.storage.buffers[0], each.surface.whole.spans[:2]
+            is_large = math.prod(self._evaluate(span.extent) for span in spans) >= _FEWEST_WIDE_PIXELS
+            if is_large and each.surface not in read and buffer not in self.given and each.wide():
+                with suppress(Refusal):  # It may need more uniforms.
+                    code.shaders(each, self.given | {buffer: WIDE})
+                    yield buffer
 
     def _with_lifetimes(self, actions: Sequence[_Action]) -> list[_Action]:
         """Adds what allocates host memory just before its first use, and frees any just after its last."""
@@ -143,7 +161,9 @@ class ShaderReplay:
 
     def _transfer(self, surface: Surface, value: int, box: Box) -> Transfer:
         atlas, buffer = atlas_of(surface, value, box, self._limit), surface.storage.buffers[value]
-        return Transfer(surface, value, box, atlas, self._code.format(buffer, self.given), self._evaluate)
+        format = self._code.format(buffer, self.formats)
+        kind = WideTransfer if format.is_wide else Transfer
+        return kind(surface, value, box, atlas, format, self._evaluate)
 
     def _copy(self, step: Upload | Download, value: int) -> _Action:
         buffer, transfer = step.surface.storage.buffers[value], self._transfer(step.surface, value, step.box)
@@ -166,8 +186,11 @@ class ShaderReplay:
     def _draw(self, step: Draw, value: int) -> Iterator[_Action]:
         each, glsl, surface = step.each, self._code.glsl, step.each.surface
         buffer, held = surface.storage.buffers[value], step.held[surface]
-        atlas, format = atlas_of(surface, value, held, self._limit), self._code.format(buffer, self.given)
-        components = 4 if glsl.has_only_bytes else renderable(len(surface.channels))
+        atlas, format = atlas_of(surface, value, held, self._limit), self._code.format(buffer, self.formats)
+        components, drawn = 4 if glsl.has_only_bytes else renderable(len(surface.channels)), step.box
+        if format.is_wide and (texel := WideTexel.of(surface)):
+            drawn = held = ((held[0][0], texel.in_a_row(held[0][1])), *held[1:])
+            atlas, components = atlas_of(surface, value, held, self._limit), texel.words
 
         def allocate(call: _Call) -> None:
             call.textures[buffer] = call.pool.take(atlas.width, atlas.height, components, format)
@@ -177,8 +200,8 @@ class ShaderReplay:
         numbers = {**self._evaluate.known, **box_numbers(surface, step.box)}
         for source in each.reads:
             numbers |= texture_numbers(source, step.held[source], self._limit)
-        for shader in (shader for shader in self._code.shaders(each, self.given) if shader.value == value):
-            draws = slices(surface, atlas, held, step.box, shader.plane)
+        for shader in (shader for shader in self._code.shaders(each, self.formats) if shader.value == value):
+            draws = slices(surface, atlas, held, drawn, shader.plane)
             try:
                 launch = Launch(shader, glsl.dialect, draws, numbers, self._code.compilation.loose)
             except Refusal as refusal:

@@ -169,7 +169,7 @@ class ShaderBuild(Build):
         super().__init__(engine.analysis, engine.bounds)
         self._engine, self._variant, self._context = engine, variant, context
         self._code = engine.code(variant, describe(engine.target, context or engine.target._opengl()))
-        self._given: Mapping[Buffer, Format] = {}
+        self._formats: Mapping[Buffer, Format] = {}
 
     @property
     def placement(self) -> Mapping[str, str]:
@@ -177,7 +177,7 @@ class ShaderBuild(Build):
 
     @property
     def source(self) -> Mapping[str, str]:
-        return self._code.source(self._given)
+        return self._code.source(self._formats)
 
     def explain(self) -> str:
         return self._code.compilation.explain()
@@ -204,7 +204,7 @@ class ShaderBuild(Build):
             except Refusal as refusal:
                 glsl = refusing(code.glsl, refusal)
             else:
-                self._code, self._given = code, replay.given
+                self._code, self._formats = code, replay.formats
                 engine.warn(code)
                 return replay
 

@@ -17,6 +17,10 @@ _FRAGMENT = 12
 _BYTE = 4
 _PASS = 1e6
 _LARGEST_SHADER = 1500
+_MOST_FOR_THE_CPU = 12
+"""A stage that costs less is not worth a trip to the device and back, if the CPU reads it."""
+_MOST_LOOPS = 4
+"""Evaluations of a stage with a loop, such as one for each channel. They are joined into one loop."""
 
 
 class _Scheduler(Inliner):
@@ -29,7 +33,7 @@ class _Scheduler(Inliner):
 
     def _pays(self, stage: Stage, counts: dict[Group, float], cost: float, size: float) -> bool:
         model, passes = self._model, [group for group in counts if group.is_open]
-        if self._objections[stage]:
+        if self._objections[stage] or (len(passes) < len(counts) and cost > _MOST_FOR_THE_CPU):
             return False
         for group in passes:
             sources = (self._sources[group] | set(stage.sources())) - {stage}
@@ -37,8 +41,7 @@ class _Scheduler(Inliner):
                 return False
         if not stage.updates and cost <= 1:
             return True
-        # Each evaluation of a stage with a loop is another loop in the shader.
-        most = float("inf") if model.is_straight(stage) else 1
+        most = float("inf") if model.is_straight(stage) else _MOST_LOOPS
         if any(counts[g] > most or self._size[g] + counts[g] * size > _LARGEST_SHADER for g in passes):
             return False
         cost += _FETCH * sum(len(each.calls) * model.steps(each) for each in stage.definitions)
@@ -63,7 +66,9 @@ class _Scheduler(Inliner):
             if any(group.is_open for group in self._demands.of(stage)):
                 draft.store_at_root(stage, "")
         else:
-            draft.store_at_root(stage, "a pass of its own, since its readers would repeat too much of it")
+            in_shaders = all(group.is_open for group in self._demands.of(stage))
+            why = "its readers would repeat too much of it" if in_shaders else "a stage on the CPU reads it"
+            draft.store_at_root(stage, f"a pass of its own, since {why}")
             draft.func(stage).glsl()
         for definition in stage.definitions:
             group = Group(stage, definition, dict.fromkeys(self._model.long_vars(definition), 1), is_pass)

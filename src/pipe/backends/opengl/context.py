@@ -42,6 +42,7 @@ _ERRORS = {
 }
 _SOFTWARE = "llvmpipe", "softpipe", "swiftshader", "software", "swrast", "basic render", "gdi generic"
 _VENDOR, _RENDERER, _VERSION = 0x1F00, 0x1F01, 0x1F02
+_SRGB_DECODE, _SKIP_DECODE = 0x8A48, 0x8A4A
 _OLDEST_VERSION = 3, 3
 _moderngl: Any = moderngl
 """For the parts that its type stubs leave out."""
@@ -124,6 +125,11 @@ class Context:
         if code := self._gl.take_error():
             name = _ERRORS.get(code, "GL_UNKNOWN_ERROR")
             raise DeviceError(f"OpenGL could not {action}: {name} ({code})", code, name)
+
+    def keep_srgb_bytes(self, sampler: moderngl.Sampler) -> None:
+        """Makes a sampler read an sRGB texture as it is stored, which is how the CPU reads it."""
+        if "GL_EXT_texture_sRGB_decode" in self._gl.extensions():
+            self._gl.SamplerParameteri(sampler._glo, _SRGB_DECODE, _SKIP_DECODE)  # type: ignore[attr-defined]
 
     def owns(self, item: Any) -> bool:
         """Whether a moderngl object, such as a caller's texture, is alive and was made in this context."""

@@ -111,7 +111,9 @@ def _shader(
     values = {b: (source, i) for source in each.reads for i, b in enumerate(source.storage.buffers)}
     target = each.surface.storage.buffers[fragment.value]
     body, uniforms = _in_dialect(fragment.body, glsl, loose)
-    writer = Writer100(uniforms, values) if glsl.has_only_bytes else Writer300(uniforms, formats, target)
+    writer = (
+        Writer100(uniforms, values) if glsl.has_only_bytes else Writer300(uniforms, values, formats, target)
+    )
     writer.write(body)
     for count, most, what in (
         (len(writer.samplers), glsl.samplers, "textures"),
@@ -138,7 +140,8 @@ def _shader(
 
 def emit(each: Pass, glsl: Glsl, formats: Mapping[Buffer, Format], loose: Set[Key]) -> list[Shader]:
     """`formats` has the texture format of each buffer of the pass. It may raise a Refusal."""
+    wide = each.wide() if formats[each.surface.storage.buffers[0]].is_wide else None
     try:
-        return [_shader(each, fragment, glsl, formats, loose) for fragment in each.fragments]
+        return [_shader(each, part, glsl, formats, loose) for part in ([wide] if wide else each.fragments)]
     except Refusal as refusal:
         raise Refusal(refusal.reason, each.surface.name) from None

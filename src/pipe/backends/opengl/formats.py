@@ -16,6 +16,8 @@ class Format(NamedTuple):
     """What the host sees."""
     scale: int = 1
     """The integer that a normalised texture shows as 1.0."""
+    is_wide: bool = False
+    """Each texel holds the bytes of several pixels, as lower/wide_texels.py has them."""
 
 
 FORMATS = {
@@ -29,6 +31,7 @@ FORMATS = {
     )
 }
 BYTES = FORMATS["f1"]
+WIDE = FORMATS["u4"]._replace(is_wide=True)
 
 
 def own_format(type: Type, only_bytes: bool) -> Format:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from pipe.backends.opengl.whole_numbers import LARGEST_DIVIDEND, magnitude
 from pipe.backends.opengl.writer import Writer
 from pipe.ir.node import Node, const, is_const
-from pipe.ir.simplify import cast
 from pipe.ir.types import F32
-from pipe.lower.program import Buffer, For
-from pipe.lower.surfaces import Surface, texture_number
+from pipe.lower.program import Buffer
 from pipe.schedule.shaders import Refusal
 
 _INEXACT = 'GLSL 100 cannot do its integer arithmetic exactly (use glsl="300 es")'
@@ -20,13 +16,6 @@ class Writer100(Writer):
     # gl_FragCoord is only mediump in this dialect, so the vertex shader passes the position.
     HEADER = "varying vec2 position;"
     PIXEL = "vec2 pixel = floor(position);"
-
-    def __init__(
-        self, uniforms: Mapping[Node, tuple[Node, int | None]], values: Mapping[Buffer, tuple[Surface, int]]
-    ) -> None:
-        super().__init__(uniforms)
-        self._values = values
-        self._scales: dict[Buffer, str] = {}
 
     def sampler_type(self, buffer: Buffer) -> str:
         return "sampler2D"
@@ -42,25 +31,6 @@ class Writer100(Writer):
 
     def _integer(self, value: Node) -> str:
         return f"{value.attr}.0"
-
-    def _loop_header(self, loop: For, name: str, extent: str) -> tuple[str, ...]:
-        """A loop's bound must be a constant."""
-        most = loop.extent.range[1]
-        header = f"for (float {name} = 0.0; {name} < {most}.0; {name} += 1.0)"
-        return (header,) if is_const(loop.extent) else (header, f"if ({name} >= {extent}) break;")
-
-    def _fetch(self, buffer: Buffer, args: list[str]) -> str:
-        sampler = self._sampler(buffer)
-        if buffer not in self._scales:
-            surface, value = self._values[buffer]
-            sizes = {way: cast(F32, texture_number(way, surface.name, value)) for way in ("width", "height")}
-            steps = (
-                self._uniform(f"{buffer.name}.per_{w}", const(1, F32) / n, "float") for w, n in sizes.items()
-            )
-            self._scales[buffer] = f"vec2({', '.join(steps)})"
-        slices = "".join(f" + {args[i]} * vec2({args[i + 1]}, {args[i + 2]})" for i in range(2, len(args), 3))
-        place = f"(vec2({args[0]}, {args[1]}){slices} + 0.5) * {self._scales[buffer]}"
-        return f"floor(texture2D({sampler}, {place}) * 255.0 + 0.5)"
 
     def _quotient(self, value: Node, args: list[str]) -> str:
         a, b = value.args
@@ -80,7 +50,7 @@ class Writer100(Writer):
             raise Refusal(_INEXACT)
         match value.op:
             case "load":
-                return self._fetch(value.ref, args)
+                return f"floor(texture2D({self._texel(value.ref, args)}) * 255.0 + 0.5)"
             case "shuffle":
                 return f"{args[0]}.{'xyzw'[value.attr[0]]}"
             case "sum":

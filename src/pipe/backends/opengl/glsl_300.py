@@ -12,7 +12,8 @@ from pipe.ir.printer import INFIX, linear_text
 from pipe.ir.ranges import fits, never_wraps
 from pipe.ir.simplify import cast, make, remake
 from pipe.ir.types import F16, I32, INDEX, U32, Type
-from pipe.lower.program import Buffer, For
+from pipe.lower.program import Buffer
+from pipe.lower.surfaces import Surface
 from pipe.schedule.shaders import Refusal
 
 LARGEST_COORDINATE = 1 << 30
@@ -59,10 +60,11 @@ class Writer300(Writer):
     def __init__(
         self,
         uniforms: Mapping[Node, tuple[Node, int | None]],
+        values: Mapping[Buffer, tuple[Surface, int]],
         formats: Mapping[Buffer, Format],
         target: Buffer,
     ) -> None:
-        super().__init__(uniforms)
+        super().__init__(uniforms, values)
         self._formats, self._target = formats, target
 
     def sampler_type(self, buffer: Buffer) -> str:
@@ -72,7 +74,7 @@ class Writer300(Writer):
         """The declarations that the fragment's result needs, and the line that sets it."""
         format, type = self._formats[self._target], self._target.type
         encode = "{}"
-        if type.is_float() and format.kind != "float":
+        if type.is_float() and format.kind != "float" and not format.is_wide:
             encode = "pipe_half_to_bits({})" if type is F16 else "floatBitsToUint({})"
         parts = [encode.format(text) for _, text in sorted(self.components.items())]
         parts += ["0", "0", "0", str(format.scale)][len(parts) :]
@@ -92,14 +94,8 @@ class Writer300(Writer):
         # Only a comparison of indices can need more than 32 bits, and the nearest value decides it alike.
         return "int(0x80000000u)" if value.attr <= I32.low else str(min(value.attr, I32.high))
 
-    def _loop_header(self, loop: For, name: str, extent: str) -> tuple[str, ...]:
-        return (f"for (int {name} = 0; {name} < {extent}; {name}++)",)
-
     def _fetch(self, buffer: Buffer, args: list[str]) -> str:
-        slices = "".join(
-            f" + {args[i]} * ivec2({args[i + 1]}, {args[i + 2]})" for i in range(2, len(args), 3)
-        )
-        text = f"texelFetch({self._sampler(buffer)}, ivec2({args[0]}, {args[1]}){slices}, 0)"
+        text = f"textureLod({self._texel(buffer, args)}, 0.0)"
         scale = self._formats[buffer].scale
         return f"uvec4(ivec4({text} * {scale}.0 + 0.5))" if scale > 1 else text
 

@@ -40,6 +40,7 @@ class _Programs:
         self._built: OrderedDict[str, _Built] = OrderedDict()
         # It overrides the filters of a caller's texture, some of which would make it read as black.
         self.sampler = ctx.sampler(filter=(moderngl.NEAREST,) * 2, repeat_x=False, repeat_y=False)
+        context.keep_srgb_bytes(self.sampler)
 
     @staticmethod
     def of(context: Context) -> _Programs:

@@ -1,7 +1,8 @@
 """Orders the draws and copies of a call, in tiles wherever a texture would be too large. It uses no driver.
 
 A chain is a pass with those producers that serve it alone. A tile goes through a whole chain on the device.
-If no fair tile fits, the chain is cut, and what crosses the cut is put together in the host's memory.
+If no fair tile fits, or tiles would repeat too much of a producer, the chain is cut. What crosses the cut is
+put together in the host's memory, unless one texture holds it.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from pipe.lower.surfaces import Surface
 from pipe.schedule.shaders import Refusal
 
 _LARGEST_TEXTURE_BYTES = 1 << 28
+_MOST_REPEATS = 2
+"""How many times over the tiles of a chain may compute a producer."""
 
 
 class Upload(NamedTuple):
@@ -49,15 +52,20 @@ Boxes = dict[Surface, Box]
 
 
 class _DoesNotFit(Exception):
-    def __init__(self, box: Box) -> None:
-        self.box = box
+    def __init__(self, box: Box, cut: Pass) -> None:
+        """`cut` is the pass that had better end a chain."""
+        self.box, self.cut = box, cut
 
 
 def _box(region: Region, evaluate: Evaluator) -> Box | None:
     if not evaluate(region.used):
         return None
-    box = tuple((evaluate(span.low), evaluate(span.extent)) for span in region.spans)
+    box = tuple((evaluate(low), evaluate(high) - evaluate(low) + 1) for low, high in region.spans)
     return box if all(extent > 0 for _, extent in box) else None
+
+
+def _volume(box: Box) -> int:
+    return math.prod(extent for _, extent in box)
 
 
 def _hull(a: Box, b: Box) -> Box:
@@ -130,11 +138,15 @@ class Tiler:
                 ratios += [width / self._limit, height / self._limit, size / _LARGEST_TEXTURE_BYTES]
         return sum(math.log2(ratio) for ratio in ratios if ratio > 1)
 
-    def _tiles(self, chain: Sequence[Pass], boxes: Boxes) -> Iterator[Boxes]:
+    def _tiles(self, chain: Sequence[Pass], boxes: Boxes, whole: Boxes) -> Iterator[Boxes]:
         """Halves a tile until it fits, each time along the dimension that helps most."""
         surface = chain[-1].surface
         box = boxes[surface]
         if not self._excess(boxes):
+            shares = {s: _volume(boxes[s]) / _volume(whole[s]) for s in boxes.keys() & whole.keys()}
+            for each in reversed(chain):
+                if shares.get(each.surface, 0) > _MOST_REPEATS * shares[surface]:
+                    raise _DoesNotFit(box, each)
             yield boxes
             return
         # Smaller tiles would spend most of their time on the margins that a chain's producers need.
@@ -143,10 +155,10 @@ class Tiler:
             d: self._boxes(chain, _halves(box, d)[0]) for d in surface.long if box[d][1] > smallest.get(d, 1)
         }
         if not halved:
-            raise _DoesNotFit(box)
+            raise _DoesNotFit(box, chain[len(chain) // 2 - 1])
         best = min(halved, key=lambda d: (round(self._excess(halved[d]), 6), -box[d][1]))
-        yield from self._tiles(chain, halved[best])
-        yield from self._tiles(chain, self._boxes(chain, _halves(box, best)[1]))
+        yield from self._tiles(chain, halved[best], whole)
+        yield from self._tiles(chain, self._boxes(chain, _halves(box, best)[1]), whole)
 
     def _chains(self, cuts: Set[Pass]) -> dict[Pass, list[Pass]]:
         """By their last passes."""
@@ -185,11 +197,11 @@ class Tiler:
                 for end, chain in chains.items():
                     if tuple(chain) not in known:
                         whole = self._boxes(chain, self._whole[end.surface])
-                        known[tuple(chain)] = list(self._tiles(chain, whole))
+                        known[tuple(chain)] = list(self._tiles(chain, whole, whole))
             except _DoesNotFit as failure:
                 if len(chain) == 1:
                     raise self._refusal(end, failure.box) from None
-                cuts.add(chain[len(chain) // 2 - 1])
+                cuts.add(failure.cut)
             else:
                 return {end: (chain, known[tuple(chain)]) for end, chain in chains.items()}
 

@@ -59,11 +59,7 @@ class Transfer:
         for plane, channels in enumerate(self._planes):
             theirs = pixels[..., channels.start : channels.stop]
             ours = np.ndarray(theirs.shape, self._dtype, texels, plane * moves[PLANE], (*strides[::-1], size))
-            if theirs.strides[-2:] == ours.strides[-2:] and len(channels) * size == texel:
-                yield theirs, ours
-            else:
-                # NumPy is slow over a short innermost axis.
-                yield from ((theirs[..., c], ours[..., c]) for c in range(len(channels)))
+            yield theirs, ours
 
     def upload(self, memory: Array | None, pool: Pool) -> Texture:
         """With no memory, the texture is left as it comes."""
@@ -73,7 +69,7 @@ class Transfer:
             if not self._lies_as_texels(pixels):
                 texels = np.empty(self._texels, self._dtype)
                 for theirs, ours in self._pairs(pixels, texels):
-                    np.copyto(ours, theirs)
+                    _copy(ours, theirs)
             texture.write(texels)
         return texture
 
@@ -83,4 +79,27 @@ class Transfer:
         texture.read(texels, self.components)
         if texels is not pixels:
             for theirs, ours in self._pairs(pixels, texels):
-                np.copyto(theirs, ours)
+                _copy(theirs, ours)
+
+
+class WideTransfer(Transfer):
+    """From a texture of wide texels, whose rows are those of an interleaved array but for their padding."""
+
+    def download(self, texture: Texture, memory: Array) -> None:
+        pixels, (width, height), words = self._pixels(memory), texture.native.size, texture.native.components
+        if pixels.flags.c_contiguous and pixels.nbytes == texture.bytes:
+            texture.read(pixels, words)
+            return
+        rows = np.empty((height, width * words), np.uint32)
+        texture.read(rows, words)
+        _copy(pixels, rows.view(self._dtype)[:, : pixels[0].size].reshape(pixels.shape))
+
+
+def _copy(destination: Array, source: Array) -> None:
+    """NumPy is slow over a short innermost axis, unless it can join that to the next."""
+    channels, size = source.shape[-1], source.itemsize
+    if source.strides[-2:] == destination.strides[-2:] == (channels * size, size):
+        np.copyto(destination, source)
+    else:
+        for c in range(channels):
+            np.copyto(destination[..., c], source[..., c])

@@ -12,11 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pipe.backends.values import Values
-from pipe.ir.node import Node
+from pipe.ir.node import Node, const
 from pipe.ir.printer import INFIX
 from pipe.ir.semantics import COMPARISONS, TRANSCENDENTALS
+from pipe.ir.simplify import cast
+from pipe.ir.types import F32
 from pipe.lower.fragments import FRAGMENT
 from pipe.lower.program import Allocate, Block, Buffer, For, If, Let, Statement, Store, assigned, statements
+from pipe.lower.surfaces import Surface, texture_number
 
 _LOGIC = {"and": "&&", "or": "||", "xor": "^^"}
 
@@ -32,16 +35,19 @@ class Uniform(NamedTuple):
 
 
 class Writer(ABC):
-    """`uniforms` maps vars of the body to their formulas and limits."""
+    """`uniforms` maps vars of the body to their formulas and limits. `values` maps buffers to surfaces."""
 
-    def __init__(self, uniforms: Mapping[Node, tuple[Node, int | None]]) -> None:
+    def __init__(
+        self, uniforms: Mapping[Node, tuple[Node, int | None]], values: Mapping[Buffer, tuple[Surface, int]]
+    ) -> None:
         self.lines: list[str] = []
         self.uniforms: list[Uniform] = []
         self.samplers: dict[Buffer, str] = {}
         self.components: dict[int, str] = {}
         """Of the texel that the fragment writes."""
         self._depth, self._count = 1, 0
-        self._formulas = dict(uniforms)
+        self._formulas, self._values = dict(uniforms), values
+        self._scales: dict[Buffer, str] = {}
         self._names: dict[object, str] = {axis.attr: f"pixel.{name}" for axis, name in zip(FRAGMENT, "xy")}
         self._value = Values(self._write)
 
@@ -55,9 +61,12 @@ class Writer(ABC):
     @abstractmethod
     def _expression(self, value: Node, args: list[str]) -> str: ...
 
-    @abstractmethod
     def _loop_header(self, loop: For, name: str, extent: str) -> tuple[str, ...]:
-        """The `for`, and any lines that begin its body."""
+        """The `for`, and any lines that begin its body. OpenGL ES 2.0 takes only a constant bound."""
+        most = min(loop.extent.range[1], loop.var.range[1] + 1)
+        start, end = (self._constant(const(number)) for number in (0, most))
+        header = f"for ({self._type(loop.var)} {name} = {start}; {name} < {end}; {name}++)"
+        return (header,) if loop.extent.range[0] >= most else (header, f"if ({name} >= {extent}) break;")
 
     def _line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
@@ -73,10 +82,21 @@ class Writer(ABC):
         self.uniforms.append(Uniform(self._fresh(label), formula, type, limit))
         return self.uniforms[-1].name
 
-    def _sampler(self, buffer: Buffer) -> str:
+    def _texel(self, buffer: Buffer, address: list[str]) -> str:
+        """A sampler, and the middle of a texel. In software that is faster than `texelFetch`."""
         if buffer not in self.samplers:
             self.samplers[buffer] = self._fresh(buffer.name)
-        return self.samplers[buffer]
+            surface, value = self._values[buffer]
+            sizes = {way: cast(F32, texture_number(way, surface.name, value)) for way in ("width", "height")}
+            steps = (
+                self._uniform(f"{buffer.name}.per_{w}", const(1, F32) / n, "float") for w, n in sizes.items()
+            )
+            self._scales[buffer] = f"vec2({', '.join(steps)})"
+        x, y, *rest = address
+        slices = "".join(
+            f" + float({rest[i]}) * vec2({rest[i + 1]}, {rest[i + 2]})" for i in range(0, len(rest), 3)
+        )
+        return f"{self.samplers[buffer]}, (vec2({x}, {y}){slices} + 0.5) * {self._scales[buffer]}"
 
     def _constant(self, value: Node) -> str:
         number = value.attr

@@ -1,0 +1,47 @@
+"""Joins loops that take the same steps, so that a fragment's channels share their fetches."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pipe.ir.node import substitution
+from pipe.lower.program import Block, For, If, Statement, assigned, map_nodes, nodes_in, with_blocks
+
+
+def _used(block: Block) -> set[object]:
+    return {name for root in nodes_in(block) for name in root.free}
+
+
+def _commute(a: Block, b: Block) -> bool:
+    return assigned(a).isdisjoint(_used(b) | assigned(b)) and assigned(b).isdisjoint(_used(a))
+
+
+def _joined(first: Statement, second: Statement) -> Statement | None:
+    match first, second:
+        case For(), For() if first.extent is second.extent and _commute((first,), (second,)):
+            body = map_nodes(second.body, substitution({second.var.attr: first.var}))
+            return replace(first, body=first.body + body)
+        case If(), If() if first.condition is second.condition and _commute((first,), (second,)):
+            return replace(first, body=first.body + second.body, otherwise=first.otherwise + second.otherwise)
+    return None
+
+
+def _join_with_earlier(code: list[Statement], last: Statement) -> list[Statement] | None:
+    """What lies between the two goes before them if it can, and otherwise after."""
+    for i, first in enumerate(code):
+        if (both := _joined(first, last)) is None:
+            continue
+        before: list[Statement] = []
+        after: list[Statement] = []
+        for each in code[i + 1 :]:
+            (before if _commute((first, *after), (each,)) else after).append(each)
+        if _commute(tuple(after), (last,)):
+            return [*code[:i], *before, both, *after]
+    return None
+
+
+def join_loops(block: Block) -> Block:
+    code: list[Statement] = []
+    for statement in block:
+        code = (isinstance(statement, For | If) and _join_with_earlier(code, statement)) or [*code, statement]
+    return tuple(with_blocks(statement, join_loops) for statement in code)
