@@ -49,6 +49,9 @@ EXAMPLES = {
     "mandelbrot": Tolerance(strict=True),  # orbits are chaotic: one fused multiply-add changes a count
 }
 
+# Shaders have no strict mode. This share of the pixels, all on the set's rim, may escape at another step.
+MANDELBROT_SHARE = 0.01
+
 # For `pipe.filters` against other libraries, on noise from black to white, by the result's type.
 _WHOLE = dict.fromkeys(("uint8", "uint16"), ONE_STEP) | dict.fromkeys(("int16", "int32", "uint32"), EXACT)
 FILTERS = {
