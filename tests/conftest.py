@@ -36,3 +36,9 @@ def any_target(request):
 def opencl():
     require("opencl")
     return "opencl"
+
+
+@pytest.fixture
+def opengl():
+    require("opengl")
+    return "opengl"

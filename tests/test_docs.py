@@ -21,8 +21,8 @@ def test_the_python_blocks_run_in_order(page, tmp_path, monkeypatch, request):
     text, names = text_of(page), {}
     exec("import pipe", names)
     for block in BLOCK.finditer(text):
-        if re.search(r'^[^#\n]*opencl"', block[1], re.MULTILINE):
-            request.getfixturevalue("opencl")
+        for target in re.findall(r'^[^#\n]*(open[cg]l)"', block[1], re.MULTILINE):
+            request.getfixturevalue(target)
         # The padding makes a traceback show the page's own line.
         exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
 

@@ -3,7 +3,8 @@ import shutil
 from pathlib import Path
 
 from pipe.io import load
-from tests.tolerances import EXAMPLES
+from pipe.runtime import shading
+from tests.tolerances import EXAMPLES, ONE_STEP
 
 FOLDER = Path(__file__).parents[2] / "examples"
 
@@ -28,3 +29,16 @@ def test_a_read_outside_is_one_message_and_no_file(shell, write_filter, target):
     message = shell("run shift.py in.png -o out.png", 1, target).err
     assert "repeat_edge" in message and "Traceback" not in message
     assert not Path("out.png").exists()
+
+
+def test_glsl_picks_the_dialect(shell, opengl, monkeypatch):
+    dialects, describe = set(), shading.describe
+    monkeypatch.setattr(shading, "describe", lambda *args: dialects.add(args[0].glsl) or describe(*args))
+    shell("run gaussian in.png -o expected.png")
+    shell("run gaussian in.png -o out.png --glsl 100", target=opengl)
+    ONE_STEP.check(load("out.png"), load("expected.png"))
+    report = json.loads(shell("explain gain.py --json --glsl 100", target=opengl).out)
+    steps = json.loads(shell("bench gain.py in.png --json --glsl 100", target=opengl).out)["steps"]
+    assert report["placement"] == {"output": opengl} and opengl in {step["device"] for step in steps}
+    assert dialects == {"100"}
+    assert 'for the "opengl" target' in shell("explain gain.py --glsl 100", 1, "cpu").err

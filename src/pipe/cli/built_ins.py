@@ -70,7 +70,7 @@ class BuiltIn:
             ) from None
         return output
 
-    def compile(self, target: str, dtypes: Sequence[DType] = ()) -> pipe.Executable:
+    def compile(self, target: pipe.Target | str, dtypes: Sequence[DType] = ()) -> pipe.Executable:
         key = (target, *dtypes)
         if key not in self._compiled:
             self._compiled[key] = pipe.compile(self.output(dtypes), target)

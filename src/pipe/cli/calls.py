@@ -29,7 +29,7 @@ class Filter:
     size: list[int] | None
     max_pixels: int | None
     built_in: BuiltIn | None = None
-    target: str = "auto"
+    target: pipe.Target | str = "auto"
 
     def for_dtypes(self, dtypes: Sequence[conversions.DType]) -> "Filter":
         """A built-in is compiled for the types of its files, so that they keep their depth."""

@@ -33,7 +33,10 @@ Spec = Annotated[
         help="A name that `pipe filters` lists, or FILE.py[:FUNC]: a Func, by default `output`.",
     ),
 ]
-Target = Annotated[str, typer.Option(metavar="T", help="Where to run, such as cpu, opencl or reference.")]
+Target = Annotated[str, typer.Option(metavar="T", help="Where to run: auto, cpu, opencl, opengl, reference.")]
+Glsl = Annotated[
+    str | None, typer.Option(metavar="V", help='For opengl: "100", "300 es" or "330" (the default).')
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="A setting or a Param. Repeat it for each."),
@@ -58,6 +61,7 @@ def run(
         typer.Argument(metavar="IN", help="A file per input. With one input, any files and folders."),
     ] = None,
     target: Target = "auto",
+    glsl: Glsl = None,
     settings: Settings = None,
     size: Annotated[
         str | None,
@@ -77,7 +81,7 @@ def run(
     pipe run sharpen.py photo.jpg -o sharp.jpg --set amount=2
     pipe run sharpen.py photos/ -o sharp/
     """
-    filter = _filter(spec, target, settings, size, max_pixels)
+    filter = _filter(spec, pipe.Target(target, glsl=glsl), settings, size, max_pixels)
     if len(outs) != len(filter.run.outputs):
         raise InputError(
             f"the filter has {counted(len(filter.run.outputs), 'output')}; give -o once for each"
@@ -99,10 +103,13 @@ def filters(
 
 
 @app.command()
-def explain(spec: Spec, target: Target = "auto", settings: Settings = None, as_json: AsJson = False) -> None:
+def explain(
+    spec: Spec, target: Target = "auto", glsl: Glsl = None, settings: Settings = None, as_json: AsJson = False
+) -> None:
     """Show what a filter takes, and where each stage runs and why."""
     built_in = find_built_in(spec, settings or [])
-    compiled = built_in.compile(target) if built_in else compile_filter(spec, target)
+    chosen = pipe.Target(target, glsl=glsl)
+    compiled = built_in.compile(chosen) if built_in else compile_filter(spec, chosen)
     if settings and not built_in:
         parse_params(compiled, settings)  # Only checked: one schedule serves every value.
     report = reports.explanation(compiled)
@@ -116,6 +123,7 @@ def bench(
         list[Path] | None, typer.Argument(metavar="IN", help="A file per input. Without any, noise.")
     ] = None,
     target: Target = "auto",
+    glsl: Glsl = None,
     settings: Settings = None,
     size: Annotated[
         str | None,
@@ -125,7 +133,7 @@ def bench(
     max_pixels: MaxPixels = MAX_PIXELS,
 ) -> None:
     """Time a filter, as a whole and step by step."""
-    filter = _filter(spec, target, settings, size, max_pixels)
+    filter = _filter(spec, pipe.Target(target, glsl=glsl), settings, size, max_pixels)
     if paths:
         jobs.check_count([image.name for image in filter.run.inputs], paths)
         call = Call(filter, paths)
@@ -176,7 +184,9 @@ def export(
     say(f"exported to {folder}")
 
 
-def _filter(spec: str, target: str, settings: list[str] | None, size: str | None, max_pixels: int) -> Filter:
+def _filter(
+    spec: str, target: pipe.Target, settings: list[str] | None, size: str | None, max_pixels: int
+) -> Filter:
     if size is not None and not re.fullmatch(r"[1-9][0-9]*([xX][1-9][0-9]*){1,2}", size):
         raise InputError(f"--size {size}: write it as WxH or WxHxC, such as 1920x1080")
     extents = None if size is None else [int(extent) for extent in size.lower().split("x")]

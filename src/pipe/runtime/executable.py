@@ -141,12 +141,12 @@ class Executable:
 
     @property
     def placement(self) -> dict[str, str]:
-        """Where each stage ran at the latest call: `"inline"`, `"cpu"` or `"opencl"`."""
+        """Where each stage ran at the latest call: `"inline"`, `"cpu"`, `"opencl"` or `"opengl"`."""
         return dict(self._caller.latest().placement)
 
     @property
     def source(self) -> dict[str, str]:
-        """The text of each kernel of the latest call: LLVM IR or OpenCL C."""
+        """The text of each kernel of the latest call: LLVM IR, OpenCL C or GLSL."""
         return dict(self._caller.latest().source)
 
     def explain(self) -> str:
@@ -167,7 +167,7 @@ class Executable:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._options.target.context is not None:
             raise InputError(
-                "an Executable on your own OpenCL queue cannot be pickled; name the device instead"
+                "an Executable on your own queue or context cannot be pickled; name the device instead"
             )
         defaults = [image.default for image in self._pipeline.images]
         plain = [
