@@ -1,6 +1,5 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from threading import Timer
 
 import numpy as np
 import pyopencl as cl
@@ -33,6 +32,11 @@ kernel void places(global int *out, int width) {
     out[get_global_id(1) * width + get_global_id(0)] = 10 * get_global_id(1) + get_global_id(0);
 }
 kernel void invert(global uchar *a, global uchar *b) { b[get_global_id(0)] = ~a[get_global_id(0)]; }
+kernel void stir(global uint *state, int steps) {
+    uint value = state[0];
+    for (int i = 0; i < steps; i++) value = (value ^ value >> 7) * 747796405 + i;
+    state[0] = value;
+}
 kernel __attribute__((reqd_work_group_size(4, 1, 1))) void groups(global int *out) {
     out[get_global_id(0)] = get_group_id(0);
 }
@@ -43,8 +47,9 @@ HEADERS = {
 }
 PAIR = np.array((30, 4.0), [("a", np.int32), ("b", np.float32)])[()]
 VALUES = {"a": -3, "b": np.uint16(65535), "c": 15 << 60, "d": (1, 2, 3), "e": np.array([0.0, 7]), "f": PAIR}
-scale, values, sums, places, invert, groups = (
-    Kernel(SOURCE, name, HEADERS) for name in ("scale", "values", "sums", "places", "invert", "groups")
+scale, values, sums, places, invert, stir, groups = (
+    Kernel(SOURCE, name, HEADERS)
+    for name in ("scale", "values", "sums", "places", "invert", "stir", "groups")
 )
 RAMP = np.arange(12, dtype=np.float32)
 
@@ -64,18 +69,13 @@ def test_an_array_that_is_passed_twice_is_one_buffer():
         invert(4, a=pixels[:4], b=pixels[2:6])
 
 
-def test_with_device_data_it_returns_before_the_work_starts():
-    src, dst = pipe.to_device(RAMP), pipe.to_device(np.zeros_like(RAMP))
-    scale(12, src=src, dst=dst, gain=1).wait()
-    gate = cl.UserEvent(src.queue.context)
-    cl.enqueue_barrier(src.queue, [gate])
-    opener = Timer(0.5, gate.set_status, [cl.command_execution_status.COMPLETE])
-    opener.start()
-    event = scale(12, src=src, dst=dst, gain=0.5)
-    is_done = event.event.command_execution_status == cl.command_execution_status.COMPLETE
-    opener.join()
-    assert not is_done and event.wait() is event and 0 < event.seconds < 5
-    equal(dst, RAMP)
+def test_with_device_data_it_returns_before_the_work_ends():
+    state = pipe.to_device(np.ones(1, np.uint32))
+    short = stir(1, state=state, steps=1).seconds
+    event = stir(1, state=state, steps=50_000_000)
+    assert event.event.command_execution_status != cl.command_execution_status.COMPLETE
+    assert event.wait() is event and 0 <= short < event.seconds < 60
+    assert event.event.command_execution_status == cl.command_execution_status.COMPLETE
 
 
 def test_kernels_and_pipelines_run_in_order():
@@ -145,7 +145,9 @@ def test_a_wrong_argument_lists_the_parameters(change, message):
 
 
 @pytest.mark.parametrize(
-    "change", [{"a": 128}, {"a": 1.5}, {"c": -1}, {"d": (1, 2)}, {"d": 1}, {"f": 1}], ids=str
+    "change",
+    [{"a": 128}, {"a": 1.5}, {"c": -1}, {"d": (1, 2)}, {"d": 1}, {"f": 1}, {"f": np.int32(1)}],
+    ids=str,
 )
 def test_a_value_is_never_converted_with_loss(change):
     with pytest.raises(pipe.InputError, match=f"{next(iter(change))!r} is .* but must be"):

@@ -79,6 +79,8 @@ def test_the_frames_before_a_bad_one_give_their_results():
         for result in run.map([*images, images[0] / 2]):
             results.append(result)
     all_equal(results, map(blurred, images))
+    with pytest.raises(pipe.InputError, match="an iterable of frames"):
+        run.map(3)
     with pytest.raises(pipe.InputError, match="takes no out"):
         run.map(images, out=images[0])
 

@@ -52,6 +52,9 @@ class BuiltKernel:
             group = handle.get_work_group_info(
                 cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, device.queue.device
             )
+        if structs := [each for each in self.parameters.values() if each.is_struct]:
+            sizes = programs.sizes_of([each.type for each in structs], device, *source, options)
+            self.parameters |= {each.name: replace(each, size=size) for each, size in zip(structs, sizes)}
         self.required_group: Sizes | None = tuple(group) if any(group) else None
         self.samplers: dict[Sampler, cl.Sampler] = {}
         self.lock, self.sequencer = threading.Lock(), Sequencer(device, timed=True)

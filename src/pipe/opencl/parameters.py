@@ -28,6 +28,7 @@ _SCALARS = {
 }
 _SCALARS |= {"uchar": "u1", "ushort": "u2", "uint": "u4", "ulong": "u8"}
 _BUILT_IN = re.compile(rf"({'|'.join(_SCALARS)})(2|3|4|8|16)?")
+_OBJECT = re.compile(r"image\w+_t|sampler_t")
 _TYPEDEF = re.compile(r"\btypedef\s+([\w\s]+?)\s+(\w+)\s*;")
 _QUALIFIERS = re.compile(
     r"\*|\b(__)?(const|volatile|restrict|signed|global|constant|local|(read|write)_only)\b"
@@ -68,6 +69,8 @@ class Parameter:
     space: str
     """Empty unless it is a pointer."""
     is_const: bool
+    size: int | None = None
+    """Of a value whose type is the user's own."""
 
     @staticmethod
     def of(kernel: Any, number: int, known: Mapping[str, str]) -> Parameter:
@@ -80,7 +83,7 @@ class Parameter:
         name, type = name.removeprefix("_cl_"), _spelled(declared)
         for _ in known:
             type = known.get(type, type)
-        space = "" if re.fullmatch(r"image\w+_t|sampler_t", type) else _SPACES.get(address, "")
+        space = "" if _OBJECT.fullmatch(type) else _SPACES.get(address, "")
         return Parameter(
             name, type, space, space == "constant" or bool(qualifiers & cl.kernel_arg_type_qualifier.CONST)
         )
@@ -95,6 +98,10 @@ class Parameter:
         found = _BUILT_IN.fullmatch(self.type)
         return (np.dtype(_SCALARS[found[1]]), int(found[2] or 1)) if found else None
 
+    @property
+    def is_struct(self) -> bool:
+        return not self.space and self.element is None and not _OBJECT.fullmatch(self.type)
+
     def accept(self, value: Any) -> Any:
         """Bytes for a value, and otherwise the memory or the sampler."""
         if self.space == "local":
@@ -107,7 +114,7 @@ class Parameter:
             if not isinstance(value, Sampler | cl.Sampler):
                 raise Mismatch("a pipe.opencl.Sampler")
             return value
-        if self.type.startswith("image") and self.type.endswith("_t"):
+        if _OBJECT.fullmatch(self.type):
             is_right = isinstance(value, Image) and self.type == f"image{len(value.shape) - 1}d_t"
             if not is_right and not isinstance(value, cl.Image):
                 raise Mismatch(f"a {self.type[5]}D pipe.opencl.Image")
@@ -152,9 +159,12 @@ class Parameter:
 
     def _bytes(self, value: Any) -> bytes:
         if self.element is None:
-            if not isinstance(value, bytes | np.generic | np.ndarray) or np.asarray(value).dtype.hasobject:
-                raise Mismatch("a NumPy scalar or record, or bytes, laid out as its type is")
-            return value if isinstance(value, bytes) else value.tobytes()
+            is_plain = isinstance(value, np.generic | np.ndarray) and not value.dtype.hasobject
+            data = value.tobytes() if is_plain else value
+            if not isinstance(data, bytes) or len(data) != (self.size or len(data)):
+                size = f" of {self.size} bytes" * bool(self.size)
+                raise Mismatch(f"a NumPy scalar or record{size}, or as many bytes, laid out as its type is")
+            return data
         dtype, lanes = self.element
         plain = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
         numbers = list(plain) if isinstance(plain, list | tuple) and lanes > 1 else [plain]

@@ -38,7 +38,7 @@ class PipelineCall(Call):
         given = dict(zip((spec.name for spec in run.inputs), images))
         if len(given) < len(images) or given.keys() & named.keys():
             run._signature.bind(images, {name: named[name] for name in named if name not in RESERVED_NAMES})
-        call = PipelineCall({}, run).given({**given, **{k: v for k, v in named.items() if v is not None}})
+        call = PipelineCall({}, run).given({**given, **named})
         if call.open != ["out"]:
             return call
         caller = run._caller

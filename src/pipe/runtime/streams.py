@@ -36,6 +36,8 @@ def stream(
 ) -> Iterator[Any]:
     if "out" in named:
         raise InputError("map makes a result for each frame, so it takes no out; call the pipeline in a loop")
+    if not isinstance(frames, Iterable) and not hasattr(frames, "__getitem__"):
+        raise InputError(f"map takes an iterable of frames, not a {type(frames).__name__}; pass a list")
     if recording.buffer is not None:
         raise InputError("a command buffer cannot record map; record a call on one frame, and update it")
     return _results(caller, signature, iter(frames), size, origin, named)

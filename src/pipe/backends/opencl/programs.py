@@ -7,11 +7,12 @@ import json
 import posixpath
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyopencl as cl
 
 from pipe.backends.opencl.device import Device
@@ -114,3 +115,25 @@ def build(
                 raise (
                     first if first.name == "CL_COMPILE_PROGRAM_FAILURE" and first.log else second
                 ) from None
+
+
+def sizes_of(
+    types: Sequence[str], device: Device, label: str, source: str, headers: Mapping[str, str], options: str
+) -> list[int]:
+    """Of types that a source declares, or none if it cannot be told. PoCL takes a struct of any size."""
+    stores = " ".join(f"pipe_sizes[{i}] = sizeof({type});" for i, type in enumerate(types))
+    source += f"\nkernel void pipe_sizes_of(global uint *pipe_sizes) {{ {stores} }}"
+    sizes = np.zeros(len(types), np.uint32)
+    with suppress(DeviceError, cl.Error):
+        kernel = cl._cl.Kernel(
+            build(device, "pipe_sizes_of", label, source, headers, options).program, "pipe_sizes_of"
+        )
+        buffer, queue = (
+            cl.Buffer(device.context, cl.mem_flags.WRITE_ONLY, sizes.nbytes),
+            device.download_queue,
+        )
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
+        cl.enqueue_copy(queue, sizes, buffer)
+        return list(map(int, sizes))
+    return []
