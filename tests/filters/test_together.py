@@ -5,7 +5,8 @@ import pytest
 
 import pipe
 from pipe import filters
-from tests.filters.harness import RGB, apply, close, compiled, f32, noise, real, u8, u16
+from tests.conftest import require
+from tests.filters.harness import GREY, RGB, apply, close, compiled, f32, noise, real, u8, u16
 from tests.tolerances import EXACT
 
 x, y, c = pipe.vars("x y c")
@@ -115,6 +116,13 @@ ON_DEVICES = [
 def test_opencl_agrees_with_the_reference(name, opencl):
     image = noise(u8, RGB)
     close(apply(EVERY[name], image, target=opencl), apply(EVERY[name], image, target="reference"))
+
+
+@pytest.mark.parametrize("name", ON_DEVICES)
+def test_shaders_agree_with_the_reference(name):
+    require("opengl")
+    for image in (noise(u8, RGB), noise(u16, GREY)):
+        close(apply(EVERY[name], image, target="opengl"), apply(EVERY[name], image, target="reference"))
 
 
 def unbounded():
