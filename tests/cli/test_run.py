@@ -60,6 +60,14 @@ def test_a_bad_file_does_not_stop_a_batch(shell, photo):
     assert all(np.array_equal(load(path), 255 - photo) for path in Path("out").iterdir())
 
 
+def test_a_misnamed_file_keeps_its_format(shell, photo):
+    Path("in.png").rename("in.jpg")
+    assert "it is PNG in spite of its name" in shell("run invert.py in.jpg -o out/").err
+    assert Path("out/in.jpg").read_bytes().startswith(b"\x89PNG")
+    shell("run invert.py in.jpg -o out.jpg")
+    assert Path("out.jpg").read_bytes().startswith(b"\xff\xd8")
+
+
 def test_format_of_files_in_a_folder(shell, photo):
     shell("run invert.py in.png -o out/ --format npy")
     assert_array_equal(np.load("out/in.npy"), 255 - photo)

@@ -66,7 +66,9 @@ def _results(call: Call, job: Job) -> list[Array]:
 def _write(call: Call, results: list[Array], job: Job) -> list[str]:
     source, most = call.pictures[0] if call.pictures else None, call.filter.max_pixels
     for path, result in zip(job.destinations, results):
-        format = format_of_name(path)
+        format = call.formats[0] if job.keeps_format else format_of_name(path)
+        if format is not format_of_name(path):
+            call.notes.append(f"it is {format.name} in spite of its name, and so is the result")
         if is_lazy(result) and not can_stream(result, format):
             if most and pixel_count(result) > most:
                 raise LimitError(
@@ -75,5 +77,5 @@ def _write(call: Call, results: list[Array], job: Job) -> list[str]:
                 )
             result = np.asarray(result)
         picture = conversions.to_file(result, format, source, format in call.formats[:1], call.notes)
-        write(path, picture, make_folder=True)
+        write(path, picture, format, make_folder=True)
     return call.notes

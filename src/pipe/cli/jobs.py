@@ -16,6 +16,8 @@ class Job:
 
     sources: tuple[Path, ...]
     destinations: tuple[Path, ...]
+    keeps_format: bool = False
+    """The results have the first input's name and format, whatever its extension says."""
 
 
 def plan(takes: list[str], paths: list[Path], outs: list[str], format: str | None) -> list[Job]:
@@ -28,9 +30,13 @@ def plan(takes: list[str], paths: list[Path], outs: list[str], format: str | Non
             if not _is_folder(out) and (out.exists() or out.suffix.lower() in BY_SUFFIX):
                 raise InputError(f"a batch needs a folder to write to, and -o {out} names a file")
         files = dict.fromkeys(file for path in paths for file in _images_in(path))
-        return [Job((file,), tuple(Path(out, _name(file, suffix)) for out in outs)) for file in files]
+        return [
+            Job((file,), tuple(Path(out, _name(file, suffix)) for out in outs), not suffix) for file in files
+        ]
     check_count(takes, paths)
-    return [Job(tuple(paths), tuple(_destination(out, paths, suffix) for out in outs))]
+    destinations = tuple(_destination(out, paths, suffix) for out in outs)
+    into_folders = all(path != Path(out) for path, out in zip(destinations, outs))
+    return [Job(tuple(paths), destinations, into_folders and not suffix)]
 
 
 def check_count(takes: list[str], paths: list[Path]) -> None:

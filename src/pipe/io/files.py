@@ -53,8 +53,8 @@ def can_stream(pixels: Array, format: Format) -> bool:
     return is_lazy(pixels) and (format is ZARR or (format is TIFF and tiled_tiff.can_write(pixels)))
 
 
-def write(path: Path, picture: Picture, make_folder: bool = False) -> None:
-    format = format_of_name(path)
+def write(path: Path, picture: Picture, format: Format | None = None, make_folder: bool = False) -> None:
+    format = format or format_of_name(path)
     try:
         picture = replace(picture, pixels=_storable(picture.pixels, format))
         if make_folder:
