@@ -84,7 +84,7 @@ def builds_here():
     return [len(code.run._caller._engine._builds) for code in codes]
 
 
-def test_each_worker_of_a_cluster_compiles_once():
+def test_each_worker_of_a_cluster_compiles_once(tmp_path):
     from distributed import Client, LocalCluster
 
     sharpen, equalise = (pipe.compile(example(name), "cpu") for name in ("sharpen", "hist"))
@@ -96,7 +96,11 @@ def test_each_worker_of_a_cluster_compiles_once():
             same(sharpen(lazy, amount=amount).compute(), sharpen(image, amount=amount))
         assert list(client.run(builds_here).values()) == [[1], [1]]
         same(equalise(lazy).compute(), equalise(image))
-        same(equalise((lazy // 2).persist()).compute(), equalise(image // 2))
+        result = equalise((lazy // 2).persist())
+        pipe.save(tmp_path / "even.zarr", result)
+        same(pipe.load(tmp_path / "even.zarr"), equalise(image // 2))
+        with pytest.raises(pipe.InputError, match="persisted on a cluster"):
+            pipe.save(tmp_path / "even.tif", result)
         assert {count for counts in client.run(builds_here).values() for count in counts} == {1}
 
 

@@ -41,7 +41,8 @@ def open_picture(path: Path, max_pixels: int | None) -> Picture:
 
 @contextmanager
 def showing_tasks(progress: Progress) -> Iterator[None]:
-    """A bar for the tasks that dask runs."""
+    """A bar for the tasks that dask runs. They run on threads, since they add to this process's notes."""
+    import dask
     from dask.callbacks import Callback
 
     bar = progress.add_task("", total=None)
@@ -51,7 +52,7 @@ def showing_tasks(progress: Progress) -> Iterator[None]:
         progress.update(bar, completed=len(state["finished"]), total=total)
 
     try:
-        with Callback(posttask=advance):
+        with dask.config.set(scheduler="threads"), Callback(posttask=advance):
             yield
     finally:
         progress.remove_task(bar)

@@ -3,12 +3,14 @@
 import sys
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
+from pipe.errors import InputError
 from pipe.io.picture import Array
 
 INSTALL = 'run: pip install "dask[array]" zarr'
@@ -39,3 +41,18 @@ def in_chunks(
     places = zip(np.ndindex(*map(len, sizes)), da.core.slices_from_chunks(sizes))
     graph = {(name, *at): (partial(read, slices),) for at, slices in places}
     return da.Array(graph, name, sizes, meta=np.empty((0,) * len(shape), dtype))
+
+
+def store(pixels: Any, target: Any, *, is_local: bool) -> None:
+    """Assigns each chunk to its slices of `target`. One that `is_local` cannot be sent to other processes."""
+    import dask
+    from dask.system import CPU_COUNT
+
+    if not is_local and dask.config.get("scheduler", "threads") != "threads":
+        pixels.store(target, lock=False)
+        return
+    if "distributed" in sys.modules and sys.modules["distributed"].futures_of(pixels):
+        raise InputError("its chunks are persisted on a cluster, which cannot write this format; use .zarr")
+    # After a failure, dask's own pool would go on writing while the draft is removed.
+    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+        pixels.store(target, lock=False, scheduler=pool)

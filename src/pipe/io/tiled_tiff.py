@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 import numpy as np
 
 from pipe.io import tiff
-from pipe.io.chunks import chunk_of, in_chunks
+from pipe.io.chunks import chunk_of, in_chunks, store
 from pipe.io.picture import Array, Picture, channels, decoding, upright
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def write(file: BinaryIO, picture: Picture) -> None:
         **tiff.tags_of(picture),
     )
     chunk = [math.ceil(side / _TILE) * _TILE for side in pixels.chunksize[:2]]
-    pixels.rechunk((*chunk, *pixels.shape[2:])).store(tiles, lock=False, scheduler="threads")
+    store(pixels.rechunk((*chunk, *pixels.shape[2:])), tiles, is_local=True)
     file.seek(0)
     with tifffile.TiffFile(file) as written:
         tags, kind = written.pages.first.tags, "Q" if written.is_bigtiff else "I"

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipe.errors import InputError
 from pipe.io.atomic import replacing_folder
-from pipe.io.chunks import INSTALL, chunk_of, has_dask, in_chunks, is_lazy
+from pipe.io.chunks import INSTALL, chunk_of, has_dask, in_chunks, is_lazy, store
 from pipe.io.picture import Array, Picture, decoding
 
 _METADATA = ("zarr.json", ".zarray", ".zgroup")
@@ -91,7 +91,7 @@ def write(path: Path, picture: Picture) -> None:
         # Looking for chunks that hold only the fill value takes longer than writing them.
         config = {"write_empty_chunks": True}
         array = zarr.create_array(draft, shape=pixels.shape, dtype=pixels.dtype, chunks=chunk, config=config)
-        pixels.rechunk(chunk).store(array, lock=False, scheduler="threads")
+        store(pixels.rechunk(chunk), array, is_local=False)
 
 
 def _is_array(path: Path) -> bool:
