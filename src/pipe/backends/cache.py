@@ -25,13 +25,16 @@ _TROUBLE = (OSError, RuntimeError)
 """A user with no home folder gives the second."""
 
 
-def _path(key: str) -> Path:
-    name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest() + ".code"
+def folder() -> Path:
     if given := os.environ.get("PIPE_CACHE_DIR"):
-        return Path(given, name)
+        return Path(given)
     import platformdirs
 
-    return platformdirs.user_cache_path("pipe-dsl") / name
+    return platformdirs.user_cache_path("pipe-dsl")
+
+
+def _path(key: str) -> Path:
+    return folder() / (hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest() + ".code")
 
 
 def _checksum(path: Path, contents: bytes) -> bytes:

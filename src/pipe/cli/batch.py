@@ -12,6 +12,7 @@ from pipe.io.chunks import is_lazy
 from pipe.io.files import can_stream, write
 from pipe.io.formats import format_of_name
 from pipe.io.picture import Array, pixel_count
+from pipe.runtime.tuning.progress import making_way
 
 
 def run_jobs(filter: Filter, jobs: list[Job]) -> bool:
@@ -19,7 +20,8 @@ def run_jobs(filter: Filter, jobs: list[Job]) -> bool:
     failures = 0
     noted: dict[str, list[Job]] = {}
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as progress:
+    progress = Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal)
+    with progress, making_way(progress):
         for job in progress.track(jobs) if len(jobs) > 1 else jobs:
             try:
                 for note in dict.fromkeys(_run_job(filter, job, progress)):

@@ -70,10 +70,12 @@ class BuiltIn:
             ) from None
         return output
 
-    def compile(self, target: pipe.Target | str, dtypes: Sequence[DType] = ()) -> pipe.Executable:
-        key = (target, *dtypes)
+    def compile(
+        self, target: pipe.Target | str, dtypes: Sequence[DType] = (), **options: Any
+    ) -> pipe.Executable:
+        key = (target, *dtypes, *options.items())
         if key not in self._compiled:
-            self._compiled[key] = pipe.compile(self.output(dtypes), target)
+            self._compiled[key] = pipe.compile(self.output(dtypes), target, **options)
         return self._compiled[key]
 
     def _value(self, key: str, text: str) -> Any:

@@ -1,8 +1,9 @@
 """A filter called on image files: what it is given, and what is made of its results."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,11 +30,14 @@ class Filter:
     size: list[int] | None
     max_pixels: int | None
     built_in: BuiltIn | None = None
-    target: pipe.Target | str = "auto"
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """What `pipe.compile` is given."""
 
     def for_dtypes(self, dtypes: Sequence[conversions.DType]) -> "Filter":
         """A built-in is compiled for the types of its files, so that they keep their depth."""
-        return replace(self, run=self.built_in.compile(self.target, dtypes)) if self.built_in else self
+        if self.built_in is None:
+            return self
+        return replace(self, run=self.built_in.compile(dtypes=dtypes, **self.options))
 
     def channels_read(self, shapes: dict[str, tuple[int, ...]], name: str) -> int | None:
         """How many channels of one input the filter is written for, or None if it takes what it gets."""

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -43,6 +43,11 @@ Settings = Annotated[
 ]
 MaxPixels = Annotated[int, typer.Option(metavar="N", min=1, help="Refuse a file with more pixels.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+Tune = Annotated[bool, typer.Option("--tune", help="Time other schedules first, and remember the winner.")]
+TuneSeconds = Annotated[
+    float | None, typer.Option(metavar="S", min=0, help="How long to tune for (30). It implies --tune.")
+]
+Tuned = Annotated[bool, typer.Option("--tune", help="Use the schedule that run or bench --tune found.")]
 
 _BENCH_SIZE = [1920, 1080]
 
@@ -73,6 +78,8 @@ def run(
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Let a result replace its input.")] = False,
     max_pixels: MaxPixels = MAX_PIXELS,
+    tune: Tune = False,
+    tune_seconds: TuneSeconds = None,
 ) -> None:
     """Run a filter on image files.
 
@@ -81,7 +88,9 @@ def run(
     pipe run sharpen.py photo.jpg -o sharp.jpg --set amount=2
     pipe run sharpen.py photos/ -o sharp/
     """
-    filter = _filter(spec, pipe.Target(target, glsl=glsl), settings, size, max_pixels)
+    filter = _filter(
+        spec, _options(pipe.Target(target, glsl=glsl), tune, tune_seconds), settings, size, max_pixels
+    )
     if len(outs) != len(filter.run.outputs):
         raise InputError(
             f"the filter has {counted(len(filter.run.outputs), 'output')}; give -o once for each"
@@ -104,12 +113,17 @@ def filters(
 
 @app.command()
 def explain(
-    spec: Spec, target: Target = "auto", glsl: Glsl = None, settings: Settings = None, as_json: AsJson = False
+    spec: Spec,
+    target: Target = "auto",
+    glsl: Glsl = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
+    tune: Tuned = False,
 ) -> None:
     """Show what a filter takes, and where each stage runs and why."""
     built_in = find_built_in(spec, settings or [])
-    chosen = pipe.Target(target, glsl=glsl)
-    compiled = built_in.compile(chosen) if built_in else compile_filter(spec, chosen)
+    options = _options(pipe.Target(target, glsl=glsl), tune)
+    compiled = built_in.compile(**options) if built_in else compile_filter(spec, **options)
     if settings and not built_in:
         parse_params(compiled, settings)  # Only checked: one schedule serves every value.
     report = reports.explanation(compiled)
@@ -131,9 +145,13 @@ def bench(
     ] = None,
     as_json: AsJson = False,
     max_pixels: MaxPixels = MAX_PIXELS,
+    tune: Tune = False,
+    tune_seconds: TuneSeconds = None,
 ) -> None:
     """Time a filter, as a whole and step by step."""
-    filter = _filter(spec, pipe.Target(target, glsl=glsl), settings, size, max_pixels)
+    filter = _filter(
+        spec, _options(pipe.Target(target, glsl=glsl), tune, tune_seconds), settings, size, max_pixels
+    )
     if paths:
         jobs.check_count([image.name for image in filter.run.inputs], paths)
         call = Call(filter, paths)
@@ -173,6 +191,7 @@ def export(
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A built-in's setting.")
     ] = None,
+    tune: Tuned = False,
 ) -> None:
     """Write a filter as source that runs without Python."""
     built_in = find_built_in(spec, settings or [])
@@ -180,19 +199,26 @@ def export(
         raise InputError("an export takes its Params when it runs; leave out --set, or change their defaults")
     outputs, usual_name = (built_in.output(), built_in.name) if built_in else load_filter(spec)
     chosen = target if glsl is None else pipe.Target(target, glsl=glsl)
-    pipe.export(outputs, folder, chosen, name=usual_name if name is None else name, strict=strict)
+    name = usual_name if name is None else name
+    pipe.export(outputs, folder, chosen, name=name, schedule="tune" if tune else None, strict=strict)
     say(f"exported to {folder}")
 
 
+def _options(target: pipe.Target, tune: bool, seconds: float | None = None) -> dict[str, Any]:
+    """For `pipe.compile`."""
+    tunes = tune or seconds is not None
+    return {"target": target, "schedule": "tune" if tunes else None, "tune_seconds": seconds}
+
+
 def _filter(
-    spec: str, target: pipe.Target, settings: list[str] | None, size: str | None, max_pixels: int
+    spec: str, options: dict[str, Any], settings: list[str] | None, size: str | None, max_pixels: int
 ) -> Filter:
     if size is not None and not re.fullmatch(r"[1-9][0-9]*([xX][1-9][0-9]*){1,2}", size):
         raise InputError(f"--size {size}: write it as WxH or WxHxC, such as 1920x1080")
     extents = None if size is None else [int(extent) for extent in size.lower().split("x")]
     if built_in := find_built_in(spec, settings or []):
-        return Filter(built_in.compile(target), {}, extents, max_pixels, built_in, target)
-    compiled = compile_filter(spec, target)
+        return Filter(built_in.compile(**options), {}, extents, max_pixels, built_in, options)
+    compiled = compile_filter(spec, **options)
     params = parse_params(compiled, settings or [])
     if extents is None and not compiled.inputs:
         try:

@@ -21,8 +21,8 @@ def find_built_in(spec: str, settings: list[str]) -> BuiltIn | None:
     return BuiltIn(spec, list(map(_split, settings))) if re.fullmatch(r"[\w-]+", spec) else None
 
 
-def compile_filter(spec: str, target: pipe.Target | str) -> pipe.Executable:
-    return pipe.compile(load_filter(spec)[0], target)
+def compile_filter(spec: str, target: pipe.Target | str, **options: Any) -> pipe.Executable:
+    return pipe.compile(load_filter(spec)[0], target, **options)
 
 
 def load_filter(spec: str) -> tuple[pipe.Func | list[pipe.Func], str]:

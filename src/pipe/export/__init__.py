@@ -29,16 +29,20 @@ def export(
 
     `target` is `"cpu"`, `"opencl"`, `"opengl"`, a processor such as `"arm-64-linux"`, or `"webgl"` or
     `"webgl2"`, whose host is JavaScript. The files and the functions take their `name`, by default the first
-    output's. `schedule` and `strict` are as for `compile`.
+    output's. `schedule` and `strict` are as for `compile`, but `"tune"` times nothing: it takes the winners
+    that earlier calls left.
     """
     # Imported here, so that `import pipe` stays quick.
     from pipe.export.contents import contents
     from pipe.export.folder import write_export
     from pipe.export.targets import destination
+    from pipe.export.tuned import tuned_on
 
     if not isinstance(folder, str | os.PathLike) or not isinstance(name, str | None):
         raise InputError(f"the folder must be a path and the name text, not {folder!r} and {name!r}")
     refuse_externs(reachable(output_stages(outputs))[0], "an export")
     chosen = destination(target)
-    run = compile(outputs, "cpu", schedule=schedule, strict=strict)
+    run = compile(
+        outputs, tuned_on(target, chosen) if schedule == "tune" else "cpu", schedule=schedule, strict=strict
+    )
     write_export(Path(folder), *contents(run, chosen, name))

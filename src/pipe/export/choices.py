@@ -72,6 +72,7 @@ class _Chooser:
     def for_kernels(self) -> None:
         for variant, name in self._by_layout.items():
             self._add(variant, name)
+        self._interface.winners.check_some_were_found()
         self._add_general("general")
         if any(each.needs for each in self.found):
             self._add_general("fallback", Machine(PORTABLE_CPU, PLAIN_GPU))

@@ -12,6 +12,7 @@ from pipe.analysis.bounds import whole_pipeline
 from pipe.analysis.checks import Check, entry_checks
 from pipe.errors import InputError, LimitError
 from pipe.export.text import Namer
+from pipe.export.tuned import Winners
 from pipe.graph.inputs import Image, Parameter
 from pipe.graph.stage import Source, Stage
 from pipe.ir.node import TRUE, ZERO, Node, const, node
@@ -54,6 +55,7 @@ class Interface:
         self.pipeline = pipeline = run._pipeline
         self.automatic, self.strict = run._options.automatic, run._options.strict
         self.loose = run._caller._engine.loose
+        self.winners = Winners(run)
         self.params = pipeline.parameters
         self.typical = Geometry.typical(Analysis(pipeline)).numbers
         tables = [image for image in pipeline.images if image.data is not None]

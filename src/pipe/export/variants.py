@@ -110,6 +110,7 @@ def build(
             interface.loose,
             automatic=interface.automatic,
             strict=interface.strict,
+            steps=interface.winners.steps(variant),
         )
 
     machine = destination.machine

@@ -25,7 +25,7 @@ from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, walk
 from pipe.locks import new_lock
 from pipe.runtime.arrays import Operand, Window, as_operand, check_operand, is_dense
-from pipe.runtime.engines import Build, Engine, Options, choose_engine
+from pipe.runtime.engines import Build, Call, Engine, Options, choose_engine
 from pipe.runtime.geometry import Geometry, Layout
 from pipe.runtime.target import Target
 from pipe.runtime.tiles import Tiling, TooLarge
@@ -236,6 +236,13 @@ class Caller:
                 plan.build = engine.build(evaluate, device)
                 try:
                     plan.run = plan.build.bind(evaluate, on_device)
+                    if engine.options.tuning:
+                        inputs = [
+                            np.array(a, order="C") if i in copied_inputs else a
+                            for i, a in enumerate(call.arrays)
+                        ]
+                        plan.build = engine.improved(plan.build, Call(evaluate, inputs, call.values, results))
+                        plan.run = plan.build.bind(evaluate, on_device)
                 except TooLarge as why:
                     plan.run, plan.is_tiled = Tiling(self, geometry, call.windows, str(why)).run, True
         return plan

@@ -71,8 +71,11 @@ class CompilingEngine(Engine):
             device = self._real_gpu
         key = classify(self.analysis, self.bounds, evaluate, aligned=device is not None), device
         if key not in self._builds:
-            self._builds[key] = CompiledBuild(self, *key)
+            self._builds[key] = self._new_build(*key)
         return self._builds[key]
+
+    def _new_build(self, variant: Variant, device: Device | None) -> CompiledBuild:
+        return CompiledBuild(self, variant, device)
 
     def _suits_a_gpu(self, evaluate: Evaluator) -> bool:
         """For the `auto` target: whether a call is marked for a GPU, or would gain from one."""

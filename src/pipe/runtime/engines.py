@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,17 @@ class Options:
     automatic: bool
     strict: bool
     always_tuple: bool
+    tuning: bool = False
+    tune_seconds: float | None = None
+
+
+class Call(NamedTuple):
+    """The first call of a shape, with its inputs as the code takes them."""
+
+    evaluate: Evaluator
+    inputs: Sequence[Operand]
+    values: Sequence[Any]
+    results: Sequence[tuple[Layout, np.dtype[Any]]]
 
 
 class Build:
@@ -113,6 +124,10 @@ class Engine:
     def build(self, evaluate: Evaluator, device: Any) -> Build:
         return Build(self.analysis, self.bounds)
 
+    def improved(self, build: Build, call: Call) -> Build:
+        """The build to use in place of one that is able to serve a call."""
+        return build
+
     def empty(self, layout: Layout, dtype: np.dtype[Any], device: Any) -> Operand:
         return new_array(layout.shape, dtype, layout.strides)
 
@@ -130,6 +145,10 @@ def choose_engine(analysis: Analysis, bounds: Bounds, options: Options, loose: S
         from pipe.runtime.shading import ShadingEngine
 
         return ShadingEngine(analysis, bounds, options, loose)
+    if options.tuning:
+        from pipe.runtime.tuning.engine import TuningEngine
+
+        return TuningEngine(analysis, bounds, options, loose)
     from pipe.runtime.compiled import CompilingEngine
 
     return CompilingEngine(analysis, bounds, options, loose)

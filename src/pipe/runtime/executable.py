@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -189,6 +192,16 @@ def _restore(data: Any, defaults: Sequence[Any], options: Options) -> Executable
     return Executable(pipeline, options)
 
 
+def _check_tuning(options: Options) -> None:
+    seconds = options.tune_seconds
+    if seconds is not None and not options.tuning:
+        raise InputError('tune_seconds is the time that schedule="tune" may take; pass that too')
+    if seconds is not None and not (isinstance(seconds, Real) and 0 <= float(seconds) < math.inf):
+        raise InputError(f"tune_seconds must be a number of seconds, 0 or more, not {seconds!r}")
+    if options.tuning and options.target._kind == "opengl":
+        warnings.warn('only "cpu" and "opencl" are tuned; on "opengl", "tune" is "auto"', stacklevel=3)
+
+
 def compile(
     outputs: Func | Sequence[Func],
     target: Target | str = "auto",
@@ -196,20 +209,25 @@ def compile(
     schedule: str | None = None,
     strict: bool = False,
     axes: str = "image",
+    tune_seconds: float | None = None,
 ) -> Executable:
     """Takes a snapshot of a pipeline, to run on a target.
 
     With `schedule=None`, directives are obeyed if there are any, and otherwise the scheduler decides.
-    `"auto"` keeps the directives and decides the rest, and `"manual"` never decides. `strict` keeps floats
-    to IEEE's bits.
+    `"auto"` keeps the directives and decides the rest, and `"manual"` never decides. `"tune"` is `"auto"`
+    with other schedules timed at the first call, for `tune_seconds` (by default 30), and the winner
+    remembered. `strict` keeps floats to IEEE's bits.
     """
-    if schedule not in (None, "auto", "manual"):
-        raise InputError(f'schedule must be None, "auto" or "manual", not {schedule!r}')
+    if schedule not in (None, "auto", "manual", "tune"):
+        raise InputError(f'schedule must be None, "auto", "manual" or "tune", not {schedule!r}')
     pipeline = snapshot(output_stages(outputs), check_axes(axes))
     if schedule is None:
         schedule = "manual" if any(stage.directives for stage in pipeline.stages) else "auto"
     always_tuple = isinstance(outputs, list | tuple)
-    options = Options(as_target(target), schedule == "auto", bool(strict), always_tuple)
+    options = Options(
+        as_target(target), schedule != "manual", bool(strict), always_tuple, schedule == "tune", tune_seconds
+    )
+    _check_tuning(options)
     rolled = pipeline if options.target._kind == "reference" else reroll(pipeline, options.strict)
     if rolled is not pipeline:
         # A loop, unlike straight code, needs bounds, and may lie outside the levels that the user chose.

@@ -18,6 +18,7 @@ from pipe.lower.variant import Variant
 
 _CLASSES = ((192 * 192, 96), (1024 * 1024, 512), (math.inf, 2048))
 """The most pixels in each class of size, and the side of the image that it is scheduled for."""
+SIDES = tuple(side for _, side in _CLASSES)
 _MOST_CHANNELS = 4
 _WIDEST_ACCESS = 16
 _NARROW = 1 << 30

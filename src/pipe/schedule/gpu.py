@@ -11,16 +11,13 @@ from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Definition, Stage
 from pipe.schedule.draft import Draft
 from pipe.schedule.factoring import may_regroup
-from pipe.schedule.gpu_kernels import BUSY, write_fallback, write_kernel
+from pipe.schedule.gpu_kernels import write_fallback, write_kernel
 from pipe.schedule.groups import Group
 from pipe.schedule.inlining import Inliner
 from pipe.schedule.machine import Gpu
 from pipe.schedule.model import bytes_per_point, is_linear
 
-_BYTE = 10
-"""The cost of a byte of the device's memory, in simple ops."""
 _LAUNCH = 1e8
-_LARGEST_WORK_ITEM = 3200
 _LARGEST_UNSHARED = 600
 """Of code that the points of a tile do not share, which makes a kernel long and slow to build."""
 
@@ -43,26 +40,27 @@ class _Scheduler(Inliner):
         self._draft.inline(stage)
 
     def _pays(self, stage: Stage, counts: dict[Group, float], cost: float, size: float) -> bool:
-        model = self._model
+        model, gpu = self._model, self._gpu
         if not stage.updates and cost <= 1:
             return True
-        if any(self._gpu.objection(each, self._strict) for each in stage.definitions):
+        if any(gpu.objection(each, self._strict) for each in stage.definitions):
             return not any(group.is_open for group in counts)
         for group, count in counts.items():
             is_unshared = (stage, group) in self._unshared and model.is_straight(group.stage)
-            if self._size[group] + count * size > _LARGEST_WORK_ITEM or (
+            if self._size[group] + count * size > gpu.largest_work_item or (
                 is_unshared and count * size > _LARGEST_UNSHARED
             ):
                 return False
         # A kernel with too few work-items to fill the device takes as long as a full one.
         inline = sum(
-            count * cost * max(model.tiles(g.definition, g.sizes), BUSY) for g, count in counts.items()
+            count * cost * max(model.tiles(g.definition, g.sizes), gpu.busy_work_items)
+            for g, count in counts.items()
         )
-        return inline <= model.points(stage) * (cost + 2 * _BYTE * bytes_per_point(stage)) + _LAUNCH
+        return inline <= model.points(stage) * (cost + 2 * gpu.byte_cost * bytes_per_point(stage)) + _LAUNCH
 
     def _tile(self, stage: Stage, definition: Definition) -> dict[str, int]:
         """The points of one work-item: enough for wide loads and shared rows, while the device stays busy."""
-        model = self._model
+        model, gpu = self._model, self._gpu
         long, extents = model.long_vars(definition), model.extents(definition)
         sizes = dict.fromkeys(long, 1)
         near = [
@@ -74,11 +72,11 @@ class _Scheduler(Inliner):
             return sizes
         channels = math.prod(extents[name] for name in model.channels(definition))
         points = min(
-            math.prod(extents[name] for name in long) / BUSY,
-            _LARGEST_WORK_ITEM / 2 / channels / (model.costs[definition] + 1),
+            math.prod(extents[name] for name in long) / gpu.busy_work_items,
+            gpu.largest_work_item / 2 / channels / (model.costs[definition] + 1),
         )
-        width = 8 if bytes_per_point(stage) * channels <= 2 else 4
-        for name, most in zip(long, (width, 4 if self._is_tall(stage) else 1)):
+        width = gpu.item_columns * (2 if bytes_per_point(stage) * channels <= 2 else 1)
+        for name, most in zip(long, (width, gpu.item_rows if self._is_tall(stage) else 1)):
             while sizes[name] < most and 2 * math.prod(sizes.values()) <= points:
                 sizes[name] *= 2
         return sizes

@@ -10,24 +10,17 @@ from pipe.schedule.groups import Group
 from pipe.schedule.machine import Gpu
 from pipe.schedule.model import depends_on_data
 
-BUSY = 100_000
-"""Work-items enough to keep a large GPU busy."""
-_GROUP = 128
 _WARP = 32
 
 
-def _scatters_atomically(draft: Draft, group: Group, parallelism: int) -> bool:
+def _scatters_atomically(draft: Draft, group: Group) -> bool:
     """Whether a scatter takes its innermost RVar in parallel. Floats would differ from run to run."""
     stage, update = group.stage, group.definition
     reduction = as_reduction(stage, update) if any(map(depends_on_data, update.coords)) else None
     if reduction is None or reduction.ops is None or update.nest.steps or not update.nest.loops[0].ordered:
         return False
     has_atomics = all(type.width == 32 and not type.is_float() for type in stage.types)
-    return (
-        has_atomics
-        and parallelism < BUSY // 8
-        and draft.model.extents(update)[update.nest.loops[0].id] >= 2 * _WARP
-    )
+    return has_atomics and draft.model.extents(update)[update.nest.loops[0].id] >= 2 * _WARP
 
 
 def write_kernel(draft: Draft, group: Group, gpu: Gpu) -> None:
@@ -38,12 +31,14 @@ def write_kernel(draft: Draft, group: Group, gpu: Gpu) -> None:
     parallel = [loop.name for loop in rvars if not loop.ordered] + model.long_vars(definition)
     unrolled = model.channels(definition)
     parallelism = math.prod(extents.get(name, 1) for name in parallel)
-    if definition.domain and unrolled and parallelism < BUSY // 8:
+    is_short = parallelism < gpu.busy_work_items // 8
+    if definition.domain and unrolled and is_short:
         parallel, unrolled = parallel + unrolled, []
-    height = 4 if len(parallel) > 1 and extents.get(parallel[1], 1) >= 16 else 1
-    if _scatters_atomically(draft, group, parallelism):
+    is_tall = len(parallel) > 1 and extents.get(parallel[1], 1) >= 4 * gpu.group_rows
+    height = gpu.group_rows if is_tall else 1
+    if is_short and _scatters_atomically(draft, group):
         loops.atomic()
-        parallel, serial, height, parallelism = [serial[0], *parallel], serial[1:], 1, BUSY
+        parallel, serial, height, is_short = [serial[0], *parallel], serial[1:], 1, False
     if not parallel:
         loops.gpu_single_thread()
         return
@@ -52,7 +47,7 @@ def write_kernel(draft: Draft, group: Group, gpu: Gpu) -> None:
             unrolled.append(draft.new_var(stage, f"{name}_point"))
             loops.split(name, name, unrolled[-1], group.sizes[name])
     # Small groups spread a short kernel over more of the device.
-    width = min((_GROUP if parallelism > BUSY // 8 else _WARP * height), gpu.most_threads) // height
+    width = min(_WARP * height if is_short else gpu.group_threads, gpu.most_threads) // height
     threads = [draft.new_var(stage, f"{name}_thread") for name in parallel[: 1 + (height > 1)]]
     for name, thread, size in zip(parallel, threads, (max(width, 1), height)):
         loops.split(name, name, thread, size)

@@ -33,6 +33,19 @@ class Gpu:
     has_exact_floats: bool
     """Float(32) keeps denormals, and its division and square root can be correctly rounded."""
 
+    # The rest only guide the scheduler, and tuning varies them.
+    busy_work_items: int = 100_000
+    """Enough to keep the device busy."""
+    group_threads: int = 128
+    group_rows: int = 4
+    item_columns: int = 4
+    """The most that one work-item computes side by side, or twice as many if pixels are small."""
+    item_rows: int = 4
+    """The most that one work-item of a stencil computes."""
+    largest_work_item: int = 3200
+    """In simple ops, as is the cost of a byte of the device's memory."""
+    byte_cost: int = 10
+
     def objection(self, definition: Definition, strict: bool) -> str | None:
         """Why this device cannot compute a definition, if it cannot."""
         types = {found.type for found in walk(definition.roots)}

@@ -1,0 +1,50 @@
+"""The remembered winners that an export with `schedule="tune"` uses."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pipe.backends.cpu.machine import host
+from pipe.errors import InputError
+from pipe.export.targets import Destination
+from pipe.lower.variant import Variant
+from pipe.runtime.executable import Executable
+from pipe.runtime.target import Target
+from pipe.runtime.tuning.engine import TuningEngine
+from pipe.runtime.variants import SIDES
+from pipe.schedule.steps import Step
+
+
+def tuned_on(target: Target | str, destination: Destination) -> Target:
+    """The target on this machine whose timings hold for an export."""
+    if destination.kind != "opencl" and destination.processor != host():
+        raise InputError(
+            'only "cpu" and "opencl" can be tuned, on this machine. To export for another, tune the pipeline '
+            "there, and paste what run.explain() gives"
+        )
+    return replace(target, name=destination.kind) if isinstance(target, Target) else Target(destination.kind)
+
+
+class Winners:
+    def __init__(self, run: Executable) -> None:
+        self._engine, self._target = run._caller._engine, run._options.target
+        self._found = False
+
+    def steps(self, variant: Variant) -> list[Step] | None:
+        """Those for the largest images of this layout that have been tuned, if any."""
+        if isinstance(self._engine, TuningEngine):
+            device = self._target._opencl() if self._target._kind == "opencl" else None
+            for side in sorted(SIDES, reverse=True):
+                if winner := self._engine.shelf(replace(variant, side=side), device).read():
+                    self._found = True
+                    return winner.steps
+        return None
+
+    def check_some_were_found(self) -> None:
+        if isinstance(self._engine, TuningEngine) and not self._found:
+            name = self._target.name
+            raise InputError(
+                f"this pipeline has not been tuned on {name!r} here. First call pipe.compile(outputs, "
+                f'"{name}", schedule="tune") on a typical image, with the same `strict`, or use '
+                f"`pipe bench FILTER IMAGE --tune --target {name}`"
+            )

@@ -1,0 +1,1 @@
+"""`schedule="tune"`: timing other schedules on a call's own arrays, and remembering the winner."""
