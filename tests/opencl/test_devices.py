@@ -6,7 +6,6 @@ import pyopencl as cl
 import pytest
 
 import pipe
-from pipe.cli import main
 
 
 def on_opencl():
@@ -31,6 +30,8 @@ def test_a_platform_that_the_loader_lists_twice_shows_once(monkeypatch):
 
 
 def test_the_command_prints_a_tree_or_json(capsys):
+    from pipe.cli import main
+
     def output(*flags):
         with pytest.raises(SystemExit, match="0"):
             main(["devices", *flags])

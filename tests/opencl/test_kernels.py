@@ -220,11 +220,18 @@ def test_a_file_with_its_includes_and_options(tmp_path):
     assert constant(kernel) == constant(pickle.loads(pickle.dumps(kernel))) == 42
 
 
+def test_a_kernel_is_compiled_and_then_linked(monkeypatch):
+    if "Portable" not in pipe.opencl.queue().device.platform.name:
+        pytest.skip("only PoCL is known to describe the parameters of a linked kernel")
+    monkeypatch.delattr(programs._Builder, "build_at_once")
+    assert constant(Kernel(READS_VALUE, "k", {"../value.h": "#define VALUE 4"})) == 4
+
+
 def test_a_driver_that_cannot_link_builds_in_one_step(monkeypatch):
     def refuse(*_):
         raise pipe.DeviceError("no linker", -4, "CL_LINKER_NOT_AVAILABLE")
 
-    monkeypatch.setattr(programs, "_compile_and_link", refuse)
+    monkeypatch.setattr(programs._Builder, "compile_and_link", refuse)
     assert constant(Kernel(READS_VALUE, "k", {"../value.h": "#define VALUE 3"})) == 3
 
 

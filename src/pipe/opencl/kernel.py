@@ -15,7 +15,7 @@ import pyopencl as cl
 from pipe.backends.opencl import programs
 from pipe.backends.opencl.commands import Launch, Sizes
 from pipe.backends.opencl.device import Device
-from pipe.backends.opencl.errors import STATUS, driver_errors, failure
+from pipe.backends.opencl.errors import driver_errors, failure
 from pipe.backends.opencl.memory import OpenCLImage
 from pipe.errors import DeviceError, InputError
 from pipe.lang.expr import Var
@@ -37,27 +37,26 @@ class BuiltKernel:
     def __init__(self, device: Device, source: sources.Source, name: str, options: str) -> None:
         self.name, self.source, self.options = name, source, options
         self.program, self.log = programs.build(device, name, *source, options)
-        with driver_errors(f"find the kernel {name!r}"):
-            names = [kernel.function_name for kernel in self.program.all_kernels()]
-            if name not in names:
-                why = f"the kernels in {source.label} are: {', '.join(names) or 'none'}"
-                raise failure(STATUS.INVALID_KERNEL_NAME, f"find the kernel {name!r}", why, self.log)
-            handle, known = (
-                cl._cl.Kernel(self.program, name),
-                typedefs([source.text, *source.headers.values()]),
-            )
-            self.parameters = {
-                p.name: p for p in (Parameter.of(handle, i, known) for i in range(handle.num_args))
-            }
-            group = handle.get_work_group_info(
-                cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, device.queue.device
-            )
+        known, info = typedefs([source.text, *source.headers.values()]), cl.kernel_work_group_info
+        with driver_errors(f"describe the kernel {name!r}"):
+            handle = self._handle()
+            parameters = [Parameter.of(handle, i, known) for i in range(handle.num_args)]
+            group = handle.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device.queue.device)
+        self.parameters = {each.name: each for each in parameters}
         if structs := [each for each in self.parameters.values() if each.is_struct]:
             sizes = programs.sizes_of([each.type for each in structs], device, *source, options)
             self.parameters |= {each.name: replace(each, size=size) for each, size in zip(structs, sizes)}
         self.required_group: Sizes | None = tuple(group) if any(group) else None
         self.samplers: dict[Sampler, cl.Sampler] = {}
         self.lock, self.sequencer = threading.Lock(), Sequencer(device, timed=True)
+
+    def _handle(self) -> cl.Kernel:
+        try:
+            return cl._cl.Kernel(self.program, self.name)
+        except cl.Error as error:
+            names = self.program.get_info(cl.program_info.KERNEL_NAMES).replace(";", ", ")
+            why = f"the kernels in {self.source.label} are: {names or 'none'}"
+            raise failure(error.code, f"find the kernel {self.name!r}", why, self.log) from error
 
     def refusal(self, problem: str) -> InputError:
         declared = ", ".join(map(str, self.parameters.values()))

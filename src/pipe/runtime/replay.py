@@ -101,10 +101,15 @@ class Replay:
         """For a call that may take long: whoever waits for it must be open to Ctrl-C."""
         forks.OPENCL.refuse_if_forked()
         backlog, start = script.device.backlog, time.perf_counter()
-        memory, player = [*arrays, *self._own_slots], script.start(arrays, values)
-        for step in self._steps:
-            backlog.may_be_long |= step.is_on_the_queue
-            step.run(memory, values, player)
+        player = script.start(arrays, values)
+        if self.only_launches:  # A caller who never waits through `pipe` stays on this path.
+            backlog.may_be_long = True
+            player.play()
+        else:
+            memory = [*arrays, *self._own_slots]
+            for step in self._steps:
+                backlog.may_be_long |= step.is_on_the_queue
+                step.run(memory, values, player)
         script.finish(player)
         backlog.time(script, start)
 

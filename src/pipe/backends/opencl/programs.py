@@ -20,6 +20,7 @@ from pipe.backends.opencl.errors import as_device_error, driver_errors
 from pipe.errors import DeviceError
 
 INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)["<]([^">\n]+)[">]', re.MULTILINE)
+_HEADER_PATH = re.compile(r"""[^\s"']*(header_\d+_[0-9a-f]{16}\.h)""")
 _ARGUMENT_INFO = "-cl-kernel-arg-info"
 
 
@@ -36,81 +37,78 @@ def header_names(includer: str, included: str) -> list[str]:
     ]
 
 
-def _flattened(label: str, source: str, headers: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """The source and its headers, which get plain names that change with their text.
+class _Builder:
+    """Headers get plain names that change with their text.
 
     Drivers write headers to files of those names, and may cache a build by its source alone.
     """
-    digest = hashlib.sha256(json.dumps(sorted(headers.items())).encode()).hexdigest()[:16]
-    plain = {name: f"header_{number}_{digest}.h" for number, name in enumerate(headers)}
 
-    def rewritten(name: str, shown: str, text: str) -> str:
+    def __init__(
+        self, device: Device, label: str, source: str, headers: Mapping[str, str], options: str
+    ) -> None:
+        self._context, self._devices = device.context, [device.queue.device]
+        self._options, self._action = f"{_ARGUMENT_INFO} {options}".strip(), f"build {label}"
+        digest = hashlib.sha256(json.dumps(sorted(headers.items())).encode()).hexdigest()[:16]
+        self._plain = {name: f"header_{number}_{digest}.h" for number, name in enumerate(headers)}
+        self._source = f"#line 1 {json.dumps(label, ensure_ascii=False)}\n{self._rewritten('', source)}"
+        self._headers = {self._plain[name]: self._rewritten(name, text) for name, text in headers.items()}
+
+    def _rewritten(self, name: str, text: str) -> str:
         def include(found: re.Match[str]) -> str:
-            known = [plain[each] for each in header_names(name, found[2]) if each in plain]
+            known = [self._plain[each] for each in header_names(name, found[2]) if each in self._plain]
             return f'{found[1]}"{known[0]}"' if known else found[0]
 
-        return f"#line 1 {json.dumps(shown, ensure_ascii=False)}\n{INCLUDE.sub(include, text)}\n"
+        return INCLUDE.sub(include, text) + "\n"
 
-    return rewritten("", label, source), {
-        plain[name]: rewritten(name, name, text) for name, text in headers.items()
-    }
+    def _log(self, program: Any) -> str:
+        """With the headers' own names."""
+        names = {plain: name for name, plain in self._plain.items()}
+        with suppress(cl.Error, UnicodeError):
+            log = program.get_build_info(self._devices[0], cl.program_build_info.LOG).strip()
+            return _HEADER_PATH.sub(lambda found: names.get(found[1], found[0]), log)
+        return ""
 
-
-def _log(program: Any, device: Device) -> str:
-    with suppress(cl.Error, UnicodeError):
-        return str(program.get_build_info(device.queue.device, cl.program_build_info.LOG)).strip()
-    return ""
-
-
-def _compile_and_link(
-    device: Device, name: str, source: str, headers: Mapping[str, str], options: str, action: str
-) -> Built:
-    context, devices, new = device.context, [device.queue.device], cl._cl._Program
-    compiled = new(context, source)
-    try:
-        compiled.compile(
-            options.encode(), devices, [(file, new(context, text)) for file, text in headers.items()]
-        )
-        # PoCL describes the parameters only if the linker is asked too, which other drivers refuse.
-        is_pocl = "Portable Computing Language" in devices[0].platform.name
-        linked = new.link(context, [compiled], _ARGUMENT_INFO.encode() * is_pocl, devices)
-        if (kernel := cl._cl.Kernel(linked, name)).num_args:
-            kernel.get_arg_info(0, cl.kernel_arg_info.NAME)
-    except cl.Error as error:
-        raise as_device_error(error, action, _log(compiled, device)) from error
-    return Built(
-        linked, "\n".join(filter(None, dict.fromkeys(_log(each, device) for each in (compiled, linked))))
-    )
-
-
-def _build_at_once(
-    device: Device, source: str, headers: Mapping[str, str], options: str, action: str
-) -> Built:
-    program = cl._cl._Program(device.context, source)
-    with tempfile.TemporaryDirectory(prefix="pipe-") as folder:
-        for name, text in headers.items():
-            Path(folder, name).write_text(text, encoding="utf-8")
-        search = f' -I "{folder}"' if " " in folder else f" -I {folder}"
+    def compile_and_link(self, name: str) -> Built:
+        """It fails too if the driver cannot then describe the kernel of this name."""
+        context, devices, new = self._context, self._devices, cl._cl._Program
+        compiled = new(context, self._source)
         try:
-            program._build(options=(options + search * bool(headers)).encode(), devices=[device.queue.device])
+            headers = [(file, new(context, text)) for file, text in self._headers.items()]
+            compiled.compile(self._options.encode(), devices, headers)
+            # PoCL describes the parameters only if the linker is asked too, which other drivers refuse.
+            is_pocl = "Portable Computing Language" in devices[0].platform.name
+            linked = new.link(context, [compiled], _ARGUMENT_INFO.encode() * is_pocl, devices)
+            if (kernel := cl._cl.Kernel(linked, name)).num_args:
+                kernel.get_arg_info(0, cl.kernel_arg_info.NAME)
         except cl.Error as error:
-            raise as_device_error(error, action, _log(program, device)) from error
-    return Built(program, _log(program, device))
+            raise as_device_error(error, self._action, self._log(compiled)) from error
+        return Built(linked, "\n".join(dict.fromkeys(map(self._log, (compiled, linked)))).strip())
+
+    def build_at_once(self) -> Built:
+        program = cl._cl._Program(self._context, self._source)
+        with tempfile.TemporaryDirectory(prefix="pipe-") as folder:
+            for name, text in self._headers.items():
+                Path(folder, name).write_text(text, encoding="utf-8")
+            search = (f' -I "{folder}"' if " " in folder else f" -I {folder}") * bool(self._headers)
+            try:
+                program._build(options=(self._options + search).encode(), devices=self._devices)
+            except cl.Error as error:
+                raise as_device_error(error, self._action, self._log(program)) from error
+        return Built(program, self._log(program))
 
 
 def build(
     device: Device, name: str, label: str, source: str, headers: Mapping[str, str], options: str
 ) -> Built:
     """`name` is the kernel's, and `label` is what the log calls the source."""
-    action = f"build {label}"
-    parts = *_flattened(label, source, headers), f"{_ARGUMENT_INFO} {options}".strip(), action
-    with driver_errors(action):
+    with driver_errors(f"build {label}"):
+        builder = _Builder(device, label, source, headers, options)
         try:
-            return _compile_and_link(device, name, *parts)
+            return builder.compile_and_link(name)
         except DeviceError as first:
             # A failed link leaves no log. Some drivers cannot link, or forget the parameters when they do.
             try:
-                return _build_at_once(device, *parts)
+                return builder.build_at_once()
             except DeviceError as second:
                 raise (
                     first if first.name == "CL_COMPILE_PROGRAM_FAILURE" and first.log else second
