@@ -119,3 +119,16 @@ def test_coordinates_stay_in_int32(any_target):
     for origin in (2**31 - 11, 2**31, -(2**31) - 1):
         with pytest.raises(pipe.BoundsError, match=r"leaves Int\(32\)"):
             run(noise(2), origin=[origin])
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize(
+    "rule, before, after",
+    [("repeat_image", 997, 0), ("mirror_image", 0, 997), ("mirror_interior", 1, 996)],
+)
+def test_what_lies_just_outside_needs_only_its_own_pixels(rule, before, after, constant):
+    src, f, v = pipe.ImageParam(pipe.UInt(8), 1, "src"), pipe.Func(), pipe.Var("v")
+    f[v] = getattr(pipe.BoundaryConditions, rule)(src, [(0, 1000)] if constant else None)[v]
+    run = pipe.compile(f, "reference")
+    for origin, first in [(-3, before), (1000, after)]:
+        assert run.required([3], origin=[origin], shapes={"src": [1000]}) == {"src": ((first, 3),)}

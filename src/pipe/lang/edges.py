@@ -89,8 +89,7 @@ def _wrapped(offset: Expr, period: Expr) -> Expr:
 
 
 def _mirrored(offset: Expr, period: Expr, repeated: int) -> Any:
-    # Reflecting about 0 first lets bounds inference see that what lies just outside is read from just inside.
-    phase = _wrapped(functions.max(offset, -repeated - offset, 0), period)
+    phase = _wrapped(offset, period)
     return functions.min(phase, period - repeated - phase)
 
 
