@@ -16,6 +16,13 @@ static void watch_texture(GLenum target, GLint level, GLint internal, GLsizei wi
     glTexImage2D(target, level, internal, width, height, border, format, type, data);
 }
 
+/* As a device that reads back only what OpenGL ES promises. */
+static void plain_integers(GLenum name, GLint *values)
+{
+    if (name == GL_IMPLEMENTATION_COLOR_READ_FORMAT && getenv("PLAIN_READS")) *values = GL_ALPHA;
+    else glGetIntegerv(name, values);
+}
+
 static void watch_draw(GLenum mode, GLint first, GLsizei count) { seen.draws++, glDrawArrays(mode, first, count); }
 static GLuint watch_program(void) { return seen.links++, seen.objects++, glCreateProgram(); }
 static void watch_deleted_program(GLuint name) { seen.objects--, glDeleteProgram(name); }
@@ -35,7 +42,7 @@ static void *find_watched(void *user, const char *name)
     CHECK(user == &seen);
     WATCH("glTexImage2D", watch_texture) WATCH("glDrawArrays", watch_draw)
     WATCH("glCreateProgram", watch_program) WATCH("glDeleteProgram", watch_deleted_program)
-    KINDS(WATCH_KIND)
+    WATCH("glGetIntegerv", plain_integers) KINDS(WATCH_KIND)
     memcpy(&address, &found, sizeof address);
     return address;
 }

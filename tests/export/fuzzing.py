@@ -41,7 +41,7 @@ def check(seed, kind, folder):
             origins = [start for func, start in zip(outputs, origin) for _ in func.types()]
             out = out or [np.ones_like(array) for array in like]
             values = {name: value for name, value in params.items() if name in taken}
-            job(*map(_copy, inputs), out=[Given(*pair) for pair in zip(out, origins)], **values)
+            job(*inputs, out=[Given(*pair) for pair in zip(out, origins)], **values)
             served = (each for each in job.manifest["variants"] if each["name"] == job.variant)
             devices.update(*(each["placement"].values() for each in served))
             return out
@@ -56,10 +56,6 @@ def check(seed, kind, folder):
             if not case.directives:
                 raise
     return devices
-
-
-def _copy(array):
-    return array if array.flags.aligned else array.copy()
 
 
 if __name__ == "__main__":

@@ -137,6 +137,19 @@ def test_floats_in_memory_and_in_textures(glsl, tmp_path):
             job(texture(pixels))
 
 
+@pytest.mark.parametrize("variables", [{}, {"PLAIN_READS": "1"}], ids=["direct reads", "plain reads"])
+def test_large_results_are_drawn_in_wide_texels(variables, tmp_path):
+    options = own_context("300 es")
+    options["variables"] |= variables
+    with Job(pipelines.blur(), tmp_path, "opengl", options=".max_texture_size=512", **options) as job:
+        for channels in (1, 3):
+            for shape, builds in (((9, 11), 1), ((500, 701), 1), ((512, 512), 0)):
+                pixels = image((*shape, channels))
+                assert_array_equal(job(pixels), reference(pipelines.blur(), pixels))
+                assert job.watched["links"] == builds
+    assert (tmp_path / "channels3.blur.wide.frag").exists()
+
+
 def test_a_chain_is_cut_and_what_cannot_fit_goes_to_the_cpu(tmp_path):
     src, reach = pipe.ImageParam(pipe.UInt(8), 2, "src"), pipe.Param(pipe.Int(32), "reach", 1)
     last = pipe.BoundaryConditions.repeat_edge(src)

@@ -37,13 +37,17 @@ class Module:
         browser.evaluate(f"""(async () => {{
             for (const {{ prototype }} of [WebGLRenderingContext, WebGL2RenderingContext]) {{
                 const {{ drawArrays, texImage2D }} = prototype;
-                prototype.drawArrays = function (...a) {{ seen.draws++; window.gl = this; drawArrays.apply(this, a); }};
+                prototype.drawArrays = function (...a) {{
+                    seen.draws++;
+                    drawArrays.apply(window.gl = this, a);
+                }};
                 prototype.texImage2D = function (...a) {{
                     seen.largest = Math.max(seen.largest, a[3], a[4]);
                     texImage2D.apply(this, a);
                 }};
             }}
-            const source = new Blob([{json.dumps((folder / "job.js").read_text())}], {{ type: "text/javascript" }});
+            const text = {json.dumps((folder / "job.js").read_text())};
+            const source = new Blob([text], {{ type: "text/javascript" }});
             window.pipeline = (await import(URL.createObjectURL(source))).create({options});
         }})()""")
 
@@ -142,8 +146,9 @@ def test_the_page_filters_a_chosen_picture_and_saves_it(browser, target, tmp_pat
     browser.wait_for(f"{STATUS}.startsWith('768')")
     browser.choose_file(tmp_path / "noise.png")
     browser.wait_for(f"{STATUS}.startsWith('60')")
-    ends = browser.evaluate(f"""var slider = document.querySelector("#params [type=range]"), start = slider.value;
-        slider.value = 2, {STATUS} = "", slider.dispatchEvent(new Event("input")), [slider.min, slider.max, start]""")
+    ends = browser.evaluate(f"""var slider = document.querySelector("#params [type=range]");
+        var ends = [slider.min, slider.max, slider.value];
+        slider.value = 2, {STATUS} = "", slider.dispatchEvent(new Event("input")), ends""")
     assert ends == ["0", "16", "4"]
     browser.wait_for(STATUS)
     assert_array_equal(

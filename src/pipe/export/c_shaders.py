@@ -21,8 +21,6 @@ from pipe.ir.types import Type
 from pipe.lower.fragments import Pass
 from pipe.lower.surfaces import PLANE, Surface
 
-_USES = {None: "ALWAYS", True: "FOR_FLOAT_TEXTURES", False: "FOR_BITS"}
-
 
 def opengl_slots(destination: Destination, variants: list[Exported], kernels: Kernels) -> dict[str, object]:
     """For `opengl_types.c`."""
@@ -108,6 +106,7 @@ class ShaderVariant:
     def _surface_spec(self, surface: Surface) -> str:
         program, buffers = self._variant.program, surface.storage.buffers
         on_host = {b for kernel in program.kernels if kernel.device == "cpu" for b in kernel.buffers}
+        uses = [use for p in self._drawing.passes if p.surface is surface for use in self._drawing.shaders(p)]
         values = [
             f"{{{self._passes.buffers[b].number}, {b.type.bytes()}, {self._drawing.kind(b).upper()}, "
             f"{str(b in self._drawing.float_outputs).lower()}}}"
@@ -120,6 +119,7 @@ class ShaderVariant:
             surface.channels[0],
             len(surface.channels),
             str(not {*on_host, *program.externals}.isdisjoint(buffers)).lower(),
+            str(any(use.use == "wide" for use in uses)).lower(),
             len(buffers),
             f"{{{', '.join(values)}}}",
         ]
@@ -138,7 +138,7 @@ class ShaderVariant:
         samplers = ", ".join(f"{{{surfaces.index(s.surface)}, {s.value}}}" for s in shader.samplers)
         return (
             f"{{&program_{self._kernels.shader_file(shader).number}, {shader.value}, {shader.plane}, "
-            f"{_USES[use.float_textures]}, {{{samplers or '{0, 0}'}}}, {self._uniforms(shader)}}}"
+            f"FOR_{use.use.upper()}, {{{samplers or '{0, 0}'}}}, {self._uniforms(shader)}}}"
         )
 
     def _draws(self, each: Pass) -> list[str]:

@@ -56,7 +56,7 @@ class _Chooser:
         try:
             built = build(self._interface, name, variant, destination, checking=not self.found)
             if destination.is_web:
-                _refuse_cpu_stages(built)
+                _refuse_cpu_stages(self._interface, built)
         except ScheduleError:
             if not self.found:
                 raise
@@ -86,17 +86,20 @@ class _Chooser:
             self.found.append(build(self._interface, "fallback", self._general, on_cpu, checking=False))
 
 
-def _refuse_cpu_stages(variant: Exported) -> None:
-    compilation = variant.compilation
-    for stage in compilation.final.pipeline.stages:
-        if compilation.placement[stage.name] == "cpu":
-            shaders = compilation.machine.shaders
-            reason = shaders and shaders.objection(stage, compilation.strict)
-            raise ScheduleError(
-                f"WebGL has no CPU stages, and {stage.name!r} would be one, because "
-                + (reason or 'it is not marked with glsl(), and the schedule is not "auto"')
-                + '; change the stage, or export for "opengl"'
-            )
+def _refuse_cpu_stages(interface: Interface, variant: Exported) -> None:
+    """It names a stage of the user's, not one that the scheduler added."""
+    placement, shaders = variant.compilation.placement, variant.compilation.machine.shaders
+    if "cpu" not in placement.values() or shaders is None:
+        return
+    stages = [stage for stage in interface.analysis.pipeline.stages if placement[stage.name] != "opengl"]
+    objections = [(stage.name, shaders.objection(stage, interface.strict)) for stage in stages]
+    unmarked = 'it is not marked with glsl(), and the schedule is not "auto"'
+    objections += [(name, unmarked) for name, device in placement.items() if device == "cpu"]
+    name, reason = next((name, reason) for name, reason in objections if reason)
+    raise ScheduleError(
+        f"WebGL has no CPU stages, and {name!r} would be one, because {reason}; "
+        'change the stage, or export for "opengl"'
+    )
 
 
 def exported_variants(interface: Interface, destination: Destination) -> list[Exported]:

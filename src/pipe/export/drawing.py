@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Literal, NamedTuple
 
 from pipe.backends.opengl.emit import Shader
-from pipe.backends.opengl.formats import Format, natural_format
+from pipe.backends.opengl.formats import WIDE, Format, natural_format
 from pipe.backends.opengl.writer import Uniform
 from pipe.errors import LimitError
 from pipe.export.interface import MOST_DIMENSIONS
@@ -16,14 +17,15 @@ from pipe.ir.types import F32, I32, INDEX, U32
 from pipe.lower.fragments import Pass
 from pipe.lower.program import Buffer
 from pipe.runtime.shader_code import ShaderCode
+from pipe.schedule.shaders import Refusal
 
 _UNIFORM_TYPES = {"float": F32, "int": I32, "uint": U32}
 
 
 class Use(NamedTuple):
     shader: Shader
-    float_textures: bool | None
-    """Whether it is for the calls that draw to the caller's float textures, for the others, or for all."""
+    use: Literal["any", "bits", "floats", "wide"]
+    """`floats` stands in for `bits` on the caller's float textures. `wide` may stand in for the rest."""
 
 
 def uniform_value(uniform: Uniform) -> Node:
@@ -39,12 +41,13 @@ def is_exact(shader: Shader) -> Node:
 class Drawing:
     """Float inputs are float textures. Other floats are held as bits, which any device can draw."""
 
-    def __init__(self, code: ShaderCode, takes_textures: bool) -> None:
-        self._code, self.passes = code, code.passes
+    def __init__(self, code: ShaderCode, for_c: bool) -> None:
+        """Only the C host takes textures, and draws wide texels."""
+        self._code, self.passes, self._for_c = code, code.passes, for_c
         self.surfaces = list({s: None for each in self.passes for s in (*each.reads, each.surface)})
         externals, inputs = code.compilation.program.externals, len(code.compilation.original.images)
         self._inputs = dict(self._float_formats(externals[:inputs]))
-        self.float_outputs = dict(self._float_formats(externals[inputs:] * takes_textures))
+        self.float_outputs = dict(self._float_formats(externals[inputs:] * for_c))
         if wide := next((s for s in self.surfaces if s.source.dimensions > MOST_DIMENSIONS), None):
             raise LimitError(f"{wide.name!r} has over {MOST_DIMENSIONS} dimensions; join some of them")
 
@@ -64,8 +67,12 @@ class Drawing:
     def shaders(self, each: Pass) -> list[Use]:
         usual = self._code.shaders(each, self._inputs)
         others = self._code.shaders(each, self._inputs | self.float_outputs)
-        return [
-            use
-            for a, b in zip(usual, others)
-            for use in ([Use(a, None)] if a.text == b.text else [Use(a, False), Use(b, True)])
-        ]
+        uses: list[Use] = []
+        for a, b in zip(usual, others):
+            uses += [Use(a, "any")] if a.text == b.text else [Use(a, "bits"), Use(b, "floats")]
+        is_read = any(each.surface in other.reads for other in self.passes)
+        if self._for_c and not self._code.glsl.has_only_bytes and not is_read and each.wide():
+            with suppress(Refusal):  # It may need more uniforms.
+                (wide,) = self._code.shaders(each, self._inputs | {each.surface.storage.buffers[0]: WIDE})
+                uses.append(Use(wide, "wide"))
+        return uses

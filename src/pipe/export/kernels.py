@@ -71,7 +71,9 @@ class Kernels:
 
     def _add_shader(self, use: Use, variant: Exported) -> None:
         if use.shader.text not in self._shaders:
-            stem = f"{variant.name}.{c_word(use.shader.name, 'stage')}" + ".floats" * bool(use.float_textures)
+            stem = f"{variant.name}.{c_word(use.shader.name, 'stage')}" + f".{use.use}" * (
+                use.use in ("floats", "wide")
+            )
             self._shaders[use.shader.text] = ShaderFile(
                 len(self._shaders), f"{self._files(stem)}.frag", use.shader
             )

@@ -120,7 +120,7 @@ def _shader(use: Use, kernels: Kernels) -> dict[str, Any]:
         "file": kernels.shader_file(shader).file,
         "value": shader.value,
         "plane": shader.plane,
-        "float_textures": use.float_textures,
+        "use": use.use,
         "samplers": [{"name": s.name, "surface": s.surface.name, "value": s.value} for s in shader.samplers],
         "uniforms": [{"name": u.name, "type": u.type, "value": uniform_value(u)} for u in shader.uniforms],
         "exact": is_exact(shader),

@@ -137,7 +137,7 @@ def build(
         _needs(compilation.plan, machine, interface.strict),
         [holds for holds in dict.fromkeys(when) if holds is not TRUE],
         [check for check in checks if check.holds is not TRUE],
-        Drawing(code, takes_textures=not destination.is_web) if code and code.passes else None,
+        Drawing(code, for_c=not destination.is_web) if code and code.passes else None,
         compilation,
     )
 

@@ -51,6 +51,11 @@ static pipe_status hold(NAME_context *context, struct surface *surface, const st
             wanted.kind = is_float ? FLOATING : surface->spec->value[value].kind;
             wanted.size = surface->spec->value[value].size;
         }
+        if (surface->is_wide) {
+            const int pixel = channels * wanted.size, words = pixel == 3 ? 4 : pixel;
+            const int width = (wanted.width * pixel - 1) / (4 * words) + 1;
+            wanted = (struct texture){.width = width, .height = wanted.height, .components = words, .kind = UNSIGNED, .size = 4};
+        }
         TRY(take_texture(context, wanted, &surface->texture[value]));
     }
     surface->held = *box;
@@ -72,6 +77,7 @@ static pipe_status move_surface(struct call *call, const struct surface *surface
             where.pixels.dim[d] = (pipe_dim){0, (int32_t)surface->held.extent[d], 0, surface->stride[value][d]};
             offset += (surface->held.min[d] - surface->stored.min[d]) * surface->stride[value][d];
         }
+        where.is_wide = surface->is_wide;
         where.pixels.dimensions = spec->dimensions;
         where.pixels.type = (pipe_type)(PIPE_U8 - 1 + spec->value[value].size);
         where.pixels.host = (char *)buffer->memory[HOST] + offset * spec->value[value].size;
@@ -145,6 +151,7 @@ static pipe_status draw_slice(struct call *call, const struct shader *shader, co
         corner[axis] += surface->seen.min[dimension[axis]] - surface->held.min[dimension[axis]];
         for (int i = 2; i < surface->long_count; i++) corner[axis] += steps[dimension[i]] * device->frame.slice[dimension[i]];
     }
+    if (surface->is_wide) size[0] = surface->texture[0]->width;
     if (!shader->find_uniforms(call, &device->frame, values)) return give_up(device);
     for (int i = 0; shader->program->uniform_types[i]; i++) {
         const char type = shader->program->uniform_types[i];
@@ -179,7 +186,8 @@ static pipe_status draw_pass(struct call *call, const struct step *step)
     for (int i = 0; i < step->source_count; i++) surfaces[step->sources[i]].seen = surfaces[step->sources[i]].held;
     for (const struct shader *shader = step->shaders; shader < step->shaders + step->shader_count; shader++) {
         struct program *program = &device->program[shader->program->number];
-        if (shader->use == (device->draws_floats ? FOR_BITS : FOR_FLOAT_TEXTURES)) continue;
+        if (surface->is_wide != (shader->use == FOR_WIDE)) continue;
+        if (shader->use == (device->draws_floats ? FOR_BITS : FOR_FLOATS)) continue;
         if (!program->name) TRY(build_program(call->context, shader->program, program));
         device->gl.UseProgram(program->name);
         for (unsigned unit = 0; shader->program->samplers[unit]; unit++) {

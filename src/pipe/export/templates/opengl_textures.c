@@ -112,14 +112,15 @@ struct placement {
     pipe_buffer pixels;
     int channel, per_texel; /* the dimension of the channels, or -1, and how many share a texel */
     int64_t across[PLANE + 1], down[PLANE + 1];
-    bool fills_alpha;
+    bool fills_alpha, is_wide;
 };
 
-/* One plane's pixels, and the same among the texels of a texture of this form. */
-static void view_plane(const struct placement *where, const struct texture *form, char *memory, int plane,
+/* One plane's pixels, and the same among a texture's texels, if those are in `memory`. */
+static void view_plane(const struct placement *where, const struct texture *texture, char *memory, int plane,
                        pipe_buffer *pixels, pipe_buffer *texels)
 {
-    const int64_t size = element_size(&where->pixels), texel = form->components * form->size / size;
+    const int64_t size = element_size(&where->pixels), texel = texture->components * texture->size / size;
+    const int64_t across = where->is_wide ? where->per_texel : texel, down = texture->width * texel;
     *pixels = where->pixels;
     if (where->channel >= 0) {
         pipe_dim *channels = &pixels->dim[where->channel];
@@ -128,20 +129,18 @@ static void view_plane(const struct placement *where, const struct texture *form
         if (channels->extent > where->per_texel) channels->extent = where->per_texel;
     }
     *texels = *pixels;
-    texels->host = memory ? memory + plane * (where->across[PLANE] + where->down[PLANE] * form->width) * texel * size : NULL;
+    if (memory) texels->host = memory + plane * (where->across[PLANE] * across + where->down[PLANE] * down) * size;
     for (int d = 0; d < pixels->dimensions; d++)
-        texels->dim[d].stride = (where->across[d] + where->down[d] * form->width) * texel;
-    /* A component that was widened has its own bits first, as the machine is little-endian. */
-    if (where->channel >= 0) texels->dim[where->channel].stride = form->size > size ? form->size / size : 1;
+        texels->dim[d].stride = d == where->channel ? 1 : where->across[d] * across + where->down[d] * down;
 }
 
-static bool lies_as_texels(const struct placement *where, const struct texture *form)
+static bool lies_as_texels(const struct placement *where, const struct texture *texture)
 {
     pipe_buffer pixels, texels;
-    view_plane(where, form, NULL, 0, &pixels, &texels);
+    view_plane(where, texture, NULL, 0, &pixels, &texels);
     for (int d = 0; d < pixels.dimensions; d++)
         if (pixels.dim[d].extent > 1 && pixels.dim[d].stride != texels.dim[d].stride) return false;
-    return pipe_bytes(&pixels) == (uint64_t)texture_bytes(form);
+    return pipe_bytes(&pixels) == (uint64_t)texture_bytes(texture);
 }
 
 static void fill_alpha(const struct texture *form, char *memory)
@@ -153,13 +152,17 @@ static void fill_alpha(const struct texture *form, char *memory)
         memcpy(memory + at, &one, (size_t)form->size);
 }
 
-static void narrow_to_halves(char *memory, int64_t bytes)
+/* Brings texels that were read in a wider form back to the texture's own, in place. */
+static void narrow_texels(const struct texture *texture, const struct texture *form, char *memory)
 {
-    for (int64_t at = 0; at < bytes; at += 4) {
-        slot value;
-        memcpy(&value.f32, memory + at, 4);
-        value.u16 = float_to_half(value.f32);
-        memcpy(memory + at, &value.u16, 2);
+    char *to = memory;
+    for (const char *from = memory; from < memory + texture_bytes(form); from += 4 * form->size) {
+        for (int c = 0; c < texture->components; c++, to += texture->size) {
+            slot value = {0};
+            memcpy(&value, from + c * form->size, (size_t)form->size);
+            if (texture->kind == FLOATING && texture->size == 2) value.u16 = float_to_half(value.f32);
+            memcpy(to, &value, (size_t)texture->size); /* The low bytes come first. */
+        }
     }
 }
 
@@ -167,25 +170,23 @@ static pipe_status move_texels(struct call *call, const struct texture *texture,
                                enum side to)
 {
     const struct device *device = call->context->device;
-    struct texture form = *texture;
-    if (to == HOST) {
-        TRY(aim_at(call->context, texture));
-        form = readable_form(device, form);
-    }
-    const bool is_direct = lies_as_texels(where, &form);
+    if (to == HOST) TRY(aim_at(call->context, texture));
+    const struct texture form = to == HOST ? readable_form(device, *texture) : *texture;
+    const bool is_widened = texture_bytes(&form) > texture_bytes(texture);
+    const bool is_direct = !is_widened && lies_as_texels(where, texture);
     const int channels = where->channel < 0 ? 1 : where->pixels.dim[where->channel].extent;
     call->buffer[SCRATCH] = (struct buffer){.end = texture_bytes(&form)};
     if (!is_direct) TRY(allocate(call, SCRATCH, HOST));
     char *memory = is_direct ? where->pixels.host : call->buffer[SCRATCH].memory[HOST];
     if (to == HOST) {
         device->gl.ReadPixels(0, 0, form.width, form.height, pixel_format(&form), pixel_type(&form), memory);
-        if (form.kind == FLOATING && form.size != texture->size) narrow_to_halves(memory, texture_bytes(&form));
+        if (is_widened) narrow_texels(texture, &form, memory);
     } else if (!is_direct && where->fills_alpha) {
-        fill_alpha(&form, memory);
+        fill_alpha(texture, memory);
     }
     for (int plane = 0; !is_direct && plane * where->per_texel < channels; plane++) {
         pipe_buffer pixels, texels;
-        view_plane(where, &form, memory, plane, &pixels, &texels);
+        view_plane(where, texture, memory, plane, &pixels, &texels);
         copy_array(to == HOST ? &pixels : &texels, to == HOST ? &texels : &pixels);
     }
     if (to == DEVICE) {
@@ -281,7 +282,7 @@ static pipe_status check_device_array(struct call *call, int i)
 
 static pipe_status transfer(struct call *call, int id, enum side to)
 {
-    struct placement where = {call->array[id], call->array[id].dimensions == 3 ? 2 : -1, 4, {1}, {0, 1}, true};
+    struct placement where = {call->array[id], call->array[id].dimensions == 3 ? 2 : -1, 4, {1}, {0, 1}, true, false};
     where.pixels.host = call->buffer[id].memory[HOST];
     return move_texels(call, &call->context->device->given[id], &where, to);
 }

@@ -1,11 +1,13 @@
 /* ---- The order of the draws and copies, in tiles wherever a texture would be too large ----
  *
  * A chain is a pass with those producers that serve it alone, and is known by that last pass. A tile goes through a
- * whole chain on the device. If no fair tile fits, the chain is cut, and what crosses the cut is put together in
- * the host's memory.
+ * whole chain on the device. If no fair tile fits, or tiles would repeat too much of a producer, the chain is cut.
+ * What crosses the cut is put together in the host's memory, unless one texture holds it.
  */
 
 #define LARGEST_TEXTURE_BYTES 0x1p28
+#define FEWEST_WIDE_PIXELS (1 << 18) /* for fewer, wide texels would not repay the longer build */
+#define MOST_REPEATS 2 /* how many times over the tiles of a chain may compute a producer */
 
 static bool is_empty_box(const struct surface *surface, const struct box *box)
 {
@@ -143,12 +145,35 @@ static struct box half_of(struct box box, int d, bool is_second)
     return box;
 }
 
+static double needed_volume(const struct surface *surface)
+{
+    double volume = surface->needed.is_used;
+    for (int d = 0; d < surface->spec->dimensions; d++) volume *= (double)surface->needed.extent[d];
+    return volume;
+}
+
+/* Fails a trial, and names the pass to cut at, if the current tile has too large a share of a producer. */
+static pipe_status check_repeats(struct device *device, int end)
+{
+    const struct surface *result = &device->frame.surface[device->steps[end].surface];
+    for (int p = end - 1; p >= 0; p--) {
+        const struct surface *producer = &device->frame.surface[device->steps[p].surface];
+        if (device->chain_end[p] != end || producer->volume == 0) continue;
+        if (needed_volume(producer) / producer->volume <= MOST_REPEATS * (needed_volume(result) / result->volume)) continue;
+        device->next_cut = p;
+        return PIPE_ERROR_LIMIT;
+    }
+    return PIPE_OK;
+}
+
 /* Halves a tile until it fits, each time along the dimension that helps most. A trial draws nothing. */
 static pipe_status run_tiles(struct call *call, int end, struct box tile, bool is_whole, bool is_trial)
 {
     struct device *device = call->context->device;
-    const struct surface *surface = &device->frame.surface[device->steps[end].surface];
-    if (find_needs(call, end, &tile) == 0) return is_trial ? PIPE_OK : draw_tile(call, end, is_whole);
+    struct surface *surfaces = device->frame.surface, *surface = &surfaces[device->steps[end].surface];
+    const bool fits = find_needs(call, end, &tile) == 0;
+    for (int s = 0; is_whole && s < device->surface_count; s++) surfaces[s].volume = needed_volume(&surfaces[s]);
+    if (fits) return is_trial ? check_repeats(device, end) : draw_tile(call, end, is_whole);
     /* Smaller tiles would spend most of their time on the margins that a chain's producers need. */
     const int64_t smallest = chain_length(device, end) > 1 ? device->limit / 4 : 1;
     double least = 0;
@@ -187,18 +212,19 @@ static void find_chains(struct device *device, const bool *is_cut)
     }
 }
 
-/* Cuts chains in the middle until each has tiles that fit. */
+/* Cuts chains until each has tiles that fit: at a producer that they would repeat, or else in the middle. */
 static pipe_status plan_chains(struct call *call)
 {
     struct device *device = call->context->device;
     bool is_cut[MOST_STEPS] = {false};
     find_chains(device, is_cut);
     for (int end = 0; end < device->step_count; end++) {
+        device->next_cut = -1;
         if (device->steps[end].on_cpu || device->chain_end[end] != end || run_chain(call, end, true) == PIPE_OK) continue;
         int middle = -1, left = chain_length(device, end) / 2;
         if (left == 0) return give_up(device);
         while (left > 0) left -= device->chain_end[++middle] == end;
-        is_cut[middle] = true;
+        is_cut[device->next_cut < 0 ? middle : device->next_cut] = true;
         find_chains(device, is_cut);
         end = -1;
     }
@@ -220,6 +246,8 @@ static void prepare_surface(struct call *call, int s)
     surface->is_callers &= surface->long_count == 2 && surface->long_dimension[1] == 1;
     for (int value = 0; value < spec->values; value++)
         surface->is_callers &= spec->value[value].buffer < ARRAYS && call->array[spec->value[value].buffer % ARRAYS].texture;
+    surface->is_wide = spec->may_be_wide && !surface->is_callers && !device->draws_floats
+                       && times_by(surface->whole.extent[0], surface->whole.extent[1]) >= FEWEST_WIDE_PIXELS;
     for (int value = 0; surface->is_callers && value < spec->values; value++) {
         surface->held = surface->stored;
         surface->texture[value] = &device->given[spec->value[value].buffer % ARRAYS];

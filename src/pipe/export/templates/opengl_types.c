@@ -46,7 +46,7 @@ struct surface_spec {
     const char *name;
     int dimensions, channel; /* the dimension that counts the channels, or -1 */
     int first_channel, channels;
-    bool is_wanted_on_host;
+    bool is_wanted_on_host, may_be_wide;
     int values;
     struct {
         int buffer, size;
@@ -62,11 +62,13 @@ struct surface {
     struct box stored; /* what the host's memory has room for */
     int64_t stride[MOST_VALUES][PIPE_MAX_DIMENSIONS];
     struct box needed; /* by the current tile */
+    double volume;     /* of what the whole of the current chain needs */
     struct box held;   /* by its textures */
     struct box seen;   /* by formulas: the box that is drawn, or else the one that is held */
     struct texture *texture[MOST_VALUES];
     struct atlas atlas[MOST_VALUES];
     bool is_callers, is_blank;
+    bool is_wide; /* each texel holds the next bytes of a row, from several pixels */
 };
 
 /* The numbers that differ from draw to draw. */
@@ -88,7 +90,7 @@ struct program_spec {
 struct shader {
     const struct program_spec *program;
     int value, plane;
-    enum { ALWAYS, FOR_FLOAT_TEXTURES, FOR_BITS } use;
+    enum { FOR_ANY, FOR_BITS, FOR_FLOATS, FOR_WIDE } use;
     struct { int surface, value; } sampler[MOST_SAMPLERS];
     bool (*find_uniforms)(const struct call *, const struct frame *, slot *); /* false if they are too large */
 };
@@ -140,7 +142,7 @@ struct device {
     struct texture given[ARRAYS];
     int given_settings[ARRAYS][TEXTURE_SETTINGS];
     const struct step *steps;
-    int step_count, surface_count, chain_end[MOST_STEPS];
+    int step_count, surface_count, chain_end[MOST_STEPS], next_cut;
     bool draws_floats, does_not_fit;
 };
 

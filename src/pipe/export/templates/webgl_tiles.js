@@ -1,12 +1,14 @@
 // ---- The draws and copies of a call, in tiles wherever a texture would be too large ----
 //
 // A box is a [min, extent] for each dimension. A chain is a pass with those producers that serve it alone. A tile
-// goes through a whole chain on the device. If no fair tile fits, the chain is cut, and what crosses the cut is
-// put together in the host's memory.
+// goes through a whole chain on the device. If no fair tile fits, or tiles would repeat too much of a producer,
+// the chain is cut. What crosses the cut is put together in the host's memory, unless one texture holds it.
 
 /** Stands for a dimension: that of the groups of channels that each fill a texel. */
 const PLANE = -1;
 const LARGEST_TEXTURE_BYTES = 2 ** 28;
+/** How many times over the tiles of a chain may compute a producer. */
+const MOST_REPEATS = 2;
 
 const unlessEmpty = (box) => (box.every(([, extent]) => extent > 0) ? box : null);
 const joined = (first, last) => (a, b) =>
@@ -174,12 +176,22 @@ class Drawing {
     return lasts.map((end) => this.passes.filter((pass) => ends.get(pass) === end));
   }
 
+  /** The last producer of which some tile has too large a share, if there is one. */
+  repeated(chain, result, tiles) {
+    const whole = this.needs(chain, result.whole).boxes, volume = (box) => product(box.map(([, extent]) => extent));
+    const share = (boxes, surface) => (boxes.has(surface) && whole.has(surface) ? volume(boxes.get(surface)) / volume(whole.get(surface)) : 0);
+    return [...chain].reverse().find(({ surface }) =>
+      tiles.some((boxes) => share(boxes, surface) > MOST_REPEATS * share(boxes, result)));
+  }
+
   /** The chains in order, each with its tiles. */
   plan(cuts = new Set()) {
     const planned = [];
     for (const chain of this.chains(cuts)) {
       const result = chain[chain.length - 1].surface, tiles = this.tiles(chain, result.whole);
       planned.push({ chain, result, tiles });
+      const repeated = tiles && this.repeated(chain, result, tiles);
+      if (repeated) return this.plan(cuts.add(repeated));
       if (tiles) continue;
       if (chain.length > 1) return this.plan(cuts.add(chain[Math.floor(chain.length / 2) - 1]));
       const side = this.device.limit;
