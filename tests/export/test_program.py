@@ -45,6 +45,12 @@ def test_the_command_exports_a_built_in_and_reports_errors(tmp_path, capsys):
     assert manifest_of(tmp_path)["name"] == "cut"
     command("export", "threshold", "-o", tmp_path, "--target", "vulkan", "--set", "level=9", status=1)
     assert "cannot export for the target 'vulkan'" in capsys.readouterr().err
+    command("export", "gaussian", "-o", tmp_path, "--target", "webgl", "--glsl", "330", status=1)
+    assert "--glsl is for --target opengl" in capsys.readouterr().err
+    command(
+        "export", "threshold", "-o", tmp_path, "--target", "host-opengl", "--glsl", "100", "--set", "level=9"
+    )
+    assert manifest_of(tmp_path)["glsl"] == "100"
 
 
 @pytest.mark.parametrize(("suffix", "shape"), [("ppm", (9, 11, 3)), ("pgm", (9, 11))])

@@ -197,8 +197,10 @@ def export(
     built_in = find_built_in(spec, settings or [])
     if settings and not built_in:
         raise InputError("an export takes its Params when it runs; leave out --set, or change their defaults")
+    if glsl is not None and "opengl" not in target.lower().split("-"):
+        raise InputError(f"--glsl is for --target opengl, not {target}")
     outputs, usual_name = (built_in.output(), built_in.name) if built_in else load_filter(spec)
-    chosen = target if glsl is None else pipe.Target(target, glsl=glsl)
+    chosen = target if glsl is None else pipe.Target("opengl", glsl=glsl)
     name = usual_name if name is None else name
     pipe.export(outputs, folder, chosen, name=name, schedule="tune" if tune else None, strict=strict)
     say(f"exported to {folder}")
