@@ -3,10 +3,9 @@
 import argparse
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-import moderngl
 import numpy as np
 
 import pipe
@@ -15,7 +14,7 @@ from tests.tolerances import EXACT, ONE_STEP
 from . import workloads
 from .moderngl_script import Script, Step
 
-ROUNDS = 7
+ROUNDS = 10
 
 
 def filters() -> dict[str, pipe.Func]:
@@ -48,15 +47,22 @@ def _best_ms(contenders: Mapping[str, Step], clock: Callable[[], float], rounds:
     return best
 
 
-def _fastest(ctx: moderngl.Context, ways: Mapping[str, Step], clock: Callable[[], float]) -> tuple[str, Step]:
-    ms = _best_ms({way: lambda step=step: (step(), ctx.finish()) for way, step in ways.items()}, clock, 4)
-    best = min(ms, key=ms.__getitem__)
-    return best, ways[best]
-
-
 def _in_turn(*steps: Step) -> None:
     for step in steps:
         step()
+
+
+def _tuned(steps: Sequence[Mapping[str, Step]], clock: Callable[[], float]) -> tuple[list[str], Step]:
+    """The best way for each step, timed within whole calls, since a driver may put work off."""
+    chosen = [next(iter(ways)) for ways in steps]
+
+    def call(names: Sequence[str]) -> Step:
+        return partial(_in_turn, *(ways[name] for ways, name in zip(steps, names)))
+
+    for i, ways in enumerate(steps):
+        ms = _best_ms({way: call([*chosen[:i], way, *chosen[i + 1 :]]) for way in ways}, clock, 5)
+        chosen[i] = min(ms, key=ms.__getitem__)
+    return chosen, call(chosen)
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -78,26 +84,20 @@ def main(arguments: list[str] | None = None) -> int:
     print("| --- | --- | --- | --- | --- |")
     with context.entered():
         script = Script(context.ctx, image, theirs)
-        up, upload = _fastest(context.ctx, script.uploads(), clock)
-        down, download = _fastest(context.ctx, script.downloads(), clock)
         for name, output in filters().items():
             run = pipe.compile(output, target)
             run(image, out=ours)
             if "cpu" in run.placement.values():
                 raise AssertionError(f"a stage of {name} ran on the CPU: {run.placement}")
-            upload()
-            fetch, draw = _fastest(context.ctx, script.draws(name), clock)
+            ways, by_hand = _tuned([script.uploads(), script.draws(name), script.downloads()], clock)
             ours[:] = theirs[:] = 0
-            calls = {
-                "pipe": partial(run, image, out=ours),
-                "script": partial(_in_turn, upload, draw, download),
-            }
+            calls = {"pipe": partial(run, image, out=ours), "script": by_hand}
             ms, expected = _best_ms(calls, clock, ROUNDS), pipe.compile(output, "cpu")(image)
             (ONE_STEP if name == "Sobel" else EXACT).check(ours, expected, f"{name} on opengl and on cpu")
             ONE_STEP.check(theirs, expected, f"{name} by the script and on cpu")
             print(
                 f"| {name} | {ms['pipe']:.1f} | {ms['script']:.1f} | {ms['script'] / ms['pipe']:.2f} "
-                f"| {up}; {fetch}; {down} |"
+                f"| {'; '.join(ways)} |"
             )
     return 0
 

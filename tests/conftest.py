@@ -26,7 +26,7 @@ def target(request):
     return request.param
 
 
-@pytest.fixture(params=["reference", "cpu", "opencl"])
+@pytest.fixture(params=["reference", "cpu", "opencl", "opengl"])
 def any_target(request):
     require(request.param)
     return request.param

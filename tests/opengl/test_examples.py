@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from itertools import product
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.opengl.harness import DIALECTS, each_dialect, on_cpu, shaded, shaders
 from tests.tolerances import EXAMPLES, MANDELBROT_SHARE
 
 SIZES = {None: (67, 45), 64: (90, 70), 2048: (2100, 9)}
+SLOW_IN_TILES = {"local_laplacian", "interpolate"}  # their pyramids have margins of hundreds of pixels
 REDUCTIONS = {
     "hist": {"histogram", "cumulative"},
     "bilateral_grid": {"grid"},
@@ -21,11 +23,11 @@ REDUCTIONS = {
 
 
 def cases():
-    """Every dialect whole, and each limit in one dialect, which changes from example to example."""
-    for i, name in enumerate(workloads.NAMES):
-        for j, dialect in enumerate(DIALECTS):
-            for limit in SIZES if os.environ.get("PIPE_TEST_EVERYTHING") else [[None, 64, 2048][(i + j) % 3]]:
-                yield name, dialect, limit
+    """Each example in each dialect and at each limit, but not in every combination."""
+    for (i, name), (j, dialect), limit in product(enumerate(workloads.NAMES), enumerate(DIALECTS), SIZES):
+        usual = None if name in SLOW_IN_TILES else list(SIZES)[(i + j) % 3]
+        if limit == usual or os.environ.get("PIPE_TEST_EVERYTHING"):
+            yield name, dialect, limit
 
 
 def call(run, name, size):
@@ -47,7 +49,9 @@ def test_example(name, dialect, limit):
         assert (actual != reference(name, size)).any(axis=2).mean() <= MANDELBROT_SHARE
     else:
         EXAMPLES[name].check(actual, reference(name, size))
-    assert on_cpu(run) == REDUCTIONS.get(name, set()), run.explain()
+    # One pixel of max_filter reads 53 columns of six tables, which is more than 64 x 64.
+    too_wide = {"column"} if (name, limit) == ("max_filter", 64) else set()
+    assert on_cpu(run) == REDUCTIONS.get(name, set()) | too_wide, run.explain()
     assert limit is None or usage.longest_side <= limit
     validate(shaders(run).values(), dialect)
 

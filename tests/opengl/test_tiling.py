@@ -69,6 +69,30 @@ def test_a_wrapping_edge_alone_goes_to_the_cpu(dialect):
     agrees(f, [GREY[:20, :30]], dialect, LIMIT)
 
 
+def test_a_small_stage_that_every_tile_reads_is_drawn_once(capsys):
+    src, table = grey(), pipe.Func("table")
+    table[x] = pipe.u8(x * x // 7)
+    f = func(lambda x, y: table[pipe.i32(src[x, y] >> 8)]).glsl(x, y)
+    table.compute_root().glsl()
+    tiled(f, GREY, "330")
+    pipe.compile(f, pipe.Target("opengl-debug", max_texture_size=LIMIT))(GREY)
+    log = capsys.readouterr().err
+    assert (log.count("launch table"), log.count("launch f"), log.count("copy table")) == (1, 16, 0)
+
+
+@each_writer
+def test_through_a_pyramid(dialect):
+    def stored(value):
+        return func(value).compute_root().glsl(x, y)
+
+    def blended(fine, depth):
+        down = stored(lambda x, y: fine[2 * x - 1, 2 * y] // 2 + fine[2 * x + 1, 2 * y + 1] // 2)
+        coarse = blended(down, depth - 1) if depth else down
+        return stored(lambda x, y: fine[x, y] - coarse[x // 2, y // 2] + coarse[(x + 1) // 2, (y + 1) // 2])
+
+    tiled(blended(Edges.repeat_edge(grey()), 3), GREY, dialect)
+
+
 PLACES = {
     "down": (lambda: (3 * x + 1, 2 * y), [33, 35]),
     "up": (lambda: (x // 3, (y + 1) // 2), [300, 130]),

@@ -124,7 +124,8 @@ def _shader(
     declared, last_line = writer.output()
     main = "\n".join(["void main() {", f"    {writer.PIXEL}", *writer.lines, f"    {last_line}", "}", ""])
     lines = [*_preamble(glsl.dialect), ""]
-    lines += [f"uniform highp {writer.sampler_type(b)} {name};" for b, name in writer.samplers.items()]
+    highp = "highp " * (glsl.dialect != "330")  # whose specification gives samplers no precision
+    lines += [f"uniform {highp}{writer.sampler_type(b)} {name};" for b, name in writer.samplers.items()]
     lines += [f"uniform {uniform.type} {uniform.name};" for uniform in writer.uniforms]
     lines += [declared, "", *filter(None, [definitions(main, glsl.dialect)]), main]
     planes = len(each.surface.planes(fragment.value))
