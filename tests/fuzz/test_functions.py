@@ -47,7 +47,8 @@ def computed(name, arrays, target):
         f.gpu_tile(x, pipe.Var("xi"), 64)
     run = pipe.compile(f, target)
     result = run(*arrays)
-    assert run.placement["f"] == ("opencl" if target == "opencl" else "cpu")
+    is_on_cpu = target == "reference" or (target == "opengl" and result.dtype == np.float64)
+    assert run.placement["f"] == ("cpu" if is_on_cpu else target)
     assert result.dtype == arrays[0].dtype
     return result
 
@@ -81,6 +82,11 @@ def assert_close(actual, wanted, allowed, arrays):
 def test_a_function_is_within_its_ulps(name, dtype, any_target):
     arrays = operands(dtype, 1 + (name in BINARY))
     wanted, ulps = exact(name, arrays), HALF_ULPS if dtype is np.float16 else ULPS[name]
+    if (any_target, dtype) == ("opengl", np.float32):  # GLSL may count a subnormal as zero
+        normal = ~np.any(
+            [(a != 0) & (np.abs(a) < np.finfo(dtype).smallest_normal) for a in (*arrays, wanted)], 0
+        )
+        arrays, wanted = [array[normal] for array in arrays], wanted[normal]
     assert_close(computed(name, arrays, any_target), wanted, ulps * unit_in_last_place(wanted, dtype), arrays)
 
 
