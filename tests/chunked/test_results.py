@@ -176,6 +176,13 @@ def test_one_reduction_feeds_another():
     agree(f, noise((23, 31)), (6, 7))
 
 
+def test_the_place_of_the_maximum_still_bounds_an_index():
+    src, f = grey()
+    r = pipe.RDom(src)
+    f[x, y] = src[x, y] - pipe.Buffer(noise(31))[pipe.argmax(src[r.x, r.y])[0]]
+    agree(f, noise((23, 31)), (6, 7))
+
+
 def test_a_scan_within_chunks():
     src, f = grey()
     r = pipe.RDom([(1, src.height() - 1)])

@@ -123,10 +123,10 @@ class _Call:
         name, number, box, domain = obstacle.stage, obstacle.number, obstacle.box, obstacle.domain
         if domain:
             sizes = {rvar: max(map(len, spans)) for rvar, spans in domain.items()}
-            cut = cuts.cut_update(self._pipeline, name, number, sizes)
+            cut = cuts.cut_update(self._pipeline, name, number, sizes, obstacle.limits)
         else:
-            cut = cuts.cut_stage(self._pipeline, name)
-        self._cuts += ((name, number, *domain),)
+            cut = cuts.cut_stage(self._pipeline, name, obstacle.limits)
+        self._cuts += ((name, number, *domain, *obstacle.limits.items()),)
 
         def params(spans: Sequence[range]) -> dict[str, int]:
             return {

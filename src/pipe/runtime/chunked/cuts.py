@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pipe.graph.inputs import Image, Parameter
@@ -11,6 +11,9 @@ from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Axis, Stage, call, coordinate, define
 from pipe.ir.node import FALSE, Node, const, node
 from pipe.ir.types import BOOL, I32, Type
+
+Limits = Mapping[int, tuple[int, int]]
+"""Bounds on some of a stage's values."""
 
 
 @dataclass(frozen=True)
@@ -61,16 +64,23 @@ def _results(stage: Stage, number: int) -> tuple[list[Node], list[Node], list[st
     return point, reads, images, origin
 
 
-def cut_stage(pipeline: Pipeline, name: str) -> Cut:
+def _within(value: Node, limits: tuple[int, int] | None) -> Node:
+    """Keeps what was known of a value before the cut, which an index may need."""
+    for op, end in zip(("max", "min"), limits or ()):
+        value = node(op, value.type, [value, const(end, value.type)])
+    return value
+
+
+def cut_stage(pipeline: Pipeline, name: str, limits: Limits) -> Cut:
     """A stage with no updates runs first."""
     copy, stage = _opened(pipeline, name)
     first = snapshot([stage], copy.axes)
     point, reads, images, origin = _results(stage, 0)
-    stage.definitions = [define(stage, point, reads)]
+    stage.definitions = [define(stage, point, [_within(read, limits.get(i)) for i, read in enumerate(reads)])]
     return Cut(first, snapshot(copy.outputs, copy.axes), images, origin)
 
 
-def cut_update(pipeline: Pipeline, name: str, number: int, split: dict[str, int]) -> Cut:
+def cut_update(pipeline: Pipeline, name: str, number: int, split: dict[str, int], limits: Limits) -> Cut:
     """An associative update runs first, on parts of its domain. `split` has their size, by RVar."""
     copy, stage = _opened(pipeline, name)
     update = stage.definitions[number]
@@ -97,6 +107,8 @@ def cut_update(pipeline: Pipeline, name: str, number: int, split: dict[str, int]
     earlier, later = _in_order(partial.types, element, len(place))
     merge.definitions.append(define(merge, element, reduction.combine(earlier, later)))
 
+    chooses = [op in ("min", "max") for op in reduction.ops or ["min"] * len(totals)]
+    totals = [_within(total, limits.get(i)) if chooses[i] else total for i, total in enumerate(totals)]
     own = [call(stage, point, i) for i in range(len(stage.types))]
     stage.definitions[number] = define(stage, point, reduction.combine(own, totals), location=update.location)
     return Cut(

@@ -22,6 +22,7 @@ class Obstacle:
     grids: Grids
     domain: dict[str, list[range]]
     """The parts of each RVar that runs across chunks."""
+    limits: dict[int, tuple[int, int]]
 
 
 def first_obstacle(survey: Survey, grids: dict[str, Grids], strict: bool) -> Obstacle | None:
@@ -41,13 +42,13 @@ def first_obstacle(survey: Survey, grids: dict[str, Grids], strict: bool) -> Obs
             _check_reads(probe, original, number, set(rvars) - set(split), strict)
             if split:
                 domain = {name: grid.split(probe.spans[name], len(split)) for name, grid in split.items()}
-                return Obstacle(stage.name, number, box, own, domain)
+                return Obstacle(stage.name, number, box, own, domain, survey.limits(stage))
             if not stage.updates and not stage.packed:
                 torn = [
                     grid and replace(grid, tears=probe.tears(v, grid)) for v, grid in zip(stage.vars, own)
                 ]
                 if any(grid and grid.tears for grid in torn):
-                    return Obstacle(stage.name, number, box, torn, {})
+                    return Obstacle(stage.name, number, box, torn, {}, survey.limits(stage))
             grids[stage.name] = [finest([*filter(None, pair)]) for pair in zip(grids[stage.name], own)]
     return None
 

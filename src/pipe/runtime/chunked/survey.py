@@ -11,7 +11,7 @@ from pipe.analysis.bounds import whole_pipeline, window
 from pipe.analysis.checks import enforce, entry_checks
 from pipe.analysis.regions import Region
 from pipe.graph.pipeline import Pipeline
-from pipe.graph.stage import Source
+from pipe.graph.stage import Source, Stage, call
 from pipe.ir.evaluate import Evaluator
 from pipe.runtime.geometry import Geometry, Layout
 
@@ -57,6 +57,16 @@ class Survey:
     def whole(self, source: Source) -> Box:
         """All of an input, or all that is asked of an output."""
         return box_of(Region(window(self.analysis, source)), self.evaluate) or ()
+
+    def limits(self, stage: Stage) -> dict[int, tuple[int, int]]:
+        """The least and the greatest of each integer value that has tighter bounds than its type."""
+        found, spans = {}, self.bounds.computed[stage].spans
+        for i, type in enumerate(stage.types):
+            if not type.is_float() and (ends := self.analysis.value_of_call(call(stage, [], i), spans)):
+                low, high = map(self.evaluate, ends)
+                if type.low < low or high < type.high:
+                    found[i] = max(low, int(type.low)), min(high, int(type.high))
+        return found
 
     def narrowed(self, box: Box, params: Mapping[str, Any]) -> Evaluator:
         """Evaluates bounds for a call that asks for just `box` of each output, with these Params changed."""
