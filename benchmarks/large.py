@@ -33,15 +33,7 @@ x, y, i = pipe.vars("x y i")
 
 
 def gaussian(image):
-    src = pipe.ImageParam(pipe.Float(32), 2, "src")
-    edge = pipe.BoundaryConditions.mirror_image(src)
-    offsets = np.arange(-RADIUS, RADIUS + 1)
-    weights = np.exp(-0.5 * (offsets / SIGMA) ** 2)
-    taps = list(zip(offsets, weights / weights.sum()))
-    columns, output = pipe.funcs("columns output")
-    columns[x, y] = sum(weight * edge[x, y + offset] for offset, weight in taps)
-    output[x, y] = sum(weight * columns[x + offset, y] for offset, weight in taps)
-    return pipe.compile(output, "cpu")(image)
+    return pipe.filters.gaussian(image, SIGMA, size=2 * RADIUS + 1, mode="reflect").realize(target="cpu")
 
 
 def peer_gaussian(image):
