@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import weakref
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from pipe.backends.cpu.machine import host
 from pipe.backends.runner import Runner
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import I32
-from pipe.lower.program import Kernel
+from pipe.lower.program import Allocate, Free, Kernel
 from pipe.lower.variant import Variant
 from pipe.runtime.code import Code, check_call, compiler_digest, from_bytes, to_bytes
 from pipe.runtime.engines import Build, Engine
@@ -68,7 +69,12 @@ class CompiledBuild(Build):
         compilation, program = self._compilation, self._compilation.program
         bare = replace(program, kernels=tuple(replace(k, body=()) for k in program.kernels), loops=())
         sources = [self._source(kernel) for kernel in program.kernels]
-        code = Code(bare, sources, compilation.placement, compilation.own_checks)
+        scratch = [
+            (each.buffer.size, each.buffer.type.bytes() * (1 if isinstance(each, Allocate) else -1))
+            for each in (program.loops if self.device is None else ())
+            if isinstance(each, Allocate | Free)
+        ]
+        code = Code(bare, sources, compilation.placement, compilation.own_checks, scratch)
         cache.write(f"code {self._key}", to_bytes(code))
         return code
 
@@ -120,6 +126,10 @@ class CompiledBuild(Build):
 
     def loop_nest(self) -> str:
         return self._compilation.loop_nest()
+
+    def scratch_bytes(self, evaluate: Evaluator) -> int:
+        changes = (max(int(evaluate(count)), 0) * size for count, size in self.code.scratch)
+        return max(itertools.accumulate(changes), default=0)
 
     def bind(self, evaluate: Evaluator, on_device: Sequence[bool]) -> Runner:
         check_call(self.code.placement, self.code.checks, self._bounds, evaluate)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -27,10 +28,13 @@ from pipe.locks import new_lock
 from pipe.runtime.arrays import Operand, Window, as_operand, check_operand, is_dense
 from pipe.runtime.engines import Build, Call, Engine, Options, choose_engine
 from pipe.runtime.geometry import Geometry, Layout
+from pipe.runtime.shortcuts import Shortcut, shortcut_for
+from pipe.runtime.strips import in_strips
 from pipe.runtime.target import Target
 from pipe.runtime.tiles import Tiling, TooLarge
 
 _MOST_PLANS = 256
+_CALLS_BEFORE_A_SHORTCUT = 8
 _LISTS = (list, tuple)
 _device_images: set[Any] = set()
 """The classes of DeviceImage that calls have met. Asking `isinstance` of an abstract class is slow."""
@@ -61,6 +65,8 @@ class CallPlan:
     run: Runner | None = None
     """None if the results are all empty."""
     is_tiled: bool = False
+    calls: int = 0
+    shortcut: Shortcut | None = None
 
 
 class _Recording(threading.local):
@@ -110,6 +116,8 @@ class Caller:
         loose = {("param", parameter.name) for parameter in pipeline.parameters} - shaping
         self._engine: Engine = choose_engine(self.analysis, self.bounds, options, loose)
         self._latest: Build | None = None
+        self._last_shortcut: tuple[Shortcut, Hashable, Build | None] | None = None
+        """With the `_setting` that it needs, and its build."""
         if not options.automatic or any(stage.directives for stage in pipeline.stages):
             self.latest().validate()
 
@@ -174,6 +182,13 @@ class Caller:
         out: Any,
         timings: list[Timing] | None = None,
     ) -> Any:
+        if (last := self._last_shortcut) is not None and timings is None:
+            shortcut, setting, build = last
+            is_plain = setting is None and size is None and origin is None
+            fits = is_plain or setting == self._setting(values, size, origin)
+            if fits and (done := shortcut.run(images, values, out)):
+                self._latest = build
+                return tuple(done) if self._gives_tuple else done[0]
         plan, arrays, outs = self.prepare(images, values, size, origin, out)
         for i in plan.copied_inputs:
             arrays[i] = np.array(arrays[i], order="C")
@@ -185,9 +200,22 @@ class Caller:
         if plan.run is not None:
             self._latest = plan.build
             plan.run(arrays + results, values, timings)
+            plan.calls += 1
+            is_due = plan.shortcut is None and not plan.calls % _CALLS_BEFORE_A_SHORTCUT
+            if is_due and not plan.copied_outputs and all(map(operator.is_, images, arrays)):
+                plan.shortcut = shortcut_for(plan.run, arrays, results, out is not None)
+            self._last_shortcut = (
+                (plan.shortcut, self._setting(values, size, origin), plan.build) if plan.shortcut else None
+            )
         for i in plan.copied_outputs:
             self._engine.copy(outs[i], results[i])
         return self.returned(results if out is None else out if isinstance(out, _LISTS) else (out,))
+
+    def _setting(self, values: Sequence[Any], size: Any, origin: Any) -> Hashable:
+        """What a plan depends on beside the arrays."""
+        if size is None and origin is None and not self._shaping:
+            return None
+        return _frozen((size, origin)), *[values[i] for i in self._shaping]
 
     def new_results(self, plan: CallPlan) -> list[Any]:
         return [self._engine.empty(layout, dtype, plan.device) for layout, dtype in plan.results]
@@ -234,6 +262,9 @@ class Caller:
             on_device += [device is not None] * (len(results) - len(call.outs))
             with self._building:
                 plan.build = engine.build(evaluate, device)
+                if strips := in_strips(self, geometry, call.windows, plan.build):
+                    plan.run, plan.is_tiled = strips.run, True
+                    return plan
                 try:
                     plan.run = plan.build.bind(evaluate, on_device)
                     if engine.options.tuning:

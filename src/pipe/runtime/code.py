@@ -38,6 +38,8 @@ class Code:
     placement: Mapping[str, str]
     checks: Sequence[Check]
     """Of the stages that the schedule added."""
+    scratch: Sequence[tuple[Node, int]]
+    """The CPU's allocations at the root, in order: a count, and the bytes of each, negative to free them."""
 
 
 def check_call(

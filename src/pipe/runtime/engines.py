@@ -73,6 +73,10 @@ class Build:
     def validate(self) -> None:
         """Raises a ScheduleError if the schedule cannot be obeyed."""
 
+    def scratch_bytes(self, evaluate: Evaluator) -> int:
+        """The most that a call wholly on the CPU holds at once, of the stages at the root."""
+        return 0
+
     def bind(self, evaluate: Evaluator, on_device: Sequence[bool]) -> Runner:
         """A function for the calls of one shape. `on_device` tells where each of their arrays is."""
         numbers: Mapping[Any, Any] = evaluate.known

@@ -73,10 +73,11 @@ class Executable:
                 self, images, dict(named, size=size, origin=origin, out=out)
             )
         try:
-            return self._caller.call(*self._signature.bind(images, named), size, origin, out)
+            arrays, values = self._signature.bind(images, named)
+            return self._caller.call(arrays, values, size, origin, out)
         except LazyInput:
             from pipe.runtime.chunked.call import call
-        return call(self, *self._signature.bind(images, named), size, origin, out)
+        return call(self, arrays, values, size, origin, out)
 
     def map(
         self, frames: Iterable[Any], /, *, size: Any = None, origin: Any = None, **named: Any

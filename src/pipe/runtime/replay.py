@@ -17,6 +17,7 @@ from pipe.lower.program import Kernel, Program
 from pipe.runtime.results import new_array
 
 if TYPE_CHECKING:
+    from pipe.backends.cpu.launch import CpuLaunch
     from pipe.backends.opencl.device import Device
     from pipe.backends.opencl.script import Script
     from pipe.runtime.scratch import DeviceMemory
@@ -35,6 +36,15 @@ class _Action(NamedTuple):
     def is_on_the_queue(self) -> bool:
         """Whether it leaves work for the device."""
         return self.verb == "launch" and self.device != "cpu"
+
+
+class SoleLaunch(NamedTuple):
+    """All of a call that is one kernel on the CPU."""
+
+    launch: CpuLaunch
+    slots: list[int | None]
+    """The place of each of the call's arrays among the kernel's buffers."""
+    params: list[int]
 
 
 def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -78,6 +88,10 @@ class Replay:
         self._own_slots = [None] * (len(self._slots) - len(on_device))
         self.has_cpu_stages = len(self._launches) < len(program.kernels)
         self.only_launches = self.script is not None and len(self._actions) == len(self._launches)
+        self.sole: SoleLaunch | None = None
+        if device is None and len(steps) == 1 and isinstance(kernel := steps[0], Kernel):
+            slots = [kernel.buffers.index(b) if b in kernel.buffers else None for b in program.externals]
+            self.sole = SoleLaunch(launches[kernel], slots, self._places(kernel))
 
     def run(self, arrays: Sequence[Any], values: Sequence[Any], timings: list[Timing] | None) -> None:
         if timings is not None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,14 @@ def _block(size: int) -> Array:
     padded = np.empty(size + _ALIGNMENT, np.uint8)
     start = -padded.ctypes.data % _ALIGNMENT
     return padded[start : start + size]
+
+
+def maker_like(array: Array) -> Callable[[], Array]:
+    """What `new_array` does for this layout, with less to decide each time."""
+    if 0 < array.nbytes < _SMALLEST_KEPT:
+        make: Callable[..., Array] = np.ndarray
+        return partial(make, array.shape, array.dtype, None, 0, array.strides)
+    return partial(new_array, array.shape, array.dtype, array.strides)
 
 
 def new_array(shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int]) -> Array:

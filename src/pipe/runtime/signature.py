@@ -25,9 +25,13 @@ class Signature:
         self._has_only_inputs = len(pipeline.inputs) == len(pipeline.images)
         usable = all(p.default is not None and _in_range(p, p.default) for p in pipeline.parameters)
         self._defaults = [p.default for p in pipeline.parameters] if usable else None
+        self._plain_count = len(pipeline.images) if usable and self._has_only_inputs else None
+        """How many images make a call that needs nothing more."""
 
     def bind(self, images: Sequence[Any], named: Mapping[str, Any]) -> tuple[Sequence[Any], list[Any]]:
         """A value for each image, constant ones too, and for each Param."""
+        if not named and len(images) == self._plain_count:
+            return images, self._defaults  # type: ignore[return-value]
         inputs = self._pipeline.inputs
         values = self.parameters(named)
         if len(images) == len(inputs) and self._has_only_inputs and self._inputs.isdisjoint(named):

@@ -28,7 +28,7 @@ _LEAST_GAIN = 0.01
 
 _Box = tuple[tuple[int, int], ...]
 """A min and an extent for each dimension."""
-_Tile = tuple[_Box, ...]
+Tile = tuple[_Box, ...]
 """A box of each output."""
 
 
@@ -78,7 +78,7 @@ def _part(array: Array, box: Sequence[tuple[int, int]], axes: str) -> Array:
     return array[(*index[: array.ndim], ...)]
 
 
-def _halves(tile: _Tile, d: int) -> tuple[_Tile, _Tile]:
+def _halves(tile: Tile, d: int) -> tuple[Tile, Tile]:
     """An output that cannot be halved along this dimension is in both."""
 
     def half(box: _Box, second: bool) -> _Box:
@@ -104,7 +104,7 @@ class Tiling:
         self._pipeline = pipeline = caller.analysis.pipeline
         self._origins = [[*(window.origin if window else ())] for window in windows]
         self._whole = tuple(self._held(output) for output in pipeline.outputs)
-        self._tiles: tuple[Caller, list[_Tile]] | None = None
+        self._tiles: tuple[Caller, list[Tile]] | None = None
         # Halves along the outermost dimension lie in one block each.
         layout, rank = max(
             zip(geometry.results, [out.dimensions for out in pipeline.outputs for _ in out.types]),
@@ -117,14 +117,14 @@ class Tiling:
         numbers, name = self._numbers, source.name
         return tuple((numbers["min", name, d], numbers["held", name, d]) for d in range(source.dimensions))
 
-    def _evaluator(self, tile: _Tile) -> Evaluator:
+    def _evaluator(self, tile: Tile) -> Evaluator:
         numbers = dict(self._numbers)
         for output, box in zip(self._pipeline.outputs, tile):
             for d, (low, extent) in enumerate(box):
                 numbers |= {("min", output.name, d): low, ("held", output.name, d): extent}
         return Evaluator(numbers)
 
-    def _cost(self, tile: _Tile) -> int:
+    def _cost(self, tile: Tile) -> int:
         """The points that it needs of every image and stage."""
         evaluate, bounds = self._evaluator(tile), self._caller.bounds
         regions: dict[Any, Region] = {**bounds.needed}
@@ -135,9 +135,9 @@ class Tiling:
             if evaluate(region.used)
         )
 
-    def _split(self, tile: _Tile) -> tuple[_Tile, ...]:
+    def _split(self, tile: Tile) -> tuple[Tile, ...]:
         """The halves that need the least, or none if halving gains nothing."""
-        best: tuple[_Tile, ...] = ()
+        best: tuple[Tile, ...] = ()
         least = self._cost(tile) * (1 - _LEAST_GAIN)
         for d in self._outermost_first:
             halves = _halves(tile, d)
@@ -145,7 +145,7 @@ class Tiling:
                 best, least = halves, cost * 0.9
         return best
 
-    def _arguments(self, tile: _Tile, arrays: Sequence[Array], values: list[Any]) -> _Arguments:
+    def _arguments(self, tile: Tile, arrays: Sequence[Array], values: list[Any]) -> _Arguments:
         pipeline, evaluate = self._pipeline, self._evaluator(tile)
         images: list[Any] = []
         for image, array, origin in zip(pipeline.images, arrays, self._origins):
@@ -170,8 +170,8 @@ class Tiling:
         mins, extents = ([[span[end] for span in box] for box in tile] for end in (0, 1))
         return _Arguments(images, values, extents, mins, outs)
 
-    def _find_tiles(self, arrays: Sequence[Array], values: list[Any]) -> tuple[Caller, list[_Tile]]:
-        tiles: list[_Tile] = []
+    def _find_tiles(self, arrays: Sequence[Array], values: list[Any]) -> tuple[Caller, list[Tile]]:
+        tiles: list[Tile] = []
         pending = [self._whole]
         while pending:
             tile = pending.pop()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 import time
 from collections.abc import Callable, Sequence
@@ -53,9 +54,8 @@ class CpuKernel:
 
         return load_function(self.source, ENTRY)
 
-    def bind(self, evaluate: Evaluator) -> Callable[[Sequence[Array], Sequence[Any]], None]:
-        """A function of the kernel's buffers and Params."""
-        kernel, function = self._kernel, self._function
+    def bind(self, evaluate: Evaluator) -> CpuLaunch:
+        kernel = self._kernel
         types, values = (
             [name.type for name, _ in kernel.fixed],
             [evaluate(value) for _, value in kernel.fixed],
@@ -65,19 +65,30 @@ class CpuKernel:
             value if t.is_float() else min(max(value, t.low), t.high) for t, value in zip(types, values)
         ]
         fixed = struct.pack(f"=q{_slots(types)}8x", self._threads, *values)
-        pack = struct.Struct(f"={len(kernel.buffers)}Q{_slots([param.type for param in kernel.params])}").pack
+        return CpuLaunch(kernel, self._function, fixed)
 
-        is_quick = False
-        """Whether the last call was. Calls of one shape run the same loops."""
 
-        def launch(arrays: Sequence[Array], params: Sequence[Any]) -> None:
-            nonlocal is_quick
-            call, start = pack(*[array.ctypes.data for array in arrays], *params), time.perf_counter()
-            has_failed = function(call, fixed) if is_quick else _run_stoppably(function, call, fixed, arrays)
-            is_quick = not has_failed and time.perf_counter() - start < QUICK_SECONDS
-            if has_failed:
-                raise LimitError(
-                    f"there is no memory for the stages of {kernel.name!r}; ask for a smaller size at a time"
-                )
+class CpuLaunch:
+    """A function of a kernel's buffers and Params, for calls of one shape."""
 
-        return launch
+    def __init__(self, kernel: Kernel, function: Any, fixed: bytes) -> None:
+        self.kernel, self.function, self.fixed = kernel, function, fixed
+        self._pack = self.packer(len(kernel.buffers))
+        self.seconds = math.inf
+        """Of the last call. Calls of one shape run the same loops."""
+
+    def packer(self, addresses: int) -> Callable[..., bytes]:
+        """Takes so many addresses, and then the Params."""
+        return struct.Struct(f"={addresses}Q{_slots([param.type for param in self.kernel.params])}").pack
+
+    def __call__(self, arrays: Sequence[Array], params: Sequence[Any]) -> None:
+        call, start = self._pack(*[array.ctypes.data for array in arrays], *params), time.perf_counter()
+        if self.seconds < QUICK_SECONDS:
+            has_failed = self.function(call, self.fixed)
+        else:
+            has_failed = _run_stoppably(self.function, call, self.fixed, arrays)
+        self.seconds = math.inf if has_failed else time.perf_counter() - start
+        if has_failed:
+            raise LimitError(
+                f"there is no memory for the stages of {self.kernel.name!r}; ask for a smaller size at a time"
+            )
