@@ -209,6 +209,7 @@ class LoopBuilder:
                     loop,
                     lanes=lanes.get(nest.loops[depth].id, 1) if kind == "vectorized" else 1,
                     repeatable=is_pure,
+                    ordered=nest.loops[depth].ordered,
                 ),
             )
 
@@ -221,7 +222,7 @@ class LoopBuilder:
         kind = (_AS_GPU if context.on_gpu else _AS_CPU).get(loop.kind, loop.kind)
         is_nested = kind == "gpu_thread" and context.threads not in (None, nest)
         has_inner_vector = any(inner.kind == "vectorized" for inner in nest.loops[depth + 1 :])
-        if kind == "vectorized" and (loop.ordered or context.in_vector or has_inner_vector):
+        if kind == "vectorized" and (context.in_vector or has_inner_vector):
             kind = "unrolled"
         if kind == "unrolled" and loop.kind == "vectorized" and nest.vars[depth].range[1] >= 64:
             return "serial"

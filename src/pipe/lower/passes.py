@@ -39,7 +39,7 @@ def lower(
 
     def for_cpu(kernel: Kernel) -> Kernel:
         body = map_nodes(kernel.body, narrowing())
-        body = unroll(body, checking)
+        body = unroll(body, checking, branches=True)
         body = vectorize(body, machine.cpu.vector_bytes if machine.cpu.has_vectors else 0)
         return replace(kernel, body=body)
 

@@ -14,6 +14,7 @@ from pipe.analysis.regions import Interval
 from pipe.graph.loops import LoopNest
 from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.linear import split_constant
 from pipe.ir.node import TRUE, Node, var, walk
 from pipe.ir.simplify import all_of, cast, remake
 from pipe.limits import INLINED_OPERATIONS, INLINED_READS
@@ -46,6 +47,18 @@ class _Body:
 
     known: MutableMapping[Any, Sequence[Node]] = field(default_factory=dict)
     statements: list[Statement] = field(default_factory=list)
+
+
+def _reaches(read: Node, guards: Mapping[Node, Node]) -> list[tuple[int, int]]:
+    """In each dimension, how far before and after a read lie those like it that are always made with it."""
+    found = []
+    for d, (base, offset) in enumerate(map(split_constant, read.args)):
+        others = (
+            split_constant(o.args[d]) for o, guard in guards.items() if o.ref is read.ref and guard is TRUE
+        )
+        offsets = [offset, *(theirs for their_base, theirs in others if their_base is base)]
+        found.append((offset - min(offsets), max(offsets) - offset))
+    return found
 
 
 class Points:
@@ -149,7 +162,8 @@ class Points:
                 ]
                 # A clamped read may land on memory that was never written, so nothing is known of its value.
                 limits = None if any(unsure) and isinstance(source, Stage) else old.limits
-                done[old] = storage.read(old.attr, storage.place(args, unsure), old.type, limits)
+                reach = _reaches(old, guards) if any(unsure) and not maybe_unused else None
+                done[old] = storage.read(old.attr, storage.place(args, unsure, reach), old.type, limits)
         self._operations += len(done)
         INLINED_OPERATIONS.check(self._operations, self._subject)
         return [done.get(root, root) for root in roots]

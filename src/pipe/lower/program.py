@@ -8,7 +8,7 @@ from typing import Literal
 
 from pipe.graph.extern import Extern
 from pipe.graph.loops import LoopKind
-from pipe.ir.node import FALSE, ONE, TRUE, ZERO, Node, node, walk
+from pipe.ir.node import FALSE, ONE, TRUE, ZERO, Node, is_const, node, walk
 from pipe.ir.ranges import Range
 from pipe.ir.types import Type, with_lanes
 
@@ -71,6 +71,8 @@ class For:
     """Of the grid or the work-group."""
     longest: Node = ZERO
     """The extent, but for the tails of splits."""
+    ordered: bool = False
+    """Its iterations may touch the same point."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class If:
     otherwise: Block = ()
     speculative: bool = False
     """The body's loads are safe whatever the condition, so it may be run with its stores masked."""
+    is_shortcut: bool = False
+    """The body is only quicker: `otherwise` is right whatever the condition."""
 
 
 @dataclass(frozen=True)
@@ -198,8 +202,9 @@ def with_nodes(statement: Statement, change: Callable[[Node], Node]) -> Block:
             return (Let(var, change(value)),)
         case For():
             return (replace(statement, extent=change(statement.extent)),)
-        case If(condition, body, otherwise, speculative):
-            return when(change(condition), body, otherwise, speculative)
+        case If(condition, body, otherwise):
+            new = change(condition)
+            return when(new, body, otherwise) if is_const(new) else (replace(statement, condition=new),)
         case Allocate(buffer, size):
             return (Allocate(buffer, change(size)),)
     return (statement,)

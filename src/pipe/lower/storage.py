@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.bounds import window
@@ -49,11 +50,18 @@ class Storage:
     held: Buffer | None = None
     """Where a sliding window keeps the ends of the box that it computed last."""
 
-    def place(self, coords: Sequence[Node], unsure: Sequence[bool]) -> tuple[Node, ...]:
-        """Coordinates within the buffers. Those that bounds inference does not vouch for are clamped."""
+    def place(
+        self, coords: Sequence[Node], unsure: Sequence[bool], reach: Sequence[tuple[int, int]] | None = None
+    ) -> tuple[Node, ...]:
+        """Coordinates within the buffers. Those that bounds inference does not vouch for are clamped.
+
+        Reads that `reach` before and after them are clamped with them, and so stay their neighbours.
+        """
         return tuple(
-            (clamp_to(c, span) if doubt else c) - span.low
-            for c, span, doubt in zip(coords, self.spans, unsure)
+            (clamp_to(c - before, Interval(low, high - before - after)) + before if doubt else c) - low
+            for c, (low, high), doubt, (before, after) in zip(
+                coords, self.spans, unsure, reach or repeat((0, 0))
+            )
         )
 
     def read(self, index: int, place: Sequence[Node], type: Type, limits: Range | None) -> Node:

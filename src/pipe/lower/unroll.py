@@ -12,6 +12,7 @@ from pipe.ir.simplify import remake
 from pipe.lower.program import (
     Block,
     For,
+    If,
     Produce,
     Statement,
     Store,
@@ -54,7 +55,7 @@ def _safe_past_the_end(body: Block, name: str, inside: Node) -> Block:
     )
 
 
-def _unrolled(loop: For) -> Block:
+def _unrolled(loop: For, branches: bool) -> Block:
     count, name = loop.var.range[1] + 1, loop.var.attr
     inner = list(statements(loop.body))
     if count * len(inner) > _MOST_STATEMENTS:
@@ -63,6 +64,13 @@ def _unrolled(loop: For) -> Block:
         )
     # An `if` around each iteration would hide its values from the next, so a plain body runs in any case.
     speculates = loop.repeatable and not any(isinstance(statement, Produce) for statement in inner)
+    if speculates and branches and loop.extent.range[0] < count:
+        whole = _unrolled(replace(loop, extent=const(count)), branches)
+        return (If(loop.extent >= count, whole, (replace(loop, kind="serial"),), is_shortcut=True),)
+    match loop.body:
+        case (If(condition, quick, plain, is_shortcut=True),) if name not in condition.free and speculates:
+            quick, plain = (_unrolled(replace(loop, body=side), branches) for side in (quick, plain))
+            return (If(condition, quick, plain, is_shortcut=True),)
     careful = (
         _safe_past_the_end(loop.body, name, loop.var < loop.extent)
         if speculates and loop.extent.range[0] < count
@@ -78,14 +86,17 @@ def _unrolled(loop: For) -> Block:
     return when(loop.extent > 0, code) if speculates else tuple(code)
 
 
-def unroll(block: Block, strictly: bool) -> Block:
-    """A loop with no constant limit is an error if `strictly`, and otherwise stays a loop."""
+def unroll(block: Block, strictly: bool, branches: bool = False) -> Block:
+    """A loop with no constant limit is an error if `strictly`, and otherwise stays a loop.
+
+    With `branches`, a loop that falls short runs rolled. Otherwise it runs whole, with its stores masked.
+    """
 
     def rule(statement: Statement) -> Sequence[Statement]:
         if not isinstance(statement, For) or statement.kind != "unrolled":
             return [statement]
         if statement.var.range[1] < LONGEST:
-            return _unrolled(statement)
+            return _unrolled(statement, branches)
         if strictly:
             raise ScheduleError(
                 f"cannot unroll {statement.var.attr}, whose extent is not known to be {LONGEST} or less; "

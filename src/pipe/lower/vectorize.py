@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from pipe.analysis.inequalities import solve
 from pipe.ir.linear import combine, split_constant, terms_of
 from pipe.ir.node import TRUE, ZERO, Node, Rewriter, const, is_const, node, substitution, var
-from pipe.ir.simplify import clamp, make, maximum, minimum, select
+from pipe.ir.simplify import clamp, make, maximum, minimum, remake, select
 from pipe.ir.types import INDEX, with_lanes
 from pipe.lower.flatten import flatten, flatten_own
 from pipe.lower.interior import interior
@@ -22,11 +22,15 @@ from pipe.lower.program import (  # fmt: skip
     Let,
     Statement,
     Store,
+    assigned,
     load,
+    map_nodes,
     nodes_in,
+    rewrite,
     statements,
     with_blocks,
 )
+from pipe.lower.transposes import columns_of, power_of_two_runs, runs_of
 from pipe.lower.wide_access import (
     direct_loads,
     interleave,
@@ -37,6 +41,7 @@ from pipe.lower.wide_access import (
 )
 
 _LONGEST_STRIDE = 8
+_SHORTEST_RUN = 4
 _MOST_LANES = 256
 
 
@@ -65,8 +70,8 @@ def _complete_runs(offsets: Sequence[int], length: int) -> list[int]:
 class _Vectorizer:
     """Within the result, the loop's var is the first lane's."""
 
-    def __init__(self, loop_var: Node, lanes: int, body: Block) -> None:
-        self._var, self._lanes = loop_var, lanes
+    def __init__(self, loop_var: Node, lanes: int, body: Block, vector_bytes: int) -> None:
+        self._var, self._lanes, self._vector_bytes = loop_var, lanes, vector_bytes
         self._varying: set[Hashable] = {loop_var.attr}
         self._copies: dict[Buffer, Buffer] = {}
         """For what is allocated in the loop, buffers with an element for each lane."""
@@ -77,6 +82,7 @@ class _Vectorizer:
                     statement.buffer, replace(statement.buffer, size=statement.buffer.size * lanes)
                 )
         self._offsets: dict[tuple[Buffer, Node], set[int]] = {}
+        self._vector = Rewriter(self._rule, self._varies)
         self._iota = node("iota", with_lanes(INDEX, lanes), limits=(0, lanes - 1))
 
     def _varies(self, value: Node) -> bool:
@@ -91,6 +97,46 @@ class _Vectorizer:
             return None
         step = self._shifted(index, period) - index
         return step.attr if is_const(step) and 0 < abs(step.attr) <= _LONGEST_STRIDE else None
+
+    def _native(self, buffer: Buffer) -> int:
+        """The lanes of a transpose: those of a register, or 1 if there can be none."""
+        return (
+            min(self._vector_bytes // buffer.type.bytes(), self._lanes) if self._lanes.bit_count() == 1 else 1
+        )
+
+    def _of_lane(self, value: Node, lane: int) -> Node:
+        """As a scalar."""
+        if not self._varies(value):
+            return value
+        if value.type is INDEX and all(isinstance(name, str) for name in value.free):
+            is_linear = all(atom is self._var or not self._varies(atom) for atom in terms_of(value)[0])
+            if (
+                is_linear
+                or self._stride(value) is not None
+                or (value.op == "mul" and self._var in value.args)
+            ):
+                return self._shifted(value, lane)
+        terms, constant = terms_of(value) if value.type is INDEX else ({}, 0)
+        still = [(atom, factor) for atom, factor in terms.items() if not self._varies(atom)]
+        if still or constant:
+            return self._of_lane(value - combine(still, constant), lane) + combine(still, constant)
+        return node("lane", value.type, [self._vector(value)], lane, limits=value.range)
+
+    def _from_runs(self, old: Node) -> Node | None:
+        """Where each lane reads several neighbouring elements, loads those together and transposes them."""
+        (base, offset), native = split_constant(old.args[0]), self._native(old.ref)
+        runs = power_of_two_runs(self._offsets.get((old.ref, base), {offset}) | {offset}, native)
+        run = next(run for run in runs if offset in run)
+        if len(run) < _SHORTEST_RUN:
+            return None
+        if self._stride(base) == len(run):
+            starts = [base + run.start + i * native for i in range(len(run) * self._lanes // native)]
+        else:
+            starts = [self._of_lane(base, lane) + run.start for lane in range(self._lanes)]
+        pieces = [
+            load(old.ref, [start], old.limits, len(run) * self._lanes // len(starts)) for start in starts
+        ]
+        return columns_of(pieces, len(run), native)[offset - run.start]
 
     def _strided(self, old: Node, first: Node, stride: int, lanes: int) -> Node:
         """Reads no element beyond those that the lanes themselves read."""
@@ -115,6 +161,9 @@ class _Vectorizer:
     def _load(self, old: Node, index: Node) -> Node:
         if old.ref in self._copies:
             return load(self._copies[old.ref], [self._own_lane(index)], old.limits, self._lanes)
+        stride = self._stride(old.args[0])
+        if (stride is None or stride in (4, 8)) and (column := self._from_runs(old)) is not None:
+            return column
         for period in (1, 2, 4):
             if (
                 self._lanes % period == 0
@@ -150,28 +199,65 @@ class _Vectorizer:
         runs = []
         for (buffer, base), positions in joinable_stores(block).items():
             stride = self._stride(base) or 0
-            for start in (
-                _complete_runs(list(positions), stride) if stride > 1 and buffer not in self._copies else ()
-            ):
-                runs.append([positions[start + i] for i in range(stride)])
+            if buffer in self._copies or not self._varies(base):
+                continue
+            starts = _complete_runs(list(positions), stride) if stride > 0 else []
+            found = [range(start, start + stride) for start in starts]
+            found = found if stride else power_of_two_runs(positions, self._native(buffer))
+            runs += [[positions[offset] for offset in run] for run in found if len(run) > 1]
         return join_stores(
             block,
             runs,
             lambda first, values: replace(first, value=node("together", first.value.type, values)),
         )
 
-    def _store(self, store: Store, vector: Rewriter, mask: Node) -> Store:
+    def in_order(self, block: Block) -> Block:
+        """Runs a block for one lane after another. What does not depend on its stores is still in vectors."""
+        if not all(isinstance(s, Store | Let) or getattr(s, "speculative", False) for s in statements(block)):
+            raise _NotVectorizable
+        changing = assigned(block)
+
+        def for_lane(lane: int) -> Callable[[Node], Node]:
+            def known(value: Node) -> Node:
+                return self._of_lane(value, lane) if changing.isdisjoint(value.free) else rewriter(value)
+
+            rewriter = Rewriter(
+                lambda old, _: remake(old, [known(arg) for arg in old.args]),
+                lambda value: not changing.isdisjoint(value.free),
+            )
+            return known
+
+        code = tuple(new for lane in range(self._lanes) for new in map_nodes(block, for_lane(lane)))
+        # Naming the vectors first keeps them from being worked out again under each lane's condition.
+        vectors = dict.fromkeys(part.args[0] for part in nodes_in(code) if part.op == "lane")
+        return (*(Let(var(f" lanes {i}", v.type), v) for i, v in enumerate(vectors)), *code)
+
+    def _stores(self, store: Store, mask: Node) -> Block:
+        index = store.coords[0]
+        if store.value.op == "together":
+            columns = [_broadcast(self._vector(value), self._lanes) for value in store.value.args]
+            if self._stride(index):
+                return (Store(store.buffer, store.coords, interleave(columns)),)
+            runs = runs_of(columns, self._native(store.buffer))
+            return tuple(Store(store.buffer, (self._of_lane(index, i),), run) for i, run in enumerate(runs))
+        is_update = store.buffer in store.value.free and store.buffer not in self._copies
+        if (
+            is_update
+            and mask is TRUE
+            and any(isinstance(name, Buffer) for name in index.free)
+            and self._varies(index)
+        ):
+            # A gather and a scatter take longer than scalar steps.
+            return self.in_order((store,))
+        return (self._store(store, mask),)
+
+    def _store(self, store: Store, mask: Node) -> Store:
+        vector = self._vector
         index, predicate = store.coords[0], vector(store.predicate)
         if store.atomic:
             raise _NotVectorizable
         if mask is not TRUE:
             predicate = _broadcast(predicate, self._lanes) & mask
-        if store.value.op == "together":
-            return Store(
-                store.buffer,
-                store.coords,
-                interleave([_broadcast(vector(v), self._lanes) for v in store.value.args]),
-            )
         value = _broadcast(vector(store.value), self._lanes)
         if store.buffer in self._copies:
             return Store(self._copies[store.buffer], (self._own_lane(vector(index)),), value, predicate)
@@ -185,10 +271,10 @@ class _Vectorizer:
         vector = Rewriter(self._rule, self._varies)
         code: list[Statement] = []
         for statement in block:
-            self._offsets = offsets
+            self._offsets, self._vector = offsets, vector
             match statement:
                 case Store():
-                    code.append(self._store(statement, vector, mask))
+                    code += self._stores(statement, mask)
                 case Let(name, value):
                     if self._varies(value) or name.attr in self._varying:
                         self._varying.add(name.attr)
@@ -219,12 +305,18 @@ def _lanes(loop: For, vector_bytes: int) -> int:
     )
 
 
+def _plainly(statement: Statement) -> Block:
+    """Scalar code runs too seldom to be worth its shortcuts."""
+    return statement.otherwise if isinstance(statement, If) and statement.is_shortcut else (statement,)
+
+
 def _vectorized(loop: For, vector_bytes: int) -> Block:
-    name, lanes, whole = loop.var.attr, _lanes(loop, vector_bytes), flatten(loop.body)
+    name, lanes, whole = loop.var.attr, _lanes(loop, vector_bytes), flatten(rewrite(loop.body, _plainly))
     simple, slacks = interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
     simple = flatten(simple)
     try:
-        vectors = _Vectorizer(loop.var, lanes, simple).block(simple) if lanes > 1 else ()
+        vectorizer = _Vectorizer(loop.var, lanes, simple, vector_bytes)
+        vectors = (vectorizer.in_order if loop.ordered else vectorizer.block)(simple) if lanes > 1 else ()
     except _NotVectorizable:
         vectors = ()
     if not vectors:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from pipe.ir.linear import known_factor, split_constant
@@ -71,7 +71,9 @@ def joinable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
             if offset in groups[statement.buffer, base] or not changing.isdisjoint(base.free):
                 busy.add(statement.buffer)
             groups[statement.buffer, base][offset] = position
-    return {key: group for key, group in groups.items() if key[0] not in busy and not key[0].scattered}
+    bases = Counter(buffer for buffer, _ in groups)
+    busy |= {buffer for buffer, count in bases.items() if buffer.scattered and count > 1}
+    return {key: group for key, group in groups.items() if key[0] not in busy}
 
 
 def join_stores(

@@ -9,7 +9,7 @@ from pipe.backends.values import Values
 from pipe.ir.linear import split_constant
 from pipe.ir.node import Node
 from pipe.ir.semantics import TRANSCENDENTALS
-from pipe.ir.types import BOOL, Type, with_lanes
+from pipe.ir.types import BOOL, I32, Type, with_lanes
 from pipe.lower.program import Buffer
 
 _FLOATS = {16: "half", 32: "float", 64: "double"}
@@ -126,6 +126,15 @@ class Expressions:
                 return self.emit(f"bitcast {self.type(value.args[0].type)} {args[0]} to {type}")
             case "broadcast":
                 return self._broadcast(value, args[0])
+            case "lane":
+                part = self.emit(
+                    f"extractelement {self.type(value.args[0].type)} {args[0]}, i32 {value.attr}"
+                )
+                return (
+                    self._cast(I32, value.type, part)
+                    if self.width(value.args[0].type) != value.type.width
+                    else part
+                )
             case "shuffle":
                 return self._shuffle(value.args[0].type, args, value.attr)
             case "select":
