@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pipe.graph.extern import Extern
 from pipe.graph.inputs import Image, next_serial
 from pipe.graph.loops import Loop, LoopNest, Split
-from pipe.ir.node import TRUE, Node, node, var, walk
+from pipe.ir.node import TRUE, Node, Rewriter, node, var, walk
 from pipe.ir.ranges import COORDINATES, Range
 from pipe.ir.types import I32, INDEX, Type
 
@@ -198,6 +198,21 @@ def define(
     return Definition(
         tuple(coords), tuple(values), pure, LoopNest(tuple(loops)), tuple(domain), predicate, location
     )
+
+
+def hand_over(stage: Stage, name: str) -> Stage:
+    """Moves a stage's definitions to a new stage, which is returned, and makes it a copy of that."""
+    new = Stage(name)
+
+    def rule(old: Node, args: tuple[Node, ...]) -> Node:
+        return node(old.op, old.type, args, old.attr, new if old.ref is stage else old.ref, old.limits)
+
+    change = Rewriter(rule, lambda value: stage in value.free)
+    new.definitions = [definition.map_nodes(change) for definition in stage.definitions]
+    coords = stage.definitions[0].coords
+    values = [call(new, coords, i) for i in range(len(new.types))]
+    stage.definitions = [define(stage, coords, values, location=new.definitions[0].location)]
+    return new
 
 
 def copy_of(source: Source, name: str, type: Type = I32) -> Stage:

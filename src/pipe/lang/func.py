@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from pipe.errors import DefinitionError, ScheduleError
 from pipe.graph.pipeline import reachable, unique_names
-from pipe.graph.stage import Axis, Definition, Directive, Source, Stage, call, copy_of
+from pipe.graph.stage import Axis, Definition, Directive, Source, Stage, call, copy_of, hand_over
 from pipe.ir.node import TRUE, Node, const, is_const, node
 from pipe.ir.printer import INFIX
 from pipe.ir.types import Type
@@ -182,6 +182,16 @@ class Func(StorageDirectives):
         """A Func that copies this one, and that `consumers` (by default all) read in its place."""
         return wrapper_of(self._source, consumers)
 
+    def staged(self) -> Func:
+        """Moves this Func's definitions, with their loops, to a new Func, and makes this one a copy of that.
+
+        Computed in this Func's tiles, the new one runs all of its updates while a tile is in the cache.
+        """
+        self._nest  # noqa: B018 (raises if there is no definition)
+        new = hand_over(self._stage, f"{self._stage.name}_staged")
+        self._record("staged", result=new)
+        return Func._of(new)
+
     def realize(
         self,
         size: Any = None,
@@ -249,7 +259,7 @@ def wrapper_of(source: Source, consumers: Func | Sequence[Func] | None) -> Func:
         )
     wrapper = existing.pop()
     if wrapper is None:
-        wrapper = copy_of(source, "_".join([source.name, "in", *(reader.name for reader in readers)]))
+        wrapper = copy_of, hand_over(source, "_".join([source.name, "in", *(reader.name for reader in readers)]))
         wrapper.directives.append(
             Directive("in_", (source, *([readers] if readers else [])), None, user_location(), wrapper)
         )

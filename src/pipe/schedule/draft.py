@@ -12,7 +12,7 @@ from pipe.lang.func import Func
 from pipe.lang.loop_directives import LoopDirectives
 from pipe.schedule.model import Model
 
-_LEAVE_LOOPS_OPEN = {"compute_root", "compute_inline", "in_"}
+_LEAVE_LOOPS_OPEN = {"compute_root", "compute_inline", "in_", "staged"}
 
 
 def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:

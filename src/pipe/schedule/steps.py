@@ -17,7 +17,7 @@ Step = dict[str, Any]
 
 _DIRECTIVES = frozenset(
     """split fuse reorder tile vectorize unroll parallel gpu_blocks gpu_threads gpu_tile gpu_single_thread
-    rfactor atomic compute_inline compute_root compute_at store_root store_at fold_storage reorder_storage
+    rfactor staged atomic compute_inline compute_root compute_at store_root store_at fold_storage reorder_storage
     store_in in_ glsl""".split()  # noqa: SIM905
 )
 
@@ -64,7 +64,7 @@ def _take(step: Step, sources: dict[str, Source]) -> None:
     else:
         subject = func(source).update(step["update"]) if "update" in step else func(source)
         result = getattr(subject, method)(*args)
-    if method in ("in_", "rfactor"):
+    if method in ("in_", "rfactor", "staged"):
         result._stage.name = str(step["gives"])
         sources[result._stage.name] = result._stage
 
