@@ -56,9 +56,10 @@ class Arguments:
             return node("arg", INDEX, attr=key, limits=(value, high))
         return node("arg", INDEX, attr=key, limits=(low, high)) // int(value) * int(value)
 
-    @staticmethod
-    def parameter(parameter: Parameter) -> Node:
+    def parameter(self, parameter: Parameter) -> Node:
         type = parameter.type
+        if fact := self._facts.get(("param", parameter.name)):
+            return const(fact[1], type)
         low = type.low if parameter.min is None else parameter.min
         high = type.high if parameter.max is None else parameter.max
         known = math.isfinite(low) and math.isfinite(high)

@@ -78,7 +78,7 @@ class _Roller:
     def _simplify(self, old: Node, args: Sequence[Node]) -> Node:
         """Foresees what analysis will make of a node."""
         if old.op == "param":
-            return Arguments.parameter(old.ref)
+            return Arguments().parameter(old.ref)
         if old.op == "call" and isinstance(old.ref, Image):
             return call(old.ref, args, 0, old.ref.limits)
         if old.op == "call" and not old.ref.updates:

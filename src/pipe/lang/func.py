@@ -259,7 +259,7 @@ def wrapper_of(source: Source, consumers: Func | Sequence[Func] | None) -> Func:
         )
     wrapper = existing.pop()
     if wrapper is None:
-        wrapper = copy_of, hand_over(source, "_".join([source.name, "in", *(reader.name for reader in readers)]))
+        wrapper = copy_of(source, "_".join([source.name, "in", *(reader.name for reader in readers)]))
         wrapper.directives.append(
             Directive("in_", (source, *([readers] if readers else [])), None, user_location(), wrapper)
         )

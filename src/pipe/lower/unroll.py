@@ -63,8 +63,9 @@ def _unrolled(loop: For, branches: bool) -> Block:
             f"unrolling {name} would make over {_MOST_STATEMENTS} statements; unroll by a smaller factor"
         )
     # An `if` around each iteration would hide its values from the next, so a plain body runs in any case.
-    speculates = loop.repeatable and not any(isinstance(statement, Produce) for statement in inner)
-    if speculates and branches and loop.extent.range[0] < count:
+    is_plain = not any(isinstance(statement, Produce) for statement in inner)
+    speculates = loop.repeatable and is_plain
+    if is_plain and branches and loop.extent.range[0] < count:
         whole = _unrolled(replace(loop, extent=const(count)), branches)
         return (If(loop.extent >= count, whole, (replace(loop, kind="serial"),), is_shortcut=True),)
     match loop.body:

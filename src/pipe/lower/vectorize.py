@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from pipe.analysis.inequalities import solve
 from pipe.ir.linear import combine, split_constant, terms_of
-from pipe.ir.node import TRUE, ZERO, Node, Rewriter, const, is_const, node, substitution, var
+from pipe.ir.node import TRUE, ZERO, Node, Rewriter, const, is_const, node, substitution, var, walk
 from pipe.ir.simplify import clamp, make, maximum, minimum, remake, select
 from pipe.ir.types import INDEX, with_lanes
 from pipe.lower.flatten import flatten, flatten_own
@@ -42,6 +43,7 @@ from pipe.lower.wide_access import (
 
 _LONGEST_STRIDE = 8
 _SHORTEST_RUN = 4
+_SPARE_LANES = 16
 _MOST_LANES = 256
 
 
@@ -108,13 +110,9 @@ class _Vectorizer:
         """As a scalar."""
         if not self._varies(value):
             return value
-        if value.type is INDEX and all(isinstance(name, str) for name in value.free):
-            is_linear = all(atom is self._var or not self._varies(atom) for atom in terms_of(value)[0])
-            if (
-                is_linear
-                or self._stride(value) is not None
-                or (value.op == "mul" and self._var in value.args)
-            ):
+        if value.type is INDEX and self._varying & value.free == {self._var.attr}:
+            parts = walk([value], self._varies)
+            if all(part.op in ("var", "sum", "mul") for part in parts):
                 return self._shifted(value, lane)
         terms, constant = terms_of(value) if value.type is INDEX else ({}, 0)
         still = [(atom, factor) for atom, factor in terms.items() if not self._varies(atom)]
@@ -310,16 +308,22 @@ def _plainly(statement: Statement) -> Block:
     return statement.otherwise if isinstance(statement, If) and statement.is_shortcut else (statement,)
 
 
+def _widths(loop: For, vector_bytes: int) -> list[int]:
+    """The lanes to try. A wide vector of reductions has a narrower one for the tiles that are too thin."""
+    lanes, has_loops = _lanes(loop, vector_bytes), any(isinstance(each, For) for each in loop.body)
+    has_spare = has_loops and loop.repeatable and lanes >= 2 * _SPARE_LANES and not is_const(loop.extent)
+    return [lanes, *[_SPARE_LANES] * has_spare] if lanes > 1 else []
+
+
 def _vectorized(loop: For, vector_bytes: int) -> Block:
-    name, lanes, whole = loop.var.attr, _lanes(loop, vector_bytes), flatten(rewrite(loop.body, _plainly))
+    name, whole = loop.var.attr, flatten(rewrite(loop.body, _plainly))
     simple, slacks = interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
-    simple = flatten(simple)
-    try:
-        vectorizer = _Vectorizer(loop.var, lanes, simple, vector_bytes)
-        vectors = (vectorizer.in_order if loop.ordered else vectorizer.block)(simple) if lanes > 1 else ()
-    except _NotVectorizable:
-        vectors = ()
-    if not vectors:
+    simple, bodies = flatten(simple), {}
+    with suppress(_NotVectorizable):
+        for lanes in _widths(loop, vector_bytes):
+            vectorizer = _Vectorizer(loop.var, lanes, simple, vector_bytes)
+            bodies[lanes] = (vectorizer.in_order if loop.ordered else vectorizer.block)(simple)
+    if not any(bodies.values()):
         return (For(loop.var, loop.extent, whole, repeatable=loop.repeatable),)
     bounds = [bound for slack in slacks for bound in solve(slack, name) or ()]
     start = clamp(maximum(ZERO, *(limit for side, limit in bounds if side == "low")), 0, loop.extent)
@@ -327,23 +331,19 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
         minimum(loop.extent, *(limit + 1 for side, limit in bounds if side == "high")) - start, 0
     )
     step, rest = (var(f"{name}.{part}", INDEX, loop.var.range) for part in ("vector", "rest"))
-    if loop.repeatable:
-        # The last vector is moved back to end where the interior does.
-        covered = select(length >= lanes, length, 0)
-        first = start + minimum(step * lanes, length - lanes)
-    else:
-        covered, first = length // lanes * lanes, start + step * lanes
-    steps = (covered + lanes - 1) // lanes
-    code = [For(step, steps, (Let(loop.var, first), *vectors), repeatable=loop.repeatable)]
+    code, left = [], length
+    for lanes, vectors in bodies.items():
+        if loop.repeatable:
+            # The last vector is moved back to end where the interior does.
+            covered, first = select(left >= lanes, left, 0), start + minimum(step * lanes, length - lanes)
+        else:
+            covered, first = length // lanes * lanes, start + step * lanes
+        steps, left = (covered + lanes - 1) // lanes, left - covered
+        code.append(For(step, steps, (Let(loop.var, first), *vectors), repeatable=loop.repeatable))
+    covered = length - left
     if (loop.extent - covered).range[1] > 0:
-        code.append(
-            For(
-                rest,
-                loop.extent - covered,
-                (Let(loop.var, select(rest < start, rest, rest + covered)), *whole),
-                repeatable=loop.repeatable,
-            )
-        )
+        body = (Let(loop.var, select(rest < start, rest, rest + covered)), *whole)
+        code.append(For(rest, loop.extent - covered, body, repeatable=loop.repeatable))
     return tuple(code)
 
 

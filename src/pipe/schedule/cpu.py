@@ -6,7 +6,10 @@ import math
 
 from pipe.analysis.inequalities import upper_bound
 from pipe.graph.stage import Definition, Stage
+from pipe.ir.node import is_const
 from pipe.schedule.cpu_fusion import Fusion
+from pipe.schedule.cpu_inlining import Inlining, slicing_rvar
+from pipe.schedule.cpu_scans import scan_direction, transposed_block, write_transposed
 from pipe.schedule.cpu_vectors import Vectors
 from pipe.schedule.draft import Draft
 from pipe.schedule.groups import Group
@@ -17,34 +20,51 @@ _WORTH_THREADS = 400_000
 _SHORT_STRIP = 32
 _LONGEST_RING = 1 << 13
 _NARROWEST_TILE = 128
+_MOST_STEPS_UNROLLED = 9
+_MOST_ROUNDS = 4
 
 
 class _GroupWriter:
-    def __init__(self, draft: Draft, cpu: Cpu, fusion: Fusion, vectors: Vectors, group: Group) -> None:
-        self._draft, self._model, self._cpu, self._fusion, self._vectors = (
-            draft,
-            draft.model,
-            cpu,
-            fusion,
-            vectors,
-        )
-        self._group = group
+    def __init__(self, draft: Draft, cpu: Cpu, inlining: Inlining, vectors: Vectors, group: Group) -> None:
+        self._draft, self._model, self._cpu = draft, draft.model, cpu
+        self._inlining, self._vectors, self._group = inlining, vectors, group
+        self._sliced = self._sliced_members()
+        self._transposed = [
+            m for m in group.members if group.is_strip and scan_direction(self._model, m) == 0
+        ]
         self._long = self._model.long_vars(group.definition)
         self._extents = self._model.extents(group.definition)
         heights = [
             b.computed[member].spans[1].extent for member, b in group.members.items() if member.dimensions > 1
         ]
         # A ring of rows needs a length that does not depend on Params.
-        self._slides = (
-            len(self._long) > 1 and bool(heights) and max(map(upper_bound, heights)) <= _LONGEST_RING
-        )
+        has_rings = bool(heights) and max(map(upper_bound, heights)) <= _LONGEST_RING
+        self._slides = len(self._long) > 1 and has_rings and not group.is_strip and not self._sliced
         self._step = (
-            max(map(fusion.rows_at_once, (group.stage, *group.members))) if len(self._long) > 1 else 1
+            max(map(inlining.rows_at_once, (group.stage, *group.members))) if len(self._long) > 1 else 1
         )
-        work = math.prod(self._extents.values()) * (fusion.cost[group.definition] + 2)
+        work = math.prod(self._extents.values()) * (inlining.cost[group.definition] + 2)
         self._is_parallel = (
             cpu.cores > 1 and work + sum(map(self._model.work, group.members)) > _WORTH_THREADS
         )
+
+    def _sliced_members(self) -> dict[Stage, Stage]:
+        """The stages of which each step of a reduction needs its own slice, and that reduction."""
+        model, members, found = self._model, self._group.members, dict[Stage, Stage]()
+        for stage in reversed(model.pipeline.stages):
+            if (stage in members or stage in self._inlining.inline) and model.long_vars(stage.definitions[0])[
+                2:
+            ]:
+                hosts = {found.get(consumer, consumer) for consumer in model.pipeline.consumers[stage]}
+                host = hosts.pop()
+                is_sliced = host in members and slicing_rvar(model, host) is not None
+                if (
+                    is_sliced
+                    and not hosts
+                    and all(read.ref is not stage for read in host.definitions[0].calls)
+                ):
+                    found[stage] = host
+        return {stage: host for stage, host in found.items() if stage in members}
 
     def _rows_per_row(self, member: Stage) -> float:
         """How many rows of a member each row of the group's stage takes."""
@@ -59,11 +79,15 @@ class _GroupWriter:
                 left_out = self._group.sizes[self._long[1]] - (self._step if self._slides else height)
                 held = max(rows - left_out * max(round(self._rows_per_row(member)), 0.5), 1)
                 share = min((2 ** math.ceil(math.log2(held)) if self._slides else held) / rows, 1)
+            if host := self._sliced.get(member):
+                share /= self._model.extents(host.updates[0])[host.updates[0].domain[-1].name]
             total += self._model.count(spans) * bytes_per_point(member) * share
         return total
 
     def _tile_sizes(self) -> dict[str, int]:
         group, sizes = self._group, dict(self._group.sizes)
+        if group.is_strip:
+            return sizes
         if not self._long or not (group.members or self._is_parallel):
             return {}
         x, width = self._long[0], self._extents[self._long[0]]
@@ -95,16 +119,21 @@ class _GroupWriter:
                 loops.split(name, name, within[i], sizes[name])
         unrolled: list[str] = []
         outer = within[1:]
-        is_stencil = self._fusion.rows_at_once(stage) > 1
+        is_stencil = self._inlining.rows_at_once(stage) > 1
+        lanes = None
+        if self._transposed:
+            (lanes, self._step), is_stencil = transposed_block(self._cpu, self._transposed[0]), True
         if self._step > 1 and (is_stencil or self._slides):
             row = self._draft.new_var(stage, "row")
             loops.split(within[1], within[1], row, self._step)
             (unrolled if is_stencil else outer).insert(0, row)
-        tiles = [name for name in self._long if name in sizes]
+        tiles = [str(name) for name in definition.pure if name in sizes]
         width = min(
             (min(self._extents[x], sizes.get(x, self._extents[x])) for x in self._long[:1]), default=1
         )
-        self._vectors.write_loops(stage, definition, next(iter(within), None), width, unrolled, outer + tiles)
+        self._vectors.write_loops(
+            stage, definition, next(iter(within), None), width, unrolled, outer + tiles, lanes
+        )
         if tiles:
             tile = self._fused(tiles)
             if self._is_parallel:
@@ -122,19 +151,26 @@ class _GroupWriter:
 
     def _write_member(self, member: Stage, tile: str, y: str, width: int) -> None:
         func, host = self._draft.func(member), self._draft.func(self._group.stage)
-        if self._slides:
+        if reduction := self._sliced.get(member):
+            host, place = self._draft.func(reduction), "a slice for each step"
+            func.compute_at(host, reduction.updates[0].domain[-1].name)
+        elif self._slides:
+            place = "rows that slide through each tile"
             func.store_at(host, tile).compute_at(host, y)
         else:
+            place = "each tile"
             func.compute_at(host, tile)
-        place = "rows that slide through each tile" if self._slides else "each tile"
         self._draft.reasons[member.name] = f"read more than once, so kept in {place} of {host.name()}"
+        if member in self._transposed:
+            write_transposed(self._draft, self._cpu, member, self._group.sizes[self._long[1]])
+            return
         self._vectors.write_storage(member)
         for definition in member.definitions:
             self._write_member_loops(member, definition, width)
 
     def _write_member_loops(self, member: Stage, definition: Definition, width: int) -> None:
         long = self._model.long_vars(definition)
-        rows = self._fusion.rows_at_once(member) if len(long) > 1 and len(self._long) > 1 else 1
+        rows = self._inlining.rows_at_once(member) if len(long) > 1 and len(self._long) > 1 else 1
         if rows > 1 and self._slides:
             rows = min(rows, max(round(self._step * self._rows_per_row(member)), 1))
         unrolled = [self._draft.new_var(member, "row")] if rows > 1 else []
@@ -144,14 +180,41 @@ class _GroupWriter:
             width = min(
                 width, self._model.extent(self._group.members[member].scopes[definition].spans[long[0]])
             )
-        self._vectors.write_loops(member, definition, long[0] if long else None, width, unrolled, [])
+        outer, lanes = list[str](), None
+        if member in self._sliced.values() and definition.domain:
+            *inner, outermost = definition.domain
+            outer = [*long[1:], outermost.name]
+            if inner and is_const(inner[0].extent) and inner[0].extent.attr <= _MOST_STEPS_UNROLLED:
+                unrolled, lanes = [inner[0].name], self._cpu.vector_bytes // member.types[0].bytes()
+        self._vectors.write_loops(
+            member, definition, long[0] if long else None, width, unrolled, outer, lanes
+        )
+
+
+def _restructure(draft: Draft, fusion: Fusion) -> bool:
+    """Adds the stages that a grouping would be better with, and tells whether there were any."""
+    lone_scans = [stage for stage in fusion.lone_scans if not stage.name.endswith("_staged")]
+    for stage in lone_scans:
+        draft.store_at_root(stage, "a scan, which is taken strip by strip")
+        draft.func(stage).staged()
+    for stage, copies in fusion.copies.items():
+        draft.func(stage).compute_inline()
+        draft.reasons[stage.name] = "cheaper for each of its readers to compute than to pass through memory"
+        for readers in copies:
+            draft.func(stage).in_([draft.func(reader) for reader in readers])
+    return bool(lone_scans or fusion.copies)
 
 
 def schedule_for_cpu(draft: Draft, cpu: Cpu) -> None:
     fusion = Fusion(draft, cpu)
-    vectors = Vectors(draft, cpu, fusion)
+    for _ in range(_MOST_ROUNDS):
+        if not _restructure(draft, fusion):
+            break
+        draft.refresh()
+        fusion = Fusion(draft, cpu)
+    vectors = Vectors(draft, cpu, fusion.inlining)
     for stage in draft.model.pipeline.stages:
-        if stage in fusion.inline:
+        if stage in fusion.inlining.inline:
             draft.inline(stage)
     for group in fusion.groups:
         if draft.is_kept(group.stage):
@@ -162,4 +225,4 @@ def schedule_for_cpu(draft: Draft, cpu: Cpu) -> None:
                 group.stage, "at the root, since its readers' tiles would repeat too much of it"
             )
             vectors.write_storage(group.stage)
-        _GroupWriter(draft, cpu, fusion, vectors, group).write()
+        _GroupWriter(draft, cpu, fusion.inlining, vectors, group).write()

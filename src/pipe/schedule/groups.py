@@ -21,6 +21,8 @@ class Group:
     """It may take members."""
     members: dict[Stage, Bounds] = field(default_factory=dict)
     """Consumers first, with what one tile needs of each."""
+    is_strip: bool = False
+    """Its tiles run the whole way along x or y, for the sake of a scan."""
 
 
 class Demands:

@@ -127,14 +127,9 @@ class Expressions:
             case "broadcast":
                 return self._broadcast(value, args[0])
             case "lane":
-                part = self.emit(
-                    f"extractelement {self.type(value.args[0].type)} {args[0]}, i32 {value.attr}"
-                )
-                return (
-                    self._cast(I32, value.type, part)
-                    if self.width(value.args[0].type) != value.type.width
-                    else part
-                )
+                vector = value.args[0].type
+                part = self.emit(f"extractelement {self.type(vector)} {args[0]}, i32 {value.attr}")
+                return part if self.width(vector) == vector.width else self._cast(I32, value.type, part)
             case "shuffle":
                 return self._shuffle(value.args[0].type, args, value.attr)
             case "select":
