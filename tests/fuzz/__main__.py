@@ -1,6 +1,7 @@
 """python -m tests.fuzz --target cpu --cases 5000"""
 
 import argparse
+import math
 import os
 import re
 import sys
@@ -19,6 +20,7 @@ def _parse():
     parser.add_argument("--target", choices=["cpu", "opencl", "opengl", "halide", "reference"], default="cpu")
     parser.add_argument("--cases", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0, help="of the first case; the others follow it")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start no case after this long")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--timeout", type=float, default=60, help="seconds until a case counts as hung")
     parser.add_argument("--shrink", type=float, default=0, metavar="SECONDS", help="to spend on each failure")
@@ -27,10 +29,10 @@ def _parse():
     return parser.parse_args()
 
 
-def _work(seeds, options):
+def _work(seeds, options, deadline):
     results = []
     with Worker(options.timeout) as worker:
-        for seed in seeds:
+        while time.monotonic() < deadline and (seed := next(seeds, None)) is not None:
             results.append(result := worker.run(seed, options.target))
             case, outcome = result.case, result.outcome
             if outcome.failed:
@@ -78,7 +80,7 @@ def main():
     seeds = iter(range(options.seed, options.seed + options.cases))
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as threads:
         os.environ.update(PIPE_CACHE_DIR=cache, POCL_CACHE_DIR=cache, PYOPENCL_NO_CACHE="1")
-        parts = [threads.submit(_work, seeds, options) for _ in range(options.jobs)]
+        parts = [threads.submit(_work, seeds, options, start + options.seconds) for _ in range(options.jobs)]
         results = sorted((result for part in parts for result in part.result()), key=lambda r: r.seed)
     _summarise(results, time.monotonic() - start)
     return any(result.outcome.failed for result in results)

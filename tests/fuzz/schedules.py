@@ -64,7 +64,18 @@ class Scheduler:
     def may_regroup(self, func):
         return eval(func, self.names)._stage.name not in self.ordered
 
+    def expect_large_images(self):
+        """The scheduler keeps most of its techniques for those."""
+        for name, thing in list(self.names.items()):
+            is_output = any(thing is output for output in self.names["outputs"])
+            if is_output or isinstance(thing, pipe.ImageParam):
+                rank = thing.dimensions()
+                self.do(name, "set_estimates", [(0, 2048 if d < 2 else 3) for d in range(rank)])
+
     def restructure(self):
+        for func in self.survey():
+            if self.updates(func) and self.may_regroup(func) and self.chance(0.1):
+                self.do(func, "staged", keep=self.fresh())
         for func, readers in self.survey().items():
             if readers and self.chance(0.1):
                 self.do(func, "in_", *self.rng.choice([[], [self.rng.choice(readers)[0]]]), keep=self.fresh())
@@ -119,7 +130,7 @@ class Scheduler:
             self.do(func, "vectorize", loop, *lanes)
         serial = [repr(loop.name) for loop in self.loops(func) if loop.kind == "serial"]
         if serial and self.chance(0.25):
-            self.unroll(func, self.rng.choice(serial), self.rng.choice([2, 2, 3, 4]))
+            self.unroll(func, self.rng.choice(serial), self.rng.choice([2, 2, 3, 4, 4, 8]))
         rvars = [repr(loop.name) for loop in self.loops(func) if loop.reduces and loop.kind == "serial"]
         if rvars and self.chance(0.2):
             self.unroll(func, rvars[0])
@@ -229,7 +240,9 @@ def random_case(seed, target):
         case = replace(case, glsl=("330", "300 es", "100")[seed % 3], max_texture_size=limit)
     scheduler = Scheduler(case, ordered)
     if target == "halide" or scheduler.chance(0.5 if target == "opengl" else 0.3):
-        return case
+        if target != "halide" and scheduler.chance(0.6):
+            scheduler.expect_large_images()
+        return replace(case, directives=tuple(scheduler.lines), schedule="auto" if scheduler.lines else None)
     scheduler.restructure()
     partly = scheduler.chance(0.08)
     for func, readers in scheduler.survey().items():

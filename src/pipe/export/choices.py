@@ -46,7 +46,10 @@ class _Chooser:
         self._by_channels: dict[Variant, str] = {}
         for name, channels, numbers in typical_calls(interface, ROW_ALIGNMENT if aligned else 1):
             variant = _for_layout(interface, numbers, aligned)
-            self._by_layout.setdefault(variant, name)
+            facts = tuple((key, fact) for key, fact in variant.arguments.facts if key[0] != "param")
+            if facts != variant.arguments.facts:
+                self._by_layout.setdefault(variant, f"{name}_defaults")
+            self._by_layout.setdefault(replace(variant, arguments=Arguments(facts)), name)
             self._by_channels.setdefault(_for_any_layout(interface, variant, True), f"channels{channels}")
         self._general = _for_any_layout(interface, next(iter(self._by_layout)), False)
 

@@ -51,6 +51,9 @@ class Exported:
 
 def _holds(interface: Interface, key: Key, fact: Fact) -> Node:
     number, (kind, value) = interface.analysis.arguments, fact
+    if key[0] == "param":
+        parameter = next(each for each in interface.pipeline.parameters if each.name == key[1])
+        return compare("eq", number.parameter(parameter), value)
     if kind == "at least":
         return number(*key) >= int(value)
     if kind == "multiple of":

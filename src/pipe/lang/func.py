@@ -188,6 +188,8 @@ class Func(StorageDirectives):
         Computed in this Func's tiles, the new one runs all of its updates while a tile is in the cache.
         """
         self._nest  # noqa: B018 (raises if there is no definition)
+        if self._stage.extern:
+            raise ScheduleError(f"{self._label} is a hand-written kernel, so it has no definitions to move")
         new = hand_over(self._stage, f"{self._stage.name}_staged")
         self._record("staged", result=new)
         return Func._of(new)

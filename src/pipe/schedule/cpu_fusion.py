@@ -147,6 +147,6 @@ class Fusion:
                     self._hosts[definition] = {self.groups[-1]}
                     demands.start(self.groups[-1])
                 continue
-            self._hosts |= dict.fromkeys(stage.definitions, set(wanted))
+            self._hosts |= {definition: set(wanted) for definition in stage.definitions}
             for reader, bounds in wanted.items():
                 demands.pass_on(stage, reader, bounds)

@@ -17,8 +17,8 @@ Step = dict[str, Any]
 
 _DIRECTIVES = frozenset(
     """split fuse reorder tile vectorize unroll parallel gpu_blocks gpu_threads gpu_tile gpu_single_thread
-    rfactor staged atomic compute_inline compute_root compute_at store_root store_at fold_storage reorder_storage
-    store_in in_ glsl""".split()  # noqa: SIM905
+    rfactor staged atomic compute_inline compute_root compute_at store_root store_at fold_storage
+    reorder_storage store_in in_ glsl""".split()  # noqa: SIM905
 )
 
 

@@ -1,0 +1,112 @@
+"""What the CPU's scheduler does for large images is right at awkward sizes too."""
+
+import numpy as np
+import pytest
+
+import pipe
+from benchmarks import workloads
+from tests.tolerances import EXAMPLES
+
+x, y, c, k = pipe.vars("x y c k")
+SIZES = [(1, 1), (15, 17), (130, 67), (259, 131)]
+
+
+def as_if_large(output, *images):
+    for thing in (output, *images):
+        thing.set_estimates([(0, 2048), (0, 2048), (0, 3)][: thing.dimensions()])
+    return output
+
+
+def noise(shape, dtype, planar=False):
+    pixels = np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(pixels, -1, 0)), 0, -1) if planar else pixels
+
+
+def agreeing(output, images):
+    """The Executable, after it has given the reference's result on each of some lists of images."""
+    run, reference = pipe.compile(output, "cpu", schedule="auto"), pipe.compile(output, "reference")
+    for inputs in images:
+        np.testing.assert_array_equal(run(*inputs), reference(*inputs), strict=True)
+    return run
+
+
+def running_sum(dtype, along_x, backwards=False):
+    src, total = pipe.ImageParam(dtype, 3, "src"), pipe.Func("total")
+    length = src.width() if along_x else src.height()
+    step = pipe.RDom([(1, length - 1)]).x
+    here, before = (length - 1 - step, length - step) if backwards else (step, step - 1)
+    at = (lambda i: (i, y, c)) if along_x else (lambda i: (x, i, c))
+    total[x, y, c] = src[x, y, c] * 3
+    total[at(here)] = total[at(before)] + src[at(here)] + total[at(here)]
+    return as_if_large(total, src)
+
+
+@pytest.mark.parametrize("planar", [True, False])
+@pytest.mark.parametrize(
+    ("dtype", "along_x", "backwards"),
+    [(np.uint32, True, False), (np.uint8, True, True), (np.int64, True, False), (np.uint16, False, True)],
+)
+def test_a_scan_runs_in_strips(dtype, along_x, backwards, planar):
+    images = [[noise((h, w, 3), dtype, planar)] for w, h in SIZES]
+    run = agreeing(running_sum(dtype, along_x, backwards), images)
+    assert "total_staged" in run.placement
+    assert ("reorder_storage('y', 'x')" in run.explain()) == along_x
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32, np.float64])
+def test_a_transpose_with_unrolled_rows_needs_no_gather(dtype):
+    src, turned = pipe.ImageParam(dtype, 2, "src"), pipe.Func("turned")
+    turned[x, y] = src[y, x]
+    turned.bound(x, 0, src.height()).bound(y, 0, src.width())
+    turned.split(y, y, k, 8).reorder(k, x, y).unroll(k).vectorize(x, 16)
+    run = agreeing(turned, [[noise((h, w), dtype)] for w, h in SIZES])
+    assert run.source["turned"].count("call <16 x") <= 1  # for the rows that are left over
+
+
+def test_the_lanes_of_an_atomic_histogram_all_count():
+    src, counts = pipe.ImageParam(np.uint8, 2, "src"), pipe.Func("counts")
+    r = pipe.RDom(src)
+    r.where(src[r.x, r.y] != 7)
+    counts[src[r.x, r.y] // 32] += 1
+    counts.bound(counts.args()[0], 0, 8).update().atomic().vectorize(r.x, 16)
+    run = agreeing(counts, [[noise((h, w), np.uint8)] for w, h in SIZES])
+    assert "extractelement" in run.source["counts.update(0)"]
+
+
+@pytest.mark.parametrize(
+    ("name", "technique"),
+    [
+        ("max_filter", "stages['table'].compute_at"),
+        ("bilateral_grid", "reorder_storage('c', 'z', 'x', 'y')"),
+        ("nl_means", "compute_at(stages['total'], 'r.y')"),
+        ("hist", "atomic().vectorize"),
+    ],
+)
+def test_an_example_scheduled_for_large_images_is_right_on_a_small_one(name, technique):
+    output = workloads.load(name, pipe)
+    images = workloads.inputs(name, (139, 45))
+    large = pipe.compile(output, "cpu")
+    large(*workloads.inputs(name, (1100, 1000)))
+    assert technique in large.explain()
+    exec(large.explain(), {"pipe": pipe, "output": output})
+    expected = pipe.compile(workloads.load(name, pipe), "reference")(*images)
+    EXAMPLES[name].check(pipe.compile(output, "cpu")(*images), expected)
+
+
+def test_a_window_has_code_of_its_own_for_its_default_size_alone():
+    src, size, total = pipe.ImageParam(np.uint16, 2, "src"), pipe.Param(np.int32, "n", 3), pipe.Func("total")
+    r = pipe.RDom([(0, size)])
+    total[x, y] = pipe.sum(pipe.BoundaryConditions.repeat_edge(src)[x + r.x, y])
+    run, reference = (pipe.compile(total, target) for target in ("cpu", "reference"))
+    image = noise((1030, 1030), np.uint16)
+    for n in (3, 5, 0, 3):
+        np.testing.assert_array_equal(run(image, n=n), reference(image, n=n))
+        assert ("unroll('r.x')" in run.explain()) == (n == 3)
+
+
+def test_staged_keeps_a_func_s_meaning(target):
+    total = running_sum(np.uint32, along_x=True)
+    expected = pipe.compile(total, "reference")(image := noise((9, 14, 3), np.uint32))
+    staged = total.staged().compute_at(total, y)
+    assert (total.num_update_definitions(), staged.num_update_definitions()) == (0, 1)
+    np.testing.assert_array_equal(pipe.compile(total, target)(image), expected)
