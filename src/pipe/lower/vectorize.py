@@ -125,9 +125,11 @@ class _Vectorizer:
         (base, offset), native = split_constant(old.args[0]), self._native(old.ref)
         runs = power_of_two_runs(self._offsets.get((old.ref, base), {offset}) | {offset}, native)
         run = next(run for run in runs if offset in run)
-        if len(run) < _SHORTEST_RUN:
+        is_dense = self._stride(base) == len(run)
+        # The backend gathers a run of one word in one go.
+        if len(run) < _SHORTEST_RUN or (len(run) * old.type.bytes() <= 4 and not is_dense):
             return None
-        if self._stride(base) == len(run):
+        if is_dense:
             starts = [base + run.start + i * native for i in range(len(run) * self._lanes // native)]
         else:
             starts = [self._of_lane(base, lane) + run.start for lane in range(self._lanes)]
