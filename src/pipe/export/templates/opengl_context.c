@@ -77,7 +77,7 @@ static bool make_private_context(struct device *device)
 {
     static const NAME_options no_hooks;
     unsigned(DRIVER_CALL * list_devices)(int32_t, void **, int32_t *);
-    void *(DRIVER_CALL * display_of)(unsigned, void *, const int32_t *);
+    void *(DRIVER_CALL * display_of)(unsigned, void *, const int32_t *) = NULL;
     void *devices[16];
     int32_t count = 0;
     if (look_up(device, &no_hooks, "eglQueryDevicesEXT", &list_devices)
