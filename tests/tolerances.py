@@ -91,3 +91,8 @@ FAST = {"fast_exp": 1e-5, "fast_log": 1e-5, "fast_pow": 1e-4}
 # GLSL's dialect 100 has no integers to reduce a huge angle with. There sin, cos and tan keep to ULPS up to
 # this size; beyond it, the angle that they are given may be off by one unit in its last place.
 GLSL_100_LARGEST_EXACT_ANGLE = 12800
+
+HEAP_DRIFT = 1 << 18
+"""Bytes by which the heap may grow over any number of calls, as hash tables are resized."""
+HEAP_PER_COMPILE = {"cpu": 8 << 10, "opencl": 32 << 10, "opengl": 8 << 10}
+"""Bytes that llvmlite and the drivers may keep of each new kernel."""

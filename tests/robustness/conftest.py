@@ -14,6 +14,12 @@ def every_target(request):
     return request.param
 
 
+@pytest.fixture(params=["cpu", "opencl", "opengl"])
+def compiled_target(request):
+    require(request.param)
+    return request.param
+
+
 @pytest.fixture(params=["opencl", "opengl"])
 def gpu_target(request):
     require(request.param)

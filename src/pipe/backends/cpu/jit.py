@@ -43,8 +43,14 @@ def _optimise(module: Any, machine: Any) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     # The vectors and the unrolling are explicit already.
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
-        passes.run(module, builder)
+    with llvm.create_pass_builder(machine, options) as builder:
+        passes = builder.getModulePassManager()
+        try:
+            passes.run(module, builder)
+        finally:
+            # llvmlite's own `close` finds another base's `_dispose`, which frees nothing.
+            llvm.newpassmanagers.NewPassManager._dispose(passes)
+            passes.detach()
 
 
 def translate(source: str, processor: Processor, assembly: bool = False) -> Any:

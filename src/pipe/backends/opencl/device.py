@@ -50,7 +50,9 @@ class Device:
         self.shares_memory = bool(info.host_unified_memory)
         self.job_bytes: int = info.global_mem_size // 8 * 5
         """The most that one call may use. The rest is for the pool, the driver and the caller's images."""
-        allocate = partial(cl.Buffer, self.context, cl.mem_flags.READ_WRITE)
+        # Otherwise PoCL allocates at the first use, and aborts the process if it cannot.
+        at_once = cl.mem_flags.ALLOC_HOST_PTR if info.type & cl.device_type.CPU else 0
+        allocate = partial(cl.Buffer, self.context, cl.mem_flags.READ_WRITE | at_once)
         self.pool = Pool(allocate, min(info.global_mem_size // 4, _MOST_KEPT), info.max_mem_alloc_size)
         self.tables: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
         """The copies of pipelines' constant images."""

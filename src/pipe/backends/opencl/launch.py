@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pipe.backends.c_writer import argument_type, identifier
+from pipe.backends.c_writer import argument_type, identifier, scalar_arguments
 from pipe.backends.opencl.commands import Launch
 from pipe.backends.opencl.device import Device
+from pipe.errors import LimitError
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import Type
 from pipe.lower.program import Kernel, Program
@@ -51,7 +52,20 @@ class OpenCLKernel:
             return build(
                 self._device, extern.name, extern.label, extern.text, dict(extern.headers), extern.options
             ).program
+        needed, most = self._argument_bytes(), self._device.queue.device.max_parameter_size
+        if needed > most:
+            raise LimitError(
+                f"the kernel {self._kernel.name!r} needs {needed} bytes of arguments, and the device takes "
+                f"{most}; pass many Params as one input array, or store some stages with compute_root()"
+            )
         return self._device.build(self._source, self._program.exact_division)
+
+    def _argument_bytes(self) -> int:
+        total = len(self._kernel.buffers) * self._device.queue.device.address_bits // 8
+        for scalar, _ in scalar_arguments(self._kernel):
+            size = argument_type(scalar.type, self._program.wide).bytes()
+            total += -total % size + size
+        return int(total)
 
     def bind(self, evaluate: Evaluator) -> BoundKernel:
         kernel, wide = self._kernel, self._program.wide

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from pipe.ir.types import F32, I32, U32
 from pipe.schedule.shaders import Refusal
 
 _MOST_PROGRAMS = 512
+_MOST_UNUSED = 16
+"""Those of Executables that have gone. `realize` soon asks for them again."""
 _UNIFORM_TYPES = {"float": F32, "int": I32, "uint": U32}
 
 
@@ -29,6 +32,7 @@ class _Built(NamedTuple):
     triangle: moderngl.VertexArray
     uniforms: Mapping[str, Any]
     """Those that the driver has not optimised away."""
+    users: weakref.WeakSet[Launch]
 
 
 class _Programs:
@@ -49,14 +53,20 @@ class _Programs:
         )
         return programs
 
-    def get(self, shader: Shader, dialect: str) -> _Built:
-        if shader.text not in self._built:
-            self._built[shader.text] = self._build(shader, dialect)
-            if len(self._built) > _MOST_PROGRAMS:
-                triangle = self._built.popitem(last=False)[1].triangle
-                self._context.later(triangle, triangle.program)
-        self._built.move_to_end(shader.text)
-        return self._built[shader.text]
+    def get(self, user: Launch, dialect: str) -> _Built:
+        text = user.shader.text
+        if text not in self._built:
+            self._free([old for old, built in self._built.items() if not built.users][:-_MOST_UNUSED])
+            self._built[text] = self._build(user.shader, dialect)
+            self._free(list(self._built)[:-_MOST_PROGRAMS])
+        self._built.move_to_end(text)
+        self._built[text].users.add(user)
+        return self._built[text]
+
+    def _free(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            triangle = self._built.pop(text).triangle
+            self._context.later(triangle, triangle.program)
 
     def _build(self, shader: Shader, dialect: str) -> _Built:
         ctx = self._context.ctx
@@ -70,7 +80,9 @@ class _Programs:
         for unit, sampler in enumerate(shader.samplers):
             if sampler.name in uniforms:
                 uniforms[sampler.name].value = unit
-        return _Built(ctx.vertex_array(program, [(self._corners, "2f", "corner")]), uniforms)
+        return _Built(
+            ctx.vertex_array(program, [(self._corners, "2f", "corner")]), uniforms, weakref.WeakSet()
+        )
 
 
 def _values(uniforms: Iterable[Uniform], numbers: Mapping[Any, Any]) -> list[tuple[str, Any]]:
@@ -105,7 +117,7 @@ class Launch:
 
     def draw(self, context: Context, target: Texture, sources: Sequence[Texture], params: Numbers) -> None:
         programs = _Programs.of(context)
-        triangle, uniforms = programs.get(self.shader, self._dialect)
+        triangle, uniforms, _ = programs.get(self, self._dialect)
         try:
             framebuffer = target.framebuffer
         except moderngl.Error as error:
