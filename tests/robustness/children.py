@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,12 +26,13 @@ def start(function, *args, under=(), **environment):
     )
 
 
-def finish(child, seconds=120):
+def finish(child, seconds=120, harmless=""):
     """What a child printed. It must end by itself, with success and no complaint."""
     try:
         printed, complaints = child.communicate(timeout=seconds)
     finally:
         child.kill()
+    complaints = re.sub(harmless, "", complaints)
     assert child.returncode == 0 and not complaints, f"exit {child.returncode}\n{printed}\n{complaints}"
     return printed
 

@@ -73,9 +73,9 @@ def _folded(rule: str, image: Any, bounds: _Bounds, fold: Callable[[Expr, Expr],
         if fold is None:
             return _clamped(v, low, extent)
         # The guard keeps the interior dense, and lets a window inside the image need only its own part.
-        return functions.select(
-            _inside(v, low, extent), v, _clamped(low + fold(v - low, extent), low, extent)
-        )
+        # Both arms are clamped, since a guard bounds nothing once data stands in for its Var.
+        arms = (_clamped(place, low, extent) for place in (v, low + fold(v - low, extent)))
+        return functions.select(_inside(v, low, extent), *arms)
 
     spans = _spans(rule, image, bounds)
     func = Func(rule)
