@@ -76,6 +76,7 @@ def test_a_strip_of_a_larger_image_joins_up(blur):
     strip = Given(pixels[9:21].copy(), origin=(0, 9), whole=(0, 30))
     result = blur(strip, out=Given(np.zeros((10, 20, 3), np.uint8), origin=(0, 10)))
     assert_array_equal(result, reference(pipelines.blur(), pixels)[10:20])
+    assert blur.variant == "interleaved3_part"
 
 
 def test_an_empty_output_needs_no_memory(blur):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 
-from pipe.analysis.arguments import Arguments
+from pipe.analysis.arguments import Arguments, Fact, Key
 from pipe.errors import ScheduleError
 from pipe.export.interface import Interface
 from pipe.export.layouts import Numbers, typical_calls
@@ -15,15 +16,30 @@ from pipe.export.variants import ROW_ALIGNMENT, Exported, build, fits_its_array
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import TRUE
 from pipe.lower.variant import Variant
-from pipe.runtime.variants import classify
+from pipe.runtime.variants import SIDES, classify
 from pipe.schedule.machine import Machine
+
+
+def _with_facts(interface: Interface, variant: Variant, facts: Mapping[Key, Fact]) -> Variant:
+    return replace(variant, arguments=Arguments(tuple({**facts, **interface.table_facts}.items())))
 
 
 def _for_layout(interface: Interface, numbers: Numbers, aligned: bool) -> Variant:
     variant = classify(interface.analysis, interface.bounds, Evaluator(numbers), aligned)
     # An image of one channel is the same in either layout.
     facts = {k: f for k, f in variant.arguments.facts if k[0] != "stride" or numbers["held", k[1], k[3]] != 1}
-    return replace(variant, arguments=Arguments(tuple((facts | interface.table_facts).items())))
+    is_estimated = any(array.source.estimates for array in interface.arrays)
+    return _with_facts(interface, variant if is_estimated else replace(variant, side=max(SIDES)), facts)
+
+
+def _for_parts(interface: Interface, like: Variant) -> Variant:
+    """The same layout, for strips and crops."""
+    facts: dict[Key, Fact] = {
+        key: ("at least", 1) if key[0] == "held" and key[2] < 2 else fact
+        for key, fact in like.arguments.facts
+        if key[0] not in ("min", "extent") or key[2] >= 2
+    }
+    return _with_facts(interface, like, facts)
 
 
 def _for_any_layout(interface: Interface, like: Variant, keeps_channels: bool) -> Variant:
@@ -34,7 +50,7 @@ def _for_any_layout(interface: Interface, like: Variant, keeps_channels: bool) -
         for key, fact in like.arguments.facts
         if keeps_channels and key[0] in ("min", "held", "extent") and key[2] == 2
     }
-    return Variant(Arguments(tuple((facts | interface.table_facts).items())), like.side, tuple(spilled), True)
+    return _with_facts(interface, replace(like, spilled=tuple(spilled), wide=True), facts)
 
 
 class _Chooser:
@@ -76,6 +92,9 @@ class _Chooser:
         for variant, name in self._by_layout.items():
             self._add(variant, name)
         self._interface.winners.check_some_were_found()
+        usual, name = next(iter(self._by_layout.items()))
+        if (parts := _for_parts(self._interface, usual)) != usual:
+            self._add(parts, f"{name}_part")
         self._add_general("general")
         if any(each.needs for each in self.found):
             self._add_general("fallback", Machine(PORTABLE_CPU, PLAIN_GPU))
@@ -107,11 +126,12 @@ def _refuse_cpu_stages(interface: Interface, variant: Exported) -> None:
 
 def exported_variants(interface: Interface, destination: Destination) -> list[Exported]:
     chooser = _Chooser(interface, destination)
-    chooser.for_shaders() if destination.machine.shaders else chooser.for_kernels()
-    plan, by_hand = (
-        chooser.found[0].compilation.plan,
-        {s.name for s in interface.pipeline.stages if s.is_for_gpu},
-    )
+    if destination.machine.shaders:
+        chooser.for_shaders()
+    else:
+        chooser.for_kernels()
+    plan = chooser.found[0].compilation.plan
+    by_hand = {stage.name for stage in interface.pipeline.stages if stage.is_for_gpu}
     for name in (stage.name for stage in plan.fallen_back if stage.name in by_hand):
         warnings.warn(f"{name!r} is marked for the GPU, but {plan.notes[name]}", stacklevel=4)
     return chooser.found
