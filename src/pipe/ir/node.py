@@ -179,15 +179,21 @@ def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> 
     """Each node under `roots` once, operands first. What `enter` refuses is left out with its operands."""
     seen: set[Node] = set()
     ordered: list[Node] = []
-    stack = [(root, False) for root in roots][::-1]
+    path: list[Node] = []
+    stack = [iter(tuple(roots))]
     while stack:
-        current, finished = stack.pop()
-        if finished:
-            ordered.append(current)
-        elif current not in seen and (enter is None or enter(current)):
-            seen.add(current)
-            stack.append((current, True))
-            stack.extend([(arg, False) for arg in reversed(current.args) if arg not in seen])
+        for current in stack[-1]:
+            if current not in seen and (enter is None or enter(current)):
+                seen.add(current)
+                if current.args:
+                    path.append(current)
+                    stack.append(iter(current.args))
+                    break
+                ordered.append(current)
+        else:
+            stack.pop()
+            if path:
+                ordered.append(path.pop())
     return ordered
 
 

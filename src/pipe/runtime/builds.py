@@ -19,6 +19,7 @@ from pipe.ir.types import I32
 from pipe.lower.program import Allocate, Free, Kernel
 from pipe.lower.variant import Variant
 from pipe.runtime.code import Code, check_call, compiler_digest, from_bytes, to_bytes
+from pipe.runtime.collector import collector_paused
 from pipe.runtime.engines import Build, Engine
 from pipe.runtime.replay import Replay
 from pipe.schedule.machine import Machine
@@ -63,6 +64,7 @@ class CompiledBuild(Build):
             cache.write(f"valid {self._key}", b"")
 
     @cached_property
+    @collector_paused()
     def code(self) -> Code:
         if stored := cache.read(f"code {self._key}"):
             return from_bytes(stored)

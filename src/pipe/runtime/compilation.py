@@ -16,6 +16,7 @@ from pipe.lower.printer import show_loops
 from pipe.lower.program import Program
 from pipe.lower.variant import Variant
 from pipe.runtime.code import check_call
+from pipe.runtime.collector import collector_paused
 from pipe.schedule.automatic import Scheduled, schedule
 from pipe.schedule.explain import explain
 from pipe.schedule.machine import Machine
@@ -24,6 +25,7 @@ from pipe.schedule.steps import Step, with_steps
 
 
 class Compilation:
+    @collector_paused()
     def __init__(
         self,
         pipeline: Pipeline,
@@ -51,6 +53,7 @@ class Compilation:
         self.final = Analysis(self._scheduled.pipeline, variant.arguments)
         self.plan = Plan(self.final.pipeline, machine, strict)
 
+    @collector_paused()
     def _lower(self, checking: bool) -> Program:
         parts = self.final, self.plan, self.variant, self.machine, self.loose
         return lower(*parts, strict=self.strict, checking=checking)
