@@ -1,5 +1,8 @@
 """Faults that random testing found, each with its right value."""
 
+import itertools
+import operator
+
 import numpy as np
 import pytest
 
@@ -100,3 +103,36 @@ def test_a_sixteen_bit_max_that_is_then_compared(target):
     run = pipe.compile(f, target)
     assert run(np.array([-5, 0, 2, 1000, 1], np.int16)).tolist() == [0, 0, 1, 767, 0]
     assert run.placement["f"] == target
+
+
+EXTREMES = {
+    "min": lambda a, b: pipe.min(a, b),
+    "max": lambda a, b: pipe.max(a, b),
+    "min with 100": lambda a, b: pipe.min(a, 100),
+    "max with 100": lambda a, b: pipe.max(a, 100),
+    "clamp to 100": lambda a, b: pipe.clamp(a, 0, 100),
+    "clamp": lambda a, b: pipe.clamp(a, 0, b),
+    "max twice": lambda a, b: pipe.max(pipe.max(a, b), 0),
+    "wider": lambda a, b: pipe.cast(a.type(), pipe.max(pipe.i32(a), pipe.i32(b))),
+    "narrower": lambda a, b: pipe.cast(a.type(), pipe.u8_sat(pipe.min(a, 100))),
+    "chosen": lambda a, b: pipe.select(a < b, a, b),
+    "chosen twice": lambda a, b: (lambda m: pipe.select(m > 0, m, 0))(pipe.select(a < 100, a, 100)),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32])
+@pytest.mark.parametrize("compare", [operator.eq, operator.ge, operator.le])
+def test_a_min_or_max_that_is_compared_with_its_operand(dtype, compare, opencl):
+    """Each comparison has pixels of its own, and a bit of the result."""
+    src, f, bits = pipe.ImageParam(dtype, 2, "src"), pipe.Func("f"), pipe.u64(0)
+    for i, (extreme, j) in enumerate(itertools.product(EXTREMES.values(), range(4))):
+        a, b = src[x, 2 * i], src[x, 2 * i + 1]
+        bits |= pipe.u64(compare(extreme(a, b), (a, b, 100, 0)[j])) << i
+    f[x] = bits
+    f.bound(x, 0, 81)
+    values = np.array([-300, -1, 0, 1, 99, 100, 101, 255, 40000]).astype(dtype)
+    pixels = np.tile(np.reshape(np.meshgrid(values, values), (2, -1)), (4 * len(EXTREMES), 1))
+    run = pipe.compile(f, opencl)
+    wrong = np.bitwise_or.reduce(run(pixels) ^ pipe.compile(f, "reference")(pixels))
+    assert not [name for i, name in enumerate(EXTREMES) if int(wrong) >> 4 * i & 15]
+    assert run.placement["f"] == "opencl"

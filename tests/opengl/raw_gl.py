@@ -84,7 +84,7 @@ def snapshot():
     assert gl.GetError() == 0
     state = {}
     for name in (*range(0x0B00, 0x0E00), *range(0x3000, 0x3008), *range(0x8000, 0x9400)):
-        if name != _TIMESTAMP and (value := ask(gl.GetFloatv, name)):
+        if name not in _GAUGES and (value := ask(gl.GetFloatv, name)):
             state[hex(name)] = value
     for name in _INDEXED:
         for index in range(16):
@@ -101,7 +101,7 @@ def snapshot():
     return state
 
 
-_TIMESTAMP = 0x8E28
+_GAUGES = 0x8E28, 0x9049, 0x904A, 0x904B  # the time, and the free and evicted memory
 _INDEXED = 0x0BA2, 0x0C10, 0x0BE2, 0x0C23, 0x80C8, 0x80C9, 0x80CA, 0x80CB
 
 

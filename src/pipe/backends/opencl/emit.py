@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pipe.backends.c_writer import CWriter, scalar_arguments
+from pipe.backends.c_writer import CWriter, argument_type, scalar_arguments
 from pipe.ir.node import Node, is_const, node, var
 from pipe.ir.types import F16, F64, Type, with_lanes
 from pipe.lower.legalize import legalizer
@@ -28,6 +28,13 @@ _HALF_FUNCTIONS = """\
 float half_to_float(ushort bits) { return vload_half(0, (const half *)&bits); }
 ushort float_to_half(float value) { ushort bits; vstore_half_rte(value, 0, (half *)&bits); return bits; }
 """
+_HIDDEN_ZERO = """\
+#ifdef __NV_CL_C_VERSION
+#define ZERO (int)get_global_offset(0)
+#else
+#define ZERO 0
+#endif
+"""
 
 
 class _Writer(CWriter):
@@ -35,7 +42,7 @@ class _Writer(CWriter):
 
     def __init__(self, kernel: Kernel, wide: bool) -> None:
         super().__init__(wide)
-        self._kernel = kernel
+        self._kernel, self.hides_zero = kernel, False
         self._names |= {thread_index(axis).attr: f"(int)get_local_id({axis})" for axis in range(3)}
 
     def _integer(self, type: Type) -> str:
@@ -58,10 +65,19 @@ class _Writer(CWriter):
                 return f"exp({args[0]} - ({args[0]} > 709)) * ({args[0]} > 709 ? M_E : 1.0)"
         if operand.is_float():
             op = _FLOAT_FUNCTIONS.get(op, op).removeprefix("native_" * (operand is F64))
-        elif op in ("min", "max", "abs") and operand.width < 32:
-            # NVIDIA's assembler miscompiles a 16-bit max whose result is then compared.
-            args = [f"(int){arg}" for arg in args]
+        elif op in ("min", "max", "abs") and argument_type(operand, self._wide).width <= 32:
+            args = self._safe_operands(value, args)
         return f"{op}({', '.join(args)})"
+
+    def _safe_operands(self, value: Node, args: list[str]) -> list[str]:
+        """NVIDIA's assembler gets `min(a, b) == b` wrong in 16 bits, and when a max with 0 comes between."""
+        type = value.args[0].type
+        if type.width < 32:
+            args = [f"(int){arg}" for arg in args]
+        if value.op == "max" and not type.is_uint() and any(is_const(arg, 0) for arg in value.args):
+            self.hides_zero = True
+            args = ["ZERO" if is_const(arg, 0) else text for arg, text in zip(value.args, args)]
+        return args
 
     def _space(self, buffer: Buffer) -> str:
         return buffer.memory if buffer.memory in ("local", "private") else "global"
@@ -147,9 +163,11 @@ def emit(kernel: Kernel, name: str, *, wide: bool, strict: bool) -> str:
     body = map_nodes(kernel.body, legalizer({}, strict))
     types = {with_lanes(value.type, 1) for value in nodes_in(body)}
     writer = _Writer(kernel, wide)
-    writer.lines.append("#pragma OPENCL FP_CONTRACT OFF")
-    writer.lines += ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * (F64 in types) + [_HALF_FUNCTIONS] * (
-        F16 in types
-    )
     writer.kernel(name, body)
-    return "\n".join(writer.lines) + "\n"
+    preambles = {
+        "#pragma OPENCL FP_CONTRACT OFF": True,
+        "#pragma OPENCL EXTENSION cl_khr_fp64 : enable": F64 in types,
+        _HALF_FUNCTIONS: F16 in types,
+        _HIDDEN_ZERO: writer.hides_zero,
+    }
+    return "\n".join([*(text for text, is_needed in preambles.items() if is_needed), *writer.lines]) + "\n"
