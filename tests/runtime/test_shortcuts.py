@@ -1,4 +1,4 @@
-"""Once a call has been repeated, like calls take a native shortcut. No other call may."""
+"""Once a call has been repeated, like calls take a shortcut. No other call may."""
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import pipe
+from pipe.backends.opencl import backlog
 from pipe.runtime import shortcuts
 from pipe.runtime.calls import Caller
 
@@ -19,20 +20,21 @@ IMAGE = np.arange(16 * 16, dtype=np.uint16).reshape(16, 16)
 def long_ways(monkeypatch):
     """Lists the calls that go the long way. A busy machine must not decide which do."""
     monkeypatch.setattr(shortcuts, "_MOST_SECONDS", float("inf"))
+    monkeypatch.setattr(backlog, "QUICK_SECONDS", float("inf"))
     calls, prepare = [], Caller.prepare
     monkeypatch.setattr(Caller, "prepare", lambda *arguments: calls.append(1) or prepare(*arguments))
     return calls
 
 
-def sheared(*images, **arguments):
+def sheared(*images, target="cpu", **arguments):
     """An Executable that has made this call often enough."""
     src, out = pipe.ImageParam(pipe.UInt(16), 2, "src"), pipe.Func("out")
     shift, gain = pipe.Param(pipe.Int(32), "shift", 1), pipe.Param(pipe.UInt(16), "gain", 2)
     r = pipe.RDom([(0, shift)])
     out[x, y] = pipe.sum(src[pipe.max(x - r - 1, 0), y]) * gain
-    run = pipe.compile(out, "cpu")
+    run = pipe.compile(out, target)
     for _ in range(10):
-        run(*images, **arguments)
+        np.asarray(run(*images, **arguments))
     return run
 
 
@@ -144,3 +146,35 @@ def test_threads_with_two_shapes():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(is_right, range(2000)))
+
+
+def test_like_calls_on_device_images_take_one(long_ways, opencl):
+    image, other, out = (pipe.to_device(each) for each in (IMAGE, IMAGE[::-1].copy(), 0 * IMAGE))
+    run, into = sheared(image, target=opencl), sheared(image, target=opencl, out=pipe.to_device(IMAGE))
+    long_ways.clear()
+    first, second = run(other, gain=3), run(src=image)
+    assert into(other, out=out) is out and not long_ways
+    assert_array_equal(first, expected(IMAGE[::-1], gain=3))
+    assert_array_equal(second, expected(IMAGE))
+    assert_array_equal(out, expected(IMAGE[::-1]))
+    assert run.placement["out"] == "opencl"
+
+
+@pytest.mark.parametrize(
+    ("call", "wanted"),
+    [
+        (lambda run, image, out: run(image, out=image), expected(IMAGE)),
+        (lambda run, image, out: run(image), expected(IMAGE)),
+        (lambda run, image, out: run(IMAGE, out=out), expected(IMAGE)),
+        (lambda run, image, out: run(image, out=0 * IMAGE), expected(IMAGE)),
+        (lambda run, image, out: run(image, out=out, shift=3), expected(IMAGE, 3)),
+        (lambda run, image, out: run(pipe.to_device(IMAGE.T), out=out), expected(IMAGE.T)),
+        (lambda run, image, out: run(image, out=pipe.to_device(IMAGE[:5])), expected(IMAGE)[:5]),
+    ],
+)
+def test_unlike_calls_on_device_images_go_the_long_way(call, wanted, long_ways, opencl):
+    image, out = pipe.to_device(IMAGE), pipe.to_device(0 * IMAGE)
+    run = sheared(image, target=opencl, out=out)
+    long_ways.clear()
+    assert_array_equal(call(run, image, out), wanted)
+    assert long_ways

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,22 +14,22 @@ from pipe.graph.inputs import Image, Parameter, array_axes, check_axes
 from pipe.graph.stage import Source, call
 from pipe.io.pillow import as_array
 from pipe.ir.node import Node, node
-from pipe.ir.types import Type, as_type
+from pipe.ir.types import F32, Type, as_type
 from pipe.lang.expr import Expr, Value, check_name, is_absent, number, to_coordinate, to_size
 from pipe.limits import DIMENSIONS
 
 if TYPE_CHECKING:
     from pipe.lang.func import Func
 
-_LARGEST_HALF = 65504
+_SINGLE, _LARGEST_SINGLE = struct.Struct("f"), float(np.finfo(np.float32).max)
 
 
 def parameter_value(parameter: Parameter, value: Any) -> Any:
     """`value` as a Python number of the Param's type."""
     plain, type = value if value.__class__ in (float, int) else number(value), parameter.type
+    if plain is not None and type is F32 and abs(plain) <= _LARGEST_SINGLE:
+        return _SINGLE.unpack(_SINGLE.pack(plain))[0]  # NumPy's way would slow every call.
     if plain is not None and type.is_float():
-        if abs(plain) <= _LARGEST_HALF:  # It cannot overflow, and `errstate` would slow every call.
-            return float(type.dtype.type(plain))
         with np.errstate(over="ignore"):
             return float(type.dtype.type(plain))
     if plain is None or (isinstance(plain, float) and not plain.is_integer()):

@@ -17,25 +17,30 @@ def _in_range(parameter: Parameter, value: Any) -> bool:
     )
 
 
+def _out_of_range(parameter: Parameter, value: Any) -> InputError:
+    given, low, high = (
+        "any" if n is None else str(parameter.type.dtype.type(n))
+        for n in (value, parameter.min, parameter.max)
+    )
+    return InputError(f"Param {parameter.name!r} is {given}, outside its range of {low} to {high}")
+
+
 class Signature:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._inputs = {image.name for image in pipeline.inputs}
-        self._names = self._inputs | {p.name for p in pipeline.parameters}
-        self._has_only_inputs = len(pipeline.inputs) == len(pipeline.images)
-        usable = all(p.default is not None and _in_range(p, p.default) for p in pipeline.parameters)
-        self._defaults = [p.default for p in pipeline.parameters] if usable else None
-        self._plain_count = len(pipeline.images) if usable and self._has_only_inputs else None
-        """How many images make a call that needs nothing more."""
+        self._parameters = {p.name: (i, p) for i, p in enumerate(pipeline.parameters)}
+        self._defaults = [p.default for p in pipeline.parameters]
+        self._required = [p for p in pipeline.parameters if p.default is None or not _in_range(p, p.default)]
+        self._plain_count = len(pipeline.images) if len(pipeline.inputs) == len(pipeline.images) else None
+        """How many images make a call that needs no other."""
 
     def bind(self, images: Sequence[Any], named: Mapping[str, Any]) -> tuple[Sequence[Any], list[Any]]:
         """A value for each image, constant ones too, and for each Param."""
-        if not named and len(images) == self._plain_count:
-            return images, self._defaults  # type: ignore[return-value]
-        inputs = self._pipeline.inputs
-        values = self.parameters(named)
-        if len(images) == len(inputs) and self._has_only_inputs and self._inputs.isdisjoint(named):
+        values = self.parameters(named) if named or self._required else self._defaults
+        if len(images) == self._plain_count and (not named or self._inputs.isdisjoint(named)):
             return images, values
+        inputs = self._pipeline.inputs
         if len(images) > len(inputs):
             raise InputError(f"{len(images)} images were given, but {self._takes()}; pass Params by name")
         given = dict(zip(inputs, images))
@@ -51,26 +56,22 @@ class Signature:
         return [given[image] for image in self._pipeline.images], values
 
     def parameters(self, named: Mapping[str, Any]) -> list[Any]:
-        if not named and self._defaults is not None:
-            return self._defaults
-        if not self._names.issuperset(named):
-            unknown = next(name for name in named if name not in self._names)
-            raise InputError(f"there is no input or Param named {unknown!r}: {self._takes()}")
-        values = []
-        for parameter in self._pipeline.parameters:
-            name = parameter.name
-            value = parameter_value(parameter, named[name]) if name in named else parameter.default
-            if value is None:
+        values = self._defaults.copy()
+        for name in named:
+            if name in self._parameters:
+                i, parameter = self._parameters[name]
+                value = values[i] = parameter_value(parameter, named[name])
+                if not _in_range(parameter, value):
+                    raise _out_of_range(parameter, value)
+            elif name not in self._inputs:
+                raise InputError(f"there is no input or Param named {name!r}: {self._takes()}")
+        for parameter in self._required:
+            if (name := parameter.name) not in named:
+                if parameter.default is not None:
+                    raise _out_of_range(parameter, parameter.default)
                 raise InputError(
                     f"Param {name!r} has no value; pass {name}=... to the call, or give it a default"
                 )
-            if not _in_range(parameter, value):
-                given, low, high = (
-                    "any" if n is None else str(parameter.type.dtype.type(n))
-                    for n in (value, parameter.min, parameter.max)
-                )
-                raise InputError(f"Param {name!r} is {given}, outside its range of {low} to {high}")
-            values.append(value)
         return values
 
     def _takes(self) -> str:

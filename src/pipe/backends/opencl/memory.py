@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -51,6 +51,21 @@ class OpenCLImage(DeviceImage):
         else:
             self._owner, self._buffer, self._offset = owner, owner.base_data, owner.offset
         self._place = (device, self._offset)
+        self._form = (self.shape, self.strides, dtype, self._place)
+
+    def _maker(self) -> Callable[[], OpenCLImage]:
+        """A quick way to more images like this one, which must be from the pool."""
+        fields, size = {**vars(self), "_owner": None, "_buffer": None}, self._reach()[1]
+        device, new = self._device, object.__new__
+
+        def make() -> OpenCLImage:
+            image = new(OpenCLImage)
+            image.__dict__ = fields.copy()
+            image._owner = lease = allocate(device, size)
+            image._buffer = lease.memory
+            return image
+
+        return make
 
     @property
     def queue(self) -> cl.CommandQueue:
