@@ -17,10 +17,10 @@ def blurred(image):
 
 
 def test_a_batch_keeps_each_files_depth_and_channels(shell, target):
-    images = {"a.png": noise(u8, (6, 8, 3)), "b.png": noise(u16, (6, 8)), "c.tif": noise(f32, (6, 8, 4))}
+    images = {"a.png": noise(u8, (6, 8, 3)), "b.png": noise(u16, (6, 8)), "c.npy": noise(f32, (6, 8, 4))}
     for name, image in images.items():
         save(name, image)
-    shell("run gaussian a.png b.png c.tif -o out/ --set sigma=2", target=target)
+    shell("run gaussian a.png b.png c.npy -o out/ --set sigma=2", target=target)
     for name, image in images.items():
         close(load(f"out/{name}"), blurred(image))
 
@@ -32,6 +32,33 @@ def test_a_batch_keeps_each_files_depth_and_channels(shell, target):
 def test_a_resize_knows_its_size(shell, setting, shape):
     shell(f"run resize in.png -o out.png --set {setting} --set interpolation=area")
     assert load("out.png").shape == (*shape, 3)
+
+
+def test_a_resize_takes_the_size_flag(shell):
+    shell("run resize in.png -o out.png --size 4x")
+    assert load("out.png").shape == (3, 4, 3)
+
+
+@pytest.mark.parametrize(
+    "line", ["gaussian", "box", "resize --set scale=0.6", "rotate --set angle=30", "pyramid_down"]
+)
+@pytest.mark.parametrize(("dtype", "colour"), [(u8, [200, 0, 90]), (u16, [40000])])
+def test_a_transparent_colour_does_not_bleed(shell, line, dtype, colour):
+    logo = np.full((6, 8, len(colour) + 1), 255, dtype)
+    logo[..., -1] = 0
+    logo[2:5, 3:6] = [*colour, np.iinfo(dtype).max]
+    save("logo.png", logo), save("alpha.png", logo[..., -1])
+    shell(f"run {line} logo.png alpha.png -o out/")
+    result, alpha = load("out/logo.png"), load("out/alpha.png")
+    close(result[..., -1], alpha)
+    assert len(np.unique(alpha)) > 2
+    assert (result[result[..., -1] > 0][:, :-1] == colour).all()
+
+
+def test_colours_are_weighed_by_alpha(shell, target):
+    save("in.png", np.uint8([[[200, 150], [100, 50]]]))
+    shell("run resize in.png -o out.png --size 1x1", target=target)
+    assert load("out.png").tolist() == [[[175, 100]]]
 
 
 @pytest.mark.parametrize("channels", [2, 4])
@@ -84,6 +111,7 @@ def test_the_list(shell):
         ("gaussian --set radius=2", "gaussian has: sigma, size"),
         ("gaussian --set sigma=wide", "sigma must be a finite number"),
         ("gaussian --set sigma", "NAME=VALUE"),
+        ("resize --set size=800", "800x or x600"),
         ("rotate", "--set angle=VALUE"),
         ("threshold --set invert=maybe", "true or false"),
         ("sobel --set type=u8", "one of uint8"),

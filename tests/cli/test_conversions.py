@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageCms
 
@@ -73,12 +74,38 @@ def test_lost_depth_is_announced(shell, photo):
 def test_what_is_not_plain_is_refused(shell, write_filter, photo):
     save("bright.tif", photo.astype(np.float32))
     assert "not within 0..1" in shell("run invert.py bright.tif -o out.png", 1).err
-    save("stack.tif", np.stack([photo, photo]))
-    assert "stack of 2 images" in shell("run invert.py stack.tif -o out.png", 1).err
     write_filter("deep", 'output[x, y, c] = pipe.ImageParam(pipe.UInt(16), 3, "src")[x, y, c]')
     assert (
         "in.png: it holds uint8 and the filter takes uint16" in shell("run deep.py in.png -o out.png", 1).err
     )
+
+
+def test_a_stack_runs_an_image_at_a_time(shell, photo):
+    stack = np.stack([photo, photo // 2])
+    save("stack.tif", stack)
+    assert "each image in turn" in shell("run invert.py stack.tif -o out.tif").err
+    assert_array_equal(load("out.tif"), 255 - stack)
+    assert "use .tif" in shell("run invert.py stack.tif -o out.png", 1).err
+    save("grey.npy", np.stack([stack[..., :1]] * 3))
+    shell("run grey grey.npy -o out.npy")
+    assert_array_equal(load("out.npy"), load("grey.npy"))
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_microscopes_last_channel_is_not_alpha(shell, count):
+    dyes = np.random.default_rng(0).integers(0, 256, (6, 8, count), np.uint8)
+    dyes[..., -1] //= 200
+    tifffile.imwrite("dyes.tif", dyes.transpose(2, 0, 1), imagej=True, metadata={"axes": "CYX"})
+    shell("run threshold dyes.tif -o out.tif --set level=0")
+    assert_array_equal(load("out.tif"), (dyes > 0) * 255)
+    shell("run box out.tif -o again.tif --set size=1")
+    assert_array_equal(load("again.tif"), (dyes > 0) * 255)
+
+
+def test_a_gifs_alpha_is_rounded(shell):
+    save("in.png", np.uint8([[[9, 9, 9, level] for level in (0, 127, 128, 255)]]))
+    assert "alpha rounded" in shell("run invert.py in.png -o out.gif").err
+    assert load("out.gif")[0, :, 3].tolist() == [0, 0, 255, 255]
 
 
 def test_only_opaque_alpha_is_dropped_for_jpeg(shell, photo):

@@ -163,7 +163,20 @@ def test_an_animation_gives_its_first_frame(path):
     red, blue = Image.new("RGB", (2, 1), "red"), Image.new("RGB", (2, 1), "blue")
     red.save(path, "GIF", save_all=True, append_images=[blue])
     assert_same(load(path), np.asarray(red))
-    assert read(path).notes == ("only the first frame was read",)
+    assert read(path).notes == ("only the first of its images was read",)
+
+
+def test_a_tiffs_thumbnail_is_not_its_image(path):
+    def write(image, photometric):
+        with tifffile.TiffWriter(path) as file:
+            file.write(noise(2, 2, 3), subfiletype=1, subifds=1, metadata=None)
+            file.write(image, photometric=photometric, metadata=None)
+
+    write(noise(6, 7, 3), "rgb")
+    assert_same(load(path), noise(6, 7, 3))
+    write(noise(6, 7), "cfa")
+    with pytest.raises(InputError, match="camera's raw file"):
+        load(path)
 
 
 @pytest.mark.parametrize("kept", [0.02, 0.5, 0.95])

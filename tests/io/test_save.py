@@ -49,6 +49,28 @@ def test_round_trip(tmp_path, suffix, dtypes, shapes):
             assert_array_equal(load(path), image, strict=True)
 
 
+@pytest.mark.parametrize("shape", [GREY_ALPHA, RGBA])
+def test_a_gif_keeps_its_clear_pixels(tmp_path, shape):
+    image, opaque = noise(shape, "u1"), noise(GREY, "bool")
+    image[..., -1] = opaque * 255
+    save(tmp_path / "a.gif", image)
+    found = load(tmp_path / "a.gif")
+    assert_array_equal(found[..., -1], image[..., -1])
+    assert (found[opaque][:, :-1] == image[opaque][:, :-1]).all()
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "webp"])
+def test_quality(tmp_path, suffix):
+    image, paths = noise((32, 32, 3), "u1"), [tmp_path / f"{n}.{suffix}" for n in range(3)]
+    for path, quality in zip(paths, (10, 70, None)):
+        save(path, image, quality=quality)
+    assert paths[0].stat().st_size < paths[1].stat().st_size < paths[2].stat().st_size
+    with pytest.raises(InputError, match="1 to 100"):
+        save(paths[0], image, quality=0.9)
+    with pytest.raises(InputError, match="only JPEG and WebP"):
+        save(tmp_path / "a.png", image, quality=90)
+
+
 def test_hdr_keeps_its_range(tmp_path):
     image = noise((5, 20), "f4") * 1000
     save(tmp_path / "a.hdr", image)
@@ -82,6 +104,7 @@ def test_the_profile_is_kept(tmp_path, name, dtype):
         ("a.jpg", noise(RGB, "u2"), "cannot hold uint16.*257"),
         ("a.png", noise(RGB, "f4"), "cannot hold float32"),
         ("a.jpg", noise(RGBA, "u1"), "alpha"),
+        ("a.gif", noise(RGBA, "u1"), "between clear and opaque"),
         ("a.png", noise((3, 5, 7), "u1"), "7 channels"),
         ("a.png", noise((0, 5), "u1"), "shape"),
         ("a.hdr", -noise(RGB, "f4"), "negative"),

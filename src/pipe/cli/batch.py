@@ -1,5 +1,7 @@
 """`pipe run`: every job in turn, whatever becomes of the others."""
 
+from dataclasses import replace
+
 import numpy as np
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
@@ -7,11 +9,11 @@ from pipe.cli import conversions, streaming
 from pipe.cli.calls import Call, Filter
 from pipe.cli.console import EXPECTED, complain, counted, messages, say
 from pipe.cli.jobs import Job
-from pipe.errors import LimitError, PipeError
+from pipe.errors import InputError, LimitError, PipeError
 from pipe.io.chunks import is_lazy
 from pipe.io.files import can_stream, write
-from pipe.io.formats import format_of_name
-from pipe.io.picture import Array, pixel_count
+from pipe.io.formats import WITH_QUALITY, format_of_name
+from pipe.io.picture import FIRST_ONLY, Array, pixel_count
 from pipe.runtime.tuning.progress import making_way
 
 
@@ -41,6 +43,9 @@ def run_jobs(filter: Filter, jobs: list[Job]) -> bool:
 
 def _run_job(filter: Filter, job: Job, progress: Progress) -> list[str]:
     call = Call(filter, job.sources, streaming.open_picture)
+    for source, picture in zip(job.sources, call.pictures):
+        if FIRST_ONLY in picture.notes and job.replaces(source):
+            raise InputError(f"{source}: replacing it would lose all but its first image; choose another -o")
     if not any(is_lazy(picture.pixels) for picture in call.pictures):
         return _write(call, _results(call, job), job)
     try:
@@ -79,5 +84,9 @@ def _write(call: Call, results: list[Array], job: Job) -> list[str]:
                 )
             result = np.asarray(result)
         picture = conversions.to_file(result, format, source, format in call.formats[:1], call.notes)
+        if format in WITH_QUALITY:
+            picture = replace(picture, quality=call.filter.quality)
+        elif call.filter.quality is not None:
+            call.notes.append(f"--quality ignored: {format.name} takes none")
         write(path, picture, format, make_folder=True)
     return call.notes

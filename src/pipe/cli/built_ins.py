@@ -13,6 +13,7 @@ import numpy as np
 
 import pipe
 from pipe.errors import DefinitionError, InputError
+from pipe.filters.compositing import premultiplied, unpremultiplied
 from pipe.io.formats import BY_SUFFIX
 
 DType = np.dtype[Any]
@@ -25,6 +26,8 @@ _CARRY_ALPHA = (
     *("lut", "sobel", "srgb_to_linear", "threshold", "unsharp"),
 )
 """They change tones, so alpha is none of their business."""
+_BLEND = ("box", "gaussian", "pyramid_down", "pyramid_up", "remap", "resize", "rotate", "warp_affine")
+"""They take means of pixels, in which the colour of a transparent one must not count."""
 _TYPES = ("uint8", "uint16", "uint32", "uint64", "int16", "int32", "int64", "float32", "float64")
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -52,8 +55,12 @@ class BuiltIn:
     def reads_alpha(self) -> bool:
         return self.name == "composite"
 
-    def output(self, dtypes: Sequence[DType] = ()) -> pipe.Func | list[pipe.Func]:
-        """For inputs of these types; by default, of 8 bits."""
+    @property
+    def blends(self) -> bool:
+        return self.name in _BLEND and self._values.get("interpolation") != "nearest"
+
+    def output(self, dtypes: Sequence[DType] = (), by_alpha: bool = False) -> pipe.Func | list[pipe.Func]:
+        """For inputs of these types, by default of 8 bits. `by_alpha` weighs colours by the last channel."""
         for key in self.required:
             if key not in self._values:
                 raise InputError(f"{self.name} needs `{key}`; give it with --set {key}=VALUE")
@@ -63,6 +70,9 @@ class BuiltIn:
             dtype = dtypes[index] if dtypes else np.dtype("float32" if is_map else "uint8")
             images.append(pipe.ImageParam("uint8" if dtype.kind == "b" else dtype, 2 if is_map else 3, name))
         try:
+            if by_alpha:
+                blended = self._function(premultiplied(images[0]), *images[1:], **self._values)
+                return unpremultiplied(blended, images[0].type())
             output: pipe.Func | list[pipe.Func] = self._function(*images, **self._values)
         except DefinitionError as error:
             raise InputError(
@@ -71,11 +81,11 @@ class BuiltIn:
         return output
 
     def compile(
-        self, target: pipe.Target | str, dtypes: Sequence[DType] = (), **options: Any
+        self, target: pipe.Target | str, dtypes: Sequence[DType] = (), by_alpha: bool = False, **options: Any
     ) -> pipe.Executable:
-        key = (target, *dtypes, *options.items())
+        key = (target, by_alpha, *dtypes, *options.items())
         if key not in self._compiled:
-            self._compiled[key] = pipe.compile(self.output(dtypes), target, **options)
+            self._compiled[key] = pipe.compile(self.output(dtypes, by_alpha), target, **options)
         return self._compiled[key]
 
     def _value(self, key: str, text: str) -> Any:
@@ -86,6 +96,8 @@ class BuiltIn:
         value = _parsed(text)
         if isinstance(self.defaults[key], bool) and str(value) not in ("True", "False", "1", "0"):
             raise InputError(f"--set {key}={text}: the value must be true or false")
+        if (self.name, key) == ("resize", "size") and not isinstance(value, tuple | list | None):
+            raise InputError(f"--set {key}={text}: write it as 800x600, or as 800x or x600 to keep the shape")
         if key == "type" and text not in _TYPES:
             raise InputError(f"--set {key}={text}: the value must be one of {', '.join(_TYPES)}")
         return value

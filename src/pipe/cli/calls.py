@@ -13,7 +13,7 @@ from pipe.cli.built_ins import BuiltIn
 from pipe.cli.loading import Params
 from pipe.errors import InputError
 from pipe.io.files import read
-from pipe.io.formats import NPY, ZARR, format_of_content
+from pipe.io.formats import format_of_content
 from pipe.io.picture import Array, Picture, channels
 
 Opener = Callable[[Path, int | None], Picture]
@@ -32,12 +32,17 @@ class Filter:
     built_in: BuiltIn | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """What `pipe.compile` is given."""
+    quality: int | None = None
 
-    def for_dtypes(self, dtypes: Sequence[conversions.DType]) -> "Filter":
+    def weighs_by_alpha(self, picture: Picture) -> bool:
+        return bool(self.built_in and self.built_in.blends and picture.has_alpha)
+
+    def for_pictures(self, pictures: Sequence[Picture]) -> "Filter":
         """A built-in is compiled for the types of its files, so that they keep their depth."""
         if self.built_in is None:
             return self
-        return replace(self, run=self.built_in.compile(dtypes=dtypes, **self.options))
+        dtypes, by_alpha = [picture.pixels.dtype for picture in pictures], self.weighs_by_alpha(pictures[0])
+        return replace(self, run=self.built_in.compile(dtypes=dtypes, by_alpha=by_alpha, **self.options))
 
     def channels_read(self, shapes: dict[str, tuple[int, ...]], name: str) -> int | None:
         """How many channels of one input the filter is written for, or None if it takes what it gets."""
@@ -57,13 +62,41 @@ class Filter:
 
 
 class Call:
-    """The files' pixels as the filter takes them."""
+    """A filter and its files. If the first is a stack, the filter runs on each of its images."""
 
     def __init__(self, filter: Filter, paths: Sequence[Path], opener: Opener = read) -> None:
         self.pictures = [opener(path, filter.max_pixels) for path in paths]
-        self.filter = filter.for_dtypes([picture.pixels.dtype for picture in self.pictures])
+        self.filter = filter.for_pictures(self.pictures)
         self.formats = [format_of_content(path) for path in paths]
         self.notes = [note for picture in self.pictures for note in picture.notes]
+        self._stack: tuple[int, ...] = ()
+        if paths and self.filter.run.inputs[0].dimensions in (2, 3) and self.pictures[0].pixels.size:
+            self._stack = self.pictures[0].pixels.shape[:-3]
+        if self._stack:
+            self.notes.append("it is a stack, so the filter ran on each image in turn")
+        self.pages = [Page(self.filter, paths, self._at(at), self.notes) for at in np.ndindex(self._stack)]
+
+    def results(self) -> list[Array]:
+        if not self._stack:
+            return self.pages[0].results()
+        stacks = [np.stack(pages) for pages in zip(*(page.results() for page in self.pages))]
+        stacks = [stack[..., None] if stack.ndim == 3 else stack for stack in stacks]
+        return [stack.reshape(*self._stack, *stack.shape[1:]) for stack in stacks]
+
+    def _at(self, place: tuple[int, ...]) -> list[Picture]:
+        if not place:
+            return self.pictures
+        first, *others = self.pictures
+        return [replace(first, pixels=first.pixels[place]), *others]
+
+
+class Page:
+    """One image from each file, as the filter takes them."""
+
+    def __init__(
+        self, filter: Filter, paths: Sequence[Path], pictures: list[Picture], notes: list[str]
+    ) -> None:
+        self.filter, self.pictures, self.notes = filter, pictures, notes
         self.alpha: Array | None = None
         self.by_channel = False
         self.images: list[Array] = []
@@ -90,19 +123,23 @@ class Call:
 
     def _argument(self, index: int) -> Array:
         run, built_in = self.filter.run, self.filter.built_in
-        spec, pixels = run.inputs[index], self.pictures[index].pixels
-        pixels = conversions.to_filter_depth(pixels, spec.type.dtype, self.notes)
+        spec, picture = run.inputs[index], self.pictures[index]
+        pixels = conversions.to_filter_depth(picture.pixels, spec.type.dtype, self.notes)
         if spec.dimensions in (2, 3) and pixels.ndim > 3:
             raise InputError(
                 f"it is a stack of {len(pixels)} images and `{spec.name}` takes one; split the file"
             )
         if spec.dimensions not in (2, 3) or pixels.ndim not in (2, 3) or (built_in and built_in.reads_alpha):
             return pixels
+        if index == 0 and self.filter.weighs_by_alpha(picture):
+            return pixels
         wanted = 1 if spec.dimensions == 2 else self.filter.channels_read(self._shapes(), spec.name)
-        if wanted is None and built_in and built_in.carries_alpha:
+        if wanted is None and built_in and built_in.carries_alpha and picture.has_alpha is not False:
             wanted = 1  # The colours as they are, without alpha.
-        if self.formats[index] in (NPY, ZARR) and channels(pixels) == 2:
-            return pixels  # more likely a vector field than alpha
+        if not picture.has_alpha and channels(pixels) == 2:
+            return pixels  # a vector field, or a microscope's two dyes
+        if wanted is None and picture.has_alpha:
+            self.notes.append("the filter takes any channels, so alpha was filtered like the rest")
         colour, alpha = conversions.to_filter_channels(np.atleast_3d(pixels), wanted, self.notes)
         if index == 0:
             self.alpha = alpha

@@ -52,6 +52,23 @@ Tuned = Annotated[bool, typer.Option("--tune", help="Use the schedule that run o
 _BENCH_SIZE = [1920, 1080]
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version  # slow to import
+
+        print(f"pipe {version('pipe-dsl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _shared(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def run(
     spec: Spec,
@@ -76,6 +93,10 @@ def run(
         str | None,
         typer.Option(metavar="EXT", help="The format of files written into a folder, such as png."),
     ] = None,
+    quality: Annotated[
+        int | None,
+        typer.Option(metavar="Q", min=1, max=100, help="Of JPEG (95) and WebP (lossless) results."),
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Let a result replace its input.")] = False,
     max_pixels: MaxPixels = MAX_PIXELS,
     tune: Tune = False,
@@ -85,9 +106,11 @@ def run(
 
     \b
     pipe run gaussian photo.jpg -o soft.jpg --set sigma=2
+    pipe run resize photos/ -o small/ --size 800x --set interpolation=area
     pipe run sharpen.py photo.jpg -o sharp.jpg --set amount=2
-    pipe run sharpen.py photos/ -o sharp/
     """
+    if spec == "resize" and size is not None:
+        settings, size = [*(settings or []), f"size={size.lower()}"], None
     filter = _filter(
         spec, _options(pipe.Target(target, glsl=glsl), tune, tune_seconds), settings, size, max_pixels
     )
@@ -97,7 +120,7 @@ def run(
         )
     planned = jobs.plan([image.name for image in filter.run.inputs], paths or [], outs, format)
     jobs.check_nothing_is_lost(planned, overwrite)
-    if not run_jobs(filter, planned):
+    if not run_jobs(replace(filter, quality=quality), planned):
         raise typer.Exit(1)
 
 
@@ -155,8 +178,10 @@ def bench(
     if paths:
         jobs.check_count([image.name for image in filter.run.inputs], paths)
         call = Call(filter, paths)
-        filter, images = call.filter, call.planes()[0]
-        if call.by_channel:
+        filter, images = call.filter, call.pages[0].planes()[0]
+        if len(call.pages) > 1:
+            say("note: the file is a stack, so the filter is timed on its first image")
+        if call.pages[0].by_channel:
             say("note: the filter takes one channel, so it is timed on the first")
     elif filter.run.inputs:
         extents, filter = filter.size or _BENCH_SIZE, replace(filter, size=None)
@@ -168,7 +193,7 @@ def bench(
 
 @app.command()
 def devices(as_json: AsJson = False) -> None:
-    """List the CPU, OpenCL and OpenGL devices here, with their versions, limits and extensions."""
+    """List the CPU, OpenCL and OpenGL devices here."""
     found = pipe.devices()
     print(json.dumps([asdict(device) for device in found], indent=2) if as_json else found)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipe.errors import InputError
 from pipe.io.chunks import is_lazy
-from pipe.io.formats import NPY, Format
+from pipe.io.formats import GIF, NPY, Format
 from pipe.io.picture import Array, Picture, channels, white
 
 DType = np.dtype[Any]
@@ -33,8 +33,6 @@ def to_filter_channels(pixels: Array, wanted: int | None, notes: list[str]) -> t
     """The `wanted` channels (None for any) of an `(H, W, C)` image, and the alpha that was set aside."""
     has_alpha = channels(pixels) in (2, 4)
     if wanted not in (1, 3, 4) or channels(pixels) > 4:
-        if has_alpha and wanted is None:
-            notes.append("the filter takes any channels, so alpha was filtered like the rest")
         return pixels, None
     colour, alpha = (pixels[..., :-1], pixels[..., -1:]) if has_alpha else (pixels, None)
     if wanted > 1 and channels(colour) == 1:
@@ -74,6 +72,9 @@ def to_file(
     if no_room and (result[..., -1] == white(result.dtype)).all():
         notes.append(f"opaque alpha dropped: {format.name} holds none")
         result = result[..., :-1]
+    if format is GIF and count in (2, 4) and result.dtype == np.uint8 and (result[..., -1] % 255).any():
+        notes.append("alpha rounded to clear or opaque: GIF holds nothing between")
+        result = np.dstack([result[..., :-1], result[..., -1] // 128 * 255])
     profile = source.profile if source else None
     if profile and not format.holds_profile:
         notes.append(f"colour profile dropped: {format.name} holds none")
@@ -81,7 +82,8 @@ def to_file(
     if profile and (profile[16:20] == b"GRAY") != (count < 3):
         notes.append("colour profile dropped: the result has other channels")
         profile = None
-    return Picture(result, profile)
+    has_alpha = source.has_alpha if source and channels(source.pixels) == count else None
+    return Picture(result, profile, has_alpha=has_alpha)
 
 
 def _file_depth(dtype: DType, format: Format, source: DType | None, same_format: bool) -> DType:

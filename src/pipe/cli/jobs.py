@@ -6,8 +6,10 @@ from pathlib import Path
 
 from pipe.cli.console import counted, say
 from pipe.errors import InputError
-from pipe.io.formats import BY_SUFFIX, ZARR, format_of_content, format_of_name
+from pipe.io.formats import BY_SUFFIX, UNREAD_SUFFIXES, ZARR, format_of_content, format_of_name
 from pipe.io.zarrs import is_zarr
+
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,9 @@ class Job:
     destinations: tuple[Path, ...]
     keeps_format: bool = False
     """The results have the first input's name and format, whatever its extension says."""
+
+    def replaces(self, source: Path) -> bool:
+        return _identity(source) in map(_identity, self.destinations)
 
 
 def plan(takes: list[str], paths: list[Path], outs: list[str], format: str | None) -> list[Job]:
@@ -114,10 +119,12 @@ def _images_in(path: Path) -> list[Path]:
         entry
         for entry in entries
         if (entry.is_file() or _is_zarr(entry))
-        and (entry.suffix.lower() in BY_SUFFIX or _suffix_by_content(entry))
+        and (entry.suffix.lower() in (*BY_SUFFIX, *UNREAD_SUFFIXES) or _suffix_by_content(entry))
     ]
     if not images:
         raise InputError(f"the folder {path} holds no images (folders within it are not searched)")
-    if len(images) < len(entries):
-        say(f"note: {path}: skipped {len(entries) - len(images)} of {len(entries)} entries: not image files")
+    if skipped := sorted(set(entries) - set(images)):
+        more = f" and {len(skipped) - _MOST_NAMED} more" * (len(skipped) > _MOST_NAMED)
+        names = ", ".join(entry.name + "/" * entry.is_dir() for entry in skipped[:_MOST_NAMED])
+        say(f"note: {path}: skipped what is not an image file: {names}{more}")
     return images

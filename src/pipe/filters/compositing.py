@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from pipe.errors import DefinitionError
 from pipe.filters import settings
-from pipe.filters.arithmetic import float_for, from_unit, to_unit
+from pipe.filters.arithmetic import float_for, from_unit, rounded, to_unit, white
 from pipe.filters.frame import Frame, Image, Span, c, x, y
 from pipe.filters.settings import Real, Whole
+from pipe.ir.types import Type
 from pipe.lang import functions as fn
 from pipe.lang.casts import cast, i32
 from pipe.lang.expr import Expr, Value, number
@@ -22,6 +23,23 @@ class _Layer:
         self.colours = count - i32(self.has_alpha)
         self.colour = to_unit(frame.at(column, row, first + fn.min(c, self.colours - 1)))
         self.alpha = fn.select(self.has_alpha, to_unit(frame.at(column, row, first + count - 1)), 1)
+
+
+def premultiplied(image: Image) -> Func:
+    """Colours times the last channel, as floats in the image's own units."""
+    frame = Frame.of(image)
+    last = frame.span(2).min + frame.span(2).extent - 1
+    weight = fn.select(c == last, 1, to_unit(frame.at(channel=last)))
+    return frame.result("premultiplied", cast(float_for(frame.type), frame.at()) * weight)
+
+
+def unpremultiplied(image: Image, type: Type) -> Func:
+    """Undoes `premultiplied` for an image of this type. What is transparent is black."""
+    frame = Frame.of(image)
+    last = frame.span(2).min + frame.span(2).extent - 1
+    alpha = frame.at(channel=last)
+    colour = fn.select(rounded(type, alpha) > 0, frame.at() / alpha * float(white(type)), 0)
+    return frame.result("unpremultiplied", rounded(type, fn.select(c == last, alpha, colour)))
 
 
 def composite(

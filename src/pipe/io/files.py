@@ -12,7 +12,7 @@ from pipe.errors import InputError
 from pipe.io import pillow, tiled_tiff, zarrs
 from pipe.io.atomic import replacing
 from pipe.io.chunks import is_lazy
-from pipe.io.formats import NPY, TIFF, ZARR, Format, format_of_content, format_of_name
+from pipe.io.formats import NPY, TIFF, WITH_QUALITY, ZARR, Format, format_of_content, format_of_name
 from pipe.io.picture import Array, Picture, channels, check_size, decoding, pixel_count
 
 MAX_PIXELS = 500_000_000
@@ -27,13 +27,20 @@ def load(path: str | os.PathLike[str], *, max_pixels: int | None = MAX_PIXELS) -
     return read(Path(path), max_pixels).pixels
 
 
-def save(path: str | os.PathLike[str], array: ArrayLike) -> None:
+def save(path: str | os.PathLike[str], array: ArrayLike, *, quality: int | None = None) -> None:
     """Write an image in the format that the extension names. The file appears whole or not at all.
 
     An array whose depth or channels the format cannot hold is an `InputError`. A dask array goes to zarr or
-    TIFF a chunk at a time.
+    TIFF a chunk at a time. `quality`, from 1 to 100, is for JPEG (95) and WebP (lossless).
     """
-    write(Path(path), Picture(cast(Array, array) if is_lazy(array) else pillow.as_array(array)))
+    if quality is not None:
+        if format_of_name(Path(path)) not in WITH_QUALITY:
+            raise InputError(f"cannot write {path}: only JPEG and WebP take a quality; leave it out")
+        if quality not in range(1, 101):
+            raise InputError(f"cannot write {path}: quality is a whole number from 1 to 100, not {quality!r}")
+        quality = int(quality)
+    pixels = cast(Array, array) if is_lazy(array) else pillow.as_array(array)
+    write(Path(path), Picture(pixels, quality=quality))
 
 
 def read(path: Path, max_pixels: int | None = MAX_PIXELS) -> Picture:
@@ -87,7 +94,8 @@ def _storable(pixels: Array, format: Format) -> Array:
     if format in (NPY, ZARR):
         return pixels
     if pixels.ndim < 2 or (pixels.ndim > 3 and format.channels) or pixels.size == 0:
-        raise InputError(f"{format.name} cannot hold an array of shape {pixels.shape}; use .npy")
+        others = ".tif or .npy" if pixels.ndim > 3 and pixels.size else ".npy"
+        raise InputError(f"{format.name} cannot hold an array of shape {pixels.shape}; use {others}")
     if pixels.ndim == 3 and channels(pixels) == 1:
         pixels = pixels[..., 0]
     count = channels(pixels)

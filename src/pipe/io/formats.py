@@ -40,6 +40,7 @@ _FLOATS = ("float16", "float32", "float64")
 
 NPY = Format("NumPy", (".npy",), rb"\x93NUMPY", npy.read, npy.write)
 TIFF = Format("TIFF", (".tif", ".tiff"), rb"II[*+]\0|MM\0[*+]", tiff.read, tiff.write, holds_profile=True)
+GIF = _by_pillow("GIF", (".gif",), rb"GIF8[79]a", (1, 2, 3, 4))
 ZARR = Format("zarr", (".zarr",), rb"(?!)", _is_a_folder, _is_a_folder)
 FORMATS = (
     Format("PNG", (".png",), rb"\x89PNG", png.read, png.write, _UP_TO_16_BITS, (1, 2, 3, 4), True),
@@ -47,7 +48,7 @@ FORMATS = (
     TIFF,
     _by_pillow("WebP", (".webp",), rb"RIFF....WEBP", (1, 2, 3, 4), True),
     _by_pillow("BMP", (".bmp",), rb"BM.{13}\0\0\0", (1, 3)),
-    _by_pillow("GIF", (".gif",), rb"GIF8[79]a", (1, 3)),
+    GIF,
     Format(
         "PNM",
         (".pnm", ".pbm", ".pgm", ".ppm"),
@@ -62,6 +63,9 @@ FORMATS = (
     ZARR,
 )
 BY_SUFFIX = {suffix: format for format in FORMATS for suffix in format.suffixes}
+WITH_QUALITY = (BY_SUFFIX[".jpg"], BY_SUFFIX[".webp"])
+UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".psd", ".exr", ".cr3", ".raf", ".orf", ".rw2")
+"""Images that turn up among photos, and that no format here reads."""
 
 
 def format_of_content(path: Path) -> Format:
@@ -78,6 +82,11 @@ def format_of_content(path: Path) -> Format:
             return format
     if not start:
         raise InputError(f"cannot read {path}: the file is empty")
+    if path.suffix.lower() in UNREAD_SUFFIXES:
+        kind = path.suffix[1:].upper()
+        raise InputError(
+            f"cannot read {path}: {kind} is not supported; convert it to JPEG, PNG or TIFF first"
+        )
     names = ", ".join(format.name for format in FORMATS)
     raise InputError(f"cannot read {path}: it is not an image in a known format ({names})")
 

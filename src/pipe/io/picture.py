@@ -13,6 +13,8 @@ from pipe.errors import InputError, LimitError
 
 Array = NDArray[Any]
 
+FIRST_ONLY = "only the first of its images was read"
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -21,6 +23,10 @@ class Picture:
     pixels: Array
     profile: bytes | None = None
     notes: tuple[str, ...] = ()
+    has_alpha: bool | None = None
+    """Whether the last of two or four channels is alpha. None if the file does not say."""
+    quality: int | None = None
+    """For writing JPEG or WebP: 1 to 100, or None for the format's usual."""
 
 
 @contextmanager

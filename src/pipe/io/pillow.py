@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from pipe.errors import LimitError
-from pipe.io.picture import Array, Picture, check_size, cmyk_to_rgb, upright, white
+from pipe.errors import InputError, LimitError
+from pipe.io.picture import FIRST_ONLY, Array, Picture, channels, check_size, cmyk_to_rgb, upright, white
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _ORIENTATION = 0x0112
+_CLEAR = 255
 _PLAIN_MODE = {
     "P": "RGB",
     "PA": "RGBA",
@@ -73,13 +74,13 @@ def picture_of(image: "Image", colours: Array) -> Picture:
         profile = None
         notes.append("CMYK converted to RGB")
     if getattr(image, "is_animated", False):
-        notes.append("only the first frame was read")
+        notes.append(FIRST_ONLY)
     try:
         orientation = image.getexif().get(_ORIENTATION)
     except Exception:  # Pillow raises many kinds, and the pixels are sound
         orientation = None
         notes.append("damaged EXIF data ignored")
-    return Picture(upright(colours, orientation), profile, tuple(notes))
+    return Picture(upright(colours, orientation), profile, tuple(notes), channels(colours) in (2, 4))
 
 
 def read(name: str, file: BinaryIO, max_pixels: int | None) -> Picture:
@@ -91,4 +92,22 @@ def write(name: str, file: BinaryIO, picture: Picture) -> None:
     from PIL import Image
 
     image = Image.fromarray(picture.pixels)
-    image.save(file, name, icc_profile=picture.profile, **_OPTIONS.get(name, {}))
+    if name == "GIF" and image.mode in ("LA", "RGBA"):
+        image = _with_clear_colour(image)
+    options = _OPTIONS.get(name, {})
+    if picture.quality is not None:
+        options = options | {"quality": picture.quality, "lossless": False}
+    image.save(file, name, icc_profile=picture.profile, **options)
+
+
+def _with_clear_colour(image: "Image") -> "Image":
+    """A palette image, whose last entry is for the transparent pixels."""
+    alpha = image.getchannel("A")
+    if any(alpha.histogram()[1:-1]):
+        raise InputError("GIF cannot hold alpha between clear and opaque; use .png or .tif")
+    indexed = image.convert("RGB").quantize(_CLEAR)
+    palette = indexed.getpalette() or []
+    indexed.putpalette(palette + [0] * (3 * (_CLEAR + 1) - len(palette)))
+    indexed.paste(_CLEAR, mask=alpha.point(lambda level: 255 - level))
+    indexed.info["transparency"] = _CLEAR
+    return indexed

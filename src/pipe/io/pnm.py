@@ -4,7 +4,7 @@ import io
 import re
 from typing import BinaryIO
 
-from pipe.io.picture import Picture, check_size, stretch, white
+from pipe.io.picture import FIRST_ONLY, Picture, check_size, stretch, white
 
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d++)"
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -36,7 +36,7 @@ def read(file: BinaryIO, max_pixels: int | None) -> Picture:
     pixels, notes = pnm.asarray(), []
     if pixels.ndim > (3 if pnm.depth > 1 else 2):
         pixels = pixels[0]
-        notes.append("only the first frame was read")
+        notes.append(FIRST_ONLY)
     pixels = ~pixels if pixels.dtype == bool else stretch(pixels, pnm.maxval)  # in a PBM, 1 is black
     return Picture(pixels, notes=tuple(notes))
 

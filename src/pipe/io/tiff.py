@@ -2,42 +2,67 @@
 
 import math
 import struct
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from pipe.errors import InputError
 from pipe.io import pillow
-from pipe.io.picture import Array, Picture, channels, check_size, cmyk_to_rgb, stretch, upright, white
+from pipe.io.picture import (
+    FIRST_ONLY,
+    Array,
+    Picture,
+    channels,
+    check_size,
+    cmyk_to_rgb,
+    stretch,
+    upright,
+    white,
+)
 
 if TYPE_CHECKING:
-    from tifffile import TiffFile, TiffPage
+    from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 
 def read(file: BinaryIO, max_pixels: int | None) -> Picture:
     from tifffile import TiffFile
 
     with TiffFile(file) as tiff:
-        check_whole(tiff)
-        series = tiff.series[0]
+        series, notes = main_series(tiff)
         page = series.keyframe
         check_size(math.prod(series.shape) // page.samplesperpixel, max_pixels)
         if needs_pillow(page):
-            return _read_with_pillow(file, page)
+            picture = _read_with_pillow(file, page)
+            return replace(picture, notes=picture.notes + (FIRST_ONLY,) * (len(tiff.pages) > 1))
         picture = picture_of(_channels_last(series.asarray(), series.axes), page)
-        notes = picture.notes + ("only the first of its images was read",) * (len(tiff.series) > 1)
-        return Picture(upright(picture.pixels, page.tags.valueof("Orientation")), picture.profile, notes)
+        pixels = upright(picture.pixels, page.tags.valueof("Orientation"))
+        return replace(picture, pixels=pixels, notes=picture.notes + notes)
+
+
+def main_series(tiff: "TiffFile") -> tuple["TiffPageSeries", tuple[str, ...]]:
+    """The first image that is no thumbnail, and notes."""
+    from tifffile import PHOTOMETRIC
+
+    _check_whole(tiff)
+    full = [series for series in tiff.series if not series.keyframe.is_reduced] or tiff.series
+    if full[0].keyframe.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
+        raise InputError("it is a camera's raw file; develop it to TIFF or JPEG first")
+    return full[0], (FIRST_ONLY,) * (len(full) > 1)
 
 
 def picture_of(samples: Array, page: "TiffPage") -> Picture:
     """The colours of some of a page's samples, which come last in the array. They are not yet upright."""
-    from tifffile import PHOTOMETRIC
+    from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-    colours = _colours(samples, page)
+    colours, notes, profile = _colours(samples, page), tuple[str, ...](), page.iccprofile
     if page.photometric == PHOTOMETRIC.SEPARATED:
-        rgb = cmyk_to_rgb(colours[..., :4], page.iccprofile)
-        return Picture(np.concatenate([rgb, colours[..., 4:]], axis=-1), notes=("CMYK converted to RGB",))
-    return Picture(colours[..., 0] if colours.shape[2:] == (1,) else colours, page.iccprofile)
+        colours = np.concatenate([cmyk_to_rgb(colours[..., :4], profile), colours[..., 4:]], axis=-1)
+        notes, profile = ("CMYK converted to RGB",), None
+    is_marked = tuple(page.extrasamples) in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+    # Some writers leave RGB's alpha unmarked. Beside grey, an unmarked sample is another measurement.
+    has_alpha = is_marked or (False if page.photometric == PHOTOMETRIC.MINISBLACK else None)
+    return Picture(colours[..., 0] if colours.shape[2:] == (1,) else colours, profile, notes, has_alpha)
 
 
 def write(file: BinaryIO, picture: Picture) -> None:
@@ -51,15 +76,16 @@ def write(file: BinaryIO, picture: Picture) -> None:
 
 def tags_of(picture: Picture) -> dict[str, Any]:
     count = channels(picture.pixels)
+    has_alpha = count in (2, 4) and picture.has_alpha is not False
     return {
-        "photometric": "rgb" if count in (3, 4) else "minisblack",
+        "photometric": "rgb" if count - has_alpha == 3 else "minisblack",
         "planarconfig": "contig" if count > 1 else None,
-        "extrasamples": ["unassalpha"] if count in (2, 4) else None,
+        "extrasamples": ["unassalpha"] if has_alpha else None,
         "iccprofile": picture.profile,
     }
 
 
-def check_whole(tiff: "TiffFile") -> None:
+def _check_whole(tiff: "TiffFile") -> None:
     """tifffile only logs missing pages and tiles, and returns the rest."""
     handle = tiff.filehandle
     ends = [

@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -39,8 +40,7 @@ def layout_of(path: Path) -> Layout | None:
     from tifffile import TiffFile
 
     with decoding(path, "TIFF"), TiffFile(path) as file:
-        tiff.check_whole(file)
-        series = file.series[0]
+        series, notes = tiff.main_series(file)
         page = series.keyframe
         if series.axes not in ("YX", "YXS", "SYX", "CYX") or tiff.needs_pillow(page):
             return None
@@ -51,7 +51,6 @@ def layout_of(path: Path) -> Layout | None:
         if count == 1 or len(spans) != count * planes or page.jpegheader:
             return None
         _ = page.decode, page.iccprofile, page.colormap, page.jpegtables  # Read now, while the file is open.
-        notes = ("only the first of its images was read",) * (len(file.series) > 1)
         return Layout(page, tile, [spans[i : i + count] for i in range(0, len(spans), count)], notes)
 
 
@@ -80,7 +79,7 @@ def read(path: Path, layout: Layout) -> Picture:
     rest = model.pixels.shape[2:]
     shape, chunk = (page.imagelength, page.imagewidth, *rest), (*chunk_of(height, width), *rest)
     pixels = upright(in_chunks(block, shape, chunk, model.pixels.dtype), page.tags.valueof("Orientation"))
-    return Picture(pixels, model.profile, model.notes + layout.notes)
+    return replace(model, pixels=pixels, notes=model.notes + layout.notes)
 
 
 class _Tiles:
