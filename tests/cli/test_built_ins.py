@@ -4,6 +4,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import tifffile
 
 from pipe.cli import reports
 from pipe.cli.built_ins import NAMES
@@ -87,6 +88,13 @@ def test_filters_of_several_images(shell, photo):
     save("x.npy", 7 - columns), save("y.npy", rows)
     shell("run remap in.png x.npy y.npy -o out.png")
     EXACT.check(load("out.png"), photo[:, ::-1])
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("box", "complex64"), ("equalise", "int16")])
+def test_a_type_that_is_refused_names_its_file(shell, name, dtype):
+    tifffile.imwrite("odd.tif", np.zeros((2, 2), dtype))
+    assert "error: odd.tif: " in shell(f"run {name} odd.tif in.png -o out/", 1).err
+    assert Path("out/in.png").exists()
 
 
 def test_explain_and_bench(shell, monkeypatch):

@@ -11,7 +11,7 @@ import pipe
 from pipe.cli import conversions
 from pipe.cli.built_ins import BuiltIn
 from pipe.cli.loading import Params
-from pipe.errors import InputError
+from pipe.errors import InputError, PipeError
 from pipe.io.files import read
 from pipe.io.formats import format_of_content
 from pipe.io.picture import Array, Picture, channels
@@ -66,7 +66,10 @@ class Call:
 
     def __init__(self, filter: Filter, paths: Sequence[Path], opener: Opener = read) -> None:
         self.pictures = [opener(path, filter.max_pixels) for path in paths]
-        self.filter = filter.for_pictures(self.pictures)
+        try:
+            self.filter = filter.for_pictures(self.pictures)
+        except PipeError as error:  # A built-in may not take their types.
+            raise InputError(f"{', '.join(map(str, paths))}: {error}") from error
         self.formats = [format_of_content(path) for path in paths]
         self.notes = [note for picture in self.pictures for note in picture.notes]
         self._stack: tuple[int, ...] = ()
