@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pipe
+from tests.conftest import require
 from tests.opengl.harness import agrees, each_writer, func, noise
 
 TYPES = ["uint8", "int8", "uint16", "int16", "uint32", "int32"]
@@ -96,3 +97,12 @@ def test_every_16_bit_value_by_every_constant_up_to_255():
 
     every = np.arange(1 << 16).astype(np.uint16).reshape(256, 256)
     assert not agrees(func(lambda x, y: wrong(src[x, y])), [every], "100")(every).any()
+
+
+@pytest.mark.parametrize("device", ["opengl", "opencl"])
+def test_two_divisors_of_an_index_may_multiply_to_over_32_bits(device):
+    require(device)
+    edge, pixels = pipe.BoundaryConditions.repeat_edge(pipe.ImageParam(pipe.UInt(8), 2)), noise((2, 9))
+    run = pipe.compile(func(lambda x, y: edge[x // 65536 // 65536 + 3, y]), device)
+    np.testing.assert_array_equal(run(pixels, origin=[-2, 0], size=[4, 2]), pixels[:, [2, 2, 3, 3]])
+    assert run.placement["f"] == device

@@ -13,6 +13,9 @@ from pipe.ir.types import INDEX
 
 Terms = dict["nodes.Node", int]
 
+_LARGEST_JOINT_DIVISOR = 1 << 29
+"""Two divisions become one only up to here, since devices work out indices in 32 bits."""
+
 
 def terms_of(index: nodes.Node) -> tuple[Terms, int]:
     """An index as multiples of atoms, and a constant."""
@@ -80,12 +83,12 @@ def divide(index: nodes.Node, divisor: int) -> nodes.Node:
     terms, constant = terms_of(rest)
     common = math.gcd(divisor, *terms.values())
     (atom, factor), *others = terms.items()
+    inner = atom.args[1].attr if atom.op == "div" and atom.args[1].op == "const" else 0
     if common > 1:
         part = divide(
             combine([(a, f // common) for a, f in terms.items()], constant // common), divisor // common
         )
-    elif not others and factor == 1 and atom.op == "div" and atom.args[1].op == "const":
-        inner = atom.args[1].attr
+    elif not others and factor == 1 and 0 < inner * divisor <= _LARGEST_JOINT_DIVISOR:
         part = divide(combine([(atom.args[0], 1)], constant * inner), inner * divisor)
     else:
         part = nodes.node("div", INDEX, (rest, nodes.const(divisor)))
