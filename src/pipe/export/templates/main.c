@@ -56,9 +56,9 @@ static bool complain(const char *format, ...)
     return false;
 }
 
-/* ---- Files. Their samples are 8 or 16 bits, and a float runs from 0 to 1. ---- */
+/* ---- Files. Their samples are 8 or 16 bits. White becomes the type's highest value, or 1 for a float. ---- */
 
-/* The next number of a header or a plain file, or -1. It takes the one space that follows too. */
+/* The next number of a header or a plain file, or -1. It leaves the space that follows. */
 static long read_number(FILE *file)
 {
     long number = -1;
@@ -67,8 +67,17 @@ static long read_number(FILE *file)
             for (int skipped = c; skipped != '\n' && skipped != '\r' && skipped != EOF; c = skipped) skipped = getc(file);
         if (isdigit(c) && number < INT32_MAX / 10) number = (number < 0 ? 0 : 10 * number) + (c - '0');
         else if (!isspace(c)) return c == EOF ? number : -1;
-        else if (number >= 0) return number;
+        else if (number >= 0) return ungetc(c, file), number;
     }
+}
+
+/* One space ends a header. After a CR, an LF is the first sample by the standard, but not if that leaves a byte over. */
+static void end_header(FILE *file, double raster_bytes)
+{
+    const long start = getc(file) == '\r' ? ftell(file) : -1;
+    if (start < 0) return;
+    const bool has_line_feed = getc(file) == '\n' && fseek(file, 0, SEEK_END) == 0;
+    fseek(file, start + (has_line_feed && (double)(ftell(file) - start) > raster_bytes), SEEK_SET);
 }
 
 static long read_sample(FILE *file, bool is_plain, long white)
@@ -80,8 +89,11 @@ static long read_sample(FILE *file, bool is_plain, long white)
 
 static bool read_pixels(FILE *file, const char *path, int i, pipe_buffer *image)
 {
-    const int kind = getc(file) == 'P' ? getc(file) - '0' : 0;
-    if (kind != 2 && kind != 3 && kind != 5 && kind != 6) return complain("%s is not a PPM or PGM file", path);
+    int first = getc(file);
+    if (first == 0xef && getc(file) == 0xbb && getc(file) == 0xbf) first = getc(file); /* an editor's byte order mark */
+    const int kind = first == 'P' ? getc(file) - '0' : 0, next = ungetc(getc(file), file);
+    if ((kind != 2 && kind != 3 && kind != 5 && kind != 6) || isdigit(next))
+        return complain("%s is not a PPM or PGM file", path);
     const long width = read_number(file), height = read_number(file), white = read_number(file);
     const int held = kind % 3 ? 1 : 3, channels = specs[i].channels > held ? specs[i].channels : held;
     const pipe_type type = specs[i].type;
@@ -92,14 +104,15 @@ static bool read_pixels(FILE *file, const char *path, int i, pipe_buffer *image)
     *image = pipe_interleaved(NULL, type, (int32_t)width, (int32_t)height, channels);
     const size_t bytes = pipe_bytes(image);
     if (bytes >= SIZE_MAX / 2 || !(image->host = malloc(bytes))) return complain("there is no memory for %s", path);
-    long sample = 0;
+    end_header(file, (double)width * (double)height * held * (white > 255 ? 2 : 1));
+    int64_t sample = 0;
     for (size_t at = 0; at < bytes / (type & 0xff); at++) {
         /* Grey is repeated for a pipeline that needs colour, and alpha is opaque. */
         const int channel = (int)(at % (size_t)channels);
         sample = channel < held ? read_sample(file, kind < 5, white) : channel < 3 ? sample : white;
         if (sample < 0 || sample > white) return complain("%s is cut short or damaged", path);
         if (type == PIPE_U8) ((uint8_t *)image->host)[at] = (uint8_t)((sample * 255 + white / 2) / white);
-        else if (type == PIPE_U16) ((uint16_t *)image->host)[at] = (uint16_t)sample;
+        else if (type == PIPE_U16) ((uint16_t *)image->host)[at] = (uint16_t)((sample * 65535 + white / 2) / white);
         else ((float *)image->host)[at] = (float)sample / (float)white;
     }
     return true;
