@@ -65,6 +65,21 @@ static void end_own_context(void)
     eglDestroyContext(display, context);
 }
 
+/* What a desktop's compatibility profile adds. The headers of OpenGL ES have no names for it. */
+enum { ALPHA_TEST = 0x0BC0, RED_SCALE = 0x0D14, CLAMP_FRAGMENT = 0x891B, CLAMP_READ = 0x891C, CLIP_ORIGIN = 0x935C };
+
+static void set_awkward_desktop_state(bool is_on)
+{
+    enum { FIXED_ONLY = 0x891D, LOWER_LEFT = 0x8CA1, UPPER_LEFT = 0x8CA2, ZERO_TO_ONE = 0x935F };
+    typedef void (*takes_float)(GLenum, float), (*takes_name)(GLenum, GLenum);
+    (is_on ? glEnable : glDisable)(ALPHA_TEST);
+    ((takes_float)eglGetProcAddress("glAlphaFunc"))(GL_NEVER, 0);
+    ((takes_float)eglGetProcAddress("glPixelTransferf"))(RED_SCALE, is_on ? 2 : 1);
+    ((takes_name)eglGetProcAddress("glClampColor"))(CLAMP_FRAGMENT, is_on ? GL_TRUE : FIXED_ONLY);
+    ((takes_name)eglGetProcAddress("glClampColor"))(CLAMP_READ, is_on ? GL_TRUE : FIXED_ONLY);
+    ((takes_name)eglGetProcAddress("glClipControl"))(is_on ? UPPER_LEFT : LOWER_LEFT, ZERO_TO_ONE);
+}
+
 /* Each of these would spoil a pass, or be lost to one. */
 static void set_awkward_state(bool is_on)
 {
@@ -82,19 +97,21 @@ static void set_awkward_state(bool is_on)
     glPixelStorei(GL_PACK_SKIP_ROWS, is_on);
     glPixelStorei(GL_UNPACK_ROW_LENGTH, 1000 * is_on);
     (is_on ? glEnable : glDisable)(GL_RASTERIZER_DISCARD);
+    if (OWN_CONTEXT == 0) set_awkward_desktop_state(is_on);
 }
 
-struct state { GLint value[16][4]; };
+struct state { GLint value[21][4]; };
 
 static struct state current_state(void)
 {
     const GLenum names[] = {
         GL_BLEND, GL_SCISSOR_TEST, GL_CULL_FACE, GL_DITHER, GL_COLOR_WRITEMASK, GL_VIEWPORT, GL_ACTIVE_TEXTURE,
         GL_TEXTURE_BINDING_2D, GL_PACK_ALIGNMENT, GL_UNPACK_ALIGNMENT, GL_FRAMEBUFFER_BINDING, GL_CURRENT_PROGRAM,
-        GL_ARRAY_BUFFER_BINDING, GL_UNPACK_ROW_LENGTH, GL_VERTEX_ARRAY_BINDING};
+        GL_ARRAY_BUFFER_BINDING, GL_UNPACK_ROW_LENGTH, GL_VERTEX_ARRAY_BINDING,
+        ALPHA_TEST, RED_SCALE, CLAMP_FRAGMENT, CLAMP_READ, CLIP_ORIGIN};
     struct state state = {{{0}}};
-    for (int i = 0; i < (OWN_CONTEXT == 2 ? 13 : 15); i++) glGetIntegerv(names[i], state.value[i]);
-    glGetVertexAttribiv(0, GL_VERTEX_ATTRIB_ARRAY_ENABLED, state.value[15]);
+    for (int i = 0; i < (OWN_CONTEXT == 2 ? 13 : OWN_CONTEXT == 3 ? 15 : 20); i++) glGetIntegerv(names[i], state.value[i]);
+    glGetVertexAttribiv(0, GL_VERTEX_ATTRIB_ARRAY_ENABLED, state.value[20]);
     CHECK(glGetError() == GL_NO_ERROR);
     return state;
 }

@@ -1,5 +1,8 @@
 """Small pipelines, each made afresh, and images for them."""
 
+from unittest import mock
+
+import moderngl
 import numpy as np
 
 import pipe
@@ -20,6 +23,17 @@ def planar(array):
 
 def reference(outputs, *images, **values):
     return pipe.compile(outputs, "reference")(*images, **values)
+
+
+def draws_in_python(outputs, pixels, limit, **values):
+    """A host that tiles as Python does makes as many."""
+    run, render = (
+        pipe.compile(outputs, pipe.Target("opengl", max_texture_size=limit)),
+        moderngl.VertexArray.render,
+    )
+    with mock.patch.object(moderngl.VertexArray, "render", autospec=True, side_effect=render) as watched:
+        run(pixels, **values)
+    return watched.call_count
 
 
 def blur(schedule=None):
@@ -67,6 +81,29 @@ def counted_on_the_cpu(out, histogram, total):
     histogram.compute_root()
     total.compute_root()
     out.gpu_tile(x, y, *pipe.vars("xo yo xi yi"), 8, 4)
+
+
+def widest():
+    """The largest sample in a window that a Param sizes."""
+    src = pipe.ImageParam(pipe.UInt(8), 3, "src")
+    src.dim(2).set_bounds(0, 1)
+    reach = pipe.Param(pipe.Float(32), "reach", 1.1)
+    reach.set_range(0, 5)
+    window = pipe.RDom([(0, 1 + pipe.i32(2 * reach))])
+    out = pipe.Func("widest")
+    out[x, y, c] = pipe.maximum(pipe.BoundaryConditions.repeat_edge(src)[x, y + window.x, c])
+    return out
+
+
+def stencils():
+    """A chain of shader passes, whose margins grow with a Param."""
+    src, reach = pipe.ImageParam(pipe.UInt(8), 2, "src"), pipe.Param(pipe.Int(32), "reach", 1)
+    last = pipe.BoundaryConditions.repeat_edge(src)
+    for number in range(4):
+        stage = pipe.Func(f"stage{number}")
+        stage[x, y] = last[x - reach, y] + 3 * last[x + reach, y + 1]
+        last = stage.compute_root().glsl()
+    return last
 
 
 def shift():

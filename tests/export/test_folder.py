@@ -180,7 +180,8 @@ def test_the_name_becomes_an_identifier(name, expected, tmp_path):
 
 
 def test_no_name_makes_a_public_function_clash_with_the_hosts_own():
-    text = "".join(each.read_text() for each in files("pipe.export").joinpath("templates").iterdir())
+    templates = files("pipe.export").joinpath("templates").iterdir()
+    text = "".join(each.read_text() for each in templates if each.name.endswith((".c", ".h")))
     endings = set(re.findall(r"\bNAME(_[a-z_]+)", text))
     stems = {
         word.removesuffix(end) for word in re.findall(r"\w+", text) for end in endings if word.endswith(end)

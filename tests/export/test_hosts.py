@@ -79,6 +79,19 @@ def test_a_strip_of_a_larger_image_joins_up(blur):
     assert blur.variant == "interleaved3_part"
 
 
+def test_a_window_of_the_default_size_has_code_of_its_own(tmp_path):
+    pixels = image((30, 20, 1))
+    strip = Given(pixels[10:].copy(), origin=(0, 10), whole=(0, 30))
+    with Job(pipelines.widest(), tmp_path, "cpu") as job:
+        for values, ending in (({}, "_defaults"), ({"reach": 1.1}, "_defaults"), ({"reach": 2.5}, "")):
+            expected = reference(pipelines.widest(), pixels, **values)
+            assert_array_equal(job(pixels, **values), expected)
+            assert job.variant == f"grey{ending}"
+            part = job(strip, out=Given(np.zeros((5, 20, 1), np.uint8), origin=(0, 10)), **values)
+            assert_array_equal(part, expected[10:15])
+            assert job.variant == f"grey_part{ending}"
+
+
 def test_an_empty_output_needs_no_memory(blur):
     empty = Given(np.zeros((0, 4, 3), np.uint8), change=lambda _: "no memory")
     blur(empty, out=empty)

@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 
 import pipe
 from tests.export import pipelines
-from tests.export.pipelines import c, image, planar, reference, x, y
-from tests.export.running import INPUT, NO_DEVICE, Given, Job, Refused, make, own_context, shell
+from tests.export.pipelines import c, draws_in_python, image, planar, reference, x, y
+from tests.export.running import HERE, INPUT, NO_DEVICE, Given, Job, Refused, make, own_context, shell
 
 DIALECTS = ["100", "300 es", "330"]
 RGB, RGBA, BYTES, FLOATS = 0x1907, 0x1908, 0x1401, 0x1406
@@ -117,7 +117,7 @@ def test_a_histogram_on_the_cpu_feeds_a_shader(glsl, tmp_path):
 def test_floats_in_memory_and_in_textures(glsl, tmp_path):
     src, pair = pipe.ImageParam(pipe.Float(32), 3, "src"), pipe.Func("pair")
     pair[x, y, c] = (pipe.max(src[x, y, c], src[x, y, 0]), pipe.i16(src[x, y, c] * 1024) - 512)
-    pixels = image((9, 11, 4), np.float32)
+    pixels = 4 * image((9, 11, 4), np.float32)
     expected = reference(pair, pixels)
     with job_for(pair, tmp_path, glsl) as job:
         for actual, wanted in zip(job(pixels), expected):
@@ -151,22 +151,36 @@ def test_large_results_are_drawn_in_wide_texels(variables, tmp_path):
 
 
 def test_a_chain_is_cut_and_what_cannot_fit_goes_to_the_cpu(tmp_path):
-    src, reach = pipe.ImageParam(pipe.UInt(8), 2, "src"), pipe.Param(pipe.Int(32), "reach", 1)
-    last = pipe.BoundaryConditions.repeat_edge(src)
-    for number in range(4):
-        stage = pipe.Func(f"stage{number}")
-        stage[x, y] = last[x - reach, y] + 3 * last[x + reach, y + 1]
-        last = stage.compute_root().glsl()
-    pixels = image((40, 100))
+    last, pixels = pipelines.stencils(), image((40, 100))
     with job_for(last, tmp_path, "300 es", ".max_texture_size=32") as job:
-        for value, variant in ((1, "general"), (10, "general"), (20, "fallback")):
+        for value, variant in ((1, "general"), (3, "general"), (10, "general"), (20, "fallback")):
             assert_array_equal(job(pixels, reach=value), reference(last, pixels, reach=value))
             assert job.variant == variant
             assert job.watched["largest"] <= 32
+            if variant == "general":
+                assert job.watched["draws"] == draws_in_python(last, pixels, 32, reach=value)
 
 
-def test_the_program_makes_its_own_context(glsl, tmp_path):
+def test_a_window_of_the_default_size_has_shaders_of_its_own(tmp_path):
+    pixels = image((9, 11, 1))
+    with job_for(pipelines.widest(), tmp_path, "100") as job:
+        for reach, variant in ((1.1, "channels1_defaults"), (2.5, "channels1")):
+            assert_array_equal(job(pixels, reach=reach), reference(pipelines.widest(), pixels, reach=reach))
+            assert (job.variant, job.watched["links"]) == (variant, 1)
+
+
+def test_the_oldest_dialect_runs_on_a_desktop_context(tmp_path):
+    with Job(pipelines.shift(), tmp_path, pipe.Target("opengl", glsl="100"), **own_context("330")) as job:
+        pixels = image((5, 7), np.uint16)
+        assert_array_equal(job(pixels, out=image((5, 6), np.uint16)), np.diff(pixels))
+        assert job.watched["draws"] == 1
+
+
+def test_the_program_makes_its_own_context(glsl, tmp_path, monkeypatch):
     pipe.export(pipelines.blur(), tmp_path, pipe.Target("opengl", glsl=glsl))
+    if glsl != "330":
+        monkeypatch.setenv("CPPFLAGS", "-Ddlsym=strict_dlsym")
+        monkeypatch.setenv("LDLIBS", str(HERE / "strict_egl.c"))
     make(tmp_path)
     pipe.save(tmp_path / "in.ppm", image((9, 11, 3)))
     shell("./blur", "in.ppm", "out.ppm", folder=tmp_path)

@@ -11,7 +11,7 @@ import pipe
 from benchmarks.export_types import dtype_of, func_axes
 from tests.export import pipelines
 from tests.export.browser import Browser, ScriptError
-from tests.export.pipelines import c, image, reference, x, y
+from tests.export.pipelines import c, draws_in_python, image, reference, x, y
 from tests.export.running import manifest_of
 from tests.export.test_folder import NAMES
 
@@ -100,6 +100,22 @@ def test_floats_tables_tuples_and_formulas_of_params(browser, target, tmp_path):
     run, pixels = Module(browser, pair, tmp_path, target), image((9, 11, 3), np.float32)
     for actual, expected in zip(run(pixels, bits=2**64 - 2), reference(pair, pixels, bits=2**64 - 2)):
         assert_array_equal(actual, expected)
+
+
+def test_chains_are_cut_and_tiled_as_in_python(browser, tmp_path, opengl):
+    last, pixels = pipelines.stencils(), image((40, 100))
+    run = Module(browser, last, tmp_path, "webgl2", "{ maxTextureSize: 32 }")
+    for reach in (1, 3, 10):
+        assert_array_equal(run(pixels, reach=reach), reference(last, pixels, reach=reach))
+        assert run.seen["draws"] == draws_in_python(last, pixels, 32, reach=reach)
+
+
+def test_a_window_of_the_default_size_has_shaders_of_its_own(browser, tmp_path):
+    run, pixels = Module(browser, pipelines.widest(), tmp_path, "webgl"), image((9, 11, 1))
+    for values, has_loop in (({}, False), ({"reach": 2.5}, True), ({"reach": 1.1}, False)):
+        assert_array_equal(run(pixels, **values), reference(pipelines.widest(), pixels, **values))
+        shaders = "gl.getAttachedShaders(gl.getParameter(gl.CURRENT_PROGRAM))"
+        assert browser.evaluate(f"{shaders}.some((s) => gl.getShaderSource(s).includes('for ('))") == has_loop
 
 
 def test_bad_calls_are_explained(browser, tmp_path):

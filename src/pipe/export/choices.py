@@ -24,6 +24,11 @@ def _with_facts(interface: Interface, variant: Variant, facts: Mapping[Key, Fact
     return replace(variant, arguments=Arguments(tuple({**facts, **interface.table_facts}.items())))
 
 
+def _for_any_params(variant: Variant) -> Variant:
+    facts = tuple((key, fact) for key, fact in variant.arguments.facts if key[0] != "param")
+    return replace(variant, arguments=Arguments(facts))
+
+
 def _for_layout(interface: Interface, numbers: Numbers, aligned: bool) -> Variant:
     variant = classify(interface.analysis, interface.bounds, Evaluator(numbers), aligned)
     # An image of one channel is the same in either layout.
@@ -48,7 +53,7 @@ def _for_any_layout(interface: Interface, like: Variant, keeps_channels: bool) -
     facts = {
         key: fact
         for key, fact in like.arguments.facts
-        if keeps_channels and key[0] in ("min", "held", "extent") and key[2] == 2
+        if keeps_channels and (key[0] == "param" or (key[0] in ("min", "held", "extent") and key[2] == 2))
     }
     return _with_facts(interface, replace(like, spilled=tuple(spilled), wide=True), facts)
 
@@ -57,36 +62,44 @@ class _Chooser:
     def __init__(self, interface: Interface, destination: Destination) -> None:
         self._interface, self._destination, self._namer = interface, destination, Namer()
         self.found: list[Exported] = []
+        self.for_defaults: list[Exported] = []
+        """Quicker twins of those found, for when the Params that size a window have their defaults."""
         aligned = destination.machine.gpu is not None
         self._by_layout: dict[Variant, str] = {}
         self._by_channels: dict[Variant, str] = {}
         for name, channels, numbers in typical_calls(interface, ROW_ALIGNMENT if aligned else 1):
             variant = _for_layout(interface, numbers, aligned)
-            facts = tuple((key, fact) for key, fact in variant.arguments.facts if key[0] != "param")
-            if facts != variant.arguments.facts:
-                self._by_layout.setdefault(variant, f"{name}_defaults")
-            self._by_layout.setdefault(replace(variant, arguments=Arguments(facts)), name)
+            self._by_layout.setdefault(variant, name)
             self._by_channels.setdefault(_for_any_layout(interface, variant, True), f"channels{channels}")
         self._general = _for_any_layout(interface, next(iter(self._by_layout)), False)
 
-    def _add(self, variant: Variant, name: str, machine: Machine | None = None) -> bool:
+    def _build(self, variant: Variant, name: str, machine: Machine | None, checking: bool) -> Exported | None:
         """A hand schedule has to suit the first variant. It may not suit other counts of channels."""
         destination = replace(self._destination, machine=machine or self._destination.machine)
         try:
-            built = build(self._interface, name, variant, destination, checking=not self.found)
+            built = build(self._interface, name, variant, destination, checking and not self.found)
             if destination.is_web:
                 _refuse_cpu_stages(self._interface, built)
         except ScheduleError:
             if not self.found:
                 raise
+            return None
+        return replace(built, name=self._namer(name))
+
+    def _add(self, variant: Variant, name: str, machine: Machine | None = None) -> bool:
+        """As in `compile`, directives are checked with the Params' defaults."""
+        plain = _for_any_params(variant)
+        if not (built := self._build(plain, name, machine, checking=variant == plain)):
             return False
-        self.found.append(replace(built, name=self._namer(name)))
+        if variant != plain and (twin := self._build(variant, f"{name}_defaults", machine, checking=True)):
+            self.for_defaults.append(twin)
+        self.found.append(built)
         return True
 
     def _add_general(self, name: str, machine: Machine | None = None) -> None:
         if not self._add(self._general, name, machine):
             for variant in self._by_channels:
-                self._add(variant, name, machine)
+                self._add(_for_any_params(variant), name, machine)
 
     def for_kernels(self) -> None:
         for variant, name in self._by_layout.items():
@@ -103,7 +116,7 @@ class _Chooser:
         """Layouts make no difference to a texture."""
         for variant, name in (self._by_channels | {self._general: "general"}).items():
             self._add(variant, name)
-        if not self._destination.is_web and any(each.drawing for each in self.found):
+        if not self._destination.is_web and any(each.drawing for each in self.for_defaults + self.found):
             on_cpu = replace(self._destination, machine=Machine(PORTABLE_CPU))
             self.found.append(build(self._interface, "fallback", self._general, on_cpu, checking=False))
 
@@ -134,4 +147,4 @@ def exported_variants(interface: Interface, destination: Destination) -> list[Ex
     by_hand = {stage.name for stage in interface.pipeline.stages if stage.is_for_gpu}
     for name in (stage.name for stage in plan.fallen_back if stage.name in by_hand):
         warnings.warn(f"{name!r} is marked for the GPU, but {plan.notes[name]}", stacklevel=4)
-    return chooser.found
+    return chooser.for_defaults + chooser.found

@@ -10,6 +10,7 @@ from importlib.resources import files
 _KEYWORDS = frozenset(files(__package__).joinpath("templates/reserved.txt").read_text().split())
 _TAKEN_NAMES = (
     "main",
+    "make",
     "makefile",
     "gnumakefile",
     "clean",

@@ -1,6 +1,9 @@
 /* ---- The part of OpenGL and EGL that is used, so that no headers are needed ---- */
 
-/* Each has the version of OpenGL ES that first has it, times ten, or 99 if only desktop OpenGL does. */
+/* What only some desktop contexts have: the compatibility profile, and version 4.5. */
+enum { LEGACY = 100, CLIP_CONTROL };
+
+/* Each has the version of OpenGL ES that first has it, times ten, or 99 if only desktop OpenGL does, or one of those. */
 #define OPENGL_FUNCTIONS(F) \
     F(20, const char *, GetString, (unsigned)) \
     F(20, unsigned, GetError, (void)) \
@@ -61,7 +64,11 @@
     F(30, void, BindVertexArray, (unsigned)) \
     F(30, void, BindSampler, (unsigned, unsigned)) \
     F(31, void, GetTexLevelParameteriv, (unsigned, int, unsigned, int *)) \
-    F(99, void, PolygonMode, (unsigned, unsigned))
+    F(99, void, PolygonMode, (unsigned, unsigned)) \
+    F(99, void, ClampColor, (unsigned, unsigned)) \
+    F(LEGACY, void, GetFloatv, (unsigned, float *)) \
+    F(LEGACY, void, PixelTransferf, (unsigned, float)) \
+    F(CLIP_CONTROL, void, ClipControl, (unsigned, unsigned))
 
 #define EGL_FUNCTIONS(F) \
     F(void *, GetProcAddress, (const char *)) \
@@ -95,6 +102,13 @@ enum {
     GL_POLYGON_SMOOTH = 0x0B41, GL_CULL_FACE = 0x0B44, GL_DITHER = 0x0BD0, GL_BLEND = 0x0BE2,
     GL_COLOR_LOGIC_OP = 0x0BF2, GL_SCISSOR_TEST = 0x0C11, GL_CLIP_DISTANCE0 = 0x3000, GL_RASTERIZER_DISCARD = 0x8C89,
     GL_POLYGON_MODE = 0x0B40, GL_VIEWPORT = 0x0BA2, GL_COLOR_WRITEMASK = 0x0C23,
+    GL_CLAMP_FRAGMENT_COLOR = 0x891B, GL_CLAMP_READ_COLOR = 0x891C, GL_FIXED_ONLY = 0x891D,
+    GL_CLIP_ORIGIN = 0x935C, GL_CLIP_DEPTH_MODE = 0x935D, GL_LOWER_LEFT = 0x8CA1,
+
+    GL_CONTEXT_PROFILE_MASK = 0x9126, GL_CONTEXT_COMPATIBILITY_PROFILE_BIT = 2, GL_POLYGON_STIPPLE = 0x0B42,
+    GL_ALPHA_TEST = 0x0BC0, GL_MAP_COLOR = 0x0D10, GL_RED_SCALE = 0x0D14, GL_RED_BIAS = 0x0D15,
+    GL_GREEN_SCALE = 0x0D18, GL_GREEN_BIAS = 0x0D19, GL_BLUE_SCALE = 0x0D1A, GL_BLUE_BIAS = 0x0D1B,
+    GL_ALPHA_SCALE = 0x0D1C, GL_ALPHA_BIAS = 0x0D1D,
 
     GL_UNPACK_SWAP_BYTES = 0x0CF0, GL_UNPACK_ROW_LENGTH = 0x0CF2, GL_UNPACK_SKIP_ROWS = 0x0CF3,
     GL_UNPACK_SKIP_PIXELS = 0x0CF4, GL_UNPACK_ALIGNMENT = 0x0CF5,
@@ -139,16 +153,16 @@ enum {
     EGL_SURFACE_TYPE = 0x3033, EGL_PBUFFER_BIT = 1, EGL_NONE = 0x3038, EGL_RENDERABLE_TYPE = 0x3040,
     EGL_OPENGL_ES2_BIT = 4, EGL_OPENGL_BIT = 8, EGL_HEIGHT = 0x3056, EGL_WIDTH = 0x3057, EGL_DRAW = 0x3059,
     EGL_READ = 0x305A, EGL_OPENGL_ES_API = 0x30A0, EGL_OPENGL_API = 0x30A2, EGL_CONTEXT_MAJOR_VERSION = 0x3098,
-    EGL_CONTEXT_MINOR_VERSION = 0x30FB, EGL_PLATFORM_DEVICE_EXT = 0x313F
+    EGL_CONTEXT_MINOR_VERSION = 0x30FB, EGL_PLATFORM_DEVICE_EXT = 0x313F, EGL_OPENGL_ES3_BIT = 0x40
 };
 
-static const char *const egl_libraries[] = {
 #if defined(_WIN32)
-    "libEGL.dll",
+#define LIBRARY_FILES(stem, version) {stem ".dll", NULL}
 #elif defined(__APPLE__)
-    "libEGL.dylib",
+#define LIBRARY_FILES(stem, version) {stem ".dylib", NULL}
 #else
-    "libEGL.so.1", "libEGL.so",
+#define LIBRARY_FILES(stem, version) {stem ".so." version, stem ".so", NULL}
 #endif
-    NULL
-};
+
+static const char *const egl_libraries[] = LIBRARY_FILES("libEGL", "1");
+static const char *const es_libraries[] = LIBRARY_FILES("libGLESv2", "2");

@@ -14,7 +14,10 @@ static bool look_up(const struct device *device, const NAME_options *options, co
                         : device->has_egl         ? device->egl.GetProcAddress(name)
                                                   : NULL;
     memcpy(pointer, &found, sizeof found);
-    return found != NULL;
+    if (found || options->get_proc_address || !device->has_egl) return found != NULL;
+    /* Before version 1.5, EGL need find only the functions of extensions. */
+    void *const library = load_library(es_libraries);
+    return library && find_function(library, name, pointer);
 }
 
 static struct egl_binding current_binding(const struct egl *egl)
@@ -23,7 +26,7 @@ static struct egl_binding current_binding(const struct egl *egl)
                                 egl->GetCurrentSurface(EGL_READ), egl->GetCurrentContext()};
 }
 
-static bool enter_private_context(struct device *device)
+static bool enter_private_egl(struct device *device)
 {
     const struct egl_binding *own = &device->own;
     device->before = current_binding(&device->egl);
@@ -33,7 +36,7 @@ static bool enter_private_context(struct device *device)
     return false;
 }
 
-static void leave_private_context(struct device *device)
+static void leave_private_egl(struct device *device)
 {
     const struct egl_binding *before = &device->before;
     device->egl.MakeCurrent(device->own.display, NULL, NULL, NULL);
@@ -42,7 +45,7 @@ static void leave_private_context(struct device *device)
 }
 
 /* The display stays initialised, since the whole process shares it. */
-static void destroy_private_context(struct device *device)
+static void destroy_private_egl(struct device *device)
 {
     if (device->own.draw) device->egl.DestroySurface(device->own.display, device->own.draw);
     if (device->own.context) device->egl.DestroyContext(device->own.display, device->own.context);
@@ -53,7 +56,7 @@ static void destroy_private_context(struct device *device)
 static bool make_context_on(struct device *device, void *display)
 {
     const int32_t wanted[] = {EGL_SURFACE_TYPE, EGL_PBUFFER_BIT, EGL_RENDERABLE_TYPE,
-                              GLSL == 330 ? EGL_OPENGL_BIT : EGL_OPENGL_ES2_BIT, EGL_NONE};
+                              GLSL == 330 ? EGL_OPENGL_BIT : GLSL == 300 ? EGL_OPENGL_ES3_BIT : EGL_OPENGL_ES2_BIT, EGL_NONE};
     const int32_t version[] = {EGL_CONTEXT_MAJOR_VERSION, GLSL == 100 ? 2 : 3,
                                GLSL == 330 ? EGL_CONTEXT_MINOR_VERSION : EGL_NONE, 3, EGL_NONE};
     const int32_t size[] = {EGL_WIDTH, 1, EGL_HEIGHT, 1, EGL_NONE};
@@ -67,13 +70,13 @@ static bool make_context_on(struct device *device, void *display)
     if (egl->BindAPI(device->own.api)) device->own.context = egl->CreateContext(display, config, NULL, version);
     egl->BindAPI(api);
     device->own.draw = egl->CreatePbufferSurface(display, config, size);
-    if (device->own.context && enter_private_context(device)) return true;
-    destroy_private_context(device);
+    if (device->own.context && enter_private_egl(device)) return true;
+    destroy_private_egl(device);
     return false;
 }
 
 /* EGL lists its hardware before its software. A device needs no window system, as the default display may. */
-static bool make_private_context(struct device *device)
+static bool make_private_egl(struct device *device)
 {
     static const NAME_options no_hooks;
     unsigned(DRIVER_CALL * list_devices)(int32_t, void **, int32_t *);
@@ -92,15 +95,19 @@ static pipe_status learn_version(NAME_context *context, const NAME_options *opti
 {
     struct device *device = context->device;
     const char *text = look_up(device, options, "glGetString", &device->gl.GetString) ? device->gl.GetString(GL_VERSION) : NULL;
-    int major = 0, minor = 0;
+    int major = 0, minor = 0, profile = 0;
     if (!text) return fail(context, PIPE_ERROR_NO_DEVICE, "no OpenGL context is current, or get_proc_address finds nothing");
     if (sscanf(text, "OpenGL ES %1d.%1d", &major, &minor) == 2) device->version = 10 * major + minor;
     else if (sscanf(text, "%1d.%1d", &major, &minor) == 2 && 10 * major + minor >= 33) device->version = 99;
     if (device->version < (GLSL == 100 ? 20 : GLSL == 300 ? 30 : 99))
         return fail(context, PIPE_ERROR_NO_DEVICE, "the context is '%s', which cannot run GLSL %d; "
                     "make a newer one, or export with another glsl", text, GLSL);
+    if (device->version == 99 && look_up(device, options, "glGetIntegerv", &device->gl.GetIntegerv))
+        device->gl.GetIntegerv(GL_CONTEXT_PROFILE_MASK, &profile);
+    device->is_legacy = profile & GL_CONTEXT_COMPATIBILITY_PROFILE_BIT;
+    device->has_clip_control = device->version == 99 && 10 * major + minor >= 45;
 #define FIND_OPENGL(first_version, result, name, parameters) \
-    if (device->version >= first_version && !look_up(device, options, "gl" #name, &device->gl.name)) \
+    if (supports(device, first_version) && !look_up(device, options, "gl" #name, &device->gl.name)) \
         return fail(context, PIPE_ERROR_NO_DEVICE, "the OpenGL function gl" #name " cannot be found");
     OPENGL_FUNCTIONS(FIND_OPENGL)
     return PIPE_OK;
@@ -148,7 +155,7 @@ static pipe_status open_device(NAME_context *context, const NAME_options *option
     if (options->make_context) {
         if (!options->make_context(options->user)) return fail(context, PIPE_ERROR_NO_DEVICE, "make_context failed");
     } else if (!look_up(device, options, "glGetString", &device->gl.GetString) || !device->gl.GetString(GL_VERSION)) {
-        if (!(device->is_private = make_private_context(device)))
+        if (!(device->is_private = make_private_egl(device)))
             return fail(context, PIPE_ERROR_NO_DEVICE, "no OpenGL context is current, and EGL cannot make one for GLSL %d; "
                         "install your GPU's driver or Mesa, or give the hooks in NAME_options", GLSL);
     }
@@ -158,13 +165,13 @@ static pipe_status open_device(NAME_context *context, const NAME_options *option
         learn_limits(device, options);
         status = make_objects(context);
     }
-    if (device->is_private) leave_private_context(device);
+    if (device->is_private) leave_private_egl(device);
     return status;
 }
 
 static bool make_current(struct device *device)
 {
-    if (device->is_private) return enter_private_context(device);
+    if (device->is_private) return enter_private_egl(device);
     return device->own.context ? device->own.context == device->egl.GetCurrentContext() : !!device->gl.GetString(GL_VERSION);
 }
 
@@ -201,7 +208,7 @@ static void leave_device(NAME_context *context)
     for (struct texture *texture = device->textures; texture; texture = texture->next)
         texture->is_taken = texture->was_taken = false;
     put_state_back(device);
-    if (device->is_private) leave_private_context(device);
+    if (device->is_private) leave_private_egl(device);
 }
 
 static void close_device(NAME_context *context)
@@ -217,8 +224,8 @@ static void close_device(NAME_context *context)
         if (device->vertex_array) device->gl.DeleteVertexArrays(1, &device->vertex_array);
         device->gl.DeleteBuffers(1, &device->corners);
         device->gl.DeleteFramebuffers(1, &device->framebuffer);
-        if (device->is_private) leave_private_context(device);
+        if (device->is_private) leave_private_egl(device);
     }
-    if (device->is_private) destroy_private_context(device);
+    if (device->is_private) destroy_private_egl(device);
     free(device);
 }

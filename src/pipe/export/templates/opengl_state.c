@@ -2,7 +2,7 @@
 
 static const struct {
     int version;
-    enum { SWITCH, PIXEL_STORE, BUFFER } kind;
+    enum { SWITCH, PIXEL_STORE, PIXEL_TRANSFER, CLAMP, BUFFER } kind;
     unsigned name, target;
     int neutral;
 } gl_settings[] = {
@@ -21,6 +21,8 @@ static const struct {
     {99, SWITCH, GL_CLIP_DISTANCE0 + 5, 0, 0},
     {99, SWITCH, GL_CLIP_DISTANCE0 + 6, 0, 0},
     {99, SWITCH, GL_CLIP_DISTANCE0 + 7, 0, 0},
+    {LEGACY, SWITCH, GL_ALPHA_TEST, 0, 0},
+    {LEGACY, SWITCH, GL_POLYGON_STIPPLE, 0, 0},
     {20, PIXEL_STORE, GL_PACK_ALIGNMENT, 0, 1},
     {20, PIXEL_STORE, GL_UNPACK_ALIGNMENT, 0, 1},
     {30, PIXEL_STORE, GL_PACK_ROW_LENGTH, 0, 0},
@@ -31,6 +33,17 @@ static const struct {
     {30, PIXEL_STORE, GL_UNPACK_SKIP_PIXELS, 0, 0},
     {99, PIXEL_STORE, GL_PACK_SWAP_BYTES, 0, 0},
     {99, PIXEL_STORE, GL_UNPACK_SWAP_BYTES, 0, 0},
+    {LEGACY, PIXEL_TRANSFER, GL_MAP_COLOR, 0, 0},
+    {LEGACY, PIXEL_TRANSFER, GL_RED_SCALE, 0, 1},
+    {LEGACY, PIXEL_TRANSFER, GL_GREEN_SCALE, 0, 1},
+    {LEGACY, PIXEL_TRANSFER, GL_BLUE_SCALE, 0, 1},
+    {LEGACY, PIXEL_TRANSFER, GL_ALPHA_SCALE, 0, 1},
+    {LEGACY, PIXEL_TRANSFER, GL_RED_BIAS, 0, 0},
+    {LEGACY, PIXEL_TRANSFER, GL_GREEN_BIAS, 0, 0},
+    {LEGACY, PIXEL_TRANSFER, GL_BLUE_BIAS, 0, 0},
+    {LEGACY, PIXEL_TRANSFER, GL_ALPHA_BIAS, 0, 0},
+    {99, CLAMP, GL_CLAMP_READ_COLOR, 0, GL_FIXED_ONLY},
+    {LEGACY, CLAMP, GL_CLAMP_FRAGMENT_COLOR, 0, GL_FIXED_ONLY},
     {20, BUFFER, GL_ARRAY_BUFFER_BINDING, GL_ARRAY_BUFFER, 0},
     {30, BUFFER, GL_PIXEL_PACK_BUFFER_BINDING, GL_PIXEL_PACK_BUFFER, 0},
     {30, BUFFER, GL_PIXEL_UNPACK_BUFFER_BINDING, GL_PIXEL_UNPACK_BUFFER, 0}
@@ -42,13 +55,17 @@ static void swap_settings(struct device *device, bool restores)
     const struct opengl *gl = &device->gl;
     for (size_t i = 0; i < sizeof gl_settings / sizeof *gl_settings; i++) {
         const unsigned name = gl_settings[i].name;
-        int *saved = &device->saved.setting[i];
-        if (gl_settings[i].version > device->version) continue;
-        if (!restores && gl_settings[i].kind == SWITCH) *saved = gl->IsEnabled(name);
-        else if (!restores) gl->GetIntegerv(name, saved);
-        const int value = restores ? *saved : gl_settings[i].neutral;
-        if (gl_settings[i].kind == SWITCH) (value ? gl->Enable : gl->Disable)(name);
-        else if (gl_settings[i].kind == PIXEL_STORE) gl->PixelStorei(name, value);
+        const int kind = gl_settings[i].kind;
+        slot *saved = &device->saved.setting[i];
+        if (!supports(device, gl_settings[i].version)) continue;
+        if (!restores && kind == SWITCH) saved->i32 = gl->IsEnabled(name);
+        else if (!restores && kind == PIXEL_TRANSFER) gl->GetFloatv(name, &saved->f32);
+        else if (!restores) gl->GetIntegerv(name, &saved->i32);
+        const int value = restores ? saved->i32 : gl_settings[i].neutral;
+        if (kind == SWITCH) (value ? gl->Enable : gl->Disable)(name);
+        else if (kind == PIXEL_STORE) gl->PixelStorei(name, value);
+        else if (kind == PIXEL_TRANSFER) gl->PixelTransferf(name, restores ? saved->f32 : (float)value);
+        else if (kind == CLAMP) gl->ClampColor(name, (unsigned)value);
         else gl->BindBuffer(gl_settings[i].target, (unsigned)value);
     }
 }
@@ -87,6 +104,11 @@ static void set_state_aside(struct device *device)
         gl->GetIntegerv(GL_POLYGON_MODE, saved->polygon_mode);
         gl->PolygonMode(GL_FRONT_AND_BACK, GL_FILL);
     }
+    if (device->has_clip_control) {
+        gl->GetIntegerv(GL_CLIP_ORIGIN, &saved->clip_origin);
+        gl->GetIntegerv(GL_CLIP_DEPTH_MODE, &saved->clip_depth);
+        gl->ClipControl(GL_LOWER_LEFT, (unsigned)saved->clip_depth);
+    }
 }
 
 static void put_state_back(struct device *device)
@@ -115,6 +137,7 @@ static void put_state_back(struct device *device)
         (attribute[0] ? gl->EnableVertexAttribArray : gl->DisableVertexAttribArray)(0);
     }
     if (device->version == 99) gl->PolygonMode(GL_FRONT_AND_BACK, (unsigned)saved->polygon_mode[0]);
+    if (device->has_clip_control) gl->ClipControl((unsigned)saved->clip_origin, (unsigned)saved->clip_depth);
     swap_settings(device, true);
 }
 

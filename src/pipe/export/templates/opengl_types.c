@@ -116,19 +116,20 @@ struct egl_binding {
     void *display, *draw, *read, *context;
 };
 
-enum { MOST_SETTINGS = 32, TEXTURE_SETTINGS = 9 };
+enum { MOST_SETTINGS = 48, TEXTURE_SETTINGS = 9 };
 
 /* The state of the caller's context, while ours is in force. */
 struct saved_state {
-    int setting[MOST_SETTINGS], program, framebuffer[2], vertex_array, unit, texture[MOST_SAMPLERS][2];
-    int viewport[4], colour_mask[4], polygon_mode[2], attribute[6];
+    slot setting[MOST_SETTINGS];
+    int program, framebuffer[2], vertex_array, unit, texture[MOST_SAMPLERS][2];
+    int viewport[4], colour_mask[4], polygon_mode[2], clip_origin, clip_depth, attribute[6];
     void *attribute_pointer;
 };
 
 struct device {
     struct opengl gl;
     struct egl egl;
-    bool has_egl, is_private, is_ready, has_highp;
+    bool has_egl, is_private, is_ready, has_highp, is_legacy, has_clip_control;
     struct egl_binding own, before;
     struct saved_state saved;
     int version; /* as in OPENGL_FUNCTIONS */
@@ -145,6 +146,12 @@ struct device {
     int step_count, surface_count, chain_end[MOST_STEPS], next_cut;
     bool draws_floats, does_not_fit;
 };
+
+/* `version` is as in OPENGL_FUNCTIONS. */
+static bool supports(const struct device *device, int version)
+{
+    return version == LEGACY ? device->is_legacy : version == CLIP_CONTROL ? device->has_clip_control : device->version >= version;
+}
 
 static pipe_status opengl_status(NAME_context *context, const char *action)
 {

@@ -151,19 +151,18 @@ class Drawing {
     return { boxes, excess: [...boxes].reduce((sum, [surface, box]) => sum + surface.excess(box), 0) };
   }
 
-  /** Halves a tile until it fits, each time along the dimension that helps most. It gives null if none fits. */
-  tiles(chain, tile) {
+  /** Halves a tile until it fits, each time along the dimension that helps most. It yields null if none fits. */
+  *tiles(chain, tile) {
     const { boxes, excess } = this.needs(chain, tile);
-    if (!excess) return [boxes];
+    if (!excess) return yield boxes;
     // Smaller tiles would spend most of their time on the margins that a chain's producers need.
     const smallest = chain.length > 1 ? Math.floor(this.device.limit / 4) : 1;
     const [best] = chain[chain.length - 1].surface.long
       .filter((d, i) => tile[d][1] > (i < 2 ? smallest : 1))
       .map((d) => ({ d, excess: Math.round(1e6 * this.needs(chain, halves(tile, d)[0]).excess) }))
       .sort((a, b) => a.excess - b.excess || tile[b.d][1] - tile[a.d][1]);
-    const first = best && this.tiles(chain, halves(tile, best.d)[0]);
-    const second = first && this.tiles(chain, halves(tile, best.d)[1]);
-    return second ? [...first, ...second] : null;
+    if (!best) return yield null;
+    for (const half of halves(tile, best.d)) yield* this.tiles(chain, half);
   }
 
   chains(cuts) {
@@ -176,27 +175,29 @@ class Drawing {
     return lasts.map((end) => this.passes.filter((pass) => ends.get(pass) === end));
   }
 
-  /** The last producer of which some tile has too large a share, if there is one. */
-  repeated(chain, result, tiles) {
-    const whole = this.needs(chain, result.whole).boxes, volume = (box) => product(box.map(([, extent]) => extent));
-    const share = (boxes, surface) => (boxes.has(surface) && whole.has(surface) ? volume(boxes.get(surface)) / volume(whole.get(surface)) : 0);
-    return [...chain].reverse().find(({ surface }) =>
-      tiles.some((boxes) => share(boxes, surface) > MOST_REPEATS * share(boxes, result)));
+  /** The last producer of which a tile has too large a share, if there is one. */
+  repeated(chain, result, boxes, whole) {
+    const volume = (box) => product(box.map(([, extent]) => extent));
+    const share = (surface) => (boxes.has(surface) && whole.has(surface) ? volume(boxes.get(surface)) / volume(whole.get(surface)) : 0);
+    return [...chain].reverse().find(({ surface }) => share(surface) > MOST_REPEATS * share(result));
   }
 
   /** The chains in order, each with its tiles. */
   plan(cuts = new Set()) {
     const planned = [];
     for (const chain of this.chains(cuts)) {
-      const result = chain[chain.length - 1].surface, tiles = this.tiles(chain, result.whole);
+      const result = chain[chain.length - 1].surface, whole = this.needs(chain, result.whole).boxes, tiles = [];
+      for (const boxes of this.tiles(chain, result.whole)) {
+        if (!boxes && chain.length === 1) {
+          const side = this.device.limit;
+          throw new PipeError("limit", `what one pixel of '${result.spec.name}' may read does not fit in `
+            + `${side} x ${side} texels; use a smaller image`);
+        }
+        const cut = boxes ? this.repeated(chain, result, boxes, whole) : chain[Math.floor(chain.length / 2) - 1];
+        if (cut) return this.plan(cuts.add(cut));
+        tiles.push(boxes);
+      }
       planned.push({ chain, result, tiles });
-      const repeated = tiles && this.repeated(chain, result, tiles);
-      if (repeated) return this.plan(cuts.add(repeated));
-      if (tiles) continue;
-      if (chain.length > 1) return this.plan(cuts.add(chain[Math.floor(chain.length / 2) - 1]));
-      const side = this.device.limit;
-      throw new PipeError("limit", `what one pixel of '${result.spec.name}' may read does not fit in `
-        + `${side} x ${side} texels; use a smaller image`);
     }
     return planned;
   }
