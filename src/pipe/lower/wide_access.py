@@ -25,7 +25,8 @@ from pipe.lower.program import (  # fmt: skip
     with_nodes,
 )
 
-_WIDEST = 16
+WIDEST = 16
+"""In bytes, of one access on a GPU. Buffers are aligned to it, and ours are padded to it."""
 
 
 def shuffle(parts: Sequence[Node], picks: Iterable[int]) -> Node:
@@ -94,7 +95,14 @@ def join_stores(
 
 
 def _alignment(buffer: Buffer, base: Node) -> int:
-    return 1 if buffer.memory == "private" else math.gcd(known_factor(base), _WIDEST // buffer.type.bytes())
+    return 1 if buffer.memory == "private" else math.gcd(known_factor(base), WIDEST // buffer.type.bytes())
+
+
+def _ends_on_a_multiple(buffer: Buffer, lanes: int) -> bool:
+    """Whether a load may take more than is wanted. A caller's memory ends with a row, and has no padding."""
+    return buffer.memory != "external" or any(
+        (factor := known_factor(stride)) and factor % lanes == 0 for stride in buffer.strides
+    )
 
 
 def widen_aligned(block: Block) -> Block:
@@ -109,8 +117,12 @@ def widen_aligned(block: Block) -> Block:
         if old.op == "load" and args == old.args:
             base, offset = split_constant(args[0])
             lanes, wanted = _alignment(old.ref, base), offsets.get((old.ref, base), {offset})
-            beside = [other for other in wanted if other // lanes == offset // lanes]
-            while lanes > 1 and min(beside) // (lanes // 2) == max(beside) // (lanes // 2):
+            while lanes > 1:
+                beside = [other % lanes for other in wanted if other // lanes == offset // lanes]
+                if min(beside) < lanes // 2 <= max(beside) and (
+                    max(beside) == lanes - 1 or _ends_on_a_multiple(old.ref, lanes)
+                ):
+                    break
                 lanes //= 2
             if lanes > 1:
                 return shuffle(

@@ -35,7 +35,8 @@ def write_kernel(draft: Draft, group: Group, gpu: Gpu) -> None:
     if definition.domain and unrolled and is_short:
         parallel, unrolled = parallel + unrolled, []
     is_tall = len(parallel) > 1 and extents.get(parallel[1], 1) >= 4 * gpu.group_rows
-    height = gpu.group_rows if is_tall else 1
+    most_columns, most_rows = gpu.most_threads_by_axis[:2]
+    height = min(gpu.group_rows, most_rows, gpu.most_threads) if is_tall else 1
     if is_short and _scatters_atomically(draft, group):
         loops.atomic()
         parallel, serial, height, is_short = [serial[0], *parallel], serial[1:], 1, False
@@ -49,7 +50,7 @@ def write_kernel(draft: Draft, group: Group, gpu: Gpu) -> None:
     # Small groups spread a short kernel over more of the device.
     width = min(_WARP * height if is_short else gpu.group_threads, gpu.most_threads) // height
     threads = [draft.new_var(stage, f"{name}_thread") for name in parallel[: 1 + (height > 1)]]
-    for name, thread, size in zip(parallel, threads, (max(width, 1), height)):
+    for name, thread, size in zip(parallel, threads, (max(min(width, most_columns), 1), height)):
         loops.split(name, name, thread, size)
     loops.reorder(*unrolled, *serial, *threads, *parallel)
     for name in unrolled:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pipe.graph.stage import Definition
 from pipe.ir.node import walk
-from pipe.ir.types import F32, F64
+from pipe.ir.types import F16, F32, F64
 from pipe.schedule.shaders import Shaders
 
 
@@ -51,7 +51,7 @@ class Gpu:
         types = {found.type for found in walk(definition.roots)}
         if F64 in types and not self.has_double:
             return "the device has no Float(64)"
-        if F32 in types and strict and not self.has_exact_floats:
+        if types & {F16, F32} and strict and not self.has_exact_floats:
             return "the device cannot round floats as strict=True asks"
         if definition.nest.needs_atomics and any(value.type.width != 32 for value in definition.values):
             return "the device's atomic updates take only 32-bit types"

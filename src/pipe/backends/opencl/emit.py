@@ -19,6 +19,7 @@ from pipe.lower.program import (  # fmt: skip
     nodes_in,
     statements,
 )
+from pipe.lower.wide_access import WIDEST
 from pipe.lower.workgroups import thread_index
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
@@ -149,9 +150,12 @@ class _Writer(CWriter):
         )
         self.lines += [f"void {name}(", ",\n".join(f"    {parameter}" for parameter in parameters) + ")", "{"]
         for buffer in {s.buffer: None for s in statements(body) if isinstance(s, Allocate)}:
-            declaration = f"{self._type(buffer.type)} {self._name(buffer, buffer.name)}[{buffer.size.attr}]"
+            # C has no empty arrays, and a wide load of local memory may reach past the last element.
+            step = WIDEST // buffer.type.bytes() if buffer.memory == "local" else 1
+            size = -(-max(buffer.size.attr, 1) // step) * step
+            declaration = f"{self._type(buffer.type)} {self._name(buffer, buffer.name)}[{size}]"
             self._line(
-                f"local {declaration} __attribute__((aligned(16)));"
+                f"local {declaration} __attribute__((aligned({WIDEST})));"
                 if buffer.memory == "local"
                 else f"{declaration};"
             )

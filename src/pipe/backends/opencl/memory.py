@@ -19,6 +19,7 @@ from pipe.backends.opencl.pinned import READ_AND_WRITE, keeping
 from pipe.backends.opencl.pool import Lease
 from pipe.errors import InputError
 from pipe.ir.semantics import Array
+from pipe.lower.wide_access import WIDEST
 
 
 def allocate(device: Device, size: int) -> Lease:
@@ -31,6 +32,18 @@ def allocate(device: Device, size: int) -> Lease:
         return device.pool.take(size)
     except cl.Error as error:
         raise as_device_error(error, f"allocate {size} bytes") from error
+
+
+def _whole_buffer(buffer: Any) -> tuple[cl.Buffer, int]:
+    """The buffer that one is a part of, in which overlaps can be seen, and where in it the part starts."""
+    parent = buffer.associated_memobject
+    whole, start = (buffer, 0) if parent is None else (parent, buffer.offset)
+    if whole.flags & cl.mem_flags.USE_HOST_PTR and whole.get_host_array(1, np.uint8).ctypes.data % WIDEST:
+        raise InputError(
+            f"a buffer made with USE_HOST_PTR must start at a multiple of {WIDEST} bytes; "
+            "give it a whole NumPy array and not a slice, or use pipe.to_device"
+        )
+    return whole, start
 
 
 class OpenCLImage(DeviceImage):
@@ -49,7 +62,8 @@ class OpenCLImage(DeviceImage):
             self._owner = allocate(device, math.prod(shape) * dtype.itemsize)
             self._buffer, self._offset = self._owner.memory, 0
         else:
-            self._owner, self._buffer, self._offset = owner, owner.base_data, owner.offset
+            self._buffer, start = _whole_buffer(owner.base_data)
+            self._owner, self._offset = owner, start + owner.offset
         self._place = (device, self._offset)
         self._form = (self.shape, self.strides, dtype, self._place)
 
