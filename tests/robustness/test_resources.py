@@ -27,6 +27,9 @@ class Heap(ctypes.Structure):
 
 def usage(target):
     """The drivers here run on the CPU, so their buffers, programs and textures are on the heap too."""
+    # NumPy keeps a few freed blocks of each small size, so new sizes would look like a leak.
+    for size in range(1024):
+        _ = [np.empty(size, np.uint8) for _ in range(8)]
     gc.collect()
     libc = ctypes.CDLL(None)
     libc.mallinfo2.restype = Heap
