@@ -1,0 +1,122 @@
+"""The public names, signatures and flags, which every later release must keep.
+
+`python -m tests.test_public` adds new ones to `public.txt`. It removes none: that would be a break.
+"""
+
+import dataclasses
+import enum
+import inspect
+import re
+from pathlib import Path
+from types import ModuleType
+
+import typer.main
+
+import pipe
+import pipe.opencl
+from pipe.backends.opencl.memory import OpenCLImage
+from pipe.backends.runner import Timing
+from pipe.cli.commands import app
+from pipe.runtime.devices import DeviceInfo, PlatformInfo
+from pipe.runtime.executable import ImageSpec, ParamSpec
+
+RECORD = Path(__file__).with_name("public.txt")
+MADE_BY_PIPE = pipe.Executable, pipe.Type, pipe.RVar, pipe.opencl.Command, pipe.opencl.Event
+"""Their constructors are not public."""
+FOR_THE_COMPILER = {f"pipe.Type.{field}" for field in ("high", "kind", "lanes", "low", "width")}
+SPECIAL = re.compile(
+    r"__([ri]?(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|lshift|rshift)|neg|pos|abs|invert|lt|le|gt|ge"
+    r"|call|getitem|setitem|len|iter|enter|array)__"
+)
+
+
+def handed_out():
+    """Classes that users meet but never name, by how they come by them."""
+    x, f, image = pipe.Var(), pipe.Func(), pipe.ImageParam(pipe.UInt(8), 1)
+    f[x] = 0
+    f[x] += 1
+    return {
+        "Func[]": type(f[x]),
+        "Func.update()": type(f.update(0)),
+        "ImageParam.dim()": type(image.dim(0)),
+        "Executable.inputs[]": ImageSpec,
+        "Executable.params[]": ParamSpec,
+        "Executable.profile()[]": Timing,
+        "devices()[]": DeviceInfo,
+        "devices()[].platform": PlatformInfo,
+        "to_device('opencl')": OpenCLImage,
+    }
+
+
+def signature(function, *, skip=0):
+    """With no annotations, which callers do not depend on."""
+    parameters = list(inspect.signature(function).parameters.values())[skip:]
+    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+
+
+def is_ours(thing):
+    return thing.__module__.startswith("pipe.")
+
+
+def members(name, cls):
+    for owner in filter(is_ours, cls.__mro__):
+        yield from (f"{name}.{field}" for field in inspect.get_annotations(owner) if field[0] != "_")
+        if "__init__" in vars(owner) and not dataclasses.is_dataclass(owner):
+            assigned = re.findall(r"\bself\.([a-z]\w*)(?=[\w, .]*(?::[^=\n]+)? = )", inspect.getsource(owner))
+            yield from (f"{name}.{field}" for field in assigned)
+        for key in vars(owner):
+            if key[0] != "_" or SPECIAL.fullmatch(key):
+                member = getattr(cls, key)
+                if not callable(member) or (key[0] == "_" and key != "__call__"):
+                    yield f"{name}.{key}"
+                else:
+                    yield f"{name}.{key}{signature(member, skip=inspect.isfunction(member))}"
+
+
+def described(name, thing):
+    if isinstance(thing, ModuleType):
+        for key in thing.__all__:
+            yield from described(f"{name}.{key}", getattr(thing, key))
+    elif not isinstance(thing, type):
+        yield name + signature(thing)
+    else:
+        has_constructor = inspect.isfunction(thing.__init__) and not issubclass(thing, enum.Enum)
+        is_made_by_users = has_constructor and thing not in MADE_BY_PIPE
+        yield name + (signature(thing.__init__, skip=1) if is_made_by_users else "")
+        bases = (base.__name__ for base in thing.__mro__[1:] if base.__name__ in pipe.__all__)
+        yield from (f"{name} derives from {base}" for base in bases)
+        yield from members(name, thing)
+
+
+def commands():
+    for name, command in typer.main.get_command(app).commands.items():
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        yield " ".join(["$ pipe", name, *(each.metavar for each in arguments)])
+        for option in command.params:
+            if option not in arguments:
+                value = " VALUE" * (not option.is_flag) + f" = {option.default}" * bool(option.default)
+                yield from (f"$ pipe {name} {flag}{value}" for flag in option.opts)
+
+
+def interface():
+    found = {*described("pipe", pipe), *described("pipe.opencl", pipe.opencl), *commands()}
+    found.update(*(members(f"pipe.{name}", cls) for name, cls in handed_out().items()))
+    return found - FOR_THE_COMPILER
+
+
+def recorded():
+    return set(RECORD.read_text(encoding="utf-8").splitlines())
+
+
+def test_nothing_public_is_gone_or_changed():
+    lost = sorted(recorded() - interface())
+    assert not lost, "restore these; edit a line of public.txt only if every old call of it still works"
+
+
+def test_nothing_is_public_by_accident():
+    new = sorted(interface() - recorded())
+    assert not new, "make these private, or keep them for good with: python -m tests.test_public"
+
+
+if __name__ == "__main__":
+    RECORD.write_text("".join(f"{line}\n" for line in sorted(recorded() | interface())), encoding="utf-8")
