@@ -107,10 +107,10 @@ def _parsed(text: str) -> Any:
     """A number, a list, a size such as `640x480` or `640x`, a file's array, or else a word."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    if re.fullmatch(r"[0-9]+x[0-9]*|x[0-9]+", text):
+    if re.fullmatch(r"[0-9]{1,20}x[0-9]{,20}|x[0-9]{1,20}", text):
         return tuple(int(side) if side else None for side in text.split("x"))
     if Path(text).suffix.lower() in BY_SUFFIX:
         return pipe.load(text)
-    with suppress(ValueError, TypeError, SyntaxError):
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return ast.literal_eval(text)
     return text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Collection
 from typing import Any, TypeAlias
 
@@ -23,7 +24,7 @@ def real(name: str, value: Any, *, least: float = -math.inf, above: float = -mat
     if isinstance(value, Expr):
         return value
     plain = number(value)
-    if plain is None or isinstance(plain, bool) or not math.isfinite(plain):
+    if plain is None or isinstance(plain, bool) or not abs(plain) <= sys.float_info.max:
         raise DefinitionError(f"{name} must be a finite number, not {value!r}")
     if plain < least or plain <= above:
         limit = f"at least {least}" if plain < least else f"above {above}"

@@ -95,7 +95,7 @@ def _table(table: Any, type: Type, dimensions: Sequence[int], shape: str) -> Fra
     if isinstance(table, list | tuple | range):
         try:
             numbers = np.array(table, float)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise DefinitionError(f"table must be an array of numbers, of shape {shape}") from None
         fits = type.is_float() or np.array_equal(numbers, np.clip(np.rint(numbers), type.low, type.high))
         table = numbers.astype(type.dtype if fits else F32.dtype)

@@ -74,8 +74,8 @@ def format_of_content(path: Path) -> Format:
     try:
         with path.open("rb") as file:
             start = file.read(64)
-    except OSError as error:
-        cause = "it is a folder" if path.is_dir() else error.strerror
+    except (OSError, ValueError) as error:
+        cause = "it is a folder" if path.is_dir() else getattr(error, "strerror", error)
         raise InputError(f"cannot read {path}: {cause}") from None
     for format in FORMATS:
         if re.match(format.magic, start, re.DOTALL):

@@ -21,8 +21,9 @@ class Source(NamedTuple):
 def _read(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise InputError(f"cannot read the kernel file {str(path)!r}: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(f"cannot read the kernel file {str(path)!r}: {cause}") from None
 
 
 def load(source: Any, headers: Any) -> Source:
