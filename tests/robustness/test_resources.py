@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -27,9 +28,6 @@ class Heap(ctypes.Structure):
 
 def usage(target):
     """The drivers here run on the CPU, so their buffers, programs and textures are on the heap too."""
-    # NumPy keeps a few freed blocks of each small size, so new sizes would look like a leak.
-    for size in range(1024):
-        _ = [np.empty(size, np.uint8) for _ in range(8)]
     gc.collect()
     libc = ctypes.CDLL(None)
     libc.mallinfo2.restype = Heap
@@ -48,9 +46,18 @@ def usage(target):
     return heap.mapped + heap.used, counts
 
 
+def fill_bounded_caches():
+    """NumPy keeps a few freed blocks of each small size, and Python's table of names doubles once in use."""
+    for size in range(1024):
+        _ = [np.empty(size, np.uint8) for _ in range(8)]
+    for number in range(200_000):
+        sys.intern(f"name{number}")
+
+
 def stays_flat(target, step, warm, count, per_step=0):
     for i in range(warm):
         step(i)
+    fill_bounded_caches()
     heap, counts = usage(target)
     for i in range(warm, warm + count):
         step(i)
