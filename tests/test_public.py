@@ -1,6 +1,6 @@
 """The public names, signatures and flags, which every later release must keep.
 
-`python -m tests.test_public` adds new ones to `public.txt`. It removes none: that would be a break.
+`python -m tests.test_public` adds new ones to `public.txt`. What is gone stays there, since it is a break.
 """
 
 import dataclasses
@@ -108,8 +108,26 @@ def recorded():
     return set(RECORD.read_text(encoding="utf-8").splitlines())
 
 
+def extends(new, old):
+    """Whether a signature is an older one with optional parameters at its end."""
+    optional = r"(, )?(\*, )?\w+=(\([^)]*\)|[^,]+)"
+    start = re.escape(old[:-1]) + r"(?:(?<=\()|(?=, ))"
+    return old.endswith(")") and bool(re.fullmatch(rf"{start}({optional})+\)", new))
+
+
+def broken(now):
+    return {old for old in recorded() - now if not any(extends(new, old) for new in now)}
+
+
+def test_only_optional_parameters_extend_a_signature():
+    assert extends("f(a, b=(0, 0), *, c=None)", "f(a)") and extends("f(a=1)", "f()")
+    assert not any(
+        extends(new, "f(a=1)") for new in ("f(a=1, *, b)", "f(a=12)", "f(b=1, a=1)", "g(a=1, b=2)")
+    )
+
+
 def test_nothing_public_is_gone_or_changed():
-    lost = sorted(recorded() - interface())
+    lost = sorted(broken(interface()))
     assert not lost, "restore these; edit a line of public.txt only if every old call of it still works"
 
 
@@ -119,4 +137,5 @@ def test_nothing_is_public_by_accident():
 
 
 if __name__ == "__main__":
-    RECORD.write_text("".join(f"{line}\n" for line in sorted(recorded() | interface())), encoding="utf-8")
+    now = interface()
+    RECORD.write_text("".join(f"{line}\n" for line in sorted(now | broken(now))), encoding="utf-8")
