@@ -51,6 +51,7 @@ def test_pinned_arrays_are_copied_as_they_lie(memory_target, host_copies):
     assert type(pinned) is np.ndarray and host_copies == []
 
 
+@pytest.mark.usefixtures("own_device")  # The pool lasts only as long as something holds the device.
 def test_pinned_memory_is_reused_only_once_every_view_has_gone(own_target):
     view = pipe.empty(4096, np.uint8, own_target)[8:].view(np.int32)
     address, view[...] = view.ctypes.data - 8, 7
