@@ -8,6 +8,7 @@ import pytest
 
 import pipe
 from pipe import limits
+from pipe.io.files import MAX_PIXELS
 from tests.robustness import children
 from tests.robustness.samples import compile_and_check, x, y
 
@@ -113,6 +114,12 @@ def past_each_limit():
 
 def test_past_each_limit():
     children.run(past_each_limit)
+
+
+def test_each_limit_is_stated():
+    page = (children.ROOT / "docs" / "guarantees.md").read_text(encoding="utf-8")
+    numbers = [each.most for each in vars(limits).values() if isinstance(each, limits.Limit)] + [MAX_PIXELS]
+    assert [n for n in numbers if f" {n:,}" not in page and f" 2^{n.bit_length() - 1}," not in page] == []
 
 
 def test_the_deepest_nests_work():
