@@ -23,7 +23,7 @@ def main(argv: list[str] | None = None) -> int:
         sys.exit(str(error))
 
     results = []
-    for name in options.names or published.HALIDE_MS:
+    for name in options.names or (workloads.UNSEEN if options.unseen else published.HALIDE_MS):
         results.append(_in_own_process(name, options))
         outcome = results[-1].error or f"agrees with {results[-1].checked_against}"
         print(f"{name}: {outcome}", file=sys.stderr, flush=True)
@@ -67,6 +67,7 @@ def _size(text: str) -> tuple[int, int]:
 def _parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="examples (default: the eleven classics)")
+    parser.add_argument("--unseen", action="store_true", help="five that the scheduler was not tuned on")
     parser.add_argument("--target", choices=["cpu", "opencl"], default="cpu")
     parser.add_argument(
         "--size", type=_size, default=workloads.SIZE, metavar="WxH", help="default: 1536x2560"
@@ -74,8 +75,9 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="do not test how good Halide's schedules are")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args(argv)
-    if unknown := [name for name in options.names if name not in workloads.NAMES]:
-        parser.error(f"no example is called {', '.join(unknown)}; choose from {', '.join(workloads.NAMES)}")
+    known = (*workloads.NAMES, *workloads.UNSEEN)
+    if unknown := [name for name in options.names if name not in known]:
+        parser.error(f"no example is called {', '.join(unknown)}; choose from {', '.join(known)}")
     return options
 
 

@@ -1,4 +1,4 @@
-"""Hand schedules for Halide on a CPU, one for each classic pipeline. Each gets Halide's Funcs by name."""
+"""Hand schedules for Halide on a CPU, one for each pipeline. Each gets Halide's Funcs by name."""
 
 import halide as hl
 
@@ -166,6 +166,43 @@ def interpolate(f: Stages) -> None:
         wide.align_bounds(x, 2).split(x, xo, xi, 2, ROUND_UP).unroll(xi).vectorize(xo, FLOATS)
 
 
+def _slide(f: Stages, names: list[str], lanes: int) -> None:
+    output = _at_origin(f["output"]).split(y, yo, yi, 128).parallel(yo).vectorize(x, lanes)
+    for name in names:
+        f[name].store_at(output, yo).compute_at(output, yi).vectorize(f[name].args()[0], lanes)
+
+
+def edges(f: Stages) -> None:
+    _slide(f, ["columns", "smooth", "dx", "dy", "strength"], BYTES)
+    f["dx"].compute_with(f["dy"], x)
+
+
+def stereo(f: Stages) -> None:
+    output, best, edge = _at_origin(f["output"]), f["best"], f["repeat_edge"]
+    (shift,) = best.rvars(0)
+    output.tile(x, y, xo, yo, xi, yi, 16 * BYTES, 16).vectorize(xi, BYTES).parallel(yo)
+    edge.compute_at(output, xo).vectorize(edge.args()[0], BYTES)
+    best.compute_at(output, xo).vectorize(x, BYTES).update().reorder(x, y, shift).vectorize(x, BYTES)
+    f["columns"].compute_at(best, shift).tile(x, y, xi, yi, SHORTS, 8).vectorize(xi).unroll(yi)
+
+
+def guided(f: Stages) -> None:
+    columns = [f"{name}_columns" for name in ("level", "power", "mean_slope", "mean_offset")]
+    _slide(f, ["repeat_edge", *columns, "level", "slope", "offset"], 4 * FLOATS)
+
+
+def dct(f: Stages) -> None:
+    output = _at_origin(f["output"]).split(y, yo, yi, 8, GUARD).parallel(yo, 8).vectorize(x, 4 * FLOATS)
+    f["basis"].compute_root()
+    f["columns"].compute_at(output, yo).vectorize(x, 4 * FLOATS)
+    for name in ("shrunk", "rows"):
+        f[name].compute_at(output, yo).align_bounds(x, 8).vectorize(x, 8, ROUND_UP).unroll(x, 4, GUARD)
+
+
+def lens(f: Stages) -> None:
+    f["output"].reorder(c, x, y).unroll(c).vectorize(x, FLOATS).parallel(y, 16)
+
+
 SCHEDULES = {
     schedule.__name__: schedule
     for schedule in (
@@ -180,5 +217,10 @@ SCHEDULES = {
         max_filter,
         stencil_chain,
         interpolate,
+        edges,
+        stereo,
+        guided,
+        dct,
+        lens,
     )
 }

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 import pipe
-from tests.tolerances import EXAMPLES
+from tests.tolerances import EXAMPLES, UNSEEN
 
 from . import published, workloads
 from .timing import best_ms
 
 Size = tuple[int, int]
 
+_TOLERANCES = EXAMPLES | UNSEEN
 REFERENCE_SIZE = (67, 45)  # the reference is too slow for the timed size
 
 
@@ -36,13 +37,13 @@ def on_cpu(name: str, size: Size, *, yardstick: bool) -> Result:
     contenders = {"pipe": partial(run, *images, out=out), "allocating": partial(run, *images)}
     if not find_spec("halide"):
         small = workloads.inputs(name, REFERENCE_SIZE)
-        EXAMPLES[name].check(run(*small), _compile(name, "reference")(*small), "pipe and its reference")
+        _TOLERANCES[name].check(run(*small), _compile(name, "reference")(*small), "pipe and its reference")
         return Result(name, best_ms(contenders), "reference")
 
     peers, expected = _halide(name, images, size, yardstick)
-    EXAMPLES[name].check(run(*images), expected, "pipe and Halide")
+    _TOLERANCES[name].check(run(*images), expected, "pipe and Halide")
     ms = best_ms(contenders | peers)
-    EXAMPLES[name].check(out, expected, "pipe's timed calls and Halide")
+    _TOLERANCES[name].check(out, expected, "pipe's timed calls and Halide")
     return Result(name, ms, "halide")
 
 
@@ -62,14 +63,14 @@ def on_opencl(name: str, size: Size) -> Result:
     if resident:  # with no input, a call that allocates returns a host array
         contenders["allocating"] = lambda: run(*resident).wait()
     ms = best_ms(contenders)
-    EXAMPLES[name].check(np.asarray(out), expected, "opencl and cpu")
+    _TOLERANCES[name].check(np.asarray(out), expected, "opencl and cpu")
     if size == workloads.SIZE:
         ms |= published.on_card(name, target.device_name)
     return Result(name, ms, "cpu", on_cpu)
 
 
 def _compile(name: str, target: Any) -> Any:
-    return pipe.compile(workloads.load(name, pipe), target, strict=EXAMPLES[name].strict)
+    return pipe.compile(workloads.load(name, pipe), target, strict=_TOLERANCES[name].strict)
 
 
 def _halide(
@@ -100,5 +101,5 @@ def _halide(
         automatic.autoschedule(*images)
         peers["mullapudi"], result = automatic.prepare(*images)
         peers["mullapudi"]()
-        EXAMPLES[name].check(result, expected, "Halide's two schedules")
+        _TOLERANCES[name].check(result, expected, "Halide's two schedules")
     return peers, expected

@@ -41,9 +41,10 @@ def on_card(name: str, device_name: str) -> dict[str, float]:
     return {}
 
 
-def yardstick(name: str) -> tuple[str, float]:
-    """What a hand schedule is timed against, and the lead over it that makes the schedule a good one."""
-    figures = HALIDE_MS[name]
+def yardstick(name: str) -> tuple[str, float | None]:
+    """What a hand schedule is timed against, and any lead over it that makes the schedule a good one."""
+    if (figures := HALIDE_MS.get(name)) is None:
+        return "mullapudi", None
     if figures.cpu_mullapudi is None:
         return "copy", 1 / 1.3
     return "mullapudi", 0.8 * figures.cpu_mullapudi / figures.cpu_by_hand

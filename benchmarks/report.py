@@ -1,5 +1,6 @@
 """The results as a Markdown table."""
 
+import math
 from collections.abc import Sequence
 from statistics import geometric_mean
 
@@ -9,8 +10,13 @@ from .measure import Result
 _PEERS = {"halide": "Halide", "cuda": "Halide CUDA", "opencl": "Halide OpenCL"}
 
 
+def _best(result: Result, peer: str) -> float:
+    """Halide on a CPU counts with the quicker of its two schedules."""
+    return min(result.ms[peer], result.ms.get("mullapudi", math.inf))
+
+
 def speedups(results: Sequence[Result], peer: str) -> list[float]:
-    return [result.ms[peer] / result.ms["pipe"] for result in results if peer in result.ms]
+    return [_best(result, peer) / result.ms["pipe"] for result in results if peer in result.ms]
 
 
 def mean_speedups(results: Sequence[Result]) -> dict[str, float]:
@@ -43,7 +49,7 @@ def _row(result: Result) -> dict[str, str]:
         row["allocating"] = figure(ms["allocating"])
     for peer, title in _PEERS.items():
         if peer in ms:
-            ratio = ms[peer] / ms["pipe"]
+            ratio = _best(result, peer) / ms["pipe"]
             row[f"{title} ms"] = figure(ms[peer])
             row[f"speed vs {title}"] = f"{ratio:.2f}x" + (" (loss)" if ratio < 1 else "")
     if "halide" in ms:
@@ -52,7 +58,8 @@ def _row(result: Result) -> dict[str, str]:
             lead = ms[yardstick] / ms["halide"]
             row["yardstick ms"] = f"{figure(ms[yardstick])} {yardstick}"
             row["Halide's lead"] = f"{lead:.2f}x"
-            row["good schedule"] = f"{'yes' if lead >= needed else 'NO'} (needs {needed:.2f}x)"
+            if needed:
+                row["good schedule"] = f"{'yes' if lead >= needed else 'NO'} (needs {needed:.2f}x)"
     if result.stages_on_cpu:
         row["stages on the CPU"] = ", ".join(result.stages_on_cpu)
     return row

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+_UNSEEN = Path(__file__).resolve().parent / "unseen"
 SIZE = (1536, 2560)  # width and height, as in the published figures
 
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -23,14 +24,14 @@ def load(name: str, language: ModuleType) -> Any:
         return language if module == "pipe" else builtins.__import__(module, *arguments)
 
     scope = {"__builtins__": vars(builtins) | {"__import__": find}}
-    return runpy.run_path(str(EXAMPLES / f"{name}.py"), scope)["output"]
+    return runpy.run_path(str((_UNSEEN if name in UNSEEN else EXAMPLES) / f"{name}.py"), scope)["output"]
 
 
 def inputs(name: str, size: tuple[int, int] = SIZE, *, planar: bool = True) -> list[np.ndarray]:
     """An example's input images. Colour ones are (H, W, C), over planar or interleaved memory."""
     if name == "mandelbrot":
         return []
-    image = np.ascontiguousarray(_INPUTS[name](_photo(size)))
+    image = np.ascontiguousarray((_INPUTS | UNSEEN)[name](_photo(size)))
     if planar and image.ndim == 3:
         image = np.moveaxis(np.ascontiguousarray(np.moveaxis(image, -1, 0)), 0, -1)
     return [image]
@@ -91,3 +92,12 @@ _INPUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 NAMES = (*_INPUTS, "mandelbrot")
+
+UNSEEN: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "edges": lambda photo: photo[..., 1],
+    "stereo": lambda photo: photo[..., 1],
+    "guided": lambda photo: _unit(photo[..., 1]),
+    "dct": lambda photo: _unit(photo[..., 1]),
+    "lens": _unit,
+}
+"""Pipelines that the scheduler was not tuned on, with their inputs. One that it is tuned on must leave."""

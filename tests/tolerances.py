@@ -48,6 +48,13 @@ EXAMPLES = {
     "camera": ONE_STEP,  # only the curve's table depends on floats
     "mandelbrot": Tolerance(strict=True),  # orbits are chaotic: one fused multiply-add changes a count
 }
+UNSEEN = {
+    "edges": EXACT,
+    "stereo": EXACT,
+    "guided": Tolerance(5e-5),  # a variance, good to some 5e-7, is divided by as little as 0.01
+    "dct": Tolerance(5e-5),  # Halide's cosines are good to about 1e-6, and four sums of eight take them
+    "lens": Tolerance(5e-4),  # a place near 2000 is good to a few 1e-4 pixels
+}
 
 # Shaders have no strict mode. This share of the pixels, all on the set's rim, may escape at another step.
 MANDELBROT_SHARE = 0.01
