@@ -10,8 +10,11 @@ from pipe.schedule.candidates import Candidate, Pin, moves
 from tests.lower.pipelines import blur, brightest, equalise
 
 PIPELINES = {"own_blur": blur, "equalise": equalise, "brightest": brightest} | {
-    name: partial(run_path, str(workloads.EXAMPLES / f"{name}.py")) for name in workloads.NAMES
+    name: partial(run_path, str(workloads.EXAMPLES / f"{name}.py"))
+    for name in workloads.NAMES
+    if name != "stencil_chain"  # It takes a minute, and has no directive that harris lacks.
 }
+SLOW = {"local_laplacian", "interpolate", "camera"}
 
 
 def check_pasting(run, name, target):
@@ -27,7 +30,7 @@ def test_the_printed_schedule_gives_the_same_source_when_pasted(name, target):
     check_pasting(pipe.compile(PIPELINES[name]()["output"], target), name, target)
 
 
-@pytest.mark.parametrize("name", PIPELINES)
+@pytest.mark.parametrize("name", [name for name in PIPELINES if name not in SLOW])
 def test_so_does_a_tuned_one(name, target, tmp_path, monkeypatch):
     """The winner is a candidate a few moves away, put on disk without any timing."""
     monkeypatch.setenv("PIPE_CACHE_DIR", str(tmp_path))

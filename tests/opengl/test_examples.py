@@ -52,7 +52,8 @@ def test_example(name, dialect, limit):
     # One pixel of max_filter reads 53 columns of six tables, which is more than 64 x 64.
     # In GLSL 100, where a float fills a texel, so are its 53 x 27 x 3 values of `column`.
     too_wide = {"maximum" if dialect == "100" else "column"} if (name, limit) == ("max_filter", 64) else set()
-    assert on_cpu(run) == REDUCTIONS.get(name, set()) | too_wide, run.explain()
+    fallen_back = {stage.removesuffix("_staged") for stage in on_cpu(run)}
+    assert fallen_back == REDUCTIONS.get(name, set()) | too_wide, run.explain()
     assert limit is None or usage.longest_side <= limit
     validate(shaders(run).values(), dialect)
 

@@ -90,7 +90,7 @@ def test_wrong_options():
     assert not pipe.available("cuda")
     for options, message in [
         ({"target": "cuda"}, "unknown target 'cuda'; use one of reference, cpu, opencl"),
-        ({"schedule": "best"}, 'schedule must be None, "auto" or "manual"'),
+        ({"schedule": "best"}, 'schedule must be None, "auto", "manual" or "tune"'),
         ({"axes": "xyz"}, 'axes must be "image" or "reversed"'),
     ]:
         with pytest.raises(pipe.InputError, match=message):

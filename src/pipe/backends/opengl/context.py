@@ -101,20 +101,33 @@ class Context:
         Nothing that is bound stays so from one outermost entry to the next.
         """
         forks.OPENGL.refuse_if_forked()
-        with self._lock, ExitStack() as undo:
-            before = current()
-            if before and before.key == self._binding.key:
-                self._binding = before
-            else:
-                undo.callback(make_current, before)
-                self._make_current()
-            if self._saved is None:
-                if not self._is_current():
-                    raise DeviceError(_DESTROYED)
-                undo.callback(self._leave)
-                self._arrive()
-            self._free_units(samplers)
-            yield
+        with self._lock:
+            before, is_outermost = current(), self._saved is None
+            is_switch = not before or before.key != self._binding.key
+
+            def undo() -> None:
+                if is_outermost and self._saved is not None:
+                    self._leave()
+                if is_switch:
+                    make_current(before)
+
+            try:
+                if before and not is_switch:
+                    self._binding = before
+                else:
+                    self._make_current()
+                if is_outermost:
+                    if not self._is_current():
+                        raise DeviceError(_DESTROYED)
+                    self._arrive()
+                self._free_units(samplers)
+                yield
+            finally:
+                try:
+                    undo()
+                except BaseException:  # Ctrl-C must not leave the context on this thread.
+                    undo()
+                    raise
 
     def later(self, *objects: Any) -> None:
         """Releases moderngl objects at the next entry. Takes no lock, so that any finalizer can call it."""
@@ -186,12 +199,12 @@ class Context:
             self._saved_units |= units
 
     def _leave(self) -> None:
-        saved, self._saved, self._saved_units = self._saved, None, set()
         # moderngl goes back to the framebuffer that it used last, even after that is released.
         self.ctx.fbo, self.ctx.mglo.fbo = None, self._no_framebuffer  # type: ignore[assignment]
-        if saved and not self._is_own:
-            saved.restore()
+        if self._saved and not self._is_own:
+            self._saved.restore()
             self._gl.take_error()
+        self._saved, self._saved_units = None, set()
 
 
 _opening = threading.RLock()

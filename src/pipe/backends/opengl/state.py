@@ -97,9 +97,11 @@ class Saved:
                 setting.write(*setting.neutral)
 
     def restore(self) -> None:
+        """If interrupted, it may be called again."""
         while self._values:
-            setting, value = self._values.pop()
+            setting, value = self._values[-1]
             setting.write(*value)
+            self._values.pop()
 
 
 class Settings:
