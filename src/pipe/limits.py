@@ -26,7 +26,6 @@ INLINED_OPERATIONS = Limit(
     "operations once the stages that it reads are inlined",
     'store some of them with compute_root(), or compile with schedule="auto"',
 )
-INLINED_READS = INLINED_OPERATIONS._replace(most=1 << 15, unit="reads of inline stages")
 UNROLLED_OPERATIONS = Limit(1 << 19, "operations once it is unrolled", "unroll by a smaller factor")
 DIMENSIONS = Limit(16, "dimensions", "merge some of them into one")
 NESTED_LOOPS = Limit(

@@ -32,9 +32,10 @@ CASES = [
 
 
 @pytest.fixture(autouse=True)
-def only_the_first_variant(monkeypatch):
-    """It is for the usual layout. Building the others would take five times as long."""
-    monkeypatch.setattr(_Chooser, "for_kernels", lambda self: self._add(*next(iter(self._by_layout.items()))))
+def only_the_variant_in_use(monkeypatch, name):
+    """Building the others would take five times as long."""
+    place = 1 if name == "interpolate" else 0  # It takes four channels.
+    monkeypatch.setattr(_Chooser, "for_kernels", lambda self: self._add(*[*self._by_layout.items()][place]))
 
 
 def tools_for(target):

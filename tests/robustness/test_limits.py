@@ -77,7 +77,7 @@ TOO_MUCH = {
     "8192 stages": lambda: chain(8192, lambda f: f[x, y] + 1)[-1],
     "8192 stages and updates": lambda: updated(8192),
     "262144 operations;": lambda: polynomial(1 << 17),
-    "32768 reads of inline stages": lambda: branching(26),
+    "131072 operations": lambda: branching(26),
     "operations once the stages that it reads are inlined": lambda: branching(26, 100),
     "524288 operations once it is unrolled": lambda: polynomial(100).unroll(x, 64).unroll(y, 64),
     "16384 statements": lambda: stage(x).unroll(x, 256).unroll(y, 256),

@@ -17,7 +17,7 @@ from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant
 from pipe.ir.node import TRUE, Node, var, walk
 from pipe.ir.simplify import all_of, cast, remake
-from pipe.limits import INLINED_OPERATIONS, INLINED_READS
+from pipe.limits import INLINED_OPERATIONS
 from pipe.lower.nest import Nest
 from pipe.lower.program import Allocate, Block, For, Let, Statement, Store, when
 from pipe.lower.regroup import Regrouper
@@ -73,7 +73,7 @@ class Points:
         self._analysis, self._inline_stages, self._regrouper = analysis, inline, regrouper
         self._storage, self._name = storage, name
         self.has_fma = True
-        self._subject, self._reads, self._operations = "", 0, 0
+        self._subject, self._operations = "", 0
         """The stage whose code is being made, and how much has gone into it."""
 
     def code(self, stage: Stage, definition: Definition, point: Mapping[str, Node]) -> Block:
@@ -88,7 +88,7 @@ class Points:
         return tuple(body.statements), results
 
     def _begin(self, stage: Stage) -> _Body:
-        self._subject, self._reads, self._operations = repr(stage.name), 0, 0
+        self._subject, self._operations = repr(stage.name), 0
         return _Body()
 
     def _loops(self, definition: Definition) -> LoopNest:
@@ -169,8 +169,6 @@ class Points:
         return [done.get(root, root) for root in roots]
 
     def _inline(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Body) -> Task[list[Node]]:
-        self._reads += 1
-        INLINED_READS.check(self._reads, self._subject)
         if not stage.updates:
             definition = stage.definitions[0]
             values = self._regrouper.values(stage, definition, self.has_fma)
