@@ -72,7 +72,8 @@ def calling(target):
     run, pixels = pipe.compile(blur(), target), noise(200, 200)
 
     def step(i):
-        rows, columns = divmod(i // REPEATS, 128)
+        # Each shape comes once, in mixed order, so that the warm-up fills the pools for every class of size.
+        rows, columns = divmod(i // REPEATS * 6487 % (REMEMBERED + SHAPES), 128)
         image = pixels[: 8 + rows, : 8 + columns].copy()
         result = run(pipe.to_device(image, target) if i % 2 and target != "cpu" else image)
         assert np.array_equal(result, blurred(image))
