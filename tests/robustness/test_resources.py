@@ -13,9 +13,8 @@ from tests.robustness import children
 from tests.robustness.samples import blur, blurred, check_blur, compile_and_check, noise, x, y
 from tests.tolerances import HEAP_DRIFT, HEAP_PER_COMPILE
 
-SHAPES, REPEATS, COMPILES = (10_240, 10, 1000) if os.environ.get("LONG_RUN") else (256, 2, 8)
-REMEMBERED = 256
-"""An Executable forgets its shapes of call once there are so many. Counts are multiples of it."""
+WARM, SHAPES, REPEATS, COMPILES = (2048, 10_240, 10, 1000) if os.environ.get("LONG_RUN") else (256, 256, 2, 8)
+"""An Executable forgets its shapes of call once there are 256, so counts of them are multiples of that."""
 
 
 class Heap(ctypes.Structure):
@@ -37,9 +36,7 @@ def usage(target):
         context = pipe.Target(target)._opengl()
         with context.entered():
             is_texture = ctypes.CDLL("libGL.so.1").glIsTexture
-            counts["textures"] = sum(
-                is_texture(name) & 1 for name in range(1, 4 * REPEATS * (SHAPES + REMEMBERED))
-            )
+            counts["textures"] = sum(is_texture(name) & 1 for name in range(1, 4 * REPEATS * (SHAPES + WARM)))
     with open("/proc/self/maps") as maps:
         spans = [line.split()[0].split("-") for line in maps if " r-x" in line and len(line.split()) == 5]
     counts["code"] = sum(int(end, 16) - int(start, 16) for start, end in spans) >> 16
@@ -73,12 +70,12 @@ def calling(target):
 
     def step(i):
         # Each shape comes once, in mixed order, so that the warm-up fills the pools for every class of size.
-        rows, columns = divmod(i // REPEATS * 6487 % (REMEMBERED + SHAPES), 128)
+        rows, columns = divmod(i // REPEATS * 6487 % (WARM + SHAPES), 128)
         image = pixels[: 8 + rows, : 8 + columns].copy()
         result = run(pipe.to_device(image, target) if i % 2 and target != "cpu" else image)
         assert np.array_equal(result, blurred(image))
 
-    stays_flat(target, step, REMEMBERED * REPEATS, SHAPES * REPEATS)
+    stays_flat(target, step, WARM * REPEATS, SHAPES * REPEATS)
 
 
 def compiling(target):
