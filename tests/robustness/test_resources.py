@@ -13,7 +13,7 @@ from tests.robustness import children
 from tests.robustness.samples import blur, blurred, check_blur, compile_and_check, noise, x, y
 from tests.tolerances import HEAP_DRIFT, HEAP_PER_COMPILE
 
-WARM, SHAPES, REPEATS, COMPILES = (2048, 10_240, 10, 1000) if os.environ.get("LONG_RUN") else (256, 256, 2, 8)
+WARM, SHAPES, REPEATS, COMPILES = (2048, 10_240, 10, 1000) if os.environ.get("LONG_RUN") else (768, 256, 2, 8)
 """An Executable forgets its shapes of call once there are 256, so counts of them are multiples of that."""
 
 
