@@ -136,3 +136,11 @@ def test_a_min_or_max_that_is_compared_with_its_operand(dtype, compare, opencl):
     wrong = np.bitwise_or.reduce(run(pixels) ^ pipe.compile(f, "reference")(pixels))
     assert not [name for i, name in enumerate(EXTREMES) if int(wrong) >> 4 * i & 15]
     assert run.placement["f"] == "opencl"
+
+
+def test_an_unrolled_loop_that_is_never_full_within_a_vector():
+    edge, f = pipe.BoundaryConditions.repeat_edge(pipe.ImageParam(pipe.Int(32), 1, "src")), pipe.Func("f")
+    f[x] = edge[x + 1]
+    f.vectorize(x, 16)
+    edge.compute_at(f, "x.lane").split("_0", "outer", "inner", 8).unroll("outer", 2)
+    assert pipe.compile(f, "cpu")(np.arange(40, dtype=np.int32)).tolist() == [*range(1, 40), 39]

@@ -87,8 +87,8 @@ class _Finder:
             test = (
                 statement.predicate if isinstance(statement, Store) else getattr(statement, "condition", None)
             )
-            if isinstance(statement, If) and guards(statement.condition) is TRUE:
-                return self.block(statement.body, scope)
+            if isinstance(statement, If) and is_const(decided := guards(statement.condition)):
+                return self.block(statement.body if decided is TRUE else statement.otherwise, scope)
             changed = with_nodes(statement, lambda value: (guards if value is test else values)(value))
             inner = dict(scope)
             if isinstance(statement, For):
