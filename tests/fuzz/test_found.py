@@ -142,5 +142,5 @@ def test_an_unrolled_loop_that_is_never_full_within_a_vector():
     edge, f = pipe.BoundaryConditions.repeat_edge(pipe.ImageParam(pipe.Int(32), 1, "src")), pipe.Func("f")
     f[x] = edge[x + 1]
     f.vectorize(x, 16)
-    edge.compute_at(f, "x.lane").split("_0", "outer", "inner", 8).unroll("outer", 2)
+    edge.compute_at(f, "x.lane").split("_0", "o", "i", 8).split("o", "o", "m", 2).unroll("o", 2)
     assert pipe.compile(f, "cpu")(np.arange(40, dtype=np.int32)).tolist() == [*range(1, 40), 39]
