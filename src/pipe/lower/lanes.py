@@ -99,6 +99,11 @@ class Vectorizer:
             min(self._vector_bytes // buffer.type.bytes(), self._lanes) if self._lanes.bit_count() == 1 else 1
         )
 
+    def _block(self, buffer: Buffer) -> int:
+        """The lanes among which any shuffle is quick."""
+        quick_bytes = 16 if self._vector_bytes == 32 else self._vector_bytes
+        return min(self._native(buffer), max(quick_bytes // buffer.type.bytes(), _SHORTEST_RUN))
+
     def _of_lane(self, value: Node, lane: int) -> Node:
         """As a scalar."""
         if not self._varies(value):
@@ -115,21 +120,21 @@ class Vectorizer:
 
     def _from_runs(self, old: Node) -> Node | None:
         """Where each lane reads several neighbouring elements, loads those together and transposes them."""
-        (base, offset), native = split_constant(old.args[0]), self._native(old.ref)
-        runs = power_of_two_runs(self._offsets.get((old.ref, base), {offset}) | {offset}, native)
+        (base, offset), block = split_constant(old.args[0]), self._block(old.ref)
+        runs = power_of_two_runs(self._offsets.get((old.ref, base), {offset}) | {offset}, block)
         run = next(run for run in runs if offset in run)
         is_dense = self._stride(base) == len(run)
         # The backend gathers a run of one word in one go.
         if len(run) < _SHORTEST_RUN or (len(run) * old.type.bytes() <= 4 and not is_dense):
             return None
         if is_dense:
-            starts = [base + run.start + i * native for i in range(len(run) * self._lanes // native)]
+            starts = [base + run.start + i * block for i in range(len(run) * self._lanes // block)]
         else:
             starts = [self._of_lane(base, lane) + run.start for lane in range(self._lanes)]
         pieces = [
             load(old.ref, [start], old.limits, len(run) * self._lanes // len(starts)) for start in starts
         ]
-        return columns_of(pieces, len(run), native)[offset - run.start]
+        return columns_of(pieces, len(run), self._native(old.ref), block)[offset - run.start]
 
     def _strided(self, old: Node, first: Node, stride: int, lanes: int) -> Node:
         """Reads no element beyond those that the lanes themselves read."""
@@ -196,7 +201,7 @@ class Vectorizer:
                 continue
             starts = _complete_runs(list(positions), stride) if stride > 0 else []
             found = [range(start, start + stride) for start in starts]
-            found = found if stride else power_of_two_runs(positions, self._native(buffer))
+            found = found if stride else power_of_two_runs(positions, self._block(buffer))
             runs += [[positions[offset] for offset in run] for run in found if len(run) > 1]
         return join_stores(
             block,
@@ -231,7 +236,7 @@ class Vectorizer:
             columns = [_broadcast(self._vector(value), self._lanes) for value in store.value.args]
             if self._stride(index):
                 return (Store(store.buffer, store.coords, interleave(columns)),)
-            runs = runs_of(columns, self._native(store.buffer))
+            runs = runs_of(columns, self._native(store.buffer), self._block(store.buffer))
             return tuple(Store(store.buffer, (self._of_lane(index, i),), run) for i, run in enumerate(runs))
         is_update = store.buffer in store.value.free and store.buffer not in self._copies
         if (

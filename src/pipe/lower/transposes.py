@@ -1,6 +1,7 @@
 """Turns the short runs of memory that each lane wants into whole vectors, and back.
 
-It takes rounds of shuffles of two native vectors, which every instruction set has.
+It takes rounds of shuffles of two native vectors, which every instruction set has. AVX2's are quick only
+within a `block` of 16 bytes, so there each half of a vector holds a transpose of its own.
 """
 
 from __future__ import annotations
@@ -27,36 +28,53 @@ def _joined(parts: Sequence[Node]) -> Node:
     return shuffle(parts, range(len(parts) * parts[0].type.lanes))
 
 
-def _unzipped(vectors: Sequence[Node]) -> list[Node]:
+def _in_blocks(pair: Sequence[Node], picks: Sequence[int], block: int) -> Node:
+    """Shuffles each block of one vector with the same block of another."""
+    lanes = pair[0].type.lanes
+    starts = range(0, lanes, block)
+    return shuffle(pair, [pick // block * lanes + start + pick % block for start in starts for pick in picks])
+
+
+def _unzipped(vectors: Sequence[Node], block: int) -> list[Node]:
     if len(vectors) == 1:
         return list(vectors)
-    pairs, lanes = list(zip(vectors[::2], vectors[1::2])), vectors[0].type.lanes
-    evens, odds = (_unzipped([shuffle(pair, range(i, 2 * lanes, 2)) for pair in pairs]) for i in (0, 1))
+    pairs = list(zip(vectors[::2], vectors[1::2]))
+    evens, odds = (
+        _unzipped([_in_blocks(pair, range(i, 2 * block, 2), block) for pair in pairs], block) for i in (0, 1)
+    )
     return [column for pair in zip(evens, odds) for column in pair]
 
 
-def _zipped(columns: Sequence[Node]) -> list[Node]:
+def _zipped(columns: Sequence[Node], block: int) -> list[Node]:
     if len(columns) == 1:
         return list(columns)
-    lanes = columns[0].type.lanes
-    picks = [part * lanes + lane for lane in range(lanes) for part in (0, 1)]
-    pairs = zip(_zipped(columns[::2]), _zipped(columns[1::2]))
-    return [shuffle(pair, picks[start : start + lanes]) for pair in pairs for start in (0, lanes)]
+    picks = [part * block + lane for lane in range(block) for part in (0, 1)]
+    pairs = zip(_zipped(columns[::2], block), _zipped(columns[1::2], block))
+    return [_in_blocks(pair, picks[start : start + block], block) for pair in pairs for start in (0, block)]
 
 
 def _cut(vector: Node, length: int) -> list[Node]:
     return [shuffle([vector], range(start, start + length)) for start in range(0, vector.type.lanes, length)]
 
 
-def columns_of(pieces: Sequence[Node], count: int, native: int) -> list[Node]:
+def _batches(items: Sequence[Node], length: int) -> list[Sequence[Node]]:
+    return [items[start : start + length] for start in range(0, len(items), length)]
+
+
+def columns_of(pieces: Sequence[Node], count: int, native: int, block: int) -> list[Node]:
     """Vector i holds element i of every run. End to end, `pieces` are the runs, of `count` elements each."""
-    together = native // pieces[0].type.lanes
-    vectors = [_joined(pieces[i : i + together]) for i in range(0, len(pieces), together)]
-    blocks = [_unzipped(vectors[i : i + count]) for i in range(0, len(vectors), count)]
-    return [_joined(parts) for parts in zip(*blocks)]
+    blocks = [*map(_joined, _batches(pieces, block // pieces[0].type.lanes))]
+    transposes = [
+        _unzipped([_joined(batch[i::count]) for i in range(count)], block)
+        for batch in _batches(blocks, count * native // block)
+    ]
+    return [_joined(parts) for parts in zip(*transposes)]
 
 
-def runs_of(columns: Sequence[Node], native: int) -> list[Node]:
+def runs_of(columns: Sequence[Node], native: int, block: int) -> list[Node]:
     """The reverse: a run for each lane."""
-    blocks = zip(*(_cut(column, native) for column in columns))
-    return [run for block in blocks for vector in _zipped(block) for run in _cut(vector, len(columns))]
+    runs = []
+    for natives in zip(*(_cut(column, native) for column in columns)):
+        for blocks in zip(*(_cut(vector, block) for vector in _zipped(natives, block))):
+            runs += [run for each in blocks for run in _cut(each, len(columns))]
+    return runs

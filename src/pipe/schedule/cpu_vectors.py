@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.node import Node, walk
 from pipe.schedule.cpu_channels import is_look_up, mixes_channels
 from pipe.schedule.cpu_inlining import Inlining
 from pipe.schedule.draft import Draft
@@ -16,6 +17,12 @@ from pipe.schedule.model import depends_on_data, is_gather
 _CHAINS = 4
 """Scans that run side by side, to hide the wait for each step."""
 _SCATTER_LANES = 8
+
+
+def _is_far_flung(read: Node) -> bool:
+    """Whether neighbouring lanes read places that are neither in a table nor evenly spaced."""
+    from_floats = any(part.type.is_float() and part.free for part in walk(read.args))
+    return (is_gather(read) or from_floats) and not is_look_up(read)
 
 
 class Vectors:
@@ -47,7 +54,7 @@ class Vectors:
         self._widths[stage] = widths.union(*(self._widths[source] for source in inlined))
         if not model.is_straight(stage) or not self._has_loops.isdisjoint(inlined):
             self._has_loops.add(stage)
-        gathers = (is_gather(read) and not is_look_up(read) for d in stage.definitions for read in d.calls)
+        gathers = (_is_far_flung(read) for d in stage.definitions for read in d.calls)
         if any(gathers) or not self._has_gathers.isdisjoint(inlined):
             self._has_gathers.add(stage)
         if not self._mixes.isdisjoint(inlined) or any(mixes_channels(model, d) for d in stage.definitions):
@@ -58,14 +65,19 @@ class Vectors:
         if has_channels and is_ours and follows and stage not in self._mixes and loaded <= self._flat:
             self._flat.add(stage)
 
-    def _lanes(self, stage: Stage, width: int) -> int:
+    def _lanes(self, stage: Stage, width: int, channels: int) -> int:
         widths, size = self._widths[stage] or {4}, self._cpu.vector_bytes
-        # A gather's indices and masks take registers too.
-        lanes = min(size // min(widths), (2 if stage in self._has_gathers else 4) * size // max(widths))
+        lanes = min(size // min(widths), 4 * size // max(widths))
+        if stage in self._has_gathers:  # Their indices and masks take registers too.
+            lanes = min(lanes, 2 * size // max(*widths, 4))
         # More vectors at a time hide a light loop's overhead, and give a reduction several chains of work.
         if len(widths) == 1:
-            cost = self._inlining.point_cost(stage) * self._inlining.rows_at_once(stage)
-            lanes *= 4 if cost < 10 or stage in self._has_loops else 2 if cost < 60 else 1
+            rows = self._inlining.rows_at_once(stage)
+            cost = self._inlining.point_cost(stage) * rows
+            if stage in self._has_loops:
+                lanes *= 8 if rows == channels == 1 and not stage.updates else 4
+            elif channels == 1 and stage not in self._has_gathers:
+                lanes *= 4 if cost < 10 else 2 if cost < 60 else 1
         while lanes > 4 and lanes * (1 if stage in self._has_loops else 4) > width:
             lanes //= 2
         return lanes
@@ -127,6 +139,9 @@ class Vectors:
         inner, others = (channels, []) if is_inner else ([], channels)
         along = [x] if x else []
         rest = [name for name in long[1:] if name not in outer]
+        # A Var that the values do not depend on goes inside, so that what they read is fetched once.
+        used = frozenset().union(*(value.free for value in definition.values))
+        rest.sort(key=lambda name: name in used or not used)
         is_across = is_dense or (is_scatter and width >= 4 * _SCATTER_LANES)
         is_flat = bool(x) and is_dense and stage in self._flat and inner == [definition.pure[2]]
         innermost = [*unrolled, *inner] if is_flat else [*inner, *unrolled]
@@ -140,7 +155,8 @@ class Vectors:
         for name in (*unrolled, *inner):
             loops.unroll(name)
         if x and is_dense:
-            loops.vectorize(x, lanes or self._lanes(stage, width))
+            side_by_side = math.prod(model.extents(definition)[name] for name in inner)
+            loops.vectorize(x, lanes or self._lanes(stage, width, side_by_side))
         elif is_scatter:
             self._write_scatter(stage, definition, x, width)
         elif x and rvars and not inner:

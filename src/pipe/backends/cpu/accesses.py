@@ -15,7 +15,7 @@ from pipe.lower.program import Block, Buffer, assigned
 from pipe.lower.wide_access import direct_loads
 
 _LINE = 64
-_AHEAD = 2048
+_AHEAD, _AHEAD_WITH_AVX512 = 512, 2048
 """Bytes. A long loop body fills the processor's window, which then hides too little of memory's delay."""
 _WORD = 4
 
@@ -76,6 +76,7 @@ class Accesses(Expressions):
     def __init__(self, declarations: dict[str, str], wide: bool, features: Sequence[str]) -> None:
         super().__init__(declarations, wide)
         self._features = features
+        self._ahead = _AHEAD_WITH_AVX512 if "avx512f" in features else _AHEAD
         self._label = "start"
         self._runs: dict[Node, _Run] = {}
         self._words: dict[object, str] = {}
@@ -97,7 +98,8 @@ class Accesses(Expressions):
         for place in range(offset * type.bytes(), offset * type.bytes() + size, _LINE):
             if all(abs(place - other) >= _LINE for other in fetched):
                 fetched.append(place)
-                ahead = self.emit(f"getelementptr i8, ptr {self.address(buffer, base)}, i64 {place + _AHEAD}")
+                start = self.address(buffer, base)
+                ahead = self.emit(f"getelementptr i8, ptr {start}, i64 {place + self._ahead}")
                 flags = [("i32", str(flag)) for flag in (int(for_writing), 3, 1)]
                 self.call("void", "llvm.prefetch.p0", [("ptr", ahead), *flags])
 
