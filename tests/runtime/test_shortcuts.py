@@ -178,3 +178,10 @@ def test_unlike_calls_on_device_images_go_the_long_way(call, wanted, long_ways, 
     long_ways.clear()
     assert_array_equal(call(run, image, out), wanted)
     assert long_ways
+
+
+def test_a_kernel_follows_images_whose_memory_is_freed_and_made_again(opencl, monkeypatch):
+    run = sheared(pipe.to_device(IMAGE), target=opencl)
+    monkeypatch.setattr(pipe.Target(opencl)._opencl().pool, "most_bytes", 0)
+    for i in range(20):
+        assert_array_equal(run(pipe.to_device(IMAGE + i)), expected(IMAGE + i))

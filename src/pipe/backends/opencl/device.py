@@ -27,6 +27,12 @@ _MOST_KEPT = 4 << 30
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 
 
+def _new_buffer(context: cl.Context, flags: int, size: int) -> cl.Buffer:
+    buffer: Any = cl.Buffer(context, flags, size)
+    buffer.token = object()  # It tells buffers apart, and keeps none alive.
+    return buffer  # type: ignore[no-any-return]
+
+
 class Device:
     """One in-order queue, which orders all that `pipe` asks of the device. The other queues keep in step."""
 
@@ -52,7 +58,7 @@ class Device:
         """The most that one call may use. The rest is for the pool, the driver and the caller's images."""
         # Otherwise PoCL allocates at the first use, and aborts the process if it cannot.
         at_once = cl.mem_flags.ALLOC_HOST_PTR if info.type & cl.device_type.CPU else 0
-        allocate = partial(cl.Buffer, self.context, cl.mem_flags.READ_WRITE | at_once)
+        allocate = partial(_new_buffer, self.context, cl.mem_flags.READ_WRITE | at_once)
         self.pool = Pool(allocate, min(info.global_mem_size // 4, _MOST_KEPT), info.max_mem_alloc_size)
         self.tables: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
         """The copies of pipelines' constant images."""

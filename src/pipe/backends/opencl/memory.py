@@ -60,9 +60,9 @@ class OpenCLImage(DeviceImage):
         self._buffer: cl.Buffer
         if owner is None or owner.base_data is None:
             self._owner = allocate(device, math.prod(shape) * dtype.itemsize)
-            self._buffer, self._offset = self._owner.memory, 0
+            self._buffer, self._offset, self._token = self._owner.memory, 0, self._owner.memory.token
         else:
-            self._buffer, start = _whole_buffer(owner.base_data)
+            (self._buffer, start), self._token = _whole_buffer(owner.base_data), object()
             self._owner, self._offset = owner, start + owner.offset
         self._place = (device, self._offset)
         self._form = (self.shape, self.strides, dtype, self._place)
@@ -76,7 +76,7 @@ class OpenCLImage(DeviceImage):
             image = new(OpenCLImage)
             image.__dict__ = fields.copy()
             image._owner = lease = allocate(device, size)
-            image._buffer = lease.memory
+            image._buffer, image._token = lease.memory, lease.memory.token
             return image
 
         return make

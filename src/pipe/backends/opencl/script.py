@@ -46,7 +46,8 @@ class Player(Playback):
                 self.open[source.kind].append((handle.set_arg, number, source.place))
             for number, place, pack in zip(numbers[len(line.buffers) :], line.params, line.kernel.packers):
                 self.params.append((handle._set_arg_buf, number, place, pack))
-        self.images = self.open["image"]
+        self.images: list[list[Any]] = [[None, *each] for each in self.open["image"]]
+        """Each begins with the token of the buffer that it is set to."""
         self.bind("table", tables)
 
     def bind(self, kind: str, leases: Sequence[Lease]) -> None:
@@ -87,8 +88,11 @@ class Script:
                 self._bytes = sum(lease.size for lease in scratch)
                 player.bind("scratch", scratch)
             player.scratch = scratch
-        for set_arg, number, place in player.images:
-            set_arg(number, images[place]._buffer)
+        for argument in player.images:
+            token, set_arg, number, place = argument
+            if (image := images[place])._token is not token:
+                set_arg(number, image._buffer)
+                argument[0] = image._token
         if values != player.values or 0 in values:  # 0.0 equals -0.0.
             for set_arg, number, place, pack in player.params:
                 set_arg(number, pack(values[place]))
