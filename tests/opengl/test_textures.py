@@ -200,3 +200,14 @@ def test_the_least_used_programs_are_freed(ctx, monkeypatch):
     runs = [shaded(func(lambda x, y: pipe.u8(x + y) * step)) for step in range(2, 7)]  # noqa: B023
     assert [run(size=[2, 1])[0, 1] for run in runs * 2] == [*range(2, 7)] * 2
     assert sum(map(raw_gl.gl.IsProgram, range(1, 100))) <= 3
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (4, 5, 3), (9, 5, 3), (3, 40, 3), (200, 300, 3)])
+def test_rgb_goes_up_in_bands_and_every_texture_is_used_again(shape, monkeypatch):
+    monkeypatch.setattr(textures, "_BAND_PIXELS", 20)
+    run, image = shaded(shifting()), noise(shape)
+    image.flags.writeable = False
+    run(image)
+    monkeypatch.setattr(textures, "Texture", None)
+    np.testing.assert_array_equal(run(image), shifted(image))
+    assert not on_cpu(run)

@@ -20,12 +20,14 @@ from pipe.ir.semantics import Array
 
 _MOST_SPARE_BYTES = 1 << 29
 _MOST_SPARE = 64
+_BAND_PIXELS = 1 << 17
+"""Few enough to stay in the cache."""
 
 
 class Texture:
     def __init__(self, context: Context, native: moderngl.Texture) -> None:
         self.context, self.native, self.format = context, native, FORMATS[native.dtype]
-        self.kind = (*native.size, native.components, self.format)
+        self.kind = (*native.size, native.components, native.dtype)
         self.bytes = native.width * native.height * native.components * np.dtype(self.format.dtype).itemsize
 
     @cached_property
@@ -33,8 +35,21 @@ class Texture:
         return self.context.ctx.framebuffer([self.native])
 
     def write(self, texels: Array) -> None:
-        """From a C-contiguous array of as many components."""
-        self.native.write(texels.data)
+        """From a C-contiguous array of as many components, or of three bytes for four."""
+        (width, height), flat = self.native.size, texels.reshape(-1)
+        if texels.nbytes == self.bytes:
+            self.native.write(texels.data)
+            return
+        # Each pixel is read as a word, whose last byte is the next pixel's. The last pixel has no next.
+        words = np.ndarray((width * height - 1,), np.uint32, flat, 0, (3,))
+        rows = max(_BAND_PIXELS // width, 1)
+        band = np.empty(min(rows, height) * width, np.uint32)
+        for top in range(0, height, rows):
+            count, part = min(rows, height - top), words[top * width : (top + rows) * width]
+            band[: part.size] = part
+            if top + count == height:
+                band[part.size :].view(np.uint8)[:3] = flat[-3:]
+            self.native.write(band[: count * width].data, viewport=(0, top, width, count))
 
     def read(self, texels: Array, components: int) -> None:
         """The first components of each texel, into a C-contiguous array."""
@@ -62,7 +77,7 @@ class Pool:
 
     def take(self, width: int, height: int, components: int, format: Format) -> Texture:
         for texture in reversed(self._spare.copy()):
-            if texture.kind == (width, height, components, format):
+            if texture.kind == (width, height, components, format.code):
                 self._spare.remove(texture)
                 return texture
         self.trim()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pipe.backends.opengl.atlas import Atlas, Box
-from pipe.backends.opengl.formats import Format
+from pipe.backends.opengl.formats import BYTES, Format
 from pipe.backends.opengl.textures import Pool, Texture
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.semantics import Array
@@ -63,7 +63,9 @@ class Transfer:
 
     def upload(self, memory: Array | None, pool: Pool) -> Texture:
         """With no memory, the texture is left as it comes."""
-        texture = pool.take(self._atlas.width, self._atlas.height, self.components, self._format)
+        # Drivers hold three bytes in four, and are slow to spread them.
+        components = 4 if self.components == 3 and self._format is BYTES else self.components
+        texture = pool.take(self._atlas.width, self._atlas.height, components, self._format)
         if memory is not None:
             texels = pixels = self._pixels(memory)
             if not self._lies_as_texels(pixels):
