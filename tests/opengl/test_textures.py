@@ -205,9 +205,10 @@ def test_the_least_used_programs_are_freed(ctx, monkeypatch):
 @pytest.mark.parametrize("shape", [(1, 1, 3), (4, 5, 3), (9, 5, 3), (3, 40, 3), (200, 300, 3)])
 def test_rgb_goes_up_in_bands_and_every_texture_is_used_again(shape, monkeypatch):
     monkeypatch.setattr(textures, "_BAND_PIXELS", 20)
-    run, image = shaded(shifting()), noise(shape)
+    box = pipe.filters.box(pipe.ImageParam(pipe.UInt(8), 3))
+    run, image = shaded(box), noise(shape)
     image.flags.writeable = False
     run(image)
     monkeypatch.setattr(textures, "Texture", None)
-    np.testing.assert_array_equal(run(image), shifted(image))
+    np.testing.assert_array_equal(run(image), pipe.compile(box, "reference")(image))
     assert not on_cpu(run)
