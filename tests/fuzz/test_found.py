@@ -144,3 +144,10 @@ def test_an_unrolled_loop_that_is_never_full_within_a_vector():
     f.vectorize(x, 16)
     edge.compute_at(f, "x.lane").split("_0", "o", "i", 8).split("o", "o", "m", 2).unroll("o", 2)
     assert pipe.compile(f, "cpu")(np.arange(40, dtype=np.int32)).tolist() == [*range(1, 40), 39]
+
+
+def test_a_scatter_of_one_point_has_no_loop(any_target):
+    src, f = pipe.ImageParam(pipe.UInt(8), 1, "src"), pipe.Func("f")
+    f[x] = 0
+    f[src[0] % 4] += 7
+    assert pipe.compile(f, any_target)(np.array([6], np.uint8), size=[4]).tolist() == [0, 0, 7, 0]

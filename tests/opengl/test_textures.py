@@ -11,6 +11,7 @@ import pytest
 import pipe
 from pipe.backends.opengl import textures
 from pipe.backends.opengl.formats import FORMATS
+from pipe.runtime import shader_replay
 from tests.opengl import raw_gl
 from tests.opengl.harness import c, each_dialect, func, noise, on_cpu, shaded, watching_textures, x, y
 
@@ -205,6 +206,7 @@ def test_the_least_used_programs_are_freed(ctx, monkeypatch):
 @pytest.mark.parametrize("shape", [(1, 1, 3), (4, 5, 3), (9, 5, 3), (3, 40, 3), (200, 300, 3)])
 def test_rgb_goes_up_in_bands_and_every_texture_is_used_again(shape, monkeypatch):
     monkeypatch.setattr(textures, "_BAND_PIXELS", 20)
+    monkeypatch.setattr(shader_replay, "_FEWEST_WIDE_PIXELS", 100)
     box = pipe.filters.box(pipe.ImageParam(pipe.UInt(8), 3))
     run, image = shaded(box), noise(shape)
     image.flags.writeable = False

@@ -157,7 +157,7 @@ class Vectors:
         if x and is_dense:
             side_by_side = math.prod(model.extents(definition)[name] for name in inner)
             loops.vectorize(x, lanes or self._lanes(stage, width, side_by_side))
-        elif is_scatter:
+        elif is_scatter and definition.nest.loops:
             self._write_scatter(stage, definition, x, width)
         elif x and rvars and not inner:
             chain = self._draft.new_var(stage, "chain")

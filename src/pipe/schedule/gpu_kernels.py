@@ -16,7 +16,8 @@ _WARP = 32
 def _scatters_atomically(draft: Draft, group: Group) -> bool:
     """Whether a scatter takes its innermost RVar in parallel. Floats would differ from run to run."""
     stage, update = group.stage, group.definition
-    reduction = as_reduction(stage, update) if any(map(depends_on_data, update.coords)) else None
+    is_scatter = update.domain and any(map(depends_on_data, update.coords))
+    reduction = as_reduction(stage, update) if is_scatter else None
     if reduction is None or reduction.ops is None or update.nest.steps or not update.nest.loops[0].ordered:
         return False
     has_atomics = all(type.width == 32 and not type.is_float() for type in stage.types)
