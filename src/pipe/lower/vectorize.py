@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 from pipe.analysis.inequalities import solve
 from pipe.ir.node import ZERO, is_const, var
@@ -17,6 +18,7 @@ from pipe.lower.program import (  # fmt: skip
     If,
     Let,
     Statement,
+    assigned,
     nodes_in,
     rewrite,
     with_blocks,
@@ -48,6 +50,16 @@ def _widths(loop: For, vector_bytes: int) -> list[int]:
     return [lanes, *[_SPARE_LANES] * has_spare] if lanes > 1 else []
 
 
+def _unswitched(head: For, body: Block) -> Statement:
+    """The loop with this body added. A test that it does not change goes outside, to free registers."""
+    match body:
+        case (If(condition, quick, plain, is_shortcut=True),) if condition.free.isdisjoint(
+            assigned((head, *body))
+        ):
+            return If(condition, (_unswitched(head, quick),), (_unswitched(head, plain),))
+    return replace(head, body=(*head.body, *body))
+
+
 def _vectorized(loop: For, vector_bytes: int) -> Block:
     name, whole = loop.var.attr, flatten(rewrite(loop.body, _plainly))
     simple, slacks = interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
@@ -72,7 +84,9 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
         else:
             covered, first = length // lanes * lanes, start + step * lanes
         steps, left = (covered + lanes - 1) // lanes, left - covered
-        code.append(For(step, steps, (Let(loop.var, first), *vectors), repeatable=loop.repeatable))
+        code.append(
+            _unswitched(For(step, steps, (Let(loop.var, first),), repeatable=loop.repeatable), vectors)
+        )
     covered = length - left
     if (loop.extent - covered).range[1] > 0:
         body = (Let(loop.var, select(rest < start, rest, rest + covered)), *whole)
