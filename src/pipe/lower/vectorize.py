@@ -52,10 +52,9 @@ def _widths(loop: For, vector_bytes: int) -> list[int]:
 
 def _unswitched(head: For, body: Block) -> Statement:
     """The loop with this body added. A test that it does not change goes outside, to free registers."""
+    changing = assigned((head, *body))
     match body:
-        case (If(condition, quick, plain, is_shortcut=True),) if condition.free.isdisjoint(
-            assigned((head, *body))
-        ):
+        case (If(condition, quick, plain, is_shortcut=True),) if changing.isdisjoint(condition.free):
             return If(condition, (_unswitched(head, quick),), (_unswitched(head, plain),))
     return replace(head, body=(*head.body, *body))
 
@@ -84,9 +83,8 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
         else:
             covered, first = length // lanes * lanes, start + step * lanes
         steps, left = (covered + lanes - 1) // lanes, left - covered
-        code.append(
-            _unswitched(For(step, steps, (Let(loop.var, first),), repeatable=loop.repeatable), vectors)
-        )
+        head = For(step, steps, (Let(loop.var, first),), repeatable=loop.repeatable)
+        code.append(_unswitched(head, vectors))
     covered = length - left
     if (loop.extent - covered).range[1] > 0:
         body = (Let(loop.var, select(rest < start, rest, rest + covered)), *whole)
