@@ -2,7 +2,6 @@
 
 from unittest import mock
 
-import moderngl
 import numpy as np
 
 import pipe
@@ -27,10 +26,10 @@ def reference(outputs, *images, **values):
 
 def draws_in_python(outputs, pixels, limit, **values):
     """A host that tiles as Python does makes as many."""
-    run, render = (
-        pipe.compile(outputs, pipe.Target("opengl", max_texture_size=limit)),
-        moderngl.VertexArray.render,
-    )
+    import moderngl  # One test imports this module with no driver to be had.
+
+    run = pipe.compile(outputs, pipe.Target("opengl", max_texture_size=limit))
+    render = moderngl.VertexArray.render
     with mock.patch.object(moderngl.VertexArray, "render", autospec=True, side_effect=render) as watched:
         run(pixels, **values)
     return watched.call_count
