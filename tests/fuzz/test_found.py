@@ -151,3 +151,14 @@ def test_a_scatter_of_one_point_has_no_loop(any_target):
     f[x] = 0
     f[src[0] % 4] += 7
     assert pipe.compile(f, any_target)(np.array([6], np.uint8), size=[4]).tolist() == [0, 0, 7, 0]
+
+
+def test_a_loop_around_barriers_is_not_written_out(opencl):
+    edge, f = pipe.BoundaryConditions.mirror_image(pipe.ImageParam(pipe.Int(32), 2, "src")), pipe.Func("f")
+    f[x, y] = edge[x // 3, y]
+    f.gpu_tile(x, "block", "thread", 4).unroll(y, 16)
+    edge.compute_at(f, "block")
+    run, image = pipe.compile(f, opencl), np.arange(19 * 9, dtype=np.int32).reshape(19, 9)
+    assert 0 < run.source["f"].count("barrier(") <= 4
+    assert np.array_equal(run(image), image[:, np.arange(9) // 3])
+    assert run.placement["mirror_image"] == "opencl"

@@ -10,6 +10,7 @@ from pipe.errors import LimitError, ScheduleError
 from pipe.ir.node import ZERO, Node, Rewriter, const, substitution
 from pipe.ir.simplify import remake
 from pipe.lower.program import (
+    Barrier,
     Block,
     For,
     If,
@@ -97,6 +98,9 @@ def unroll(block: Block, strictly: bool, branches: bool = False) -> Block:
         if not isinstance(statement, For) or statement.kind != "unrolled":
             return [statement]
         if statement.var.range[1] < LONGEST:
+            # Nothing is shared across a barrier, and PoCL takes exponential time over a row of them.
+            if any(isinstance(inner, Barrier) for inner in statements(statement.body)):
+                return [replace(statement, kind="serial")]
             return _unrolled(statement, branches)
         if strictly:
             raise ScheduleError(
