@@ -162,3 +162,13 @@ def test_a_loop_around_barriers_is_not_written_out(opencl):
     assert 0 < run.source["f"].count("barrier(") <= 4
     assert np.array_equal(run(image), image[:, np.arange(9) // 3])
     assert run.placement["mirror_image"] == "opencl"
+
+
+def test_the_interior_and_the_edges_share_a_loop_around_barriers(opencl):
+    edge, f = pipe.BoundaryConditions.repeat_edge(pipe.ImageParam(pipe.Int(32), 2, "src")), pipe.Func("f")
+    f[x, y] = edge[x - 3, y] + edge[x, y]
+    f.tile(x, y, "xo", "yo", "xi", "yi", 16, 2).gpu_blocks("xo", "yo")
+    edge.compute_at(f, "yi").split("_0", "outer", "inner", 4).gpu_threads("inner")
+    run, image = pipe.compile(f, opencl), np.arange(26 * 60, dtype=np.int32).reshape(26, 60)
+    assert np.array_equal(run(image), image[:, np.maximum(np.arange(60) - 3, 0)] + image)
+    assert run.source["f"].count("barrier(") == 2 and run.placement["repeat_edge"] == "opencl"

@@ -139,6 +139,9 @@ def split_interior(body: Block) -> Block:
     def rule(statement: Statement) -> Sequence[Statement]:
         if not isinstance(statement, For) or statement.kind != "gpu_block" or statement.axis:
             return [statement]
+        loops = [inner for inner in statements(statement.body) if isinstance(inner, For)]
+        if any(isinstance(each, Barrier) for loop in loops for each in statements(loop.body)):
+            return [statement]  # Each branch would need barriers of its own, which PoCL miscompiles.
         simple, slacks = interior(statement.body, moving, lambda _: True)
         return [
             replace(statement, body=when(minimum(*slacks) >= 0, simple, statement.body))
