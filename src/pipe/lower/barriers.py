@@ -15,7 +15,7 @@ from pipe.ir.types import INDEX
 from pipe.lower.program import Barrier, Block, For, If, Let, Produce, Statement, rewrite, statements, when
 
 
-def _waits(block: Sequence[Statement]) -> bool:
+def waits(block: Sequence[Statement]) -> bool:
     return any(isinstance(statement, Barrier) for statement in statements(tuple(block)))
 
 
@@ -38,7 +38,7 @@ def _phases(block: Block) -> list[Block] | None:
     for statement in _opened(block):
         if isinstance(statement, Barrier):
             phases.append(())
-        elif _waits([statement]) or _is_bound(statement):
+        elif waits([statement]) or _is_bound(statement):
             return None
         else:
             phases[-1] += (statement,)
@@ -61,7 +61,7 @@ def _lifted(block: Block, condition: Node) -> Block:
     code: list[Statement] = []
     guarded: list[Statement] = []
     for statement in _opened(block):
-        if not _waits([statement]) and not _is_bound(statement):
+        if not waits([statement]) and not _is_bound(statement):
             guarded.append(statement)
             continue
         code += when(condition, guarded) if guarded else ()

@@ -9,8 +9,8 @@ from pipe.analysis.regions import Interval
 from pipe.errors import LimitError, ScheduleError
 from pipe.ir.node import ZERO, Node, Rewriter, const, substitution
 from pipe.ir.simplify import remake
+from pipe.lower.barriers import waits
 from pipe.lower.program import (
-    Barrier,
     Block,
     For,
     If,
@@ -99,7 +99,7 @@ def unroll(block: Block, strictly: bool, branches: bool = False) -> Block:
             return [statement]
         if statement.var.range[1] < LONGEST:
             # Nothing is shared across a barrier, and PoCL takes exponential time over a row of them.
-            if any(isinstance(inner, Barrier) for inner in statements(statement.body)):
+            if waits(statement.body):
                 return [replace(statement, kind="serial")]
             return _unrolled(statement, branches)
         if strictly:

@@ -12,6 +12,7 @@ from pipe.errors import ScheduleError
 from pipe.ir.node import ONE, Node, is_const, var
 from pipe.ir.simplify import all_of, compare, maximum, minimum
 from pipe.ir.types import INDEX
+from pipe.lower.barriers import waits
 from pipe.lower.interior import interior
 from pipe.lower.program import (
     Allocate,
@@ -139,8 +140,7 @@ def split_interior(body: Block) -> Block:
     def rule(statement: Statement) -> Sequence[Statement]:
         if not isinstance(statement, For) or statement.kind != "gpu_block" or statement.axis:
             return [statement]
-        loops = [inner for inner in statements(statement.body) if isinstance(inner, For)]
-        if any(isinstance(each, Barrier) for loop in loops for each in statements(loop.body)):
+        if any(isinstance(inner, For) and waits(inner.body) for inner in statements(statement.body)):
             return [statement]  # Each branch would need barriers of its own, which PoCL miscompiles.
         simple, slacks = interior(statement.body, moving, lambda _: True)
         return [
