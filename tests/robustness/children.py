@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[2]
 
 def command(function, *args):
     module = ".".join(Path(inspect.getfile(function)).relative_to(ROOT).with_suffix("").parts)
-    return [sys.executable, "-c", f"from {module} import {function.__name__} as f; f(*{args!r})"]
+    program = f"from {module} import {function.__name__} as f; f(*{args!r})"
+    return [sys.executable, "-X", "faulthandler", "-c", program]
 
 
 def start(function, *args, under=(), **environment):
@@ -26,14 +27,14 @@ def start(function, *args, under=(), **environment):
     )
 
 
-def finish(child, seconds=120, harmless=""):
-    """What a child printed. It must end by itself, with success and no complaint."""
+def finish(child, seconds=120, harmless="", status=0):
+    """What a child printed. It must end by itself, with this status and no complaint."""
     try:
         printed, complaints = child.communicate(timeout=seconds)
     finally:
         child.kill()
     complaints = re.sub(harmless, "", complaints)
-    assert child.returncode == 0 and not complaints, f"exit {child.returncode}\n{printed}\n{complaints}"
+    assert child.returncode == status and not complaints, f"exit {child.returncode}\n{printed}\n{complaints}"
     return printed
 
 

@@ -36,3 +36,16 @@ def check_blur(run, target, height=40, width=50, weight=1):
 
 def compile_and_check(target, weight=1):
     check_blur(pipe.compile(blur(weight), target), target, weight=weight)
+
+
+DAYS = {"steps": 2**31 - 1, "rounds": 1 << 16}
+"""Params under which a run that is not stopped outlasts any test."""
+
+
+def churn():
+    steps, rounds = (pipe.Param(pipe.Int(32), name, 3) for name in ("steps", "rounds"))
+    r = pipe.RDom([(0, steps), (0, rounds)])
+    f = pipe.Func("f")
+    f[x, y] = pipe.u32(x + y)
+    f[x, y] = f[x, y] * f[x, y] + pipe.u32(r.x + r.y)
+    return f

@@ -1,10 +1,8 @@
-"""Threads, child processes and exit."""
+"""Threads and child processes."""
 
 import multiprocessing
-import os
 import sys
 import threading
-import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -121,22 +119,3 @@ def forking_around_a_driver(target):
 
 def test_a_driver_works_in_a_fork_before_its_first_use_and_is_refused_after(gpu_target):
     children.run(forking_around_a_driver, gpu_target)
-
-
-def leaving_in_the_midst_of_calls(target):
-    run, image = pipe.compile(blur(), target), noise(600, 600)
-    check_blur(run, target, 600, 600)
-
-    def forever():
-        while True:
-            run(image)
-
-    for _ in range(3):
-        threading.Thread(target=forever, daemon=True).start()
-    time.sleep(0.2)
-    if target in ("opencl", "opengl"):
-        os.unfinished = run(pipe.to_device(image, target))  # It lives until the modules are torn down.
-
-
-def test_exit_is_clean(every_target):
-    children.run(leaving_in_the_midst_of_calls, every_target)

@@ -1,5 +1,7 @@
 """Ctrl-C, and other signals whose handlers raise."""
 
+import gc
+import itertools
 import signal
 import sys
 import threading
@@ -11,20 +13,10 @@ import numpy as np
 import pytest
 
 import pipe
+from pipe.backends.cpu import jit
+from pipe.backends.cpu.emit import ENTRY
 from tests.robustness import children
-from tests.robustness.samples import blur, check_blur, noise, x, y
-
-DAYS = {"steps": 2**31 - 1, "rounds": 1 << 16}
-"""Params under which a run that is not stopped outlasts any test."""
-
-
-def churn():
-    steps, rounds = (pipe.Param(pipe.Int(32), name, 3) for name in ("steps", "rounds"))
-    r = pipe.RDom([(0, steps), (0, rounds)])
-    f = pipe.Func("f")
-    f[x, y] = pipe.u32(x + y)
-    f[x, y] = f[x, y] * f[x, y] + pipe.u32(r.x + r.y)
-    return f
+from tests.robustness.samples import DAYS, blur, check_blur, churn, compile_and_check, noise, x, y
 
 
 def check_churn(run):
@@ -110,7 +102,8 @@ def interrupted_on_a_device(is_resident):
     out = pipe.to_device(out, "opencl") if is_resident else out
     for params in ({"steps": 1 << 21}, DAYS):
         check_churn(run)
-        np.asarray(run(out=out))
+        # Long loops have kernels of their own, and the interrupt must not land in their build.
+        np.asarray(run(out=out, **params | {"rounds": 0}))
         signal.setitimer(signal.ITIMER_REAL, 0.1)
         with pytest.raises(KeyboardInterrupt):
             while True:
@@ -142,3 +135,30 @@ def interrupted_anywhere(target):
 
 def test_an_interrupt_at_any_moment_leaves_the_executable_working(every_target):
     children.run(interrupted_anywhere, every_target)
+
+
+def interrupted_while_llvm_works():
+    """A profiler stands in for the signal, so that one lands at each step that the main thread takes."""
+    check_blur(run := pipe.compile(blur(), "cpu"), "cpu")
+    (source,) = run.source.values()
+    sys.unraisablehook = lambda _: None
+
+    def interrupt(_frame, event, _):
+        if event != "c_call" and next(countdown) == 0:
+            raise KeyboardInterrupt
+
+    for steps in itertools.count():
+        countdown = itertools.count(steps, -1)
+        with suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            jit.load_function(source, ENTRY)
+            sys.setprofile(None)
+        gc.collect()
+        if next(countdown) > 0:
+            break
+    assert steps > 5
+    compile_and_check("cpu", 2)
+
+
+def test_an_interrupt_at_each_step_of_loading_code_breaks_nothing():
+    children.run(interrupted_while_llvm_works)

@@ -11,6 +11,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from pipe.backends import exits
+
 _T = TypeVar("_T")
 QUICK_SECONDS = 0.05
 """Work that is known to be this short is not worth a thread."""
@@ -18,12 +20,12 @@ _GLANCE = 0.1
 """Signals do not end a wait on Windows, nor do those that another thread takes."""
 
 
-def interruptibly(work: Callable[[], _T], stop: Callable[[], None]) -> _T:
-    """What `work` gives. If a signal's handler raises, `stop` must make it end soon.
+def interruptibly(work: Callable[[], _T], stop: Callable[[], None] | None = None) -> _T:
+    """What `work` gives. If a signal's handler raises, `stop` must make it end soon, or it is left to go on.
 
     `work` must itself refer to all of the memory that it uses.
     """
-    if threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread() or exits.has_begun():
         return work()
     ended, claim = threading.Lock(), threading.Lock()
     outcome: dict[str, Any] = {}
@@ -46,7 +48,7 @@ def interruptibly(work: Callable[[], _T], stop: Callable[[], None]) -> _T:
             ended.acquire(timeout=_GLANCE)
     except BaseException:
         has_begun = not claim.acquire(blocking=False)
-        if has_begun:
+        if has_begun and stop:
             stop()
             while not outcome:
                 ended.acquire(timeout=_GLANCE)

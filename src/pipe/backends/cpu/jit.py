@@ -7,9 +7,9 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -17,13 +17,31 @@ import llvmlite.binding as llvm
 from pipe.backends.cache import cached
 from pipe.backends.cpu.machine import Processor, host
 from pipe.backends.cpu.support import EXPORTS, support_module
+from pipe.backends.exits import native_work
+from pipe.backends.interrupts import interruptibly
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _RECIPE = 1
 """Part of the cache's key. Raise it when `translate` would give other code for the same IR."""
 _compiling = threading.RLock()
 """LLVM's objects are not safe to share between threads."""
 _unused: deque[Any] = deque()
 """Engines to close. A finaliser can run in the midst of any call into LLVM, so it only adds to this."""
+
+
+def _uses_llvm(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Keeps it off the main thread. An interrupt amid llvmlite's bookkeeping would free an object twice."""
+
+    @wraps(function)
+    def apart(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        def work() -> _T:
+            with _compiling, native_work:
+                return function(*args, **kwargs)
+
+        return interruptibly(work)
+
+    return apart
 
 
 def _target_machine(processor: Processor, for_linker: bool = False) -> Any:
@@ -53,10 +71,10 @@ def _optimise(module: Any, machine: Any) -> None:
             passes.detach()
 
 
+@_uses_llvm
 def translate(source: str, processor: Processor, assembly: bool = False) -> Any:
     """An object file, or its assembly text."""
     with (
-        _compiling,
         llvm.create_context() as context,
         llvm.parse_assembly(source, context) as module,
         _target_machine(processor) as machine,
@@ -67,13 +85,13 @@ def translate(source: str, processor: Processor, assembly: bool = False) -> Any:
         return machine.emit_assembly(module) if assembly else machine.emit_object(module)
 
 
+@_uses_llvm
 def link(sources: Sequence[str], symbols: Mapping[str, str], processor: Processor) -> bytes:
     """An object file for the system's linker, of kernels and the support that they call.
 
     It shows only the functions in `symbols`, which gives the name of each outside.
     """
     with (
-        _compiling,
         llvm.create_context() as context,
         llvm.parse_assembly(support_module(processor), context) as module,
         _target_machine(processor, for_linker=True) as machine,
@@ -96,14 +114,13 @@ def _load(source: str) -> Any:
     compiler = _RECIPE, llvmlite.__version__, llvm.llvm_version_info
     key = f"{compiler} {processor.triple} {processor.name} {sorted(processor.features)}\n{source}"
     code = cached(key, lambda: translate(source, processor))
-    with _compiling:
-        while _unused:
-            _unused.pop().close()
-        empty = llvm.parse_assembly("")
-        empty.triple = processor.triple
-        engine = llvm.create_mcjit_compiler(empty, _target_machine(processor))
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
+    while _unused:
+        _unused.pop().close()
+    empty = llvm.parse_assembly("")
+    empty.triple = processor.triple
+    engine = llvm.create_mcjit_compiler(empty, _target_machine(processor))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
     return engine
 
 
@@ -119,14 +136,14 @@ def _load_support() -> None:
     engine.detach()  # The workers run its code until the process ends.
 
 
+@_uses_llvm
 def load_function(source: str, name: str) -> Any:
     """A function of two pointers, which releases the GIL. Its code lives as long as it does."""
-    with _compiling:
-        _load_support()
-        engine = _load(source)
-        function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p)(
-            engine.get_function_address(name)
-        )
+    _load_support()
+    engine = _load(source)
+    function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p)(
+        engine.get_function_address(name)
+    )
     weakref.finalize(function, _unused.append, engine).atexit = False
     return function
 

@@ -6,13 +6,14 @@ import os
 import shutil
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
 import pyopencl as cl
 
-from pipe.backends import forks
+from pipe.backends import exits, forks
 from pipe.backends.opencl.backlog import Backlog
 from pipe.backends.opencl.errors import as_device_error, driver_errors
 from pipe.backends.opencl.pinned import PinnedMemory
@@ -99,6 +100,14 @@ class Device:
         with driver_errors("finish its work"):
             self.queue.finish()
 
+    def markers(self) -> list[cl.Event]:
+        """They are complete once the kernels that are queued now have ended."""
+        queues = {self.queue, vars(self).get("timed_queue", self.queue)}
+        markers = [cl.enqueue_marker(queue) for queue in queues]
+        for queue in queues:
+            queue.flush()
+        return markers
+
     def build(self, source: str, exact_division: bool) -> Any:
         options = "-cl-std=CL1.2" + " -cl-fp32-correctly-rounded-divide-sqrt" * (
             exact_division and self._rounds_division
@@ -150,6 +159,15 @@ _by_queue: weakref.WeakValueDictionary[int, Device] = weakref.WeakValueDictionar
 _opening = threading.RLock()
 
 
+def _watch_queues() -> Callable[[], bool]:
+    """PoCL finishes compiling a kernel on a thread of its own, when the kernel is first launched."""
+    markers: list[cl.Event] = []
+    for device in list(_by_queue.values()):
+        with suppress(cl.Error):
+            markers += device.markers()
+    return lambda: any(m.command_execution_status > cl.command_execution_status.COMPLETE for m in markers)
+
+
 def _on_queue(queue: Any) -> Device:
     if not isinstance(queue, cl.CommandQueue):
         kind = type(queue).__name__
@@ -160,6 +178,7 @@ def _on_queue(queue: Any) -> Device:
 def open_device(wanted: int | str | None = None, queue: Any = None) -> Device:
     """The device of the caller's queue, or the one with this index or part of a name, or the best."""
     with driver_errors("open the device"), _opening:
+        exits.watchers.add(_watch_queues)
         if queue is not None:
             return _on_queue(queue)
         if wanted not in _own:
