@@ -15,13 +15,15 @@ x, y, c = pipe.vars("x y c")
 random = np.random.default_rng(0)
 
 
-@pytest.fixture(params=["avx512vbmi", "avx512bw", "avx2", "plain"])
+@pytest.fixture(params=["avx512vbmi", "avx512bw", "avx2", "avx2 with quick gathers", "plain"])
 def feature(request, monkeypatch, tmp_path):
     """The newest that the emitter may use."""
-    if request.param != "plain" and request.param not in host().features:
-        pytest.skip(f"this processor has no {request.param}")
-    newer = {"avx512vbmi": "none", "avx512bw": "avx512vbmi", "avx2": "avx512", "plain": "avx"}[request.param]
-    kept, described = tuple(f for f in host().features if not f.startswith(newer)), Processor.described
+    name = request.param.split()[0]
+    if name != "plain" and name not in host().features:
+        pytest.skip(f"this processor has no {name}")
+    newer = {"avx512vbmi": "none", "avx512bw": "avx512vbmi", "avx2": "avx512", "plain": "avx"}[name]
+    kept = tuple(f for f in host().features if not f.startswith(newer) and f not in ("adx", "sse4a"))
+    kept, described = kept + ("adx",) * ("quick" in request.param), Processor.described
     monkeypatch.setattr(Processor, "described", lambda *args: replace(described(*args), features=kept))
     monkeypatch.setenv("PIPE_CACHE_DIR", str(tmp_path))
     return request.param
@@ -36,7 +38,7 @@ def test_a_table_of_bytes(feature, first, last, lanes):
     f[x] = pipe.Buffer(table)[pipe.clamp(src[x], first, last)]
     run, keys = pipe.compile(f.vectorize(x, lanes), "cpu"), random.permutation(512).astype(np.uint8)
     np.testing.assert_array_equal(run(keys), table[keys.clip(first, last)])
-    instruction = {"avx512vbmi": "vpermi2var", "plain": "gather"}.get(feature, "pshuf")
+    instruction = {"avx512vbmi": "vpermi2var", "plain": "insertelement"}.get(feature, "pshuf")
     assert instruction in run.source["f"]
 
 
@@ -62,4 +64,30 @@ def test_gathered_pixels_stay_within_their_pages(feature, dtype, channels):
         image = page[start : start + width * channels].reshape(1, width, channels)
         for order in (wanted, wanted[:, ::-1].copy()):
             np.testing.assert_array_equal(run(image, order), image[0][order])
-    assert channels == 1 or "gather.v16i32" in run.source["f"]
+    words = "insertelement <16 x i32>" if feature in ("avx2", "plain") else "gather.v16i32"
+    assert channels == 1 or words in run.source["f"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs mprotect")
+@pytest.mark.parametrize(("dtype", "channels"), [("u1", 1), ("u1", 3), ("u2", 3), ("f4", 1)])
+def test_a_warp_takes_its_shortcut_only_where_every_tap_is_inside(feature, dtype, channels):
+    src, places = pipe.ImageParam(dtype, 3, "src"), pipe.ImageParam(pipe.Int(16), 3, "places")
+    edge, f = pipe.BoundaryConditions.constant_exterior(src, 7, [(0, 32), (0, src.height())]), pipe.Func("f")
+    u, v = pipe.i32(places[x, y, 0]), pipe.i32(places[x, y, 1])
+    f[x, y, c] = edge[u, v, c] + edge[u + 1, v, c] * 2 + edge[u, v + 1, c] * 3 + edge[u + 1, v + 1, c] * 5
+    f.bound(c, 0, channels).reorder(c, x, y).unroll(c).vectorize(x, 8)
+    page = fenced(mmap.PAGESIZE).view(dtype)
+    page[:] = random.integers(0, 256, len(page))
+    # In each row, one lane is at or near a corner, and the others are well inside.
+    corners = [(a, b) for a in (-2, -1, 0, 30, 31, 32, 32767) for b in (-32768, -1, 0, 3, 4, 5)]
+    wanted = random.integers(0, 4, (len(corners), 19, 2)).astype(np.int16)
+    wanted[:, 5] = corners
+    run, reference = pipe.compile(f, "cpu"), pipe.compile(f, "reference")
+    for pixels in (page[: 160 * channels], page[-160 * channels :]):
+        call = {
+            "src": pixels.reshape(5, 32, channels),
+            "places": wanted,
+            "size": [19, len(corners), channels],
+        }
+        np.testing.assert_array_equal(run(**call), reference(**call))
+    assert "reduce.and" in run.source["f"]

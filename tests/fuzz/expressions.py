@@ -267,14 +267,37 @@ class Expressions:
         element = (
             source.types.index(wanted) if wanted in source.types else self.rng.randrange(len(source.types))
         )
-        type, places, tests = source.types[element], [], []
+        type, taps = source.types[element], [(0, 0)]
         indices = [self.index(scope, d, plain) for d in range(source.rank)]
+        if not plain and source.rank > 1 and self.along(scope, 0) and source.cost < 9 and self.chance(0.1):
+            indices[:2] = [self.warped(scope, d) for d in (0, 1)]
+            taps += self.rng.sample([(1, 0), (0, 1), (1, 1), (-1, 0), (2, 0)], self.rng.randint(1, 3))
+        texts = [self.tap(scope, source, element, offsets) for offsets in taps]
+        text = " | ".join(texts) if type == "bool" or len(texts) == 1 else f"pipe.max({', '.join(texts)})"
+        text = f"({text})" if type == "bool" else text
+        spread = 30 if source.cost > 1 and any(index.args for index in indices) else 1
+        cost = source.cost * spread * len(taps)
+        return term(type, self.tamed(type, text) if source.wide else text, *indices, cost=cost)
+
+    def warped(self, scope, d):
+        """An index around which a warp might interpolate."""
+        own = self.along(scope, d) or scope.pure[0]
+        if self.chance(0.3):
+            return self.gather(scope, own)
+        slopes = self.pick([0.5, 0.75, 1.0, 1.25]), self.pick([0.0, 0.25, -0.25])
+        place = f"pipe.f32({own}) * {slopes[0]} + pipe.f32({scope.pure[0]}) * {slopes[1]}"
+        return term("index", f"pipe.i32(pipe.floor(pipe.clamp({place} + {self.rng.randint(-3, 3)}, -9, 99)))")
+
+    def tap(self, scope, source, element, offsets):
+        """The text of one read, with a hole for each index."""
+        type, places, tests = source.types[element], [], []
         for d in range(source.rank):
             extent, along = f"{source.name}.dim({d}).extent()", self.along(scope, d)
+            index = f"{{{d}}} + {offsets[d]}" if d < 2 and offsets[d] else f"{{{d}}}"
             if source.access == "shifted":
-                places.append(f"{{{d}}} + {source.name}_at[{d}]")
+                places.append(f"{index} + {source.name}_at[{d}]")
             elif source.access == "anywhere":
-                places.append(f"{{{d}}}")
+                places.append(index)
             elif along in ("x", "y", "c", *scope.taps) and self.program.ours and self.chance(0.5):
                 at = f"{along} + {self.rng.randint(-2, 2)}"
                 places.append(at)
@@ -282,14 +305,9 @@ class Expressions:
                     self.pick([f"({at} >= 0) & ({at} < {extent})", f"~(({at} < 0) | ({at} >= {extent}))"])
                 )
             else:
-                places.append(f"pipe.clamp({{{d}}}, 0, {extent} - 1)")
+                places.append(f"pipe.clamp({index}, 0, {extent} - 1)")
         text = f"{source.name}[{', '.join(places) or '()'}]" + f"[{element}]" * (len(source.types) > 1)
-        if tests:
-            text = f"pipe.select({' & '.join(tests)}, {text}, {self.number(type)})"
-        spread = 30 if source.cost > 1 and any(index.args for index in indices) else 1
-        return term(
-            type, self.tamed(type, text) if source.wide else text, *indices, cost=source.cost * spread
-        )
+        return f"pipe.select({' & '.join(tests)}, {text}, {self.number(type)})" if tests else text
 
     @staticmethod
     def along(scope, d):

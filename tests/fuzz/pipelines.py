@@ -232,6 +232,9 @@ class Program:
         fresh = [self.make.value(type, scope, self.rng.choice([0, 1, 1, 2])) for type in stage.types]
         holes = [f"{{{len(coords) + i}}}" for i in range(len(fresh))]
         olds = [f"{old}[{i}]" for i in range(len(fresh))] if len(fresh) > 1 else [old]
+        if before and self.chance(0.5):  # A recursive filter reads the point that it is about to write.
+            here = f"{stage.name}[{place}]"
+            holes[0] = f"pipe.select({coords[d]} % 3 > 0, {here}{'[0]' * (len(fresh) > 1)}, {holes[0]})"
         # Under StrictFloat, Halide 21 lets the later values of a Tuple see the new first value.
         keys = INTEGERS + FLOATS if self.ours else INTEGERS
         if len(fresh) > 1 and stage.types[0] in keys and self.chance(0.4):

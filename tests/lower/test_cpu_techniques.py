@@ -49,8 +49,51 @@ def running_sum(dtype, along_x, backwards=False):
 def test_a_scan_runs_in_strips(dtype, along_x, backwards, planar):
     images = [[noise((h, w, 3), dtype, planar)] for w, h in SIZES]
     run = agreeing(running_sum(dtype, along_x, backwards), images)
-    assert "total_staged" in run.placement
-    assert ("reorder_storage('y', 'x')" in run.explain()) == along_x
+    assert ("total_staged" in run.placement) == ("reorder_storage('y', 'x')" in run.explain()) == along_x
+
+
+@pytest.mark.parametrize(
+    ("steps", "skips"), [((0, -1), True), ((2, -1), True), ((-1, 0), True), ((1, 0), False), ((0, 1), False)]
+)
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_pure_definition_skips_only_what_is_overwritten_before_it_is_read(steps, skips, direction):
+    src, rows, f = pipe.ImageParam(np.uint32, 2, "src"), pipe.Param(np.int32, "rows", 4), pipe.Func("f")
+    r = pipe.RDom([(1, rows), (2, 3)])
+    f[x, y, k] = pipe.popcount(pipe.BoundaryConditions.repeat_edge(src)[x, y]) + pipe.u32(k), pipe.u8(y)
+    here, other = f[x, r.x, direction * r.y], f[x, r.x + steps[0], direction * (r.y + steps[1])]
+    f[x, r.x, direction * r.y] = here[0] * 3 + other[0] + here[1], other[1] + 1
+    f.vectorize(x, 8).update().reorder(x, r.x, r.y).vectorize(x, 16)
+    run, reference = (pipe.compile(f, target) for target in ("cpu", "reference"))
+    for count in (4, 0, 9):
+        call = {"src": noise((7, 39), np.uint32), "rows": count, "origin": [0, -1, -6], "size": [39, 9, 13]}
+        for got, expected in zip(run(**call), reference(**call), strict=True):
+            np.testing.assert_array_equal(got, expected)
+    (source,) = run.source.values()
+    assert ("ctpop.v16i32" in source) == skips  # The update has taken over the pure definition's work.
+
+
+@pytest.mark.parametrize(("other", "stores"), [(None, 2), (0, 7), ("data", 7)])
+def test_an_unrolled_sum_is_stored_once_unless_another_read_may_see_it(other, stores):
+    src, f, r = pipe.ImageParam(np.int32, 2, "src"), pipe.Func("f"), pipe.RDom([(0, 6)])
+    row = pipe.Param(np.int32, "row", 0)
+    f[x, y] = x
+    extra = 0 if other is None else f[x, pipe.clamp(row, 0, 1) if other == 0 else src[x, r.x] % 2]
+    f[x, 0] = f[x, 0] * 3 + src[x, r.x] + extra
+    f.vectorize(x, 8).update().reorder(r.x, x).unroll(r.x).vectorize(x, 8)
+    run, image = pipe.compile(f, "cpu"), noise((6, 21), np.int32)
+    np.testing.assert_array_equal(run(image), pipe.compile(f, "reference")(image))
+    assert sum(text.count("store <8 x i32>") for text in run.source.values()) == stores
+
+
+@pytest.mark.parametrize("planar", [True, False])
+def test_planar_channels_go_through_root_stages_one_at_a_time(planar):
+    src, turned, out = pipe.ImageParam(np.uint32, 3, "src"), *pipe.funcs("turned out")
+    r = pipe.RDom([(1, src.height() - 1)]).x
+    turned[x, y, c] = src[x, y, c]
+    turned[x, r, c] += turned[x, r - 1, c]
+    out[x, y, c] = turned[x, y, c] + turned[src.width() - 1 - x, y, c]
+    run = agreeing(as_if_large(out, src), [[noise((h, w, 3), np.uint32, planar)] for w, h in SIZES])
+    assert ("compute_at(stages['out'], 'c')" in run.explain()) == planar
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32, np.float64])
@@ -78,7 +121,8 @@ def test_the_lanes_of_an_atomic_histogram_all_count():
     [
         ("max_filter", "stages['table'].compute_at"),
         ("bilateral_grid", "reorder_storage('c', 'z', 'x', 'y')"),
-        ("nl_means", "compute_at(stages['total'], 'r.y')"),
+        ("nl_means", "compute_at(stages['total'], 'r.y').reorder('dx'"),
+        ("iir_blur", "compute_at(stages['output'], 'c')"),
         ("hist", "atomic().vectorize"),
     ],
 )

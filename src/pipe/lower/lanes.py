@@ -8,7 +8,7 @@ from dataclasses import replace
 from pipe.ir.linear import combine, split_constant, terms_of
 from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, substitution, var, walk
 from pipe.ir.simplify import make, remake
-from pipe.ir.types import INDEX, with_lanes
+from pipe.ir.types import BOOL, INDEX, with_lanes
 from pipe.lower.program import (  # fmt: skip
     Allocate,
     Block,
@@ -278,6 +278,9 @@ class Vectorizer:
                         self._varying.add(name.attr)
                         name, value = vector(name), _broadcast(vector(value), self._lanes)
                     code.append(Let(name, value))
+                case If(condition, is_shortcut=True) if self._varies(condition):
+                    tested = replace(statement, condition=node("all", BOOL, [vector(condition)]))
+                    code.append(with_blocks(tested, lambda inner: self.block(inner, mask)))
                 case If(condition, body) if self._varies(condition):
                     if not statement.speculative:
                         raise NotVectorizable

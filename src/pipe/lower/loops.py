@@ -18,6 +18,7 @@ from pipe.ir.simplify import cast
 from pipe.lower.extern import extern_kernel
 from pipe.lower.fragments import lower_pass
 from pipe.lower.nest import Nest, join_vector_split
+from pipe.lower.overwrites import Overwrite, overwrite_of
 from pipe.lower.points import Points
 from pipe.lower.program import (
     Barrier,
@@ -186,16 +187,21 @@ class LoopBuilder:
         most = {str(definition.pure[d]): extent.attr for d, (_, extent) in bounded if is_const(extent)}
         nest = Nest(schedule, scope, most, lambda v: self._name(f"{stage.name}.{v}"))
 
+        overwrite = self._overwrite(stage, context)
+        is_first_to_write = overwrite is not None and definition is stage.updates[0]
+
         def inside(depth: int, context: _Context) -> Block:
             """The code within the first `depth` loops."""
             place = Place(stage, definition, nest.loops[depth - 1] if depth else None)
-            return self._level(place, nest, depth, context, lambda: rest(depth, context))
+            code = self._level(place, nest, depth, context, lambda: rest(depth, context))
+            if overwrite and is_pure and depth == overwrite.depth_of_test(nest):
+                return when(~overwrite.covers(nest.scope(depth)), code)
+            return code
 
         def rest(depth: int, context: _Context) -> Block:
             if depth == len(nest.loops):
-                return self._points.code(
-                    stage, definition, {v: span.low for v, span in nest.scope(depth).spans.items()}
-                )
+                point = {v: span.low for v, span in nest.scope(depth).spans.items()}
+                return self._points.code(stage, definition, point, is_first_to_write)
             kind = self._kind(nest, depth, context)
             inner = replace(
                 context,
@@ -214,6 +220,13 @@ class LoopBuilder:
             )
 
         return when(scope.used, inside(0, context))
+
+    def _overwrite(self, stage: Stage, context: _Context) -> Overwrite | None:
+        """On a CPU, and only if the update can reach all that the pure definition reads."""
+        devices = {self._plan.devices.get(each, "cpu") for each in stage.definitions[:2]}
+        is_plain = devices == {"cpu"} and not context.on_gpu and not context.in_vector
+        hosts_a_stage = self._plan.inside.get(Place(stage, stage.definitions[0], None))
+        return overwrite_of(stage) if is_plain and not hosts_a_stage else None
 
     @staticmethod
     def _kind(nest: Nest, depth: int, context: _Context) -> LoopKind:

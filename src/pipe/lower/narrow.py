@@ -5,8 +5,8 @@ from __future__ import annotations
 from pipe.ir.node import Node, Rewriter, is_const
 from pipe.ir.ranges import Range, fits, never_wraps
 from pipe.ir.semantics import COMPARISONS
-from pipe.ir.simplify import cast, make, remake
-from pipe.ir.types import I8, I16, I32, U8, U16, U32, Type
+from pipe.ir.simplify import cast, make, maximum, minimum, remake
+from pipe.ir.types import F32, I8, I16, I32, U8, U16, U32, Type
 
 _MODULAR = ("add", "sub", "mul", "and", "or", "xor")
 """Their low bits depend only on the low bits of their operands."""
@@ -30,6 +30,9 @@ def _computed_width(value: Node) -> int:
 
 def _rule(old: Node, args: tuple[Node, ...]) -> Node:
     new = remake(old, args)
+    if new.op == "cast" and new.type in (U8, U16) and new.args[0].type is F32:
+        # This limit truncates to 0 as well. For a limit of 0, LLVM would take two instructions.
+        return cast(new.type, cast(I32, minimum(maximum(new.args[0], -0.5), new.type.high)))
     if new.op not in _MODULAR + _NEED_WHOLE_OPERANDS or new.args[-1].type.kind not in ("int", "uint"):
         return new
     condition, operands = (new.args[:1], new.args[1:]) if new.op == "select" else ((), new.args)

@@ -73,11 +73,16 @@ class Points:
         self._analysis, self._inline_stages, self._regrouper = analysis, inline, regrouper
         self._storage, self._name = storage, name
         self.has_fma = True
+        self._unfilled: Definition | None = None
         self._subject, self._operations = "", 0
         """The stage whose code is being made, and how much has gone into it."""
 
-    def code(self, stage: Stage, definition: Definition, point: Mapping[str, Node]) -> Block:
+    def code(
+        self, stage: Stage, definition: Definition, point: Mapping[str, Node], is_first_to_write: bool
+    ) -> Block:
+        """If `is_first_to_write`, an update's own point may not hold its pure value yet."""
         body = self._begin(stage)
+        self._unfilled = definition if is_first_to_write else None
         _finish(self._assign(stage, definition, point, self._storage[stage], False, body))
         return tuple(body.statements)
 
@@ -149,10 +154,12 @@ class Points:
                 done[old] = point[old.attr] if old.op == "var" else remake(old, args)
                 continue
             source, maybe_unused = old.ref, unused or guards.get(old, TRUE) is not TRUE
-            if source in self._inline_stages and source is not stage:
+            is_unfilled = definition is self._unfilled and source is stage and old.args == definition.coords
+            if is_unfilled or (source in self._inline_stages and source is not stage):
                 key = (source, args, maybe_unused)
                 if key not in body.known:
-                    body.known[key] = yield self._inline(source, args, maybe_unused, body)
+                    work = self._pure if is_unfilled else self._inline
+                    body.known[key] = yield work(source, args, maybe_unused, body)
                 done[old] = body.known[key][old.attr]
             else:
                 storage = own if own and source is stage else self._storage[source]
@@ -168,13 +175,14 @@ class Points:
         INLINED_OPERATIONS.check(self._operations, self._subject)
         return [done.get(root, root) for root in roots]
 
+    def _pure(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Body) -> Task[list[Node]]:
+        definition = stage.definitions[0]
+        values = self._regrouper.values(stage, definition, self.has_fma)
+        return self._evaluate(stage, definition, values, dict(zip(stage.vars, coords)), None, unused, body)
+
     def _inline(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Body) -> Task[list[Node]]:
         if not stage.updates:
-            definition = stage.definitions[0]
-            values = self._regrouper.values(stage, definition, self.has_fma)
-            results: list[Node] = yield self._evaluate(
-                stage, definition, values, dict(zip(stage.vars, coords)), None, unused, body
-            )
+            results: list[Node] = yield self._pure(stage, coords, unused, body)
             return results
         registers = register_storage(stage)
         body.statements += [Allocate(buffer, buffer.size) for buffer in registers.buffers]

@@ -6,12 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pipe.analysis.inequalities import solve
+from pipe.ir.linear import known_factor
 from pipe.ir.node import ZERO, is_const, var
 from pipe.ir.simplify import clamp, maximum, minimum, select
 from pipe.ir.types import INDEX
+from pipe.lower.accumulators import keep_in_registers
 from pipe.lower.flatten import flatten, flatten_own
 from pipe.lower.interior import interior
 from pipe.lower.lanes import NotVectorizable, Vectorizer
+from pipe.lower.neighbourhoods import with_shortcut
 from pipe.lower.program import (  # fmt: skip
     Block,
     For,
@@ -25,6 +28,7 @@ from pipe.lower.program import (  # fmt: skip
 )
 
 _SPARE_LANES = 16
+_TAIL_LANES = 4
 _MOST_LANES = 256
 
 
@@ -44,10 +48,11 @@ def _plainly(statement: Statement) -> Block:
 
 
 def _widths(loop: For, vector_bytes: int) -> list[int]:
-    """The lanes to try. A wide vector of reductions has a narrower one for the tiles that are too thin."""
+    """The lanes to try. A narrower vector takes a reduction's thin tiles, and the tail of a wide update."""
     lanes, has_loops = _lanes(loop, vector_bytes), any(isinstance(each, For) for each in loop.body)
     has_spare = has_loops and loop.repeatable and lanes >= 2 * _SPARE_LANES and not is_const(loop.extent)
-    return [lanes, *[_SPARE_LANES] * has_spare] if lanes > 1 else []
+    has_tail = not loop.repeatable and lanes >= 4 * _TAIL_LANES and known_factor(loop.extent) % lanes
+    return [lanes, *[_SPARE_LANES] * has_spare, *[_TAIL_LANES] * bool(has_tail)] if lanes > 1 else []
 
 
 def _unswitched(head: For, body: Block) -> Statement:
@@ -62,7 +67,7 @@ def _unswitched(head: For, body: Block) -> Statement:
 def _vectorized(loop: For, vector_bytes: int) -> Block:
     name, whole = loop.var.attr, flatten(rewrite(loop.body, _plainly))
     simple, slacks = interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
-    simple, bodies = flatten(simple), {}
+    simple, bodies = flatten(keep_in_registers(simple if loop.ordered else with_shortcut(simple, name))), {}
     with suppress(NotVectorizable):
         for lanes in _widths(loop, vector_bytes):
             vectorizer = Vectorizer(loop.var, lanes, simple, vector_bytes)
@@ -81,7 +86,7 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
             # The last vector is moved back to end where the interior does.
             covered, first = select(left >= lanes, left, 0), start + minimum(step * lanes, length - lanes)
         else:
-            covered, first = length // lanes * lanes, start + step * lanes
+            covered, first = left // lanes * lanes, start + (length - left) + step * lanes
         steps, left = (covered + lanes - 1) // lanes, left - covered
         head = For(step, steps, (Let(loop.var, first),), repeatable=loop.repeatable)
         code.append(_unswitched(head, vectors))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from pipe.analysis.inequalities import upper_bound
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import is_const
 from pipe.schedule.cpu_fusion import Fusion
 from pipe.schedule.cpu_inlining import Inlining, slicing_rvar
+from pipe.schedule.cpu_planes import roots_by_plane
 from pipe.schedule.cpu_scans import scan_direction, transposed_block, write_transposed
 from pipe.schedule.cpu_vectors import Vectors
 from pipe.schedule.draft import Draft
@@ -105,11 +107,12 @@ class _GroupWriter:
         elif len(self._long) > 1:
             del sizes[x]
         elif group.definition.domain:
-            is_dense = group.definition.pure[0] == x and width >= 256 * self._cpu.cores
-            sizes[x] = 256 if is_dense else 16 if width >= 64 else 1
+            share = 1 << int(math.log2(max(width / self._cpu.cores / 2, 1)))
+            is_dense = group.definition.pure[0] == x and width >= 512
+            sizes[x] = min(max(share, 64), 256) if is_dense else 16 if width >= 64 else 1
         return sizes
 
-    def write(self) -> None:
+    def write(self, outermost: Sequence[str]) -> None:
         stage, definition = self._group.stage, self._group.definition
         loops, sizes = self._draft.loops(stage, definition), self._tile_sizes()
         within = self._long[:2]  # The loops along x and y within a tile.
@@ -127,12 +130,12 @@ class _GroupWriter:
             row = self._draft.new_var(stage, "row")
             loops.split(within[1], within[1], row, self._step)
             (unrolled if is_stencil else outer).insert(0, row)
-        tiles = [str(name) for name in definition.pure if name in sizes]
+        tiles = [str(name) for name in definition.pure if name in sizes and name not in outermost]
         width = min(
             (min(self._extents[x], sizes.get(x, self._extents[x])) for x in self._long[:1]), default=1
         )
         self._vectors.write_loops(
-            stage, definition, next(iter(within), None), width, unrolled, outer + tiles, lanes
+            stage, definition, next(iter(within), None), width, unrolled, [*outer, *tiles, *outermost], lanes
         )
         if tiles:
             tile = self._fused(tiles)
@@ -168,6 +171,19 @@ class _GroupWriter:
         for definition in member.definitions:
             self._write_member_loops(member, definition, width)
 
+    def _shifts(self, member: Stage, definition: Definition) -> list[str]:
+        """The Vars of a slice that only move its reads about. Written out, their steps share cache lines."""
+        if member not in self._sliced or member.updates:
+            return []
+        names, spans = self._model.long_vars(definition)[2:], self._model.bounds.scopes[definition].spans
+        picked = {name for read in definition.calls for coord in read.args[2:] for name in coord.free}
+        if not picked.isdisjoint(names) or not all(is_const(spans[name].extent) for name in names):
+            return []
+        update = self._sliced[member].updates[0]
+        slices = self._model.extents(update)[update.domain[-1].name]
+        steps = self._model.count(spans[name] for name in names) / slices
+        return names if 1 < steps <= _MOST_STEPS_UNROLLED else []
+
     def _write_member_loops(self, member: Stage, definition: Definition, width: int) -> None:
         long = self._model.long_vars(definition)
         rows = self._inlining.rows_at_once(member) if len(long) > 1 and len(self._long) > 1 else 1
@@ -181,6 +197,8 @@ class _GroupWriter:
                 width, self._model.extent(self._group.members[member].scopes[definition].spans[long[0]])
             )
         outer, lanes = list[str](), None
+        if not unrolled and (unrolled := self._shifts(member, definition)):
+            lanes = self._cpu.vector_bytes // member.types[0].bytes()
         if member in self._sliced.values() and definition.domain:
             *inner, outermost = definition.domain
             outer = [*long[1:], outermost.name]
@@ -217,13 +235,19 @@ def schedule_for_cpu(draft: Draft, cpu: Cpu) -> None:
     for stage in draft.model.pipeline.stages:
         if stage in fusion.inlining.inline:
             draft.inline(stage)
+    by_plane, output = roots_by_plane(draft, fusion), draft.model.pipeline.outputs[0]
     for group in fusion.groups:
         if draft.is_kept(group.stage):
             draft.keep(group.stage)
             continue
         if group.definition is group.stage.definitions[0]:
-            draft.store_at_root(
-                group.stage, "at the root, since its readers' tiles would repeat too much of it"
-            )
+            why = "since its readers' tiles would repeat too much of it"
+            if group.stage in by_plane:
+                draft.func(group.stage).compute_at(draft.func(output), output.vars[2])
+                draft.reasons[group.stage.name] = f"a whole channel at a time, {why}"
+            else:
+                draft.store_at_root(group.stage, f"at the root, {why}")
             vectors.write_storage(group.stage)
-        _GroupWriter(draft, cpu, fusion.inlining, vectors, group).write()
+        _GroupWriter(draft, cpu, fusion.inlining, vectors, group).write(
+            output.vars[2:] if by_plane and group.stage is output else ()
+        )

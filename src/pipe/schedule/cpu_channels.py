@@ -35,6 +35,12 @@ def mixes_channels(model: Model, definition: Definition) -> bool:
     )
 
 
+def keeps_to_its_channel(definition: Definition) -> bool:
+    """Whether each channel reads only that channel of its sources, and so shares no work with the others."""
+    own = {definition.pure[2]}
+    return all(is_look_up(read) or [c.free for c in read.args[2:]] == [own] for read in definition.calls)
+
+
 def picks_channels(definition: Definition, source: object) -> bool:
     """Whether it reads fixed channels of a source, as a change of colour does."""
     return any(

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 
 from pipe.analysis.bounds import Bounds
+from pipe.analysis.overwritten import overwritten_box
 from pipe.graph.stage import Definition, Stage
 from pipe.schedule.cpu_inlining import STORE, Inlining
 from pipe.schedule.cpu_scans import scan_direction, strip_sizes
@@ -93,12 +94,17 @@ class Fusion:
         model, own = self._model, {stage}
         for other in reversed(model.pipeline.stages[: model.pipeline.stages.index(stage)]):
             if own.issuperset(model.pipeline.consumers[other] or [other]):
-                if other not in self.inlining.inline and self._is_large(other):
+                if other not in self.inlining.inline and self.is_large(other):
                     return True
                 own.add(other)
         return False
 
-    def _is_large(self, stage: Stage) -> bool:
+    def _runs_in_place(self, scan: Stage) -> bool:
+        """A scan down the rows that fills its own points gains nothing from a copy."""
+        is_down = scan_direction(self._model, scan) == 1
+        return is_down and overwritten_box(scan) is not None and not self._has_own_producers(scan)
+
+    def is_large(self, stage: Stage) -> bool:
         return self._model.points(stage) * bytes_per_point(stage) > self._cpu.cache_bytes
 
     def _recomputes(self, stage: Stage, wanted: dict[Group, Bounds]) -> bool:
@@ -132,7 +138,7 @@ class Fusion:
         for stage in reversed(model.pipeline.stages):
             wanted = demands.of(stage)
             group = next(iter(wanted)) if len(wanted) == 1 and draft.is_free(stage) else None
-            is_large = self._is_large(stage)
+            is_large = self.is_large(stage)
             is_scan = is_large and scan_direction(model, stage) is not None and not draft.is_kept(stage)
             if stage in self.inlining.inline:
                 pass
@@ -141,7 +147,7 @@ class Fusion:
             elif is_large and self._recomputes(stage, wanted):
                 self.inlining.inline.add(stage)
             else:
-                self.lone_scans += [stage] * is_scan
+                self.lone_scans += [stage] * (is_scan and not self._runs_in_place(stage))
                 for definition in stage.definitions:
                     self.groups.append(self._new_group(stage, definition))
                     self._hosts[definition] = {self.groups[-1]}

@@ -138,7 +138,7 @@ class Vectors:
         is_inner = is_inner or bool(self._order_for_gathers(stage))
         inner, others = (channels, []) if is_inner else ([], channels)
         along = [x] if x else []
-        rest = [name for name in long[1:] if name not in outer]
+        rest = [name for name in long[1:] if name not in placed]
         # A Var that the values do not depend on goes inside, so that what they read is fetched once.
         used = frozenset().union(*(value.free for value in definition.values))
         rest.sort(key=lambda name: name in used or not used)

@@ -39,6 +39,7 @@ class Draft:
         self.pipeline = pipeline
         self.reasons: dict[str, str] = {}
         self._kept = {stage.name for stage in _scheduled_by_hand(pipeline)}
+        self._pinned = self._kept | {stage.name for stage in pipeline.stages if stage.compute is not None}
         self.refresh()
 
     def refresh(self) -> None:
@@ -65,6 +66,10 @@ class Draft:
     def is_kept(self, stage: Stage) -> bool:
         """Whether a stage's loops and place are the user's."""
         return stage.name in self._kept
+
+    def is_pinned(self, stage: Stage) -> bool:
+        """Whether a stage's place is the user's."""
+        return stage.name in self._pinned
 
     def is_free(self, stage: Stage) -> bool:
         """Whether the scheduler may put a stage wherever it likes."""

@@ -11,8 +11,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from pipe.backends.cpu.accesses import Accesses
+from pipe.backends.cpu.expressions import Expressions
 from pipe.backends.cpu.functions import expansions
+from pipe.backends.cpu.gathers import Gathers
+from pipe.backends.cpu.prefetches import Prefetches
+from pipe.backends.cpu.tables import look_up, table_of
 from pipe.ir.node import TRUE, Node
 from pipe.ir.types import U8, Type
 from pipe.lower.legalize import legalizer
@@ -78,7 +81,7 @@ class _Module:
         self.functions: list[str] = []
 
 
-class _Function(Accesses):
+class _Function(Expressions):
     def __init__(self, module: _Module) -> None:
         super().__init__(module.declarations, module.wide, module.features)
         self._module = module
@@ -87,11 +90,12 @@ class _Function(Accesses):
         """The stack memory of each buffer: its elements, or the record of its block on the heap."""
         self._on_heap: dict[Buffer, str] = {}
         self._stack_bytes = 0
-        self._loop_depth = 0
+        self._loops: list[For] = []
+        self._gathers, self._prefetches = Gathers(self), Prefetches(self)
 
     def _begin(self, label: str) -> None:
         self.lines.append(f"{label}:")
-        self._label = label
+        self.label = label
 
     def _on_stack(self, declaration: str) -> str:
         name = self.fresh("%s")
@@ -148,7 +152,7 @@ class _Function(Accesses):
         index = self.names[loop.var.attr] = self.call("i64", "pipe_next", [("ptr", "%job")])
         self.lines.append(f"  br i1 {self.emit(f'icmp sge i64 {index}, 0')}, label %work, label %done")
         self._begin("work")
-        self._loop_depth += 1
+        self._loops.append(loop)
         self._block(loop.body)
         self._fail_if_stopped()
         self.lines.append("  br label %next")
@@ -156,7 +160,7 @@ class _Function(Accesses):
         self._finish(f"internal i32 @{name}(ptr noalias %closure, ptr %job)")
 
     def _block(self, block: Block) -> None:
-        with self.accesses_of(block):
+        with self._gathers.within(block):
             for statement in block:
                 self._statement(statement)
 
@@ -178,7 +182,7 @@ class _Function(Accesses):
                             self._block(branch)
             case Allocate(buffer, size):
                 self._allocate(buffer, size)
-            case Free(buffer) if buffer.memory == "heap" and not self._loop_depth:
+            case Free(buffer) if buffer.memory == "heap" and not self._loops:
                 self.call("void", "pipe_release", [("ptr", self._slots[buffer])])
             case Produce(name, body):
                 self.lines.append(_comment(name))
@@ -208,14 +212,14 @@ class _Function(Accesses):
         extent = self.value(loop.extent)
         self.value.forget(assigned((loop,)))
         with self._only_if(self.emit(f"icmp sgt i64 {extent}, 0")):
-            before, top, end, index = self._label, self.fresh("loop"), self.fresh("end"), self.fresh("%i")
+            before, top, end, index = self.label, self.fresh("loop"), self.fresh("end"), self.fresh("%i")
             self.lines += [_comment(loop.var.attr), f"  br label %{top}"]
             self._begin(top)
             self.lines.append(f"  {index} = phi i64 [0, %{before}], [{index}.next, %{end}]")
             self.names[loop.var.attr] = index
-            self._loop_depth += 1
+            self._loops.append(loop)
             self._block(loop.body)
-            self._loop_depth -= 1
+            self._loops.pop()
             if _may_take_long(loop):
                 self._fail_if_stopped()
             self.lines.append(f"  br label %{end}")
@@ -279,10 +283,23 @@ class _Function(Accesses):
             self._fail_unless(self.emit(f"icmp ne ptr {self.names[buffer]}, null"))
         self.value.forget({buffer})
 
+    def _prefetch(self, buffer: Buffer, index: Node, type: Type, for_writing: bool) -> None:
+        if buffer.memory != "private" and buffer not in self._slots:  # A task's own scratch is in the cache.
+            self._prefetches.for_run(buffer, index, type, self._loops, for_writing)
+
+    def _load(self, value: Node) -> str:
+        if value.args[0].type.lanes == 1:
+            self._prefetch(value.ref, value.args[0], value.type, for_writing=False)
+            return super()._load(value)
+        if entries := table_of(value, self.features):
+            return look_up(self, value, entries)
+        self._prefetches.for_gather(value.ref, value.args[0], self._loops)
+        return self._gathers.load(value)
+
     def _store(self, store: Store) -> None:
         index, type = store.coords[0], store.value.type
         value, pointer = self.value(store.value), self.address(store.buffer, index)
-        self.prefetch(store.buffer, index, type, for_writing=True)
+        self._prefetch(store.buffer, index, type, for_writing=True)
         if store.predicate is TRUE or store.predicate.type.lanes > 1:
             self._write_memory(store, type, value, pointer)
         else:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pipe.backends.values import Values
 from pipe.ir.linear import split_constant
 from pipe.ir.node import Node
+from pipe.ir.ranges import fits
 from pipe.ir.semantics import TRANSCENDENTALS
 from pipe.ir.types import BOOL, I32, Type, with_lanes
 from pipe.lower.program import Buffer
@@ -41,8 +42,10 @@ def lanes_text(picks: Sequence[int]) -> str:
 class Expressions:
     """The body of one function, as it grows."""
 
-    def __init__(self, declarations: dict[str, str], wide: bool) -> None:
-        self._declarations, self._wide = declarations, wide
+    def __init__(self, declarations: dict[str, str], wide: bool, features: Sequence[str]) -> None:
+        self._declarations, self._wide, self.features = declarations, wide, features
+        self.label = "start"
+        """Of the basic block that is being written."""
         self.lines: list[str] = []
         self.names: dict[object, str] = {}
         """The registers of vars and args, by name, and of buffers' addresses."""
@@ -87,7 +90,7 @@ class Expressions:
         pointer = self.emit(f"getelementptr {element}, ptr {pointer}, {self.typed(base)}")
         return self.emit(f"getelementptr {element}, ptr {pointer}, i64 {offset}") if offset else pointer
 
-    def _constant(self, type: Type, value: float) -> str:
+    def constant(self, type: Type, value: float) -> str:
         if not type.is_float():
             half = 1 << self.width(type) - 1
             text = str(int(value) if type.is_bool() else (int(value) + half) % (2 * half) - half)
@@ -107,7 +110,7 @@ class Expressions:
         op, type = value.op, self.type(value.type)
         match op:
             case "const":
-                return self._constant(value.type, value.attr)
+                return self.constant(value.type, value.attr)
             case "var" | "arg":
                 return self.names[value.attr]
             case "iota":
@@ -121,24 +124,25 @@ class Expressions:
             case "sum":
                 return self._sum(value, args)
             case "cast":
-                return self._cast(value.args[0].type, value.type, args[0])
+                return self.cast(value.args[0].type, value.type, self._within_range(value, args[0]))
             case "reinterpret":
                 return self.emit(f"bitcast {self.type(value.args[0].type)} {args[0]} to {type}")
             case "broadcast":
                 return self._broadcast(value, args[0])
             case "lane":
-                vector = value.args[0].type
-                part = self.emit(f"extractelement {self.type(vector)} {args[0]}, i32 {value.attr}")
-                return part if self.width(vector) == vector.width else self._cast(I32, value.type, part)
+                return self.lane(value.args[0].type, args[0], value.attr)
+            case "all":
+                reduction = f"llvm.vector.reduce.and.{self.suffix(value.args[0].type)}"
+                return self.call("i1", reduction, [(self.type(value.args[0].type), args[0])])
             case "shuffle":
-                return self._shuffle(value.args[0].type, args, value.attr)
+                return self.shuffle(value.args[0].type, args, value.attr)
             case "select":
                 return self.emit(
                     f"select {self.type(value.args[0].type)} {args[0]}, {type} {args[1]}, {type} {args[2]}"
                 )
             case "not":
                 return self.emit(
-                    f"xor {type} {args[0]}, {self._constant(value.type, 1 if value.type.is_bool() else -1)}"
+                    f"xor {type} {args[0]}, {self.constant(value.type, 1 if value.type.is_bool() else -1)}"
                 )
             case "neg":
                 return self.emit(
@@ -177,21 +181,21 @@ class Expressions:
         return result
 
     def _load(self, value: Node) -> str:
-        index, type, align = value.args[0], self.type(value.type), value.type.bytes()
-        pointer = self.address(value.ref, index)
-        if index.type.lanes == 1:
-            return self.emit(f"load {type}, ptr {pointer}, align {align}")
-        return self._gather(value.type, pointer, align)
+        """Of elements in a row."""
+        pointer = self.address(value.ref, value.args[0])
+        return self.emit(f"load {self.type(value.type)}, ptr {pointer}, align {value.type.bytes()}")
 
-    def _gather(self, result: Type, pointers: str, align: int) -> str:
-        type, lanes = self.type(result), result.lanes
-        args = [
-            (f"<{lanes} x ptr>", pointers),
-            ("i32", str(align)),
-            (f"<{lanes} x i1>", "splat (i1 true)"),
-            (type, "poison"),
-        ]
-        return self.call(type, f"llvm.masked.gather.{self.suffix(result)}.v{lanes}p0", args)
+    def lane(self, type: Type, vector: str, lane: int) -> str:
+        part = self.emit(f"extractelement {self.type(type)} {vector}, i32 {lane}")
+        return part if self.width(type) == type.width else self.cast(I32, with_lanes(type, 1), part)
+
+    def value_later(self, value: Node, loop: Node, steps: int) -> str:
+        """What a value will be once a loop's var has gone on by so many steps."""
+        known, now = self.value, self.names[loop.attr]
+        self.value, self.names[loop.attr] = Values(self._write), self.emit(f"add i64 {now}, {steps}")
+        later = self.value(value)
+        self.value, self.names[loop.attr] = known, now
+        return later
 
     def _sum(self, value: Node, args: list[str]) -> str:
         base, constant = split_constant(value)
@@ -203,7 +207,7 @@ class Expressions:
             total = self.emit(f"add i64 {total}, {term}") if total else term
         return total
 
-    def _cast(self, source: Type, target: Type, arg: str) -> str:
+    def cast(self, source: Type, target: Type, arg: str) -> str:
         before, after = self.width(source), self.width(target)
         if source.is_float():
             widening = "fpext" if after > before else "fptrunc"
@@ -216,6 +220,15 @@ class Expressions:
             instruction = "trunc" if after < before else "sext" if source.is_int() else "zext"
         return self.emit(f"{instruction} {self.type(source)} {arg} to {self.type(target)}")
 
+    def _within_range(self, narrowing: Node, arg: str) -> str:
+        """LLVM knows no range for a converted float. Told one by a clamp, it packs without masking first."""
+        (whole,), type = narrowing.args, narrowing.type
+        is_converted = whole.op == "cast" and whole.args[0].type.is_float() and whole.type.is_int()
+        if is_converted and type.lanes > 1 and type.kind == "uint" and type.width < whole.type.width:
+            for op, limit in (("max", 0), ("min", type.high)) if fits(whole.range, type) else ():
+                arg = self.operation(op, whole.type, [arg, self.constant(whole.type, limit)])
+        return arg
+
     def _broadcast(self, value: Node, arg: str) -> str:
         type, element = self.type(value.type), self.type(value.args[0].type)
         if self.width(value.type) != value.type.width:
@@ -225,7 +238,7 @@ class Expressions:
             f"shufflevector {type} {first}, {type} poison, <{value.type.lanes} x i32> zeroinitializer"
         )
 
-    def _shuffle(self, part: Type, args: list[str], picks: Sequence[int]) -> str:
+    def shuffle(self, part: Type, args: list[str], picks: Sequence[int]) -> str:
         while len(args) > 2:
             type, both = self.type(part), lanes_text(range(2 * part.lanes))
             pairs = zip(args[::2], [*args[1::2], "poison"])

@@ -14,6 +14,8 @@ _MANTISSA_BITS = {32: 23, 64: 52}
 _BIAS = {32: 127, 64: 1023}
 _LN2_HIGH = 0.693359375
 """The leading bits of ln 2, few enough that its products with an exponent are exact."""
+_NEAR_EXP = (1.0, 0.99996679, 0.50003018, 0.16787561, 0.041513729)
+"""The quartic with the least relative error from exp, 3e-6, between -ln(2) / 2 and ln(2) / 2."""
 
 
 class _Math:
@@ -53,8 +55,11 @@ class _Math:
         return select(compare("eq", x, x), result, x)
 
     def fast_exp(self, x: Node) -> Node:
-        series, k = self._split_exponential(maximum(minimum(x, 89), -88), 5)
-        return series * self._power_of_two(k, x)
+        # Adding this leaves the nearest whole number in the low bits, with the bias of an exponent.
+        x, shift = maximum(minimum(x, 89), -88), const(1.5 * 2**23 + _BIAS[32], x.type)
+        shifted = self._multiply_add(x, 1 / math.log(2), shift)
+        rest = self._multiply_add(shifted - shift, -math.log(2), x)
+        return self._polynomial(rest, _NEAR_EXP) * reinterpret(x.type, reinterpret(Int(32), shifted) << 23)
 
     def _log_of_normal(self, x: Node, terms: int, twos: Node | int = 0) -> Node:
         """The logarithm of x * 2**twos, by the series for 2 atanh((m - 1) / (m + 1)) with m near 1."""

@@ -1,5 +1,5 @@
 ; What generated code calls: a pool of threads and a pool of memory. It is LLVM IR so that no C compiler is needed.
-; support.py adds the functions named os_* for the platform, and relax.
+; support.py adds the functions named os_* for the platform, relax and prefer_huge_pages.
 
 declare ptr @malloc(i64)
 declare void @free(ptr)
@@ -311,6 +311,19 @@ make:
   %is_null = icmp eq ptr %new, null
   br i1 %is_null, label %done, label %label
 label:
+  %first = ptrtoint ptr %new to i64
+  %rounded = add i64 %first, 2097151
+  %low = and i64 %rounded, -2097152
+  %end = add i64 %first, %padded
+  %high = and i64 %end, -2097152
+  %has_huge_pages = icmp ugt i64 %high, %low
+  br i1 %has_huge_pages, label %advise, label %sign
+advise:                                       ; A walk down columns would miss the TLB at every row.
+  %pages = inttoptr i64 %low to ptr
+  %length = sub i64 %high, %low
+  call void @prefer_huge_pages(ptr %pages, i64 %length)
+  br label %sign
+sign:
   store i64 %size, ptr %new
   br label %done
 done:

@@ -84,4 +84,6 @@ def support_module(processor: Processor) -> str:
         for name, (parameters, posix, windows) in _SYSTEM.items()
     ]
     parts.append(_function("relax", "", ["call void @llvm.x86.sse2.pause()"] if processor.is_x86 else []))
+    advice = ["call i32 @madvise(ptr %start, i64 %bytes, i32 14)"] if "linux" in processor.triple else []
+    parts.append(_function("prefer_huge_pages", "ptr %start, i64 %bytes", advice))
     return "\n".join(parts)

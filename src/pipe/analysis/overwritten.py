@@ -1,0 +1,57 @@
+"""Finds a first update that writes each point of a box once, and reads no other point of it too soon."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pipe.analysis.regions import Interval
+from pipe.graph.stage import Stage
+from pipe.ir.linear import terms_of
+from pipe.ir.node import TRUE, Node, is_const, substitution
+
+
+class _Walk(NamedTuple):
+    """How an RVar moves through a dimension."""
+
+    dimension: int
+    step: int
+
+
+def _walks(stage: Stage) -> list[_Walk] | None:
+    """For each RVar, innermost first, if each has a dimension to itself and the rest are pure."""
+    update, found = stage.updates[0], list[tuple[str, _Walk]]()
+    for d, coord in enumerate(update.coords):
+        match [(atom, factor) for atom, factor in terms_of(coord)[0].items() if atom.free]:
+            case [(atom, 1 | -1 as step)] if atom.op == "var":
+                found += [(atom.attr, _Walk(d, step))] * (update.pure[d] is None)
+            case _:
+                return None
+    names = [axis.name for axis in update.domain]
+    is_one_each = sorted(name for name, _ in found) == sorted(names)
+    return [dict(found)[name] for name in names] if names and is_one_each else None
+
+
+def _is_behind(read: Node, coords: Sequence[Node], walks: Sequence[_Walk]) -> bool:
+    """Whether a read is of a point that an earlier step wrote, or that no step does."""
+    for d, step in reversed(walks):
+        distance = (read.args[d] - coords[d]) * step
+        if not is_const(distance, 0):
+            return is_const(distance) and distance.attr < 0
+    return False
+
+
+def overwritten_box(stage: Stage) -> dict[str, Interval] | None:
+    """By the Vars of the pure definition. The box takes in the whole of the others."""
+    if not stage.updates or (walks := _walks(stage)) is None:
+        return None
+    update = stage.updates[0]
+    others = [read for read in update.calls if read.ref is stage and read.args != update.coords]
+    if update.predicate is not TRUE or not all(_is_behind(read, update.coords, walks) for read in others):
+        return None
+    box = {}
+    for axis, (d, step) in zip(update.domain, walks):
+        ends = axis.min, axis.min + axis.extent - 1
+        first, last = (substitution({axis.name: end})(update.coords[d]) for end in ends)
+        box[stage.vars[d]] = Interval(first, last) if step > 0 else Interval(last, first)
+    return box
