@@ -172,3 +172,23 @@ def test_the_interior_and_the_edges_share_a_loop_around_barriers(opencl):
     run, image = pipe.compile(f, opencl), np.arange(26 * 60, dtype=np.int32).reshape(26, 60)
     assert np.array_equal(run(image), image[:, np.maximum(np.arange(60) - 3, 0)] + image)
     assert run.source["f"].count("barrier(") == 2 and run.placement["repeat_edge"] == "opencl"
+
+
+def test_a_carry_in_an_unrolled_tuple_update_comes_from_the_old_bytes(opengl):
+    src, f, r = pipe.ImageParam(pipe.Int(32), 2, "src"), pipe.Func("f"), pipe.RDom([(0, 6)])
+    f[x, y] = src[x, y], 0
+    f[x, y] = f[x, y][0] + 1, f[x, y][1] + r.x
+    run, image = pipe.compile(f, pipe.Target(opengl, glsl="100")), np.arange(-9, 3, dtype=np.int32)[None]
+    assert run(image)[0].tolist() == [list(range(-3, 9))] and run.placement["f"] == "opengl"
+
+
+@pytest.mark.parametrize("row", ["x.rest", "x.vector", "part0", "step0"])
+def test_a_var_may_have_the_name_of_one_of_the_lowering_s(row):
+    f, y, r = pipe.Func("f"), pipe.Var(row), pipe.RDom([(0, 2)])
+    f[c, x, y] = c + 10 * x + 1000 * y
+    f[c, x, y] += y + r.x
+    f.bound(c, 0, 2).unroll(c).vectorize(x, 8).update().reorder(r.x, c, x).unroll(r.x).unroll(c).vectorize(
+        x, 8
+    )
+    call = {"size": [2, 19, 3]}
+    np.testing.assert_array_equal(pipe.compile(f, "cpu")(**call), pipe.compile(f, "reference")(**call))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from pipe.ir.node import TRUE, Node, Rewriter, is_const, var, with_args
+from pipe.ir.node import TRUE, Node, Rewriter, is_const, with_args
 from pipe.lower.program import (  # fmt: skip
     Block,
     Buffer,
@@ -18,6 +18,7 @@ from pipe.lower.program import (  # fmt: skip
     Store,
     assigned,
     nodes_in,
+    temporary,
     with_blocks,
     with_nodes,
 )
@@ -72,7 +73,7 @@ def keep_in_registers(block: Block) -> Block:
         for new in with_nodes(old, Rewriter(forward, lambda value: not buffers.isdisjoint(value.free))):
             if isinstance(new, Store) and left[point := (new.buffer, new.coords)]:
                 left[point] -= 1
-                held[point] = var(f"{new.buffer.name}.step{len(code)}", new.value.type)
+                held[point] = temporary(f"{new.buffer.name}.step{len(code)}", new.value.type)
                 code.append(Let(held[point], new.value))
                 code += [replace(new, value=held[point])] * (not left[point])
             else:

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.inequalities import solve
 from pipe.ir.linear import split_constant, terms_of
-from pipe.ir.node import Node, Rewriter, substitution, var, walk
+from pipe.ir.node import Node, Rewriter, substitution, walk
 from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, compare, remake
 from pipe.ir.types import I32, INDEX
 from pipe.lower.interior import interior
-from pipe.lower.program import Block, If, assigned, map_nodes, nodes_in
+from pipe.lower.program import Block, If, assigned, map_nodes, nodes_in, temporary
 
 _FARTHEST = I32.high // 2
 """The test must not overflow a lane of 32 bits."""
@@ -54,7 +54,7 @@ def _comparing_indices(places: Sequence[Node]) -> Rewriter:
 def with_shortcut(body: Block, name: str) -> Block:
     """`name` is that of the vector's loop."""
     places = _computed_places(body, name)
-    names = {place: var(f"{name}.place{i}", INDEX, place.range) for i, place in enumerate(places)}
+    names = {place: temporary(f"{name}.place{i}", INDEX, place.range) for i, place in enumerate(places)}
     if not names:
         return body
     moving = {each.attr for each in names.values()}

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pipe.graph.extern import Extern
 from pipe.graph.loops import LoopKind
-from pipe.ir.node import FALSE, ONE, TRUE, ZERO, Node, is_const, node, walk
+from pipe.ir.node import FALSE, ONE, TRUE, ZERO, Node, is_const, node, var, walk
 from pipe.ir.ranges import Range
 from pipe.ir.types import Type, with_lanes
 
@@ -36,6 +36,11 @@ class Buffer:
 def load(buffer: Buffer, coords: Sequence[Node], limits: Range | None = None, lanes: int = 1) -> Node:
     """With lanes, a scalar index reads that many elements in a row, and a vector of them gathers."""
     return node("load", with_lanes(buffer.type, lanes), coords, ref=buffer, limits=limits)
+
+
+def temporary(label: str, type: Type, limits: Range | None = None) -> Node:
+    """A var for a pass's own use. Every loop's name has a dot, so none can clash with it."""
+    return var(label.replace(".", " "), type, limits)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pipe.analysis.inequalities import solve
 from pipe.ir.linear import known_factor
-from pipe.ir.node import ZERO, is_const, var
+from pipe.ir.node import ZERO, is_const
 from pipe.ir.simplify import clamp, maximum, minimum, select
 from pipe.ir.types import INDEX
 from pipe.lower.accumulators import keep_in_registers
@@ -24,6 +24,7 @@ from pipe.lower.program import (  # fmt: skip
     assigned,
     nodes_in,
     rewrite,
+    temporary,
     with_blocks,
 )
 
@@ -79,7 +80,7 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
     length = maximum(
         minimum(loop.extent, *(limit + 1 for side, limit in bounds if side == "high")) - start, 0
     )
-    step, rest = (var(f"{name}.{part}", INDEX, loop.var.range) for part in ("vector", "rest"))
+    step, rest = (temporary(f"{name}.{part}", INDEX, loop.var.range) for part in ("vector", "rest"))
     code, left = [], length
     for lanes, vectors in bodies.items():
         if loop.repeatable:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from pipe.ir.linear import known_factor, split_constant
-from pipe.ir.node import TRUE, Node, Rewriter, node, var, walk, with_args
+from pipe.ir.node import TRUE, Node, Rewriter, node, walk, with_args
 from pipe.ir.types import with_lanes
 from pipe.lower.program import (  # fmt: skip
     Barrier,
@@ -21,6 +21,7 @@ from pipe.lower.program import (  # fmt: skip
     nodes_in,
     own_nodes,
     statements,
+    temporary,
     with_blocks,
     with_nodes,
 )
@@ -85,7 +86,7 @@ def join_stores(
     for run in runs:
         stores = [store for position in run if isinstance(store := block[position], Store)]
         kept = [
-            var(f"{store.buffer.name}.part{position}", store.value.type)
+            temporary(f"{store.buffer.name}.part{position}", store.value.type)
             for position, store in zip(run, stores)
         ]
         for position, name, store in zip(run, kept, stores):

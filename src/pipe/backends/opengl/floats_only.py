@@ -210,8 +210,8 @@ class FloatsOnly:
         function = f"pipe_{'half' if value.type is F16 else 'float'}_to_bytes"
         return _components(_glsl(function, with_lanes(F32, count), found), 0, count)
 
-    def _named(self, name: str, value: Node) -> tuple[list[Statement], list[Node]]:
-        parts = self._parts(value)
+    @staticmethod
+    def _named(name: str, parts: Sequence[Node]) -> tuple[list[Statement], list[Node]]:
         names = [var(f"{name}.{i}", part.type) for i, part in enumerate(parts)]
         return [Let(*pair) for pair in zip(names, parts)], names
 
@@ -222,16 +222,17 @@ class FloatsOnly:
                 self._registers.setdefault(buffer, [Buffer(buffer.name, type, "private") for type in types])
                 return [replace(statement, buffer=register) for register in self._registers[buffer]]
             case Store(buffer, (), value):
-                # Each byte is worked out from the old ones before any is replaced.
-                lets, names = self._named(" stored", value)
+                # Each byte is worked out from the old ones before any is replaced, here and for a Let.
+                lets, names = self._named(" new", self._parts(value))
                 return [*lets, *(Store(to, (), name) for to, name in zip(self._registers[buffer], names))]
             case Store(buffer, (channel,), value):
                 parts = self._stored_bytes(value)
                 return [Store(buffer, (channel * len(parts) + i,), part) for i, part in enumerate(parts)]
             case Let(name, value):
-                lets, names = self._named(name.attr, value)
+                first, parts = self._named(" new", self._parts(value))
+                lets, names = self._named(name.attr, parts)
                 self._done[name] = self._joined(names, name.type)
-                return lets
+                return [*first, *lets]
             case For(name, extent, body):
                 longest = clamp(sealed(self._plain(extent)), 0, name.range[1] + 1)
                 return [replace(statement, extent=longest, body=self.block(body))]
