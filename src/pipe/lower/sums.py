@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pipe.ir.linear import split_constant
 from pipe.ir.node import Node, const, is_const
 from pipe.ir.simplify import make
 
@@ -51,21 +52,24 @@ def _by_weight(terms: Sequence[Term], fuse: bool) -> Node:
     return _chain(merged, fuse)
 
 
-def _row(value: Node) -> Any:
-    """What the taps in one row of a stencil have in common."""
+def _tap(value: Node) -> tuple[Any, int]:
+    """What the taps in one row of a stencil have in common, and a tap's place along its row."""
     while value.op == "cast":
         value = value.args[0]
-    return (value.ref, value.attr, value.args[1:]) if value.op == "call" and len(value.args) > 1 else value
+    if value.op != "call" or len(value.args) < 2:
+        return value, 0
+    return (value.ref, value.attr, value.args[1:]), split_constant(value.args[0])[1]
 
 
 def _by_row(terms: Sequence[Term], fuse: bool) -> Sequence[Term]:
     """Sums a stencil's rows first, if they are in proportion: the points above and below share those sums."""
     rows: dict[Any, list[Term]] = {}
     for term in terms:
-        rows.setdefault(_row(term.value), []).append(term)
+        rows.setdefault(_tap(term.value)[0], []).append(term)
     patterns: list[list[Any]] = []
     summed, is_float = [], terms[0].value.type.is_float()
     for row in rows.values():
+        row.sort(key=lambda term: _tap(term.value)[1])  # The simplifier has shuffled them.
         weights = [term.weight for term in row]
         scale = min(map(abs, weights)) if is_float else math.gcd(*weights)
         scale = scale if weights[0] > 0 else -scale

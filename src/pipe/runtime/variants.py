@@ -101,9 +101,10 @@ def _fits_its_array(stage: Stage, bounds: Bounds, evaluate: Evaluator) -> bool:
     return not evaluate(region.used) or asked == [(evaluate(s.low), evaluate(s.extent)) for s in region.spans]
 
 
-def _default_windows(analysis: Analysis, evaluate: Evaluator) -> dict[Key, Fact]:
-    """The Params that size small RDoms, if they all have their defaults: such loops can be written out."""
+def _default_windows(analysis: Analysis, bounds: Bounds, evaluate: Evaluator) -> dict[Key, Fact]:
+    """The Params that size short loops, if they all have their defaults: such loops can be written out."""
     extents = [a.extent for stage in analysis.pipeline.stages for u in stage.updates for a in u.domain]
+    extents += [span.extent for region in bounds.computed.values() for span in region.spans[2:]]
     used = {
         part.attr for part in walk(e for e in extents if evaluate(e) <= _LONGEST_WINDOW) if part.op == "arg"
     }
@@ -118,7 +119,7 @@ def classify(analysis: Analysis, bounds: Bounds, evaluate: Evaluator, aligned: b
     pixels = max(array.pixels for array in arrays)
     side = next(side for most, side in _CLASSES if pixels <= most)
     in_parts = any(array.is_part for array in arrays)
-    facts = _default_windows(analysis, evaluate) if side == _CLASSES[-1][1] and not aligned else {}
+    facts = _default_windows(analysis, bounds, evaluate) if side == _CLASSES[-1][1] and not aligned else {}
     for array in arrays:
         facts.update(array.window_facts(in_parts))
         facts.update(array.stride_facts(aligned and pixels > _CLASSES[0][0]))

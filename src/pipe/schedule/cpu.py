@@ -171,17 +171,15 @@ class _GroupWriter:
         for definition in member.definitions:
             self._write_member_loops(member, definition, width)
 
-    def _shifts(self, member: Stage, definition: Definition) -> list[str]:
-        """The Vars of a slice that only move its reads about. Written out, their steps share cache lines."""
-        if member not in self._sliced or member.updates:
+    def _fan(self, member: Stage, definition: Definition) -> list[str]:
+        """The short Vars along which a stage fans out from flat sources. Written out, they share loads."""
+        model, names = self._model, self._model.long_vars(definition)[2:]
+        spans = [model.bounds.scopes[definition].spans[name] for name in names]
+        if member.updates or not all(is_const(span.extent) for span in spans) or self._vectors.is_deep(member):
             return []
-        names, spans = self._model.long_vars(definition)[2:], self._model.bounds.scopes[definition].spans
-        picked = {name for read in definition.calls for coord in read.args[2:] for name in coord.free}
-        if not picked.isdisjoint(names) or not all(is_const(spans[name].extent) for name in names):
-            return []
-        update = self._sliced[member].updates[0]
-        slices = self._model.extents(update)[update.domain[-1].name]
-        steps = self._model.count(spans[name] for name in names) / slices
+        steps = model.count(spans)
+        if host := self._sliced.get(member):
+            steps //= model.extents(host.updates[0])[host.updates[0].domain[-1].name]
         return names if 1 < steps <= _MOST_STEPS_UNROLLED else []
 
     def _write_member_loops(self, member: Stage, definition: Definition, width: int) -> None:
@@ -197,7 +195,7 @@ class _GroupWriter:
                 width, self._model.extent(self._group.members[member].scopes[definition].spans[long[0]])
             )
         outer, lanes = list[str](), None
-        if not unrolled and (unrolled := self._shifts(member, definition)):
+        if not unrolled and (unrolled := self._fan(member, definition)):
             lanes = self._cpu.vector_bytes // member.types[0].bytes()
         if member in self._sliced.values() and definition.domain:
             *inner, outermost = definition.domain

@@ -65,6 +65,13 @@ class Vectors:
         if has_channels and is_ours and follows and stage not in self._mixes and loaded <= self._flat:
             self._flat.add(stage)
 
+    def is_deep(self, stage: Stage) -> bool:
+        """Whether it loads from anything with more than rows, columns and channels."""
+        return any(
+            self._model.long_vars(source.definitions[0])[2:] if isinstance(source, Stage) else source.dimensions > 3
+            for source in self._loaded[stage]
+        )
+
     def _lanes(self, stage: Stage, width: int, channels: int) -> int:
         widths, size = self._widths[stage] or {4}, self._cpu.vector_bytes
         lanes = min(size // min(widths), 4 * size // max(widths))
