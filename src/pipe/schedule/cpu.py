@@ -175,7 +175,11 @@ class _GroupWriter:
         """The short Vars along which a stage fans out from flat sources. Written out, they share loads."""
         model, names = self._model, self._model.long_vars(definition)[2:]
         spans = [model.bounds.scopes[definition].spans[name] for name in names]
-        if member.updates or not all(is_const(span.extent) for span in spans) or self._vectors.is_deep(member):
+        if (
+            member.updates
+            or not all(is_const(span.extent) for span in spans)
+            or self._vectors.is_deep(member)
+        ):
             return []
         steps = model.count(spans)
         if host := self._sliced.get(member):

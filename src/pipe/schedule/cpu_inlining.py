@@ -77,7 +77,14 @@ class Inlining:
         if not is_stencil or self._model.points(stage) < 1 << 16:
             return 1
         is_light = self.point_cost(stage) <= _LARGEST_UNROLLED / 2
+        if is_light and self._is_tall(stage):
+            return 2 * _ROWS_AT_ONCE
         return max(self._own_rows(stage) if is_light else 1, _ROWS_AT_ONCE)
+
+    def _is_tall(self, stage: Stage) -> bool:
+        """Whether it sums along more rows than are computed together, so that most of those sums repeat."""
+        columns = self._columns(stage, stage.definitions[0]).values()
+        return sum(len(set(rows)) > _ROWS_AT_ONCE for rows in columns) > 1
 
     def _own_rows(self, stage: Stage) -> int:
         """How many rows it would compute together, if its producers cost nothing."""

@@ -68,7 +68,9 @@ class Vectors:
     def is_deep(self, stage: Stage) -> bool:
         """Whether it loads from anything with more than rows, columns and channels."""
         return any(
-            self._model.long_vars(source.definitions[0])[2:] if isinstance(source, Stage) else source.dimensions > 3
+            self._model.long_vars(source.definitions[0])[2:]
+            if isinstance(source, Stage)
+            else source.dimensions > 3
             for source in self._loaded[stage]
         )
 

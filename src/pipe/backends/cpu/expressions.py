@@ -10,7 +10,7 @@ from pipe.ir.linear import split_constant
 from pipe.ir.node import Node
 from pipe.ir.ranges import fits
 from pipe.ir.semantics import TRANSCENDENTALS
-from pipe.ir.types import BOOL, I32, Type, with_lanes
+from pipe.ir.types import BOOL, I32, U32, Type, with_lanes
 from pipe.lower.program import Buffer
 
 _FLOATS = {16: "half", 32: "float", 64: "double"}
@@ -130,7 +130,7 @@ class Expressions:
             case "broadcast":
                 return self._broadcast(value, args[0])
             case "lane":
-                return self.lane(value.args[0].type, args[0], value.attr)
+                return self.lane(value.args[0].type, args[0], value.attr, value.range[0] < 0)
             case "all":
                 reduction = f"llvm.vector.reduce.and.{self.suffix(value.args[0].type)}"
                 return self.call("i1", reduction, [(self.type(value.args[0].type), args[0])])
@@ -185,9 +185,10 @@ class Expressions:
         pointer = self.address(value.ref, value.args[0])
         return self.emit(f"load {self.type(value.type)}, ptr {pointer}, align {value.type.bytes()}")
 
-    def lane(self, type: Type, vector: str, lane: int) -> str:
+    def lane(self, type: Type, vector: str, lane: int, may_be_negative: bool = True) -> str:
         part = self.emit(f"extractelement {self.type(type)} {vector}, i32 {lane}")
-        return part if self.width(type) == type.width else self.cast(I32, with_lanes(type, 1), part)
+        narrow = I32 if may_be_negative else U32  # Extending with zeros takes no instruction.
+        return part if self.width(type) == type.width else self.cast(narrow, with_lanes(type, 1), part)
 
     def value_later(self, value: Node, loop: Node, steps: int) -> str:
         """What a value will be once a loop's var has gone on by so many steps."""

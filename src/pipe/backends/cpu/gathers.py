@@ -111,19 +111,22 @@ class Gathers:
         into_word = apply("and", address, _WORD - 1)
         fits = apply("le", into_word, _WORD - run.length * size)
         back = code.emit(f"select <{index.lanes} x i1> {fits}, {type} {into_word}, {type} zeroinitializer")
-        found = self._gather(words, U8, start, index, apply("sub", place, back))
+        found = self._gather(words, U8, start, index, apply("sub", place, back), is_signed=True)
         return code.operation("shr", words, [found, code.cast(index, words, apply("mul", back, 8))])
 
     def _at_indices(self, result: Type, buffer: Buffer, index: Node) -> str:
         """Gathers that differ only by a uniform distance share their indices, and move the base instead."""
         code, (terms, uniform) = self._code, _split_uniform(index)
-        key = (code.label, *sorted(map(code.value, terms)))
+        is_signed = buffer.memory == "external" and index.range[0] < 0
+        key = (code.label, is_signed, *sorted(map(code.value, terms)))
         indices, theirs = self._firsts.setdefault(key, (code.value(index), code.value(uniform)))
         distance = code.emit(f"sub i64 {code.value(uniform)}, {theirs}")
         start = code.emit(f"getelementptr {code.type(buffer.type)}, ptr {code.names[buffer]}, i64 {distance}")
-        return self._gather(result, buffer.type, start, index.type, indices)
+        return self._gather(result, buffer.type, start, index.type, indices, is_signed)
 
-    def _gather(self, result: Type, unit: Type, start: str, index: Type, indices: str) -> str:
+    def _gather(
+        self, result: Type, unit: Type, start: str, index: Type, indices: str, is_signed: bool
+    ) -> str:
         code, lanes, align = self._code, result.lanes, unit.bytes()
         type, element = code.type(result), code.type(with_lanes(result, 1))
         moved = f"getelementptr {code.type(unit)}, ptr {start}"
@@ -135,7 +138,7 @@ class Gathers:
         # LLVM would work out whole pointers in vectors, and then take those apart.
         found = "poison"
         for lane in range(lanes):
-            pointer = code.emit(f"{moved}, i64 {code.lane(index, indices, lane)}")
+            pointer = code.emit(f"{moved}, i64 {code.lane(index, indices, lane, is_signed)}")
             part = code.emit(f"load {element}, ptr {pointer}, align {align}")
             found = code.emit(f"insertelement {type} {found}, {element} {part}, i32 {lane}")
         return found

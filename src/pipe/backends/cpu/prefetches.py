@@ -23,10 +23,12 @@ _WARP_LANES_APART = 4
 
 def _loop_down(index: Node, loops: Sequence[For]) -> For | None:
     """The loop over rows, if an index moves with it, and can safely be worked out for rows past its end."""
-    if len(loops) < 2 or loops[-2].var.attr not in index.free or loops[-2].var.range[1] < _FEWEST_ROWS:
+    long = (loop for loop in loops[-2::-1] if loop.kind == "serial" and loop.var.range[1] >= _FEWEST_ROWS)
+    down = next(long, None)
+    if down is None or down.var.attr not in index.free:
         return None
     may_trap = (p.op == "load" or (p.op in ("div", "mod") and not is_const(p.args[1])) for p in walk([index]))
-    return None if any(may_trap) else loops[-2]
+    return None if any(may_trap) else down
 
 
 class Prefetches:
