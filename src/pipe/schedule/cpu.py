@@ -106,6 +106,7 @@ class _GroupWriter:
                 sizes[x] = max(1 << int(math.log2(max(min(sizes[x], width) / excess, 1))), _NARROWEST_TILE)
         elif len(self._long) > 1:
             del sizes[x]
+            sizes[self._long[1]] = min(sizes[self._long[1]], 2 * _SHORT_STRIP)  # Threads then end together.
         elif group.definition.domain:
             share = 1 << int(math.log2(max(width / self._cpu.cores / 2, 1)))
             is_dense = group.definition.pure[0] == x and width >= 512

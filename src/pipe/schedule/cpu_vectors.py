@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Definition, Source, Stage
-from pipe.ir.node import Node, walk
+from pipe.ir.node import Node, is_const, walk
 from pipe.schedule.cpu_channels import is_look_up, mixes_channels
 from pipe.schedule.cpu_inlining import Inlining
 from pipe.schedule.draft import Draft
@@ -23,6 +23,12 @@ def _is_far_flung(read: Node) -> bool:
     """Whether neighbouring lanes read places that are neither in a table nor evenly spaced."""
     from_floats = any(part.type.is_float() and part.free for part in walk(read.args))
     return (is_gather(read) or from_floats) and not is_look_up(read)
+
+
+def _is_short(definition: Definition, rvar: str) -> bool:
+    return any(
+        a.name == rvar and is_const(a.extent) and a.extent.attr <= _SCATTER_LANES for a in definition.domain
+    )
 
 
 class Vectors:
@@ -152,6 +158,8 @@ class Vectors:
         used = frozenset().union(*(value.free for value in definition.values))
         rest.sort(key=lambda name: name in used or not used)
         is_across = is_dense or (is_scatter and width >= 4 * _SCATTER_LANES)
+        if is_scatter and is_across and rvars and not unrolled and _is_short(definition, rvars[0]):
+            unrolled = [rvars.pop(0)]  # Its steps share their strided loads.
         is_flat = bool(x) and is_dense and stage in self._flat and inner == [definition.pure[2]]
         innermost = [*unrolled, *inner] if is_flat else [*inner, *unrolled]
         order = [*innermost, *(along + rvars if is_across else rvars + along), *others, *rest, *outer]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pipe.backends.cpu.expressions import Expressions
 from pipe.ir.linear import split_constant
 from pipe.ir.node import ZERO, Node, is_const
+from pipe.ir.simplify import make
 from pipe.ir.types import U8, U32, Type, with_lanes
 from pipe.lower.program import Block, Buffer, assigned
 from pipe.lower.wide_access import direct_loads
@@ -37,6 +38,11 @@ def _split_uniform(index: Node) -> tuple[tuple[Node, ...], Node]:
         return a + b, first + second
     if is_const(index) or index.op == "broadcast":
         return (), ZERO + (index.attr if is_const(index) else index.args[0])
+    if index.op == "mul":
+        for row, stride in (index.args, index.args[::-1]):
+            (terms, offset), (moving, step) = _split_uniform(row), _split_uniform(stride)
+            if not moving:
+                return tuple(make("mul", index.type, term, stride) for term in terms), offset * step
     return (index,), ZERO
 
 
