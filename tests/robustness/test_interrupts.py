@@ -162,3 +162,26 @@ def interrupted_while_llvm_works():
 
 def test_an_interrupt_at_each_step_of_loading_code_breaks_nothing():
     children.run(interrupted_while_llvm_works)
+
+
+def interrupted_in_a_shader():
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    steps, f, target = pipe.Param(pipe.Int(32), "steps", 3), pipe.Func("f"), pipe.Target("opengl")
+    steps.set_range(0, 4096)
+    f[x, y] = pipe.u32(x + y)
+    f[x, y] = f[x, y] * f[x, y] + pipe.u32(pipe.RDom([(0, steps)]).x)
+    run, reference = (pipe.compile(f.glsl(x, y), each) for each in (target, "reference"))
+    for side in (1000, 6000):  # The next call follows the first draw, and the exit comes amid the second.
+        np.testing.assert_array_equal(run(size=[16, 8]), reference(size=[16, 8]))
+        assert run.placement["f"] == "opengl"
+        out = run(size=[side, side], steps=1)
+        out[0] = 7
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            while True:
+                run(out=out, steps=4096)
+        assert (out[0] == 7).all() or "llvmpipe" not in target.device_name, "it waited for the draw"
+
+
+def test_ctrl_c_ends_a_wait_for_opengl_and_the_process_can_leave(opengl):
+    children.run(interrupted_in_a_shader)

@@ -134,6 +134,9 @@ class Context:
         if not self._is_dead:
             self._garbage.extend(objects)
 
+    def wait(self) -> None:
+        self._gl.wait()
+
     def check(self, action: str) -> None:
         if code := self._gl.take_error():
             name = _ERRORS.get(code, "GL_UNKNOWN_ERROR")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable
-from ctypes import c_char_p, c_double, c_float, c_int, c_ubyte, c_uint
+from ctypes import c_char_p, c_double, c_float, c_int, c_ubyte, c_uint, c_uint64, c_void_p
 from typing import Any
 
 # Every call is short, so it keeps the GIL, as moderngl's do.
@@ -21,6 +21,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "IsEnabledi": (c_ubyte,),
     "IsProgram": (c_ubyte,),
     "IsVertexArray": (c_ubyte,),
+    "FenceSync": (c_void_p, c_uint, c_uint),
+    "ClientWaitSync": (c_uint, c_void_p, c_uint, c_uint64),
+    "DeleteSync": (None, c_void_p),
     "ClearColor": (None, c_float, c_float, c_float, c_float),
     "ClearDepth": (None, c_double),
     "PixelTransferf": (None, c_uint, c_float),
@@ -29,6 +32,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 """The result, then the arguments. Other functions return nothing, and take only integers and arrays."""
 
 _VERSION, _NUM_EXTENSIONS, _EXTENSIONS = 0x1F02, 0x821D, 0x1F03
+_COMMANDS_COMPLETE, _FLUSH_COMMANDS, _TIMEOUT_EXPIRED = 0x9117, 1, 0x911B
+_GLANCE_NANOSECONDS = 50_000_000
 _MOST_ERRORS = 8
 """A driver keeps one flag for each kind of error, but a lost context may report one for ever."""
 
@@ -74,6 +79,15 @@ class Gl:
             if not self.GetError():
                 break
         return first
+
+    def wait(self) -> None:
+        """For all commands so far. Unlike a read or `glFinish`, it lets Ctrl-C through."""
+        fence = self.FenceSync(_COMMANDS_COMPLETE, 0)
+        try:
+            while self.ClientWaitSync(fence, _FLUSH_COMMANDS, _GLANCE_NANOSECONDS) == _TIMEOUT_EXPIRED:
+                pass
+        finally:
+            self.DeleteSync(fence)
 
     # moderngl takes this object as its loader. Making the context current and destroying it are not its job.
     def __enter__(self) -> None: ...

@@ -53,6 +53,7 @@ class Texture:
 
     def read(self, texels: Array, components: int) -> None:
         """The first components of each texel, into a C-contiguous array."""
+        self.context.wait()
         if components == self.native.components:
             self.native.read_into(texels.data)
         else:
@@ -141,7 +142,7 @@ class TextureImage(DeviceImage):
 
     def wait(self) -> Self:
         with self._texture.context.entered():
-            self._texture.context.ctx.finish()
+            self._texture.context.wait()
         return self
 
     @contextmanager
