@@ -327,7 +327,7 @@ class Expressions:
             return term(
                 "index", self.pick([f"{own} + {tap}"] * 4 + [f"{own} - {tap}", f"2 * {own} + {tap}", tap])
             )
-        size, m = self.program.size, self.pick([2, 2, 2, 3, 4])
+        size, m = self.program.size, self.pick([2, 2, 2, 3, 4, 4, 8])
         text = self.weighted(
             (12, lambda: f"{own} + {k}"),
             (2, lambda: f"{self.pick([2, 2, 2, 3])} * {own} + {k}"),

@@ -154,3 +154,37 @@ def test_staged_keeps_a_func_s_meaning(target):
     staged = total.staged().compute_at(total, y)
     assert (total.num_update_definitions(), staged.num_update_definitions()) == (0, 1)
     np.testing.assert_array_equal(pipe.compile(total, target)(image), expected)
+
+
+@pytest.mark.parametrize(("length", "lanes", "shift"), [(8, 16, 0), (8, 8, -3), (4, 32, 1), (6, 12, 2)])
+def test_vectors_line_up_with_blocks_wherever_the_window_starts(length, lanes, shift):
+    src, f = pipe.ImageParam(np.int32, 2, "src"), pipe.Func("f")
+    edge, at = pipe.BoundaryConditions.repeat_edge(src), x + shift
+    f[x, y] = edge[at // length * length, y] * (at % length) + edge[x, y]
+    f[x, y] += edge[at % length, y + x // 2 % 2]
+    f.vectorize(x, lanes).update().vectorize(x, lanes)
+    run, reference = (pipe.compile(f, target) for target in ("cpu", "reference"))
+    for left, width in [(0, 1), (0, 64), (-13, 100), (5, 2 * lanes + 2), (3, lanes)]:
+        call = {"src": noise((3, 90), np.int32), "origin": [left, 0], "size": [width, 3]}
+        np.testing.assert_array_equal(run(**call), reference(**call))
+
+
+def test_the_rows_of_a_separable_stencil_are_summed_once():
+    src, f = pipe.ImageParam(np.uint16, 2, "src"), pipe.Func("f")
+    f[x, y] = sum(i * j * src[x + i - 1, y + j - 1] for j in range(1, 6) for i in range(1, 6))
+    f.bound(x, 0, src.width() - 4).bound(y, 0, 4).reorder(y, x).unroll(y).vectorize(x, 16)
+    run = agreeing(f, [[noise((8, 50), np.uint16)]])
+    assert run.source["f"].count("add <16 x i16>") == 8 * 4 + 4 * 4
+
+
+def test_a_stage_that_fans_out_over_a_default_count_is_written_out():
+    src, count = pipe.ImageParam(np.uint8, 2, "src"), pipe.Param(np.int32, "count", 5)
+    edge, (fan, out) = pipe.BoundaryConditions.repeat_edge(src), pipe.funcs("fan out")
+    fan[x, y, k] = pipe.i32(edge[x, y]) // (k + 1) % (k + 7)
+    level = pipe.clamp(pipe.i32(src[x, y]), 0, count - 1)
+    out[x, y] = sum(fan[x + i, y + j, level] for i in range(-2, 3) for j in range(-2, 3))
+    run, reference = (pipe.compile(out, target) for target in ("cpu", "reference"))
+    image, corner = noise((1030, 1030), np.uint8) % 8, {"size": [70, 9]}
+    for n in (5, 6):
+        np.testing.assert_array_equal(run(image, count=n)[:9, :70], reference(image, count=n, **corner))
+        assert ("unroll('k')" in run.explain()) == (n == 5)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from pipe.lower.flatten import flatten, flatten_own
 from pipe.lower.interior import interior
 from pipe.lower.lanes import NotVectorizable, Vectorizer
 from pipe.lower.neighbourhoods import with_shortcut
+from pipe.lower.phases import Phase, phase_of
 from pipe.lower.program import (  # fmt: skip
     Block,
     For,
@@ -65,31 +67,43 @@ def _unswitched(head: For, body: Block) -> Statement:
     return replace(head, body=(*head.body, *body))
 
 
+def _in_lanes(
+    loop: For, body: Block, lanes: int, phase: Phase | None, vector_bytes: int
+) -> tuple[Block, Block]:
+    """What comes before one vector's code, and that code."""
+    lane, before, body = phase.by_lane(body, lanes) if phase else (loop.var, (), body)
+    vectorizer = Vectorizer(lane, lanes, body, vector_bytes)
+    return before, (vectorizer.in_order if loop.ordered else vectorizer.block)(body)
+
+
 def _vectorized(loop: For, vector_bytes: int) -> Block:
     name, whole = loop.var.attr, flatten(rewrite(loop.body, _plainly))
     simple, slacks = interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
-    simple, bodies = flatten(keep_in_registers(simple if loop.ordered else with_shortcut(simple, name))), {}
+    widths, bodies = _widths(loop, vector_bytes), {}
+    phase = phase_of(simple, loop.var, math.gcd(*widths)) if widths else None
+    simple = flatten(keep_in_registers(simple if loop.ordered else with_shortcut(simple, name)))
     with suppress(NotVectorizable):
-        for lanes in _widths(loop, vector_bytes):
-            vectorizer = Vectorizer(loop.var, lanes, simple, vector_bytes)
-            bodies[lanes] = (vectorizer.in_order if loop.ordered else vectorizer.block)(simple)
-    if not any(bodies.values()):
+        for lanes in widths:
+            bodies[lanes] = _in_lanes(loop, simple, lanes, phase, vector_bytes)
+    if not any(vectors for _, vectors in bodies.values()):
         return (For(loop.var, loop.extent, whole, repeatable=loop.repeatable),)
     bounds = [bound for slack in slacks for bound in solve(slack, name) or ()]
     start = clamp(maximum(ZERO, *(limit for side, limit in bounds if side == "low")), 0, loop.extent)
     length = maximum(
         minimum(loop.extent, *(limit + 1 for side, limit in bounds if side == "high")) - start, 0
     )
+    if phase:
+        start, length = phase.whole_blocks(start, length)
     step, rest = (temporary(f"{name}.{part}", INDEX, loop.var.range) for part in ("vector", "rest"))
     code, left = [], length
-    for lanes, vectors in bodies.items():
+    for lanes, (before, vectors) in bodies.items():
         if loop.repeatable:
             # The last vector is moved back to end where the interior does.
             covered, first = select(left >= lanes, left, 0), start + minimum(step * lanes, length - lanes)
         else:
             covered, first = left // lanes * lanes, start + (length - left) + step * lanes
         steps, left = (covered + lanes - 1) // lanes, left - covered
-        head = For(step, steps, (Let(loop.var, first),), repeatable=loop.repeatable)
+        head = For(step, steps, (Let(loop.var, first), *before), repeatable=loop.repeatable)
         code.append(_unswitched(head, vectors))
     covered = length - left
     if (loop.extent - covered).range[1] > 0:

@@ -256,7 +256,7 @@ class ShaderReplay:
                 print(f"pipe: {verb} {name} ({device})", file=sys.stderr)
             start = time.perf_counter()
             run(call)
-            call.context.ctx.finish()
+            call.context.wait()
             call.context.check(f"{verb} {name!r}")
             if verb in ("launch", "copy"):
                 seconds[name if verb == "launch" else f"copy {name} to {device}", device] += (
