@@ -94,10 +94,10 @@ _INPUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 NAMES = (*_INPUTS, "mandelbrot")
 
 UNSEEN: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "edges": lambda photo: photo[..., 1],
-    "stereo": lambda photo: photo[..., 1],
-    "guided": lambda photo: _unit(photo[..., 1]),
-    "dct": lambda photo: _unit(photo[..., 1]),
-    "lens": _unit,
+    "integral": lambda photo: photo[..., 1],
+    "chroma": lambda photo: photo,
+    "zoom": _unit,
+    "top_hat": lambda photo: photo[..., 1],
+    "kuwahara": lambda photo: photo[..., 1],
 }
 """Pipelines that the scheduler was not tuned on, with their inputs. One that it is tuned on must leave."""

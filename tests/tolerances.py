@@ -49,11 +49,11 @@ EXAMPLES = {
     "mandelbrot": Tolerance(strict=True),  # orbits are chaotic: one fused multiply-add changes a count
 }
 UNSEEN = {
-    "edges": EXACT,
-    "stereo": EXACT,
-    "guided": Tolerance(5e-5),  # a variance, good to some 5e-7, is divided by as little as 0.01
-    "dct": Tolerance(5e-5),  # Halide's cosines are good to about 1e-6, and four sums of eight take them
-    "lens": Tolerance(5e-4),  # a place near 2000 is good to a few 1e-4 pixels
+    "integral": EXACT,
+    "chroma": EXACT,
+    "zoom": Tolerance(2e-6),  # two sums of four products, of values up to about 1
+    "top_hat": EXACT,
+    "kuwahara": EXACT,
 }
 
 # Shaders have no strict mode. This share of the pixels, all on the set's rim, may escape at another step.
