@@ -192,3 +192,21 @@ def test_a_var_may_have_the_name_of_one_of_the_lowering_s(row):
     )
     call = {"size": [2, 19, 3]}
     np.testing.assert_array_equal(pipe.compile(f, "cpu")(**call), pipe.compile(f, "reference")(**call))
+
+
+@pytest.mark.parametrize("count", [0, pipe.Param(pipe.Int(32), "count", 0)])
+def test_factoring_a_search_of_no_steps_needs_no_more_input(count):
+    src, f, r = pipe.ImageParam(pipe.Int(32), 1, "src"), pipe.Func("f"), pipe.RDom([(1, count)])
+    f[x] = src[x + pipe.argmin(r, r.x * x)[0] - 1]
+    pipe.stages(f)["argmin"].update().split(r.x, "outer", "inner", 2).rfactor("outer", "part")
+    assert pipe.compile(f, "cpu")(np.array([4, 5, 6], np.int32)).tolist() == [4, 5, 6]
+
+
+def test_a_looked_up_index_stays_bounded_in_a_region_that_is_a_product_of_params(any_target):
+    edge = pipe.BoundaryConditions.mirror_image(pipe.ImageParam(pipe.UInt(8), 1, "src"))
+    count, step = pipe.Param(pipe.Int(64), "count", 1), pipe.Param(pipe.Int(32), "step", 1)
+    (same, f), r = pipe.funcs("same f"), pipe.RDom([(1, pipe.i32(count))])
+    same[x] = x
+    f[x] = edge[same[x] + 1]
+    f[r.x % 2 * step] += 10
+    assert pipe.compile(f, any_target)(np.array([1, 2, 3], np.uint8)).tolist() == [2, 13, 3]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from pipe.analysis.arguments import Arguments
@@ -21,11 +21,12 @@ from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, Rewriter, const, substitution, var, walk
 from pipe.ir.ranges import COORDINATES
 from pipe.ir.semantics import COMPARISONS
-from pipe.ir.simplify import cast, make, remake
+from pipe.ir.simplify import all_of, cast, clamp, make, remake, select
 from pipe.ir.types import I32, INDEX
 
 _UNBOUNDED = 1 << 28
 """An index that data alone can move this far has, in effect, no bound."""
+_WILD = 1 << 40
 
 
 class Analysis:
@@ -175,7 +176,11 @@ class Analysis:
                     self._bound_values(stage)
         interval = self._value_intervals[source][read.attr]
         at_ends = substitution(
-            {f"{side} {d}": end for d, span in enumerate(spans) for side, end in span._asdict().items()}
+            {
+                f"{side} {d}": _tamed(end)
+                for d, span in enumerate(spans)
+                for side, end in span._asdict().items()
+            }
         )
         return None if interval is None else Interval(*map(at_ends, interval))
 
@@ -196,14 +201,23 @@ class Analysis:
                         *(ends if stage.kind in ("map", "reduce") else map(const, COORDINATES))
                     )
             intervals = Intervals(scope, self.value_of_call)
+            runs = all_of([axis.extent > 0 for axis in definition.domain])
             for index, value in enumerate(definition.values):
-                found[index] += map(intervals.of_value, _outcomes(stage, index, value))
+                for part in map(intervals.of_value, _outcomes(stage, index, value)):
+                    # An update of no steps adds nothing, whatever rfactor has made of its RVars.
+                    first = found[index][0] if found[index] else part
+                    found[index].append(part and first and Interval(*map(partial(select, runs), part, first)))
         for index, parts in enumerate(found):
             known = [part for part in parts if part is not None]
             for part in known[1:]:
                 is_float = stage.types[index].is_float()
                 known[0] = either_float(known[0], part) if is_float else known[0].hull(part)
             self._value_intervals[stage][index] = known[0] if len(known) == len(parts) else None
+
+
+def _tamed(end: Node) -> Node:
+    """A product of Params may seem too large to work with, though coordinates are checked to fit."""
+    return clamp(end, *COORDINATES) if max(map(abs, end.range)) > _WILD else end
 
 
 def _outcomes(stage: Stage, index: int, value: Node) -> list[Node]:
