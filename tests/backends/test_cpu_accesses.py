@@ -10,6 +10,7 @@ import pytest
 
 import pipe
 from pipe.backends.cpu.machine import Processor, host
+from tests.robustness import children
 
 x, y, c = pipe.vars("x y c")
 random = np.random.default_rng(0)
@@ -91,3 +92,21 @@ def test_a_warp_takes_its_shortcut_only_where_every_tap_is_inside(feature, dtype
         }
         np.testing.assert_array_equal(run(**call), reference(**call))
     assert "reduce.and" in run.source["f"]
+
+
+def reading_places_only_where_they_are(use):
+    """The places are read by a sum of no steps, so the array that holds them need not cover those reads."""
+    src, places = pipe.ImageParam(np.int32, 2, "src"), pipe.ImageParam(np.int16, 2, "places")
+    edge, f = pipe.BoundaryConditions.repeat_edge(src), pipe.Func("f")
+    r = pipe.RDom([(0, pipe.Param(np.int32, "steps", 0))])
+    u = pipe.i32(places[x if use == "warp" else 0, y + 2])
+    f[x, y] = pipe.sum(r.x + (edge[u, y] + edge[u + 1, y] if use == "warp" else edge[(x + u) // 8, y]))
+    last_rows = fenced(mmap.PAGESIZE).view(np.int16)[-64:].reshape(2, 32)
+    result = pipe.compile(f.vectorize(x, 8), "cpu")(np.ones((2, 32), np.int32), last_rows)
+    assert result.tolist() == [[0] * 32] * 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs mprotect")
+@pytest.mark.parametrize("use", ["warp", "blocks"])
+def test_no_read_is_moved_out_of_a_loop_that_does_not_run(use):
+    children.run(reading_places_only_where_they_are, use)

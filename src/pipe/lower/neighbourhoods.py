@@ -17,23 +17,27 @@ from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, compare, remake
 from pipe.ir.types import I32, INDEX
 from pipe.lower.interior import interior
-from pipe.lower.program import Block, If, assigned, map_nodes, nodes_in, temporary
+from pipe.lower.program import Block, If, assigned, map_nodes, temporary, with_blocks
+from pipe.lower.wide_access import direct_loads
 
 _FARTHEST = I32.high // 2
 """The test must not overflow a lane of 32 bits."""
 
 
 def _computed_places(body: Block, name: str) -> list[Node]:
-    """The converted values around which a body reads an image at several offsets, each under an edge rule."""
+    """The converted values around which a body reads an image at several offsets, each under an edge rule.
+
+    They are worked out first, so only reads that are made in any case count.
+    """
     changing, offsets = assigned(body), defaultdict(set)
-    coords = [c for found in nodes_in(body) if found.op == "load" and found.args[1:] for c in found.args[:2]]
+    coords = [coord for found in direct_loads(body) if found.args[1:] for coord in found.args[:2]]
     for rule in walk(coords, lambda part: part.type is INDEX and name in part.free):
         for arg in rule.args if rule.op in ("min", "max", "select") else ():
             terms, offset = terms_of(arg) if arg.type is INDEX else ({}, 0)
-            for atom in terms:
+            for atom, factor in terms.items():
                 if atom.op == "cast" and name in atom.free and changing.isdisjoint(atom.free):
-                    offsets[atom].add(offset)
-    return [atom for atom, seen in offsets.items() if len(seen) > 1 and max(map(abs, atom.range)) < _FARTHEST]
+                    offsets[atom].add(offset if max(map(abs, (atom * factor).range)) < _FARTHEST else None)
+    return [atom for atom, seen in offsets.items() if len(seen) > 1 and None not in seen]
 
 
 def _comparing_indices(places: Sequence[Node]) -> Rewriter:
@@ -56,7 +60,7 @@ def with_shortcut(body: Block, name: str) -> Block:
     places = _computed_places(body, name)
     names = {place: temporary(f"{name}.place{i}", INDEX, place.range) for i, place in enumerate(places)}
     if not names:
-        return body
+        return tuple(with_blocks(each, lambda inner: with_shortcut(inner, name)) for each in body)
     moving = {each.attr for each in names.values()}
 
     def is_usable(slack: Node) -> bool:

@@ -40,6 +40,8 @@ def phase_of(body: Block, var: Node, lanes: int) -> Phase | None:
     for part in nodes_in(body):
         if part.op in ("div", "mod") and part.type is INDEX and var.attr in part.free:
             offset, length = part.args[0] - var, part.args[1]
-            if is_const(length) and length.attr >= _SHORTEST and changing.isdisjoint(offset.free):
+            # The offset is worked out before the loop, where a read might not be safe.
+            is_known = all(isinstance(name, str) and name not in changing for name in offset.free)
+            if is_const(length) and length.attr >= _SHORTEST and is_known:
                 found += [Phase(var, offset, length.attr)] * (lanes % length.attr == 0)
     return max(found, key=lambda phase: phase.length, default=None)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pipe.backends.cpu.expressions import Expressions
 from pipe.ir.linear import split_constant
 from pipe.ir.node import Node, is_const, walk
+from pipe.ir.semantics import TRANSCENDENTALS
 from pipe.ir.types import Type
 from pipe.lower.program import Buffer, For
 
@@ -17,18 +18,25 @@ _AHEAD, _AHEAD_WITH_AVX512 = 512, 2048
 _WIDEST_STRIP = 4096
 """Bytes. The processor's own prefetcher finds its feet only in longer runs."""
 _FEWEST_ROWS = 16
+_LARGEST_INDEX = 80
 _WARP_ROWS_AHEAD = 3
 _WARP_LANES_APART = 4
 
 
+def _is_harmless(part: Node) -> bool:
+    """Whether it is cheap, and cannot trap on a row that is past the end."""
+    divides = part.op in ("div", "mod") and not is_const(part.args[1])
+    return not divides and part.op != "load" and part.op not in TRANSCENDENTALS
+
+
 def _loop_down(index: Node, loops: Sequence[For]) -> For | None:
-    """The loop over rows, if an index moves with it, and can safely be worked out for rows past its end."""
+    """The loop over rows, if an index moves with it, and is worth working out a second time."""
     long = (loop for loop in loops[-2::-1] if loop.kind == "serial" and loop.var.range[1] >= _FEWEST_ROWS)
     down = next(long, None)
     if down is None or down.var.attr not in index.free:
         return None
-    may_trap = (p.op == "load" or (p.op in ("div", "mod") and not is_const(p.args[1])) for p in walk([index]))
-    return None if any(may_trap) else down
+    parts = walk([index], lambda part: bool(part.free))
+    return down if len(parts) <= _LARGEST_INDEX and all(map(_is_harmless, parts)) else None
 
 
 class Prefetches:
@@ -62,12 +70,8 @@ class Prefetches:
         for place in range(offset * type.bytes(), offset * type.bytes() + size, _LINE):
             if all(abs(place - other) >= _LINE for other in fetched):
                 fetched.append(place)
-                if down:
-                    self._fetch(
-                        buffer, code.value_later(base, down.var, _WIDEST_STRIP // row), place, for_writing
-                    )
-                else:
-                    self._fetch(buffer, code.value(base), place + self._ahead, for_writing)
+                start = code.value_later(base, down.var, _WIDEST_STRIP // row) if down else code.value(base)
+                self._fetch(buffer, start, place if down else place + self._ahead, for_writing)
 
     def for_gather(self, buffer: Buffer, index: Node, loops: Sequence[For]) -> None:
         """Where some lanes of a warp will be a few rows on. One tap stands for its neighbours."""
