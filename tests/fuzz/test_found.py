@@ -210,3 +210,39 @@ def test_a_looked_up_index_stays_bounded_in_a_region_that_is_a_product_of_params
     f[x] = edge[same[x] + 1]
     f[r.x % 2 * step] += 10
     assert pipe.compile(f, any_target)(np.array([1, 2, 3], np.uint8)).tolist() == [2, 13, 3]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda d, _: pipe.min(pipe.max(d, 0), 4) + 2,
+        lambda d, _: pipe.max(pipe.min(d, 4), 0) - 2,
+        lambda d, _: (d // 2 + 1) // 3,
+        lambda d, _: (d // 2 - 1) // 3,
+        lambda d, most: pipe.min(pipe.min(x, most) + 2, pipe.i32(pipe.u8(d))),
+    ],
+)
+def test_no_offset_is_moved_onto_a_value_that_it_would_overflow(index, target):
+    src, data = (pipe.ImageParam(pipe.Int(32), 1, name) for name in ("src", "data"))
+    f, most = pipe.Func("f"), pipe.Param(pipe.Int(32), "most", 2**31 - 1)
+    f[x] = pipe.BoundaryConditions.repeat_edge(src)[index(data[x], most)]
+    arrays = np.arange(32, dtype=np.int32), np.array([2**31 - 1, -(2**31), 3, 9] * 8, np.int32)
+    run = pipe.compile(f.vectorize(x, 8) if target == "cpu" else f, target)
+    assert np.array_equal(run(*arrays), pipe.compile(f, "reference")(*arrays))
+    assert run.placement["f"] == target
+
+
+def test_a_region_in_a_loop_may_depend_on_a_value_of_64_bits():
+    src, f = pipe.ImageParam(pipe.UInt(64), 2, "src"), pipe.Func("f")
+    edge = pipe.BoundaryConditions.constant_exterior(src, 0)
+    f[x, y] = edge[y + pipe.i32_sat(edge[0, y]) % 3, 0]
+    edge.compute_at(f, y)
+    image = np.array([[2, 20, 30, 40], [2, 0, 0, 0]], np.uint64)
+    assert pipe.compile(f, "cpu")(image, size=[1, 2]).tolist() == [[30], [40]]
+
+
+def test_a_clamp_that_a_range_makes_needless_still_bounds_its_read(any_target):
+    src, (ratio, f) = pipe.ImageParam(pipe.UInt(16), 1, "src"), pipe.funcs("ratio f")
+    ratio[x] = pipe.u16(9) / src[x]
+    f[x] = pipe.Buffer(np.arange(10, dtype=np.uint8))[pipe.clamp(ratio[x], 0, 9)]
+    assert pipe.compile(f, any_target)(np.array([0, 1, 4], np.uint16)).tolist() == [0, 9, 2]

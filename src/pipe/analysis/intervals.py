@@ -10,12 +10,13 @@ from pipe.analysis.regions import Interval, Region
 from pipe.ir.linear import combine
 from pipe.ir.node import ONE, TRUE, ZERO, Node, const, walk
 from pipe.ir.ranges import ANY_FLOAT, fits
-from pipe.ir.simplify import cast, select
+from pipe.ir.simplify import cast, maximum, minimum, select
 from pipe.ir.types import I32, INDEX, U64, Type
 
 ValueOfCall = Callable[[Node, Sequence[Interval]], Interval | None]
 _DEEPEST_GUARD = 8
 _SAFE = 1 << 62
+_MODEST = 1 << 28
 
 
 def _constant(value: Node) -> Interval | None:
@@ -38,6 +39,25 @@ def _wrapped(exact: Interval, type: Type) -> Interval | None:
     return Interval(select(inside, exact.low, type.low), select(inside, exact.high, type.high))
 
 
+def _is_huge(end: Node) -> bool:
+    return end.type is INDEX and not -_SAFE < end.range[0] <= end.range[1] < _SAFE
+
+
+def _safe(found: Interval, operands: Sequence[Interval | None]) -> Interval:
+    """Kernels work ends out in 64 bits, so one with a part that might not fit becomes a constant."""
+    if not any(_is_huge(end) for each in (found, *operands) for end in each or ()):
+        return found
+    return Interval(*(const(e.range[i]) if any(map(_is_huge, walk([e]))) else e for i, e in enumerate(found)))
+
+
+def _within_range(found: Interval, value: Node) -> Interval:
+    """The simplifier drops a clamp that the range makes needless, so an interval must be as tight."""
+    (low, high), (least, most) = found, value.range
+    return Interval(
+        maximum(low, least) if least > -_MODEST else low, minimum(high, most) if most < _MODEST else high
+    )
+
+
 class Intervals:
     """Bounds nodes over one scope. A var that is not in the scope stands for itself."""
 
@@ -55,7 +75,10 @@ class Intervals:
     def of_value(self, root: Node) -> Interval | None:
         known = self._known
         for value in walk([root], lambda n: n not in known and not self._settle_point(n)):
-            found = self._from_operands(value, [known[arg] for arg in value.args])
+            operands = [known[arg] for arg in value.args]
+            found = self._from_operands(value, operands)
+            if found is not None and value.type.kind in ("int", "uint"):
+                found = _within_range(_safe(found, operands), value)
             known[value] = _constant(value) if found is None else found
         return known[root]
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable
 
 from pipe.ir import node as nodes
-from pipe.ir.types import INDEX
+from pipe.ir.types import I32, INDEX
 
 Terms = dict["nodes.Node", int]
 
@@ -66,6 +66,15 @@ def known_factor(index: nodes.Node) -> int:
     return math.gcd(constant, *terms.values())
 
 
+def _may_overflow(index: nodes.Node, offset: int) -> bool:
+    """Whether an offset could take data or a Param past 32 bits. Coordinates are checked to leave room."""
+    low, high = index.range
+    if I32.low <= low + offset and high + offset <= I32.high:
+        return False
+    parts = nodes.walk([index], lambda part: part.op != "cast")
+    return offset != 0 and not any(part.op in ("var", "arg") for part in parts)
+
+
 def _split_multiples(index: nodes.Node, divisor: int) -> tuple[nodes.Node, nodes.Node]:
     """`whole` and `rest` such that `index` is `whole * divisor + rest`."""
     terms, constant = terms_of(index)
@@ -84,11 +93,12 @@ def divide(index: nodes.Node, divisor: int) -> nodes.Node:
     common = math.gcd(divisor, *terms.values())
     (atom, factor), *others = terms.items()
     inner = atom.args[1].attr if atom.op == "div" and atom.args[1].op == "const" else 0
+    is_nested = not others and factor == 1 and 0 < inner * divisor <= _LARGEST_JOINT_DIVISOR
     if common > 1:
         part = divide(
             combine([(a, f // common) for a, f in terms.items()], constant // common), divisor // common
         )
-    elif not others and factor == 1 and 0 < inner * divisor <= _LARGEST_JOINT_DIVISOR:
+    elif is_nested and not _may_overflow(atom.args[0], constant * inner):
         part = divide(combine([(atom.args[0], 1)], constant * inner), inner * divisor)
     else:
         part = nodes.node("div", INDEX, (rest, nodes.const(divisor)))
@@ -138,7 +148,12 @@ def _candidates(op: str, index: nodes.Node) -> list[nodes.Node]:
         if current.op == op:
             pending += current.args
         elif current.op == "sum" and current.attr[0] == (1,) and current.args[0].op == op:
-            pending += [combine([(arg, 1)], current.attr[1]) for arg in current.args[0].args]
+            nest, offset = nodes.walk(current.args, lambda part: part.op == op), current.attr[1]
+            operands = [arg for part in nest for arg in part.args if arg.op != op]
+            if any(_may_overflow(each, offset) for each in operands):
+                found.append(current)
+            else:
+                pending += [combine([(each, 1)], offset) for each in operands]
         else:
             found.append(current)
     return found
