@@ -246,3 +246,14 @@ def test_a_clamp_that_a_range_makes_needless_still_bounds_its_read(any_target):
     ratio[x] = pipe.u16(9) / src[x]
     f[x] = pipe.Buffer(np.arange(10, dtype=np.uint8))[pipe.clamp(ratio[x], 0, 9)]
     assert pipe.compile(f, any_target)(np.array([0, 1, 4], np.uint16)).tolist() == [0, 9, 2]
+
+
+def test_a_float_index_has_bounds_within_a_fused_loop():
+    edge = pipe.BoundaryConditions.repeat_edge(pipe.Buffer(np.arange(6, dtype=np.int16).reshape(2, 3)))
+    f, copy, g = pipe.funcs("f copy g")
+    f[x, y] = edge[0, pipe.i32(pipe.floor(pipe.clamp(pipe.f32(y) * 0.75 + pipe.f32(x) * 0.25, -9, 99)))]
+    copy[x, y] = f[x, y]
+    g[x, y] = copy[y, y] + f[x, x]
+    f.fuse(x, y, "xy").split("xy", "outer", "inner", 16)
+    edge.compute_at(f, "outer")
+    assert pipe.compile(g, "cpu")(size=[3, 2], origin=[-1, 1]).tolist() == [[3, 3, 6]] * 2

@@ -11,7 +11,7 @@ from pipe.ir.linear import combine
 from pipe.ir.node import ONE, TRUE, ZERO, Node, const, walk
 from pipe.ir.ranges import ANY_FLOAT, fits
 from pipe.ir.simplify import cast, maximum, minimum, select
-from pipe.ir.types import I32, INDEX, U64, Type
+from pipe.ir.types import I32, I64, INDEX, U64, Type
 
 ValueOfCall = Callable[[Node, Sequence[Interval]], Interval | None]
 _DEEPEST_GUARD = 8
@@ -43,11 +43,12 @@ def _is_huge(end: Node) -> bool:
     return end.type is INDEX and not -_SAFE < end.range[0] <= end.range[1] < _SAFE
 
 
-def _safe(found: Interval, operands: Sequence[Interval | None]) -> Interval:
-    """Kernels work ends out in 64 bits, so one with a part that might not fit becomes a constant."""
-    if not any(_is_huge(end) for each in (found, *operands) for end in each or ()):
+def _safe(found: Interval, value: Node) -> Interval:
+    """Kernels work ends out in 64 bits. One that a 64-bit value's limits have got into becomes a constant."""
+    if not any(part.type in (I64, U64) for part in (value, *value.args)):
         return found
-    return Interval(*(const(e.range[i]) if any(map(_is_huge, walk([e]))) else e for i, e in enumerate(found)))
+    ends = zip(found, value.range)
+    return Interval(*(const(limit) if any(map(_is_huge, walk([end]))) else end for end, limit in ends))
 
 
 def _within_range(found: Interval, value: Node) -> Interval:
@@ -75,10 +76,9 @@ class Intervals:
     def of_value(self, root: Node) -> Interval | None:
         known = self._known
         for value in walk([root], lambda n: n not in known and not self._settle_point(n)):
-            operands = [known[arg] for arg in value.args]
-            found = self._from_operands(value, operands)
+            found = self._from_operands(value, [known[arg] for arg in value.args])
             if found is not None and value.type.kind in ("int", "uint"):
-                found = _within_range(_safe(found, operands), value)
+                found = _within_range(_safe(found, value), value)
             known[value] = _constant(value) if found is None else found
         return known[root]
 
