@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pipe
+from tests.robustness import children
 
 x, y, c = pipe.vars("x y c")
 
@@ -257,3 +258,24 @@ def test_a_float_index_has_bounds_within_a_fused_loop():
     f.fuse(x, y, "xy").split("xy", "outer", "inner", 16)
     edge.compute_at(f, "outer")
     assert pipe.compile(g, "cpu")(size=[3, 2], origin=[-1, 1]).tolist() == [[3, 3, 6]] * 2
+
+
+def computing_within_what_is_stored(how):
+    """Bounds in an inner loop can be looser than those in an outer one, where they came to a single point."""
+    f, g = pipe.funcs("f g")
+    g[x, y] = x + 100 * y
+    if how == "fused":
+        f[x, y] = g[x, y]
+        f.fuse(x, y, "xy").split("xy", "outer", "inner", 1).split("inner", "inner", "last", 16)
+    else:
+        f[x, y] = g[x // 8 * 77_777 % 99_999, y]
+        f.bound(x, 0, 64).split(x, "outer", "x", 8).split("x", "middle", "x", 3).split(
+            "x", "inner", "last", 2
+        )
+    g.store_at(f, "outer").compute_at(f, "inner")
+    assert np.array_equal(*(pipe.compile(f, target)(size=[64, 3]) for target in ("cpu", "reference")))
+
+
+@pytest.mark.parametrize("how", ["fused", "split"])
+def test_a_stage_is_computed_within_what_is_stored(how):
+    children.run(computing_within_what_is_stored, how)

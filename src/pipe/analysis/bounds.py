@@ -11,7 +11,7 @@ from pipe.analysis.guards import guards_of, narrow
 from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval, Region, hull
 from pipe.graph.stage import Definition, Source, Stage
-from pipe.ir.node import TRUE, Node
+from pipe.ir.node import TRUE, Node, walk
 from pipe.ir.simplify import all_of
 
 
@@ -63,8 +63,12 @@ def infer(
     demands: Iterable[tuple[Source, Region]],
     stages: Sequence[Stage],
     adjust: Callable[[Stage, Region], Region] = lambda _, region: region,
+    limits: Mapping[Stage, Region] | None = None,
 ) -> Bounds:
-    """Follows `demands` through `stages`, producers first. `adjust` may change what a stage computes."""
+    """Follows `demands` through `stages`, producers first.
+
+    `adjust` may change what a stage computes. No more is needed of a stage than its region in `limits`.
+    """
     bounds = Bounds()
     pending: Mapping[Source, list[Region]] = defaultdict(list)
     for source, region in demands:
@@ -73,6 +77,8 @@ def infer(
         if stage not in pending:
             continue
         bounds.needed[stage] = hull(pending[stage])
+        if limits and stage in limits:
+            bounds.needed[stage] = bounds.needed[stage].intersection(limits[stage])
         region = adjust(stage, bounds.needed[stage])
         for definition in reversed(stage.definitions):
             scope = bounds.scopes[definition] = _scope(definition, region)
@@ -91,6 +97,24 @@ def infer(
         bounds.computed[stage] = region
     bounds.needed |= {source: hull(parts) for source, parts in pending.items() if source not in bounds.needed}
     return bounds
+
+
+def erratic_stages(analysis: Analysis) -> set[Stage]:
+    """Those whose inferred region may grow when less is asked for.
+
+    An op such as `%` is exact on what is seen to be one point, and a part of that may not be seen as one.
+    """
+
+    def is_steady(part: Node) -> bool:
+        return part.op in ("var", "sum", "mul", "min", "max") or (part.op == "div" and not part.args[1].free)
+
+    found: set[Stage] = set()
+    for stage in reversed(analysis.pipeline.stages):
+        for read in (read for definition in stage.definitions for read in definition.calls):
+            parts = walk(read.args, lambda part: bool(part.free))
+            if isinstance(read.ref, Stage) and (stage in found or not all(map(is_steady, parts))):
+                found.add(read.ref)
+    return found
 
 
 def window(analysis: Analysis, source: Source) -> tuple[Interval, ...]:

@@ -49,6 +49,13 @@ class Region:
             tuple(map(Interval.hull, self._or_else(other), other._or_else(self))), self.used | other.used
         )
 
+    def intersection(self, other: Region) -> Region:
+        spans = (
+            Interval(maximum(mine.low, theirs.low), minimum(mine.high, theirs.high))
+            for mine, theirs in zip(self.spans, other.spans)
+        )
+        return Region(tuple(spans), self.used if _implies(self.used, other.used) else self.used & other.used)
+
     def _or_else(self, other: Region) -> list[Interval]:
         return [
             Interval(select(self.used, mine.low, theirs.low), select(self.used, mine.high, theirs.high))

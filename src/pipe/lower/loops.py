@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.bounds import Bounds, Scope, infer, reads, whole_pipeline, window
+from pipe.analysis.bounds import Bounds, Scope, erratic_stages, infer, reads, whole_pipeline, window
 from pipe.analysis.inequalities import upper_bound
 from pipe.analysis.regions import Region
 from pipe.errors import ScheduleError
@@ -47,6 +47,8 @@ class _Context:
     """What is around the code being built."""
 
     on_gpu: bool
+    limits: Mapping[Stage, Region]
+    """What the nearest level further out needs of each erratic stage, and so has made room for."""
     threads: Nest | None = None
     """The nest whose loops over work-items it is in."""
     in_vector: bool = False
@@ -73,7 +75,7 @@ def _shader_nest(stage: Stage, scope: Scope) -> LoopNest:
 class LoopBuilder:
     def __init__(self, analysis: Analysis, plan: Plan, regrouper: Regrouper, cpu_has_fma: bool) -> None:
         self._analysis, self._plan, self._cpu_has_fma = analysis, plan, cpu_has_fma
-        self._regrouper = regrouper
+        self._regrouper, self._erratic = regrouper, erratic_stages(analysis) - plan.inline
         self._names: Counter[str] = Counter()
         self._surfaces: dict[Source, Surface] = {}
         self._storage: dict[Source, Storage] = {}
@@ -93,6 +95,7 @@ class LoopBuilder:
     def root_kernels(self, spilled: Sequence[str]) -> list[Kernel]:
         """One for each definition of each root stage, in order."""
         bounds, kernels = whole_pipeline(self._analysis), []
+        limits = self._limits(bounds)
         self._storage |= self.externals
         for stage in self._plan.roots:
             if stage not in self.externals or stage.name in spilled:
@@ -108,13 +111,15 @@ class LoopBuilder:
                 device = self._plan.devices[definition]
                 self._points.has_fma = device != "cpu" or self._cpu_has_fma
                 name = stage.name + f".update({number - 1})" * bool(number)
-                code = self._definition(
-                    stage, definition, bounds.scopes[definition], _Context(device != "cpu")
-                )
+                context = _Context(device != "cpu", limits)
+                code = self._definition(stage, definition, bounds.scopes[definition], context)
                 kernels.append(Kernel(name, device, (Produce(name, code),)))
             if stage.name in spilled:
                 kernels.append(Kernel(f"{stage.name}.copy", device, self._copy_out(stage, device != "cpu")))
         return kernels
+
+    def _limits(self, bounds: Bounds) -> dict[Stage, Region]:
+        return {stage: bounds.needed[stage] for stage in self._erratic if stage in bounds.needed}
 
     def _pass(self, stage: Stage, bounds: Bounds) -> Kernel:
         def surface_of(source: Source) -> Surface:
@@ -193,7 +198,7 @@ class LoopBuilder:
         def inside(depth: int, context: _Context) -> Block:
             """The code within the first `depth` loops."""
             place = Place(stage, definition, nest.loops[depth - 1] if depth else None)
-            code = self._level(place, nest, depth, context, lambda: rest(depth, context))
+            code = self._level(place, nest, depth, context, lambda inner: rest(depth, inner))
             if overwrite and is_pure and depth == overwrite.depth_of_test(nest):
                 return when(~overwrite.covers(nest.scope(depth)), code)
             return code
@@ -242,25 +247,28 @@ class LoopBuilder:
         return "serial" if is_nested or (kind == "parallel" and context.in_vector) else kind
 
     def _level(
-        self, place: Place, nest: Nest, depth: int, context: _Context, rest: Callable[[], Block]
+        self, place: Place, nest: Nest, depth: int, context: _Context, rest: Callable[[_Context], Block]
     ) -> Block:
         """The stages that are stored and computed in a place, then the `rest` of what is there."""
         stored, computed = self._plan.stored_at.get(place, []), self._plan.computed_at.get(place, [])
         if not stored and not computed:
-            return rest()
+            return rest(context)
         within = [
             s
             for s in self._analysis.pipeline.stages
             if s in self._plan.inline or s in self._plan.inside[place]
         ]
         demands = list(reads(self._analysis, place.definition, nest.scope(depth)))
-        bounds = infer(self._analysis, demands, within)
+        bounds = infer(self._analysis, demands, within, limits=context.limits)
+        context = replace(context, limits=self._limits(bounds))
         for stage in stored:
             self._storage[stage] = own_storage(stage, bounds.computed[stage], self._memory(stage, context))
             self._loops_around_storage[stage] = len(context.loops)
         code, slid = self._slide(computed, bounds, context)
         if slid:
-            bounds = infer(self._analysis, demands, within, lambda stage, needed: slid.get(stage, needed))
+            bounds = infer(
+                self._analysis, demands, within, lambda s, needed: slid.get(s, needed), context.limits
+            )
         wait: Block = (Barrier(),) if context.is_shared else ()
         for stage in computed:
             parts = [
@@ -268,7 +276,7 @@ class LoopBuilder:
                 for each in stage.definitions
             ]
             code.append(Produce(stage.name, sum(parts, ())))
-        code += rest() + wait * bool(computed)
+        code += rest(context) + wait * bool(computed)
         made = [
             step
             for stage in stored

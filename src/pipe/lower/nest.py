@@ -51,6 +51,7 @@ class Nest:
     ) -> None:
         """`most` holds any known limits on the extents of the definition's variables."""
         self._steps, self._scope = nest.steps, scope
+        self._known: dict[int, dict[str, Interval]] = {}
         self.loops: Sequence[Loop] = nest.loops[::-1]
         """Outermost first."""
         self.extents = {variable: span.extent for variable, span in scope.spans.items()}
@@ -68,7 +69,9 @@ class Nest:
 
     def _offsets(self, depth: int) -> dict[str, Interval]:
         """The range of every loop that there ever was, within the first `depth` loops."""
-        offsets = {
+        if depth in self._known:
+            return self._known[depth]
+        offsets = self._known[depth] = {
             loop.id: Interval(self.vars[i], self.vars[i])
             if i < depth
             else Interval(ZERO, self.extents[loop.id] - 1)
@@ -84,6 +87,10 @@ class Nest:
                     low, high if high is low else minimum(high, self.extents[step.old] - 1)
                 )
             else:
+                # What was seen to be one point further out stays so, since storage there holds no more.
+                before = self._offsets(depth - 1)[step.fused] if depth else offsets[step.fused]
+                if before.low is before.high and offsets[step.fused].low is not offsets[step.fused].high:
+                    offsets[step.fused] = before
                 (low, high), width = offsets[step.fused], self.extents[step.inner]
                 offsets[step.inner] = (
                     Interval(low % width, low % width) if high is low else Interval(ZERO, width - 1)
