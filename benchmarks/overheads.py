@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from unittest import mock
 
 import numpy as np
 
@@ -137,11 +138,17 @@ def _at_size(name: str, size: tuple[int, int]) -> tuple[float, int, int]:
 def memory() -> Iterator[Row]:
     """Stencils at 120 megapixels: the process's peak beyond its input and output, and the time against 12."""
     for name in _STENCILS:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as process:
-            (small, *_), (large, before, beyond) = process.map(partial(_at_size, name), _SIZES.values())
+        spawning, sizes = multiprocessing.get_context("spawn"), [_SIZES[12], _SIZES[120], _SIZES[120]]
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            mock.patch.dict(os.environ, PIPE_CACHE_DIR=cache),
+            ProcessPoolExecutor(1, spawning, max_tasks_per_child=1) as process,
+        ):
+            (small, *_), (*_, cold), (large, before, beyond) = process.map(partial(_at_size, name), sizes)
         yield {
             "example": name,
             "MB for the call": f"{beyond / 1e6:.0f}",
+            "if it has to compile": f"{cold / 1e6:.0f}",
             "MB held before it": f"{before / 1e6:.0f}",
             "ms at 12": f"{small:.1f}",
             "ms at 120": f"{large:.1f}",

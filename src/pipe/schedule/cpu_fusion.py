@@ -71,8 +71,7 @@ class Fusion:
         """Whether what neighbouring tiles would both compute costs less than a trip through memory."""
         overlap = self._computed(stage, group, bounds) / self._model.points(stage) - 1
         wasted = overlap * (self.inlining.point_cost(stage) + STORE)
-        most = 0.5 if group.is_strip else 1
-        return group.is_open and overlap < most and wasted <= _BYTE_OF_MEMORY * bytes_per_point(stage)
+        return group.is_open and overlap < 1 and wasted <= _BYTE_OF_MEMORY * bytes_per_point(stage)
 
     def _join_scan(self, stage: Stage, group: Group, bounds: Bounds) -> bool:
         """A scan needs tiles that run the whole way along it. Each try makes them twice as thick."""

@@ -44,6 +44,7 @@ class Vectors:
         """The sizes of the types that it works in."""
         self._has_loops: set[Stage] = set()
         self._has_gathers: set[Stage] = set()
+        self._has_tables: set[Stage] = set()
         for stage in self._model.pipeline.stages:
             self._survey(stage)
 
@@ -63,6 +64,10 @@ class Vectors:
         gathers = (_is_far_flung(read) for d in stage.definitions for read in d.calls)
         if any(gathers) or not self._has_gathers.isdisjoint(inlined):
             self._has_gathers.add(stage)
+        if any(is_look_up(read) for d in stage.definitions for read in d.calls) or self._has_tables & {
+            *inlined
+        }:
+            self._has_tables.add(stage)
         if not self._mixes.isdisjoint(inlined) or any(mixes_channels(model, d) for d in stage.definitions):
             self._mixes.add(stage)
         has_channels = stage.dimensions >= 3 and model.channels(stage.definitions[0]) == [stage.vars[2]]
@@ -91,7 +96,7 @@ class Vectors:
             cost = self._inlining.point_cost(stage) * rows
             if stage in self._has_loops:
                 lanes *= 8 if rows == channels == 1 and not stage.updates else 4
-            elif channels == 1 and stage not in self._has_gathers:
+            elif channels == 1 and stage not in self._has_gathers and stage not in self._has_tables:
                 lanes *= 4 if cost < 10 else 2 if cost < 60 else 1
         while lanes > 4 and lanes * (1 if stage in self._has_loops else 4) > width:
             lanes //= 2

@@ -306,9 +306,7 @@ take:
   ret ptr %block
 make:
   call void @release(ptr @lock)
-  %slack = lshr i64 %size, 4                  ; The next tile may be a little larger. Untouched pages cost nothing.
-  %room = add i64 %size, %slack
-  %padded = add i64 %room, 128
+  %padded = add i64 %size, 128
   %new = call ptr @malloc(i64 %padded)
   %is_null = icmp eq ptr %new, null
   br i1 %is_null, label %done, label %label
@@ -326,7 +324,7 @@ advise:                                       ; A walk down columns would miss t
   call void @prefer_huge_pages(ptr %pages, i64 %length)
   br label %sign
 sign:
-  store i64 %room, ptr %new
+  store i64 %size, ptr %new
   br label %done
 done:
   ret ptr %new
