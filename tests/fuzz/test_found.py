@@ -279,3 +279,14 @@ def computing_within_what_is_stored(how):
 @pytest.mark.parametrize("how", ["fused", "split"])
 def test_a_stage_is_computed_within_what_is_stored(how):
     children.run(computing_within_what_is_stored, how)
+
+
+def test_the_interior_is_not_set_apart_when_a_loop_around_the_groups_has_barriers(opencl):
+    src, (f, g) = pipe.ImageParam(pipe.Int(32), 2, "src"), pipe.funcs("f g")
+    g[x, y] = src[x, y] + 1
+    f[x, y] = g[x, y] * 2
+    f.gpu_tile(x, "block", "thread", 3)
+    g.compute_at(f, "block")
+    run, image = pipe.compile(f, opencl), np.arange(5 * 40, dtype=np.int32).reshape(5, 40)
+    assert np.array_equal(run(image), 2 * image + 2) and run.placement["g"] == "opencl"
+    assert "barrier(" in run.source["f"] and run.source["f"].count("= src_") == 1

@@ -135,13 +135,13 @@ def shape_kernel(kernel: Kernel, gpu: Gpu) -> Kernel:
 
 def split_interior(body: Block) -> Block:
     """Whole groups take one branch or the other, so none of their work-items waits for another's."""
+    if any(isinstance(s, For) and s.kind != "gpu_block" and waits(s.body) for s in statements(body)):
+        return body  # PoCL miscompiles the branches where a loop goes around barriers.
     moving = {loop.var.attr for loop in _loops(body, "gpu_block") if loop.var.range[1] >= _FEWEST_MOVING}
 
     def rule(statement: Statement) -> Sequence[Statement]:
         if not isinstance(statement, For) or statement.kind != "gpu_block" or statement.axis:
             return [statement]
-        if any(isinstance(inner, For) and waits(inner.body) for inner in statements(statement.body)):
-            return [statement]  # Each branch would need barriers of its own, which PoCL miscompiles.
         simple, slacks = interior(statement.body, moving, lambda _: True)
         return [
             replace(statement, body=when(minimum(*slacks) >= 0, simple, statement.body))
