@@ -59,17 +59,16 @@ class Vectors:
         )
         widths = {type.bytes() for each in (stage, *sources) for type in each.types if not type.is_bool()}
         self._widths[stage] = widths.union(*(self._widths[source] for source in inlined))
-        if not model.is_straight(stage) or not self._has_loops.isdisjoint(inlined):
-            self._has_loops.add(stage)
-        gathers = (_is_far_flung(read) for d in stage.definitions for read in d.calls)
-        if any(gathers) or not self._has_gathers.isdisjoint(inlined):
-            self._has_gathers.add(stage)
-        if any(is_look_up(read) for d in stage.definitions for read in d.calls) or self._has_tables & {
-            *inlined
-        }:
-            self._has_tables.add(stage)
-        if not self._mixes.isdisjoint(inlined) or any(mixes_channels(model, d) for d in stage.definitions):
-            self._mixes.add(stage)
+        reads = [read for definition in stage.definitions for read in definition.calls]
+        # A stage has the traits of its inline producers, as well as its own.
+        for trait, is_own in (
+            (self._has_loops, not model.is_straight(stage)),
+            (self._has_gathers, any(map(_is_far_flung, reads))),
+            (self._has_tables, any(map(is_look_up, reads))),
+            (self._mixes, any(mixes_channels(model, definition) for definition in stage.definitions)),
+        ):
+            if is_own or not trait.isdisjoint(inlined):
+                trait.add(stage)
         has_channels = stage.dimensions >= 3 and model.channels(stage.definitions[0]) == [stage.vars[2]]
         is_ours = stage not in self._inlining.inline and not self._draft.is_kept(stage)
         follows = model.is_interleaved(stage) if stage in model.pipeline.outputs else bool(loaded)
