@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import gc
 import os
 import threading
 import time
@@ -15,6 +16,7 @@ from collections.abc import Callable
 
 _PATIENCE = 2
 """Seconds."""
+_HOLDERS = ("pipe.backends.opencl", "pipe.opencl", "pyopencl")
 _inside: list[int] = []
 _exiting: list[int] = []
 """The thread that is ending the process, once there is one."""
@@ -51,6 +53,12 @@ def _skip_destructors() -> None:
         libc["__cxa_atexit"](libc.fflush, None, None)  # The last to be registered runs first.
 
 
+def _keep_the_drivers_objects() -> None:
+    """NVIDIA's driver frees nothing until its kernels end, so Python must not ask it to."""
+    ours = [each for each in gc.get_objects() if str(type(each).__module__).startswith(_HOLDERS)]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(ours))
+
+
 def _ends_by(deadline: float, is_busy: Callable[[], bool]) -> bool:
     while is_busy():
         if time.monotonic() > deadline:
@@ -70,6 +78,7 @@ def _wait_for_native_work() -> None:
     finally:  # A second Ctrl-C ends the wait.
         if not is_quiet:
             _skip_destructors()
+            _keep_the_drivers_objects()
 
 
 def _forget_other_threads() -> None:
