@@ -89,7 +89,8 @@ def compiling(target):
 
 @pytest.mark.parametrize("work", [calling, compiling])
 def test_memory_textures_and_threads_stay_flat(work, compiled_target, tmp_path):
-    caches = {"MESA_SHADER_CACHE_DISABLE": "true", "POCL_CACHE_DIR": tmp_path}
+    """The caches start empty, or the warm-up might not load the compilers."""
+    caches = {"MESA_SHADER_CACHE_DISABLE": "true", "POCL_CACHE_DIR": tmp_path, "PIPE_CACHE_DIR": tmp_path}
     child = children.start(work, compiled_target, PYTHONMALLOC="malloc", **caches)
     print(children.finish(child, 120 + 4 * COMPILES))
 
