@@ -6,6 +6,11 @@ from dataclasses import dataclass
 
 from tests.fuzz import arrays
 
+_PRETENDING = """import dataclasses, pyopencl
+target = pipe.Target("opencl", context=pyopencl.CommandQueue(pipe.opencl.queue().context))
+device = target._opencl()
+device.gpu = dataclasses.replace(device.gpu, has_local_memory=True, {})"""
+
 
 @dataclass(frozen=True)
 class Term:
@@ -71,6 +76,7 @@ class Case:
     changes: tuple[tuple[str, object], ...] = ()  # to Params, for one more call on the first window
     glsl: str | None = None
     max_texture_size: int | None = None
+    gpu: str = ""  # what the scheduler is told of an OpenCL device, in place of the truth
 
     def live(self):
         """The statements that the outputs depend on."""
@@ -107,7 +113,11 @@ class Case:
         target = repr(self.target)
         if self.glsl:
             target = f"pipe.Target({target}, glsl={self.glsl!r}, max_texture_size={self.max_texture_size})"
-        lines = [*self.directives, f"run = pipe.compile(outputs, {target}, {options})"]
+        lines = list(self.directives)
+        if self.gpu:
+            lines += [_PRETENDING.format(self.gpu)]
+            target = "target"
+        lines += [f"run = pipe.compile(outputs, {target}, {options})"]
         if self.target == "halide":
             lines = ["from benchmarks import halide_adapter as pipe", self.algorithm()]
             lines.append("run = pipe.compile(outputs, strict=True, compute_root=True)")

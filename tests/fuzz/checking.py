@@ -46,6 +46,7 @@ def failure(error, prefix=""):
 
 
 def check(case):
+    is_by_hand = not all("set_estimates" in line for line in case.directives)
     try:
         names = define(case)
         exec(case.expectation(), names)
@@ -56,8 +57,11 @@ def check(case):
             warnings.filterwarnings("ignore", ".* is marked for the GPU, but")
             exec(case.trial(), names)
     except pipe.ScheduleError as error:
-        return Outcome("refused", str(error)) if case.directives else failure(error)
+        return Outcome("refused", str(error)) if is_by_hand else failure(error)
     except Exception as error:
         return Outcome("undefined", str(error)) if type(error).__name__ == "HalideError" else failure(error)
     placement = {} if case.target == "halide" else names["run"].placement
+    is_on_the_cpu = case.target == "opencl" and "cpu" in placement.values()
+    if is_on_the_cpu and not is_by_hand and "falls back" not in names["run"].explain():
+        return Outcome("silent fallback", names["run"].explain())
     return Outcome("agrees", devices=frozenset(placement.values()))

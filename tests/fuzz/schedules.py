@@ -10,6 +10,12 @@ from tests.fuzz.pipelines import random_algorithm
 
 _FACTORS = (1, 2, 2, 3, 4, 4, 5, 7, 8, 8, 16, 32)
 _TEXTURE_LIMITS = (None, 64, 2048, 16)  # the images are small, so the last one tiles most
+_GPUS = {  # A small work-item and a costly launch drive stages into local memory.
+    "units": (2, 128, 128),
+    "launch_cycles": (9000, 900_000),
+    "largest_work_item": (20, 60, 400),
+    "wanted_threads": (32, 256),
+}
 _MOST_COPIES = 36  # of a loop body, by unrolling
 
 
@@ -73,6 +79,14 @@ class Scheduler:
                 self.do(name, "set_estimates", [(0, 2048 if d < 2 else 3) for d in range(rank)])
 
     def restructure(self):
+        for func in self.survey():
+            for update in reversed(self.updates(func)):
+                rvars = [repr(loop.name) for loop in self.loops(update) if loop.reduces]
+                is_tried = rvars and self.may_regroup(func) and self.chance(0.5)
+                if is_tried and self.do(update, "block_scan", self.rng.choice([2, 3, 4, 8, 16])):
+                    break
+                if rvars and self.chance(0.1):
+                    self.do(update, "peel", rvars[-1])
         for func in self.survey():
             if self.updates(func) and self.may_regroup(func) and self.chance(0.1):
                 self.do(func, "staged", keep=self.fresh())
@@ -239,7 +253,9 @@ def random_case(seed, target):
         limit = _TEXTURE_LIMITS[seed // 3 % len(_TEXTURE_LIMITS)]
         case = replace(case, glsl=("330", "300 es", "100")[seed % 3], max_texture_size=limit)
     scheduler = Scheduler(case, ordered)
-    if target == "halide" or scheduler.chance(0.5 if target == "opengl" else 0.3):
+    if target == "opencl" and scheduler.chance(0.7):
+        case = replace(case, gpu=", ".join(f"{name}={scheduler.rng.choice(n)}" for name, n in _GPUS.items()))
+    if target == "halide" or scheduler.chance(0.5 if target in ("opencl", "opengl") else 0.3):
         if target != "halide" and scheduler.chance(0.6):
             scheduler.expect_large_images()
         return replace(case, directives=tuple(scheduler.lines), schedule="auto" if scheduler.lines else None)

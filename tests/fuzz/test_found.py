@@ -290,3 +290,23 @@ def test_the_interior_is_not_set_apart_when_a_loop_around_the_groups_has_barrier
     run, image = pipe.compile(f, opencl), np.arange(5 * 40, dtype=np.int32).reshape(5, 40)
     assert np.array_equal(run(image), 2 * image + 2) and run.placement["g"] == "opencl"
     assert "barrier(" in run.source["f"] and run.source["f"].count("= src_") == 1
+
+
+def test_the_magnitude_of_the_least_integer_is_negative_again_as_a_signed_one(target):
+    src, f = pipe.ImageParam(pipe.Int(64), 1, "src"), pipe.Func("f")
+    f[x] = pipe.i64(pipe.abs(src[x])) % 80
+    values = np.array([-(2**63), -81, 81])
+    assert pipe.compile(f, target)(values).tolist() == [-(2**63) % 80, 1, 1]
+
+
+def test_a_tail_does_not_land_on_the_last_point_of_a_stage_whose_place_comes_of_a_float(opencl):
+    src, (f, g) = pipe.ImageParam(pipe.Int(32), 1, "src"), pipe.funcs("f g")
+    g[x] = pipe.BoundaryConditions.repeat_image(src)[x]
+    place = pipe.i32(pipe.floor(pipe.clamp(pipe.f32(x) * 1.25, -9, 99)))
+    f[x] = g[place] * 100 + g[place + 1]
+    values = np.arange(24, dtype=np.int32)
+    expected = pipe.compile(f, "reference")(values)
+    f.gpu_tile(x, "block", "thread", 8)
+    g.compute_at(f, "thread").unroll(x, 3)
+    run = pipe.compile(f, opencl)
+    assert np.array_equal(run(values), expected) and run.placement["g"] == "opencl"

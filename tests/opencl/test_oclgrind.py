@@ -61,3 +61,8 @@ def test_it_sees_a_race(tmp_path):
 def test_the_examples_are_clean(tmp_path):
     names = ["sharpen", "blur", "unsharp", "harris", "hist", "iir_blur", "bilateral_grid"]
     assert findings(tmp_path, EXAMPLES, *names) == ""
+
+
+def test_the_techniques_for_real_gpus_are_clean(tmp_path):
+    code = "from tests.opencl.techniques import *\nfor each in TECHNIQUES: check(each, [(19, 37)])"
+    assert findings(tmp_path, code) == ""

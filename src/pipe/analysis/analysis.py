@@ -96,7 +96,7 @@ class Analysis:
             if old.op in COMPARISONS and args[0].type is I32 and len(args[0].free | args[1].free) == 1:
                 attempt = IndexConverter()
                 a, b = map(attempt, args)
-                if compares_a_var(a, b):
+                if compares_a_var(a, b) or (old.op in ("eq", "ne") and (_clamps(a, b) or _clamps(b, a))):
                     to_index.must_fit(a, b, *attempt.unwrapped)
                     return make(old.op, old.type, a, b)
             return self._simplified(old, args)
@@ -213,6 +213,11 @@ class Analysis:
                 is_float = stage.types[index].is_float()
                 known[0] = either_float(known[0], part) if is_float else known[0].hull(part)
             self._value_intervals[stage][index] = known[0] if len(known) == len(parts) else None
+
+
+def _clamps(limited: Node, coord: Node) -> bool:
+    """Comparing the two is a test for an edge, which the interior of a loop can drop if they are indices."""
+    return coord.op == "var" and limited.op in ("min", "max") and coord in limited.args
 
 
 def _tamed(end: Node) -> Node:

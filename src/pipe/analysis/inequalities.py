@@ -13,7 +13,17 @@ _FUEL = 400
 
 def upper_bound(index: Node) -> int:
     """A constant that `index` never exceeds. Unlike its range, this sees that `min(x + 8, w) - x` <= 8."""
-    fuel = _FUEL
+    quick = _upper_bound(index, _FUEL, is_quick=True) if index.free else index.range[1]
+    return min(quick, _upper_bound(index, _FUEL, is_quick=False))
+
+
+def plain_upper_bound(index: Node) -> int:
+    """A bound so easily found that `upper_bound` is sure to find one too, whatever the vars are called."""
+    return _upper_bound(index, _FUEL // 4, is_quick=bool(index.free))
+
+
+def _upper_bound(index: Node, fuel: int, is_quick: bool) -> int:
+    """If `is_quick`, it looks only at what varies. The rest can be vast, and mostly just cancels."""
     known: dict[Node, int] = {}
 
     def bound(value: Node, depth: int) -> int:
@@ -26,7 +36,7 @@ def upper_bound(index: Node) -> int:
         return known[value]
 
     def by_cases(value: Node, depth: int) -> int:
-        terms = terms_of(value)[0]
+        terms = {atom: factor for atom, factor in terms_of(value)[0].items() if atom.free or not is_quick}
 
         def with_arms(atom: Node) -> list[int]:
             return [
@@ -34,6 +44,10 @@ def upper_bound(index: Node) -> int:
                 for arm in atom.args[-2:]
             ]
 
+        for atom, factor in terms.items() if is_quick else ():
+            moving = [arm for arm in atom.args if arm.free]
+            if atom.op == ("min" if factor > 0 else "max") and len(moving) == 1:
+                return bound(combine([(value, 1), (atom, -factor), (moving[0], factor)]), depth)
         for atom, factor in terms.items():
             if atom.op == "select" or atom.op == ("max" if factor > 0 else "min"):
                 return max(with_arms(atom))

@@ -31,8 +31,18 @@ _TABLE_ROW = 64
 _OTHER_WORDS = ("host", "cpu", "x86", "arm", "64", "debug", "gpu_debug")
 
 PORTABLE_CPU = Cpu(vector_bytes=16, cache_bytes=512 << 10, cores=1, has_fma=False, has_vectors=False)
-ROOMY_GPU = Gpu("opencl", 1024, (1024, 1024, 64), 48 << 10, has_double=True, has_exact_floats=True)
-"""A hand schedule may go up to these limits, and the host checks it against the device's own."""
+ROOMY_GPU = Gpu(
+    "opencl",
+    1024,
+    (1024, 1024, 64),
+    48 << 10,
+    has_double=True,
+    has_exact_floats=True,
+    wanted_threads=128,
+    wanted_local_bytes=24 << 10,
+)
+"""A hand schedule may go up to the limits, and the host checks it against the device's own. The scheduler
+keeps to what any device has."""
 PLAIN_GPU = replace(ROOMY_GPU, has_double=False, has_exact_floats=False)
 
 

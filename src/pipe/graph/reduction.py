@@ -13,7 +13,7 @@ from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, maximum, minimum
 from pipe.ir.types import BOOL, I32, Type
 
-_IDENTITY: dict[str, Callable[[Type], float]] = {
+IDENTITY: dict[str, Callable[[Type], float]] = {
     "add": lambda _: 0,
     "mul": lambda _: 1,
     "min": lambda type: type.high,
@@ -35,12 +35,12 @@ class Reduction:
     """The commutative op of each value. None for argmin and argmax, where the first of equals wins."""
 
 
-def _term(stage: Stage, value: Node, own: Node) -> tuple[str, Node] | None:
+def operand_of(stage: Stage, value: Node, own: Node) -> tuple[str, Node] | None:
     """`op` and `term` such that `value` is `own op term`."""
     op = "add" if value.op == "sub" else value.op
     terms = []
     while value is not own:
-        if op not in _IDENTITY or (value.op != op and (value.op, op) != ("sub", "add")):
+        if op not in IDENTITY or (value.op != op and (value.op, op) != ("sub", "add")):
             return None
         chain, other = value.args if value.op == "sub" or stage in value.args[0].free else value.args[::-1]
         if stage in other.free:
@@ -80,11 +80,11 @@ def as_reduction(stage: Stage, update: Definition) -> Reduction | None:
     if any(stage in root.free for root in (*update.coords, update.predicate)):
         return None
     own = [call(stage, update.coords, i) for i in range(len(update.values))]
-    parts = [part for value, mine in zip(update.values, own) if (part := _term(stage, value, mine))]
+    parts = [part for value, mine in zip(update.values, own) if (part := operand_of(stage, value, mine))]
     if len(parts) < len(own):
         return _best_so_far(stage, update.values, own)
     ops, terms = zip(*parts)
-    identity = tuple(const(_IDENTITY[op](term.type), term.type) for op, term in parts)
+    identity = tuple(const(IDENTITY[op](term.type), term.type) for op, term in parts)
     return Reduction(
         terms, identity, lambda old, new: [node(op, a.type, [a, b]) for op, a, b in zip(ops, old, new)], ops
     )
@@ -170,7 +170,7 @@ def factor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:
     assert reduction is not None
     own = [coordinate(given or default) for given, default in zip(update.pure, stage.vars)]
     new_vars = [coordinate(name) for name in preserved.values()]
-    partial = Stage(f"{stage.name}_intm")
+    partial = Stage(stage.name_for("intm", "rfactor"))
     start = _start(stage, number, reduction, own)
     partial.definitions.append(define(partial, own + new_vars, start, location=update.location))
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pipe.graph.extern import Extern
 from pipe.graph.inputs import Image, next_serial
 from pipe.graph.loops import Loop, LoopNest, Split
-from pipe.ir.node import TRUE, Node, Rewriter, node, var, walk
+from pipe.ir.node import TRUE, Node, Rewriter, const, node, substitution, var, walk
 from pipe.ir.ranges import COORDINATES, Range
 from pipe.ir.types import I32, INDEX, Type
 
@@ -75,7 +75,7 @@ class Directive:
     args: tuple[Any, ...]
     update: int | None
     location: str
-    result: Stage | None = None
+    result: Stage | list[Stage] | None = None
     serial: int = field(default_factory=next_serial)
 
 
@@ -131,6 +131,11 @@ class Stage:
         """Whether a directive marks any of it for a GPU."""
         return self.shader or any(definition.nest.on_gpu for definition in self.definitions)
 
+    def name_for(self, part: str, method: str) -> str:
+        """For a stage that a directive makes of it. Each use of the directive gives another."""
+        count = sum(directive.method == method for directive in self.directives)
+        return f"{self.name}_{part}{count + 1 if count else ''}"
+
     def pack(self) -> Stage:
         self.packed, self.compute, self.shader = True, "root", True
         return self
@@ -172,6 +177,10 @@ def coordinate(name: str, type: Type = I32) -> Node:
     return var(name, type, COORDINATES if type is INDEX else None)
 
 
+def _in_another_plane(read: Sequence[Node], written: Sequence[Node]) -> bool:
+    return any(a.op == b.op == "const" and a is not b for a, b in zip(read, written))
+
+
 def define(
     stage: Stage,
     coords: Sequence[Node],
@@ -186,7 +195,9 @@ def define(
     places = {c.attr: d for d, c in enumerate(coords) if c.op == "var" and c.attr not in reducing}
     pure = tuple(c.attr if c.op == "var" and places.get(c.attr) == d else None for d, c in enumerate(coords))
     own_reads = [
-        found for found in walk([*coords, *values, predicate]) if found.op == "call" and found.ref is stage
+        found
+        for found in walk([*coords, *values, predicate])
+        if found.op == "call" and found.ref is stage and not _in_another_plane(found.args, coords)
     ]
 
     def keeps_to_itself(name: str) -> bool:
@@ -200,15 +211,45 @@ def define(
     )
 
 
-def hand_over(stage: Stage, name: str) -> Stage:
-    """Moves a stage's definitions to a new stage, which is returned, and makes it a copy of that."""
+MOST_PEELED = 16
+
+
+def can_peel(update: Definition) -> bool:
+    nest, ends = update.nest, [end for axis in update.domain[-1:] for end in axis[1:]]
+    in_order = [loop.id for loop in nest.loops] == [
+        *(a.name for a in update.domain),
+        *filter(None, update.pure),
+    ]
+    is_plain = in_order and not nest.on_gpu and all(loop.kind == "serial" for loop in nest.loops)
+    return (
+        is_plain and bool(ends) and all(end.op == "const" for end in ends) and 0 < ends[1].attr <= MOST_PEELED
+    )
+
+
+def peeled(stage: Stage, update: Definition) -> list[Definition]:
+    """An update as one for each step of its outermost RVar, whose ends must be constants."""
+    *inner, outer = update.domain
+    first = outer.min.attr
+    steps = (substitution({outer.name: const(first + i, I32)}) for i in range(outer.extent.attr))
+    parts = (update.map_nodes(step) for step in steps)
+    return [define(stage, p.coords, p.values, inner, p.predicate, p.location) for p in parts]
+
+
+def moved_to(stage: Stage, definitions: Sequence[Definition], name: str) -> Stage:
+    """A new stage with some of another's definitions."""
     new = Stage(name)
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
         return node(old.op, old.type, args, old.attr, new if old.ref is stage else old.ref, old.limits)
 
     change = Rewriter(rule, lambda value: stage in value.free)
-    new.definitions = [definition.map_nodes(change) for definition in stage.definitions]
+    new.definitions = [definition.map_nodes(change) for definition in definitions]
+    return new
+
+
+def hand_over(stage: Stage, name: str) -> Stage:
+    """Moves a stage's definitions to a new stage, which is returned, and makes it a copy of that."""
+    new = moved_to(stage, stage.definitions, name)
     coords = stage.definitions[0].coords
     values = [call(new, coords, i) for i in range(len(new.types))]
     stage.definitions = [define(stage, coords, values, location=new.definitions[0].location)]

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pipe.ir.types import I32, Type
+from pipe.ir.types import I8, I16, I32, U8, U16, U32, Type
 
 if TYPE_CHECKING:
     from pipe.ir.node import Node
@@ -149,3 +149,11 @@ def range_of(node: Node) -> Range:
     if exact is not None and (type.kind == "index" or fits(exact, type)):
         return exact
     return type.low, type.high
+
+
+def narrowest(type: Type, range: Range, least: int = 8) -> Type:
+    if type.kind not in ("int", "uint"):
+        return type
+    return next(
+        (t for t in (U8, I8, U16, I16, I32, U32) if least <= t.width < type.width and fits(range, t)), type
+    )

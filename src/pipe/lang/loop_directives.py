@@ -70,13 +70,15 @@ class LoopDirectives:
             raise ScheduleError(
                 f"Func {self._stage.name!r} has no definition yet; define it, then schedule it"
             )
+        if self._number >= len(self._stage.definitions):
+            raise ScheduleError(f"{self._label} has moved to another Func; schedule it there")
         return self._stage.definitions[self._number].nest
 
     @property
     def _label(self) -> str:
         return self._stage.name + (f".update({self._number - 1})" if self._number else "")
 
-    def _record(self, method: str, *args: Any, result: Stage | None = None) -> Self:
+    def _record(self, method: str, *args: Any, result: Stage | list[Stage] | None = None) -> Self:
         plain = (
             name_of(arg) if isinstance(arg, Var | RVar | RDom) else arg for arg in args if arg is not None
         )

@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from pipe.errors import ScheduleError
 from pipe.graph.loops import Fuse, Split
+from pipe.graph.recurrence import as_recurrence, cut_into_blocks
 from pipe.graph.reduction import factor
-from pipe.graph.stage import Stage
-from pipe.lang.loop_directives import LoopDirectives, name_of
+from pipe.graph.stage import MOST_PEELED, Stage, can_peel, peeled
+from pipe.lang.expr import number
+from pipe.lang.loop_directives import LoopDirectives, LoopVar, name_of
 
 if TYPE_CHECKING:
     from pipe.lang.func import Func
+
+_LONGEST_BLOCK = 1 << 16
 
 
 class Update(LoopDirectives):
@@ -37,6 +41,46 @@ class Update(LoopDirectives):
         partial = factor(self._stage, self._number, {self._find(self._nest, r).id: u for r, u in pairs})
         self._record("rfactor", pairs, result=partial)
         return Func._of(partial)
+
+    def block_scan(self, size: int) -> list[Func]:
+        """Cuts a scan into blocks of `size` points, which are free to run in parallel.
+
+        It gives four new Funcs: this one's values before the scan, the scan's terms, the scan of each block
+        by itself, and what each block starts from. This update and the definitions before it become one pure
+        definition, which joins the last two.
+        """
+        from pipe.lang.func import Func
+
+        self._nest  # noqa: B018 (raises if the update is gone)
+        length = number(size)
+        if not isinstance(length, int) or not 2 <= length <= _LONGEST_BLOCK:
+            raise ScheduleError(f"block_scan takes a whole number from 2 to {_LONGEST_BLOCK}, not {size!r}")
+        if (scan := as_recurrence(self._stage, self._stage.definitions[self._number])) is None:
+            raise ScheduleError(
+                f"block_scan needs {self._label} to be an unsplit scan along one dimension, where each point "
+                "is the one before it combined with something by one of + - * min max & | ^, or is a sum "
+                "with a fixed multiple of it; run its pure Vars in parallel instead"
+            )
+        made = cut_into_blocks(self._stage, self._number, scan, length)
+        self._record("block_scan", length, result=made)
+        return list(map(Func._of, made))
+
+    def peel(self, var: LoopVar) -> Func:
+        """Makes each step of the outermost RVar an update of its own, and gives the Func that has them.
+
+        Where a step reads only what earlier ones wrote, the RVars inside it are then free to run in parallel.
+        """
+        from pipe.lang.func import Func
+
+        loop, update = self._find(self._nest, var), self._stage.definitions[self._number]
+        if not can_peel(update) or loop.id != update.domain[-1].name:
+            raise ScheduleError(
+                f"peel takes the outermost RVar of {self._label}, if it has constant ends and 1 to "
+                f"{MOST_PEELED} steps; call it before any other directive, or use unroll"
+            )
+        self._stage.definitions[self._number : self._number + 1] = peeled(self._stage, update)
+        self._record("peel", var)
+        return Func._of(self._stage)
 
     def _check_factoring(self, pairs: list[tuple[str, str]]) -> None:
         nest, reduction = self._nest, self._reduction()

@@ -1,14 +1,15 @@
-"""Keeps a point in a register while straight code updates it again and again, as an unrolled sum does."""
+"""Passes what straight code stores on to its later loads in registers, as in an unrolled sum or scan."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Set
 from dataclasses import replace
-from itertools import combinations
 
-from pipe.ir.node import TRUE, Node, Rewriter, is_const, with_args
+from pipe.ir.linear import split_constant
+from pipe.ir.node import TRUE, Node, Rewriter, with_args
 from pipe.lower.program import (  # fmt: skip
+    Barrier,
     Block,
     Buffer,
     For,
@@ -18,6 +19,7 @@ from pipe.lower.program import (  # fmt: skip
     Store,
     assigned,
     nodes_in,
+    statements,
     temporary,
     with_blocks,
     with_nodes,
@@ -25,57 +27,88 @@ from pipe.lower.program import (  # fmt: skip
 
 _Point = tuple[Buffer, tuple[Node, ...]]
 _MOST_POINTS = 64
+_MOST_PAIRS = 1 << 16
 
 
-def _are_apart(buffer: Buffer, first: Sequence[Node], second: Sequence[Node]) -> bool:
-    gaps = (a - b for d, (a, b) in enumerate(zip(first, second)) if d not in buffer.folds)
-    return any(is_const(gap) and gap.attr != 0 for gap in gaps)
+def _are_apart(buffer: Buffer, stored: Set[tuple[Node, ...]], loaded: Set[tuple[Node, ...]]) -> bool:
+    """Whether each place that is stored to is never the same point as any other place."""
+    parts = {
+        coords: [split_constant(coord) for d, coord in enumerate(coords) if d not in buffer.folds]
+        for coords in stored | loaded
+    }
+    return all(
+        any(a[0] is b[0] and a[1] != b[1] for a, b in zip(parts[first], theirs))
+        for first in stored
+        for second, theirs in parts.items()
+        if second != first
+    )
 
 
-def _accumulated(block: Block) -> Counter[_Point]:
-    """The points that are stored more than once, and that no other access of the block may touch."""
+def _plain_stores(block: Block, is_wanted: Callable[[Counter[_Point], int], bool]) -> Counter[_Point]:
+    """How often each point is stored, in the buffers whose accesses can all be told apart.
+
+    `is_wanted` is given a buffer's stores, and the number of places in it that are loaded.
+    """
     stores = [s for s in block if isinstance(s, Store) and s.coords and s.predicate is TRUE and not s.atomic]
-    counts = Counter((store.buffer, store.coords) for store in stores)
-    if max(counts.values(), default=0) < 2:
+    if len(stores) < 2:
         return Counter()
     plain, changing = set(map(id, stores)), assigned(block)
     nested = tuple(s for s in block if id(s) not in plain and not isinstance(s, Let))
+    if any(isinstance(statement, Barrier) for statement in statements(nested)):
+        return Counter()
     busy = assigned(nested) | {found.ref for found in nodes_in(nested)}
-    places: dict[Buffer, set[tuple[Node, ...]]] = defaultdict(set)
-    for buffer, coords in (*counts, *((n.ref, n.args) for n in nodes_in(block) if n.op == "load")):
-        places[buffer].add(coords)
-
-    def is_plain(buffer: Buffer) -> bool:
-        return (
-            buffer not in busy
-            and len(places[buffer]) <= _MOST_POINTS
-            and all(changing.isdisjoint(coord.free) for coords in places[buffer] for coord in coords)
-            and all(_are_apart(buffer, *pair) for pair in combinations(places[buffer], 2))
-        )
-
-    kept = set(filter(is_plain, {buffer for (buffer, _), count in counts.items() if count > 1}))
-    return Counter({point: count for point, count in counts.items() if point[0] in kept and count > 1})
+    loads = [found for found in nodes_in(block) if found.op == "load"]
+    found: Counter[_Point] = Counter()
+    for buffer in dict.fromkeys(store.buffer for store in stores if store.buffer not in busy):
+        counts = Counter((buffer, store.coords) for store in stores if store.buffer is buffer)
+        stored, loaded = {coords for _, coords in counts}, {n.args for n in loads if n.ref is buffer}
+        is_steady = all(changing.isdisjoint(coord.free) for coords in stored | loaded for coord in coords)
+        if is_wanted(counts, len(loaded)) and is_steady and _are_apart(buffer, stored, loaded):
+            found += counts
+    return found
 
 
-def keep_in_registers(block: Block) -> Block:
-    """Of each such point's stores, only the last is left."""
-    block = tuple(with_blocks(s, keep_in_registers) if isinstance(s, For | If) else s for s in block)
-    left, held = _accumulated(block), dict[_Point, Node]()
-    if not left:
-        return block
+def _forwarded(block: Block, left: Counter[_Point], defers: bool) -> Block:
+    """Of each of these points' stores, only the last is left. If `defers`, it goes to the block's end."""
+    held: dict[_Point, Node] = {}
     buffers = {buffer for buffer, _ in left}
 
     def forward(old: Node, args: tuple[Node, ...]) -> Node:
         return held[old.ref, old.args] if (old.ref, old.args) in held else with_args(old, args)
 
     code: list[Statement] = []
+    deferred: list[Statement] = []
     for old in block:
         for new in with_nodes(old, Rewriter(forward, lambda value: not buffers.isdisjoint(value.free))):
             if isinstance(new, Store) and left[point := (new.buffer, new.coords)]:
                 left[point] -= 1
                 held[point] = temporary(f"{new.buffer.name}.step{len(code)}", new.value.type)
                 code.append(Let(held[point], new.value))
-                code += [replace(new, value=held[point])] * (not left[point])
+                (deferred if defers else code).extend(
+                    [replace(new, value=held[point], is_apart=defers)] * (not left[point])
+                )
             else:
                 code.append(new)
-    return tuple(code)
+    return (*code, *deferred)
+
+
+def keep_in_registers(block: Block) -> Block:
+    """For the points that are stored again and again."""
+    block = tuple(with_blocks(s, keep_in_registers) if isinstance(s, For | If) else s for s in block)
+    counts = _plain_stores(
+        block, lambda stores, loads: max(stores.values()) > 1 and max(len(stores), loads) <= _MOST_POINTS
+    )
+    repeated = Counter({point: count for point, count in counts.items() if count > 1})
+    return _forwarded(block, repeated, defers=False) if repeated else block
+
+
+def load_before_storing(block: Block) -> Block:
+    """For a GPU, which then has all the loads of a run of steps under way at once."""
+    block = tuple(with_blocks(statement, load_before_storing) for statement in block)
+
+    def is_wanted(stores: Counter[_Point], loads: int) -> bool:
+        (buffer, _), *_ = stores
+        return bool(loads or buffer.scattered) and len(stores) * (loads + len(stores)) <= _MOST_PAIRS
+
+    counts = _plain_stores(block, is_wanted)
+    return _forwarded(block, counts, defers=True) if counts else block

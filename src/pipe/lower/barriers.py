@@ -32,28 +32,17 @@ def _opened(block: Block) -> Iterator[Statement]:
         yield from _opened(statement.body) if isinstance(statement, Produce) else [statement]
 
 
-def _phases(block: Block) -> list[Block] | None:
-    """The code between a block's barriers, if each part can stand alone."""
-    phases: list[Block] = [()]
+def phases(block: Block) -> list[Block] | None:
+    """The code between a block's barriers, unless a loop goes around some."""
+    found: list[Block] = [()]
     for statement in _opened(block):
         if isinstance(statement, Barrier):
-            phases.append(())
-        elif waits([statement]) or _is_bound(statement):
+            found.append(())
+        elif waits([statement]):
             return None
         else:
-            phases[-1] += (statement,)
-    return phases
-
-
-def _branches(branch: If, condition: Node) -> Block:
-    first, second = _phases(branch.body), _phases(branch.otherwise)
-    if first and second and len(first) == len(second):
-        # The interior and the edges share their barriers.
-        steps = [(*when(branch.condition, a, b) * bool(a or b), Barrier()) for a, b in zip(first, second)]
-        return _lifted(sum(steps, ())[:-1], condition)
-    return _lifted(branch.body, condition & branch.condition) + _lifted(
-        branch.otherwise, condition & ~branch.condition
-    )
+            found[-1] += (statement,)
+    return found
 
 
 def _lifted(block: Block, condition: Node) -> Block:
@@ -67,8 +56,8 @@ def _lifted(block: Block, condition: Node) -> Block:
         code += when(condition, guarded) if guarded else ()
         guarded = []
         match statement:
-            case If():
-                code += _branches(statement, condition)
+            case If(test, body, otherwise):
+                code += _lifted(body, condition & test) + _lifted(otherwise, condition & ~test)
             case For(kind="gpu_block"):
                 code.append(replace(statement, body=_lifted(statement.body, condition)))
             case For(_, extent, body):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.bounds import infer
 from pipe.analysis.regions import Region
+from pipe.analysis.regroup import Regrouper
 from pipe.graph.loops import Loop, LoopKind, LoopNest
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import Node, Rewriter, const, is_const, var
@@ -20,7 +21,6 @@ from pipe.lower.joining import join_loops
 from pipe.lower.points import Points
 from pipe.lower.program import Block, Buffer, For, Kernel, Produce, Store, map_nodes
 from pipe.lower.registers import forward_registers
-from pipe.lower.regroup import Regrouper
 from pipe.lower.storage import Storage
 from pipe.lower.surfaces import LARGEST_TEXTURE, Surface, texture_number
 from pipe.lower.unroll import unroll
@@ -133,7 +133,7 @@ def lower_pass(
 
     def fragment(value: int, plane: int, code: Block, components: Sequence[Node]) -> Fragment:
         code += tuple(Store(surface.storage.buffers[value], (const(i),), c) for i, c in enumerate(components))
-        code = join_loops(forward_registers(unroll(code, strictly=False)))
+        code = join_loops(forward_registers(unroll(code, strictly=False, device="opengl")))
         if _iterations(code) > _MOST_ITERATIONS:
             raise Refusal(f"each of its fragments may take over {_MOST_ITERATIONS} steps", stage.name)
         return Fragment(value, plane, map_nodes(code, Rewriter(from_texture)))

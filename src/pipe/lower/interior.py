@@ -11,7 +11,7 @@ from pipe.analysis.inequalities import slacks, solve
 from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval
 from pipe.ir.linear import terms_of
-from pipe.ir.node import FALSE, TRUE, ZERO, Node, Rewriter, is_const
+from pipe.ir.node import FALSE, TRUE, ZERO, Node, Rewriter, is_const, walk
 from pipe.ir.simplify import remake
 from pipe.ir.types import INDEX
 from pipe.lower.program import Block, For, If, Let, Statement, Store, statements, with_blocks, with_nodes
@@ -45,10 +45,10 @@ class _Finder:
     def _edge_test(self, slack: Node) -> bool | None:
         """Whether a comparison holds in the interior, if it looks like a test for an edge."""
         terms, constant = terms_of(slack)
-        fixed = [atom for atom in terms if not atom.free]
-        if any(atom.op != "arg" for atom in fixed):
+        numbers = {part.attr[0] for part in walk(atom for atom in terms if not atom.free) if part.op == "arg"}
+        if "param" in numbers:
             return None
-        is_far_edge = abs(constant) > _WIDEST_BORDER or any(atom.attr[0] == "extent" for atom in fixed)
+        is_far_edge = abs(constant) > _WIDEST_BORDER or "extent" in numbers
         return self._falls(slack) == is_far_edge
 
     def _decide(self, value: Node, intervals: Intervals, guarding: bool) -> Node:

@@ -14,7 +14,7 @@ from pipe.ir.node import Node, Rewriter, is_const, node, with_args
 from pipe.ir.ranges import ANY_FLOAT, fits
 from pipe.ir.semantics import MEANING
 from pipe.ir.simplify import cast, compare, make, maximum, minimum, reinterpret, select
-from pipe.ir.types import F32, F64, I32, I64, U32, Type, signed, unsigned, with_lanes
+from pipe.ir.types import F32, F64, I32, I64, U8, U16, U32, Type, signed, unsigned, with_lanes
 
 Expansion = Callable[..., Node]
 
@@ -119,12 +119,17 @@ def _cast(type: Type, value: Node) -> Node:
 
 
 def legalizer(expansions: Mapping[str, Expansion], strict: bool) -> Rewriter:
-    """`expansions` rewrite the ops on Float(32) for which a backend has no good instruction."""
+    """`expansions` rewrite the ops on Float(32) for which a backend has no good instruction.
+
+    One for "saturate" takes a type too, and stands for the conversion to UInt(8) or UInt(16).
+    """
 
     def legal(op: str, type: Type, args: tuple[Node, ...]) -> Node:
         operand = args[-1].type
         if op == "cast":
-            return _cast(type, args[0])
+            is_narrowed = operand is F32 and type in (U8, U16) and not fits(args[0].range, type)
+            saturate = expansions.get("saturate") if is_narrowed else None
+            return saturate(type, args[0]) if saturate else _cast(type, args[0])
         if operand.is_float():
             if op == "mod":
                 a, b = args

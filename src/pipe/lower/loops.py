@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.bounds import Bounds, Scope, erratic_stages, infer, reads, whole_pipeline, window
 from pipe.analysis.inequalities import upper_bound
 from pipe.analysis.regions import Region
+from pipe.analysis.regroup import Regrouper
 from pipe.errors import ScheduleError
 from pipe.graph.loops import Loop, LoopKind, LoopNest, Split
 from pipe.graph.stage import Definition, Source, Stage
@@ -18,6 +20,7 @@ from pipe.ir.simplify import cast
 from pipe.lower.extern import extern_kernel
 from pipe.lower.fragments import lower_pass
 from pipe.lower.nest import Nest, join_vector_split
+from pipe.lower.overruns import padded_dimension, stores_in_step
 from pipe.lower.overwrites import Overwrite, overwrite_of
 from pipe.lower.points import Points
 from pipe.lower.program import (
@@ -33,13 +36,13 @@ from pipe.lower.program import (
     load,
     when,
 )
-from pipe.lower.regroup import Regrouper
 from pipe.lower.storage import Storage, allocate, external_storage, own_storage, slide, sliding_dimension
 from pipe.lower.surfaces import Surface
 from pipe.schedule.plan import Place, Plan
 
 _AS_CPU: dict[LoopKind, LoopKind] = {"gpu_block": "parallel", "gpu_thread": "serial"}
 _AS_GPU: dict[LoopKind, LoopKind] = {"parallel": "serial", "vectorized": "unrolled"}
+_MOST_PADDING = 32
 
 
 @dataclass(frozen=True)
@@ -100,21 +103,22 @@ class LoopBuilder:
         for stage in self._plan.roots:
             if stage not in self.externals or stage.name in spilled:
                 self._storage[stage] = own_storage(stage, bounds.computed[stage], "heap")
-                allocate(stage, self._storage[stage], self._name, on_gpu=False)
-            if stage.extern:
-                kernels.append(extern_kernel(stage, bounds.computed[stage], self._storage))
-                continue
             is_pass = self._plan.devices[stage.definitions[0]] == "opengl"
-            kernels += [self._pass(stage, bounds)] if is_pass else []
             device = "cpu"
-            for number, definition in enumerate(() if is_pass else stage.definitions):
+            for number, definition in enumerate(() if is_pass or stage.extern else stage.definitions):
                 device = self._plan.devices[definition]
                 self._points.has_fma = device != "cpu" or self._cpu_has_fma
                 name = stage.name + f".update({number - 1})" * bool(number)
                 context = _Context(device != "cpu", limits)
                 code = self._definition(stage, definition, bounds.scopes[definition], context)
                 kernels.append(Kernel(name, device, (Produce(name, code),)))
-            if stage.name in spilled:
+            if self._storage[stage] is not self.externals.get(stage):
+                allocate(stage, self._storage[stage], self._name, on_gpu=False)
+            if stage.extern:
+                kernels.append(extern_kernel(stage, bounds.computed[stage], self._storage))
+            elif is_pass:
+                kernels.append(self._pass(stage, bounds))
+            if stage.name in spilled and not stage.extern:
                 kernels.append(Kernel(f"{stage.name}.copy", device, self._copy_out(stage, device != "cpu")))
         return kernels
 
@@ -215,21 +219,35 @@ class LoopBuilder:
                 loops=(*context.loops, nest.vars[depth].attr),
             )
             loop = self._loop(nest, depth, kind, inside(depth + 1, inner))
+            is_tile = context.on_gpu and kind == "unrolled"
             return (
                 replace(
                     loop,
                     lanes=lanes.get(nest.loops[depth].id, 1) if kind == "vectorized" else 1,
                     repeatable=is_pure,
                     ordered=nest.loops[depth].ordered,
+                    may_overrun=is_tile and self._pad(stage, definition, nest.loops[depth], loop),
                 ),
             )
 
         return when(scope.used, inside(0, context))
 
+    def _pad(self, stage: Stage, definition: Definition, loop: Loop, code: For) -> bool:
+        """Makes room in a stage's storage for the tail of an unrolled loop, if it can."""
+        storage, count = self._storage[stage], code.var.range[1] + 1
+        dimension = padded_dimension(stage, definition, loop)
+        if dimension is None or storage is self.externals.get(stage) or count > _MOST_PADDING:
+            return False
+        if not stores_in_step(code, dimension):
+            return False
+        if code.extent.range[0] < count:
+            storage.multiples[dimension] = math.lcm(storage.multiples.get(dimension, 1), count)
+        return True
+
     def _overwrite(self, stage: Stage, context: _Context) -> Overwrite | None:
-        """On a CPU, and only if the update can reach all that the pure definition reads."""
-        devices = {self._plan.devices.get(each, "cpu") for each in stage.definitions[:2]}
-        is_plain = devices == {"cpu"} and not context.on_gpu and not context.in_vector
+        """Only if the update can reach all that the pure definition reads."""
+        devices = {self._plan.devices.get(each) for each in stage.definitions[:2]}
+        is_plain = len(devices) == 1 and not context.in_vector and (not context.on_gpu or None not in devices)
         hosts_a_stage = self._plan.inside.get(Place(stage, stage.definitions[0], None))
         return overwrite_of(stage) if is_plain and not hosts_a_stage else None
 

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 from pipe.ir.node import Node, Rewriter, is_const
-from pipe.ir.ranges import Range, fits, never_wraps
+from pipe.ir.ranges import narrowest, never_wraps
 from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import cast, make, maximum, minimum, remake
-from pipe.ir.types import F32, I8, I16, I32, U8, U16, U32, Type
+from pipe.ir.types import F32, I32, U8, U16
 
 _MODULAR = ("add", "sub", "mul", "and", "or", "xor")
 """Their low bits depend only on the low bits of their operands."""
 _NEED_WHOLE_OPERANDS = ("min", "max", "div", "mod", "shl", "shr", "select", *COMPARISONS)
 _SLOW_ON_BYTES = ("mul", "div", "mod", "shl", "shr")
-
-
-def narrowest(type: Type, range: Range, least: int = 8) -> Type:
-    if type.kind not in ("int", "uint"):
-        return type
-    return next(
-        (t for t in (U8, I8, U16, I16, I32, U32) if least <= t.width < type.width and fits(range, t)), type
-    )
 
 
 def _computed_width(value: Node) -> int:

@@ -17,7 +17,7 @@ from pipe.ir.node import Node
 from pipe.ir.simplify import all_of
 from pipe.lower.nest import Nest
 
-_SPEEDS: tuple[LoopKind, ...] = ("vectorized", "parallel")
+_SPEEDS: tuple[LoopKind, ...] = ("vectorized", "parallel", "gpu_block", "gpu_thread")
 
 
 class Overwrite(NamedTuple):

@@ -7,20 +7,20 @@ from dataclasses import replace
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
+from pipe.analysis.regroup import Regrouper
 from pipe.lower.barriers import lift_barriers
 from pipe.lower.captures import capture
-from pipe.lower.flatten import flatten
 from pipe.lower.host import join_cpu_kernels
+from pipe.lower.kernel_memory import check_memory, lend_local_memory, reuse_local_memory
 from pipe.lower.loops import LoopBuilder
 from pipe.lower.narrow import narrowing
 from pipe.lower.program import Kernel, Program, map_nodes
-from pipe.lower.regroup import Regrouper
 from pipe.lower.size import check_size
 from pipe.lower.unroll import unroll
 from pipe.lower.variant import Variant
 from pipe.lower.vectorize import vectorize
-from pipe.lower.wide_access import widen_aligned
-from pipe.lower.workgroups import shape_kernel, split_interior
+from pipe.lower.work_items import finish_work_items
+from pipe.lower.workgroups import join_lone_groups, shape_kernel, work_item_number
 from pipe.schedule.machine import Machine
 from pipe.schedule.plan import Plan
 
@@ -39,19 +39,20 @@ def lower(
 
     def for_cpu(kernel: Kernel) -> Kernel:
         body = map_nodes(kernel.body, narrowing())
-        body = unroll(body, checking, branches=True)
+        body = unroll(body, checking, "cpu")
         body = vectorize(body, machine.cpu.vector_bytes if machine.cpu.has_vectors else 0)
         return replace(kernel, body=body)
 
     def for_gpu(kernel: Kernel) -> Kernel:
         assert machine.gpu is not None
         kernel = shape_kernel(kernel, machine.gpu)
-        body = unroll(kernel.body, checking)
-        body = split_interior(body)
-        body = flatten(body)
-        body = widen_aligned(body)
+        body = unroll(kernel.body, checking, "opencl")
+        body = finish_work_items(body)
         body = lift_barriers(body)
-        return replace(kernel, body=body)
+        kernel = replace(kernel, body=reuse_local_memory(body))
+        kernel = lend_local_memory(kernel, work_item_number(kernel.threads), machine.gpu)
+        check_memory(kernel, machine.gpu)
+        return kernel
 
     regrouper = Regrouper(analysis, strict)
     builder = LoopBuilder(analysis, plan, regrouper, machine.cpu.has_fma)
@@ -59,6 +60,7 @@ def lower(
     for kernel in kernels:
         check_size(kernel)
     kernels = list(join_cpu_kernels(kernels))
+    kernels = join_lone_groups(kernels, machine.gpu) if machine.gpu else kernels
     loops = tuple(statement for kernel in kernels for statement in kernel.body)
     finish = {"cpu": for_cpu, "opencl": for_gpu}
     kernels = [

@@ -11,6 +11,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.bounds import Scope
 from pipe.analysis.guards import guards_of
 from pipe.analysis.regions import Interval
+from pipe.analysis.regroup import Regrouper
 from pipe.graph.loops import LoopNest
 from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Definition, Source, Stage
@@ -20,7 +21,6 @@ from pipe.ir.simplify import all_of, cast, remake
 from pipe.limits import INLINED_OPERATIONS
 from pipe.lower.nest import Nest
 from pipe.lower.program import Allocate, Block, For, Let, Statement, Store, when
-from pipe.lower.regroup import Regrouper
 from pipe.lower.storage import Storage, register_storage
 
 T = TypeVar("T")

@@ -52,6 +52,8 @@ class Store:
     """The value is worked out in any case, and written where this holds."""
     atomic: str | None = None
     """The op that combines the value with what is there, in one indivisible step."""
+    is_apart: bool = False
+    """No other store of its block is to the same point."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class For:
     """The extent, but for the tails of splits."""
     ordered: bool = False
     """Its iterations may touch the same point."""
+    may_overrun: bool = False
+    """What it would store past its end falls in padding."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,10 @@ class Free:
 
 @dataclass(frozen=True)
 class Barrier:
-    """Waits for the whole work-group, and for its writes."""
+    """Waits for the whole work-group, and for its writes to local memory."""
+
+    is_global: bool = False
+    """It waits for those to the device's memory too."""
 
 
 @dataclass(frozen=True)
@@ -199,10 +206,12 @@ def with_blocks(statement: Statement, change: Callable[[Block], Block]) -> State
 def with_nodes(statement: Statement, change: Callable[[Node], Node]) -> Block:
     """A statement with `change` applied to its own expressions, less whatever can then never run."""
     match statement:
-        case Store(buffer, coords, value, predicate, atomic):
+        case Store(buffer, coords, value, predicate, atomic, is_apart):
             if change(predicate) is FALSE:
                 return ()
-            return (Store(buffer, tuple(map(change, coords)), change(value), change(predicate), atomic),)
+            return (
+                Store(buffer, tuple(map(change, coords)), change(value), change(predicate), atomic, is_apart),
+            )
         case Let(var, value):
             return (Let(var, change(value)),)
         case For():

@@ -17,14 +17,14 @@ from pipe.ir.node import ONE, ZERO, Node, const, is_const, var
 from pipe.ir.ranges import COORDINATES, Range
 from pipe.ir.simplify import all_of, cast, maximum, minimum, select
 from pipe.ir.types import I32, INDEX, U8, Type
-from pipe.lower.narrow import narrowest
 from pipe.lower.program import Allocate, Buffer, Let, Memory, Statement, Store, load, when
+from pipe.schedule.machine import WIDEST_ACCESS
+from pipe.schedule.model import stored_types
 
 _LARGEST_ON_STACK = 1 << 14
 _LONGEST_CONSTANT = 1 << 13
 _LONGEST_FIXED_ROW = 1 << 10
 _CACHE_LINE = 64
-_WIDEST_ACCESS = 16
 
 
 def stored_type(type: Type) -> Type:
@@ -49,6 +49,10 @@ class Storage:
     """What is computed at a time in each place that fills it, and the dimension along which that slides."""
     held: Buffer | None = None
     """Where a sliding window keeps the ends of the box that it computed last."""
+    longest: Sequence[int] = ()
+    """What the extents of memory of our own never exceed."""
+    multiples: dict[int, int] = field(default_factory=dict)
+    """What the extents of some dimensions are rounded up to, so that whole tiles fit."""
 
     def place(
         self, coords: Sequence[Node], unsure: Sequence[bool], reach: Sequence[tuple[int, int]] | None = None
@@ -99,20 +103,13 @@ def register_storage(stage: Stage) -> Storage:
 
 def own_storage(stage: Stage, region: Region, memory: Memory) -> Storage:
     """Its layout is settled later by `allocate`, once it is known how it is filled."""
-    types = (
-        [narrowest(v.type, v.range) for v in stage.definitions[0].values]
-        if stage.kind == "map" and not stage.packed
-        else stage.types
-    )
     # Where nothing is needed, there is still one element for clamped reads to land on.
     spans = [Interval(select(region.used, s.low, 0), select(region.used, s.high, 0)) for s in region.spans]
-    return Storage(
-        spans,
-        [
-            Buffer(name, stored_type(t), memory, scattered=_is_scattered(stage))
-            for name, t in zip(_value_names(stage), types)
-        ],
-    )
+    buffers = [
+        Buffer(name, t, memory, scattered=_is_scattered(stage))
+        for name, t in zip(_value_names(stage), stored_types(stage))
+    ]
+    return Storage(spans, buffers, longest=[max(upper_bound(span.extent), 1) for span in region.spans])
 
 
 def _folds(stage: Stage, storage: Storage, order: Sequence[int], longest: Sequence[int]) -> dict[int, int]:
@@ -147,7 +144,7 @@ def _folds(stage: Stage, storage: Storage, order: Sequence[int], longest: Sequen
 
 def _lay_out(buffer: Buffer, order: Sequence[int], on_gpu: bool, packed: bool) -> None:
     """Sets the strides and the size. The first long dimension is padded, so that rows start aligned."""
-    unit = (_WIDEST_ACCESS if on_gpu else _CACHE_LINE) // buffer.type.bytes()
+    unit = (WIDEST_ACCESS if on_gpu else _CACHE_LINE) // buffer.type.bytes()
     buffer.strides, buffer.size, is_padded = [ZERO] * len(order), ONE, packed
     for d in order:
         buffer.strides[d] = buffer.size
@@ -163,7 +160,7 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
     order = stage.storage_order or range(stage.dimensions)
     if stage.packed:
         order = tuple(sorted(order, key=array_axes(stage.dimensions, "image").__getitem__, reverse=True))
-    longest = [max(upper_bound(span.extent), 1) for span in storage.spans]
+    longest = storage.longest
     folds = _folds(stage, storage, order, longest)
     # Room for the longest gives constant strides, but long rows that are part empty would crowd the cache.
     most_fixed = (
@@ -174,6 +171,8 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
     for d, span in enumerate(storage.spans):
         is_fixed = d in folds or longest[d] <= most_fixed
         extent = const(folds.get(d, longest[d])) if is_fixed else maximum(span.extent, 1)
+        if multiple := storage.multiples.get(d):
+            extent = (extent + multiple - 1) // multiple * multiple
         if extent.free:
             named = var(name(f"{stage.name}.extent"), INDEX, (1, I32.high))
             made.append(Let(named, extent))

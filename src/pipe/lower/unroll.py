@@ -5,58 +5,41 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pipe.analysis.regions import Interval
 from pipe.errors import LimitError, ScheduleError
-from pipe.ir.node import ZERO, Node, Rewriter, const, substitution
-from pipe.ir.simplify import remake
+from pipe.ir.node import ZERO, Node, const, substitution
 from pipe.lower.barriers import waits
+from pipe.lower.overruns import safe_past_the_end
 from pipe.lower.program import (
     Block,
     For,
     If,
     Produce,
     Statement,
-    Store,
-    assigned,
-    load,
     map_nodes,
     rewrite,
     statements,
     when,
 )
-from pipe.lower.storage import clamp_to
 
 LONGEST = 1 << 10
 _MOST_STATEMENTS = 1 << 14
 
 
-def _safe_past_the_end(body: Block, name: str, inside: Node) -> Block:
-    """A body that may be run past its loop's end: its loads are clamped, and it stores only `inside`."""
-
-    def clamp_loads(old: Node, args: tuple[Node, ...]) -> Node:
-        if old.op != "load":
-            return remake(old, args)
-        spans = [Interval(ZERO, extent - 1) for extent in old.ref.extents]
-        clamped = [
-            clamp_to(coord, spans[d])
-            if d not in old.ref.folds and not varying.isdisjoint(coord.free)
-            else coord
-            for d, coord in enumerate(args)
-        ]
-        return load(old.ref, clamped)
-
-    def predicate(statement: Statement) -> Sequence[Statement]:
-        if isinstance(statement, Store) and statement.coords:
-            return [replace(statement, predicate=statement.predicate & inside)]
-        return [statement]
-
-    varying = {name} | assigned(body)
-    return rewrite(
-        map_nodes(body, Rewriter(clamp_loads, lambda value: not varying.isdisjoint(value.free))), predicate
-    )
+def _copies(loop: For, body: Block, first: Node, count: int) -> Block:
+    steps = (map_nodes(body, substitution({loop.var.attr: first + i})) for i in range(count))
+    return tuple(statement for step in steps for statement in step)
 
 
-def _unrolled(loop: For, branches: bool) -> Block:
+def _by_halves(loop: For, count: int) -> Block:
+    """Fewer than `count` iterations, in straight runs, each of which waits for memory only once."""
+    code: list[Statement] = []
+    for size in (1 << bit for bit in reversed(range((count - 1).bit_length()))):
+        done = loop.extent // (2 * size) * (2 * size)
+        code += when(loop.extent - done >= size, _copies(loop, loop.body, done, size))
+    return when(loop.extent > 0, code)
+
+
+def _unrolled(loop: For, device: str) -> Block:
     count, name = loop.var.range[1] + 1, loop.var.attr
     inner = list(statements(loop.body))
     if count * len(inner) > _MOST_STATEMENTS:
@@ -65,33 +48,28 @@ def _unrolled(loop: For, branches: bool) -> Block:
         )
     # An `if` around each iteration would hide its values from the next, so a plain body runs in any case.
     is_plain = not any(isinstance(statement, Produce) for statement in inner)
-    speculates = loop.repeatable and is_plain
-    if is_plain and branches and loop.extent.range[0] < count:
-        whole = _unrolled(replace(loop, extent=const(count)), branches)
-        return (If(loop.extent >= count, whole, (replace(loop, kind="serial"),), is_shortcut=True),)
+    speculates, is_short = (loop.repeatable or loop.may_overrun) and is_plain, loop.extent.range[0] < count
+    if is_plain and is_short and (device == "cpu" or (device == "opencl" and not speculates)):
+        whole = _unrolled(replace(loop, extent=const(count)), device)
+        if device == "cpu":
+            return (If(loop.extent >= count, whole, (replace(loop, kind="serial"),), is_shortcut=True),)
+        rest = _by_halves(loop, count) if loop.ordered else (replace(loop, kind="serial"),)
+        return when(loop.extent >= count, whole, rest)
     match loop.body:
         case (If(condition, quick, plain, is_shortcut=True),) if name not in condition.free and speculates:
-            quick, plain = (_unrolled(replace(loop, body=side), branches) for side in (quick, plain))
+            quick, plain = (_unrolled(replace(loop, body=side), device) for side in (quick, plain))
             return (If(condition, quick, plain, is_shortcut=True),)
-    careful = (
-        _safe_past_the_end(loop.body, name, loop.var < loop.extent)
-        if speculates and loop.extent.range[0] < count
-        else ()
-    )
-    code: list[Statement] = []
-    for i in range(count):
-        at_i, inside = substitution({name: const(i)}), const(i) < loop.extent
-        if speculates:
-            code += map_nodes(careful or loop.body, at_i)
-        else:
-            code += when(inside, map_nodes(loop.body, at_i))
-    return when(loop.extent > 0, code) if speculates else tuple(code)
+    if speculates:
+        body = safe_past_the_end(loop, has_slack=device == "opencl") if is_short else loop.body
+        return when(loop.extent > 0, _copies(loop, body, ZERO, count))
+    steps = (when(loop.extent > i, _copies(loop, loop.body, const(i), 1)) for i in range(count))
+    return tuple(statement for step in steps for statement in step)
 
 
-def unroll(block: Block, strictly: bool, branches: bool = False) -> Block:
+def unroll(block: Block, strictly: bool, device: str) -> Block:
     """A loop with no constant limit is an error if `strictly`, and otherwise stays a loop.
 
-    With `branches`, a loop that falls short runs rolled. Otherwise it runs whole, with its stores masked.
+    On a CPU, a loop that falls short runs rolled. Elsewhere it runs whole if it can, with its stores masked.
     """
 
     def rule(statement: Statement) -> Sequence[Statement]:
@@ -101,7 +79,7 @@ def unroll(block: Block, strictly: bool, branches: bool = False) -> Block:
             # Nothing is shared across a barrier, and PoCL takes exponential time over a row of them.
             if waits(statement.body):
                 return [replace(statement, kind="serial")]
-            return _unrolled(statement, branches)
+            return _unrolled(statement, device)
         if strictly:
             raise ScheduleError(
                 f"cannot unroll {statement.var.attr}, whose extent is not known to be {LONGEST} or less; "

@@ -18,16 +18,13 @@ from pipe.lower.program import (  # fmt: skip
     Store,
     assigned,
     load,
-    nodes_in,
     own_nodes,
     statements,
     temporary,
     with_blocks,
     with_nodes,
 )
-
-WIDEST = 16
-"""In bytes, of one access on a GPU. Buffers are aligned to it, and ours are padded to it."""
+from pipe.schedule.machine import WIDEST_ACCESS
 
 
 def shuffle(parts: Sequence[Node], picks: Iterable[int]) -> Node:
@@ -57,12 +54,25 @@ def direct_loads(block: Block) -> list[Node]:
     return [found for found in walk(roots, lambda value: bool(value.free)) if found.op == "load"]
 
 
+def _loaded_after_storing(block: Block) -> set[Hashable]:
+    """The buffers that a block may read once it has begun to write them."""
+    found: set[Hashable] = set()
+    written: set[Hashable] = set()
+    for statement in block:
+        stored = assigned((statement,))
+        changed = written if isinstance(statement, Store) else written | stored
+        for inner in statements((statement,)):
+            found.update(*(changed & root.free for root in own_nodes(inner)))
+        written |= stored
+    return found
+
+
 def joinable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
     """The positions of the stores that may be put off until a block's end, by buffer, base and offset."""
     if any(isinstance(statement, Barrier) for statement in statements(block)):
         return {}
     changing = assigned(block)
-    busy: set[Hashable] = {found.ref for found in nodes_in(block, lambda value: bool(value.free))}
+    busy = _loaded_after_storing(block)
     busy |= assigned(
         tuple(s for s in block if not isinstance(s, Store) or s.atomic or s.predicate is not TRUE)
     )
@@ -74,7 +84,8 @@ def joinable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
                 busy.add(statement.buffer)
             groups[statement.buffer, base][offset] = position
     bases = Counter(buffer for buffer, _ in groups)
-    busy |= {buffer for buffer, count in bases.items() if buffer.scattered and count > 1}
+    may_meet = {s.buffer for s in block if isinstance(s, Store) and s.buffer.scattered and not s.is_apart}
+    busy |= {buffer for buffer in may_meet if bases[buffer] > 1}
     return {key: group for key, group in groups.items() if key[0] not in busy}
 
 
@@ -96,7 +107,11 @@ def join_stores(
 
 
 def _alignment(buffer: Buffer, base: Node) -> int:
-    return 1 if buffer.memory == "private" else math.gcd(known_factor(base), WIDEST // buffer.type.bytes())
+    return (
+        1
+        if buffer.memory == "private"
+        else math.gcd(known_factor(base), WIDEST_ACCESS // buffer.type.bytes())
+    )
 
 
 def _ends_on_a_multiple(buffer: Buffer, lanes: int) -> bool:
@@ -109,9 +124,9 @@ def _ends_on_a_multiple(buffer: Buffer, lanes: int) -> bool:
 def widen_aligned(block: Block) -> Block:
     """For a GPU, where a wide access must be aligned, and is quick only then."""
     block = tuple(with_blocks(statement, widen_aligned) for statement in block)
-    written = assigned(block)
+    written, busy = assigned(block), _loaded_after_storing(block)
     offsets = offsets_by_base(
-        (found.ref, found.args[0]) for found in direct_loads(block) if found.ref not in written
+        (found.ref, found.args[0]) for found in direct_loads(block) if found.ref not in busy
     )
 
     def widen_load(old: Node, args: tuple[Node, ...]) -> Node:
@@ -120,9 +135,10 @@ def widen_aligned(block: Block) -> Block:
             lanes, wanted = _alignment(old.ref, base), offsets.get((old.ref, base), {offset})
             while lanes > 1:
                 beside = [other % lanes for other in wanted if other // lanes == offset // lanes]
-                if min(beside) < lanes // 2 <= max(beside) and (
-                    max(beside) == lanes - 1 or _ends_on_a_multiple(old.ref, lanes)
-                ):
+                is_worth_it = min(beside) < lanes // 2 <= max(beside)
+                is_inside = max(beside) == lanes - 1 or _ends_on_a_multiple(old.ref, lanes)
+                # Another work-item may be writing the lanes that are not wanted.
+                if len(beside) == lanes or (is_worth_it and is_inside and old.ref not in written):
                     break
                 lanes //= 2
             if lanes > 1:

@@ -1,4 +1,4 @@
-"""Shapes a kernel for a GPU: its grid, its work-group, and a quicker body for groups away from the edges."""
+"""Shapes a kernel for a GPU: its grid and its work-group."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from dataclasses import replace
 from functools import partial
 
 from pipe.errors import ScheduleError
-from pipe.ir.node import ONE, Node, is_const, var
-from pipe.ir.simplify import all_of, compare, maximum, minimum
+from pipe.ir.linear import combine
+from pipe.ir.node import ONE, Node, var
+from pipe.ir.simplify import all_of, compare, maximum
 from pipe.ir.types import INDEX
 from pipe.lower.barriers import waits
-from pipe.lower.interior import interior
+from pipe.lower.kernel_memory import has_room
 from pipe.lower.program import (
     Allocate,
     Barrier,
@@ -30,14 +31,18 @@ from pipe.lower.program import (
 )
 from pipe.schedule.machine import Gpu
 
-_LARGEST_PRIVATE = 1 << 14
-_FEWEST_MOVING = 4
 _UNBOUNDED = 1 << 20
 
 
 def thread_index(axis: int) -> Node:
     """A work-item's place in its group."""
     return var(f" thread {axis}", INDEX, (0, _UNBOUNDED))
+
+
+def work_item_number(threads: Sequence[int]) -> Node:
+    return combine(
+        (thread_index(axis), math.prod(threads[:axis])) for axis, size in enumerate(threads) if size > 1
+    )
 
 
 def _loops(block: Block, kind: str) -> list[For]:
@@ -71,25 +76,6 @@ def _work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...]:
             f"up to {gpu.most_threads} work-items, and {by_axis} by axis; use a smaller tile, such as 16 x 16"
         )
     return tuple(sizes)
-
-
-def _check_memory(kernel: Kernel, gpu: Gpu) -> None:
-    buffers = list({s.buffer: None for s in statements(kernel.body) if isinstance(s, Allocate)})
-    for buffer in buffers:
-        if not is_const(buffer.size):
-            raise ScheduleError(
-                f"{buffer.name!r} is stored inside the kernel {kernel.name!r}, so its size must have a "
-                "constant limit; compute it in a loop further in, give the Params it depends on a set_range, "
-                "or use compute_root()"
-            )
-    for memory, most in (("local", gpu.local_bytes), ("private", _LARGEST_PRIVATE)):
-        sizes = {b.name: -(-b.size.attr * b.type.bytes() // 16) * 16 for b in buffers if b.memory == memory}
-        if sum(sizes.values()) > most:
-            raise ScheduleError(
-                f"the kernel {kernel.name!r} needs {sum(sizes.values())} bytes of {memory} memory for "
-                f"{', '.join(sizes)}, but may have {most}; "
-                "use a smaller tile, or compute_root() for some of them"
-            )
 
 
 def _without_sharing(statement: Statement) -> Sequence[Statement]:
@@ -127,26 +113,34 @@ def shape_kernel(kernel: Kernel, gpu: Gpu) -> Kernel:
     threads = _work_group(kernel, gpu)
     blocks = {loop.axis: loop for loop in _loops(kernel.body, "gpu_block")}
     body = kernel.body if math.prod(threads) > 1 else rewrite(kernel.body, _without_sharing)
-    _check_memory(kernel, gpu)
     groups = tuple(maximum(blocks[axis].longest, 0) if axis in blocks else ONE for axis in range(3))
     body = _stored_once(body, frozenset(axis for axis, size in enumerate(threads) if size > 1))
     return replace(kernel, body=body, groups=groups, threads=threads)
 
 
-def split_interior(body: Block) -> Block:
-    """Whole groups take one branch or the other, so none of their work-items waits for another's."""
-    if any(isinstance(s, For) and s.kind != "gpu_block" and waits(s.body) for s in statements(body)):
-        return body  # PoCL miscompiles the branches where a loop goes around barriers.
-    moving = {loop.var.attr for loop in _loops(body, "gpu_block") if loop.var.range[1] >= _FEWEST_MOVING}
+def _lone_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...] | None:
+    """The work-group of a kernel that has only one, and uses no local memory."""
+    if kernel.device == "cpu" or kernel.extern or _loops(kernel.body, "gpu_block") or waits(kernel.body):
+        return None
+    threads = _work_group(kernel, gpu)
+    return threads if gpu.has_local_memory or math.prod(threads) == 1 else None
 
-    def rule(statement: Statement) -> Sequence[Statement]:
-        if not isinstance(statement, For) or statement.kind != "gpu_block" or statement.axis:
-            return [statement]
-        simple, slacks = interior(statement.body, moving, lambda _: True)
-        return [
-            replace(statement, body=when(minimum(*slacks) >= 0, simple, statement.body))
-            if slacks
-            else statement
-        ]
 
-    return rewrite(body, rule)
+def join_lone_groups(kernels: Sequence[Kernel], gpu: Gpu) -> list[Kernel]:
+    """Kernels of one work-group each become one launch, since a barrier is then all that they need."""
+    joined: list[Kernel] = []
+    last = None
+    for kernel in kernels:
+        threads = _lone_group(kernel, gpu)
+        if (
+            last
+            and threads
+            and (threads == last or (1, 1, 1) in (threads, last))
+            and has_room(joined[-1], kernel)
+        ):
+            joined[-1] = replace(kernel, body=(*joined[-1].body, Barrier(is_global=True), *kernel.body))
+            last = max(last, threads)
+        else:
+            joined.append(kernel)
+            last = threads
+    return joined

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, walk
 from pipe.locks import new_lock
 from pipe.runtime.arrays import Operand, Window, as_operand, check_operand, is_dense
+from pipe.runtime.auto import Chooser
 from pipe.runtime.engines import Build, Call, Engine, Options, choose_engine
 from pipe.runtime.geometry import Geometry, Layout
 from pipe.runtime.shortcuts import Shortcut, shortcut_for
@@ -115,6 +116,8 @@ class Caller:
         self._building = new_lock()
         loose = {("param", parameter.name) for parameter in pipeline.parameters} - shaping
         self._engine: Engine = choose_engine(self.analysis, self.bounds, options, loose)
+        is_open = options.target._kind == "auto" and not any(stage.extern for stage in pipeline.stages)
+        self._chooser = Chooser(self._engine) if is_open else None
         self._latest: Build | None = None
         self._last_shortcut: tuple[Shortcut, Hashable, Build | None] | None = None
         """With the `_setting` that it needs, and its build."""
@@ -125,8 +128,19 @@ class Caller:
         """The build of the latest call or, before any, the one for the default layout and size."""
         if self._latest is None:
             with self._building:
-                self._latest = self._engine.build(Evaluator(Geometry.typical(self.analysis).numbers), None)
+                self._latest = self._build(Evaluator(Geometry.typical(self.analysis).numbers), None, None)
         return self._latest
+
+    def _build(self, evaluate: Evaluator, device: Any, call: _Call | None) -> Build:
+        if device is None and self._chooser:
+            device = self._chooser.device(evaluate, call and partial(self._trial, call))
+        return self._engine.build(evaluate, device)
+
+    def _trial(self, call: _Call, target: Target) -> Callable[[], object]:
+        other = Caller(self._pipeline, replace(self._engine.options, target=target, tuning=False))
+        images = [window or array for window, array in zip(call.windows, call.arrays)]
+        outs = [np.empty_like(out) for out in call.outs] or None
+        return partial(other.call, images, call.values, call.size, call.origin, outs)
 
     def note_latest(self, build: Build | None) -> None:
         self._latest = build or self._latest
@@ -261,7 +275,7 @@ class Caller:
             on_device = [not isinstance(each, ndarray) for each in call.arrays + call.outs]
             on_device += [device is not None] * (len(results) - len(call.outs))
             with self._building:
-                plan.build = engine.build(evaluate, device)
+                plan.build = self._build(evaluate, device, call)
                 if strips := in_strips(self, geometry, call.windows, plan.build):
                     plan.run, plan.is_tiled = strips.run, True
                     return plan

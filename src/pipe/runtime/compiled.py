@@ -11,16 +11,14 @@ import numpy as np
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
 from pipe.analysis.bounds import Bounds
-from pipe.backends.cpu.machine import cores
-from pipe.errors import DeviceError, InputError
+from pipe.errors import InputError
 from pipe.ir.evaluate import Evaluator
 from pipe.lower.variant import Variant
 from pipe.runtime.arrays import Operand, is_dense
 from pipe.runtime.builds import CompiledBuild
 from pipe.runtime.engines import Build, Engine, Options
 from pipe.runtime.geometry import Layout
-from pipe.runtime.variants import call_arrays, classify
-from pipe.schedule.automatic import pays_on_gpu
+from pipe.runtime.variants import classify
 
 if TYPE_CHECKING:
     from pipe.backends.opencl.device import Device
@@ -33,14 +31,6 @@ class CompilingEngine(Engine):
         self._builds: dict[tuple[Variant, Device | None], CompiledBuild] = {}
         needs_device = self._kind == "opencl" or any(stage.extern for stage in analysis.original.stages)
         self._own_device = options.target._opencl() if needs_device else None
-
-    @cached_property
-    def _real_gpu(self) -> Device | None:
-        try:
-            device = self.options.target._opencl()
-        except DeviceError:
-            return None
-        return device if device.is_gpu else None
 
     def device_of(self, operands: Sequence[Any]) -> Any:
         if self._kind == "cpu":
@@ -67,8 +57,6 @@ class CompilingEngine(Engine):
 
     def build(self, evaluate: Evaluator, device: Any) -> Build:
         device = device or self._own_device
-        if device is None and self._kind == "auto" and self._suits_a_gpu(evaluate):
-            device = self._real_gpu
         key = classify(self.analysis, self.bounds, evaluate, aligned=device is not None), device
         if key not in self._builds:
             self._builds[key] = self._new_build(*key)
@@ -76,16 +64,6 @@ class CompilingEngine(Engine):
 
     def _new_build(self, variant: Variant, device: Device | None) -> CompiledBuild:
         return CompiledBuild(self, variant, device)
-
-    def _suits_a_gpu(self, evaluate: Evaluator) -> bool:
-        """For the `auto` target: whether a call is marked for a GPU, or would gain from one."""
-        pipeline = self.analysis.pipeline
-        if not all(is_dense(array.held, array.strides, 1) for array in call_arrays(pipeline, evaluate.known)):
-            return False
-        if any(stage.shader or any(d.nest.on_gpu for d in stage.definitions) for stage in pipeline.stages):
-            return True
-        threads = self.options.target.threads or cores()
-        return self.options.automatic and pays_on_gpu(self.analysis, self.bounds, evaluate, threads)
 
     def empty(self, layout: Layout, dtype: np.dtype[Any], device: Any) -> Operand:
         if device is None:

@@ -15,13 +15,13 @@ from pipe.graph.stage import Source, Stage
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import is_const, walk
 from pipe.lower.variant import Variant
+from pipe.schedule.machine import WIDEST_ACCESS
 
 _CLASSES = ((192 * 192, 96), (1024 * 1024, 512), (math.inf, 2048))
 """The most pixels in each class of size, and the side of the image that it is scheduled for."""
 SIDES = tuple(side for _, side in _CLASSES)
 _MOST_CHANNELS = 4
 _LONGEST_WINDOW = 16
-_WIDEST_ACCESS = 16
 _NARROW = 1 << 30
 
 
@@ -75,7 +75,7 @@ class CallArray:
         name, channels = self.source.name, self._channels
         order = sorted(range(len(self.strides)), key=lambda d: (abs(self.strides[d]), d))
         holds_channels = channels is not None and channels in order[: 2 if self.held[channels] == 1 else 1]
-        alignment = _WIDEST_ACCESS // self.source.types[self._index].bytes() if aligned else 1
+        alignment = WIDEST_ACCESS // self.source.types[self._index].bytes() if aligned else 1
         for d, stride in enumerate(self.strides):
             is_known = self._is_table or (
                 d in order[: 1 + holds_channels] and abs(stride) <= 2 * _MOST_CHANNELS
@@ -119,7 +119,7 @@ def classify(analysis: Analysis, bounds: Bounds, evaluate: Evaluator, aligned: b
     pixels = max(array.pixels for array in arrays)
     side = next(side for most, side in _CLASSES if pixels <= most)
     in_parts = any(array.is_part for array in arrays)
-    facts = _default_windows(analysis, bounds, evaluate) if side == _CLASSES[-1][1] and not aligned else {}
+    facts = _default_windows(analysis, bounds, evaluate) if side == _CLASSES[-1][1] else {}
     for array in arrays:
         facts.update(array.window_facts(in_parts))
         facts.update(array.stride_facts(aligned and pixels > _CLASSES[0][0]))

@@ -15,13 +15,12 @@ from pipe.schedule.steps import Step, added_steps, with_steps
 _RANGES = {
     "cpu": {"cache_bytes": (4, 1 << 14, 1 << 26), "vector_bytes": (2, 8, 256), "cores": (4, 1, 4096)},
     "gpu": {
-        "item_columns": (2, 1, 16),
-        "item_rows": (2, 1, 16),
-        "group_threads": (2, 32, 1024),
-        "group_rows": (2, 1, 32),
-        "byte_cost": (4, 1, 1000),
-        "largest_work_item": (2, 400, 12_800),
-        "busy_work_items": (4, 1000, 2_000_000),
+        "wanted_local_bytes": (1 << 16, 0, 36 << 10),
+        "largest_work_item": (2, 175, 5600),
+        "launch_cycles": (3, 1000, 81_000),
+        "bytes_per_cycle": (2, 5, 80),
+        "wanted_threads": (2, 32, 1024),
+        "units": (4, 1, 2048),
     },
 }
 """For each number that the scheduler is told: the factor to change it by, and its least and most."""

@@ -214,7 +214,7 @@ class _GroupWriter:
 
 def _restructure(draft: Draft, fusion: Fusion) -> bool:
     """Adds the stages that a grouping would be better with, and tells whether there were any."""
-    staged = {d.result for s in draft.model.pipeline.stages for d in s.directives if d.method == "staged"}
+    staged = [d.result for s in draft.model.pipeline.stages for d in s.directives if d.method == "staged"]
     lone_scans = [stage for stage in fusion.lone_scans if stage not in staged]
     for stage in lone_scans:
         draft.store_at_root(stage, "a scan, which is taken strip by strip")

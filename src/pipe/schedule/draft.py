@@ -12,7 +12,8 @@ from pipe.lang.func import Func
 from pipe.lang.loop_directives import LoopDirectives
 from pipe.schedule.model import Model
 
-_LEAVE_LOOPS_OPEN = {"compute_root", "compute_inline", "in_", "staged"}
+INLINE = "cheaper to compute where it is read than to store"
+_LEAVE_LOOPS_OPEN = {"compute_root", "compute_inline", "in_", "staged", "block_scan", "peel"}
 
 
 def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:
@@ -63,6 +64,14 @@ class Draft:
             name += "_"
         return name
 
+    def settle(self, func: Func, reason: str) -> None:
+        """Marks a stage whose directives are all written, as if by the user."""
+        taken = {image.name for image in self.pipeline.images} | self._stages.keys()
+        while func.name() in taken and self._stages.get(func.name()) is not func._stage:
+            func._stage.name += "_"
+        self._kept.add(func.name())
+        self.reasons[func.name()] = reason
+
     def is_kept(self, stage: Stage) -> bool:
         """Whether a stage's loops and place are the user's."""
         return stage.name in self._kept
@@ -84,7 +93,7 @@ class Draft:
 
     def inline(self, stage: Stage) -> None:
         if stage.compute is None:
-            self.reasons[stage.name] = "cheaper to compute where it is read than to store"
+            self.reasons[stage.name] = INLINE
         if self.model.is_straight(stage):
             for update in stage.updates:
                 for axis in update.domain:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pipe.graph.inputs import Image
 from pipe.graph.pipeline import Pipeline
-from pipe.graph.stage import Level, Stage
+from pipe.graph.stage import Directive, Level, Stage
 
 
 def _variable(name: str) -> str:
@@ -34,6 +34,11 @@ def _argument(value: Any) -> str:
     )
 
 
+def _ends_a_chain(directive: Directive) -> int | None:
+    """After these, an update's number stands for another update."""
+    return directive.serial if directive.method in ("peel", "block_scan") else None
+
+
 def schedule_text(pipeline: Pipeline) -> list[str]:
     outputs = ", ".join(_variable(output.name) for output in pipeline.outputs)
     lines = [f"stages = pipe.stages({outputs if len(pipeline.outputs) == 1 else f'[{outputs}]'})"]
@@ -41,8 +46,8 @@ def schedule_text(pipeline: Pipeline) -> list[str]:
         ((stage, d) for stage in pipeline.stages for d in stage.directives), key=lambda pair: pair[1].serial
     )
     # Directives on one definition are chained, up to one that makes a new Func.
-    for (stage, update, result), run in itertools.groupby(
-        given, lambda pair: (pair[0], pair[1].update, pair[1].result)
+    for (stage, update, result, _), run in itertools.groupby(
+        given, lambda pair: (pair[0], pair[1].update, pair[1].result, _ends_a_chain(pair[1]))
     ):
         subject = _argument(stage) + ("" if update is None else f".update({update})")
         for _, directive in run:

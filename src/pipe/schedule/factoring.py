@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from pipe.graph.pipeline import producers_first
 from pipe.graph.reduction import Reduction, as_reduction, keeps_bounds
 from pipe.graph.stage import Definition, Stage
 from pipe.lang.update import Update
 from pipe.schedule.draft import Draft
-from pipe.schedule.machine import Machine
+from pipe.schedule.machine import Cpu
 
+MOST_PARTIAL_POINTS = 1 << 22
 _LANES = 256
-_GPU_PARTS = 128
-_MOST_PARTIAL_POINTS = 1 << 22
+_FEWEST_STEPS = 1 << 15
 
 
 def may_regroup(stage: Stage, update: Definition, strict: bool) -> Reduction | None:
@@ -25,36 +26,46 @@ def may_regroup(stage: Stage, update: Definition, strict: bool) -> Reduction | N
     return reduction
 
 
-def _parts(draft: Draft, stage: Stage, update: Definition, machine: Machine) -> int:
-    """How many partial results are worth having."""
-    model = draft.model
-    extents, steps, points = model.extents(update), model.steps(update), model.points(stage)
-    enough_points, fewest_steps = (8192, 512) if machine.gpu else (2 * machine.cpu.cores, 1 << 15)
-    is_parallel = (
-        math.prod(extents[loop.id] for loop in update.nest.loops if not loop.ordered) >= enough_points
-    )
-    if is_parallel or steps < fewest_steps:
-        return 1
-    return min(
-        _GPU_PARTS if machine.gpu else 4 * machine.cpu.cores, _MOST_PARTIAL_POINTS // points, steps // points
-    )
-
-
-def _feeds_an_index(draft: Draft, stage: Stage) -> bool:
+def feeds_an_index(draft: Draft, stage: Stage) -> bool:
     definitions = [d for each in draft.model.pipeline.stages for d in each.definitions]
     indices = [i for d in definitions for i in (*d.coords, *(arg for read in d.calls for arg in read.args))]
     read = {source: None for index in indices for source in index.free if isinstance(source, Stage)}
     return stage in producers_first(read, Stage.sources)
 
 
-def _factor(draft: Draft, stage: Stage, update: Definition, machine: Machine, strict: bool) -> bool:
-    reduction = may_regroup(stage, update, strict)
-    if reduction is None or update.nest.steps or (parts := _parts(draft, stage, update, machine)) < 2:
-        return False
-    if not keeps_bounds(stage, stage.definitions.index(update)) and _feeds_an_index(draft, stage):
+def may_factor(draft: Draft, stage: Stage, update: Definition, strict: bool) -> Reduction | None:
+    reduction = None if update.nest.steps else may_regroup(stage, update, strict)
+    loses_bounds = reduction and not keeps_bounds(stage, stage.definitions.index(update))
+    return None if loses_bounds and feeds_an_index(draft, stage) else reduction
+
+
+def factor(draft: Draft, stage: Stage, update: Definition, preserved: Sequence[tuple[str, str]]) -> bool:
+    """Tells whether there were any RVars to preserve."""
+    loops = draft.loops(stage, update)
+    assert isinstance(loops, Update)
+    if preserved:
+        partial = loops.rfactor(preserved).compute_root()
+        draft.reasons[stage.name] = "an associative reduction, merged from partial results"
+        draft.reasons[partial.name()] = f"the partial results of {stage.name}, which are found in parallel"
+    return bool(preserved)
+
+
+def _parts(draft: Draft, stage: Stage, update: Definition, cpu: Cpu) -> int:
+    """How many partial results are worth having."""
+    model = draft.model
+    extents, steps, points = model.extents(update), model.steps(update), model.points(stage)
+    width = math.prod(extents[loop.id] for loop in update.nest.loops if not loop.ordered)
+    if width >= 2 * cpu.cores or steps < _FEWEST_STEPS:
+        return 1
+    return min(4 * cpu.cores, MOST_PARTIAL_POINTS // points, steps // points)
+
+
+def _factor_for_cpu(draft: Draft, stage: Stage, update: Definition, cpu: Cpu, strict: bool) -> bool:
+    if (parts := _parts(draft, stage, update, cpu)) < 2 or not (
+        reduction := may_factor(draft, stage, update, strict)
+    ):
         return False
     loops, extents = draft.loops(stage, update), draft.model.extents(update)
-    assert isinstance(loops, Update)
     rvars = [loop for loop in update.nest.loops if loop.reduces]
     extents = {loop.name: extents[loop.id] for loop in rvars}
     inner, outer = rvars[0].name, rvars[-1].name
@@ -65,26 +76,13 @@ def _factor(draft: Draft, stage: Stage, update: Definition, machine: Machine, st
         loops.split(inner, inner, r_lane, _LANES)
         preserved.append((r_lane, lane))
         extents[inner] = -(-extents[inner] // _LANES)
-    if machine.gpu and reduction.ops and extents[outer] >= 2 * parts:
-        loops.split(outer, outer, r_part, parts)
-        preserved.append((r_part, part))
-    elif extents[outer] >= 4 and not (machine.gpu and preserved):
+    if extents[outer] >= 4:
         loops.split(outer, r_part, outer, max(-(-extents[outer] // parts), 64 if inner == outer else 1))
         preserved.append((r_part, part))
-    if preserved:
-        partial = loops.rfactor(preserved).compute_root()
-        draft.reasons[stage.name] = "an associative reduction, merged from partial results"
-        draft.reasons[partial.name()] = f"the partial results of {stage.name}, which are found in parallel"
-    return bool(preserved)
+    return factor(draft, stage, update, preserved)
 
 
-def factor_reductions(draft: Draft, machine: Machine, strict: bool) -> None:
-    # On a GPU, the merge of the first round is itself large enough to factor.
-    for _ in range(2 if machine.gpu else 1):
-        stages = [s for s in draft.model.pipeline.stages if not draft.is_kept(s) and s.compute != "inline"]
-        factored = [
-            _factor(draft, stage, update, machine, strict) for stage in stages for update in stage.updates
-        ]
-        if not any(factored):
-            return
+def factor_for_cpu(draft: Draft, cpu: Cpu, strict: bool) -> None:
+    stages = [s for s in draft.model.pipeline.stages if not draft.is_kept(s) and s.compute != "inline"]
+    if [u for stage in stages for u in stage.updates if _factor_for_cpu(draft, stage, u, cpu, strict)]:
         draft.refresh()

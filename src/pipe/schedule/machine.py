@@ -9,6 +9,9 @@ from pipe.ir.node import walk
 from pipe.ir.types import F16, F32, F64
 from pipe.schedule.shaders import Shaders
 
+WIDEST_ACCESS = 16
+"""In bytes, of one access on a GPU. Buffers are aligned to it, and ours are padded to it."""
+
 
 @dataclass(frozen=True)
 class Cpu:
@@ -32,19 +35,27 @@ class Gpu:
     has_double: bool
     has_exact_floats: bool
     """Float(32) keeps denormals, and its division and square root can be correctly rounded."""
+    has_local_memory: bool = True
+    """Where a CPU stands in, it is ordinary memory, and work-items only take turns."""
 
     # The rest only guide the scheduler, and tuning varies them.
-    busy_work_items: int = 100_000
-    """Enough to keep the device busy."""
-    group_threads: int = 128
-    group_rows: int = 4
-    item_columns: int = 4
-    """The most that one work-item computes side by side, or twice as many if pixels are small."""
-    item_rows: int = 4
-    """The most that one work-item of a stencil computes."""
-    largest_work_item: int = 3200
-    """In simple ops, as is the cost of a byte of the device's memory."""
-    byte_cost: int = 10
+    units: int = 128
+    bytes_per_cycle: int = 20
+    """Of the device's memory, for each unit."""
+    launch_cycles: int = 9000
+    largest_work_item: int = 1400
+    """In instructions."""
+    wanted_threads: int = 256
+    wanted_local_bytes: int = 36 << 10
+
+    @property
+    def largest_group(self) -> int:
+        return min(self.wanted_threads, self.most_threads, self.most_threads_by_axis[0])
+
+    @property
+    def local_budget(self) -> int:
+        """It leaves room for what the lowering adds."""
+        return min(self.wanted_local_bytes, self.local_bytes * 3 // 4)
 
     def objection(self, definition: Definition, strict: bool) -> str | None:
         """Why this device cannot compute a definition, if it cannot."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from pipe.analysis.analysis import Analysis
@@ -14,7 +14,9 @@ from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.linear import terms_of
 from pipe.ir.node import TRUE, Node, const, is_const, walk
+from pipe.ir.ranges import narrowest
 from pipe.ir.semantics import TRANSCENDENTALS
+from pipe.ir.types import U8, Type
 
 _COSTS: dict[str, float] = {
     **dict.fromkeys(TRANSCENDENTALS, 150),
@@ -47,6 +49,23 @@ def _typical_numbers(analysis: Analysis, side: int) -> dict[Hashable, Any]:
 
 def bytes_per_point(source: Source) -> int:
     return sum(type.bytes() for type in source.types)
+
+
+def stored_types(stage: Stage) -> list[Type]:
+    """Those in which a stage's values are kept in memory of our own."""
+    is_known = stage.kind == "map" and not stage.packed
+    types = [narrowest(v.type, v.range) if is_known else v.type for v in stage.definitions[0].values]
+    return [U8 if type.is_bool() else type for type in types]
+
+
+def share_memory(lives: Sequence[tuple[Type, int, int]]) -> list[int]:
+    """For arrays by their type and their first and last use, in order: which one's memory each takes."""
+    busy_until: dict[int, int] = {}
+    homes = []
+    for i, (type, first, last) in enumerate(lives):
+        homes.append(next((j for j, end in busy_until.items() if lives[j][0] is type and end < first), i))
+        busy_until[homes[-1]] = last
+    return homes
 
 
 def depends_on_data(value: Node) -> bool:
@@ -85,6 +104,16 @@ class Model:
 
     def extent(self, span: Interval) -> int:
         return max(int(self._evaluate(span.extent)), 1)
+
+    def in_the_middle(
+        self, definition: Definition, value: Node, moves: Mapping[str, int] | None = None
+    ) -> Any:
+        """A value that reads no memory, at the middle of a definition, or some steps from there."""
+        point = {
+            name: self._evaluate(span.low) + self.extent(span) // 2 + (moves or {}).get(name, 0)
+            for name, span in self.bounds.scopes[definition].spans.items()
+        }
+        return Evaluator({**self._evaluate.known, **point})(value)
 
     def count(self, spans: Iterable[Interval]) -> int:
         return math.prod(map(self.extent, spans))

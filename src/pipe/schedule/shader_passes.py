@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from pipe.graph.stage import Source, Stage
-from pipe.schedule.draft import Draft
-from pipe.schedule.groups import Group
-from pipe.schedule.inlining import Inliner
-from pipe.schedule.model import bytes_per_point
+from pipe.ir.node import Node
+from pipe.schedule.draft import INLINE, Draft
+from pipe.schedule.groups import Demands, Group
+from pipe.schedule.model import bytes_per_point, is_linear
 from pipe.schedule.shaders import Shaders
 
 _FETCH = 3
@@ -23,15 +23,25 @@ _MOST_LOOPS = 4
 """Evaluations of a stage with a loop, such as one for each channel. They are joined into one loop."""
 
 
-class _Scheduler(Inliner):
+class _Scheduler:
+    """Goes from the outputs back. Written out, the channels of a fragment share their common values."""
+
     def __init__(self, draft: Draft, shaders: Shaders, strict: bool) -> None:
-        super().__init__(draft)
+        self._draft, self._model = draft, draft.model
+        self._demands = Demands(draft.model)
+        self._reads: dict[tuple[Source, Group], float] = defaultdict(float)
+        """How often a fragment of a group would read a source, if no two reads coincided."""
+        self._unshared: set[tuple[Source, Group]] = set()
+        """Where the compiler cannot tell which reads coincide."""
+        self._size: dict[Group, float] = {}
+        """Of a fragment's code so far."""
         self._samplers = shaders.samplers
         self._objections = {stage: shaders.objection(stage, strict) for stage in draft.model.pipeline.stages}
         self._sources: dict[Group, set[Source]] = defaultdict(set)
         """What each group reads from memory so far."""
 
     def _pays(self, stage: Stage, counts: dict[Group, float], cost: float, size: float) -> bool:
+        """Whether to inline a stage that a fragment of each group would evaluate so many times."""
         model, passes = self._model, [group for group in counts if group.is_open]
         if self._objections[stage] or (len(passes) < len(counts) and cost > _MOST_FOR_THE_CPU):
             return False
@@ -54,7 +64,7 @@ class _Scheduler(Inliner):
             self._sources[group] = (self._sources[group] | set(stage.sources())) - {stage}
         if stage.compute is None:
             self._draft.func(stage).compute_inline()
-            self._draft.reasons[stage.name] = "cheaper to compute where it is read than to store"
+            self._draft.reasons[stage.name] = INLINE
 
     def _store(self, stage: Stage) -> None:
         draft, objection = self._draft, self._objections[stage]
@@ -74,6 +84,43 @@ class _Scheduler(Inliner):
             group = Group(stage, definition, dict.fromkeys(self._model.long_vars(definition), 1), is_pass)
             self._sources[group] = set(stage.sources())
             self._start(group)
+
+    def _start(self, group: Group) -> None:
+        model, definition = self._model, group.definition
+        evaluations = model.count(model.tile(definition, group.sizes).spans.values())
+        self._size[group] = evaluations / model.steps(definition) * model.costs[definition]
+        self._demands.start(group)
+        self._count_reads(group.stage, definition.calls, group, evaluations)
+
+    def _count_reads(self, stage: Stage, calls: list[Node], group: Group, evaluations: float) -> None:
+        may_share = self._model.is_straight(stage) and (stage, group) not in self._unshared
+        for read in calls:
+            self._reads[read.ref, group] += evaluations / len(read.ref.types)
+            if not may_share or not is_linear(read):
+                self._unshared.add((read.ref, group))
+
+    def _try_inlining(self, stage: Stage) -> bool:
+        model, wanted = self._model, self._demands.of(stage)
+        counts = {group: self._reads[stage, group] for group in wanted}
+        for group, bounds in wanted.items():
+            if (stage, group) not in self._unshared:
+                counts[group] = min(counts[group], model.count(bounds.computed[stage].spans))
+        cost = model.work(stage) / model.points(stage)
+        size = cost if model.is_straight(stage) else sum(model.costs[each] for each in stage.definitions)
+        if stage.compute != "inline" and not self._pays(stage, counts, cost, size):
+            return False
+        for group, bounds in wanted.items():
+            self._size[group] += counts[group] * size
+            self._demands.pass_on(stage, group, bounds)
+            for definition in stage.definitions:
+                self._count_reads(stage, definition.calls, group, counts[group] * model.steps(definition))
+        self._inline(stage, list(wanted))
+        return True
+
+    def run(self) -> None:
+        for stage in reversed(self._model.pipeline.stages):
+            if not (self._draft.may_inline(stage) and self._try_inlining(stage)):
+                self._store(stage)
 
 
 def mark_shader_passes(draft: Draft, shaders: Shaders, strict: bool) -> None:

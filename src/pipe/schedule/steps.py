@@ -17,8 +17,8 @@ Step = dict[str, Any]
 
 _DIRECTIVES = frozenset(
     """split fuse reorder tile vectorize unroll parallel gpu_blocks gpu_threads gpu_tile gpu_single_thread
-    rfactor staged atomic compute_inline compute_root compute_at store_root store_at fold_storage
-    reorder_storage store_in in_ glsl""".split()  # noqa: SIM905
+    rfactor block_scan peel staged atomic compute_inline compute_root compute_at store_root store_at
+    fold_storage reorder_storage store_in in_ glsl""".split()  # noqa: SIM905
 )
 
 
@@ -40,7 +40,8 @@ def added_steps(original: Pipeline, scheduled: Pipeline) -> list[Step]:
         args = _plain(directive.args)
         subject = args.pop(0) if directive.method == "in_" else _plain(stage)
         step = subject | {"update": directive.update, "directive": directive.method, "args": args}
-        step["gives"] = directive.result and directive.result.name
+        made = directive.result
+        step["gives"] = [each.name for each in made] if isinstance(made, list) else made and made.name
         steps.append({key: value for key, value in step.items() if value is not None})
     return steps
 
@@ -64,9 +65,11 @@ def _take(step: Step, sources: dict[str, Source]) -> None:
     else:
         subject = func(source).update(step["update"]) if "update" in step else func(source)
         result = getattr(subject, method)(*args)
-    if method in ("in_", "rfactor", "staged"):
-        result._stage.name = str(step["gives"])
-        sources[result._stage.name] = result._stage
+    if method in ("in_", "rfactor", "staged", "block_scan"):
+        names = step["gives"]
+        for made, name in zip(result, names, strict=True) if isinstance(result, list) else [(result, names)]:
+            made._stage.name = str(name)
+            sources[str(name)] = made._stage
 
 
 def with_steps(pipeline: Pipeline, steps: Sequence[Step]) -> Pipeline:

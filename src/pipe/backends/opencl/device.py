@@ -25,6 +25,8 @@ _INSTALL = (
     "install your GPU's OpenCL driver, or one for the CPU: the `pocl` extra, or Debian's pocl-opencl-icd"
 )
 _MOST_KEPT = 4 << 30
+_LARGEST_ON_A_CPU = 400
+"""Of a work-item. A CPU's driver is slow to build long ones, and finds its own vectors."""
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 
 
@@ -72,6 +74,9 @@ class Device:
             local_bytes=info.local_mem_size,
             has_double="cl_khr_fp64" in info.extensions,
             has_exact_floats=self._rounds_division and bool(floats & cl.device_fp_config.DENORM),
+            has_local_memory=info.local_mem_type == cl.device_local_mem_type.LOCAL,
+            units=info.max_compute_units,
+            largest_work_item=Gpu.largest_work_item if self.is_gpu else _LARGEST_ON_A_CPU,
         )
 
     @cached_property

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from pipe.backends.c_writer import CWriter, argument_type, scalar_arguments
-from pipe.ir.node import Node, is_const, node, var
-from pipe.ir.types import F16, F64, Type, with_lanes
+from pipe.ir.node import Node, Rewriter, is_const, node, var, with_args
+from pipe.ir.simplify import cast
+from pipe.ir.types import F16, F64, U32, Type, with_lanes
 from pipe.lower.legalize import legalizer
 from pipe.lower.program import (  # fmt: skip
     Allocate,
@@ -19,8 +20,8 @@ from pipe.lower.program import (  # fmt: skip
     nodes_in,
     statements,
 )
-from pipe.lower.wide_access import WIDEST
 from pipe.lower.workgroups import thread_index
+from pipe.schedule.machine import WIDEST_ACCESS
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 _FUNCTIONS = {"round": "rint", "fast_exp": "native_exp", "fast_log": "log", "fast_pow": "pow"}
@@ -59,8 +60,13 @@ class _Writer(CWriter):
         match op:
             case "shuffle":
                 return f"({type})({', '.join(args)})"
+            case "saturate":
+                return f"convert_{type}_sat({args[0]})"
             case "reinterpret":
                 return f"as_{type}({args[0]})"
+            case "abs" if operand.is_int() and operand.width >= 32 and value.args[0].range[0] == operand.low:
+                # PoCL takes the result of `abs` to be positive even as a signed number.
+                return f"min(({type}){args[0]}, 0 - ({type}){args[0]})"
             case "exp" if operand is F64:
                 # PoCL's overflows just before the result does.
                 return f"exp({args[0]} - ({args[0]} > 709)) * ({args[0]} > 709 ? M_E : 1.0)"
@@ -92,7 +98,7 @@ class _Writer(CWriter):
 
     def _statement(self, statement: Statement) -> None:
         if isinstance(statement, Barrier):
-            self._line("barrier(CLK_LOCAL_MEM_FENCE);")
+            self._line(f"barrier(CLK_{'GLOBAL' if statement.is_global else 'LOCAL'}_MEM_FENCE);")
         else:
             super()._statement(statement)
 
@@ -136,9 +142,11 @@ class _Writer(CWriter):
 
     def kernel(self, name: str, body: Block) -> None:
         kernel = self._kernel
+        # A compiler may move the accesses of a `restrict` pointer across a barrier.
+        is_shared = any(isinstance(each, Barrier) and each.is_global for each in statements(body))
         parameters = [
             f"global {'const ' * (b not in kernel.written)}{self._type(b.type)} "
-            f"*restrict {self._name(b, b.name)}"
+            f"*{'restrict ' * (not is_shared or b not in kernel.written)}{self._name(b, b.name)}"
             for b in kernel.buffers
         ]
         parameters += [
@@ -151,11 +159,11 @@ class _Writer(CWriter):
         self.lines += [f"void {name}(", ",\n".join(f"    {parameter}" for parameter in parameters) + ")", "{"]
         for buffer in {s.buffer: None for s in statements(body) if isinstance(s, Allocate)}:
             # C has no empty arrays, and a wide load of local memory may reach past the last element.
-            step = WIDEST // buffer.type.bytes() if buffer.memory == "local" else 1
+            step = WIDEST_ACCESS // buffer.type.bytes() if buffer.memory == "local" else 1
             size = -(-max(buffer.size.attr, 1) // step) * step
             declaration = f"{self._type(buffer.type)} {self._name(buffer, buffer.name)}[{size}]"
             self._line(
-                f"local {declaration} __attribute__((aligned({WIDEST})));"
+                f"local {declaration} __attribute__((aligned({WIDEST_ACCESS})));"
                 if buffer.memory == "local"
                 else f"{declaration};"
             )
@@ -163,8 +171,24 @@ class _Writer(CWriter):
         self.lines.append("}")
 
 
+def _saturated(type: Type, value: Node) -> Node:
+    return node("saturate", type, [value], limits=(type.low, type.high))
+
+
+def _by_multiplying(old: Node, args: tuple[Node, ...]) -> Node:
+    """A small number's quotient is the upper half of a product, which a store of bytes takes as it lies."""
+    if old.op == "div" and old.type.is_uint() and is_const(args[1]):
+        most, divisor = args[0].range[1], args[1].attr
+        for shift in (16, 24):
+            factor = -(-(1 << shift) // divisor)
+            if most * (factor * divisor - (1 << shift)) < 1 << shift and most * factor <= U32.high:
+                return cast(old.type, cast(U32, args[0]) * factor >> shift)
+    return with_args(old, args)
+
+
 def emit(kernel: Kernel, name: str, *, wide: bool, strict: bool) -> str:
-    body = map_nodes(kernel.body, legalizer({}, strict))
+    body = map_nodes(kernel.body, legalizer({"saturate": _saturated}, strict))
+    body = map_nodes(body, Rewriter(_by_multiplying))
     types = {with_lanes(value.type, 1) for value in nodes_in(body)}
     writer = _Writer(kernel, wide)
     writer.kernel(name, body)

@@ -19,7 +19,7 @@ from pipe.backends.opencl.pinned import READ_AND_WRITE, keeping
 from pipe.backends.opencl.pool import Lease
 from pipe.errors import InputError
 from pipe.ir.semantics import Array
-from pipe.lower.wide_access import WIDEST
+from pipe.schedule.machine import WIDEST_ACCESS
 
 
 def allocate(device: Device, size: int) -> Lease:
@@ -38,9 +38,12 @@ def _whole_buffer(buffer: Any) -> tuple[cl.Buffer, int]:
     """The buffer that one is a part of, in which overlaps can be seen, and where in it the part starts."""
     parent = buffer.associated_memobject
     whole, start = (buffer, 0) if parent is None else (parent, buffer.offset)
-    if whole.flags & cl.mem_flags.USE_HOST_PTR and whole.get_host_array(1, np.uint8).ctypes.data % WIDEST:
+    if (
+        whole.flags & cl.mem_flags.USE_HOST_PTR
+        and whole.get_host_array(1, np.uint8).ctypes.data % WIDEST_ACCESS
+    ):
         raise InputError(
-            f"a buffer made with USE_HOST_PTR must start at a multiple of {WIDEST} bytes; "
+            f"a buffer made with USE_HOST_PTR must start at a multiple of {WIDEST_ACCESS} bytes; "
             "give it a whole NumPy array and not a slice, or use pipe.to_device"
         )
     return whole, start

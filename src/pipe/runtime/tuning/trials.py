@@ -49,7 +49,7 @@ def _agree(got: Array, expected: Array, exactly: bool) -> bool:
 def _regroups(pipeline: Pipeline, build: CompiledBuild) -> bool:
     methods = {directive.method for stage in pipeline.stages for directive in stage.directives}
     return not methods.union(step["directive"] for step in build.steps or ()).isdisjoint(
-        {"rfactor", "atomic"}
+        {"rfactor", "atomic", "block_scan"}
     )
 
 

@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Sequence, Set
 
 from pipe.analysis.analysis import Analysis
+from pipe.analysis.sums import as_term, weighted_sum
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import Node, is_const, walk
 from pipe.ir.simplify import remake
 from pipe.ir.types import F16
-from pipe.lower.sums import as_term, weighted_sum
 
 _SUMS = ("add", "sub")
 

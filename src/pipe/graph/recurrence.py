@@ -1,0 +1,197 @@
+"""Recognises scans whose steps may be regrouped, and cuts them into blocks that run in parallel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipe.graph.reduction import IDENTITY, operand_of
+from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define, moved_to
+from pipe.ir.node import TRUE, Node, Rewriter, const, node, substitution, walk, with_args
+from pipe.ir.simplify import clamp, compare, maximum, minimum, select
+from pipe.ir.types import F16, I32
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """An update `f[p] = gain * f[p - step] op term`, along one dimension."""
+
+    dimension: int
+    step: int
+    op: str
+    gain: Node | None
+    """The same at every point. Only a sum has one."""
+    previous: Node
+
+
+def _terms(index: Node) -> dict[Node | None, int]:
+    """An Int(32) as multiples of its parts. The constant is under None."""
+    terms: dict[Node | None, int] = defaultdict(int)
+    pending = [(index, 1)]
+    while pending:
+        part, sign = pending.pop()
+        if part.op in ("add", "sub", "neg"):
+            pending += zip(part.args[::-1], (sign if part.op == "add" else -sign, sign))
+        elif part.op == "const":
+            terms[None] += sign * part.attr
+        else:
+            terms[part] += sign
+    return {part: factor for part, factor in terms.items() if factor}
+
+
+def _gain(value: Node, previous: Node) -> Node | None:
+    """What `value` gains for each unit of `previous`, if that is the same at every point."""
+    gains, zero = {previous: const(1, value.type)}, const(0, value.type)
+    for part in walk([value]):
+        linked = [arg in gains for arg in part.args]
+        if part is previous or not any(linked):
+            continue
+        is_scaled = part.op == "mul" or (part.op == "div" and part.type.is_float() and linked[0])
+        if part.op in ("add", "sub", "neg"):
+            gains[part] = with_args(part, [gains.get(arg, zero) for arg in part.args])
+        elif is_scaled and sum(linked) == 1 and not part.args[linked.index(False)].free:
+            gains[part] = with_args(part, [gains.get(arg, arg) for arg in part.args])
+        else:
+            return None
+    return gains[value]
+
+
+def _replaced(root: Node, replacements: dict[Node, Node]) -> Node:
+    return Rewriter(lambda old, args: replacements[old] if old in replacements else with_args(old, args))(
+        root
+    )
+
+
+def as_recurrence(stage: Stage, update: Definition) -> Recurrence | None:
+    """The update as a Recurrence, if it provably is one."""
+    along = [d for d, name in enumerate(update.pure) if name is None]
+    is_plain = len(along) == len(update.domain) == len(update.values) == 1 and update.predicate is TRUE
+    others = [read for read in update.calls if read.ref is stage and read.args != update.coords]
+    is_plain = is_plain and not any(stage in coord.free for coord in update.coords)
+    if not is_plain or len(others) != 1 or update.nest.steps or stage.types[0] is F16:
+        return None
+    (d,), (previous,), (value,) = along, others, update.values
+    moving = {part: n for part, n in _terms(update.coords[d]).items() if part is not None and part.free}
+    step = moving.get(coordinate(update.domain[0].name), 0)
+    is_in_line = all(a is b for i, (a, b) in enumerate(zip(previous.args, update.coords)) if i != d)
+    behind = _terms(node("sub", I32, [update.coords[d], previous.args[d]]))
+    if len(moving) != 1 or abs(step) != 1 or not is_in_line or behind != {None: step}:
+        return None
+    if not value.type.is_bool() and (gain := _gain(value, previous)) is not None:
+        return Recurrence(d, step, "add", gain, previous)
+    alone = _replaced(value, {call(stage, update.coords): const(0, value.type)})
+    found = operand_of(stage, alone, previous)
+    return None if found is None else Recurrence(d, step, found[0], None, previous)
+
+
+def _power(base: Node, exponent: Node, most: int) -> Node:
+    result = const(1, base.type)
+    for bit in range(most.bit_length()):
+        result, base = result * select(compare("ne", exponent & 1 << bit, 0), base, 1), base * base
+    return result
+
+
+class _Cutter:
+    """Blocks start at multiples of their size, so that every window of an image has the same ones."""
+
+    def __init__(self, stage: Stage, update: Definition, scan: Recurrence, size: int) -> None:
+        self._stage, self._update, self._scan, self._size = stage, update, scan, size
+        (self._axis,), self._step = update.domain, scan.step
+        self._own, self._rvar = stage.definitions[0].coords, coordinate(self._axis.name)
+        self._place = self._own[scan.dimension]
+        self._identity = const(IDENTITY[scan.op](stage.types[0]), stage.types[0])
+        self._start, self._end = (0, size - 1)[:: scan.step]
+        # The point that the first step reads counts as a term, so that the scan starts from nothing.
+        seed, last = (self._position(self._axis.min + r) for r in (const(-1, I32), self._axis.extent - 1))
+        self._low, high = (seed, last)[:: scan.step]
+        self._high = select(self._axis.extent > 0, high, self._low - 1)
+        self._seed = self._low if scan.step > 0 else self._high
+
+    def _position(self, r: Node) -> Node:
+        return substitution({self._axis.name: r})(self._update.coords[self._scan.dimension])
+
+    def _at(self, *coords: Node) -> list[Node]:
+        return [*self._own[: self._scan.dimension], *coords, *self._own[self._scan.dimension + 1 :]]
+
+    def _combined(self, old: Node, new: Node, steps: Node) -> Node:
+        gain = self._scan.gain
+        return node(
+            self._scan.op, old.type, [old if gain is None else _power(gain, steps, self._size) * old, new]
+        )
+
+    def _define(self, stage: Stage, coords: Sequence[Node], value: Node, steps: Node | None = None) -> None:
+        domain = [] if steps is None else [Axis(self._axis.name, const(0, I32), steps)]
+        stage.definitions.append(define(stage, coords, [value], domain, location=self._update.location))
+
+    def terms(self, before: Stage) -> Stage:
+        terms, place, update = Stage(self._stage.name_for("terms", "block_scan")), self._place, self._update
+        names = {name: coord for name, coord in zip(update.pure, self._own) if name}
+        names[self._axis.name] = (place - self._position(const(0, I32))) * self._step
+        reads = {
+            self._scan.previous: self._identity,
+            call(self._stage, update.coords): call(before, update.coords),
+        }
+        term = substitution(names, simplifying=False)(_replaced(update.values[0], reads))
+        is_seed = place <= self._seed if self._step > 0 else place >= self._seed
+        is_inside = (self._low <= place) & (place <= self._high)
+        self._define(
+            terms,
+            self._own,
+            select(is_inside, select(is_seed, call(before, self._own), term), self._identity),
+        )
+        return terms
+
+    def blocks(self, terms: Stage) -> Stage:
+        blocks, place, name = (
+            Stage(self._stage.name_for("blocks", "block_scan")),
+            self._place,
+            f"{self._place.attr}_block",
+        )
+        while name in self._stage.vars:
+            name += "_"
+        block, earlier = coordinate(name), self._rvar * self._step + self._start
+        self._define(blocks, self._at(place, block), call(terms, self._at(block * self._size + place)))
+        here = self._at(earlier + self._step, block)
+        value = self._combined(call(blocks, self._at(earlier, block)), call(blocks, here), const(1, I32))
+        self._define(blocks, here, value, const(self._size - 1, I32))
+        return blocks
+
+    def carries(self, blocks: Stage) -> Stage:
+        carries, size = Stage(self._stage.name_for("carries", "block_scan")), self._size
+        self._define(carries, self._own, self._identity)
+        earlier = self._seed // size + self._rvar * self._step
+        total = call(blocks, self._at(const(self._end, I32), earlier))
+        value = self._combined(call(carries, self._at(earlier)), total, const(size, I32))
+        self._define(carries, self._at(earlier + self._step), value, self._high // size - self._low // size)
+        return carries
+
+    def result(self, before: Stage, blocks: Stage, carries: Stage) -> Definition:
+        # A plain test of the Var would be a guard, and make the bounds of all that is upstream conditional.
+        place, size = self._place, self._size
+        is_outside = compare("ne", maximum(place, self._low), place) | compare(
+            "ne", minimum(place, self._high), place
+        )
+        inside = clamp(place, self._low, self._high)
+        carried, own = (
+            call(carries, self._at(inside // size)),
+            call(blocks, self._at(inside % size, inside // size)),
+        )
+        value = self._combined(carried, own, (place % size - self._start) * self._step + 1)
+        value = select(is_outside, call(before, self._own), value)
+        return define(self._stage, self._own, [value], location=self._update.location)
+
+
+def cut_into_blocks(stage: Stage, number: int, scan: Recurrence, size: int) -> list[Stage]:
+    """Makes a stage's first definitions, up to the scan `number`, one pure definition.
+
+    Gives the new stages: its values before the scan, the scan's terms, the scan of each block by itself, and
+    what each block starts from.
+    """
+    cutter = _Cutter(stage, stage.definitions[number], scan, size)
+    before = moved_to(stage, stage.definitions[:number], stage.name_for("before", "block_scan"))
+    terms = cutter.terms(before)
+    blocks = cutter.blocks(terms)
+    carries = cutter.carries(blocks)
+    stage.definitions[: number + 1] = [cutter.result(before, blocks, carries)]
+    return [before, terms, blocks, carries]
