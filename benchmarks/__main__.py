@@ -6,8 +6,10 @@ import multiprocessing
 import os
 import platform
 import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import pipe
@@ -22,11 +24,11 @@ def main(argv: list[str] | None = None) -> int:
     except pipe.PipeError as error:
         sys.exit(str(error))
 
-    results = []
-    for name in options.names or (workloads.UNSEEN if options.unseen else published.HALIDE_MS):
-        results.append(_in_own_process(name, options))
-        outcome = results[-1].error or f"agrees with {results[-1].checked_against}"
-        print(f"{name}: {outcome}", file=sys.stderr, flush=True)
+    names, results = options.names or list(workloads.UNSEEN if options.unseen else published.HALIDE_MS), []
+    for result in (_on_opencl if options.target == "opencl" else _on_cpu)(names, options):
+        results.append(result)
+        outcome = result.error or f"agrees with {result.checked_against}"
+        print(f"{result.name}: {outcome}", file=sys.stderr, flush=True)
 
     width, height = options.size
     print(f"\n{options.target} on {device}, {width}x{height}; best times, into a preallocated result\n")
@@ -40,17 +42,34 @@ def main(argv: list[str] | None = None) -> int:
     return int(any(result.error for result in results))
 
 
-def _in_own_process(name: str, options: argparse.Namespace) -> measure.Result:
-    """A crash then costs one row, and no example inherits another's heap or threads."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        if options.target == "opencl":
-            job = process.submit(measure.on_opencl, name, options.size)
-        else:
+def _processes(count: int) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+
+
+def _outcome(name: str, job: Callable[[], measure.Result]) -> measure.Result:
+    try:
+        return job()
+    except Exception as error:
+        return measure.Result(name, error=f"FAILED: {type(error).__name__}: {error}")
+
+
+def _on_cpu(names: list[str], options: argparse.Namespace) -> Iterator[measure.Result]:
+    """Each has a process, so a crash costs one row, and no example inherits another's heap or threads."""
+    for name in names:
+        with _processes(1) as process:
             job = process.submit(measure.on_cpu, name, options.size, yardstick=not options.quick)
-        try:
-            return job.result()
-        except Exception as error:
-            return measure.Result(name, error=f"FAILED: {type(error).__name__}: {error}")
+            yield _outcome(name, job.result)
+
+
+def _on_opencl(names: list[str], options: argparse.Namespace) -> Iterator[measure.Result]:
+    """With `--jobs`, they are built and tuned side by side. Nothing else runs while they are timed."""
+    one = partial(measure.on_opencl, size=options.size, tune=options.tune)
+    if options.jobs > 1:
+        with _processes(min(options.jobs, len(names))) as processes:
+            for name in names:
+                processes.submit(one, name, timed=False)
+    for name in names:
+        yield _outcome(name, partial(one, name))
 
 
 def _cpu_name() -> str:
@@ -73,6 +92,8 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         "--size", type=_size, default=workloads.SIZE, metavar="WxH", help="default: 1536x2560"
     )
     parser.add_argument("--quick", action="store_true", help="do not test how good Halide's schedules are")
+    parser.add_argument("--tune", action="store_true", help="on opencl, also tune each for up to 30 s")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="on opencl, build N at a time")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args(argv)
     known = (*workloads.NAMES, *workloads.UNSEEN)

@@ -22,7 +22,7 @@ REFERENCE_SIZE = (67, 45)  # the reference is too slow for the timed size
 
 @dataclass
 class Result:
-    """`ms` may hold "pipe", "allocating", "halide", "mullapudi", "copy", "cuda" and "opencl"."""
+    """`ms` may hold "pipe", "allocating", "tuned", "halide", "mullapudi", "copy", "cuda" and "opencl"."""
 
     name: str
     ms: dict[str, float] = field(default_factory=dict)
@@ -47,30 +47,38 @@ def on_cpu(name: str, size: Size, *, yardstick: bool) -> Result:
     return Result(name, ms, "halide")
 
 
-def on_opencl(name: str, size: Size) -> Result:
-    target = pipe.Target("opencl")
-    images, run = workloads.inputs(name, size), _compile(name, target)
-    expected = _compile(name, "cpu")(*images)
+def on_opencl(name: str, size: Size, *, tune: bool = False, timed: bool = True) -> Result:
+    """If it is not `timed`, it only fills the caches, with the code and with the winner of any tuning."""
+    target, images = pipe.Target("opencl"), workloads.inputs(name, size)
     resident = [pipe.to_device(image, target) for image in images]
-    out = pipe.to_device(np.zeros_like(expected), target)
-
-    run(*resident, out=out).wait()
-    if "opencl" not in run.placement.values():
-        raise AssertionError(f"no stage ran on OpenCL: {run.placement}")
-    on_cpu = [stage for stage, device in run.placement.items() if device == "cpu"]
-
-    contenders = {"pipe": lambda: run(*resident, out=out).wait()}
+    expected = _compile(name, "cpu")(*images)
+    runs = {"pipe": _compile(name, target)} | ({"tuned": _compile(name, target, "tune")} if tune else {})
+    outs = {label: pipe.to_device(np.zeros_like(expected), target) for label in runs}
+    contenders = {label: partial(_call_and_wait, run, resident, outs[label]) for label, run in runs.items()}
     if resident:  # with no input, a call that allocates returns a host array
-        contenders["allocating"] = lambda: run(*resident).wait()
-    ms = best_ms(contenders)
-    _TOLERANCES[name].check(np.asarray(out), expected, "opencl and cpu")
+        contenders["allocating"] = partial(_call_and_wait, runs["pipe"], resident, None)
+
+    for call in contenders.values():
+        call()
+    ms = best_ms(contenders) if timed else {}
+    for label, run in runs.items():
+        if "opencl" not in run.placement.values():
+            raise AssertionError(f"no stage ran on OpenCL: {run.placement}")
+        _TOLERANCES[name].check(np.asarray(outs[label]), expected, f"opencl ({label}) and cpu")
+    on_cpu = [stage for stage, device in runs["pipe"].placement.items() if device == "cpu"]
     if size == workloads.SIZE:
         ms |= published.on_card(name, target.device_name)
     return Result(name, ms, "cpu", on_cpu)
 
 
-def _compile(name: str, target: Any) -> Any:
-    return pipe.compile(workloads.load(name, pipe), target, strict=_TOLERANCES[name].strict)
+def _call_and_wait(run: Any, images: list[Any], out: Any) -> None:
+    run(*images, out=out).wait()
+
+
+def _compile(name: str, target: Any, schedule: str | None = None) -> Any:
+    return pipe.compile(
+        workloads.load(name, pipe), target, schedule=schedule, strict=_TOLERANCES[name].strict
+    )
 
 
 def _halide(

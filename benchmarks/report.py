@@ -8,6 +8,7 @@ from . import published
 from .measure import Result
 
 _PEERS = {"halide": "Halide", "cuda": "Halide CUDA", "opencl": "Halide OpenCL"}
+_TUNED = "tuned vs Halide CUDA"
 
 
 def _best(result: Result, peer: str) -> float:
@@ -15,12 +16,12 @@ def _best(result: Result, peer: str) -> float:
     return min(result.ms[peer], result.ms.get("mullapudi", math.inf))
 
 
-def speedups(results: Sequence[Result], peer: str) -> list[float]:
-    return [_best(result, peer) / result.ms["pipe"] for result in results if peer in result.ms]
+def speedups(results: Sequence[Result], peer: str, ours: str = "pipe") -> list[float]:
+    return [_best(result, peer) / result.ms[ours] for result in results if {peer, ours} <= result.ms.keys()]
 
 
-def mean_speedups(results: Sequence[Result]) -> dict[str, float]:
-    return {peer: geometric_mean(ratios) for peer in _PEERS if (ratios := speedups(results, peer))}
+def mean_speedups(results: Sequence[Result], ours: str = "pipe") -> dict[str, float]:
+    return {peer: geometric_mean(ratios) for peer in _PEERS if (ratios := speedups(results, peer, ours))}
 
 
 def table(results: Sequence[Result]) -> str:
@@ -28,7 +29,9 @@ def table(results: Sequence[Result]) -> str:
     if means := mean_speedups(results):
         count = max(len(speedups(results, peer)) for peer in means)
         ratios = {f"speed vs {_PEERS[peer]}": f"{mean:.2f}x" for peer, mean in means.items()}
-        rows.append({"example": f"geometric mean of {count}", **ratios})
+        mean = mean_speedups(results, "tuned").get("cuda")
+        tuned = {_TUNED: f"{mean:.2f}x"} if mean else {}
+        rows.append({"example": f"geometric mean of {count}", **ratios, **tuned})
     return markdown(rows)
 
 
@@ -52,6 +55,9 @@ def _row(result: Result) -> dict[str, str]:
             ratio = _best(result, peer) / ms["pipe"]
             row[f"{title} ms"] = figure(ms[peer])
             row[f"speed vs {title}"] = f"{ratio:.2f}x" + (" (loss)" if ratio < 1 else "")
+    if "tuned" in ms:
+        row["tuned ms"] = figure(ms["tuned"])
+        row |= {_TUNED: f"{ms['cuda'] / ms['tuned']:.2f}x"} if "cuda" in ms else {}
     if "halide" in ms:
         yardstick, needed = published.yardstick(result.name)
         if yardstick in ms:

@@ -7,12 +7,14 @@ ROUNDS = 5
 TURN_SECONDS = 0.1
 
 
-def best_ms(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+def best_ms(
+    contenders: Mapping[str, Callable[[], object]], rounds: int = ROUNDS, turn_seconds: float | None = None
+) -> dict[str, float]:
     """Each contender's best time. They take turns, so that a slow spell of the machine falls on all."""
     best = dict.fromkeys(contenders, float("inf"))
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, call in contenders.items():
-            turn_ends = perf_counter() + TURN_SECONDS
+            turn_ends = perf_counter() + (turn_seconds or TURN_SECONDS)
             while (start := perf_counter()) < turn_ends:
                 call()
                 best[name] = min(best[name], (perf_counter() - start) * 1000)

@@ -1,6 +1,11 @@
 import json
 
-from benchmarks import everyday, timing
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import pipe
+from benchmarks import auto, everyday, gpu_filters, gpu_peers, timing
 from benchmarks.everyday_filters import FILTERS
 
 
@@ -11,3 +16,22 @@ def test_the_everyday_filters_agree_with_opencv(tmp_path, monkeypatch, capsys):
     assert list(times) == list(FILTERS)
     assert set(times["box"]) == {"pipe", "opencv", "copy"}
     assert "geometric mean of 10" in capsys.readouterr().out
+
+
+def test_the_gpu_benchmarks_check_their_results(opencl, monkeypatch, capsys):
+    monkeypatch.setattr(timing, "TURN_SECONDS", 0.002)
+    assert gpu_filters.main(["--size", "64x48"]) == 0
+    assert auto.main(["box", "--size", "300x200"]) == 0
+    printed = capsys.readouterr().out
+    assert all(f"| {name} " in printed for name in (*FILTERS, *gpu_filters.LIGHT)) and "At worst" in printed
+
+
+def test_the_peers_spellings_are_the_same_filters():
+    """NumPy and SciPy take the same calls as CuPy."""
+    image = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
+    for name, calls in gpu_peers.cupy_spellings(image, np, ndimage).items():
+        expected = pipe.compile(FILTERS[name].ours(pipe.ImageParam(pipe.UInt(8), 3)), "reference")(image)
+        for call in calls:
+            gpu_filters.check_peer(name, call(), expected)
+        with pytest.raises(AssertionError, match="on average"):
+            gpu_filters.check_peer(name, ~calls[0](), expected)
