@@ -41,7 +41,9 @@ def measure(name: str, size: tuple[int, int]) -> tuple[dict[str, float], str]:
     runs = {target: pipe.compile(output, target) for target in TARGETS}
     outs = {"cpu": runs["cpu"](image)}
     outs |= {target: runs[target](image, out=np.zeros_like(outs["cpu"])) for target in TARGETS[1:]}
-    ms = best_ms({target: partial(run, image, out=outs[target]) for target, run in runs.items()}, 4, 0.02)
+    # All write one array, since where its pages lie can matter more than which target runs.
+    out = np.empty_like(outs["cpu"])
+    ms = best_ms({target: partial(run, image, out=out) for target, run in runs.items()}, 12, 0.012)
     tolerance = FILTERS[name].tolerance if name in FILTERS else EXAMPLES[name]
     rows = slice(None, None, size[1] // 256 | 1)
     for target in TARGETS[1:]:

@@ -27,7 +27,11 @@ def tripled():
     return pipe.compile(f)
 
 
-@pytest.mark.parametrize(("seconds", "winner"), [([2, 1], "opencl"), ([1, 2], "cpu"), ([1e-6], "cpu")])
+@pytest.mark.parametrize(
+    ("seconds", "winner"),
+    [([2, 1], "opencl"), ([1, 2], "cpu"), ([1e-6], "cpu"), ([5, 4, 3, 4, 5, 4, 5, 4], "cpu")],
+    ids=["gpu", "cpu", "quicker than any copy", "close, with a slow spell"],
+)
 def test_the_quicker_is_chosen_and_remembered(seconds, winner, clock):
     clock += seconds
     for run in (tripled(), tripled()):

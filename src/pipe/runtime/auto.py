@@ -41,6 +41,7 @@ _SLOW_CALL, _QUICK_CALL = 2e-4, 4e-5
 _NO_DOUBT = 4
 _FEWEST_TIMED_BYTES, _MOST_TIMED_BYTES = 100_000, 1 << 30
 _ROUNDS, _TIMING_SECONDS = 12, 0.1
+_CLEAR_LEAD, _REMATCHES = 2, 3
 
 
 def _seconds(call: Callable[[], object]) -> float:
@@ -115,13 +116,19 @@ class Chooser:
         if cache.read(no_gpu) is not None:
             return False
         threads = self._target.threads
-        on_cpu, on_gpu = _seconds(trial(Target("cpu", threads=threads))), math.inf
+        cpu_call = trial(Target("cpu", threads=threads))
+        on_cpu, on_gpu = _seconds(cpu_call), math.inf
         if on_cpu > copied / _QUICK_BUS + _QUICK_CALL:
             if self._gpu is None:
                 if not forks.OPENCL.is_forked:
                     cache.write(no_gpu, b"")
                 return False
             with suppress(PipeError):  # The call may be beyond a limit of the device.
-                on_gpu = _seconds(trial(Target("opencl", context=self._gpu.queue, threads=threads)))
+                gpu_call = trial(Target("opencl", context=self._gpu.queue, threads=threads))
+                on_gpu = _seconds(gpu_call)
+                # The verdict is kept, so a slow spell of the machine must not decide a close one.
+                for _ in range(_REMATCHES):
+                    if 1 / _CLEAR_LEAD < on_cpu / on_gpu < _CLEAR_LEAD:
+                        on_cpu, on_gpu = min(on_cpu, _seconds(cpu_call)), min(on_gpu, _seconds(gpu_call))
         cache.write(key, b"gpu" if on_gpu < on_cpu else b"cpu")
         return on_gpu < on_cpu

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 import weakref
+from collections import deque
 from typing import Any
 
 import pyopencl as cl
@@ -13,6 +14,7 @@ from pipe.backends.opencl.errors import driver_errors
 
 _LATENESS = 0.005
 """The share of a wait by which it may be too long."""
+_MOST_HELD = 16
 
 
 class Backlog:
@@ -21,10 +23,14 @@ class Backlog:
         self.may_be_long = False
         """Whether the queue holds a launch of a Script that is not known to be quick."""
         self._started: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+        self._held: deque[Any] = deque(maxlen=_MOST_HELD)
+        """The latest of those. NVIDIA's driver waits, deaf to signals, to free a kernel that is running."""
 
     def time(self, script: Any, start: float) -> None:
         """Sets `script.is_quick` once the call that it began at `start` is known to have ended."""
         if self.may_be_long:
+            if script not in self._started:
+                self._held.append(script)
             self._started[script] = start
         else:
             script.is_quick = time.perf_counter() - start < QUICK_SECONDS
@@ -43,3 +49,4 @@ class Backlog:
         for reference in started.keyrefs():
             if (script := reference()) is not None:
                 self.time(script, started[script])
+        self._held.clear()

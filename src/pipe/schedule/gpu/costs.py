@@ -29,6 +29,8 @@ _BARRIERS, _EACH_MEMBER, _LONG_STORES = 1.2, 1.035, 1.6
 _FEWEST_REGISTERS, _CROWDING = 24, 0.15
 _LONGEST_QUICK_STORE = 16
 """In bytes, that one work-item writes in a row."""
+_PARTED_ROWS = 0.08
+"""Rows that take several stores each, as with three channels, are slower the more a work-item has of them."""
 _NARROW_STORE = 12
 """The bytes that a store of less than a word counts as."""
 _ROW_START = 32
@@ -139,7 +141,9 @@ class Traffic(NamedTuple):
         written = items * store.elements * max(layouts[store.source].sizes)
         is_slow = store.run > _LONGEST_QUICK_STORE or store.rows[0]
         moved = max(store.bytes_moved, store.instructions * _NARROW_STORE * (store.width < 4))
-        return cls(items * moved, written * store.spread * (_LONG_STORES if is_slow else 1))
+        rows_in_parts = store.instructions * store.width / store.run if store.run > store.width else 1
+        slowing = _LONG_STORES if is_slow else max(rows_in_parts, 1) ** _PARTED_ROWS
+        return cls(items * moved, written * store.spread * slowing)
 
 
 def cycles(
