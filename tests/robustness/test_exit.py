@@ -2,17 +2,20 @@
 
 import atexit
 import ctypes
+import gc
 import itertools
 import os
 import signal
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
 
 import pipe
+from pipe.runtime.replay import replay_of
 from tests.robustness import children
 from tests.robustness.samples import DAYS, blur, check_blur, churn, compile_and_check, noise, x, y
 
@@ -99,6 +102,19 @@ def leaving_a_kernel_running(is_impatient):
 def test_a_kernel_that_never_ends_costs_neither_the_status_nor_the_output(opencl, is_impatient):
     printed = children.finish(children.start(leaving_a_kernel_running, is_impatient), status=7)
     assert sorted(printed.splitlines()) == ["from C", "from Python"]
+
+
+def test_kernels_that_may_be_running_outlive_their_executable_until_a_wait(opencl):
+    """Freeing one would block on NVIDIA's driver."""
+    run, out = pipe.compile(churn(), opencl), pipe.to_device(np.zeros((8, 16), np.uint32), opencl)
+    run(out=out)
+    script = weakref.ref(replay_of(run._caller.prepare([], [3, 3], None, None, out)[0].run).script)
+    del run
+    gc.collect()
+    assert script() is not None
+    out.wait()
+    gc.collect()
+    assert script() is None
 
 
 def compiling_at_exit(target):

@@ -99,8 +99,10 @@ class Replay:
             return
         script: Any = self.script
         if script and not script.is_quick:
-            self._run_warily(script, arrays, values)
-            return
+            if not self.only_launches:
+                self._run_warily(script, arrays, values)
+                return
+            script.device.backlog.expect(script)
         player = script and script.start(arrays, values)
         if self.only_launches:
             player.play()
@@ -115,15 +117,11 @@ class Replay:
         """For a call that may take long: whoever waits for it must be open to Ctrl-C."""
         forks.OPENCL.refuse_if_forked()
         backlog, start = script.device.backlog, time.perf_counter()
-        player = script.start(arrays, values)
-        if self.only_launches:  # A caller who never waits through `pipe` stays on this path.
-            backlog.may_be_long = True
-            player.play()
-        else:
-            memory = [*arrays, *self._own_slots]
-            for step in self._steps:
-                backlog.may_be_long |= step.is_on_the_queue
-                step.run(memory, values, player)
+        player, memory = script.start(arrays, values), [*arrays, *self._own_slots]
+        for step in self._steps:
+            if step.is_on_the_queue:
+                backlog.expect(script)
+            step.run(memory, values, player)
         script.finish(player)
         backlog.time(script, start)
 

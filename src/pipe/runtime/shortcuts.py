@@ -84,8 +84,10 @@ class _OnDevice:
     def run(self, images: Sequence[Any], values: Sequence[Any], out: Any) -> Sequence[Any] | None:
         script, buffers = self._script, []
         results: Sequence[Any]
-        if (out is None) is self._has_out or not script.is_quick:
+        if (out is None) is self._has_out:
             return None
+        if not script.is_quick:
+            script.device.backlog.expect(script)
         for i, form in self._inputs:
             if getattr(images[i], "_form", None) != form:
                 return None
