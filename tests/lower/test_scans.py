@@ -117,6 +117,16 @@ def test_peeled_steps_may_run_in_parallel(target):
     assert run.placement["table"] == target
 
 
+@pytest.mark.parametrize("directive", ["peel", "block_scan"])
+def test_a_param_and_an_input_that_make_no_difference_are_still_taken(directive):
+    src, idle = pipe.ImageParam(pipe.Int(32), 1, "src"), pipe.Param(pipe.Int(32), "idle", 0)
+    f, r = pipe.Func("f"), pipe.RDom([(1, 3)]).x
+    f[x] = 1
+    f[r] += f[r - 1] + (pipe.i32(pipe.u8(src[r] + idle)) >> 8)
+    getattr(f.update(), directive)(r if directive == "peel" else 2)
+    assert pipe.compile(f, "cpu")(np.arange(4, dtype=np.int32), idle=7).tolist() == [1, 2, 3, 4]
+
+
 def test_a_peeled_step_that_reads_its_own_plane_still_may_not():
     table, r, _ = levels(0)
     with pytest.raises(pipe.ScheduleError, match="outermost RVar"):

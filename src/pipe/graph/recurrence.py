@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipe.graph.reduction import IDENTITY, operand_of
-from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define, moved_to
+from pipe.graph.stage import Axis, Definition, Stage, at_step, call, coordinate, define, moved_to
 from pipe.ir.node import TRUE, Node, Rewriter, const, node, substitution, walk, with_args
 from pipe.ir.simplify import clamp, compare, maximum, minimum, select
 from pipe.ir.types import F16, I32
@@ -109,7 +109,7 @@ class _Cutter:
         self._seed = self._low if scan.step > 0 else self._high
 
     def _position(self, r: Node) -> Node:
-        return substitution({self._axis.name: r})(self._update.coords[self._scan.dimension])
+        return at_step(self._axis, r)(self._update.coords[self._scan.dimension])
 
     def _at(self, *coords: Node) -> list[Node]:
         return [*self._own[: self._scan.dimension], *coords, *self._own[self._scan.dimension + 1 :]]

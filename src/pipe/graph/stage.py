@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 from pipe.graph.extern import Extern
 from pipe.graph.inputs import Image, next_serial
 from pipe.graph.loops import Loop, LoopNest, Split
-from pipe.ir.node import TRUE, Node, Rewriter, const, node, substitution, var, walk
+from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, var, walk, with_args
 from pipe.ir.ranges import COORDINATES, Range
+from pipe.ir.simplify import remake
 from pipe.ir.types import I32, INDEX, Type
 
 
@@ -226,11 +227,20 @@ def can_peel(update: Definition) -> bool:
     )
 
 
+def at_step(axis: Axis, step: Node) -> Rewriter:
+    """Puts a value for an RVar. It folds only constants, or a Param or an input could leave the pipeline."""
+
+    def rule(old: Node, args: tuple[Node, ...]) -> Node:
+        return step if old.op == "var" else (remake if all(map(is_const, args)) else with_args)(old, args)
+
+    return Rewriter(rule, lambda value: axis.name in value.free)
+
+
 def peeled(stage: Stage, update: Definition) -> list[Definition]:
     """An update as one for each step of its outermost RVar, whose ends must be constants."""
     *inner, outer = update.domain
     first = outer.min.attr
-    steps = (substitution({outer.name: const(first + i, I32)}) for i in range(outer.extent.attr))
+    steps = (at_step(outer, const(first + i, I32)) for i in range(outer.extent.attr))
     parts = (update.map_nodes(step) for step in steps)
     return [define(stage, p.coords, p.values, inner, p.predicate, p.location) for p in parts]
 
