@@ -86,8 +86,6 @@ class _OnDevice:
         results: Sequence[Any]
         if (out is None) is self._has_out:
             return None
-        if not script.is_quick:
-            script.device.backlog.expect(script)
         for i, form in self._inputs:
             if getattr(images[i], "_form", None) != form:
                 return None
@@ -102,6 +100,8 @@ class _OnDevice:
                 if getattr(each, "_form", None) != form or each._buffer in buffers:
                     return None
                 buffers.append(each._buffer)
+        if not script.is_quick:
+            script.device.backlog.expect(script)
         player = script.start([*images, *results], values)
         player.play()
         script.finish(player)
