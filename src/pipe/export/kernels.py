@@ -16,7 +16,7 @@ from pipe.export.text import Namer, c_word
 from pipe.export.variants import Exported
 from pipe.ir.node import Node
 from pipe.lower.fragments import Pass
-from pipe.lower.program import Allocate, Kernel, statements
+from pipe.lower.program import Kernel, allocated
 
 VERTEX_FILE = "triangle.vert"
 
@@ -47,7 +47,7 @@ def arguments(kernel: Kernel) -> list[Node]:
 
 
 def local_bytes(kernel: Kernel) -> int:
-    buffers = {s.buffer for s in statements(kernel.body) if isinstance(s, Allocate)}
+    buffers = set(allocated(kernel.body))
     return sum(b.size.attr * b.type.bytes() for b in buffers if b.memory == "local")
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pipe.analysis.arguments import Key
 from pipe.ir.linear import combine
 from pipe.ir.node import Node, Rewriter, is_const, var, with_args
-from pipe.lower.program import Allocate, Kernel, Store, map_nodes, nodes_in, statements
+from pipe.lower.program import Kernel, Store, allocated, map_nodes, nodes_in, statements
 
 
 def capture(kernel: Kernel, loose: Set[Key]) -> Kernel:
@@ -43,7 +43,7 @@ def capture(kernel: Kernel, loose: Set[Key]) -> Kernel:
     rewriter = Rewriter(rule, lambda value: value not in fixed)
     body = map_nodes(kernel.body, lambda value: passed(rewriter(value)))
     written = [s.buffer for s in statements(body) if isinstance(s, Store)]
-    own = {s.buffer for s in statements(body) if isinstance(s, Allocate)}
+    own = set(allocated(body))
     touched = dict.fromkeys([*(value.ref for value in everything if value.op == "load"), *written])
     return replace(
         kernel,

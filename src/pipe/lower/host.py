@@ -6,7 +6,18 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from pipe.lower.program import Allocate, Buffer, Free, Kernel, Program, Statement, Store, nodes_in, statements
+from pipe.lower.program import (
+    Allocate,
+    Buffer,
+    Free,
+    Kernel,
+    Program,
+    Statement,
+    Store,
+    allocated,
+    nodes_in,
+    statements,
+)
 
 
 class Step(NamedTuple):
@@ -18,7 +29,7 @@ class Step(NamedTuple):
 
 
 def _root_buffers(kernel: Kernel) -> list[Buffer]:
-    own = {s.buffer for s in statements(kernel.body) if isinstance(s, Allocate)}
+    own = set(allocated(kernel.body))
     touched = [*kernel.buffers, *(found.ref for found in nodes_in(kernel.body) if found.op == "load")]
     touched += [s.buffer for s in statements(kernel.body) if isinstance(s, Store)]
     return [buffer for buffer in dict.fromkeys(touched) if buffer.memory == "heap" and buffer not in own]

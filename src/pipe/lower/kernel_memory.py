@@ -18,32 +18,29 @@ from pipe.lower.program import (  # fmt: skip
     Kernel,
     Statement,
     Store,
+    allocated,
     assigned,
     map_nodes,
     nodes_in,
     rewrite,
     statements,
 )
-from pipe.schedule.machine import Gpu
+from pipe.schedule.machine import WIDEST_ACCESS, Gpu
 from pipe.schedule.model import share_memory
 
 _LARGEST_PRIVATE = 1 << 14
 _MOST_JOINED_ARGUMENTS = 48
 
 
-def _allocated(block: Block) -> list[Buffer]:
-    return list({s.buffer: None for s in statements(block) if isinstance(s, Allocate)})
-
-
 def _bytes(buffer: Buffer) -> int:
-    return -(-int(buffer.size.range[1]) * buffer.type.bytes() // 16) * 16
+    return -(-int(buffer.size.range[1]) * buffer.type.bytes() // WIDEST_ACCESS) * WIDEST_ACCESS
 
 
 def has_room(*kernels: Kernel) -> bool:
     """Whether these would fit as one kernel. Each buffer and number brings arguments, which are limited."""
     body = tuple(statement for kernel in kernels for statement in kernel.body)
     outside = {part.ref or part for part in nodes_in(body) if part.op in ("load", "arg")}
-    return len(outside) <= _MOST_JOINED_ARGUMENTS and sum(map(_bytes, _allocated(body))) <= _LARGEST_PRIVATE
+    return len(outside) <= _MOST_JOINED_ARGUMENTS and sum(map(_bytes, allocated(body))) <= _LARGEST_PRIVATE
 
 
 def _stand_ins(parts: Sequence[Block], buffers: Sequence[Buffer]) -> dict[Buffer, Buffer]:
@@ -74,7 +71,7 @@ def _moved(body: Block, homes: Mapping[Buffer, Buffer], place: Callable[[Node], 
 
 def reuse_local_memory(body: Block) -> Block:
     """In flattened code, a stage takes over the memory of one that is no longer read."""
-    buffers = [b for b in _allocated(body) if b.memory == "local" and is_const(b.size)]
+    buffers = [b for b in allocated(body) if b.memory == "local" and is_const(b.size)]
     inner = body
     while len(inner) == 1 and isinstance(inner[0], For) and inner[0].kind == "gpu_block":
         inner = inner[0].body
@@ -88,7 +85,7 @@ def lend_local_memory(kernel: Kernel, work_item: Node, gpu: Gpu) -> Kernel:
 
     Each work-item's elements lie a work-group apart, so that no two of them meet in a bank.
     """
-    buffers, threads, homes = _allocated(kernel.body), math.prod(kernel.threads), {}
+    buffers, threads, homes = allocated(kernel.body), math.prod(kernel.threads), {}
     spare = gpu.local_budget * gpu.has_local_memory - sum(_bytes(b) for b in buffers if b.memory == "local")
     stores = (s for s in statements(kernel.body) if isinstance(s, Store) and s.buffer.memory == "private")
     for buffer in {
@@ -105,7 +102,7 @@ def lend_local_memory(kernel: Kernel, work_item: Node, gpu: Gpu) -> Kernel:
 
 
 def check_memory(kernel: Kernel, gpu: Gpu) -> None:
-    buffers = _allocated(kernel.body)
+    buffers = allocated(kernel.body)
     for buffer in buffers:
         if not is_const(buffer.size):
             raise ScheduleError(

@@ -228,6 +228,10 @@ def map_nodes(block: Block, change: Callable[[Node], Node]) -> Block:
     return rewrite(block, lambda statement: with_nodes(statement, change))
 
 
+def allocated(block: Block) -> list[Buffer]:
+    return list({s.buffer: None for s in statements(block) if isinstance(s, Allocate)})
+
+
 def assigned(block: Block) -> set[object]:
     """The buffers that a block writes and the names that it binds: what may differ each time it runs."""
     found: set[object] = set()

@@ -16,19 +16,15 @@ from pipe.graph.stage import Source, Stage
 from pipe.ir.node import ONE, ZERO, Node, const, is_const, var
 from pipe.ir.ranges import COORDINATES, Range
 from pipe.ir.simplify import all_of, cast, maximum, minimum, select
-from pipe.ir.types import I32, INDEX, U8, Type
+from pipe.ir.types import I32, INDEX, Type
 from pipe.lower.program import Allocate, Buffer, Let, Memory, Statement, Store, load, when
 from pipe.schedule.machine import WIDEST_ACCESS
-from pipe.schedule.model import stored_types
+from pipe.schedule.model import stored_type, stored_types
 
 _LARGEST_ON_STACK = 1 << 14
 _LONGEST_CONSTANT = 1 << 13
 _LONGEST_FIXED_ROW = 1 << 10
 _CACHE_LINE = 64
-
-
-def stored_type(type: Type) -> Type:
-    return U8 if type.is_bool() else type
 
 
 def _value_names(source: Source) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from pipe.graph.pipeline import producers_first
@@ -53,9 +52,8 @@ def factor(draft: Draft, stage: Stage, update: Definition, preserved: Sequence[t
 def _parts(draft: Draft, stage: Stage, update: Definition, cpu: Cpu) -> int:
     """How many partial results are worth having."""
     model = draft.model
-    extents, steps, points = model.extents(update), model.steps(update), model.points(stage)
-    width = math.prod(extents[loop.id] for loop in update.nest.loops if not loop.ordered)
-    if width >= 2 * cpu.cores or steps < _FEWEST_STEPS:
+    steps, points = model.steps(update), model.points(stage)
+    if model.parallel_points(update) >= 2 * cpu.cores or steps < _FEWEST_STEPS:
         return 1
     return min(4 * cpu.cores, MOST_PARTIAL_POINTS // points, steps // points)
 
@@ -82,7 +80,11 @@ def _factor_for_cpu(draft: Draft, stage: Stage, update: Definition, cpu: Cpu, st
     return factor(draft, stage, update, preserved)
 
 
+def open_to_factoring(draft: Draft) -> list[Stage]:
+    return [s for s in draft.model.pipeline.stages if not draft.is_kept(s) and s.compute != "inline"]
+
+
 def factor_for_cpu(draft: Draft, cpu: Cpu, strict: bool) -> None:
-    stages = [s for s in draft.model.pipeline.stages if not draft.is_kept(s) and s.compute != "inline"]
+    stages = open_to_factoring(draft)
     if [u for stage in stages for u in stage.updates if _factor_for_cpu(draft, stage, u, cpu, strict)]:
         draft.refresh()

@@ -51,11 +51,15 @@ def bytes_per_point(source: Source) -> int:
     return sum(type.bytes() for type in source.types)
 
 
+def stored_type(type: Type) -> Type:
+    return U8 if type.is_bool() else type
+
+
 def stored_types(stage: Stage) -> list[Type]:
     """Those in which a stage's values are kept in memory of our own."""
     is_known = stage.kind == "map" and not stage.packed
     types = [narrowest(v.type, v.range) if is_known else v.type for v in stage.definitions[0].values]
-    return [U8 if type.is_bool() else type for type in types]
+    return list(map(stored_type, types))
 
 
 def share_memory(lives: Sequence[tuple[Type, int, int]]) -> list[int]:
@@ -104,6 +108,11 @@ class Model:
 
     def extent(self, span: Interval) -> int:
         return max(int(self._evaluate(span.extent)), 1)
+
+    def parallel_points(self, update: Definition) -> int:
+        """How many of an update's points may be worked on at once."""
+        extents = self.extents(update)
+        return math.prod(extents[loop.id] for loop in update.nest.loops if not loop.ordered)
 
     def in_the_middle(
         self, definition: Definition, value: Node, moves: Mapping[str, int] | None = None

@@ -31,6 +31,7 @@ from pipe.lower.program import (  # fmt: skip
     Produce,
     Statement,
     Store,
+    allocated,
     assigned,
     map_nodes,
     nodes_in,
@@ -233,7 +234,7 @@ class _Function(Expressions):
     def _parallel(self, loop: For) -> None:
         kernel, own = (
             self._module.kernel,
-            {s.buffer for s in statements(loop.body) if isinstance(s, Allocate)},
+            set(allocated(loop.body)),
         )
         known = {
             *kernel.buffers,

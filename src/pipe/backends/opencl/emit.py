@@ -8,7 +8,6 @@ from pipe.ir.simplify import cast
 from pipe.ir.types import F16, F64, U32, Type, with_lanes
 from pipe.lower.legalize import legalizer
 from pipe.lower.program import (  # fmt: skip
-    Allocate,
     Barrier,
     Block,
     Buffer,
@@ -16,6 +15,7 @@ from pipe.lower.program import (  # fmt: skip
     Kernel,
     Statement,
     Store,
+    allocated,
     map_nodes,
     nodes_in,
     statements,
@@ -157,7 +157,7 @@ class _Writer(CWriter):
             f"kernel __attribute__((reqd_work_group_size({', '.join(map(str, kernel.threads))})))"
         )
         self.lines += [f"void {name}(", ",\n".join(f"    {parameter}" for parameter in parameters) + ")", "{"]
-        for buffer in {s.buffer: None for s in statements(body) if isinstance(s, Allocate)}:
+        for buffer in allocated(body):
             # C has no empty arrays, and a wide load of local memory may reach past the last element.
             step = WIDEST_ACCESS // buffer.type.bytes() if buffer.memory == "local" else 1
             size = -(-max(buffer.size.attr, 1) // step) * step

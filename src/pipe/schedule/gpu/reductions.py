@@ -11,7 +11,7 @@ from pipe.ir.node import is_const
 from pipe.lang.loop_directives import LoopDirectives
 from pipe.lang.update import Update
 from pipe.schedule.draft import Draft
-from pipe.schedule.factoring import MOST_PARTIAL_POINTS, factor, may_factor
+from pipe.schedule.factoring import MOST_PARTIAL_POINTS, factor, may_factor, open_to_factoring
 from pipe.schedule.gpu.accesses import WARP
 from pipe.schedule.machine import Gpu
 from pipe.schedule.model import Model, bytes_per_point, depends_on_data
@@ -33,11 +33,6 @@ def fused(loops: LoopDirectives, names: list[str]) -> str:
     return names[0]
 
 
-def _width(model: Model, update: Definition) -> int:
-    extents = model.extents(update)
-    return math.prod(extents[loop.id] for loop in update.nest.loops if not loop.ordered)
-
-
 def _rvars(update: Definition) -> list[Loop]:
     return [loop for loop in update.nest.loops if loop.reduces]
 
@@ -50,7 +45,7 @@ def scatters_atomically(model: Model, stage: Stage, update: Definition) -> bool:
         return False
     has_atomics = all(type.width == 32 and not type.is_float() for type in stage.types)
     is_long = model.extents(update)[update.nest.loops[0].id] >= 2 * WARP
-    return has_atomics and is_long and _width(model, update) < _ENOUGH_POINTS
+    return has_atomics and is_long and model.parallel_points(update) < _ENOUGH_POINTS
 
 
 def _local_bins(model: Model, stage: Stage, update: Definition, gpu: Gpu) -> int | None:
@@ -113,7 +108,7 @@ def _preserved(
     model, loops, rvars = draft.model, draft.loops(stage, update), _rvars(update)
     extents, steps, points = model.extents(update), model.steps(update), model.points(stage)
     lane, part, r_part = (draft.new_var(stage, name) for name in ("lane", "part", "r_part"))
-    is_atomic, width = scatters_atomically(model, stage, update), _width(model, update)
+    is_atomic, width = scatters_atomically(model, stage, update), model.parallel_points(update)
     wanted = _ATOMIC_PARTS if is_atomic else 2 * gpu.units * _ITEMS_PER_UNIT // width
     most = min(MOST_PARTIAL_POINTS // points, steps * width // points // 2)
     parts: float = min(wanted, most, steps / (_FAN_IN / 2))
@@ -132,7 +127,11 @@ def _preserved(
 
 def _spread(draft: Draft, stage: Stage, update: Definition, gpu: Gpu, strict: bool) -> bool:
     model, reduction = draft.model, may_factor(draft, stage, update, strict)
-    if reduction is None or _width(model, update) >= _ENOUGH_POINTS or model.steps(update) < _FEWEST_STEPS:
+    if (
+        reduction is None
+        or model.parallel_points(update) >= _ENOUGH_POINTS
+        or model.steps(update) < _FEWEST_STEPS
+    ):
         return False
     if scatters_atomically(model, stage, update) and (bins := _local_bins(model, stage, update, gpu)):
         _count_locally(draft, stage, update, bins, gpu)
@@ -143,9 +142,8 @@ def _spread(draft: Draft, stage: Stage, update: Definition, gpu: Gpu, strict: bo
 def factor_reductions(draft: Draft, gpu: Gpu, strict: bool) -> None:
     """Each round adds a level to the tree, since the merge of the last may itself be large."""
     for level in range(_MOST_ROUNDS):
-        stages = [s for s in draft.model.pipeline.stages if not draft.is_kept(s) and s.compute != "inline"]
         # A scatter's partial results would each be copied again.
-        stages = [s for s in stages if s.kind == "reduce" or not level]
+        stages = [s for s in open_to_factoring(draft) if s.kind == "reduce" or not level]
         if not [u for stage in stages for u in stage.updates if _spread(draft, stage, u, gpu, strict)]:
             return
         draft.refresh()

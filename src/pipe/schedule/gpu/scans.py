@@ -43,7 +43,7 @@ def _spread(draft: Draft, stage: Stage, gpu: Gpu, strict: bool) -> bool:
     for update, as_written in zip(stage.updates, written.updates):
         extents, loops = model.extents(update), draft.loops(stage, update)
         assert isinstance(loops, Update)
-        lines = math.prod(extents[loop.id] for loop in update.nest.loops if not loop.ordered)
+        lines = model.parallel_points(update)
         if math.prod(extents.values()) < lines * _FEWEST_STEPS or lines >= gpu.units * _LINES_PER_UNIT:
             continue
         if is_recurrence(draft, stage, update, strict) and not feeds_an_index(draft, stage):
