@@ -7,6 +7,8 @@ import weakref
 import dask.array as da
 import numpy as np
 import pytest
+import xarray
+import zarr
 
 import pipe
 from pipe import BoundaryConditions as edges
@@ -69,6 +71,25 @@ def test_heavy_chunks_do_not_wait_for_their_neighbours(monkeypatch):
     da.store(run(store.lazy()), result, scheduler="sync")
     same(result, run(store.pixels))
     assert (len(store.reads), store.most_alive <= 6) == (200, True)
+
+
+def test_an_xarray_is_as_lazy_as_its_data():
+    run, store = pipe.compile(example("sharpen"), "reference"), Store(noise((40, 48, 3)), 8)
+    result = run(xarray.DataArray(store.lazy()))
+    assert store.reads == []
+    same(result.compute(), run(store.pixels))
+    assert isinstance(run(xarray.DataArray(store.pixels)), np.ndarray)
+
+
+@pytest.mark.parametrize("dtype", ["u2", ">u2"])
+def test_a_zarr_array_is_read_on_demand(tmp_path, dtype):
+    image = noise((40, 48), np.uint16)
+    stored = zarr.create_array({}, shape=image.shape, dtype=dtype, chunks=(8, 8), zarr_format=2)
+    result = pipe.filters.box(stored, 3).realize(target="reference")
+    stored[...] = image
+    same(result.compute(), pipe.filters.box(image, 3).realize(target="reference"))
+    pipe.save(tmp_path / "copy.tif", stored)
+    same(pipe.load(tmp_path / "copy.tif"), image)
 
 
 def test_a_second_pass_repeats_the_work_before_it():
@@ -146,7 +167,7 @@ def test_wrong_calls_fail_at_once():
         (lambda: run(image[image[:, 0] > 0]), "compute_chunk_sizes"),
         (lambda: run(image, out=np.empty((9, 8), np.uint8)), "takes no out"),
         (lambda: run(pipe.Window(image, [0, 0], [10, 9])), "pass the whole image"),
-        (lambda: run.profile(image), r"pass array.compute\(\)"),
+        (lambda: run.profile(image), r"pass np.asarray\(array\)"),
     ]:
         with pytest.raises(pipe.InputError, match=message):
             call()

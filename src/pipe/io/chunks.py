@@ -22,7 +22,29 @@ def has_dask() -> bool:
 
 
 def is_lazy(pixels: Any) -> bool:
-    return "dask.array" in sys.modules and isinstance(pixels, sys.modules["dask.array"].Array)
+    """Whether this is an array whose chunks are read or computed on demand: dask's, xarray's or zarr's."""
+    if _is_a(pixels, "xarray", "DataArray", "Variable"):
+        return pixels.chunks is not None
+    return _is_a(pixels, "dask.array", "Array") or (_is_a(pixels, "zarr", "Array") and has_dask())
+
+
+def _is_a(value: Any, module: str, *classes: str) -> bool:
+    """`isinstance`, for a library that is not imported unless the caller has done so."""
+    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
+
+
+def as_dask(pixels: Any) -> Any:
+    """A lazy array as a dask array. Nothing is read."""
+    import dask.array as da
+
+    if not _is_a(pixels, "zarr", "Array"):
+        return da.asarray(pixels)
+    # Stored chunks are often too small to be worth a task each, so a task takes several.
+    dtype = pixels.dtype.newbyteorder("=")
+    chunk = da.core.normalize_chunks(
+        "auto", pixels.shape, 4 * _SIDE * _SIDE, dtype, previous_chunks=pixels.chunks
+    )
+    return in_chunks(lambda slices: np.asarray(pixels[slices], dtype), pixels.shape, chunk, dtype)
 
 
 def chunk_of(height: int, width: int) -> tuple[int, int]:

@@ -3,7 +3,6 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from pipe.errors import InputError
 from pipe.io import pillow, tiled_tiff, zarrs
 from pipe.io.atomic import replacing
-from pipe.io.chunks import is_lazy
+from pipe.io.chunks import as_dask, is_lazy
 from pipe.io.formats import NPY, TIFF, WITH_QUALITY, ZARR, Format, format_of_content, format_of_name
 from pipe.io.picture import Array, Picture, channels, check_size, decoding, pixel_count
 
@@ -39,7 +38,7 @@ def save(path: str | os.PathLike[str], array: ArrayLike, *, quality: int | None 
         if quality not in range(1, 101):
             raise InputError(f"cannot write {path}: quality is a whole number from 1 to 100, not {quality!r}")
         quality = int(quality)
-    pixels = cast(Array, array) if is_lazy(array) else pillow.as_array(array)
+    pixels = as_dask(array) if is_lazy(array) else pillow.as_array(array)
     write(Path(path), Picture(pixels, quality=quality))
 
 

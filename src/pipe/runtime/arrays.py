@@ -11,6 +11,7 @@ import numpy as np
 
 from pipe.backends.device_image import DeviceImage
 from pipe.errors import InputError
+from pipe.io.chunks import is_lazy
 from pipe.io.pillow import as_array
 from pipe.ir.semantics import Array
 from pipe.ir.types import Type
@@ -31,7 +32,7 @@ class Window:
 
 
 class LazyInput(InputError):
-    """A dask array was given. A call catches this, which costs those on other arrays nothing."""
+    """A lazy array was given. A call catches this, which costs those on other arrays nothing."""
 
 
 def as_operand(value: Any, what: str) -> Operand:
@@ -46,8 +47,8 @@ def as_operand(value: Any, what: str) -> Operand:
         from pipe.backends.opengl import textures
 
         return textures.adopt(value, what)
-    if "dask.array" in sys.modules and isinstance(value, sys.modules["dask.array"].Array):
-        raise LazyInput(f"{what} must be in memory here, but is a dask array; pass array.compute()")
+    if not isinstance(value, np.ndarray) and is_lazy(value):
+        raise LazyInput(f"{what} must be in memory here, but is a lazy array; pass np.asarray(array)")
     if isinstance(value, str | bytes) or hasattr(value, "__fspath__"):
         raise InputError(f"{what} must be an array, not a path; read the file with pipe.load({value!r})")
     try:

@@ -16,6 +16,7 @@ from pipe.errors import InputError
 from pipe.graph.inputs import Image, array_axes
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Stage
+from pipe.io.chunks import as_dask, is_lazy
 from pipe.runtime.arrays import Window, as_operand, check_operand
 from pipe.runtime.chunked import cuts
 from pipe.runtime.chunked.graphs import Graph
@@ -49,7 +50,9 @@ def _as_dask(image: Image, given: Any) -> Any:
     what = f"input {image.name!r}"
     if isinstance(given, Window):
         raise InputError(f"{what} is a Window, which a call on dask arrays cannot take; pass the whole image")
-    if not isinstance(given, da.Array):
+    if is_lazy(given):
+        given = as_dask(given)
+    else:
         given = da.from_array(np.array(as_operand(given, what)), chunks=-1, name=False)
     if any(map(math.isnan, given.shape)):
         raise InputError(f"{what} has chunks of unknown size; pass array.compute_chunk_sizes()")
