@@ -15,7 +15,7 @@ import numpy as np
 
 from pipe.analysis.arguments import Arguments
 from pipe.graph.inputs import Image
-from pipe.graph.pipeline import Pipeline, snapshot
+from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
 from pipe.ir.node import TRUE, Node, Rewriter, const, node, substitution, walk, with_args
 from pipe.ir.ranges import ANY_FLOAT
@@ -37,14 +37,12 @@ def reroll(pipeline: Pipeline, strict: bool) -> Pipeline:
     """`pipeline` itself, or a copy with loops for its long sums. `strict` keeps the order of floats."""
     if not any(_may_be_long(definition) for stage in pipeline.stages for definition in stage.definitions):
         return pipeline
-    copy = snapshot(pipeline.outputs, pipeline.axes)
+    copy = pipeline.copy()
     roller, indexing = _Roller(copy, strict), _used_as_indices(copy)
     for stage in copy.stages:
         if stage not in indexing:
             stage.definitions = [roller.roll(stage, d) if _may_be_long(d) else d for d in stage.definitions]
-    rolled = snapshot(copy.outputs, copy.axes)
-    by_name = {parameter.name: parameter for parameter in rolled.parameters}
-    return replace(rolled, parameters=tuple(by_name[parameter.name] for parameter in pipeline.parameters))
+    return copy.copy()
 
 
 def _may_be_long(definition: Definition) -> bool:

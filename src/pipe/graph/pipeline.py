@@ -41,6 +41,13 @@ class Pipeline:
     def inputs(self) -> tuple[Image, ...]:
         return tuple(image for image in self.images if image.data is None)
 
+    def copy(self) -> Pipeline:
+        """A new snapshot, which takes in the stages that directives have added since this one.
+
+        It has the same images and Params in the same order, even those that nothing reads any more.
+        """
+        return snapshot(self.outputs, self.axes, self.images, self.parameters)
+
 
 def producers_first(outputs: Iterable[Stage], sources: Callable[[Stage], Sequence[Source]]) -> list[Stage]:
     ordered: dict[Stage, None] = {}
@@ -138,9 +145,19 @@ def copy_stage(stage: Stage, copies: dict[Any, Any], change: Callable[[Node], No
     ]
 
 
-def snapshot(outputs: Sequence[Stage], axes: str = "image") -> Pipeline:
-    """A Pipeline of copies, which later changes to these stages do not reach."""
-    stages, images, parameters = reachable(outputs)
+def snapshot(
+    outputs: Sequence[Stage],
+    axes: str = "image",
+    images: Sequence[Image] = (),
+    parameters: Sequence[Parameter] = (),
+) -> Pipeline:
+    """A Pipeline of copies, which later changes to these stages do not reach.
+
+    Its arguments are `images` and `parameters`, followed by any others that the stages use.
+    """
+    stages, used_images, used_parameters = reachable(outputs)
+    images = list(dict.fromkeys([*images, *used_images]))
+    parameters = list(dict.fromkeys([*parameters, *used_parameters]))
     for image in images:
         if image.measured and axes == "reversed":
             raise DefinitionError(

@@ -16,11 +16,11 @@ from pipe.graph.loops import LoopNest
 from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant
-from pipe.ir.node import TRUE, Node, var, walk
+from pipe.ir.node import TRUE, Node, walk
 from pipe.ir.simplify import all_of, cast, remake
 from pipe.limits import INLINED_OPERATIONS
 from pipe.lower.nest import Nest
-from pipe.lower.program import Allocate, Block, For, Let, Statement, Store, when
+from pipe.lower.program import Allocate, Block, For, Statement, Store, store_at_once, when
 from pipe.lower.storage import Storage, register_storage
 
 T = TypeVar("T")
@@ -118,23 +118,12 @@ class Points:
         predicate, *parts = yield self._evaluate(stage, definition, roots, point, storage, unused, body)
         coords, results = parts[: stage.dimensions], parts[stage.dimensions :]
         is_guarded = guards_of(definition.predicate)[0] is not TRUE
-        place = list(
-            storage.place(coords, [is_guarded or self._regrouper.depends_on_float([c]) for c in coords])
-        )
+        place = storage.place(coords, [is_guarded or self._regrouper.depends_on_float([c]) for c in coords])
         results = [cast(buffer.type, result) for buffer, result in zip(storage.buffers, results)]
-        stores: list[Statement] = []
-        if len(results) > 1:
-            # All of a Tuple's values are worked out before any is written.
-            for parts in (place, results):
-                for i, part in enumerate(parts):
-                    if not part.free.isdisjoint(storage.buffers):
-                        parts[i] = var(self._name(f"{stage.name}.new"), part.type)
-                        stores.append(Let(parts[i], part))
-        stores += [
-            Store(buffer, tuple(place), value, atomic=op)
-            for buffer, value, op in zip(storage.buffers, results, ops)
+        stores = [
+            Store(buffer, place, value, atomic=op) for buffer, value, op in zip(storage.buffers, results, ops)
         ]
-        body.statements += when(predicate, stores, speculative=True)
+        body.statements += store_at_once(stores, predicate, lambda: self._name(f"{stage.name}.new"))
 
     def _evaluate(
         self,

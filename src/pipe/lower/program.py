@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Literal
 
 from pipe.graph.extern import Extern
@@ -90,7 +91,8 @@ class If:
     body: Block
     otherwise: Block = ()
     speculative: bool = False
-    """The body's loads are safe whatever the condition, so it may be run with its stores masked."""
+    """The body may be run with its stores masked: its loads are safe whatever the condition, and no store
+    but the last can change the condition."""
     is_shortcut: bool = False
     """The body is only quicker: `otherwise` is right whatever the condition."""
 
@@ -166,6 +168,23 @@ def when(
     if condition is TRUE or condition is FALSE:
         return tuple(body if condition is TRUE else otherwise)
     return (If(condition, tuple(body), tuple(otherwise), speculative),)
+
+
+def store_at_once(stores: Sequence[Store], condition: Node, new_name: Callable[[], str]) -> Block:
+    """Code that makes the stores where `condition` holds, and reads all that it needs before the first."""
+    written = {store.buffer for store in stores} if len(stores) > 1 else set()
+    lets: list[Statement] = []
+
+    @cache
+    def latched(value: Node) -> Node:
+        if written.isdisjoint(value.free):
+            return value
+        lets.append(Let(name := var(new_name(), value.type), value))
+        return name
+
+    condition, count = latched(condition), len(lets)
+    latched_stores = [new for store in stores for new in with_nodes(store, latched)]
+    return (*lets[:count], *when(condition, [*lets[count:], *latched_stores], speculative=True))
 
 
 def statements(block: Block) -> Iterator[Statement]:

@@ -27,7 +27,8 @@ _LONGEST_FIXED_ROW = 1 << 10
 _CACHE_LINE = 64
 
 
-def _value_names(source: Source) -> list[str]:
+def value_names(source: Source) -> list[str]:
+    """The name of the buffer that holds each of a source's values."""
     return (
         [source.name] if len(source.types) == 1 else [f"{source.name}.{i}" for i in range(len(source.types))]
     )
@@ -85,7 +86,7 @@ def external_storage(analysis: Analysis, source: Source) -> Storage:
             number("offset", source.name, i),
             scattered=_is_scattered(source),
         )
-        for i, (name, type) in enumerate(zip(_value_names(source), source.types))
+        for i, (name, type) in enumerate(zip(value_names(source), source.types))
     ]
     return Storage(spans, buffers)
 
@@ -93,7 +94,7 @@ def external_storage(analysis: Analysis, source: Source) -> Storage:
 def register_storage(stage: Stage) -> Storage:
     """For a reduction that is computed inline, one point at a time."""
     return Storage(
-        (), [Buffer(name, stored_type(t), "private") for name, t in zip(_value_names(stage), stage.types)]
+        (), [Buffer(name, stored_type(t), "private") for name, t in zip(value_names(stage), stage.types)]
     )
 
 
@@ -103,7 +104,7 @@ def own_storage(stage: Stage, region: Region, memory: Memory) -> Storage:
     spans = [Interval(select(region.used, s.low, 0), select(region.used, s.high, 0)) for s in region.spans]
     buffers = [
         Buffer(name, t, memory, scattered=_is_scattered(stage))
-        for name, t in zip(_value_names(stage), stored_types(stage))
+        for name, t in zip(value_names(stage), stored_types(stage))
     ]
     return Storage(spans, buffers, longest=[max(upper_bound(span.extent), 1) for span in region.spans])
 

@@ -15,6 +15,7 @@ from pipe.lower.passes import lower
 from pipe.lower.printer import show_loops
 from pipe.lower.program import Program
 from pipe.lower.variant import Variant
+from pipe.lower.verify import verify_arguments
 from pipe.runtime.code import check_call
 from pipe.runtime.collector import collector_paused
 from pipe.schedule.automatic import Scheduled, schedule
@@ -56,7 +57,9 @@ class Compilation:
     @collector_paused()
     def _lower(self, checking: bool) -> Program:
         parts = self.final, self.plan, self.variant, self.machine, self.loose
-        return lower(*parts, strict=self.strict, checking=checking)
+        program = lower(*parts, strict=self.strict, checking=checking)
+        verify_arguments(program, self.original)
+        return program
 
     def validate(self) -> None:
         """Raises a ScheduleError if the schedule cannot be obeyed."""

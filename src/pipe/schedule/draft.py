@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Arguments
-from pipe.graph.pipeline import Pipeline, producers_first, snapshot
+from pipe.graph.pipeline import Pipeline, producers_first
 from pipe.graph.stage import Definition, Level, Stage
 from pipe.lang.func import Func
 from pipe.lang.loop_directives import LoopDirectives
@@ -45,7 +45,7 @@ class Draft:
 
     def refresh(self) -> None:
         """Takes in the stages that directives have made."""
-        self.pipeline = snapshot(self.pipeline.outputs, self.pipeline.axes)
+        self.pipeline = self.pipeline.copy()
         self._stages = {stage.name: stage for stage in self.pipeline.stages}
         self.model = Model(Analysis(self.pipeline, self._arguments), self._side)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pipe.errors import PipeError, ScheduleError
 from pipe.graph.inputs import Image
-from pipe.graph.pipeline import Pipeline, snapshot
+from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Source, Stage
 from pipe.lang.func import Func, wrapper_of
 from pipe.lang.storage_directives import MemoryType
@@ -74,7 +74,7 @@ def _take(step: Step, sources: dict[str, Source]) -> None:
 
 def with_steps(pipeline: Pipeline, steps: Sequence[Step]) -> Pipeline:
     """A copy with more directives. Raises a ScheduleError if any of them is malformed or does not apply."""
-    copy = snapshot(pipeline.outputs, pipeline.axes)
+    copy = pipeline.copy()
     sources: dict[str, Source] = {image.name: image for image in copy.images}
     sources |= {stage.name: stage for stage in copy.stages}
     for step in steps:
@@ -82,4 +82,4 @@ def with_steps(pipeline: Pipeline, steps: Sequence[Step]) -> Pipeline:
             _take(step, sources)
         except (PipeError, LookupError, TypeError, ValueError, AttributeError) as error:
             raise ScheduleError(f"the step {step!r} cannot be taken: {error}") from error
-    return snapshot(copy.outputs, copy.axes)
+    return copy.copy()

@@ -177,10 +177,11 @@ class _Function(Expressions):
             case For():
                 self._loop(statement)
             case If(condition, body, otherwise):
-                for test, branch in ((condition, body), (~condition, otherwise)):
-                    if branch:
-                        with self._only_if(self.value(test)):
-                            self._block(branch)
+                # Both tests come first, since the body may change what they read.
+                branches = ((condition, body), (~condition, otherwise))
+                for test, branch in [(self.value(test), branch) for test, branch in branches if branch]:
+                    with self._only_if(test):
+                        self._block(branch)
             case Allocate(buffer, size):
                 self._allocate(buffer, size)
             case Free(buffer) if buffer.memory == "heap" and not self._loops:

@@ -130,7 +130,7 @@ def _in_order(types: Sequence[Type], element: list[Node], places: int) -> tuple[
 
 def without_defaults(pipeline: Pipeline) -> Pipeline:
     """A copy that does not hold the arrays that `ImageParam.set` gave."""
-    copy = snapshot(pipeline.outputs, pipeline.axes)
+    copy = pipeline.copy()
     for image in copy.images:
         image.default = None
     return copy
