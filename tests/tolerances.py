@@ -103,3 +103,6 @@ HEAP_DRIFT = 1 << 18
 """Bytes by which the heap may grow over any number of calls, as hash tables are resized."""
 HEAP_PER_COMPILE = {"cpu": 8 << 10, "opencl": 32 << 10, "opengl": 8 << 10}
 """Bytes that llvmlite and the drivers may keep of each new kernel."""
+
+# Of the exact value, for a float sum of any length whose terms have one sign. It is a documented promise.
+LONG_SUM = 1e-5

@@ -63,7 +63,7 @@ class Regrouper:
     """Floats that an index depends on are left as they are, since bounds inference used those very ops."""
 
     def __init__(self, analysis: Analysis, strict: bool) -> None:
-        self._strict = strict
+        self.strict = strict
         stages = analysis.pipeline.stages
         self._in_indices = {d: _index_parts(d) for stage in stages for d in stage.definitions}
         feeding = {
@@ -91,7 +91,7 @@ class Regrouper:
 
     def values(self, stage: Stage, definition: Definition, fuse: bool) -> list[Node]:
         if (definition, fuse) not in self._done:
-            floats_too = not self._strict and stage not in self._feeds_indices
+            floats_too = not self.strict and stage not in self._feeds_indices
             self._done[definition, fuse] = _regroup(
                 definition.values, set(self._in_indices[definition]), floats_too, fuse
             )

@@ -10,6 +10,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Arguments, Fact, Key
 from pipe.analysis.bounds import whole_pipeline
 from pipe.analysis.checks import Check, entry_checks
+from pipe.analysis.default_size import default_extent
 from pipe.errors import InputError, LimitError
 from pipe.export.text import Namer
 from pipe.export.tuned import Winners
@@ -114,18 +115,15 @@ class Interface:
         return [promised.get(d, ZERO) for d in range(array.dimensions)]
 
     def usual_window(self, array: Array) -> list[Span | None]:
-        """In each dimension of an output, its bound, else the first input's extent if the ranks match."""
+        """In each dimension of an output, its bound, or else the extent that a call with no size gives it."""
         stage = next(out for out in self.analysis.pipeline.outputs if out.name == array.source.name)
         return [self._usual_span(stage, d) for d in range(stage.dimensions)]
 
     def _usual_span(self, stage: Stage, d: int) -> Span | None:
         if d in stage.bounds:
             return Span(*stage.bounds[d])
-        for first in self.inputs[:1]:
-            ranks = {first.dimensions, stage.dimensions}
-            if len(ranks) == 1 or (d < 2 and ranks == {2, 3}):
-                return Span(ZERO, self.analysis.arguments("extent", first.source.name, d))
-        return None
+        extent = default_extent(self.analysis, stage, d)
+        return None if extent is None else Span(ZERO, extent)
 
 
 def _range_check(param: Parameter) -> Check:

@@ -62,7 +62,9 @@ class _FragmentPoints(Points):
         extents = [axis.extent for axis in definition.domain]
         is_few = all(map(is_const, extents)) and math.prod(e.attr for e in extents) <= _LARGEST_UNROLLED
         kind: LoopKind = "unrolled" if is_few else "serial"
-        return LoopNest(tuple(Loop(axis.name, axis.name, kind, reduces=True) for axis in definition.domain))
+        return LoopNest(
+            tuple(Loop(a.name, a.name, kind, reduces=True, ordered=True) for a in definition.domain)
+        )
 
 
 def _point(surface: Surface) -> list[Node]:

@@ -111,7 +111,7 @@ def check_memory(kernel: Kernel, gpu: Gpu) -> None:
                 "or use compute_root()"
             )
     for memory, most in (("local", gpu.local_bytes), ("private", _LARGEST_PRIVATE)):
-        sizes = {b.name: _bytes(b) for b in buffers if b.memory == memory}
+        sizes = {b.name: _bytes(b) for b in buffers if b.memory == memory and not b.is_compensation}
         if sum(sizes.values()) > most:
             raise ScheduleError(
                 f"the kernel {kernel.name!r} needs {sum(sizes.values())} bytes of {memory} memory for "

@@ -37,6 +37,7 @@ from pipe.lower.program import (
     when,
 )
 from pipe.lower.storage import Storage, allocate, external_storage, own_storage, slide, sliding_dimension
+from pipe.lower.summation import summation_of
 from pipe.lower.surfaces import Surface
 from pipe.schedule.plan import Place, Plan
 
@@ -199,6 +200,17 @@ class LoopBuilder:
         overwrite = self._overwrite(stage, context)
         is_first_to_write = overwrite is not None and definition is stage.updates[0]
 
+        built: dict[int, For] = {}
+
+        def over_points(depth: int, code: Block) -> Block:
+            for inner in reversed(range(depth, len(nest.loops))):
+                if not nest.loops[inner].ordered:
+                    code = (replace(built[inner], body=when(nest.trimmed(inner)[1], code)),)
+            return code
+
+        parts = stage, definition, nest, self._storage[stage], self._name, over_points, context.on_gpu
+        summation = None if self._regrouper.strict else summation_of(*parts)
+
         def inside(depth: int, context: _Context) -> Block:
             """The code within the first `depth` loops."""
             place = Place(stage, definition, nest.loops[depth - 1] if depth else None)
@@ -210,7 +222,7 @@ class LoopBuilder:
         def rest(depth: int, context: _Context) -> Block:
             if depth == len(nest.loops):
                 point = {v: span.low for v, span in nest.scope(depth).spans.items()}
-                return self._points.code(stage, definition, point, is_first_to_write)
+                return self._points.code(stage, definition, point, is_first_to_write, summation)
             kind = self._kind(nest, depth, context)
             inner = replace(
                 context,
@@ -218,17 +230,19 @@ class LoopBuilder:
                 in_vector=context.in_vector or kind == "vectorized",
                 loops=(*context.loops, nest.vars[depth].attr),
             )
-            loop = self._loop(nest, depth, kind, inside(depth + 1, inner))
-            is_tile = context.on_gpu and kind == "unrolled"
-            return (
-                replace(
-                    loop,
-                    lanes=lanes.get(nest.loops[depth].id, 1) if kind == "vectorized" else 1,
-                    repeatable=is_pure,
-                    ordered=nest.loops[depth].ordered,
-                    may_overrun=is_tile and self._pad(stage, definition, nest.loops[depth], loop),
-                ),
+            body = inside(depth + 1, inner)
+            loop = self._loop(
+                nest, depth, kind, (*summation.before_iteration(depth), *body) if summation else body
             )
+            is_tile = context.on_gpu and kind == "unrolled"
+            loop = built[depth] = replace(
+                loop,
+                lanes=lanes.get(nest.loops[depth].id, 1) if kind == "vectorized" else 1,
+                repeatable=is_pure,
+                ordered=nest.loops[depth].ordered,
+                may_overrun=is_tile and self._pad(stage, definition, nest.loops[depth], loop),
+            )
+            return summation.around((loop,)) if summation and depth == summation.first else (loop,)
 
         return when(scope.used, inside(0, context))
 

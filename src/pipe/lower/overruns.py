@@ -46,7 +46,11 @@ def padded_dimension(stage: Stage, definition: Definition, loop: Loop) -> int | 
 
 def stores_in_step(loop: For, dimension: int) -> bool:
     """Whether each iteration stores one place further on. A clamped store would land on the last point."""
-    stores = [each.coords for each in statements(loop.body) if isinstance(each, Store) and each.coords]
+    stores = [
+        each.coords
+        for each in statements(loop.body)
+        if isinstance(each, Store) and each.coords and not each.buffer.is_compensation
+    ]
     return all(
         dimension < len(coords) and terms_of(coords[dimension])[0].get(loop.var) == 1 for coords in stores
     )

@@ -22,6 +22,7 @@ from pipe.limits import INLINED_OPERATIONS
 from pipe.lower.nest import Nest
 from pipe.lower.program import Allocate, Block, For, Statement, Store, store_at_once, when
 from pipe.lower.storage import Storage, register_storage
+from pipe.lower.summation import Summation, summation_of
 
 T = TypeVar("T")
 Task = Generator["Task[Any]", Any, T]
@@ -78,12 +79,17 @@ class Points:
         """The stage whose code is being made, and how much has gone into it."""
 
     def code(
-        self, stage: Stage, definition: Definition, point: Mapping[str, Node], is_first_to_write: bool
+        self,
+        stage: Stage,
+        definition: Definition,
+        point: Mapping[str, Node],
+        is_first_to_write: bool,
+        summation: Summation | None,
     ) -> Block:
         """If `is_first_to_write`, an update's own point may not hold its pure value yet."""
         body = self._begin(stage)
         self._unfilled = definition if is_first_to_write else None
-        _finish(self._assign(stage, definition, point, self._storage[stage], False, body))
+        _finish(self._assign(stage, definition, point, self._storage[stage], summation, False, body))
         return tuple(body.statements)
 
     def values(self, stage: Stage, points: Sequence[Sequence[Node]]) -> tuple[Block, list[list[Node]]]:
@@ -106,6 +112,7 @@ class Points:
         definition: Definition,
         point: Mapping[str, Node],
         storage: Storage,
+        summation: Summation | None,
         unused: bool,
         body: _Body,
     ) -> Task[None]:
@@ -114,14 +121,21 @@ class Points:
         reduction = as_reduction(stage, definition) if is_shared else None
         values = reduction.terms if reduction else self._regrouper.values(stage, definition, self.has_fma)
         ops = reduction.ops if reduction and reduction.ops else [None] * len(values)
-        roots = [definition.predicate, *definition.coords, *values]
+        sums = summation.sums if summation and not summation.is_blocked else {}
+        values = [sums[i].term if i in sums else value for i, value in enumerate(values)]
+        roots = [definition.predicate, *definition.coords, *values, *(each.total for each in sums.values())]
         predicate, *parts = yield self._evaluate(stage, definition, roots, point, storage, unused, body)
         coords, results = parts[: stage.dimensions], parts[stage.dimensions :]
         is_guarded = guards_of(definition.predicate)[0] is not TRUE
         place = storage.place(coords, [is_guarded or self._regrouper.depends_on_float([c]) for c in coords])
-        results = [cast(buffer.type, result) for buffer, result in zip(storage.buffers, results)]
-        stores = [
-            Store(buffer, place, value, atomic=op) for buffer, value, op in zip(storage.buffers, results, ops)
+        stores = []
+        for i, total in zip(sums, results[len(values) :]):
+            assert summation is not None
+            results[i], lost = summation.add(i, total, results[i], place)
+            stores.append(lost)
+        stores += [
+            Store(buffer, place, cast(buffer.type, value), atomic=op)
+            for buffer, value, op in zip(storage.buffers, results, ops)
         ]
         body.statements += store_at_once(stores, predicate, lambda: self._name(f"{stage.name}.new"))
 
@@ -184,11 +198,18 @@ class Points:
             point = {name: span.low for name, span in nest.scope(len(loops)).spans.items()}
             point |= {str(name): coord for name, coord in zip(definition.pure, coords)}
             inner = _Body(ChainMap({}, body.known))
-            yield self._assign(stage, definition, point, registers, unused, inner)
+            summation = (
+                None
+                if self._regrouper.strict
+                else summation_of(stage, definition, nest, registers, self._name)
+            )
+            yield self._assign(stage, definition, point, registers, summation, unused, inner)
             block = tuple(inner.statements)
             for depth in reversed(range(len(loops))):
                 extent, condition = nest.trimmed(depth)
+                block = (*summation.before_iteration(depth), *block) if summation else block
                 block = (For(nest.vars[depth], extent, when(condition, block), nest.loops[depth].kind),)
+            block = summation.around(block) if summation else block
             body.statements += (
                 when(all_of([axis.extent > 0 for axis in definition.domain]), block)
                 if nest.loops[1:]

@@ -32,6 +32,8 @@ class Buffer:
     """The dimensions that are rings, with their lengths."""
     scattered: bool = False
     """Updates write it at computed places, so stores whose indices differ may still meet."""
+    is_compensation: bool = False
+    """It holds the second floats of an accurate sum, and no schedule asked for it."""
 
 
 def load(buffer: Buffer, coords: Sequence[Node], limits: Range | None = None, lanes: int = 1) -> Node:

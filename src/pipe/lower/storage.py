@@ -21,9 +21,9 @@ from pipe.lower.program import Allocate, Buffer, Let, Memory, Statement, Store, 
 from pipe.schedule.machine import WIDEST_ACCESS
 from pipe.schedule.model import stored_type, stored_types
 
-_LARGEST_ON_STACK = 1 << 14
+LARGEST_ON_STACK = 1 << 14
 _LONGEST_CONSTANT = 1 << 13
-_LONGEST_FIXED_ROW = 1 << 10
+LONGEST_FIXED_ROW = 1 << 10
 _CACHE_LINE = 64
 
 
@@ -161,7 +161,7 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
     folds = _folds(stage, storage, order, longest)
     # Room for the longest gives constant strides, but long rows that are part empty would crowd the cache.
     most_fixed = (
-        0 if storage.buffers[0].memory == "heap" else _LONGEST_CONSTANT if on_gpu else _LONGEST_FIXED_ROW
+        0 if storage.buffers[0].memory == "heap" else _LONGEST_CONSTANT if on_gpu else LONGEST_FIXED_ROW
     )
     made: list[Statement] = []
     extents = []
@@ -178,7 +178,7 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
     for buffer in storage.buffers:
         buffer.extents, buffer.folds = extents, folds
         _lay_out(buffer, order, on_gpu, stage.packed)
-        is_small = is_const(buffer.size) and buffer.size.attr * buffer.type.bytes() <= _LARGEST_ON_STACK
+        is_small = is_const(buffer.size) and buffer.size.attr * buffer.type.bytes() <= LARGEST_ON_STACK
         if buffer.memory == "private" and not on_gpu and (not is_small or stage.memory == "Heap"):
             buffer.memory = "heap"
         made.append(Allocate(buffer, buffer.size))

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
+from pipe.analysis.default_size import default_extent
 from pipe.errors import BoundsError, DefinitionError, InputError
 from pipe.graph.inputs import Image, array_axes
 from pipe.graph.stage import Stage
@@ -184,7 +185,7 @@ class Geometry:
             # An origin past the end is left for the check against the bound to report.
             extent = max(start + count - low, int(count > 0)) if extent is None else extent
         if extent is None:
-            extent = self._inherited_extent(output, d) if of_out is None else of_out
+            extent = self._default_extent(output, d) if of_out is None else of_out
         low = low or 0
         if low < I32.low or low + extent - 1 > I32.high or extent > I32.high:
             raise BoundsError(
@@ -192,13 +193,9 @@ class Geometry:
             )
         return low, extent
 
-    def _inherited_extent(self, output: Stage, d: int) -> int:
-        first = next(iter(self.analysis.pipeline.inputs), None)
-        if first and (
-            first.dimensions == output.dimensions
-            or (d < 2 and {first.dimensions, output.dimensions} == {2, 3})
-        ):
-            return int(self.numbers["extent", first.name, d])
+    def _default_extent(self, output: Stage, d: int) -> int:
+        if (extent := default_extent(self.analysis, output, d)) is not None:
+            return max(int(Evaluator(self.numbers)(extent)), 0)
         raise InputError(
             f"the size of {output.name!r} in {output.vars[d]} is not known; pass size=[...] (x first) or "
             f"out=, or promise it with {output.name}.bound({output.vars[d]}, 0, n)"
