@@ -117,10 +117,14 @@ def test_a_driver_that_is_missing_or_fails_is_reported(
     assert refusal.value.status == status
 
 
-def test_a_group_beyond_the_devices_limit_is_reported(tmp_path, watched):
+@pytest.mark.parametrize(
+    ("width", "message"),
+    [(32, "needs 512 work-items .* has 256"), (16, "needs 256 work-items .* allows it 128")],
+)
+def test_a_group_beyond_the_devices_or_the_kernels_limit_is_reported(width, message, tmp_path, watched):
     with (
-        Job(pipelines.shift().gpu_tile(x, y, *tile, 32, 16), tmp_path, "opencl", options=watched) as job,
-        pytest.raises(Refused, match=r"needs 512 work-items .* has 256") as refusal,
+        Job(pipelines.shift().gpu_tile(x, y, *tile, width, 16), tmp_path, "opencl", options=watched) as job,
+        pytest.raises(Refused, match=message) as refusal,
     ):
         job(image((4, 4), np.uint16), step=0)
     assert refusal.value.status == LIMIT

@@ -26,7 +26,8 @@ add, group_size = Kernel(SOURCE, "add"), Kernel(SOURCE, "group_size")
 def new(request):
     emulate = request.param == "emulated"
     if not emulate and not CommandBuffer().native:
-        assert "PoCL 3.1" not in pipe.opencl.queue().device.platform.version
+        device = pipe.opencl.queue().device
+        assert extensions.version(device, "cl_khr_command_buffer") not in [(0, 9, 0), (0, 9, 6), (1, 0, 0)]
         pytest.skip("the driver has no version of cl_khr_command_buffer that is known")
     assert CommandBuffer(emulate=emulate).native is not emulate
     return partial(CommandBuffer, emulate=emulate)

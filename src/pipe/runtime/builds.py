@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pipe.backends import cache
 from pipe.backends.cpu.launch import CpuKernel
 from pipe.backends.cpu.machine import host
-from pipe.backends.runner import Runner
+from pipe.backends.runner import GroupTooLarge, Runner
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import I32
 from pipe.lower.program import Allocate, Free, Kernel
@@ -46,10 +46,14 @@ class CompiledBuild(Build):
         self.machine = Machine(
             host().described(engine.options.target.threads), device.gpu if device else None
         )
-        choices = astuple(variant), astuple(self.machine), self._options.automatic, self._options.strict
-        self._key = json.dumps([compiler_digest(), engine.digest, *choices, steps], default=sorted)
+        self._digest = engine.digest
         # Not the engine itself: with no cycle, an Executable's memory goes as soon as it does.
         self._engine: Any = engine if isinstance(engine, weakref.ProxyType) else weakref.proxy(engine)
+
+    @cached_property
+    def _key(self) -> str:
+        choices = astuple(self.variant), astuple(self.machine), self._options.automatic, self._options.strict
+        return json.dumps([compiler_digest(), self._digest, *choices, self.steps], default=sorted)
 
     @cached_property
     def _compilation(self) -> Compilation:
@@ -144,7 +148,22 @@ class CompiledBuild(Build):
             kernel: compiled.bind(on_host if kernel.device == "cpu" else evaluate)
             for kernel, compiled in self._kernels.items()
         }
-        replay = Replay(
-            self.code.program, launches, self.device, self._analysis.original, evaluate, on_device
-        )
+        try:
+            replay = Replay(
+                self.code.program, launches, self.device, self._analysis.original, evaluate, on_device
+            )
+        except GroupTooLarge as error:
+            if not self._shrink_groups(error.allowed):
+                raise
+            return self.bind(evaluate, on_device)
         return replay.logged if self._options.target._debug else replay.run
+
+    def _shrink_groups(self, allowed: int) -> bool:
+        """Has the scheduler start again with smaller work-groups. False if it did not choose their size."""
+        gpu = self.machine.gpu
+        if gpu is None or not self._options.automatic or self.steps or gpu.largest_group <= allowed:
+            return False
+        self.machine = replace(self.machine, gpu=replace(gpu, wanted_threads=1 << allowed.bit_length() - 1))
+        for outdated in ("_key", "_compilation", "code", "_kernels"):
+            vars(self).pop(outdated, None)
+        return True

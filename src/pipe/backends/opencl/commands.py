@@ -21,6 +21,15 @@ def set_argument(handle: Any, number: int, value: Any) -> None:
     (handle._set_arg_buf if value.__class__ is bytes else handle.set_arg)(number, value)
 
 
+def largest_group(handle: cl.Kernel, device: cl.Device) -> int:
+    """The most work-items that a group of this kernel may have, which can be fewer than the device's most."""
+    stated: Any = handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+    driver = device.platform.name
+    # NVIDIA's driver runs larger groups than it states, and early rusticl states 32 for every kernel.
+    is_understated = "NVIDIA" in driver or (driver == "rusticl" and stated == 32)
+    return int(device.max_work_group_size if is_understated else stated)
+
+
 class Launch(NamedTuple):
     label: str
     program: Any
@@ -68,8 +77,7 @@ class Launch(NamedTuple):
         with driver_errors(self.action):
             required = tuple(handle.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device))
             local = self.local_bytes + handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)
-        # NVIDIA's limit for a kernel is lower than what it will run, so the device's is used.
-        most = device.max_work_group_size
+            most = largest_group(handle, device)
         group, code, why = self.group or (), STATUS.INVALID_WORK_GROUP_SIZE, ""
         if any(required) and (*group, 1, 1, 1)[:3] != required:
             why = f"it requires a local size of {required}"

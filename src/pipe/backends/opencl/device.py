@@ -188,5 +188,8 @@ def open_device(wanted: int | str | None = None, queue: Any = None) -> Device:
             return _on_queue(queue)
         if wanted not in _own:
             chosen = _choose(wanted)
-            _own[wanted] = _own[chosen] = _own.get(chosen) or _on_queue(cl.CommandQueue(cl.Context([chosen])))
+            if chosen not in _own:
+                context = cl.Context([chosen])  # On Intel's runtime, a queue does not keep its context alive.
+                _own[chosen] = _on_queue(cl.CommandQueue(context))
+            _own[wanted] = _own[chosen]
         return _own[wanted]

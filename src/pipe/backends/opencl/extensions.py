@@ -1,4 +1,4 @@
-"""Reaches the functions of OpenCL extensions that pyopencl does not wrap."""
+"""Calls OpenCL directly, for what pyopencl does not wrap or wraps unsafely."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 import pyopencl as cl
 
 from pipe.backends.opencl.commands import Launch, Sizes
-from pipe.backends.opencl.errors import failure
+from pipe.backends.opencl.errors import STATUS, failure
 
 
 @cache
@@ -48,6 +48,20 @@ def device_bits(device: cl.Device, query: int) -> int:
     bits, ask = c_uint64(), _loader()["clGetDeviceInfo"]
     ask.argtypes = [c_void_p, c_uint, c_size_t, c_void_p, c_void_p]
     return 0 if ask(device.int_ptr, query, 8, ctypes.byref(bits), None) else bits.value
+
+
+def link(context: cl.Context, device: cl.Device, compiled: Any, options: str) -> Any:
+    """Links a compiled program. pyopencl's own function releases one that fails to link twice."""
+    try:
+        call = _loader()["clLinkProgram"]
+    except (OSError, AttributeError):
+        raise failure(STATUS.LINKER_NOT_AVAILABLE, "link a kernel") from None
+    call.restype, call.argtypes = c_void_p, [c_void_p, c_uint, c_void_p, c_char_p, c_uint, *[c_void_p] * 4]
+    devices, programs, code = (c_void_p * 1)(device.int_ptr), (c_void_p * 1)(compiled.int_ptr), c_int()
+    address = call(context.int_ptr, 1, devices, options.encode(), 1, programs, None, None, ctypes.byref(code))
+    linked = address and cl._cl._Program.from_int_ptr(address, retain=False)
+    check(code.value, "link a kernel")
+    return linked
 
 
 def sizes(values: Sequence[int] | None) -> Any:

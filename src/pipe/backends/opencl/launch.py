@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import pyopencl as cl
+
 from pipe.backends.c_writer import argument_type, identifier, scalar_arguments
-from pipe.backends.opencl.commands import Launch
+from pipe.backends.opencl.commands import Launch, largest_group
 from pipe.backends.opencl.device import Device
+from pipe.backends.opencl.errors import driver_errors
+from pipe.backends.runner import GroupTooLarge
 from pipe.errors import LimitError
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import Type
@@ -58,7 +63,17 @@ class OpenCLKernel:
                 f"the kernel {self._kernel.name!r} needs {needed} bytes of arguments, and the device takes "
                 f"{most}; pass many Params as one input array, or store some stages with compute_root()"
             )
-        return self._device.build(self._source, self._program.exact_division)
+        built = self._device.build(self._source, self._program.exact_division)
+        with driver_errors(f"describe the kernel {self._kernel.name!r}"):
+            allowed = largest_group(cl._cl.Kernel(built, _entry(self._kernel)), self._device.queue.device)
+        if math.prod(self._kernel.threads) > allowed:
+            raise GroupTooLarge(
+                f"the work-group of {self._kernel.name!r} is {' x '.join(map(str, self._kernel.threads))}, "
+                f"but the device allows this kernel up to {allowed} work-items; use a smaller tile, or store "
+                "some stages with compute_root()",
+                allowed,
+            )
+        return built
 
     def _argument_bytes(self) -> int:
         total = len(self._kernel.buffers) * self._device.queue.device.address_bits // 8

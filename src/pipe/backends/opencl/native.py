@@ -1,6 +1,6 @@
 """Command buffers that the driver holds: `cl_khr_command_buffer`, and its mutable dispatch.
 
-Both are provisional, and their functions change between versions, so only versions that were run are used.
+Their functions have changed between versions, so only versions that were run are used.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from pipe.backends.opencl.commands import Command, Copy, Fill, Launch, same_kern
 from pipe.backends.opencl.errors import STATUS, driver_errors
 from pipe.backends.opencl.extensions import check, sizes
 
-_COPIES_TAKE_PROPERTIES = {(0, 9, 0): False, (0, 9, 6): True}
+_COPIES_TAKE_PROPERTIES = {(0, 9, 0): False, (0, 9, 6): True, (1, 0, 0): True}
 """By each version that is known."""
 _MUTABLE_VERSIONS = {(0, 9, 3)}
 

@@ -17,6 +17,7 @@ import pyopencl as cl
 
 from pipe.backends.opencl.device import Device
 from pipe.backends.opencl.errors import as_device_error, driver_errors
+from pipe.backends.opencl.extensions import link
 from pipe.errors import DeviceError
 
 INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)["<]([^">\n]+)[">]', re.MULTILINE)
@@ -77,7 +78,7 @@ class _Builder:
             compiled.compile(self._options.encode(), devices, headers)
             # PoCL describes the parameters only if the linker is asked too, which other drivers refuse.
             is_pocl = "Portable Computing Language" in devices[0].platform.name
-            linked = new.link(context, [compiled], _ARGUMENT_INFO.encode() * is_pocl, devices)
+            linked = link(context, devices[0], compiled, _ARGUMENT_INFO * is_pocl)
             if (kernel := cl._cl.Kernel(linked, name)).num_args:
                 kernel.get_arg_info(0, cl.kernel_arg_info.NAME)
         except cl.Error as error:

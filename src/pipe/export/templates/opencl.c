@@ -237,6 +237,20 @@ static pipe_status build_kernel(NAME_context *context, const struct kernel *kern
     return status;
 }
 
+/* A driver may allow a kernel smaller groups than the device's largest. NVIDIA's runs more than it says that it
+ * allows, so this is asked only once a launch has failed. */
+static pipe_status explain_failed_launch(NAME_context *context, const struct kernel *kernel, int32_t code)
+{
+    const struct device *device = context->device;
+    const unsigned long long threads = kernel->threads[0] * kernel->threads[1] * kernel->threads[2];
+    size_t most = SIZE_MAX;
+    device->cl.GetKernelWorkGroupInfo(device->kernels[kernel->number], device->id, KERNEL_WORK_GROUP_SIZE, sizeof most,
+                                      &most, NULL);
+    if (code != -54 || threads <= most) return driver_status(context, code, "run a kernel");
+    return fail(context, PIPE_ERROR_LIMIT, "%s needs %llu work-items in a group, but the device allows it %llu; "
+                "export it with a smaller gpu_tile", kernel->entry, threads, (unsigned long long)most);
+}
+
 HELPER pipe_status run_on_device(struct call *call, const struct kernel *kernel, const struct binding *bindings,
                                  const slot *arguments, const int64_t *groups)
 {
@@ -255,5 +269,5 @@ HELPER pipe_status run_on_device(struct call *call, const struct kernel *kernel,
     for (int axis = 0; axis < 3; axis++) grid[axis] = (size_t)groups[axis] * kernel->threads[axis];
     if (code == 0 && grid[0] && grid[1] && grid[2])
         code = device->cl.EnqueueNDRangeKernel(device->queue, handle, 3, NULL, grid, kernel->threads, 0, NULL, NULL);
-    return driver_status(call->context, code, "run a kernel");
+    return code == 0 ? PIPE_OK : explain_failed_launch(call->context, kernel, code);
 }

@@ -20,6 +20,7 @@
     F(int32_t, GetProgramBuildInfo, (void *, void *, uint32_t, size_t, void *, size_t *)) \
     F(int32_t, ReleaseProgram, (void *)) \
     F(void *, CreateKernel, (void *, const char *, int32_t *)) \
+    F(int32_t, GetKernelWorkGroupInfo, (void *, void *, uint32_t, size_t, void *, size_t *)) \
     F(int32_t, SetKernelArg, (void *, uint32_t, size_t, const void *)) \
     F(int32_t, ReleaseKernel, (void *)) \
     F(int32_t, EnqueueReadBuffer, (void *, void *, uint32_t, size_t, size_t, void *, uint32_t, void *, void *)) \
@@ -45,6 +46,7 @@ enum {
     DEVICE_NAME = 0x102B,
     DEVICE_DOUBLE_FP_CONFIG = 0x1032,
     DEVICE_HOST_UNIFIED_MEMORY = 0x1035,
+    KERNEL_WORK_GROUP_SIZE = 0x11B0,
     QUEUE_CONTEXT = 0x1090,
     QUEUE_DEVICE = 0x1091,
     QUEUE_PROPERTIES = 0x1093,
