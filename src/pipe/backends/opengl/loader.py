@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from collections.abc import Callable
 from ctypes import c_char_p, c_double, c_float, c_int, c_ubyte, c_uint, c_uint64, c_void_p
 from typing import Any
 
 # Every call is short, so it keeps the GIL, as moderngl's do.
-if sys.platform == "win32":
-    _prototype = ctypes.WINFUNCTYPE
-else:
-    _prototype = ctypes.PYFUNCTYPE
+# 64-bit Windows has one calling convention, and WINFUNCTYPE would refuse undeclared arguments.
+_prototype = ctypes.PYFUNCTYPE
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "GetError": (c_uint,),
