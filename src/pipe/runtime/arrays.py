@@ -43,7 +43,7 @@ def as_operand(value: Any, what: str) -> Operand:
         from pipe.backends.opencl.memory import adopt
 
         return adopt(value)
-    if "moderngl" in sys.modules and isinstance(value, sys.modules["moderngl"].Texture):
+    if (moderngl := sys.modules.get("moderngl")) and isinstance(value, moderngl.Texture):
         from pipe.backends.opengl import textures
 
         return textures.adopt(value, what)

@@ -94,7 +94,8 @@ class Target:
             from pipe.backends.opengl.context import open_context
         except ImportError as error:
             raise DeviceError(
-                f"the opengl target needs moderngl ({error}); run: pip install moderngl"
+                f"the opengl target needs moderngl ({error}); run: pip install moderngl. On Linux on ARM, "
+                "that builds it, so first install Debian's g++, python3-dev and libx11-dev, or their like"
             ) from error
         return open_context(self.context, self.device)
 
