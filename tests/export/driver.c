@@ -7,6 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#endif
+
 #define CHECK(holds) do { if (!(holds)) { fprintf(stderr, "driver: %s failed\n", #holds); exit(3); } } while (0)
 
 #ifdef OWN_QUEUE
@@ -113,6 +118,10 @@ int main(void)
 {
     job_options options = {OPTIONS};
     job_context *context;
+#ifdef _WIN32
+    _setmode(0, _O_BINARY);
+    _setmode(1, _O_BINARY);
+#endif
 #ifdef OWN_QUEUE
     cl_platform_id platform;
     cl_device_id device;

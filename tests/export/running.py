@@ -118,19 +118,21 @@ class Job:
         arrays = [f"&arrays[{i}]" for i in range(inputs + count)]
         arguments = ",".join(["context", *arrays[:inputs], "params", *arrays[inputs:]])
         macros = [f"-DARRAY_COUNT={len(arrays)}", f"-DARGUMENTS={arguments}", f"-DOPTIONS={options}"]
-        sources = [HERE / "driver.c", "job.c", *folder.glob("job_kernels.o")]
+        sources = [HERE / "driver.c", "job.c", *folder.glob("job_kernels.o*")]
         checking = SANITIZERS if tools[0] == "gcc" else ["-static"]
         command = [tools[0], "-std=c99", *WARNINGS, *checking, "-I.", *macros, *sources, *flags]
-        shell(*command, "-o", "driver", "-pthread", "-lm", "-ldl", folder=folder)
+        program, libraries = ("driver.exe", []) if "wine" in tools else ("driver", ["-ldl"])
+        shell(*command, "-o", program, "-pthread", "-lm", *libraries, folder=folder)
         self._log = folder / "driver.log"
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [*tools[1:], folder / "driver"],
+                [*tools[1:], folder / program],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=environment(**variables or {}),
             )
+        self.pid = self._process.pid
 
     def __enter__(self):
         return self

@@ -20,7 +20,7 @@ from pipe.ir.types import F16
 
 _OPENGL = ("api", "types", "state", "textures", "context", "draws", "tiles")
 _DEVICE_TEMPLATES = {
-    "cpu": ("cpu.c", "no_device_memory.c", "no_device_state.c"),
+    "cpu": ("processors.c", "cpu.c", "no_device_memory.c", "no_device_state.c"),
     "opencl": ("libraries.c", "opencl_api.c", "opencl.c", "no_device_state.c"),
     "opengl": ("libraries.c", *(f"opengl_{part}.c" for part in _OPENGL), "no_device_memory.c"),
 }
@@ -132,6 +132,7 @@ class CHost:
             ),
             row_alignment=ROW_ALIGNMENT if self._destination.machine.gpu else 1,
             support=support_source(),
+            stack=self._fill("stack.c"),
             context=self._fill("context.c"),
             arrays=self._fill("arrays.c"),
             device="\n".join(

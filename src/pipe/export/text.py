@@ -17,6 +17,7 @@ _TAKEN_NAMES = (
     "manifest",
     "pipe",
     "pthread",
+    "pthread_attr",
     "timer",
     "thrd",
     "tss",

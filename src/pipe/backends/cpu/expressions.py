@@ -24,8 +24,8 @@ for _integers in ("signed", "unsigned"):
     _INSTRUCTIONS[_integers] |= {op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl")}
     _INSTRUCTIONS[_integers] |= {"div": "udiv", "mod": "urem", "eq": "icmp eq", "ne": "icmp ne"}
 _INTRINSICS = {
-    "float": {"abs": "fabs", "round": "roundeven"}
-    | {op: op for op in ("floor", "ceil", "trunc", "sqrt", "fma")},
+    # Without SSE4.1 these become calls, and few C libraries have roundeven.
+    "float": {"abs": "fabs", "round": "rint"} | {op: op for op in ("floor", "ceil", "trunc", "sqrt", "fma")},
     "signed": {"min": "smin", "max": "smax", "abs": "abs", "popcount": "ctpop", "clz": "ctlz"},
     "unsigned": {"min": "umin", "max": "umax", "popcount": "ctpop", "clz": "ctlz"},
 }

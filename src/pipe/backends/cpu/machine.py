@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from pipe.backends.cpu.quota import cpu_quota
 from pipe.schedule.machine import Cpu
 
 _USUAL_CACHE = 512 << 10
+_quota = cache(cpu_quota)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,9 @@ def host() -> Processor:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many threads can run at once: the processors that are allowed, or a container's quota if less."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, _quota() or allowed)
 
 
 @cache

@@ -8,6 +8,9 @@ from importlib.resources import files
 from pipe.backends.cpu.machine import Processor
 
 EXPORTS = ("pipe_parallel", "pipe_next", "pipe_reserve", "pipe_release")
+_STACK = 8 << 20
+"""In bytes, of each worker. The system's default can be too small for nested tasks: musl's is 128 KiB."""
+_ONLY_RESERVE_STACK = 0x10000
 
 # Each function's parameters, then its body on POSIX and on Windows.
 _SYSTEM = {
@@ -48,14 +51,19 @@ _SYSTEM = {
     "os_spawn": (
         "ptr %main, ptr %handle",
         [
-            "%error = call i32 @pthread_create(ptr %handle, ptr null, ptr %main, ptr null)",
+            "%attributes = alloca [16 x i64]",
+            "call i32 @pthread_attr_init(ptr %attributes)",
+            f"call i32 @pthread_attr_setstacksize(ptr %attributes, i64 {_STACK})",
+            "%error = call i32 @pthread_create(ptr %handle, ptr %attributes, ptr %main, ptr null)",
+            "call i32 @pthread_attr_destroy(ptr %attributes)",
             "%has_failed = icmp ne i32 %error, 0",
             "%thread = load i64, ptr %handle",
             "%kept = select i1 %has_failed, i64 0, i64 %thread",
             "store i64 %kept, ptr %handle",
         ],
         [
-            "%thread = call i64 @CreateThread(ptr null, i64 0, ptr %main, ptr null, i32 0, ptr null)",
+            f"%thread = call i64 @CreateThread(ptr null, i64 {_STACK}, ptr %main, ptr null, "
+            f"i32 {_ONLY_RESERVE_STACK}, ptr null)",
             "store i64 %thread, ptr %handle",
         ],
     ),

@@ -25,6 +25,8 @@ enum {
 
 @support@
 
+@stack@
+
 @context@
 
 @arrays@

@@ -189,12 +189,11 @@ static pipe_status bring_all(struct call *call, const struct binding *bindings, 
 }
 
 /* The first argument is left for the number of threads. */
-HELPER pipe_status run_on_cpu(struct call *call, int (*kernel)(void *const *, const slot *),
-                              const struct binding *bindings, slot *arguments)
+HELPER pipe_status run_on_cpu(struct call *call, cpu_kernel *kernel, const struct binding *bindings, slot *arguments)
 {
     void *memory[MOST_BINDINGS];
     TRY(bring_all(call, bindings, HOST, memory));
     arguments[0].i64 = call->context->threads;
-    if (kernel(memory, arguments) == 0) return PIPE_OK;
+    if (call_kernel(kernel, memory, arguments) == 0) return PIPE_OK;
     return fail(call->context, PIPE_ERROR_LIMIT, "there is no memory for a stage; ask for a smaller size at a time");
 }

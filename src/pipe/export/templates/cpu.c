@@ -1,30 +1,18 @@
 /* ---- The target: native code, in the object file ---- */
 
-#if defined(_WIN32)
-#define WIN32_LEAN_AND_MEAN
-#include <windows.h>
-#elif defined(__linux__)
-#include <sched.h>
-#else
-#include <unistd.h>
-#endif
-
 /* All of this pipeline's contexts share one pool of threads and of memory, which the last of them ends. */
 void NAME_pool_open(void);
 void NAME_pool_close(void);
 
-static int count_processors(void)
-{
-#if defined(_WIN32)
-    return (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
-#elif defined(__linux__)
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-#else
-    const long count = sysconf(_SC_NPROCESSORS_ONLN);
-    return count > 0 ? (int)count : 1;
+#if defined(__MINGW32__) && defined(__x86_64__)
+/* The object file probes large stack frames with Microsoft's function, which MinGW has under another name.
+ * The linker keeps one copy, however many exports define it. */
+__asm__(".section .text$__chkstk, \"xr\"\n"
+        ".linkonce discard\n"
+        ".globl __chkstk\n"
+        "__chkstk: jmp ___chkstk_ms\n"
+        ".text");
 #endif
-}
 
 #if defined(__GNUC__) && defined(__x86_64__) && !defined(_MSC_VER)
 #define NEED(feature) if (!__builtin_cpu_supports(feature)) return feature;

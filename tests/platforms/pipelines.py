@@ -1,0 +1,43 @@
+"""Pipelines that lean on what differs between systems."""
+
+import pipe
+
+x, y, c = pipe.vars("x y c")
+
+
+def deep_stack():
+    """Two parallel loops, one within the other, with about 200 KiB of stages on the stack."""
+    xi, yi, yo = pipe.vars("xi yi yo")
+    last = pipe.BoundaryConditions.repeat_edge(pipe.ImageParam(pipe.UInt(8), 3, "src"))
+    out, stages = pipe.Func("deep"), [pipe.Func(f"stage{number}") for number in range(16)]
+    for stage in stages:
+        stage[x, y, c] = pipe.u32(last[x, y, c]) * 3 + 1
+        last = stage
+    out[x, y, c] = pipe.u8(last[x, y, c])
+    out.tile(x, y, xi, yi, 64, 64).split(yi, yo, yi, 32).parallel(y).parallel(yo)
+    for number, stage in enumerate(stages):
+        stage.compute_at(out, x if number < 8 else yo)
+    return out
+
+
+def library_calls():
+    """Exact operations that a plain processor leaves to the C library or the compiler's own."""
+    src = pipe.ImageParam(pipe.Float(32), 2, "src")
+    value, out = src[x, y] * 512, pipe.Func("library")
+    out[x, y] = (
+        pipe.round(value) + pipe.floor(value) + pipe.ceil(value) + pipe.trunc(value),
+        pipe.round(pipe.f64(value)) + pipe.sqrt(pipe.f64(value)),
+        pipe.f16(value),
+        pipe.f16(pipe.f64(value)),
+        pipe.f32(pipe.f16(value) * 3),
+        pipe.u64(value) * 0x123456789AB // (pipe.u64(value) + 3),
+    )
+    return out
+
+
+def functions():
+    """Transcendental functions, in doubles so that any C library's agree closely."""
+    src = pipe.ImageParam(pipe.Float(64), 2, "src")
+    value, out = src[x, y] + 0.5, pipe.Func("functions")
+    out[x, y] = pipe.sin(value) * pipe.cos(value) + pipe.exp(value) + pipe.log(value) + pipe.pow(value, value)
+    return out
