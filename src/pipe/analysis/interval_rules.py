@@ -123,7 +123,8 @@ def _of_finite(value: Node, operands: Sequence[Interval]) -> Interval | None:
     if op == "cast":
         return Interval(*(cast(type, end) for end in first))
     if all(operand.low is operand.high for operand in operands):
-        point = around(remake(value, [operand.low for operand in operands]))
+        # The ends of an integer are indices, whose bits are not the integer's.
+        point = around(remake(value, [cast(arg.type, each.low) for arg, each in zip(value.args, operands)]))
         return _widened(point, point) if op in TRANSCENDENTALS else point
     if op == "abs" or (op == "mul" and value.args[0] is value.args[1]):
         size = magnitude(first)

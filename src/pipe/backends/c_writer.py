@@ -13,7 +13,7 @@ import numpy as np
 from pipe.backends.values import Values
 from pipe.ir.linear import split_constant
 from pipe.ir.node import TRUE, Node
-from pipe.ir.printer import INFIX, linear_text
+from pipe.ir.printer import INFIX, linear_text, number_text
 from pipe.ir.ranges import never_wraps
 from pipe.ir.semantics import COMPARISONS
 from pipe.ir.types import F16, F64, I32, I64, U8, U16, U32, U64, Type, with_lanes
@@ -83,7 +83,7 @@ class CWriter(ABC):
             if not math.isfinite(value):
                 word = "NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
                 return f"({self._type(type)})({word})"
-            text = str(type.dtype.type(value)) + "f" * (type is not F64)
+            text = number_text(value, type) + "f" * (type is not F64)
         elif type.kind == "index":
             # Only a comparison can need more bits than there are, and the nearest value decides it alike.
             held = argument_type(type, self._wide)

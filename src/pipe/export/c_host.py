@@ -16,6 +16,7 @@ from pipe.export.targets import Destination
 from pipe.export.text import Namer, c_comment, c_lines, c_string, fill
 from pipe.export.variants import ROW_ALIGNMENT, Exported
 from pipe.graph.inputs import Parameter
+from pipe.ir.printer import number_text
 from pipe.ir.types import F16
 
 _OPENGL = ("api", "types", "state", "textures", "context", "draws", "tiles")
@@ -30,7 +31,7 @@ _TESTABLE_FEATURE = re.compile(r"sse4\.[12]|popcnt|avx2?|fma|bmi2|avx512(f|bw|dq
 
 def _described(param: Parameter) -> str:
     def text(value: float) -> str:
-        return str(param.type.dtype.type(value)).lower()
+        return number_text(value, param.type).lower()
 
     parts = [repr(param.type), "no default" if param.default is None else f"{text(param.default)} by default"]
     ends = (("from", param.min), ("up to", param.max))

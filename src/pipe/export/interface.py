@@ -17,6 +17,7 @@ from pipe.export.tuned import Winners
 from pipe.graph.inputs import Image, Parameter
 from pipe.graph.stage import Source, Stage
 from pipe.ir.node import TRUE, ZERO, Node, const, node
+from pipe.ir.printer import number_text
 from pipe.ir.simplify import all_of
 from pipe.ir.types import Type
 from pipe.runtime.executable import Executable
@@ -130,6 +131,6 @@ def _range_check(param: Parameter) -> Check:
     value = node("arg", param.type, attr=("param", param.name))
     holds = [value >= const(param.min, param.type)] if param.min is not None else []
     holds += [value <= const(param.max, param.type)] if param.max is not None else []
-    low, high = ("any" if end is None else str(param.type.dtype.type(end)) for end in (param.min, param.max))
+    low, high = ("any" if end is None else number_text(end, param.type) for end in (param.min, param.max))
     message = (f"Param {param.name!r} is ", value, f", outside its range of {low} to {high}")
     return Check(all_of(holds), InputError, message)

@@ -7,7 +7,9 @@ import textwrap
 import unicodedata
 from importlib.resources import files
 
-_KEYWORDS = frozenset(files(__package__).joinpath("templates/reserved.txt").read_text().split())
+_KEYWORDS = frozenset(
+    files(__package__).joinpath("templates/reserved.txt").read_text(encoding="utf-8").split()
+)
 _TAKEN_NAMES = (
     "main",
     "make",

@@ -155,7 +155,7 @@ def node(
 def const(value: Any, type: Type = INDEX) -> Node:
     """A constant, rounded or wrapped to its type. With a vector type, it fills every lane."""
     if type.kind == "float":
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return node("const", type, attr=float(type.dtype.type(value)))
     value = int(value)
     if type.kind != "index" and not type.low <= value <= type.high:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pipe.ir.node import Node, is_const, walk
-from pipe.ir.types import short_name
+from pipe.ir.types import Type, short_name
 
 INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "shl": "<<", "shr": ">>"},
@@ -27,6 +29,17 @@ def linear_text(atoms: Sequence[str], factors: Sequence[int], constant: int) -> 
         terms.append((constant, str(abs(constant))))
     text = " ".join(f"{'-' if factor < 0 else '+'} {term}" for factor, term in terms)
     return text[2:] if text[0] == "+" else "-" + text[2:]
+
+
+def number_text(value: float, type: Type) -> str:
+    """The shortest text that reads back as this value of a type, whatever NumPy's print options are."""
+    if not type.is_float():
+        return str(bool(value) if type.is_bool() else int(value))
+    with np.errstate(all="ignore"):
+        number = type.dtype.type(value)
+    if value == 0 or 1e-4 <= abs(value) < 1e7:
+        return np.format_float_positional(number, trim="0")
+    return np.format_float_scientific(number, trim="-")
 
 
 class _Text(NamedTuple):
@@ -74,7 +87,7 @@ def _text(node: Node, texts: Mapping[Node, _Text]) -> _Text:
     listed = ", ".join(arg.text for arg in args)
     match node.op:
         case "const":
-            text = str(bool(node.attr) if node.type.kind == "bool" else node.type.dtype.type(node.attr))
+            text = number_text(node.attr, node.type)
             return _Text(text, _UNARY if text[0] == "-" else _ATOM)
         case "var":
             return _Text(str(node.attr))

@@ -30,7 +30,7 @@ def parameter_value(parameter: Parameter, value: Any) -> Any:
     if plain is not None and type is F32 and abs(plain) <= _LARGEST_SINGLE:
         return _SINGLE.unpack(_SINGLE.pack(plain))[0]  # NumPy's way would slow every call.
     if plain is not None and type.is_float():
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return float(type.dtype.type(plain))
     if plain is None or (isinstance(plain, float) and not plain.is_integer()):
         wanted = "a number" if type.is_float() else "a whole number"

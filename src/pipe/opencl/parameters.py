@@ -178,7 +178,7 @@ class Parameter:
         ):
             raise Mismatch(wanted)
         try:
-            with np.errstate(over="ignore"):
+            with np.errstate(all="ignore"):
                 return np.array(numbers + [0] * (lanes == 3), dtype).tobytes()
         except OverflowError:
             raise Mismatch(f"{wanted} within the range of {dtype.name}") from None

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pipe.backends import cache
+from pipe.backends.cpu import workers
 from pipe.backends.cpu.launch import CpuKernel
 from pipe.backends.cpu.machine import host
 from pipe.backends.runner import GroupTooLarge, Runner
@@ -57,6 +58,8 @@ class CompiledBuild(Build):
 
     @cached_property
     def _compilation(self) -> Compilation:
+        if self.device is None:
+            workers.warm_up()
         from pipe.runtime.compilation import Compilation
 
         options, parts = self._options, (self._analysis.original, self.variant, self.machine, self._loose)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pipe.backends import forks
 from pipe.backends.runner import Runner, Timing
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
@@ -115,7 +114,6 @@ class Replay:
 
     def _run_warily(self, script: Script, arrays: Sequence[Any], values: Sequence[Any]) -> None:
         """For a call that may take long: whoever waits for it must be open to Ctrl-C."""
-        forks.OPENCL.refuse_if_forked()
         backlog, start = script.device.backlog, time.perf_counter()
         player, memory = script.start(arrays, values), [*arrays, *self._own_slots]
         for step in self._steps:

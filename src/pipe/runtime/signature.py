@@ -8,6 +8,7 @@ from typing import Any
 from pipe.errors import InputError
 from pipe.graph.inputs import Parameter
 from pipe.graph.pipeline import Pipeline
+from pipe.ir.printer import number_text
 from pipe.lang.inputs import parameter_value
 
 
@@ -19,8 +20,7 @@ def _in_range(parameter: Parameter, value: Any) -> bool:
 
 def _out_of_range(parameter: Parameter, value: Any) -> InputError:
     given, low, high = (
-        "any" if n is None else str(parameter.type.dtype.type(n))
-        for n in (value, parameter.min, parameter.max)
+        "any" if n is None else number_text(n, parameter.type) for n in (value, parameter.min, parameter.max)
     )
     return InputError(f"Param {parameter.name!r} is {given}, outside its range of {low} to {high}")
 

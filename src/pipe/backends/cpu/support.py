@@ -7,7 +7,8 @@ from importlib.resources import files
 
 from pipe.backends.cpu.machine import Processor
 
-EXPORTS = ("pipe_parallel", "pipe_next", "pipe_reserve", "pipe_release")
+_EXPORTS = ("pipe_parallel", "pipe_next", "pipe_reserve", "pipe_release")
+_HALF_CONVERSIONS = ("__extendhfsf2", "__truncsfhf2")
 _STACK = 8 << 20
 """In bytes, of each worker. The system's default can be too small for nested tasks: musl's is 128 KiB."""
 _ONLY_RESERVE_STACK = 0x10000
@@ -84,9 +85,19 @@ def _function(name: str, parameters: str, body: list[str]) -> str:
     return "\n".join([*declared, f"define internal void @{name}({parameters}) {{", *body, "ret void", "}"])
 
 
+def _lacks_halves(processor: Processor) -> bool:
+    return processor.is_x86 and "f16c" not in processor.features
+
+
+def exports(processor: Processor) -> tuple[str, ...]:
+    """The functions of the module that kernels call."""
+    return _EXPORTS + _HALF_CONVERSIONS * _lacks_halves(processor)
+
+
 def support_module(processor: Processor) -> str:
     on_windows = "windows" in processor.triple
-    parts = [files(__package__).joinpath("support.ll").read_text()]
+    names = ["support.ll", *["halves.ll"] * _lacks_halves(processor)]
+    parts = [files(__package__).joinpath(name).read_text(encoding="utf-8") for name in names]
     parts += [
         _function(name, parameters, windows if on_windows else posix)
         for name, (parameters, posix, windows) in _SYSTEM.items()

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import pyopencl as cl
 
+from pipe.backends import forks
 from pipe.backends.device_image import DeviceImage
 from pipe.backends.opencl import transfers
 from pipe.backends.opencl.commands import Copy
@@ -23,6 +24,7 @@ from pipe.schedule.machine import WIDEST_ACCESS
 
 
 def allocate(device: Device, size: int) -> Lease:
+    forks.OPENCL.refuse_if_forked()
     if size > device.pool.largest:
         why = (
             f"the device's largest allocation is {device.pool.largest}; call on NumPy arrays, which are tiled"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pipe.backends import forks
 from pipe.backends.opencl.commands import Launch
 from pipe.backends.opencl.device import Device
 from pipe.backends.opencl.launch import BoundKernel
@@ -77,6 +78,8 @@ class Script:
 
     def start(self, images: Sequence[Any], values: Sequence[Any]) -> Player:
         """A Player with every argument set. Give it back with `finish`."""
+        if forks.OPENCL.is_forked:  # A launch from here would corrupt the parent's queue.
+            forks.OPENCL.refuse_if_forked()
         try:
             player = self._idle.pop()
         except IndexError:

@@ -9,11 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
-
 from pipe.backends.values import Values
 from pipe.ir.node import Node, const
-from pipe.ir.printer import INFIX
+from pipe.ir.printer import INFIX, number_text
 from pipe.ir.semantics import COMPARISONS, TRANSCENDENTALS
 from pipe.ir.simplify import cast
 from pipe.ir.types import F32
@@ -106,7 +104,7 @@ class Writer(ABC):
             text = self._integer(value)
         elif math.isfinite(number):
             # Browsers take the usual spelling of the largest float for infinity.
-            text = str(np.float32(number)).replace("3.4028235e+38", "3.4028234e+38")
+            text = number_text(number, F32).replace("3.4028235e+38", "3.4028234e+38")
         else:
             text = "pipe_nan()" if math.isnan(number) else "-" * (number < 0) + "pipe_infinity()"
         return f"({text})" if text.startswith("-") else text

@@ -30,7 +30,7 @@ _FLOAT_FUNCTIONS = {"round": "rint", "abs": "fabs"}
 
 
 def support_source() -> str:
-    return files(__package__).joinpath("support.c").read_text()
+    return files(__package__).joinpath("support.c").read_text(encoding="utf-8")
 
 
 def slot_member(type: Type, wide: bool = True) -> str:
