@@ -310,3 +310,11 @@ def test_a_tail_does_not_land_on_the_last_point_of_a_stage_whose_place_comes_of_
     g.compute_at(f, "thread").unroll(x, 3)
     run = pipe.compile(f, opencl)
     assert np.array_equal(run(values), expected) and run.placement["g"] == "opencl"
+
+
+def test_an_index_may_come_from_a_reinterpreted_param(target):
+    bits, (value, out) = pipe.Param(np.uint16, "bits", 0x4500), pipe.funcs("value out")
+    value[x] = pipe.reinterpret(np.float16, bits) + pipe.cast(np.float16, x)
+    out[x] = value[pipe.i32(pipe.clamp(pipe.f32(value[x]), -3, 12))]
+    assert out.realize([2], target).tolist() == [10, 11]
+    assert out.realize([2], "reference").tolist() == [10, 11]

@@ -10,8 +10,8 @@ from pipe.analysis.inequalities import solve, upper_bound
 from pipe.analysis.regions import Interval
 from pipe.graph.loops import Loop, LoopNest, Split
 from pipe.ir.linear import known_factor
-from pipe.ir.node import TRUE, ZERO, Node, const, is_const, var
-from pipe.ir.simplify import minimum
+from pipe.ir.node import FALSE, TRUE, ZERO, Node, const, is_const, var
+from pipe.ir.simplify import compare, minimum, select
 from pipe.ir.types import I32, INDEX
 
 
@@ -92,8 +92,10 @@ class Nest:
                 if before.low is before.high and offsets[step.fused].low is not offsets[step.fused].high:
                     offsets[step.fused] = before
                 (low, high), width = offsets[step.fused], self.extents[step.inner]
-                offsets[step.inner] = (
-                    Interval(low % width, low % width) if high is low else Interval(ZERO, width - 1)
+                # A run of a fused loop takes in whole rows only if it goes past the end of one.
+                in_one_row = compare("eq", low // width, high // width) if high is low or low.free else FALSE
+                offsets[step.inner] = Interval(
+                    select(in_one_row, low % width, 0), select(in_one_row, high % width, width - 1)
                 )
                 offsets[step.outer] = Interval(low // width, high // width)
         return offsets

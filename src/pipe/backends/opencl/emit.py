@@ -5,7 +5,7 @@ from __future__ import annotations
 from pipe.backends.c_writer import CWriter, argument_type, scalar_arguments
 from pipe.ir.node import Node, Rewriter, is_const, node, var, with_args
 from pipe.ir.simplify import cast
-from pipe.ir.types import F16, F64, U32, Type, with_lanes
+from pipe.ir.types import F16, F64, I16, U32, Type, with_lanes
 from pipe.lower.legalize import legalizer
 from pipe.lower.program import (  # fmt: skip
     Barrier,
@@ -39,6 +39,19 @@ _HIDDEN_ZERO = """\
 """
 
 
+def _reads_sign(value: Node) -> bool:
+    """Whether an op needs more of a 16-bit operand than its low 16 bits."""
+    if value.op == "cast":
+        return value.type.is_float() or value.type.width > 16
+    return value.op not in ("add", "sub", "mul", "neg", "shl", "and", "or", "xor", "not", "select", "shuffle")
+
+
+def _may_be_negated_minimum(value: Node) -> bool:
+    source = value.args[0] if value.op == "shuffle" and len(value.args) == 1 else value
+    is_computed = source.ref.memory == "private" if source.op == "load" else source.op not in ("const", "arg")
+    return value.type is I16 and value.range[0] == I16.low and is_computed
+
+
 class _Writer(CWriter):
     _LONG = "l"
 
@@ -53,6 +66,13 @@ class _Writer(CWriter):
     def _write(self, value: Node, args: list[str]) -> str:
         if value.op == "shuffle" and value.type.lanes == 1:
             return f"{args[0]}.s{value.attr[0]:x}"
+        if _reads_sign(value) and any(map(_may_be_negated_minimum, value.args)):
+            # NVIDIA's assembler moves a 16-bit negation past a sign extension, so -(-32768) does not wrap.
+            self.hides_zero = True
+            args = [
+                f"(short)({text} ^ ZERO)" if _may_be_negated_minimum(arg) else text
+                for arg, text in zip(value.args, args)
+            ]
         return super()._write(value, args)
 
     def _call(self, value: Node, args: list[str]) -> str:

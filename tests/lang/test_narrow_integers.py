@@ -1,0 +1,51 @@
+"""Every value of the 8- and 16-bit types, through ops that wrap and then ops that read the sign."""
+
+import numpy as np
+import pytest
+
+import pipe
+
+x = pipe.Var("x")
+
+WRAPPING = {
+    "negated": lambda v, t: -v,
+    "from zero": lambda v, t: 0 - v,
+    "times minus one": lambda v, t: v * pipe.cast(t, -1),
+    "complemented": lambda v, t: ~v + 1,
+    "negated wide": lambda v, t: pipe.cast(t, -pipe.i32(v)),
+    "absolute": lambda v, t: pipe.cast(t, pipe.abs(v)),
+    "chosen": lambda v, t: pipe.select(x % 2 == 0, -v, -(v | 1)),
+    "from one": lambda v, t: 1 - v,
+    "doubled": lambda v, t: v + v,
+    "divided": lambda v, t: v // pipe.cast(t, -1),
+}
+
+
+def readers(v):
+    wide = pipe.i32(v)
+    mean = pipe.i16_sat((pipe.i64(v) + 8192) // 2)
+    return wide + 1, mean, pipe.f32(v), v < 5, pipe.min(v, 7), v >> 3, v // 3, pipe.abs(v), pipe.u8_sat(v)
+
+
+@pytest.mark.parametrize("type", [np.int8, np.uint8, np.int16, np.uint16])
+def test_a_narrow_result_wraps_before_it_is_widened(type, target):
+    limits = np.iinfo(type)
+    values = np.arange(limits.min, limits.max + 1).astype(type)
+    src, outputs = pipe.ImageParam(type, 1, "src"), []
+    for name, wrap in WRAPPING.items():
+        outputs.append(f := pipe.Func(name))
+        f[x] = readers(wrap(src[x], type))
+    run = pipe.compile(outputs, target)
+    results = zip(run(values), pipe.compile(outputs, "reference")(values), strict=True)
+    names = [(name, i) for name in WRAPPING for i in range(9)]
+    assert [name for name, (a, b) in zip(names, results) if not np.array_equal(a, b)] == []
+    assert set(run.placement.values()) == {target}
+
+
+def test_the_least_short_negated_is_itself(any_target):
+    y, src = pipe.Var("y"), pipe.ImageParam(np.int16, 2, "src")
+    offset, (negated, mean) = pipe.Param(np.int16, "offset", 8192), pipe.funcs("negated mean")
+    negated[x, y] = -src[x + 2, 18 - y]
+    mean[x, y] = pipe.i16_sat((pipe.i64(offset) + pipe.i64(negated[x, y])) // 2)
+    result = pipe.compile(mean, any_target)(np.full((19, 68), -32768, np.int16), size=[17, 1])
+    assert result.tolist() == [[-12288] * 17]
