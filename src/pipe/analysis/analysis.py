@@ -54,6 +54,10 @@ class Analysis:
         """The index of an Int(32) that depends on Params and sizes alone. It wraps as the Int(32) does."""
         return cast(INDEX, Rewriter(self._simplified)(value))
 
+    def condition(self, value: Node) -> Node:
+        """A Bool that depends on Params and sizes alone, in terms of the call's arguments."""
+        return Rewriter(self._simplified)(value)
+
     @cached_property
     def image_bounds(self) -> dict[tuple[Image, int], tuple[Node, Node]]:
         return {
@@ -106,6 +110,7 @@ class Analysis:
         if any(map(self._is_unbounded, converted.coords)):
             raise self._unbounded(definition, f"{stage.name!r} is written at an index")
         if number == 0:
+            copy.requirements = ()  # They are checked on the original, even if this stage is dropped.
             copy.bounds = {
                 d: (to_index(convert(low)), to_index(convert(n))) for d, (low, n) in stage.bounds.items()
             }

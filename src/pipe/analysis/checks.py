@@ -46,6 +46,9 @@ def _names(source: Source) -> Sequence[str]:
 
 
 def _all_checks(analysis: Analysis, bounds: Bounds) -> Iterator[Check]:
+    for stage in analysis.original.stages:
+        for holds, error, text in stage.requirements:
+            yield Check(analysis.condition(holds), error, (text,))
     for (image, d), (_, extent) in analysis.image_bounds.items():
         given = analysis.arguments("extent", image.name, d)
         message = (

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import builtins
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pipe.errors import DefinitionError
+from pipe.errors import DefinitionError, LimitError, PipeError
 from pipe.filters.arithmetic import rounded
-from pipe.filters.settings import Real, Whole, choice, real
+from pipe.filters.settings import Real, Whole, choice, pair, real
+from pipe.graph.stage import Requirement
 from pipe.io.chunks import is_lazy
 from pipe.ir.types import Type
 from pipe.lang import edges
 from pipe.lang import functions as fn
-from pipe.lang.expr import Expr, Value, Var
+from pipe.lang.casts import f32
+from pipe.lang.expr import Expr, Value, Var, number
 from pipe.lang.func import Func
 from pipe.lang.inputs import Buffer, ImageParam
+from pipe.limits import Limit
 
 Image: TypeAlias = "Func | ImageParam | Buffer | np.ndarray[Any, Any]"
 
@@ -47,6 +51,8 @@ class Frame:
     pixels: Func | ImageParam | Buffer
     spans: tuple[Span | None, ...]
     """None where a Func has no bound."""
+    requirements: tuple[Requirement, ...] = ()
+    """What each call of the result is checked for."""
 
     @staticmethod
     def of(image: Any, name: str = "image", least_dimensions: int = 2) -> Frame:
@@ -95,6 +101,23 @@ class Frame:
             )
         return span
 
+    def requiring(self, holds: Expr, error: builtins.type[PipeError], message: str) -> Frame:
+        """The same frame, whose result refuses any call for which a condition is false."""
+        if holds._node.free:
+            return self  # It reads pixels, so it cannot be checked before the call runs.
+        return replace(self, requirements=(*self.requirements, Requirement(holds._node, error, message)))
+
+    def limiting(self, name: str, setting: Any, limit: Limit) -> Frame:
+        """Refuses a setting, or either of a pair, that is past a limit: a number now, a Param at a call."""
+        message = f"{name} must be at most {limit.most} {limit.unit}; {limit.way_out}"
+        frame = self
+        for part in pair(name, setting):
+            if isinstance(part, Expr):
+                frame = frame.requiring(f32(part) <= limit.most, LimitError, message)
+            elif (number(part) or 0) > limit.most:
+                raise LimitError(message)
+        return frame
+
     def at(self, column: Value = x, row: Value = y, channel: Value = c) -> Expr:
         return Expr(self.pixels[[column, row, channel, *self.vars[3:]][: len(self.spans)]])
 
@@ -137,9 +160,14 @@ class Frame:
         func[self.vars] = value
         return replace(self, pixels=func)
 
+    def describe(self, func: Func) -> None:
+        """Passes on to a filter's result what is known of it besides its pixels and bounds."""
+        func._stage.requirements = tuple(dict.fromkeys(self.requirements))
+
     def result(self, name: str, value: Value) -> Func:
         func = Func(name)
         func[self.vars] = value
+        self.describe(func)
         for var, span in zip(self.vars, self.spans):
             if span is not None:
                 func.bound(var, *span)

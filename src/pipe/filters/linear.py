@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipe.filters import settings
+from pipe.filters import limits, settings
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, rounded, type_or
 from pipe.filters.frame import Frame, Image, x, y
 from pipe.filters.settings import Real, Size
@@ -15,7 +15,7 @@ from pipe.filters.windows import MOST_TAPS, rectangle
 from pipe.ir.types import F32, I16, I32, I64, U16, Type
 from pipe.lang import functions as fn
 from pipe.lang import reductions
-from pipe.lang.casts import cast
+from pipe.lang.casts import cast, f32
 from pipe.lang.expr import Expr
 from pipe.lang.func import Func
 from pipe.lang.inputs import Buffer, ImageParam
@@ -57,9 +57,12 @@ def separable(across: Any, down: Any) -> list[Array]:
 
 def _with_kernel(name: str, frame: Frame, kernel: Any, type: Any, sign: int) -> Func:
     if isinstance(kernel, Func | ImageParam | Buffer):
-        value, divisor = _looped(name, frame, Frame.of(kernel, "kernel"), float_for(frame.type), sign), 1
+        weights = Frame.of(kernel, "kernel")
+        area = f32(weights.span(0).extent) * f32(weights.span(1).extent)
+        frame = frame.limiting("kernel", area, limits.AREA)
+        value, divisor = _looped(name, frame, weights, float_for(frame.type), sign), 1
     else:
-        value, divisor = correlated(name, frame, [settings.grid("kernel", kernel, 2)], sign)
+        value, divisor = correlated(name, frame, [settings.grid("kernel", kernel, 2, limits.AREA)], sign)
     return frame.result(name, divided(type_or(frame.type, type), value, divisor))
 
 
@@ -95,8 +98,8 @@ def convolve_separable(
     Edges: by `mode`. Rounding: as for `convolve`, with none between the two passes.
     """
     frame = Frame.of(image).padded(mode, cval)
-    across = settings.grid("kernel_x", kernel_x, 1)
-    down = across if kernel_y is None else settings.grid("kernel_y", kernel_y, 1)
+    across = settings.grid("kernel_x", kernel_x, 1, limits.WINDOW)
+    down = across if kernel_y is None else settings.grid("kernel_y", kernel_y, 1, limits.WINDOW)
     value, divisor = correlated("convolve_separable", frame, separable(across, down), -1)
     return frame.result("convolve_separable", divided(type_or(frame.type, type), value, divisor))
 
@@ -107,7 +110,8 @@ def box(image: Image, size: Size = 3, *, mode: str = "nearest", cval: Real = 0) 
     `size` is one number or `(width, height)`. An even one reaches further to the left, or up.
     Edges: by `mode`. Rounding: the exact mean of 8- or 16-bit pixels, to the nearest, halves up.
     """
-    frame, (width, height) = Frame.of(image).padded(mode, cval), settings.sizes("size", size)
+    frame = Frame.of(image).limiting("size", size, limits.WINDOW).padded(mode, cval)
+    width, height = settings.sizes("size", size)
     area, work = width * height, float_for(frame.type)
     if not frame.type.is_float() and frame.type.width <= 16:
         most = (1 << frame.type.width) * (I32.high if isinstance(area, Expr) else area)

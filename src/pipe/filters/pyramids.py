@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipe.errors import DefinitionError
-from pipe.filters import settings
+from pipe.filters import limits, settings
 from pipe.filters.arithmetic import Accumulator, divided, rounded
 from pipe.filters.frame import Frame, Image
 from pipe.filters.linear import signed_for
@@ -53,7 +53,8 @@ def pyramid_up(
             fn.select(at % 2 == 0, sums.sum([(side, before), (middle, here), (side, after)]), between)
         )
 
-    frame, weights = Frame.of(image).padded(mode, cval), np.array([1, 6, 1]) / 8
+    frame = Frame.of(image).limiting("size", size, limits.SIDE).padded(mode, cval)
+    weights = np.array([1, 6, 1]) / 8
     across = Accumulator.of(frame.type).then(weights)
     rows, down = frame.stage("pyramid_up_rows", doubled(frame, 0, across)), across.then(weights)
     extents = [2 * frame.span(d).extent for d in (0, 1)] if size is None else settings.sizes("size", size)
@@ -66,9 +67,9 @@ def gaussian_pyramid(image: Image, levels: int, *, mode: str = "nearest", cval: 
 
     Edges and rounding: as for `pyramid_down`.
     """
-    frame = Frame.of(image)
+    frame = Frame.of(image).limiting("levels", settings.fixed("levels", levels), limits.LEVELS)
     pyramid = [frame.result("pyramid_base", frame.at())]
-    for _ in range(1, settings.fixed("levels", levels)):
+    for _ in range(1, int(levels)):
         pyramid.append(pyramid_down(pyramid[-1], mode=mode, cval=cval))
     return pyramid
 

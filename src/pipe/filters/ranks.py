@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any
 
 from pipe.errors import DefinitionError
-from pipe.filters import settings
+from pipe.filters import limits, settings
 from pipe.filters.frame import Frame, Image, x, y
 from pipe.filters.settings import Real, Size, Whole
 from pipe.filters.windows import MOST_TAPS, rectangle, run
@@ -25,7 +25,7 @@ _LARGEST_NETWORK = 2 * MOST_TAPS
 
 def _under_footprint(name: str, frame: Frame, footprint: Any, op: str) -> Expr:
     """Each row of the footprint is a few runs, and runs of one length share a stage."""
-    weights = settings.grid("footprint", footprint, 2)
+    weights = settings.grid("footprint", footprint, 2, limits.AREA)
     if weights.dtype == object or not weights.any():
         raise DefinitionError("footprint must hold plain numbers or Bools, not all of them zero")
     (height, width), parts = weights.shape, []
@@ -46,6 +46,7 @@ def _extreme(name: str, op: str, frame: Frame, size: Any, footprint: Any) -> Fun
         footprint = size  # Where OpenCV and scikit-image take it.
     if footprint is not None:
         return frame.result(name, _under_footprint(name, frame, footprint, op))
+    frame = frame.limiting("size", size, limits.WINDOW)
     return frame.result(name, rectangle(name, frame, *settings.sizes("size", size), op))
 
 
@@ -130,8 +131,9 @@ def median(image: Image, size: Size = 3, *, mode: str = "nearest", cval: Real = 
     `size` is odd: one number or `(width, height)`. Fixed sizes up to 9x9 are by far the quickest.
     Edges: by `mode`. Rounding: none.
     """
-    frame = Frame.of(image).padded(mode, cval)
+    frame = Frame.of(image).limiting("size", size, limits.WINDOW).padded(mode, cval)
     width, height = (settings.odd("size", side) for side in settings.pair("size", size))
+    frame = frame.limiting("the window's area", width * height, limits.AREA)
     if isinstance(width, int) and isinstance(height, int) and width * height <= _LARGEST_NETWORK:
         return frame.result("median", _by_network(frame, width, height))
     return frame.result("median", _by_counting(frame, width, height))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipe.errors import DefinitionError
-from pipe.filters import settings
+from pipe.filters import limits, settings
 from pipe.filters.arithmetic import Accumulator, divided, float_for, rounded
 from pipe.filters.frame import Frame, Image, i, x, y
 from pipe.filters.kernels import KERNELS
@@ -72,8 +72,6 @@ def _scaled(name: str, old_extent: Whole, scale: Real) -> _Axis:
     if isinstance(scale, Expr):
         old = i32(_FINEST / fn.clamp(f32(scale), 1, _FINEST))
         return _Axis(name, extent, old, fn.max(i32(fn.round(f32(old) * f32(scale))), 1))
-    if not 1 / _FINEST <= scale <= _FINEST:
-        raise DefinitionError(f"a scale of {scale} is out of reach; give a size instead")
     ratio = Fraction(scale).limit_denominator(int(_FINEST / max(scale, 1)))
     return _Axis(name, extent, ratio.denominator, ratio.numerator)
 
@@ -133,7 +131,9 @@ def resize(
     Edges: the nearest pixel. Rounding: once, to the nearest, halves up and saturating. A scaled size is
     rounded too, with halves to even, and is at least 1.
     """
-    source = Frame.of(image)
+    source = Frame.of(image).limiting("size", size, limits.SIDE).limiting("scale", scale, limits.SCALE)
+    for each in () if scale is None else settings.pair("scale", scale):
+        source = source.limiting("1 / scale", 1.0 / settings.real("scale", each, above=0), limits.SCALE)
     frame, (across, down) = source.padded("nearest"), _axes(source, size, scale)
     blocks = [
         a.old for a in (across, down) if isinstance(a.new, int) and a.new == 1 and isinstance(a.old, int)

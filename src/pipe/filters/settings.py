@@ -10,9 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pipe.errors import DefinitionError
+from pipe.filters.limits import MATRIX
 from pipe.lang import functions as fn
 from pipe.lang.casts import i32
 from pipe.lang.expr import Expr, number
+from pipe.limits import Limit
 
 Whole: TypeAlias = "int | Expr"
 Real: TypeAlias = "float | Expr"
@@ -76,12 +78,14 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
-def grid(name: str, value: Any, dimensions: int) -> np.ndarray[Any, Any]:
+def grid(name: str, value: Any, dimensions: int, limit: Limit = MATRIX) -> np.ndarray[Any, Any]:
     """An array of floats, or of objects if it holds a Param."""
+    limit.check(value.size if isinstance(value, np.ndarray) else 0, name)  # Before it is copied.
     given = np.array(value.tolist() if isinstance(value, np.ndarray) else value, object)
     if given.ndim != dimensions or not given.size:
         wanted = "a list of numbers" if dimensions == 1 else "a list of rows of numbers, all of one length"
         raise DefinitionError(f"{name} must be {wanted}, not {value!r}")
+    limit.check(given.size, name)
     for entry in given.flat:
         real(f"each entry of {name}", int(entry) if isinstance(entry, bool) else entry)
     return given if any(isinstance(entry, Expr) for entry in given.flat) else given.astype(float)

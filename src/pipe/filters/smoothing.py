@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pipe.filters import settings
+from pipe.filters import limits, settings
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, rounded, total, white
 from pipe.filters.frame import Frame, Image, Span, c, i, x, y
 from pipe.filters.linear import correlated, separable
@@ -40,8 +40,16 @@ def _window(type: Type, sigma: Any, size: Any) -> tuple[Real | None, Whole]:
         return settings.real("sigma", sigma, least=0), size
     sigma, reach = settings.real("sigma", 1 if sigma is None else sigma, least=0), 6 if type is U8 else 8
     if isinstance(sigma, Expr):
-        return sigma, i32(fn.round(fn.clamp(f32(sigma), 0, 1e6) * reach + 1)) // 2 * 2 + 1
-    return sigma, settings.fixed("the window of this sigma", round(sigma * reach + 1) | 1)
+        return sigma, i32(fn.round(fn.clamp(f32(sigma), 0, limits.SIGMA.most) * reach + 1)) // 2 * 2 + 1
+    return sigma, round(sigma * reach + 1) | 1
+
+
+def _within_limits(frame: Frame, sigma: Any, size: Any) -> Frame:
+    """Any sigma will do where a size cuts its window short."""
+    for deviation, side in zip(settings.pair("sigma", sigma), settings.pair("size", size)):
+        if side is None:
+            frame = frame.limiting("sigma", deviation, limits.SIGMA)
+    return frame.limiting("size", size, limits.WINDOW)
 
 
 def _fixed_weights(type: Type, sigma: float | None, size: int) -> Array:
@@ -104,7 +112,7 @@ def gaussian(
     Edges: by `mode`. Rounding: once, to the nearest, halves up. For 8-bit pixels, no Param and a window up to
     49, the weights are in 256ths and the sums are exact, which gives OpenCV's bits.
     """
-    frame = Frame.of(image).padded(mode, cval)
+    frame = _within_limits(Frame.of(image), sigma, size).padded(mode, cval)
     return frame.result("gaussian", _blurred("gaussian", frame, sigma, size))
 
 
@@ -124,7 +132,7 @@ def unsharp(
     Edges: by `mode`. Rounding: the blur as by `gaussian`, then the result to the nearest, halves up and
     saturating. Floats are not clipped.
     """
-    frame, amount = Frame.of(image), settings.real("amount", amount)
+    frame, amount = _within_limits(Frame.of(image), sigma, size), settings.real("amount", amount)
     threshold = settings.real("threshold", threshold, least=0)
     blur = frame.stage("unsharp_blur", _blurred("unsharp", frame.padded(mode, cval), sigma, size))
     sums = Accumulator.of(frame.type).then(settings.grid("amount", [1 + amount, -amount], 1))
@@ -154,10 +162,13 @@ def bilateral(
     work, sigma_space = float_for(frame.type), settings.real("sigma_space", sigma_space, above=0)
     sigma_color = white(frame.type) / 10 if sigma_color is None else sigma_color
     by_colour = _falloff(F32, settings.real("sigma_color", sigma_color, above=0))
+    if size is None:
+        frame = frame.limiting("sigma_space", sigma_space, limits.DISC_SIGMA)
     if size is not None:
+        frame = frame.limiting("size", size, limits.DISC)
         radius = settings.odd("size", size) // 2
     elif isinstance(sigma_space, Expr):
-        radius = i32(fn.round(fn.clamp(1.5 * f32(sigma_space), 1, 1e4)))
+        radius = i32(fn.round(fn.clamp(1.5 * f32(sigma_space), 1, limits.DISC.most // 2)))
     else:
         radius = max(round(1.5 * sigma_space), 1)
     floats = frame.stage("bilateral_floats", cast(work, frame.at()))

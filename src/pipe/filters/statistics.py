@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pipe.errors import DefinitionError
-from pipe.filters import settings
+from pipe.filters import limits, settings
 from pipe.filters.arithmetic import float_for, from_unit, rounded, type_or
 from pipe.filters.frame import Frame, Image, i, x, y
 from pipe.filters.settings import Real, Whole
@@ -28,6 +28,7 @@ def _every_pixel(frame: Frame) -> tuple[RDom, Expr]:
 def _counted(name: str, frame: Frame, bin: Expr, is_counted: Expr | int = 1) -> Func:
     counts = Func(name)
     counts[[i, *frame.vars[2:]]] = u32(0)
+    frame.describe(counts)
     counts[[bin, *frame.vars[2:]]] += u32(is_counted)
     return counts
 
@@ -39,7 +40,7 @@ def histogram(image: Image, bins: Whole = 256, range: tuple[Real, Real] | None =
     Edges: as in NumPy, the last bin holds the top of the range, and values outside are not counted.
     Rounding: down, to the bin that starts at or below a value.
     """
-    frame, bins = Frame.of(image), settings.whole("bins", bins)
+    frame, bins = Frame.of(image).limiting("bins", bins, limits.BINS), settings.whole("bins", bins)
     type, (_, value) = frame.type, _every_pixel(frame)
     if range is None and type in (U8, U16) and isinstance(bins, int) and bins <= 1 << 16:
         counts = _counted("histogram", frame, i32(u32(value) * bins >> type.width))

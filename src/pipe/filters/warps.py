@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from pipe.errors import DefinitionError
-from pipe.filters import settings
+from pipe.filters import limits, settings
 from pipe.filters.arithmetic import float_for, rounded, total
 from pipe.filters.frame import Frame, Image, x, y
 from pipe.filters.kernels import KERNELS
@@ -78,7 +78,7 @@ def warp_affine(
     or "cubic".
     Edges: by `mode`; the outside is blended in. Rounding: to the nearest, halves up and saturating.
     """
-    frame, entries = Frame.of(image), settings.grid("matrix", matrix, 2)
+    frame, entries = Frame.of(image).limiting("size", size, limits.SIDE), settings.grid("matrix", matrix, 2)
     if entries.dtype != object and entries.shape == (3, 3) and entries[2].tolist() == [0, 0, 1]:
         entries = entries[:2]
     if entries.shape != (2, 3):

@@ -139,6 +139,7 @@ def copy_stage(stage: Stage, copies: dict[Any, Any], change: Callable[[Node], No
     copy = copies[stage]
     copy.definitions = [definition.map_nodes(change) for definition in stage.definitions]
     copy.bounds = {dim: (change(low), change(extent)) for dim, (low, extent) in stage.bounds.items()}
+    copy.requirements = tuple(each._replace(holds=change(each.holds)) for each in stage.requirements)
     copy.compute, copy.store = moved(stage.compute), moved(stage.store)
     copy.directives = [
         replace(d, args=tuple(map(moved, d.args)), result=moved(d.result)) for d in stage.directives

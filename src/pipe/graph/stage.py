@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from pipe.errors import PipeError
 from pipe.graph.extern import Extern
 from pipe.graph.inputs import Image, next_serial
 from pipe.graph.loops import Loop, LoopNest, Split
@@ -61,6 +62,14 @@ class Definition:
         )
 
 
+class Requirement(NamedTuple):
+    """A condition on Params and image sizes. A call for which it is false raises the error."""
+
+    holds: Node
+    error: type[PipeError]
+    message: str
+
+
 class Level(NamedTuple):
     """Inside the loop `var` of `stage`."""
 
@@ -100,6 +109,7 @@ class Stage:
     wrappers: dict[Stage | None, Stage] = field(default_factory=dict)
     """What each consumer, or with None every other one, reads in this stage's place."""
     directives: list[Directive] = field(default_factory=list)
+    requirements: tuple[Requirement, ...] = ()
 
     @property
     def vars(self) -> tuple[str, ...]:
@@ -152,6 +162,7 @@ class Stage:
             yield from (end for axis in definition.domain for end in axis[1:])
             yield from (step.factor for step in definition.nest.steps if isinstance(step, Split))
         yield from (end for bound in self.bounds.values() for end in bound)
+        yield from (requirement.holds for requirement in self.requirements)
 
     def copy(self) -> Stage:
         """A copy that shares nothing mutable, and has no wrappers."""
