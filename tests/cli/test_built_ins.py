@@ -90,7 +90,7 @@ def test_filters_of_several_images(shell, photo):
     EXACT.check(load("out.png"), photo[:, ::-1])
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("box", "complex64"), ("equalise", "int16")])
+@pytest.mark.parametrize(("name", "dtype"), [("box", "complex64")])
 def test_a_type_that_is_refused_names_its_file(shell, name, dtype):
     tifffile.imwrite("odd.tif", np.zeros((2, 2), dtype))
     assert "error: odd.tif: " in shell(f"run {name} odd.tif in.png -o out/", 1).err

@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
+import pipe
 from pipe import filters
 from tests.filters.harness import (
     GREY,
@@ -42,7 +43,7 @@ def in_floats(function, image):
 
 @pytest.mark.parametrize(("interpolation", "kind"), list(zip(FLAGS, KINDS)))
 def test_resize_is_opencvs_at_any_size(interpolation, kind):
-    resize, flag = any_size(interpolation, noise(*kind)), FLAGS[interpolation]
+    resize, flag = any_size(interpolation, noise(*kind), antialias=False), FLAGS[interpolation]
     for image in (noise(*kind), noise(*kind)[:1, :1].copy()):
         for size in ((101, 40), (33, 9), (70, 23), (1, 1)):
             expected = in_floats(lambda floats: cv2.resize(floats, size, interpolation=flag), image)  # noqa: B023
@@ -74,17 +75,87 @@ def test_nearest_is_exact_where_the_products_leave_32_bits():
 def test_resize_by_a_scale(scale):
     image, plain = noise(f32, (20, 70)), scale if isinstance(scale, float) else scale.get()
     expected = cv2.resize(image, None, fx=plain, fy=plain)
-    close(apply(lambda src: filters.resize(src, scale=scale), image), expected, "places")
+    close(apply(lambda src: filters.resize(src, scale=scale, antialias=False), image), expected, "places")
 
 
 def test_one_side_keeps_the_shape():
     assert filters.resize(noise(u8, (30, 70, 3)), (21, None)).realize(target="reference").shape == (9, 21, 3)
 
 
-def test_antialias_is_pillows_away_from_the_edges():
+def test_a_shrink_is_pillows_up_to_the_edges():
     image = noise(f32, GREY)
-    expected = np.asarray(Image.fromarray(image).resize((19, 7), Image.Resampling.BILINEAR))
-    close(any_size("bilinear", image, antialias=True)(image, (19, 7))[1:-1, 1:-1], expected[1:-1, 1:-1])
+    resize = any_size("bilinear", image)
+    for size in ((19, 7), (1, 1), (2, 40), (69, 22), (101, 3)):
+        close(resize(image, size), np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR)))
+
+
+@pytest.mark.parametrize("interpolation", list(FLAGS))
+def test_antialias_changes_no_enlargement(interpolation):
+    for image in (noise(f32, GREY), noise(f32, (2, 3))):
+        expected = cv2.resize(image, (101, 40), interpolation=FLAGS[interpolation])
+        close(any_size(interpolation, image)(image, (101, 40)), expected, "places")
+
+
+@pytest.mark.parametrize("interpolation", ["area", *FLAGS])
+def test_a_shrink_keeps_thin_lines_and_does_not_widen_a_border(interpolation):
+    lines, framed = np.full((16, 256), 255, u8), np.pad(np.full((998, 998), 255, u8), 1)
+    lines[:, ::8] = 0
+    resize = any_size(interpolation, lines)
+    assert (resize(lines, (32, 2))[:, 4:-4] == 223).all()
+    small = resize(framed, (20, 20))
+    assert 245 <= small[0, 0] <= 250 and 250 <= small[0, 10] <= 253
+    EXACT.check(small, small[::-1, ::-1])
+    by_scale = apply(lambda src: filters.resize(src, scale=0.02, interpolation=interpolation), framed)
+    close(by_scale, small)
+
+
+@pytest.mark.parametrize("dtype", [u8, f32])
+@pytest.mark.parametrize("step", [2, 4, 8])
+def test_a_block_that_overhangs_is_the_mean_of_what_it_holds(dtype, step):
+    image = noise(dtype, (4 * step - 1, 16 * step - 1))
+    blocks = np.pad(image.astype(float), (0, 1), constant_values=np.nan).reshape(4, step, 16, step)
+    actual = apply(lambda src: filters.resize(src, scale=1 / step, interpolation="area"), image)
+    close(actual, as_type(np.nanmean(blocks, axis=(1, 3)), dtype))
+
+
+def test_a_window_has_a_limit_only_on_a_longer_side():
+    line = noise(f32, (1, 8193))
+    resize = any_size("lanczos", line)
+    close(resize(np.full_like(line[:, 1:], 0.5), (1, 1)), np.full((1, 1), 0.5, f32))
+    with pytest.raises(pipe.LimitError, match="two steps"):
+        resize(line, (1, 1))
+
+
+def test_fit_keeps_the_shape_and_never_enlarges():
+    run = compiled(lambda src: filters.resize(src, fit=(40, 30)), noise(u8, GREY))
+    for shape, fitted in {
+        (60, 200): (12, 40),
+        (90, 50): (30, 17),
+        (1, 999): (1, 40),
+        (60, 80): (30, 40),
+    }.items():
+        image = noise(u8, shape)
+        close(run(image), np.asarray(Image.fromarray(image).resize(fitted[::-1], Image.Resampling.BILINEAR)))
+    EXACT.check(run(noise(u8, (9, 11))), noise(u8, (9, 11)))
+    assert filters.resize(noise(u8, (90, 50)), fit=(None, 9)).realize(target="reference").shape == (9, 5)
+
+
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "cubic"])
+def test_an_expanded_quarter_turn_loses_nothing(interpolation):
+    image = noise(u8, (7, 20, 4))
+    run = compiled(lambda src: filters.rotate(src, real("angle", 0), interpolation, expand=True), image)
+    for turns in (0, 1, 2, -1, 41):
+        EXACT.check(run(image, angle=90 * turns), np.rot90(image, turns))
+        turned = filters.rotate(image, 90 * turns, interpolation, expand=True)
+        EXACT.check(turned.realize(target="reference"), np.rot90(image, turns))
+
+
+def test_expand_holds_the_whole_image():
+    image, matrix = noise(u8, GREY), cv2.getRotationMatrix2D((34.5, 11), 115, 1)
+    matrix[:, 2] += (25 - 34.5, 36.5 - 11)
+    expected = cv2.warpAffine(image, matrix, (51, 74))
+    for angle in (115, real("angle", 115)):
+        close(apply(lambda src: filters.rotate(src, angle, expand=True), image), expected, "places")  # noqa: B023
 
 
 def sampled(image, rows, columns, order=1, mode="grid-constant", cval=0):

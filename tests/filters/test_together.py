@@ -1,5 +1,7 @@
 """What all filters share: bounds, chains, inputs of every sort, other targets, and errors."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -55,6 +57,7 @@ def test_every_filter_is_listed_and_states_its_rules():
     assert {getattr(filters, name).__name__ for name in filters.__all__} == set(EVERY)
     for name in EVERY:
         text = getattr(filters, name).__doc__.lower()
+        assert "alpha" in inspect.signature(getattr(filters, name)).parameters, name
         assert "edges" in text and "rounding:" in text, name
 
 
@@ -85,6 +88,59 @@ def test_bounds_need_not_start_at_zero(name):
     crop.bound(x, 3, 7).bound(y, 2, 5).bound(c, 1, 3)
     expected = EVERY[name](image[2:7, 3:10, 1:]).realize(target="reference")
     close(EVERY[name](crop).realize(target="reference"), expected)
+
+
+KEEP_PLANES = [
+    *("bilateral", "box", "convolve", "dilate", "equalise", "gamma", "gaussian", "integral", "lut", "median"),
+    *("laplacian_pyramid", "collapse_pyramid", "remap", "resize", "rotate", "sobel", "threshold", "unsharp"),
+]
+
+
+@pytest.mark.parametrize("name", KEEP_PLANES)
+def test_a_stack_is_filtered_plane_by_plane(name):
+    stack = noise(u8, (4, 6, 9)) // np.uint8([1, 2, 3, 4])[:, None, None]  # The fourth plane is no alpha.
+    expected = np.stack([EVERY[name](plane).realize(target="reference") for plane in stack])
+    EXACT.check(EVERY[name](pipe.Buffer(stack, axes="reversed")).realize(target="reference"), expected)
+
+
+def test_a_chain_keeps_its_axes_unless_compile_is_told_others(target):
+    stack, src = noise(u8, (4, 6, 40)), pipe.ImageParam(u8, 3, "src", axes="reversed")
+
+    def build(image):
+        return filters.median(filters.box(image))
+
+    expected = np.stack([build(plane).realize(target="reference") for plane in stack])
+    EXACT.check(pipe.compile(build(src), target)(stack), expected)
+    EXACT.check(pipe.compile(build(src), target, axes="image")(stack), np.moveaxis(expected, 0, 2))
+    EXACT.check(pipe.compile(build(pipe.ImageParam(u8, 3)), target, axes="reversed")(stack), expected)
+
+
+def test_a_colour_cube_has_its_own_axes():
+    image, run = (
+        noise(u8, RGB),
+        pipe.compile(EVERY["lut3d"](pipe.ImageParam(u8, 3)), "reference", axes="reversed"),
+    )
+    EXACT.check(
+        run(np.moveaxis(image, 2, 0)), np.moveaxis(apply(EVERY["lut3d"], image, target="reference"), 2, 0)
+    )
+
+
+def test_outputs_must_agree_on_their_axes():
+    outputs = [filters.box(pipe.ImageParam(u8, 3, axes=axes)) for axes in ("reversed", None)]
+    with pytest.raises(pipe.DefinitionError, match="give compile the axes="):
+        pipe.compile(outputs)
+
+
+def test_a_bare_array_must_show_where_its_channels_are():
+    for shape in ((1, 1, 4), (6, 6, 5), (33, 40, 32)):
+        assert filters.box(noise(u8, shape)).realize(target="reference").shape == shape
+    for shape in ((3, 64, 80), (5, 9, 5), (40, 40, 33)):
+        with pytest.raises(pipe.DefinitionError, match='axes="reversed"'):
+            filters.box(noise(u8, shape))
+        assert (
+            filters.box(pipe.Buffer(noise(u8, shape), axes="image")).realize(target="reference").shape
+            == shape
+        )
 
 
 def chain(src):
@@ -146,6 +202,8 @@ def unbounded():
         (lambda src: filters.convolve(src, [1, 2, 1]), "list of rows"),
         (lambda src: filters.erode(src, footprint=[[0]]), "not all of them zero"),
         (lambda src: filters.resize(src), "either a size"),
+        (lambda src: filters.resize(src, (4, 4), fit=(4, 4)), "either a size"),
+        (lambda src: filters.box(src, alpha="last"), "True, False or None"),
         (lambda src: filters.resize(src, 0.5), "width, height"),
         (lambda src: filters.resize(src, (4, 4), interpolation="best"), "'lanczos'"),
         (lambda src: filters.warp_affine(src, [[1, 2, 0], [2, 4, 0]]), "cannot be inverted"),

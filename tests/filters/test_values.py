@@ -184,6 +184,51 @@ def test_histogram(image):
         )
 
 
+@pytest.mark.parametrize("top", [16383, 60000, 65535])
+def test_each_deep_level_has_its_own_bin(top):
+    levels = np.arange(top, dtype=u16)[None]
+    EXACT.check(apply(lambda src: filters.histogram(src, top, (0, top)), levels), np.ones(top, np.uint32))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"])
+def test_histogram_has_numpys_counts_at_the_edges_of_bins(dtype):
+    bins, low, high = 49, 3.25, 101.25 if np.dtype(dtype).kind != "f" else 10.5
+    near = np.linspace(low, high, bins + 1).astype(dtype)
+    if near.dtype.kind == "f":
+        near = [near, np.nextafter(near, np.inf), np.nextafter(near, -np.inf), [np.nan, np.inf, -np.inf]]
+    else:
+        near = [np.arange(127), np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)]
+    image = np.concatenate([np.asarray(part).astype(dtype) for part in near])[None]
+
+    def build(src):
+        params = whole("bins", bins), (real("low", low), real("high", high))
+        return [
+            filters.histogram(src, bins, (low, high)),
+            filters.histogram(src, *params),
+            filters.histogram(src, 49, (0, 49)),
+        ]
+
+    for actual, limits in zip(apply(build, image), [(low, high), (low, high), (0, 49)], strict=True):
+        EXACT.check(actual, np.histogram(image, bins, limits)[0].astype(np.uint32))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "step"),
+    [(f32, 1200, 0.25), (f32, -3e38, 1e36), ("f8", 0, 1e-9), ("i2", -90, 3), ("i4", 10**9, 7)],
+)
+def test_equalise_spans_the_images_own_range(dtype, low, step):
+    levels = noise(u8, RGB)
+    image, ranks = (low + step * levels.astype(float)).astype(dtype), np.cumsum(np.bincount(levels.ravel()))
+    shares = (ranks[levels] - ranks[0]) / (ranks[-1] - ranks[0])
+    run = compiled(filters.equalise, image)
+    if image.dtype.kind == "f":
+        close(run(image).astype(f32), shares.astype(f32))
+    else:
+        EXACT.check(np.abs(run(image) / white(dtype) - shares) <= 1 / 32767, np.ones(RGB, bool))
+    flat = np.full_like(image, image[0, 0, 0])
+    EXACT.check(run(flat), flat)
+
+
 def test_equalise_is_opencvs():
     image = (unit(noise(u8, RGB)) ** 2 * 100 + 20).astype(u8)
     image[..., 2] = 77

@@ -13,7 +13,6 @@ import numpy as np
 
 import pipe
 from pipe.errors import DefinitionError, InputError
-from pipe.filters.compositing import premultiplied, unpremultiplied
 from pipe.io.formats import BY_SUFFIX
 
 DType = np.dtype[Any]
@@ -70,10 +69,8 @@ class BuiltIn:
             dtype = dtypes[index] if dtypes else np.dtype("float32" if is_map else "uint8")
             images.append(pipe.ImageParam("uint8" if dtype.kind == "b" else dtype, 2 if is_map else 3, name))
         try:
-            if by_alpha:
-                blended = self._function(premultiplied(images[0]), *images[1:], **self._values)
-                return unpremultiplied(blended, images[0].type())
-            output: pipe.Func | list[pipe.Func] = self._function(*images, **self._values)
+            values = {"alpha": None if self.reads_alpha else by_alpha} | self._values
+            output: pipe.Func | list[pipe.Func] = self._function(*images, **values)
         except DefinitionError as error:
             raise InputError(
                 f"{self.name}: {error} (`pipe filters {self.name}` lists what --set takes)"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipe.ir.node import is_const
 from pipe.ir.types import F32, F64, I16, I32, U16, Type, as_type
 from pipe.lang import functions as fn
 from pipe.lang.casts import cast, saturating_cast
@@ -60,6 +61,18 @@ def total(terms: Iterable[Expr]) -> Expr:
     return reduce(operator.add, terms)
 
 
+def product(weight: Expr, value: Expr, may_be_nan: bool) -> Expr:
+    """`weight * value`, which is 0 for a weight of 0 even if the value is NaN or infinite."""
+    return weight * (fn.select(weight != 0, value, 0) if may_be_nan else value)
+
+
+def interpolated(start: Expr, end: Expr, fraction: Expr, may_be_nan: bool) -> Expr:
+    """The value at `fraction` of the way between two others."""
+    if may_be_nan:  # A difference would turn an infinity into NaN.
+        return product(1 - fraction, start, True) + product(fraction, end, True)
+    return start + fraction * (end - start)
+
+
 def divided(type: Type, value: Expr, divisor: int | Expr) -> Expr:
     """`value / divisor`, rounded to a type. An integer must have room for half of the divisor more."""
     if value.type().is_float() or type.is_float():
@@ -99,11 +112,11 @@ class Accumulator(NamedTuple):
 
     def sum(self, terms: Iterable[tuple[Any, Expr]]) -> Expr:
         """Of each weight times its value."""
-        products = [
-            cast(self.type, value) * cast(self.type, weight)
-            for weight, value in terms
-            if isinstance(weight, Expr) or weight != 0
-        ]
+        products = []
+        for given, value in terms:
+            weight, varies = cast(self.type, given), isinstance(given, Expr)
+            if not is_const(weight._node, 0):
+                products.append(product(weight, cast(self.type, value), varies and value.type().is_float()))
         return total(products or [cast(self.type, 0)])
 
 

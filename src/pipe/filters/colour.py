@@ -9,6 +9,7 @@ import numpy as np
 
 from pipe.errors import DefinitionError
 from pipe.filters import settings
+from pipe.filters.alpha import Alpha, check_alpha
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, from_unit, rounded, to_unit, white
 from pipe.filters.frame import Frame, Image, c
 from pipe.ir.types import U8, U16, Type
@@ -32,8 +33,12 @@ def channels(frame: Frame, count: int = 3) -> list[Expr]:
     return [frame.at(channel=span.min + k * step) for k in range(count)]
 
 
-def stacked(name: str, frame: Frame, values: Sequence[Expr]) -> Func:
-    return frame.with_channels(len(values)).result(name, fn.mux(c, values))
+def stacked(name: str, frame: Frame, values: Sequence[Expr], alpha: Any) -> Func:
+    """An image with these channels. Alpha follows them only if `alpha=True` asks for it."""
+    found, value = Alpha.of(frame, check_alpha(alpha) is True), fn.mux(c, values)
+    if found.condition is not None:
+        value = fn.select(found.condition & (c == len(values)), found.as_type(frame.type), value)
+    return frame.with_channels(len(values) + found.count).result(name, value)
 
 
 def _mixed(frame: Frame, matrix: Array, offsets: Sequence[Any]) -> list[Expr]:
@@ -50,11 +55,11 @@ def _mixed(frame: Frame, matrix: Array, offsets: Sequence[Any]) -> list[Expr]:
     return mixed
 
 
-def colour_matrix(image: Image, matrix: Any, offset: Any = 0) -> Func:
+def colour_matrix(image: Image, matrix: Any, offset: Any = 0, *, alpha: bool | None = None) -> Func:
     """Mixes channels: each pixel becomes `matrix @ pixel + offset`.
 
     `matrix` has a row for each channel of the result, of numbers or Params. `offset` is in the image's own
-    units: one number, or one for each row.
+    units: one number, or one for each row. With `alpha=True`, a matrix of 1 or 3 columns keeps alpha.
     Edges: none. Rounding: to the nearest, halves up and saturating. For 8-bit pixels and no Param, the
     weights are rounded to 14 bits after the point, and the sums are exact.
     """
@@ -63,18 +68,22 @@ def colour_matrix(image: Image, matrix: Any, offset: Any = 0) -> Func:
     offsets = settings.grid("offset", offset if is_list else [offset] * len(weights), 1)
     if len(offsets) != len(weights):
         raise DefinitionError(f"offset has {len(offsets)} numbers, but matrix has {len(weights)} rows")
-    return stacked("colour_matrix", frame, _mixed(frame, weights, offsets.tolist()))
+    alpha = check_alpha(alpha) and weights.shape[1] in (1, 3)
+    return stacked("colour_matrix", frame, _mixed(frame, weights, offsets.tolist()), alpha)
 
 
-def grey(image: Image) -> Func:
+def grey(image: Image, *, alpha: bool | None = None) -> Func:
     """The luma of RGB, `0.299 R + 0.587 G + 0.114 B`, as a 2-D image.
 
+    With `alpha=True` it has channels: the luma, then the image's alpha.
     Edges: none. Rounding: to the nearest, halves up. For 8 and 16 bits the weights have 15 bits, and the sums
     are exact, which gives OpenCV's bits.
     """
     frame = Frame.of(image)
     sums = Accumulator.of(frame.type).then(_LUMA_IN_15_BITS if frame.type in (U8, U16) else _LUMA)
     luma = divided(frame.type, sums.sum(zip(sums.weights, channels(frame))), sums.divisor)
+    if check_alpha(alpha) and frame.has_channels:
+        return stacked("grey", frame, [luma], alpha)
     return frame.without_channels().result("grey", luma if frame.has_channels else frame.at())
 
 
@@ -84,16 +93,16 @@ def _neutral(type: Type) -> list[float]:
     return [0, middle, middle]
 
 
-def rgb_to_ycbcr(image: Image) -> Func:
+def rgb_to_ycbcr(image: Image, *, alpha: bool | None = None) -> Func:
     """RGB to Y, Cb and Cr over the whole range, as in JPEG. Grey has Cb and Cr of 128, 32768 or 0.5.
 
     Edges: none. Rounding: as for `colour_matrix`.
     """
     frame = Frame.of(image)
-    return stacked("rgb_to_ycbcr", frame, _mixed(frame, _TO_YCBCR, _neutral(frame.type)))
+    return stacked("rgb_to_ycbcr", frame, _mixed(frame, _TO_YCBCR, _neutral(frame.type)), alpha)
 
 
-def ycbcr_to_rgb(image: Image) -> Func:
+def ycbcr_to_rgb(image: Image, *, alpha: bool | None = None) -> Func:
     """The inverse of `rgb_to_ycbcr`.
 
     Edges: none. Rounding: as for `colour_matrix`.
@@ -101,7 +110,8 @@ def ycbcr_to_rgb(image: Image) -> Func:
     frame, matrix = Frame.of(image, least_dimensions=3), np.linalg.inv(_TO_YCBCR).round(12)
     if frame.type is U8:
         matrix = np.rint(matrix * _MATRIX_ONE) / _MATRIX_ONE  # So that the offsets cancel exactly for grey.
-    return stacked("ycbcr_to_rgb", frame, _mixed(frame, matrix, (-matrix @ _neutral(frame.type)).tolist()))
+    values = _mixed(frame, matrix, (-matrix @ _neutral(frame.type)).tolist())
+    return stacked("ycbcr_to_rgb", frame, values, alpha)
 
 
 def _turn(type: Type) -> float:
@@ -109,7 +119,7 @@ def _turn(type: Type) -> float:
     return 1.0 if type.is_float() else white(type) + 1.0
 
 
-def rgb_to_hsv(image: Image) -> Func:
+def rgb_to_hsv(image: Image, *, alpha: bool | None = None) -> Func:
     """RGB to hue, saturation and value, each over the type's whole range.
 
     A turn of hue is 1 for floats, as in scikit-image, and 256 for 8 bits, as in OpenCV's `HSV_FULL`.
@@ -127,10 +137,11 @@ def rgb_to_hsv(image: Image) -> Func:
     hue = hue if type.is_float() else fn.floor(hue + 0.5)
     hue = fn.select(hue < 0, hue + turn, hue)
     saturation = fn.select(value != 0, spread / value, 0)
-    return stacked("rgb_to_hsv", frame, [cast(type, hue), from_unit(type, saturation), cast(type, value)])
+    values = [cast(type, hue), from_unit(type, saturation), cast(type, value)]
+    return stacked("rgb_to_hsv", frame, values, alpha)
 
 
-def hsv_to_rgb(image: Image) -> Func:
+def hsv_to_rgb(image: Image, *, alpha: bool | None = None) -> Func:
     """The inverse of `rgb_to_hsv`. Any float is a hue: whole turns make no difference.
 
     Edges: none. Rounding: to the nearest, halves up.
@@ -144,4 +155,4 @@ def hsv_to_rgb(image: Image) -> Func:
         lacking = to_unit(saturation) * fn.clamp(fn.min(place, 4 - place), 0, 1)
         return rounded(frame.type, cast(work, value) * (1 - lacking))
 
-    return stacked("hsv_to_rgb", frame, [primary(5), primary(3), primary(1)])
+    return stacked("hsv_to_rgb", frame, [primary(5), primary(3), primary(1)], alpha)

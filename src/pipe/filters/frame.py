@@ -11,6 +11,7 @@ import numpy as np
 from pipe.errors import DefinitionError, LimitError, PipeError
 from pipe.filters.arithmetic import rounded
 from pipe.filters.settings import Real, Whole, choice, pair, real
+from pipe.graph.inputs import AXES_ARE_REVERSED, array_axes
 from pipe.graph.stage import Requirement
 from pipe.io.chunks import is_lazy
 from pipe.ir.types import Type
@@ -46,21 +47,38 @@ class Span(NamedTuple):
         return (index >= self.min) & (index < self.min + self.extent)
 
 
+def _refuse_ambiguous(name: str, image: Any) -> None:
+    shape = tuple(getattr(image, "shape", ()))
+    if len(shape) == 3 and shape[2] > 4 and not (shape[2] <= 32 and shape[2] < min(shape[:2])):
+        wrapped = "pipe.ImageParam(array.dtype, 3" if is_lazy(image) else "pipe.Buffer(array"
+        raise DefinitionError(
+            f"{name} has the shape {shape}, which may be a stack of planes or an image of {shape[2]} "
+            f'channels; pass {wrapped}, axes="reversed") for (Z, Y, X), or axes="image" for (H, W, C)'
+        )
+
+
 @dataclass(frozen=True)
 class Frame:
     pixels: Func | ImageParam | Buffer
     spans: tuple[Span | None, ...]
     """None where a Func has no bound."""
+    axes: str | None
+    """The order of the image's axes, if it has its own."""
+    may_be_nan: bool
+    """Whether the pixels came from floats, so that multiplying one by 0 might not give 0."""
     requirements: tuple[Requirement, ...] = ()
     """What each call of the result is checked for."""
 
     @staticmethod
-    def of(image: Any, name: str = "image", least_dimensions: int = 2) -> Frame:
+    def of(image: Any, name: str = "image", least_dimensions: int = 2, axes: str | None = None) -> Frame:
+        """`axes` is for a bare array, whose shape must otherwise show which axis holds the channels."""
+        if axes is None:
+            _refuse_ambiguous(name, image)
         if is_lazy(image):  # A Buffer would compute all of it.
-            lazy, image = image, ImageParam(image.dtype, image.ndim)
+            lazy, image = image, ImageParam(image.dtype, image.ndim, axes=axes)
             image.set(lazy)
         elif hasattr(image, "__array__") or hasattr(image, "__array_interface__"):
-            image = Buffer(image, name)
+            image = Buffer(image, name, axes=axes)
         if not isinstance(image, Func | ImageParam | Buffer):
             raise DefinitionError(
                 f"{name} must be an ImageParam, a Buffer, an array or a Func, not a {type(image).__name__}"
@@ -72,10 +90,11 @@ class Frame:
                 f"{name} needs at least {least_dimensions} dimensions, and {image.name()!r} has "
                 f"{len(dimensions)}"
             )
-        if not isinstance(image, Func):
-            return Frame(image, tuple(Span(image.dim(d).min(), image.dim(d).extent()) for d in dimensions))
-        bounds = {d: Span(*map(Expr._wrap, ends)) for d, ends in image._stage.bounds.items()}
-        return Frame(image, tuple(map(bounds.get, dimensions)))
+        if isinstance(image, Func):
+            bounds = {d: Span(*map(Expr._wrap, ends)) for d, ends in image._stage.bounds.items()}
+        else:
+            bounds = {d: Span(image.dim(d).min(), image.dim(d).extent()) for d in dimensions}
+        return Frame(image, tuple(map(bounds.get, dimensions)), image._source.axes, image.type().is_float())
 
     @property
     def type(self) -> Type:
@@ -84,6 +103,24 @@ class Frame:
     @property
     def has_channels(self) -> bool:
         return len(self.spans) > 2
+
+    @property
+    def is_stack(self) -> bool:
+        """Whether the third dimension counts planes, each an image of its own, and not a pixel's channels."""
+        return self.axes == "reversed"
+
+    @property
+    def compiles_as_stack(self) -> Expr:
+        """Like `is_stack`, but it also heeds the `axes=` of `compile`, which is not known yet."""
+        return Expr._wrap(AXES_ARE_REVERSED) if self.axes is None else Expr(self.is_stack)
+
+    @property
+    def known_channels(self) -> int | None:
+        """The number of channels, if it is a constant or that of an array."""
+        count = Expr(self.span(2).extent)._node
+        if count.op == "size" and (image := count.ref).data is not None:
+            return int(image.data.shape[array_axes(image.dimensions, image.axes or "image")[count.attr[1]]])
+        return count.attr if count.op == "const" else None
 
     @property
     def vars(self) -> list[Var]:
@@ -162,6 +199,7 @@ class Frame:
 
     def describe(self, func: Func) -> None:
         """Passes on to a filter's result what is known of it besides its pixels and bounds."""
+        func._stage.axes = self.axes
         func._stage.requirements = tuple(dict.fromkeys(self.requirements))
 
     def result(self, name: str, value: Value) -> Func:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
+from pipe.filters.alpha import Alpha, check_alpha
 from pipe.filters.arithmetic import Accumulator, divided, rounded
 from pipe.filters.frame import Frame, Image
 from pipe.filters.linear import signed_for
@@ -20,7 +21,7 @@ from pipe.lang.func import Func
 _BINOMIAL = np.array([1, 4, 6, 4, 1]) / 16
 
 
-def pyramid_down(image: Image, *, mode: str = "nearest", cval: Real = 0) -> Func:
+def pyramid_down(image: Image, *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None) -> Func:
     """Blurs, and keeps every second pixel from the first: an odd size is rounded up.
 
     Edges: by `mode`; "mirror" gives OpenCV's `pyrDown`. Rounding: once, to the nearest, halves up.
@@ -30,15 +31,24 @@ def pyramid_down(image: Image, *, mode: str = "nearest", cval: Real = 0) -> Func
         centre = frame.span(d).min + 2 * frame.vars[d]
         return sums.sum((weight, frame.along(d, centre + k)) for k, weight in enumerate(sums.weights, -2))
 
-    frame = Frame.of(image).padded(mode, cval)
-    down = Accumulator.of(frame.type).then(_BINOMIAL)
-    rows, across = frame.stage("pyramid_down_rows", halved(frame, 1, down)), down.then(_BINOMIAL)
+    def blend(source: Frame, cval: Real) -> Expr:
+        down = Accumulator.of(source.type).then(_BINOMIAL)
+        rows = source.stage("pyramid_down_rows", halved(source.padded(mode, cval), 1, down))
+        across = down.then(_BINOMIAL)
+        return divided(source.type, halved(rows, 0, across), across.divisor)
+
+    frame = Frame.of(image)
     result = frame.with_size(*((frame.span(d).extent + 1) // 2 for d in (0, 1)))
-    return result.result("pyramid_down", divided(frame.type, halved(rows, 0, across), across.divisor))
+    return result.result("pyramid_down", Alpha.of(frame, alpha).weighted("pyramid_down", blend, cval))
 
 
 def pyramid_up(
-    image: Image, size: tuple[Whole, Whole] | None = None, *, mode: str = "nearest", cval: Real = 0
+    image: Image,
+    size: tuple[Whole, Whole] | None = None,
+    *,
+    mode: str = "nearest",
+    cval: Real = 0,
+    alpha: bool | None = None,
 ) -> Func:
     """Doubles the size, smoothly, as OpenCV's `pyrUp` does. `size` crops that, to undo an odd halving.
 
@@ -53,16 +63,22 @@ def pyramid_up(
             fn.select(at % 2 == 0, sums.sum([(side, before), (middle, here), (side, after)]), between)
         )
 
-    frame = Frame.of(image).limiting("size", size, limits.SIDE).padded(mode, cval)
-    weights = np.array([1, 6, 1]) / 8
-    across = Accumulator.of(frame.type).then(weights)
-    rows, down = frame.stage("pyramid_up_rows", doubled(frame, 0, across)), across.then(weights)
+    def blend(source: Frame, cval: Real) -> Expr:
+        weights = np.array([1, 6, 1]) / 8
+        across = Accumulator.of(source.type).then(weights)
+        rows = source.stage("pyramid_up_rows", doubled(source.padded(mode, cval), 0, across))
+        down = across.then(weights)
+        return divided(source.type, doubled(rows, 1, down), down.divisor)
+
+    frame = Frame.of(image).limiting("size", size, limits.SIDE)
     extents = [2 * frame.span(d).extent for d in (0, 1)] if size is None else settings.sizes("size", size)
-    value = divided(frame.type, doubled(rows, 1, down), down.divisor)
+    value = Alpha.of(frame, alpha).weighted("pyramid_up", blend, cval)
     return frame.with_size(*extents).result("pyramid_up", value)
 
 
-def gaussian_pyramid(image: Image, levels: int, *, mode: str = "nearest", cval: Real = 0) -> list[Func]:
+def gaussian_pyramid(
+    image: Image, levels: int, *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None
+) -> list[Func]:
     """A list of `levels` Funcs: the image, then each `pyramid_down` of the one before.
 
     Edges and rounding: as for `pyramid_down`.
@@ -70,23 +86,26 @@ def gaussian_pyramid(image: Image, levels: int, *, mode: str = "nearest", cval: 
     frame = Frame.of(image).limiting("levels", settings.fixed("levels", levels), limits.LEVELS)
     pyramid = [frame.result("pyramid_base", frame.at())]
     for _ in range(1, int(levels)):
-        pyramid.append(pyramid_down(pyramid[-1], mode=mode, cval=cval))
+        pyramid.append(pyramid_down(pyramid[-1], mode=mode, cval=cval, alpha=alpha))
     return pyramid
 
 
 def _enlarged(coarse: Image, fine: Frame, mode: str, cval: Real) -> Expr:
     (left, width), (top, height) = fine.span(0), fine.span(1)
-    larger = Frame.of(pyramid_up(coarse, (width, height), mode=mode, cval=cval))
+    # Weighing by alpha would take floats, and then another target might not restore the image exactly.
+    larger = Frame.of(pyramid_up(coarse, (width, height), mode=mode, cval=cval, alpha=False))
     return larger.at(fine.vars[0] - left, fine.vars[1] - top)
 
 
-def laplacian_pyramid(image: Image, levels: int, *, mode: str = "nearest", cval: Real = 0) -> list[Func]:
+def laplacian_pyramid(
+    image: Image, levels: int, *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None
+) -> list[Func]:
     """A list of `levels` Funcs: what each level of the Gaussian pyramid adds to the next, then its last.
 
     The differences of integers are signed and twice as wide, so `collapse_pyramid` restores them exactly.
     Edges and rounding: as for `pyramid_down` and `pyramid_up`.
     """
-    pyramid, details = gaussian_pyramid(image, levels, mode=mode, cval=cval), []
+    pyramid, details = gaussian_pyramid(image, levels, mode=mode, cval=cval, alpha=alpha), []
     for fine, coarse in zip(map(Frame.of, pyramid), pyramid[1:]):
         work = signed_for(fine.type)
         detail = cast(work, fine.at()) - cast(work, _enlarged(coarse, fine, mode, cval))
@@ -94,7 +113,9 @@ def laplacian_pyramid(image: Image, levels: int, *, mode: str = "nearest", cval:
     return [*details, pyramid[-1]]
 
 
-def collapse_pyramid(pyramid: Sequence[Image], *, mode: str = "nearest", cval: Real = 0) -> Func:
+def collapse_pyramid(
+    pyramid: Sequence[Image], *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None
+) -> Func:
     """The image whose Laplacian pyramid this is, in the type of the last level.
 
     Edges: by `mode`, which should be the pyramid's. Rounding: at each level, to the nearest, halves up and
@@ -102,6 +123,7 @@ def collapse_pyramid(pyramid: Sequence[Image], *, mode: str = "nearest", cval: R
     """
     if not isinstance(pyramid, list | tuple) or not pyramid:
         raise DefinitionError("pyramid must be a list of levels, the finest first")
+    check_alpha(alpha)
     last = Frame.of(pyramid[-1], "level")
     image = last.result("collapse_pyramid", last.at())
     for detail in (Frame.of(level, "level") for level in pyramid[-2::-1]):

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
+from pipe.filters.alpha import check_alpha
 from pipe.filters.frame import Frame, Image, x, y
 from pipe.filters.settings import Real, Size, Whole
 from pipe.filters.windows import MOST_TAPS, rectangle, run
@@ -51,25 +52,39 @@ def _extreme(name: str, op: str, frame: Frame, size: Any, footprint: Any) -> Fun
 
 
 def erode(
-    image: Image, size: Size = 3, *, footprint: Any = None, mode: str = "nearest", cval: Real = 0
+    image: Image,
+    size: Size = 3,
+    *,
+    footprint: Any = None,
+    mode: str = "nearest",
+    cval: Real = 0,
+    alpha: bool | None = None,
 ) -> Func:
     """The least value in a rectangle around each pixel, or under a `footprint` of 0s and 1s.
 
-    `size` is one number or `(width, height)`. The centre is at `size // 2`.
+    `size` is one number or `(width, height)`. The centre is at `size // 2`. Alpha is eroded too.
     Edges: by `mode`. Rounding: none.
     """
+    check_alpha(alpha)
     return _extreme("erode", "min", Frame.of(image).padded(mode, cval), size, footprint)
 
 
 def dilate(
-    image: Image, size: Size = 3, *, footprint: Any = None, mode: str = "nearest", cval: Real = 0
+    image: Image,
+    size: Size = 3,
+    *,
+    footprint: Any = None,
+    mode: str = "nearest",
+    cval: Real = 0,
+    alpha: bool | None = None,
 ) -> Func:
     """The greatest value in a rectangle around each pixel, or under a `footprint` of 0s and 1s.
 
     `size` is one number or `(width, height)`. The centre is at `size // 2`, and as in OpenCV the footprint is
-    not mirrored.
+    not mirrored. Alpha is dilated too.
     Edges: by `mode`. Rounding: none.
     """
+    check_alpha(alpha)
     return _extreme("dilate", "max", Frame.of(image).padded(mode, cval), size, footprint)
 
 
@@ -125,12 +140,15 @@ def _by_counting(frame: Frame, width: Whole, height: Whole) -> Expr:
     return cast(type, found if type.is_uint() else found ^ top)
 
 
-def median(image: Image, size: Size = 3, *, mode: str = "nearest", cval: Real = 0) -> Func:
-    """The middle value in a rectangle around each pixel, for each channel.
+def median(
+    image: Image, size: Size = 3, *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None
+) -> Func:
+    """The middle value in a rectangle around each pixel, for each channel, alpha included.
 
     `size` is odd: one number or `(width, height)`. Fixed sizes up to 9x9 are by far the quickest.
     Edges: by `mode`. Rounding: none.
     """
+    check_alpha(alpha)
     frame = Frame.of(image).limiting("size", size, limits.WINDOW).padded(mode, cval)
     width, height = (settings.odd("size", side) for side in settings.pair("size", size))
     frame = frame.limiting("the window's area", width * height, limits.AREA)

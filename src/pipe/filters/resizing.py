@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
-from pipe.filters.arithmetic import Accumulator, divided, float_for, rounded
-from pipe.filters.frame import Frame, Image, i, x, y
+from pipe.filters.alpha import Alpha
+from pipe.filters.arithmetic import Accumulator, divided, float_for, product, rounded
+from pipe.filters.frame import Frame, Image, Span, i, x, y
 from pipe.filters.kernels import KERNELS
 from pipe.filters.settings import Real, Whole
 from pipe.filters.windows import MOST_TAPS, over
@@ -48,19 +52,37 @@ class _Axis:
         pixel[i] = guess + fn.select(remainder(guess) < 0, -1, remainder(guess) >= 2 * self.new, 1, 0)
         return pixel, remainder(pixel[i])
 
-    def footprint(self, interpolation: str, antialias: bool, work: Type) -> tuple[Func, Whole, Expr]:
-        """The first source pixel of result `i`, how many it takes, and the relative weight of each `tap`."""
+    @property
+    def shrinks(self) -> Expr:
+        return Expr(self.old) > self.new
+
+    def footprint(
+        self, interpolation: str, antialias: bool, work: Type
+    ) -> tuple[Func, Whole, Callable[[Expr], Expr]]:
+        """The first source pixel of result `i`, how many it takes, and the relative weight of each."""
         old, new = self.old, self.new
         if interpolation == "area":
             first, start = self.floor(0)
-            overlap = fn.min(start + 2 * old, 2 * new * (tap + 1)) - fn.max(start, 2 * new * tap)
-            return first, (old + new - 1) // new + 1, cast(work, fn.max(overlap, 0))
-        radius, weight = KERNELS[interpolation]
+
+            def overlap(k: Expr) -> Expr:
+                return cast(
+                    work, fn.max(fn.min(start + 2 * old, 2 * new * (k + 1)) - fn.max(start, 2 * new * k), 0)
+                )
+
+            return first, (old + new - 1) // new + 1, overlap
+        radius, curve = KERNELS[interpolation]
         unit = _larger(old, new) if antialias else new
         reach = (radius * unit + new - 1) // new if antialias else radius
         first, past = self.floor(old - new - 2 * new * (reach - 1))
-        distance = cast(work, abs(2 * new * (tap - reach + 1) - past)) / cast(work, 2 * unit)
-        return first, 2 * reach, fn.select(distance < radius, weight(distance), 0)
+
+        def weight(k: Expr) -> Expr:
+            offset = i32(abs(2 * new * (k - reach + 1) - past))
+            # Every kernel is 0 at whole distances, which only integers can tell exactly.
+            zeros = [offset >= 2 * unit * radius, *(offset == 2 * unit * n for n in range(1, radius))]
+            distance = cast(work, offset) / cast(work, 2 * unit)
+            return Expr(fn.select(reduce(operator.or_, zeros), 0, curve(distance)))
+
+        return first, 2 * reach, weight
 
 
 def _larger(a: Whole, b: Whole) -> Whole:
@@ -76,10 +98,23 @@ def _scaled(name: str, old_extent: Whole, scale: Real) -> _Axis:
     return _Axis(name, extent, ratio.denominator, ratio.numerator)
 
 
-def _axes(frame: Frame, size: Any, scale: Any) -> list[_Axis]:
+def _fitted(olds: Sequence[Whole], fit: Any) -> list[Whole]:
+    """The largest size of the image's shape that is within both `fit` and the image's own size."""
+    sides = settings.pair("fit", fit)
+    most = [
+        old if side is None else fn.min(old, settings.whole("fit", side)) for old, side in zip(olds, sides)
+    ]
+    scale = fn.min(*(f32(side) / f32(old) for old, side in zip(olds, most)))
+    return [fn.clamp(i32(fn.round(f32(old) * scale)), 1, side) for old, side in zip(olds, most)]
+
+
+def _axes(frame: Frame, size: Any, scale: Any, fit: Any) -> list[_Axis]:
     names, olds = ("resize_x", "resize_y"), [frame.span(d).extent for d in (0, 1)]
-    if (size is None) == (scale is None):
-        raise DefinitionError("resize takes either a size, as (width, height), or a scale")
+    if sum(each is not None for each in (size, scale, fit)) != 1:
+        raise DefinitionError("resize takes either a size, as (width, height), or a scale, or a size to fit")
+    if fit is not None:
+        fitted = _fitted(olds, fit)
+        return list(map(_Axis, names, fitted, olds, fitted))
     if size is None:
         scales = [settings.real("scale", each, above=0) for each in settings.pair("scale", scale)]
         return list(map(_scaled, names, olds, scales))
@@ -94,25 +129,83 @@ def _axes(frame: Frame, size: Any, scale: Any) -> list[_Axis]:
     return list(map(_Axis, names, news, olds, news))
 
 
-def _resampled(frame: Frame, dimension: int, axis: _Axis, interpolation: str, antialias: bool) -> Expr:
-    work, at = float_for(frame.type), frame.vars[dimension]
-    first, count, relative = axis.footprint(interpolation, antialias, work)
-    shape, weights = Func(f"{axis.name}_shape"), Func(f"{axis.name}_weights")
-    shape[i, tap] = relative
-    weights[i, tap] = shape[i, tap] / over(f"{axis.name}_area", 0, count, lambda k: shape[i, k])
-    start = frame.span(dimension).min + first[at]
+@dataclass(frozen=True)
+class _Window:
+    """Result `i` is the sum of `count` source pixels from `first[i]`, each times `weights[i, tap]`."""
 
-    def term(k: Any) -> Expr:
-        return Expr(weights[at, k] * cast(work, frame.along(dimension, start + k)))
+    name: str
+    first: Func
+    count: Whole
+    weights: Func
+    is_capped: bool
+    """Whether the count is long or varies, and so is held to `limits.TAPS`."""
 
-    return over(f"{axis.name}_sum", 0, count, term)
+    @staticmethod
+    def of(axis: _Axis, extent: Whole, interpolation: str, antialias: bool, work: Type) -> _Window:
+        """For a source of this extent."""
+        first, count, relative = axis.footprint(interpolation, antialias, work)
+        shape, weights = Func(f"{axis.name}_shape"), Func(f"{axis.name}_weights")
+        is_capped = interpolation != "area" and (isinstance(count, Expr) or count > MOST_TAPS)
+        skipped: Whole = 0
+        if is_capped:  # It need be no wider than the image.
+            skipped, unclipped = fn.select(axis.shrinks, fn.max(-first[i], 0), 0), first
+            first = Func(f"{axis.name}_start")
+            first[i] = unclipped[i] + skipped
+            count = fn.min(count, fn.max(extent, 2 * KERNELS[interpolation].radius))
+        weight = relative(tap + skipped)
+        if antialias or interpolation == "area":
+            # A wide window would count the pixel at the edge many times over, so it stops there instead.
+            weight = fn.select(axis.shrinks & ~Span(0, extent).holds(first[i] + tap), 0, weight)
+        shape[i, tap] = weight
+        window = _Window(axis.name, first, count, weights, is_capped)
+        weights[i, tap] = shape[i, tap] / window.sum("area", lambda k: shape[i, k])
+        return window
+
+    def sum(self, name: str, term: Callable[[Any], Expr]) -> Expr:
+        """Adds up a term for each tap."""
+        name = f"{self.name}_{name}"
+        if not self.is_capped:
+            return over(name, 0, self.count, term)
+
+        def pair(k: Any) -> Expr:
+            return term(2 * k) + term(2 * k + 1)
+
+        # A shader's loop must be known to be short. A tap past an odd count has no weight.
+        pairs = (fn.min(self.count, limits.TAPS.most) + 1) // 2
+        return pair(0) + over(name, 1, pairs - 1, pair)
+
+    def applied(self, frame: Frame, dimension: int) -> Expr:
+        at, work = frame.vars[dimension], self.weights.type()
+
+        def term(k: Any) -> Expr:
+            pixel = frame.along(dimension, frame.span(dimension).min + self.first[at] + k)
+            return product(self.weights[at, k], cast(work, pixel), frame.may_be_nan)
+
+        return self.sum("sum", term)
 
 
-def _block_mean(frame: Frame, width: int, height: int) -> Expr:
+def _resampled(source: Frame, across: _Window, down: _Window) -> Expr:
+    # Whole rows are blended first, which needs no gathers.
+    rows = source.stage("resize_rows", down.applied(source.padded("nearest"), 1))
+    return rounded(source.type, across.applied(rows, 0))
+
+
+def _block_mean(source: Frame, width: int, height: int) -> Expr:
+    """The mean of each block of pixels. One that overhangs the edge takes the mean of those that it has."""
+    # Half of a pair is as well repeated, which keeps the divisor constant.
+    is_pair = max(width, height) <= 2
+    frame = source.padded("nearest" if is_pair else "constant")
     sums = Accumulator.of(frame.type).then(np.full((height, width), 1 / (width * height)))
-    left, top = frame.span(0).min + width * x, frame.span(1).min + height * y
-    terms = ((w, frame.at(left + column, top + row)) for (row, column), w in np.ndenumerate(sums.weights))
-    return divided(frame.type, sums.sum(terms), sums.divisor)
+    across, down = frame.span(0), frame.span(1)
+    left, top = across.min + width * x, down.min + height * y
+    value = sums.sum(
+        (w, frame.at(left + column, top + row)) for (row, column), w in np.ndenumerate(sums.weights)
+    )
+    if is_pair:
+        return divided(frame.type, value, sums.divisor)
+    work = float_for(frame.type)
+    count = fn.min(across.extent - width * x, width) * fn.min(down.extent - height * y, height)
+    return rounded(frame.type, cast(work, value) * (width * height / sums.divisor) / cast(work, count))
 
 
 def resize(
@@ -121,30 +214,37 @@ def resize(
     scale: Real | tuple[Real, Real] | None = None,
     interpolation: str = "bilinear",
     *,
-    antialias: bool = False,
+    fit: tuple[Whole | None, Whole | None] | None = None,
+    antialias: bool = True,
+    alpha: bool | None = None,
 ) -> Func:
-    """Resizes to a `size` of `(width, height)`, or by a `scale`.
+    """Resizes to a `size` of `(width, height)`, by a `scale`, or to `fit` within a `(width, height)`.
 
-    None for the width or the height keeps the shape. `interpolation` is "nearest", "area", "bilinear",
-    "cubic" or "lanczos", each as in OpenCV ("nearest" is its exact form). To shrink a photo without jagged
-    edges, use "area", or `antialias`, which widens the last three to cover every pixel.
-    Edges: the nearest pixel. Rounding: once, to the nearest, halves up and saturating. A scaled size is
-    rounded too, with halves to even, and is at least 1.
+    None for the width or the height keeps the shape. So does `fit`, which never enlarges. `interpolation` is
+    "nearest", "area", "bilinear", "cubic" or "lanczos". When the last three shrink, they widen to cover every
+    pixel, as in Pillow. With `antialias=False` they do not, and each is as in OpenCV.
+    Edges: the nearest pixel, but a widened window stops at the edge. Rounding: once, to the nearest, halves
+    up and saturating. A scaled size is rounded too, with halves to even, and is at least 1.
     """
-    source = Frame.of(image).limiting("size", size, limits.SIDE).limiting("scale", scale, limits.SCALE)
+    frame = Frame.of(image).limiting("size", size, limits.SIDE).limiting("scale", scale, limits.SCALE)
     for each in () if scale is None else settings.pair("scale", scale):
-        source = source.limiting("1 / scale", 1.0 / settings.real("scale", each, above=0), limits.SCALE)
-    frame, (across, down) = source.padded("nearest"), _axes(source, size, scale)
+        frame = frame.limiting("1 / scale", 1.0 / settings.real("scale", each, above=0), limits.SCALE)
+    (across, down), found = _axes(frame, size, scale, fit), Alpha.of(frame, alpha)
     blocks = [
         a.old for a in (across, down) if isinstance(a.new, int) and a.new == 1 and isinstance(a.old, int)
     ]
     if settings.choice("interpolation", interpolation, _INTERPOLATIONS) == "nearest":
         column, row = (axis.floor(axis.old)[0] for axis in (across, down))
-        value = frame.at(frame.span(0).min + column[x], frame.span(1).min + row[y])
+        value = frame.padded("nearest").at(frame.span(0).min + column[x], frame.span(1).min + row[y])
     elif interpolation == "area" and len(blocks) == 2 and blocks[0] * blocks[1] <= MOST_TAPS:
-        value = _block_mean(frame, *blocks)
+        value = found.weighted("resize", lambda source, _: _block_mean(source, *blocks))
     else:
-        # Whole rows are blended first, which needs no gathers.
-        rows = frame.stage("resize_rows", _resampled(frame, 1, down, interpolation, antialias))
-        value = rounded(frame.type, _resampled(rows, 0, across, interpolation, antialias))
+        windows = [
+            _Window.of(axis, frame.span(d).extent, interpolation, antialias, float_for(frame.type))
+            for d, axis in enumerate((across, down))
+        ]
+        for window in windows:
+            if window.is_capped:
+                frame = frame.limiting("the window of this shrink", window.count, limits.TAPS)
+        value = found.weighted("resize", lambda source, _: _resampled(source, *windows))
     return frame.with_size(across.extent, down.extent).result("resize", value)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from pipe.filters import limits, settings
-from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, rounded, total, white
+from pipe.filters.alpha import Alpha
+from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, product, rounded, total, white
 from pipe.filters.frame import Frame, Image, Span, c, i, x, y
 from pipe.filters.linear import correlated, separable
 from pipe.filters.settings import Real, Size, Whole
@@ -78,11 +80,15 @@ def _varying_pass(
     else:
         bell[i] = fn.exp(cast(work, i) ** 2 * _falloff(work, sigma))
     weights[i] = bell[i] / over(f"{name}_area", first, size, lambda k: bell[k])
-    return over(f"{name}_sum", first, size, lambda k: weights[k] * cast(work, frame.shifted(dimension, k)))
+
+    def term(k: Any) -> Expr:
+        return product(weights[k], cast(work, frame.shifted(dimension, k)), frame.may_be_nan)
+
+    return over(f"{name}_sum", first, size, term)
 
 
-def _blurred(name: str, frame: Frame, sigma: Any, size: Any) -> Expr:
-    type = frame.type
+def _blurred(name: str, alpha: Alpha, sigma: Any, size: Any, mode: str, cval: Real) -> Expr:
+    type, work = alpha.frame.type, float_for(alpha.frame.type)
     windows = [
         _window(type, *given) for given in zip(settings.pair("sigma", sigma), settings.pair("size", size))
     ]
@@ -91,10 +97,15 @@ def _blurred(name: str, frame: Frame, sigma: Any, size: Any) -> Expr:
         for sigma, size in windows
         if not isinstance(sigma, Expr) and not isinstance(size, Expr)
     ]
-    if len(kernels) == 2:
-        return divided(type, *correlated(name, frame, separable(*kernels)))
-    rows = frame.stage(f"{name}_rows", _varying_pass(f"{name}_x", frame, 0, float_for(type), *windows[0]))
-    return rounded(type, _varying_pass(f"{name}_y", rows, 1, float_for(type), *windows[1]))
+
+    def blur(source: Frame, cval: Real) -> Expr:
+        frame = source.padded(mode, cval)
+        if len(kernels) == 2:
+            return divided(frame.type, *correlated(name, frame, separable(*kernels)))
+        rows = frame.stage(f"{name}_rows", _varying_pass(f"{name}_x", frame, 0, work, *windows[0]))
+        return rounded(frame.type, _varying_pass(f"{name}_y", rows, 1, work, *windows[1]))
+
+    return alpha.weighted(name, blur, cval)
 
 
 def gaussian(
@@ -104,6 +115,7 @@ def gaussian(
     *,
     mode: str = "nearest",
     cval: Real = 0,
+    alpha: bool | None = None,
 ) -> Func:
     """A Gaussian blur, of `sigma` pixels, within a window of an odd `size`.
 
@@ -112,8 +124,8 @@ def gaussian(
     Edges: by `mode`. Rounding: once, to the nearest, halves up. For 8-bit pixels, no Param and a window up to
     49, the weights are in 256ths and the sums are exact, which gives OpenCV's bits.
     """
-    frame = _within_limits(Frame.of(image), sigma, size).padded(mode, cval)
-    return frame.result("gaussian", _blurred("gaussian", frame, sigma, size))
+    frame = _within_limits(Frame.of(image), sigma, size)
+    return frame.result("gaussian", _blurred("gaussian", Alpha.of(frame, alpha), sigma, size, mode, cval))
 
 
 def unsharp(
@@ -125,21 +137,23 @@ def unsharp(
     size: Size | None = None,
     mode: str = "nearest",
     cval: Real = 0,
+    alpha: bool | None = None,
 ) -> Func:
     """Sharpens: `image + amount * (image - gaussian(image, sigma, size))`.
 
-    A sample that is less than `threshold` from the blur, in the image's own units, is left alone.
+    A sample less than `threshold` from the blur, in the image's own units, is left alone, as is alpha.
     Edges: by `mode`. Rounding: the blur as by `gaussian`, then the result to the nearest, halves up and
     saturating. Floats are not clipped.
     """
     frame, amount = _within_limits(Frame.of(image), sigma, size), settings.real("amount", amount)
     threshold = settings.real("threshold", threshold, least=0)
-    blur = frame.stage("unsharp_blur", _blurred("unsharp", frame.padded(mode, cval), sigma, size))
+    found = Alpha.of(frame, alpha)
+    blur = frame.stage("unsharp_blur", _blurred("unsharp", found, sigma, size, mode, cval))
     sums = Accumulator.of(frame.type).then(settings.grid("amount", [1 + amount, -amount], 1))
     value = divided(frame.type, sums.sum(zip(sums.weights, (frame.at(), blur.at()))), sums.divisor)
     if isinstance(threshold, Expr) or threshold > 0:
         value = fn.select(f32(fn.absd(frame.at(), blur.at())) < threshold, frame.at(), value)
-    return frame.result("unsharp", value)
+    return frame.result("unsharp", found.passed_by(value))
 
 
 def bilateral(
@@ -150,42 +164,59 @@ def bilateral(
     *,
     mode: str = "nearest",
     cval: Real = 0,
+    alpha: bool | None = None,
 ) -> Func:
     """Smooths noise and keeps edges: a Gaussian blur that gives little weight to unlike pixels.
 
     As in OpenCV, two pixels differ by the sum over their channels (the first four), and the window is a disc.
     `sigma_color` is in the image's own units, and a tenth of white by default. `size`, the disc's odd width,
-    is by default 3 `sigma_space`.
+    is by default 3 `sigma_space`. Colours are weighed by alpha, which stays as it is. A pixel that is NaN
+    or infinite is unlike any other.
     Edges: by `mode`. Rounding: weights are good to five digits; the result is to the nearest, halves up.
     """
     frame = Frame.of(image).padded(mode, cval)
-    work, sigma_space = float_for(frame.type), settings.real("sigma_space", sigma_space, above=0)
+    sigma_space = settings.real("sigma_space", sigma_space, above=0)
     sigma_color = white(frame.type) / 10 if sigma_color is None else sigma_color
     by_colour = _falloff(F32, settings.real("sigma_color", sigma_color, above=0))
-    if size is None:
-        frame = frame.limiting("sigma_space", sigma_space, limits.DISC_SIGMA)
+    frame = frame.limiting("size", size, limits.DISC)
+    frame = frame.limiting("sigma_space", sigma_space, limits.DISC_SIGMA) if size is None else frame
     if size is not None:
-        frame = frame.limiting("size", size, limits.DISC)
         radius = settings.odd("size", size) // 2
     elif isinstance(sigma_space, Expr):
         radius = i32(fn.round(fn.clamp(1.5 * f32(sigma_space), 1, limits.DISC.most // 2)))
     else:
         radius = max(round(1.5 * sigma_space), 1)
+    found = Alpha.of(frame, alpha)
+    return frame.result("bilateral", found.passed_by(_bilateral_mean(found, radius, by_colour, sigma_space)))
+
+
+def _bilateral_mean(alpha: Alpha, radius: Whole, by_colour: Expr, sigma_space: Real) -> Expr:
+    frame, work = alpha.frame, float_for(alpha.frame.type)
     floats = frame.stage("bilateral_floats", cast(work, frame.at()))
     k = RDom([(-radius, 2 * radius + 1)] * 2, "k")
     k.where(k.x * k.x + k.y * k.y <= radius * radius)
-    span, count = (frame.span(2), _CHANNELS_AT_ONCE) if frame.has_channels else (Span(0, 1), 1)
+    is_joint = frame.has_channels and not frame.is_stack
+    span, count = (frame.span(2), _CHANNELS_AT_ONCE) if is_joint else (Span(0, 1), 1)
 
-    def neighbour(channel: Whole) -> Expr:
-        return floats.at(x + k.x, y + k.y, span.clamp(span.min + channel))
+    def channel(n: Whole) -> Expr:
+        return span.clamp(span.min + n) if is_joint else c
 
-    apart = [abs(neighbour(n) - floats.at(channel=span.clamp(span.min + n))) for n in range(count)]
-    difference = f32(total(fn.select(Expr(n) < span.extent, apart[n], 0) for n in range(count)))
+    def neighbour(n: Whole) -> Expr:
+        return floats.at(x + k.x, y + k.y, channel(n))
+
+    colours = span.extent - alpha.count if is_joint else 1
+    apart = [abs(neighbour(n) - floats.at(channel=channel(n))) for n in range(count)]
+    difference = f32(total(fn.select(Expr(n) < colours, apart[n], 0) for n in range(count)))
     by_space = f32(k.x * k.x + k.y * k.y) * _falloff(F32, sigma_space)
     weight = cast(work, fn.fast_exp(difference**2 * by_colour + by_space))
+    if frame.may_be_nan:
+        weight = fn.select(difference < math.inf, weight, 0)
+    if alpha.condition is not None:
+        weight *= fn.select(alpha.condition, alpha.opacity(floats.at(x + k.x, y + k.y, alpha.channel)), 1)
     # One loop serves several channels, which share the weight. In `sums`, c counts such sets.
-    sums, first = Func("bilateral_sums"), count * c if frame.has_channels else 0
-    sums[frame.vars] += [weight, *(weight * neighbour(first + n) for n in range(count))]
-    place = c - span.min if frame.has_channels else 0
+    sums, place = Func("bilateral_sums"), c - span.min
+    terms = (product(weight, neighbour(count * c + n), frame.may_be_nan) for n in range(count))
+    sums[frame.vars] += [weight, *terms]
     weights, *weighted = sums[[x, y, place // count, *frame.vars[3:]][: len(frame.spans)]]
-    return frame.result("bilateral", rounded(frame.type, fn.mux(place % count, weighted) / weights))
+    mean = (fn.mux(place % count, weighted) if is_joint else weighted[0]) / weights
+    return rounded(frame.type, fn.select(weights > 0, mean, floats.at()) if frame.may_be_nan else mean)

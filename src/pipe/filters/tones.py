@@ -4,52 +4,51 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pipe.errors import DefinitionError
 from pipe.filters import settings
-from pipe.filters.arithmetic import float_for, from_unit, rounded, to_unit, type_or, white
+from pipe.filters.alpha import Alpha
+from pipe.filters.arithmetic import float_for, from_unit, interpolated, rounded, to_unit, type_or, white
 from pipe.filters.colour import channels, stacked
-from pipe.filters.frame import Frame, Image, Span, c, i
+from pipe.filters.frame import Frame, Image, c, i
 from pipe.filters.settings import Real
 from pipe.ir.types import F32, I32, U8, Type
 from pipe.lang import functions as fn
 from pipe.lang.casts import cast, i32, saturating_cast, u8
-from pipe.lang.expr import Expr
+from pipe.lang.expr import Expr, Value
 from pipe.lang.func import Func
+from pipe.lang.inputs import Buffer
 
 
-def sparing_alpha(frame: Frame, value: Expr) -> Expr:
-    """`value`, but the fourth channel of four stays as it is."""
-    span = frame.spans[2] if frame.has_channels else None
-    if span is None:
-        return value
-    alpha = frame.at() if value.type() is frame.type else from_unit(value.type(), to_unit(frame.at()))
-    return Expr(fn.select((span.extent == 4) & (c == span.min + 3), alpha, value))
-
-
-def _through_curve(name: str, frame: Frame, type: Type, curve: Callable[[Expr], Expr]) -> Func:
+def _through_curve(name: str, frame: Frame, alpha: Any, type: Type, curve: Callable[[Expr], Expr]) -> Func:
     """`curve` has white at 1."""
+    found = Alpha.for_tones(name, frame, alpha)
     if frame.type is not U8:
-        return frame.result(name, sparing_alpha(frame, from_unit(type, curve(to_unit(frame.at())))))
+        return found.frame.result(name, found.passed_by(from_unit(type, curve(to_unit(frame.at())))))
     table = Func(f"{name}_table")
     table[i] = from_unit(type, curve(to_unit(u8(i))))
-    return frame.result(name, sparing_alpha(frame, table[frame.at()]))
+    return frame.result(name, found.passed_by(table[frame.at()]))
 
 
-def gamma(image: Image, gamma: Real) -> Func:
-    """Raises each value to a power, with white at 1: a `gamma` under 1 brightens. RGBA keeps its alpha.
+def gamma(image: Image, gamma: Real, *, alpha: bool | None = None) -> Func:
+    """Raises each value to a power, with white at 1: a `gamma` under 1 brightens. Alpha stays as it is.
 
     Edges: none. Rounding: to the nearest, halves up. Negative values count as 0.
     """
+
+    def curve(v: Expr) -> Expr:
+        return Expr(fn.select(v < 0, 0, v) ** cast(v.type(), power))
+
     frame, power = Frame.of(image), settings.real("gamma", gamma, above=0)
-    return _through_curve("gamma", frame, frame.type, lambda v: fn.max(v, 0) ** cast(v.type(), power))
+    return _through_curve("gamma", frame, alpha, frame.type, curve)
 
 
-def srgb_to_linear(image: Image, *, type: Any = None) -> Func:
-    """Decodes sRGB to linear light. RGBA keeps its alpha.
+def srgb_to_linear(image: Image, *, type: Any = None, alpha: bool | None = None) -> Func:
+    """Decodes sRGB to linear light. Alpha stays as it is.
 
     The result is a float with white at 1, unless `type` says otherwise: 8 bits would lose the shadows.
     Edges: none. Rounding: for an integer `type`, to the nearest, halves up and saturating.
@@ -59,11 +58,11 @@ def srgb_to_linear(image: Image, *, type: Any = None) -> Func:
         return Expr(fn.select(v <= 0.04045, v / 12.92, ((v + 0.055) / 1.055) ** 2.4))
 
     frame = Frame.of(image)
-    return _through_curve("srgb_to_linear", frame, type_or(float_for(frame.type), type), curve)
+    return _through_curve("srgb_to_linear", frame, alpha, type_or(float_for(frame.type), type), curve)
 
 
-def linear_to_srgb(image: Image, *, type: Any = None) -> Func:
-    """Encodes linear light as sRGB, in `type` (the image's by default). RGBA keeps its alpha.
+def linear_to_srgb(image: Image, *, type: Any = None, alpha: bool | None = None) -> Func:
+    """Encodes linear light as sRGB, in `type` (the image's by default). Alpha stays as it is.
 
     Edges: none. Rounding: for an integer `type`, to the nearest, halves up and saturating.
     """
@@ -72,13 +71,15 @@ def linear_to_srgb(image: Image, *, type: Any = None) -> Func:
         return Expr(fn.select(v <= 0.0031308, v * 12.92, 1.055 * v ** (1 / 2.4) - 0.055))
 
     frame = Frame.of(image)
-    return _through_curve("linear_to_srgb", frame, type_or(frame.type, type), curve)
+    return _through_curve("linear_to_srgb", frame, alpha, type_or(frame.type, type), curve)
 
 
-def threshold(image: Image, level: Real | None = None, *, invert: bool = False) -> Func:
+def threshold(
+    image: Image, level: Real | None = None, *, invert: bool = False, alpha: bool | None = None
+) -> Func:
     """White where a value is above `level`, and 0 elsewhere; or the other way round, with `invert`.
 
-    `level` is in the image's own units, and half of white by default.
+    `level` is in the image's own units, and half of white by default. Alpha stays as it is.
     Edges: none. Rounding: none.
     """
     frame = Frame.of(image)
@@ -87,7 +88,9 @@ def threshold(image: Image, level: Real | None = None, *, invert: bool = False) 
         is_above = frame.at() > level
     else:
         is_above = frame.at() > rounded(type, math.floor(level)) if level >= type.low else Expr(True)
-    return frame.result("threshold", fn.select(is_above ^ bool(invert), cast(type, white(type)), 0))
+    found = Alpha.for_tones("threshold", frame, alpha)
+    value = fn.select(is_above ^ bool(invert), cast(type, white(type)), 0)
+    return found.frame.result("threshold", found.passed_by(value))
 
 
 def _table(table: Any, type: Type, dimensions: Sequence[int], shape: str) -> Frame:
@@ -101,44 +104,73 @@ def _table(table: Any, type: Type, dimensions: Sequence[int], shape: str) -> Fra
         table = numbers.astype(type.dtype if fits else F32.dtype)
     if isinstance(table, np.ndarray) and not table.size:
         raise DefinitionError(f"table is empty; it must have the shape {shape}")
-    frame = Frame.of(table, "table", least_dimensions=0)
+    frame = Frame.of(table, "table", least_dimensions=0, axes="image")
     if len(frame.spans) not in dimensions:
         raise DefinitionError(f"table must have the shape {shape}, but has {len(frame.spans)} dimensions")
-    return frame
+    is_finite = isinstance(frame.pixels, Buffer) and frame.pixels._source.limits is not None
+    return replace(frame, may_be_nan=False) if is_finite else frame
 
 
-def _between(span: Span, unit: Expr, entry: Callable[[Expr], Expr]) -> Expr:
+def _between(table: Frame, dimension: int, unit: Expr, entry: Callable[[Expr], Expr]) -> Expr:
     """Interpolates entries that are spread evenly from 0 to 1."""
+    span = table.span(dimension)
     place = fn.clamp(unit, 0, 1) * cast(unit.type(), span.extent - 1)
     below = span.min + i32(place)
     low, high = (cast(unit.type(), entry(span.clamp(below + k))) for k in (0, 1))
-    return low + (place - fn.floor(place)) * (high - low)
+    return interpolated(low, high, place - fn.floor(place), table.may_be_nan)
 
 
-def lut(image: Image, table: Any) -> Func:
+def _keeping_nan(value: Expr, *pixels: Expr) -> Expr:
+    """A NaN marks missing data, so it must not come out as the entry at one end of a table."""
+    for pixel in pixels:
+        if value.type().is_float() and pixel.type().is_float():
+            value = fn.select(fn.is_nan(pixel), cast(value.type(), pixel), value)
+    return value
+
+
+def _looked_up(entries: Frame, pixel: Expr, *column: Value) -> Expr:
+    def entry(index: Expr) -> Expr:
+        return Expr(entries.pixels[[*column, index]])
+
+    if pixel.type().is_float():
+        return _keeping_nan(
+            rounded(entries.type, _between(entries, len(column), to_unit(pixel), entry)), pixel
+        )
+    return entry(entries.span(len(column)).clamp(saturating_cast(I32, pixel)))
+
+
+def lut(image: Image, table: Any, *, alpha: bool | None = None) -> Func:
     """Looks each value up in a table, whose type the result takes.
 
     A table of shape `(N,)` serves every channel. One of `(N, C)` has a column for each, and colours a grey
     image. An integer is an index. A float from 0 to 1 runs over the whole table, and is interpolated.
+    Alpha stays as it is, unless the table has a column for it.
     Edges: beyond the table, its nearest end. Rounding: to the nearest, halves up.
     """
-    frame = result = Frame.of(image)
-    entries, column, pixel = _table(table, frame.type, (1, 2), "(N,) or (N, C)"), [], frame.at()
-    if len(entries.spans) == 2:
-        result, column = frame.with_channels(entries.span(0).extent), [entries.span(0).min + c]
-        if frame.has_channels:
-            pixel = frame.at(channel=frame.span(2).min + c * i32(frame.span(2).extent > 1))
+    frame = Frame.of(image)
+    entries = _table(table, frame.type, (1, 2), "(N,) or (N, C)")
+    # A table of NumPy's default integers holds levels of the image's own type, not of 64 bits.
+    alpha_type = entries.type if entries.type.is_float() or entries.type.width <= 16 else frame.type
+    if len(entries.spans) == 1:
+        found = Alpha.for_tones("lut", frame, alpha)
+        value = found.passed_by(_looked_up(entries, frame.at()), rescale=alpha_type is entries.type)
+        return found.frame.result("lut", value)
+    first, columns = entries.span(0)
+    found = Alpha.for_tones("lut", frame, alpha, matters=Expr(columns) != 4)
+    channel: Value = c
+    if frame.has_channels:
+        span = frame.span(2)
+        channel = span.min + c * i32((span.extent - found.count > 1) | (span.extent == columns))
+    if found.condition is None:
+        value = _looked_up(entries, frame.at(channel=channel), first + c)
+        return found.frame.with_channels(columns).result("lut", value)
+    is_kept = found.condition & (columns != span.extent) & (columns != 4)
+    value = _looked_up(entries, frame.at(channel=channel), entries.span(0).clamp(first + c))
+    value = fn.select(is_kept & (c == columns), rounded(entries.type, found.as_type(alpha_type)), value)
+    return frame.with_channels(columns + i32(is_kept)).result("lut", value)
 
-    def entry(index: Expr) -> Expr:
-        return Expr(entries.pixels[[*column, index]])
 
-    span = entries.span(len(column))
-    if frame.type.is_float():
-        return result.result("lut", rounded(entries.type, _between(span, to_unit(pixel), entry)))
-    return result.result("lut", entry(span.clamp(saturating_cast(I32, pixel))))
-
-
-def lut3d(image: Image, table: Any) -> Func:
+def lut3d(image: Image, table: Any, *, alpha: bool | None = None) -> Func:
     """Looks each RGB colour up in a cube, with trilinear interpolation.
 
     `table[r, g, b]` is an RGB colour, so the array's shape is `(N, N, N, 3)`. White is 1 in a table of
@@ -150,9 +182,9 @@ def lut3d(image: Image, table: Any) -> Func:
 
     def looked_up(channel: int) -> Expr:
         def line(r: Expr, g: Expr) -> Expr:
-            return _between(cube.span(0), blue, lambda b: cube.pixels[b, g, cube.span(2).min + channel, r])
+            return _between(cube, 0, blue, lambda b: cube.pixels[b, g, cube.span(2).min + channel, r])
 
-        value = _between(cube.span(3), red, lambda r: _between(cube.span(1), green, lambda g: line(r, g)))
-        return from_unit(frame.type, value / float(white(cube.type)))
+        value = _between(cube, 3, red, lambda r: _between(cube, 1, green, lambda g: line(r, g)))
+        return _keeping_nan(from_unit(frame.type, value / float(white(cube.type))), *channels(frame))
 
-    return stacked("lut3d", frame, [looked_up(channel) for channel in range(3)])
+    return stacked("lut3d", frame, [looked_up(channel) for channel in range(3)], alpha)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import cmath
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
-from pipe.filters.arithmetic import float_for, rounded, total
+from pipe.filters.alpha import Alpha
+from pipe.filters.arithmetic import float_for, interpolated, product, rounded, total
 from pipe.filters.frame import Frame, Image, x, y
 from pipe.filters.kernels import KERNELS
 from pipe.filters.settings import Real, Whole
+from pipe.ir.types import Type
 from pipe.lang import functions as fn
 from pipe.lang.casts import cast, i32
 from pipe.lang.expr import Expr
@@ -22,29 +26,35 @@ _INTERPOLATIONS = ("nearest", "bilinear", "cubic")
 _FARTHEST = float(1 << 24)
 
 
-def _blend(interpolation: str, fraction: Expr, values: Sequence[Expr]) -> Expr:
+def _blend(interpolation: str, fraction: Expr, values: Sequence[Expr], may_be_nan: bool) -> Expr:
     """Of neighbours in a line, at `fraction` of the way between the middle two."""
     if interpolation == "bilinear":
-        return values[0] + fraction * (values[1] - values[0])
+        return interpolated(values[0], values[1], fraction, may_be_nan)
     radius, weight = KERNELS[interpolation]
-    return total(weight(abs(fraction - k)) * value for k, value in enumerate(values, 1 - radius))
+    taps = enumerate(values, 1 - radius)
+    return total(product(weight(abs(fraction - k)), value, may_be_nan) for k, value in taps)
 
 
-def _sampled(frame: Frame, place: Sequence[Expr], interpolation: str, mode: str, cval: Real) -> Expr:
-    padded = frame.padded(mode, cval)
-
-    def read(column: Expr, row: Expr) -> Expr:
-        # A constant edge is written in place, or a scheduler might store it for so many reads.
-        return frame.at_or(column, row, cval) if mode == "constant" else padded.at(column, row)
-
+def _sampled(
+    name: str, alpha: Alpha, place: Sequence[Expr], interpolation: str, mode: str, cval: Real
+) -> Expr:
     place = [fn.clamp(part, -_FARTHEST, _FARTHEST) for part in place]
+
+    def reader(source: Frame, cval: Real) -> Callable[[Expr, Expr], Expr]:
+        # A constant edge is written in place, or a scheduler might store it for so many reads.
+        return partial(source.at_or, cval=cval) if mode == "constant" else source.padded(mode).at
+
+    def blend(source: Frame, cval: Real) -> Expr:
+        read, work, radius = reader(source, cval), float_for(source.type), KERNELS[interpolation].radius
+        (left, top), taps = (i32(fn.floor(part)) for part in place), range(1 - radius, radius + 1)
+        right, below = (cast(work, part - fn.floor(part)) for part in place)
+        pixels = [[cast(work, read(left + k, top + j)) for k in taps] for j in taps]
+        rows = [_blend(interpolation, right, row, source.may_be_nan) for row in pixels]
+        return rounded(source.type, _blend(interpolation, below, rows, source.may_be_nan))
+
     if settings.choice("interpolation", interpolation, _INTERPOLATIONS) == "nearest":
-        return read(*(i32(fn.floor(part + 0.5)) for part in place))
-    work, radius = float_for(frame.type), KERNELS[interpolation].radius
-    (left, top), taps = (i32(fn.floor(part)) for part in place), range(1 - radius, radius + 1)
-    right, below = (cast(work, part - fn.floor(part)) for part in place)
-    rows = [_blend(interpolation, right, [cast(work, read(left + k, top + j)) for k in taps]) for j in taps]
-    return rounded(frame.type, _blend(interpolation, below, rows))
+        return reader(alpha.frame, cval)(*(i32(fn.floor(part + 0.5)) for part in place))
+    return alpha.weighted(name, blend, cval)
 
 
 def _inverted(matrix: Any) -> list[list[Any]]:
@@ -70,6 +80,7 @@ def warp_affine(
     inverse: bool = False,
     mode: str = "constant",
     cval: Real = 0,
+    alpha: bool | None = None,
 ) -> Func:
     """Moves each pixel `(x, y)` to `matrix @ (x, y, 1)`, as OpenCV's `warpAffine` does.
 
@@ -85,26 +96,54 @@ def warp_affine(
         raise DefinitionError(f"matrix must have 2 rows of 3 numbers, but its shape is {entries.shape}")
     place = _mapped(frame, entries.tolist() if inverse else _inverted(entries.tolist()))
     result = frame if size is None else frame.with_size(*settings.sizes("size", size))
-    return result.result("warp_affine", _sampled(frame, place, interpolation, mode, cval))
+    value = _sampled("warp_affine", Alpha.of(frame, alpha), place, interpolation, mode, cval)
+    return result.result("warp_affine", value)
+
+
+def _cos_and_sin(work: Type, degrees: Real) -> tuple[Expr, Expr]:
+    """Whole quarter turns are taken out first, so that they give exactly 0 and 1."""
+    if isinstance(degrees, Expr):
+        quarters = fn.round(cast(work, degrees) / 90)
+        rest = (cast(work, degrees) - 90 * quarters) * (math.pi / 180)
+        cos, sin, turn = fn.cos(rest), fn.sin(rest), i32(quarters) % 4
+        return fn.mux(turn, cos, -sin, -cos, sin), fn.mux(turn, sin, cos, -sin, -cos)
+    turns, remainder = divmod(degrees % 360, 90)
+    unit = cmath.rect(1, math.radians(remainder)) * 1j ** int(turns)
+    return cast(work, unit.real), cast(work, unit.imag)
 
 
 def rotate(
-    image: Image, angle: Real, interpolation: str = "bilinear", *, mode: str = "constant", cval: Real = 0
+    image: Image,
+    angle: Real,
+    interpolation: str = "bilinear",
+    *,
+    expand: bool = False,
+    mode: str = "constant",
+    cval: Real = 0,
+    alpha: bool | None = None,
 ) -> Func:
-    """Turns the image about its centre, by `angle` degrees anticlockwise. The size stays the same.
+    """Turns the image about its centre, by `angle` degrees anticlockwise.
 
+    The size stays the same, unless `expand` makes it just large enough for the whole image: a quarter turn
+    then swaps the width and the height, and loses nothing.
     `interpolation` is "nearest", "bilinear" or "cubic".
     Edges: by `mode`; the outside is blended in. Rounding: to the nearest, halves up and saturating.
     """
-    frame, angle = Frame.of(image), settings.real("angle", angle)
+    frame = result = Frame.of(image)
     work = float_for(frame.type)
-    if isinstance(angle, Expr):
-        cos, sin = (function(cast(work, angle) * (math.pi / 180)) for function in (fn.cos, fn.sin))
-    else:
-        cos, sin = (cast(work, round(function(math.radians(angle)), 15)) for function in (math.cos, math.sin))
-    cx, cy = (cast(work, 2 * span.min + span.extent - 1) / 2 for span in map(frame.span, (0, 1)))
-    place = _mapped(frame, [[cos, -sin, cx - cos * cx + sin * cy], [sin, cos, cy - sin * cx - cos * cy]])
-    return frame.result("rotate", _sampled(frame, place, interpolation, mode, cval))
+    cos, sin = _cos_and_sin(work, settings.real("angle", angle))
+    if expand:
+        width, height = (cast(work, frame.span(d).extent) for d in (0, 1))
+        sides = width * abs(cos) + height * abs(sin), width * abs(sin) + height * abs(cos)
+        result = frame.with_size(*(i32(fn.ceil(side)) for side in sides))
+    (cx, cy), (nx, ny) = (
+        [cast(work, 2 * span.min + span.extent - 1) / 2 for span in map(each.span, (0, 1))]
+        for each in (frame, result)
+    )
+    place = _mapped(frame, [[cos, -sin, cx - cos * nx + sin * ny], [sin, cos, cy - sin * nx - cos * ny]])
+    return result.result(
+        "rotate", _sampled("rotate", Alpha.of(frame, alpha), place, interpolation, mode, cval)
+    )
 
 
 def remap(
@@ -115,6 +154,7 @@ def remap(
     *,
     mode: str = "constant",
     cval: Real = 0,
+    alpha: bool | None = None,
 ) -> Func:
     """Reads the image at `(map_x[x, y], map_y[x, y])`, as OpenCV's `remap` does.
 
@@ -128,4 +168,5 @@ def remap(
     place = [cast(float_for(frame.type), each.at()) for each in maps]
     plane = (maps[0].spans[d] or frame.spans[d] for d in (0, 1))
     result = replace(frame, spans=(*plane, *frame.spans[2:]))
-    return result.result("remap", _sampled(frame, place, interpolation, mode, cval))
+    value = _sampled("remap", Alpha.of(frame, alpha), place, interpolation, mode, cval)
+    return result.result("remap", value)

@@ -13,12 +13,15 @@ from pipe.errors import InputError
 from pipe.ir.node import Node, node
 from pipe.ir.ranges import Range
 from pipe.ir.semantics import Array
-from pipe.ir.types import I32, Type
+from pipe.ir.types import BOOL, I32, Type
 
 if TYPE_CHECKING:
     from pipe.graph.stage import Stage
 
 _serials = itertools.count()
+
+AXES_ARE_REVERSED = node("axes_are_reversed", BOOL)
+"""Whether the pipeline is compiled with `axes="reversed"`. A snapshot makes it a constant."""
 
 
 def next_serial() -> int:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pipe.errors import DefinitionError
-from pipe.graph.inputs import Image, Parameter, array_axes
+from pipe.graph.inputs import AXES_ARE_REVERSED, Image, Parameter, array_axes
 from pipe.graph.random import random_bits
 from pipe.graph.stage import Level, Source, Stage
 from pipe.ir.node import Node, Rewriter, const, node, walk
@@ -146,19 +146,32 @@ def copy_stage(stage: Stage, copies: dict[Any, Any], change: Callable[[Node], No
     ]
 
 
+def _own_axes(outputs: Sequence[Stage]) -> str:
+    """The order of axes that these outputs have when none is asked for. Below 3-D, both orders are one."""
+    found = {output.axes or "image": output.name for output in outputs if output.dimensions >= 3}
+    if len(found) > 1:
+        raise DefinitionError(
+            f'the output {found["reversed"]!r} has axes="reversed" and {found["image"]!r} has not; '
+            "give compile the axes= that all results should have"
+        )
+    return next(iter(found), "image")
+
+
 def snapshot(
     outputs: Sequence[Stage],
-    axes: str = "image",
+    axes: str | None = "image",
     images: Sequence[Image] = (),
     parameters: Sequence[Parameter] = (),
 ) -> Pipeline:
     """A Pipeline of copies, which later changes to these stages do not reach.
 
     Its arguments are `images` and `parameters`, followed by any others that the stages use.
+    `axes` is for the results, and for images that have none of their own. With None, the outputs keep theirs.
     """
     stages, used_images, used_parameters = reachable(outputs)
     images = list(dict.fromkeys([*images, *used_images]))
     parameters = list(dict.fromkeys([*parameters, *used_parameters]))
+    axes, result_axes = axes or "image", axes or _own_axes(outputs)
     for image in images:
         if image.measured and axes == "reversed":
             raise DefinitionError(
@@ -170,7 +183,9 @@ def snapshot(
     copies: dict[Any, Any] = {stage: replace(stage.copy(), name=names[stage]) for stage in stages}
     copies |= {p: replace(p, name=names[p]) for p in parameters}
     copies |= {
-        i: replace(i, name=names[i], axes=i.axes or axes, wrappers={}, estimates=dict(i.estimates))
+        i: replace(
+            i, name=names[i], axes=i.axes or axes, measured=False, wrappers={}, estimates=dict(i.estimates)
+        )
         for i in images
     }
     draws = sorted(
@@ -181,6 +196,8 @@ def snapshot(
     def copier(consumer: Stage | None, resolving: tuple[Node, ...] = ()) -> Rewriter:
         def rule(old: Node, args: tuple[Node, ...]) -> Node:
             ref = copies.get(_stand_in(old.ref, consumer) if old.op == "call" and consumer else old.ref)
+            if old is AXES_ARE_REVERSED:
+                return const(axes == "reversed", old.type)
             if old.op == "random":
                 return random_bits(draw_numbers[old.attr], args)
             if old.op == "size" and ref is not None:
@@ -206,4 +223,4 @@ def snapshot(
     def copied(things: Iterable[Any]) -> tuple[Any, ...]:
         return tuple(copies[thing] for thing in things)
 
-    return Pipeline(copied(stages), copied(outputs), copied(images), copied(parameters), axes)
+    return Pipeline(copied(stages), copied(outputs), copied(images), copied(parameters), result_axes)

@@ -110,6 +110,8 @@ class Stage:
     """What each consumer, or with None every other one, reads in this stage's place."""
     directives: list[Directive] = field(default_factory=list)
     requirements: tuple[Requirement, ...] = ()
+    axes: str | None = None
+    """The order of its array's axes when it is an output, unless `compile` is told another."""
 
     @property
     def vars(self) -> tuple[str, ...]:

@@ -203,7 +203,7 @@ class Func(StorageDirectives):
         out: Any = None,
         schedule: str | None = None,
         strict: bool = False,
-        axes: str = "image",
+        axes: str | None = None,
     ) -> Any:
         """Compiles and runs, on the values that `ImageParam.set` and `Param.set` gave."""
         from pipe.runtime.executable import compile

@@ -209,7 +209,7 @@ def compile(
     *,
     schedule: str | None = None,
     strict: bool = False,
-    axes: str = "image",
+    axes: str | None = None,
     tune_seconds: float | None = None,
 ) -> Executable:
     """Takes a snapshot of a pipeline, to run on a target.
@@ -217,11 +217,12 @@ def compile(
     With `schedule=None`, directives are obeyed if there are any, and otherwise the scheduler decides.
     `"auto"` keeps the directives and decides the rest, and `"manual"` never decides. `"tune"` is `"auto"`
     with other schedules timed at the first call, for `tune_seconds` (by default 30), and the winner
-    remembered. `strict` keeps floats to IEEE's bits.
+    remembered. `strict` keeps floats to IEEE's bits. `axes` is by default `"image"`, but a filter's
+    result keeps its image's.
     """
     if schedule not in (None, "auto", "manual", "tune"):
         raise InputError(f'schedule must be None, "auto", "manual" or "tune", not {schedule!r}')
-    pipeline = snapshot(output_stages(outputs), check_axes(axes))
+    pipeline = snapshot(output_stages(outputs), None if axes is None else check_axes(axes))
     if schedule is None:
         schedule = "manual" if any(stage.directives for stage in pipeline.stages) else "auto"
     always_tuple = isinstance(outputs, list | tuple)
