@@ -106,3 +106,7 @@ HEAP_PER_COMPILE = {"cpu": 8 << 10, "opencl": 32 << 10, "opengl": 8 << 10}
 
 # Of the exact value, for a float sum of any length whose terms have one sign. It is a documented promise.
 LONG_SUM = 1e-5
+
+# Between a target and the reference, for one filter on values from black to white. An integer may be one step
+# off, or as far as a float is in 16 bits. A float takes a few hundred roundings, or `pow`'s 16 ulps.
+FUZZED_FILTERS = "rtol=2e-5, atol=2e-5 if b.dtype.kind == 'f' else 1"

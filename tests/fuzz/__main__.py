@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tests.fuzz.families import FAMILIES
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.workers import Worker
 
@@ -18,6 +19,7 @@ from tests.fuzz.workers import Worker
 def _parse():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description="Check random pipelines.")
     parser.add_argument("--target", choices=["cpu", "opencl", "opengl", "halide", "reference"], default="cpu")
+    parser.add_argument("--family", choices=FAMILIES, help="make only cases of this kind")
     parser.add_argument("--cases", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0, help="of the first case; the others follow it")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no case after this long")
@@ -33,7 +35,7 @@ def _work(seeds, options, deadline):
     results = []
     with Worker(options.timeout) as worker:
         while time.monotonic() < deadline and (seed := next(seeds, None)) is not None:
-            results.append(result := worker.run(seed, options.target))
+            results.append(result := worker.run(seed, options.target, options.family))
             case, outcome = result.case, result.outcome
             if outcome.failed:
                 if case and options.shrink and outcome.kind != "hang":
@@ -63,6 +65,7 @@ def _summarise(results, seconds):
     refusals = [message for result in results for message in result.refusals]
     devices = Counter(device for result in results for device in result.outcome.devices)
     print(f"{len(results)} cases in {seconds:.0f} s: {len(kinds['agrees'])} agree")
+    print(f"  by family: {dict(Counter(case.family for case in cases))}")
     print(f"  {sum(case.strict for case in cases)} strict; cases with a stage placed: {dict(devices)}")
     kept = sum(len(case.directives) for case in scheduled)
     print(f"  {len(scheduled)} scheduled by hand, with {kept} directives obeyed and {len(refusals)} dropped")

@@ -21,12 +21,21 @@ def noise(dtype, shape, seed):
         rare = [0, 1, info.min, info.max, info.max - 1, info.max // 2 + 1, -1 if info.min else 2]
         wide = rng.integers(info.min, info.max, shape, dtype, endpoint=True)
         wide = np.where(rng.random(shape) < 0.3, wide >> dtype.type(info.bits - 4), wide)
-    return np.where(rng.random(shape) < 0.1, rng.choice(np.array(rare, dtype), shape), wide).astype(dtype)
+    with np.errstate(all="ignore"):
+        return np.where(rng.random(shape) < 0.1, rng.choice(np.array(rare, dtype), shape), wide).astype(dtype)
 
 
 def quarters(dtype, shape, seed):
     """Floats whose sums and products are exact, however they are fused or regrouped."""
     return np.asarray(np.random.default_rng(seed).integers(-64, 65, shape) / 4, dtype)
+
+
+def one_signed(kind, shape, seed):
+    """Float(32) terms for a long sum. Equal ones are the worst, since they all round the same way."""
+    rng = np.random.default_rng(seed)
+    terms = rng.random(shape) if kind == "uniform" else rng.lognormal(0, 2 * (kind == "spread"), shape)
+    terms[(0,) * terms.ndim] *= 2**24 if kind == "first is large" else 1
+    return (terms * rng.choice([0.9, 0.1, 1 / 3, -0.7, 3.1])).astype(np.float32)
 
 
 def arrange(array, order, steps, padding, at_end):

@@ -4,12 +4,14 @@ import inspect
 import re
 from dataclasses import dataclass
 
-from tests.fuzz import arrays
+from tests.fuzz import arrays, calling
 
 _PRETENDING = """import dataclasses, pyopencl
-target = pipe.Target("opencl", context=pyopencl.CommandQueue(pipe.opencl.queue().context))
+target = pipe.Target("opencl", context=pyopencl.CommandQueue(pipe.opencl.queue().context), threads={})
 device = target._opencl()
 device.gpu = dataclasses.replace(device.gpu, has_local_memory=True, {})"""
+
+_ODD_STATE = ['np.seterr(all="raise")', 'np.set_printoptions(legacy="1.13", precision=2, suppress=True)']
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Statement:
     about: str  # the name that it defines or refines
     code: Term
     optional: bool = False
+
+
+def lines_about(name, lines):
+    """Plain lines of Python as statements, all of which the Func of this name needs."""
+    return tuple(Statement(name, Term(line)) for line in lines)
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,12 @@ class Case:
     glsl: str | None = None
     max_texture_size: int | None = None
     gpu: str = ""  # what the scheduler is told of an OpenCL device, in place of the truth
+    family: str = "language"
+    threads: int | None = None
+    is_state_odd: bool = False  # NumPy's error handling and print options are not the defaults
+    way: str = ""  # the function of `calling` that makes each call
+    exact: str = ""  # the one result, if the reference does not give it
+    tolerance: str = ""  # as arguments of `np.allclose`, where `b` is what is expected
 
     def live(self):
         """The statements that the outputs depend on."""
@@ -89,12 +102,13 @@ class Case:
 
     def algorithm(self):
         statements = self.live()
-        names = {statement.about for statement in statements}
-        lines = ['x, y, c, n, u, v = pipe.vars("x y c n u v")', *(str(s.code) for s in statements)]
+        names = {word for statement in statements for word in re.findall(r"\w+", str(statement.code))}
+        lines = [*_ODD_STATE * self.is_state_odd, 'x, y, c, n, u, v = pipe.vars("x y c n u v")']
+        lines += [*(str(s.code) for s in statements), "inputs = {}"]
         for image in self.inputs:
             if image.name in names:
                 data = f"arrange({image.data}, {image.layout})" if image.layout else image.data
-                lines.append(f"{image.name}.set({data})")
+                lines += [f"inputs[{image.name!r}] = {data}", f"{image.name}.set(inputs[{image.name!r}])"]
         lines.append(f"outputs = [{', '.join(output.name for output in self.outputs)}]")
         sizes, origins = [list(o.size) for o in self.outputs], [list(o.origin) for o in self.outputs]
         windows = [{"size": sizes, "origin": origins}]
@@ -106,38 +120,57 @@ class Case:
         return "\n".join([*lines, f"windows = {windows}"])
 
     def expectation(self):
-        return 'expected = [pipe.compile(outputs, "reference")(**window) for window in windows]'
+        results = f"[{self.exact}]" if self.exact else "reference(**window)"
+        return "\n".join(
+            [
+                'reference = pipe.compile(outputs, "reference")',
+                "tables = [image.data for image in reference._pipeline.images if image.data is not None]",
+                "arrays = [*inputs.values(), *tables]",
+                "originals = [array.tobytes() for array in arrays]",
+                f"expected = [{results} for window in windows]",
+            ]
+        )
+
+    def _target(self):
+        options = {"glsl": self.glsl, "max_texture_size": self.max_texture_size, "threads": self.threads}
+        return f"pipe.Target({self.target!r}{''.join(f', {k}={v!r}' for k, v in options.items() if v)})"
 
     def trial(self):
         options = f"strict={self.strict}" + (f", schedule={self.schedule!r}" if self.schedule else "")
-        target = repr(self.target)
-        if self.glsl:
-            target = f"pipe.Target({target}, glsl={self.glsl!r}, max_texture_size={self.max_texture_size})"
-        lines = list(self.directives)
-        if self.gpu:
-            lines += [_PRETENDING.format(self.gpu)]
-            target = "target"
-        lines += [f"run = pipe.compile(outputs, {target}, {options})"]
         if self.target == "halide":
             lines = ["from benchmarks import halide_adapter as pipe", self.algorithm()]
             lines.append("run = pipe.compile(outputs, strict=True, compute_root=True)")
+        else:
+            target = _PRETENDING.format(self.threads, self.gpu) if self.gpu else f"target = {self._target()}"
+            lines = [*self.directives, target, f"run = pipe.compile(outputs, target, {options})"]
         lines.append("for window, wanted in zip(windows, expected):")
         if has_out := all(output.layout for output in self.outputs):
             layouts = ", ".join(f"*[({o.layout})] * len({o.name}.types())" for o in self.outputs)
             lines.append(f"    layouts = [{layouts}]")
             lines.append("    out = [arrange(np.ones_like(a), *how) for a, how in zip(wanted, layouts)]")
-        lines.append(f"    for a, b in zip(run(**window{', out=out' * has_out}), wanted, strict=True):")
+        call = f"run(**window{', out=out' * has_out})"
+        if self.way:
+            call = f"{self.way}(run, {{spec.name: inputs[spec.name] for spec in run.inputs}}, **window)"
+        lines.append(f"    for a, b in zip({call}, wanted, strict=True):")
         actual = "a.reshape(b.shape)" if self.target == "halide" else "a"  # it keeps a lone channel's axis
-        lines.append(f"        np.testing.assert_array_equal({actual}, b, strict=True)")
+        if self.tolerance:
+            lines.append(f"        assert a.shape == b.shape and np.allclose(a, b, {self.tolerance}), (a, b)")
+        else:
+            lines.append(f"        np.testing.assert_array_equal({actual}, b, strict=True)")
         if has_out:
             lines += ["    for array in out:", "        assert_gaps_untouched(array)"]
+        lines.append('assert [array.tobytes() for array in arrays] == originals, "an input was changed"')
         return "\n".join(lines)
 
     def __str__(self):
         body = "\n\n".join([self.algorithm(), self.expectation(), self.trial()])
         helpers = [inspect.getsource(f) for name, f in HELPERS.items() if f"{name}(" in body]
-        imports = "import ctypes, mmap, sys\n" * ("arrange(" in body) + "import numpy as np\nimport pipe\n"
-        return "\n".join([imports, *helpers, body, ""])
+        helpers += [inspect.getsource(calling.repeatedly)] * (self.way == "on_the_device")
+        return "\n".join(
+            ["import ctypes, mmap, pickle, sys\nimport numpy as np\nimport pipe\n", *helpers, body, ""]
+        )
 
 
-HELPERS = dict(inspect.getmembers(arrays, inspect.isfunction))
+HELPERS = {
+    name: f for module in (arrays, calling) for name, f in inspect.getmembers(module, inspect.isfunction)
+}

@@ -46,6 +46,11 @@ def failure(error, prefix=""):
 
 
 def check(case):
+    with np.errstate(), np.printoptions():  # The case may change them.
+        return _check(case)
+
+
+def _check(case):
     is_by_hand = not all("set_estimates" in line for line in case.directives)
     try:
         names = define(case)
@@ -58,6 +63,9 @@ def check(case):
             exec(case.trial(), names)
     except pipe.ScheduleError as error:
         return Outcome("refused", str(error)) if is_by_hand else failure(error)
+    except pipe.LimitError as error:
+        is_unrolled = is_by_hand and "unroll by a smaller factor" in str(error)
+        return Outcome("refused", str(error)) if is_unrolled else failure(error)
     except Exception as error:
         return Outcome("undefined", str(error)) if type(error).__name__ == "HalideError" else failure(error)
     placement = {} if case.target == "halide" else names["run"].placement

@@ -117,6 +117,17 @@ class Expressions:
             (1, lambda: term(type, self.program.parameter(type, lambda: self.number(type)))),
             (1.5 * bool(scope.variables), lambda: self.converted(type, self.coordinate(scope))),
             (0.3 * (self.program.ours and not scope.depth), lambda: self.random(type)),
+            (3 * bool(self.program.bystanders), lambda: self.folded(type, scope)),
+        )
+
+    def folded(self, type, scope):
+        """A value whose text reads an image, though nothing depends on that read."""
+        image = self.pick(self.program.bystanders)
+        (own,), read = image.types, f"{image.name}[{', '.join('0' * image.rank)}]"
+        forms = [f"{read} * 0", f"{read} - {read}", f"{read} & 0", f"{read} > {np.iinfo(dtype(own)).max}"]
+        zero = self.pick([*forms, f"{image.name}.dim(0).min()"])
+        return term(
+            type, f"pipe.select(pipe.i32({zero}) == 0, {{}}, {self.number(type)})", self.leaf(type, scope)
         )
 
     def coordinate(self, scope):

@@ -35,6 +35,7 @@ class Program:
         self.strict = self.chance(0.4)
         self.statements, self.sources, self.inputs = [], [], []
         self.changes = []
+        self.bystanders = []  # the images whose pixels no result depends on
         self.shifted = {}  # the images to be cut to exactly what is read, with their data but for its shape
         self.ordered = set()  # the stages whose float reductions a schedule must not regroup
         self._serials, self._sizes = itertools.count(), []
@@ -67,6 +68,9 @@ class Program:
 
     def size(self, small=False):
         """An Int(32) known only at the call: a few, or about the size of the image."""
+        if self.bystanders and self.chance(0.3):
+            part = self.rng.choice(["extent", "min", "max"])
+            return f"{self.rng.choice(self.bystanders).name}.dim(0).{part}()"
         if self._sizes and not small and self.chance(0.7):
             return self.rng.choice(self._sizes)
         type = self.rng.choice(["i32", "i32", "i32", "u8", "u16", "i64"])
@@ -126,6 +130,17 @@ class Program:
         image = Source(name, (type,), rank, "inside")
         self.sources.append(self.with_edges(image, "") if rank and self.chance(0.75) else image)
 
+    def add_bystander(self):
+        """A small image that is used only for its size, or read where the simplifier drops the read."""
+        name, type, rank = self.fresh("in"), self.make.any_type(INTEGERS), self.rng.choice([1, 2, 2])
+        data = self.data(type).format(tuple(self.rng.randint(1, 3) for _ in range(rank)))
+        if self.chance(0.5):
+            self.add(name, f"{name} = pipe.Buffer({data})")
+        else:
+            self.add(name, f'{name} = pipe.ImageParam(np.{dtype(type)}, {rank}, "{name}")')
+            self.inputs.append(Input(name, data, self.layout(rank)))
+        self.bystanders.append(Source(name, (type,), rank, "inside"))
+
     def with_edges(self, source, bounds):
         name, rule = self.fresh("e"), self.rng.choice(_EDGES)
         value = f", {self.make.number(source.types[0])}" * (rule == "constant_exterior")
@@ -138,6 +153,13 @@ class Program:
         return name, [f"{name}.{axis}" for axis in "xyzw"[: len(pairs)]]
 
     def small_domain(self):
+        if self.bystanders and self.chance(0.3):
+            name, image = self.fresh("r"), self.rng.choice(self.bystanders)
+            self.add(name, f'{name} = pipe.RDom({image.name}, "{name}")')
+            return name, [f"{name}.{axis}" for axis in "xy"[: image.rank]], 3**image.rank
+        if self.ours and self.chance(0.05):  # Long enough for a float sum to be compensated.
+            extents = self.rng.choice([[129], [200], [13, 12], [3, 70], [70, 2], [6, 5, 5]])
+            return *self.domain([(self.rng.randint(-2, 1), n) for n in extents]), math.prod(extents) // 4
         count = self.rng.choice([1, 1, 1, 1, 2, 2, 2, 3])
         extents = [self.rng.choice([1, 2, 3, 3, *([4, 5, 9, 17, 0] * (count == 1))]) for _ in range(count)]
         pairs = [
@@ -221,6 +243,11 @@ class Program:
                         *coords[d + 1 :],
                     ]
                     coords[axis] = term(None, own)
+                elif (
+                    self.ours and stage.rank == 1 and self.chance(0.15)
+                ):  # The place depends on earlier steps.
+                    held = f"{stage.name}[{own} % 4]{'[0]' * (len(stage.types) > 1)}"
+                    coords[axis] = term("index", f"pipe.i32(pipe.u8({held}) & 7)")
                 elif self.chance(0.6):
                     coords[axis] = self.make.gather(scope, own)
                 else:
@@ -232,6 +259,13 @@ class Program:
         fresh = [self.make.value(type, scope, self.rng.choice([0, 1, 1, 2])) for type in stage.types]
         holes = [f"{{{len(coords) + i}}}" for i in range(len(fresh))]
         olds = [f"{old}[{i}]" for i in range(len(fresh))] if len(fresh) > 1 else [old]
+        if self.ours and kind != "slice" and points <= 400 and self.chance(0.25):
+            self.restrict_by_old_value(domain, stage, olds, coords, fresh)
+        if self.ours and len(olds) > 1 and points <= 400 and self.chance(0.25):
+            # One value takes another's old one, whichever is stored first.
+            i, j = self.rng.sample(range(len(olds)), 2)
+            other = term(stage.types[j], self.make.tamed(stage.types[j], olds[j].format(*coords)))
+            fresh[i] = self.make.converted(stage.types[i], other)
         if before and self.chance(0.5):  # A recursive filter reads the point that it is about to write.
             here = f"{stage.name}[{place}]"
             holes[0] = f"pipe.select({coords[d]} % 3 > 0, {here}{'[0]' * (len(fresh) > 1)}, {holes[0]})"
@@ -246,6 +280,13 @@ class Program:
             right = ", ".join(step.format(old=a, new=b) for step, a, b in zip(steps, olds, holes))
         self.add(stage.name, f"{stage.name}[{place}] = {right}", *coords, *fresh, optional=True)
         return self.statements[-1].code.cost * min(points, 40)
+
+    def restrict_by_old_value(self, domain, stage, olds, coords, fresh):
+        """A condition that the update's own stores can change."""
+        i = self.rng.randrange(len(olds))
+        limit = fresh[i] if self.chance(0.6) else self.make.number(stage.types[i])
+        test = f"{olds[i].format(*coords)} {self.rng.choice(['<', '>', '!=', '>='])} {limit}"
+        self.add(domain, f"{domain}.where({test})", optional=True)
 
     def step(self, type, associative, scans):
         """How an update combines the old value with a new one."""
@@ -288,7 +329,11 @@ class Program:
     def build(self, seed, target):
         """A case, or None if this attempt came out too costly."""
         for _ in range(self.rng.choice([1, 1, 2, 2, 3])):
+            if self.ours and self.chance(0.2):
+                self.add_bystander()
             self.add_image()
+        if self.ours and self.chance(0.15):
+            self.add_bystander()
         count = self.rng.choice([1, 2, 2, 3, 3, 4, 5])
         stages = [self.add_stage(self.rank if i == count - 1 else self.some_rank()) for i in range(count)]
         chosen = [stages[-1], *([self.rng.choice(stages[:-1])] if count > 1 and self.chance(0.15) else [])]

@@ -247,14 +247,20 @@ class Scheduler:
             self.sites[func, number] = [around + [(func, loop) for loop in reversed(self.loops(definition))]]
 
 
+def on_some_device(case, rng):
+    """Picks the dialect and the texture limit, or what the scheduler is told of an OpenCL device."""
+    if case.target == "opengl":
+        limit = _TEXTURE_LIMITS[case.seed // 3 % len(_TEXTURE_LIMITS)]
+        return replace(case, glsl=("330", "300 es", "100")[case.seed % 3], max_texture_size=limit)
+    if case.target == "opencl" and rng.random() < 0.7:
+        return replace(case, gpu=", ".join(f"{name}={rng.choice(n)}" for name, n in _GPUS.items()))
+    return case
+
+
 def random_case(seed, target):
     case, ordered = random_algorithm(seed, target)
-    if target == "opengl":
-        limit = _TEXTURE_LIMITS[seed // 3 % len(_TEXTURE_LIMITS)]
-        case = replace(case, glsl=("330", "300 es", "100")[seed % 3], max_texture_size=limit)
     scheduler = Scheduler(case, ordered)
-    if target == "opencl" and scheduler.chance(0.7):
-        case = replace(case, gpu=", ".join(f"{name}={scheduler.rng.choice(n)}" for name, n in _GPUS.items()))
+    case = on_some_device(case, scheduler.rng)
     if target == "halide" or scheduler.chance(0.5 if target in ("opencl", "opengl") else 0.3):
         if target != "halide" and scheduler.chance(0.6):
             scheduler.expect_large_images()

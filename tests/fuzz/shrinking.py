@@ -35,8 +35,9 @@ def _simpler_terms(root):
 def _simpler_cases(case):
     if case.directives:
         yield replace(case, directives=(), schedule="manual")
-    if case.calls_again:
-        yield replace(case, calls_again=False)
+    for field, plain in {"calls_again": False, "threads": None, "is_state_odd": False, "way": ""}.items():
+        if getattr(case, field):
+            yield replace(case, **{field: plain})
     yield from (replace(case, changes=without(case.changes, i)) for i in range(len(case.changes)))
     for field in ("inputs", "outputs"):
         items = getattr(case, field)
@@ -53,7 +54,7 @@ def _simpler_cases(case):
             yield replace(case, statements=without(live, i))
         for code in _simpler_terms(statement.code):
             yield replace(case, statements=_with(live, i, replace(statement, code=code)))
-    for i, output in enumerate(case.outputs):
+    for i, output in enumerate(() if case.exact else case.outputs):
         smaller = [_with(output.size, d, n // 2) for d, n in enumerate(output.size) if n > 1]
         simpler = [replace(output, size=size) for size in smaller]
         simpler += [replace(output, origin=(0,) * len(output.origin))] * any(output.origin)

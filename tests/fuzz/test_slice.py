@@ -8,18 +8,18 @@ from dataclasses import replace
 
 import pytest
 
-from tests.fuzz.case import Case, Output, Statement, term
+from tests.fuzz.case import Case, Input, Output, Statement, lines_about, term
 from tests.fuzz.checking import check
-from tests.fuzz.schedules import random_case
+from tests.fuzz.families import any_case
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.workers import Worker
 
 SEEDS = range(40)
 
 
-def agreeing(target):
+def agreeing(target, family="language", seeds=SEEDS):
     with Worker() as worker:
-        results = [worker.run(seed, target) for seed in SEEDS]
+        results = [worker.run(seed, target, family) for seed in seeds]
     for result in results:
         assert not result.outcome.failed, f"seed {result.seed}: {result.outcome.detail}\n{result.case}"
     return [result for result in results if result.outcome.kind == "agrees"]
@@ -31,6 +31,11 @@ def test_random_pipelines_agree_with_the_reference(target):
     assert sum(len(result.case.directives) >= 3 for result in results) > len(SEEDS) / 3
 
 
+@pytest.mark.parametrize(("family", "count"), [("filters", 16), ("sums", 8), ("photos", 2)])
+def test_the_other_families_agree(target, family, count):
+    assert len(agreeing(target, family, range(count))) == count
+
+
 def test_the_reference_agrees_with_halide():
     assert len(agreeing("halide")) > len(SEEDS) * 3 / 4
 
@@ -38,7 +43,7 @@ def test_the_reference_agrees_with_halide():
 def test_a_seed_gives_the_same_standalone_program_in_every_process(tmp_path):
     with Worker() as worker:
         program = str(worker.run(3, "reference").case)
-    assert program == str(random_case(3, "reference"))
+    assert program == str(any_case(3, "reference"))
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
@@ -58,6 +63,20 @@ def test_one_wrong_pixel_is_found_and_the_case_shrinks():
     small, _ = shrink(case, outcome, check, seconds=60)
     assert "f[x] = pipe.i32(1)" in str(small)
     assert small.outputs[0].size == (6,)
+
+
+def test_a_changed_input_is_found():
+    lines = ['src = pipe.ImageParam(np.uint8, 1, "src")', 'f = pipe.Func("f")', "f[x] = src.width()"]
+    case = Case(
+        0,
+        "reference",
+        False,
+        lines_about("f", lines),
+        (Input("src", "np.ones(4, np.uint8)", None),),
+        (Output("f", (0,), (3,), None),),
+    )
+    assert check(case).kind == "agrees"
+    assert check(replace(case, directives=("inputs['src'].fill(2)",))).detail == "an input was changed"
 
 
 @pytest.mark.parametrize(("kind", "call"), [("crash", (os._exit, 3)), ("hang", (time.sleep, 600))])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tests.fuzz.case import Case
 from tests.fuzz.checking import Outcome, check, failure
-from tests.fuzz.schedules import random_case
+from tests.fuzz.families import any_case
 from tests.fuzz.shrinking import without
 
 _CALLS_PER_PROCESS = 1000  # compiled code is never unloaded
@@ -85,9 +85,9 @@ class Worker:
     def check(self, case):
         return self._call(check, case)
 
-    def run(self, seed, target):
+    def run(self, seed, target, family=None):
         """Generates a case and checks it, dropping directives for as long as the compiler refuses them."""
-        case, refusals = self._call(random_case, seed, target), []
+        case, refusals = self._call(any_case, seed, target, family), []
         if isinstance(case, Outcome):
             return Result(seed, None, case)
         while (outcome := self.check(case)).kind == "refused":

@@ -1,0 +1,52 @@
+"""Other ways to make one call, which must all give the same results.
+
+Each takes an Executable, its inputs by name and the other arguments. A printed case carries the source of the
+one that it uses.
+"""
+
+import pickle
+
+import numpy as np
+
+import pipe
+
+
+def repeatedly(run, inputs, **arguments):
+    """Often enough for the call to take its shortcut."""
+    return [run(**inputs, **arguments) for _ in range(18)][-1]
+
+
+def in_place(run, inputs, **arguments):
+    """Each result overwrites a copy of an input that is like it, if there is one."""
+    out = list(run(**inputs, **arguments))
+    copies = {name: np.array(array) for name, array in inputs.items()}
+    for array in copies.values():
+        alike = [i for i, a in enumerate(out) if (a.shape, a.dtype) == (array.shape, array.dtype)]
+        if alike:
+            out[alike[0]] = array
+    return run(**copies, **arguments, out=out)
+
+
+def on_windows(run, inputs, **arguments):
+    """Only the parts of the inputs that are read are passed."""
+    windows = {}
+    for name, box in run.required(shapes={n: a.shape for n, a in inputs.items()}, **arguments).items():
+        axes = [*range(len(box))][::-1]
+        axes[:3] = [axes[1], axes[2], axes[0]] if len(box) > 2 else axes
+        index = dict(zip(axes, (slice(low, low + extent) for low, extent in box)))
+        part = inputs[name][(*(index[axis] for axis in sorted(index)), ...)]
+        windows[name] = pipe.Window(part, [low for low, _ in box], [inputs[name].shape[a] for a in axes])
+    return run(**windows, **arguments)
+
+
+def once_pickled(run, inputs, **arguments):
+    return pickle.loads(pickle.dumps(run))(**inputs, **arguments)
+
+
+def on_the_device(run, inputs, **arguments):
+    """The inputs are device images, which must not change either."""
+    resident = {name: pipe.to_device(array, run._options.target) for name, array in inputs.items()}
+    results = [np.asarray(result) for result in repeatedly(run, resident, **arguments)]
+    for name, image in resident.items():
+        assert np.asarray(image).tobytes() == inputs[name].tobytes(), "an input was changed"
+    return results

@@ -1,0 +1,120 @@
+"""Random calls of `pipe.filters`, at odd settings and on tiny images."""
+
+import random
+
+from tests.fuzz.case import Case, Input, Output, lines_about
+from tests.tolerances import FUZZED_FILTERS
+
+_MODES = ("nearest", "reflect", "mirror", "wrap", "constant")
+_WARPS = ("nearest", "bilinear", "cubic")
+
+
+class _Settings:
+    """Makes the text of settings. Some of the numbers become Params."""
+
+    def __init__(self, rng, shape, dtype):
+        self.rng, self.pick, self.shape, self.dtype, self.params = rng, rng.choice, shape, dtype, 0
+
+    def number(self, *choices):
+        value = self.pick(choices)
+        if self.rng.random() < 0.75:
+            return repr(value)
+        self.params += 1
+        return (
+            f'pipe.Param(np.{"float32" if isinstance(value, float) else "int32"}, "p{self.params}", {value})'
+        )
+
+    def pair(self, *choices):
+        return self.pick([self.number(*choices), f"({self.number(*choices)}, {self.number(*choices)})"])
+
+    def size(self):
+        return f"({self.number(1, 2, 3, 8, 29, 77)}, {self.number(1, 2, 3, 8, 29, 77)})"
+
+    def edges(self):
+        return f"mode={self.pick(_MODES)!r}, cval={self.pick([0, 1])}"
+
+    def weights(self, *shape):
+        return f"quarters('float64', {shape}, {self.rng.randrange(1000)}) / {self.pick([16, 64, 100])}"
+
+    def places(self):
+        return f"quarters('float32', {self.shape[:2]}, {self.rng.randrange(1000)})"
+
+    def level(self):
+        """Past either end of the range too, where the comparison folds away."""
+        return self.number(*([-1.0, 0.0, 0.5, 2.0] if "float" in self.dtype else [-1, 0, 100, 255, 70_000]))
+
+    def affine(self):
+        rows = [[self.pick([1.0, 0.0, 0.5, -0.25, 1.5]) for _ in range(3)] for _ in range(2)]
+        return f"{rows}, inverse=True"
+
+
+_FOR_ANY = {
+    "box": lambda s: f"{s.pair(1, 2, 3, 5, 12, 21)}, {s.edges()}",
+    "gaussian": lambda s: f"{s.pair(0.1, 0.5, 1.0, 2.5, 6.0)}, {s.edges()}",
+    "unsharp": lambda s: f"{s.number(0.5, 2.0)}, {s.number(0.0, 0.5, 1.0)}, {s.edges()}",
+    "sobel": lambda s: f"{s.pick([None, 'x', 'y'])!r}, {s.edges()}",
+    "median": lambda s: f"{s.pair(1, 2, 3, 3, 5)}, {s.edges()}",
+    "erode": lambda s: f"{s.pair(1, 2, 3, 7, 16)}, {s.edges()}",
+    "dilate": lambda s: f"footprint=np.eye({s.pick([1, 2, 5])}, dtype=bool), {s.edges()}",
+    "bilateral": lambda s: f"sigma_space={s.number(0.5, 1.0)}, {s.edges()}",
+    "convolve": lambda s: f"{s.weights(s.pick([1, 2, 3, 7]), s.pick([1, 3, 4]))}, {s.edges()}",
+    "correlate": lambda s: f"np.zeros(({s.pick([1, 3])}, 3)), {s.edges()}",
+    "convolve_separable": lambda s: f"{s.weights(s.pick([1, 2, 5, 9]))}, {s.edges()}",
+    "resize": lambda s: (
+        f"{s.size()}, None, {s.pick([*_WARPS, 'area', 'lanczos'])!r}, antialias={s.pick([True, False])}"
+    ),
+    "rotate": lambda s: f"{s.pick([0, 90, 180, -90, 30.0, 1.5])}, {s.pick(_WARPS[1:])!r}, {s.edges()}",
+    "warp_affine": lambda s: f"{s.affine()}, size={s.size()}, interpolation={s.pick(_WARPS)!r}, {s.edges()}",
+    "remap": lambda s: f"{s.places()}, {s.places()}, {s.pick(_WARPS)!r}, {s.edges()}",
+    "threshold": lambda s: f"{s.level()}, invert={s.pick([True, False])}",
+    "gamma": lambda s: s.number(1.0, 2.0, 2.2, 0.45),
+    "srgb_to_linear": lambda s: "",
+    "linear_to_srgb": lambda s: "",
+    "histogram": lambda s: s.number(1, 2, 16, 256),
+    "integral": lambda s: "",
+    "pyramid_down": lambda s: s.edges(),
+    "pyramid_up": lambda s: s.edges(),
+    "composite": lambda s: (
+        f"image, {s.number(0.0, 0.5, 1.0)}, position=({s.number(-2, 0, 90)}, {s.number(0, 1)})"
+    ),
+}
+_FOR_INTEGERS = {
+    "equalise": lambda s: "per_channel=True",
+    "lut": lambda s: f"np.{s.pick(['zeros', 'arange'])}(np.iinfo(DTYPE).max + 1, dtype=DTYPE)",
+}
+_FOR_COLOUR = {
+    "grey": lambda s: "",
+    "rgb_to_ycbcr": lambda s: "",
+    "ycbcr_to_rgb": lambda s: "",
+    "hsv_to_rgb": lambda s: "",
+    "colour_matrix": lambda s: s.pick([s.weights(s.pick([1, 3]), 3), "np.zeros((3, 3))"]),
+    "lut3d": lambda s: f"abs({s.weights(2, 2, 2, 3)})",
+}
+
+
+def random_filter(seed, target):
+    rng = random.Random(seed)
+    dtype, sides = rng.choice(["uint8", "uint8", "uint16", "float32"]), [1, 1, 2, 3, 4, 7, 16, 23, 31]
+    shape = (rng.choice(sides), rng.choice(sides), *rng.choice([(), (1,), (3,), (3,), (4,)]))
+    choices = (
+        _FOR_ANY | (_FOR_INTEGERS if "int" in dtype else {}) | (_FOR_COLOUR if shape[2:] == (3,) else {})
+    )
+    name = rng.choice([*choices, "resize", "resize"])
+    settings = choices[name](_Settings(rng, shape, dtype))
+    data = (
+        f"noise(DTYPE, {shape}, {seed})" if "int" in dtype else f"abs(quarters(DTYPE, {shape}, {seed})) / 16"
+    )
+    image = rng.choice([data, *[f'pipe.ImageParam(DTYPE, {len(shape)}, "image")'] * 2])
+    # Dividing by a faint alpha would magnify the roundings without limit.
+    arguments = ", ".join(filter(None, ["image", settings, "alpha=False"]))
+    lines = [f'DTYPE = "{dtype}"', f"image = {image}", f"f = pipe.filters.{name}({arguments})"]
+    inputs = () if image is data else (Input("image", data, None),)
+    return Case(
+        seed,
+        target,
+        False,
+        lines_about("f", lines),
+        inputs,
+        (Output("f", (), (), None),),
+        tolerance=FUZZED_FILTERS,
+    )
