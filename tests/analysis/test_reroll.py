@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.analysis.reroll import reroll
 from pipe.graph.pipeline import snapshot
+from pipe.transforms.reroll import reroll
 
 x, y = pipe.vars("x y")
 N = 1250

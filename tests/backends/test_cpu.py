@@ -10,9 +10,9 @@ import pytest
 
 import pipe
 from benchmarks import workloads
-from pipe.backends.cpu.jit import translate
+from pipe.backends.cpu.driver.jit import translate
+from pipe.backends.cpu.driver.support import support_module
 from pipe.backends.cpu.machine import Processor
-from pipe.backends.cpu.support import support_module
 
 
 @pytest.mark.parametrize("planar", [True, False], ids=["planar", "interleaved"])

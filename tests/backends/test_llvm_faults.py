@@ -5,7 +5,7 @@ import pytest
 
 import pipe
 from pipe import filters
-from pipe.backends.cpu import jit, workers
+from pipe.backends.cpu.driver import jit, workers
 
 x = pipe.Var("x")
 

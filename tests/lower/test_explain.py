@@ -5,8 +5,8 @@ import pytest
 
 import pipe
 from benchmarks import workloads
+from pipe.autoschedule.candidates import Candidate, Pin, moves
 from pipe.runtime.tuning.winners import Winner
-from pipe.schedule.candidates import Candidate, Pin, moves
 from tests.lower.pipelines import blur, brightest, equalise
 
 PIPELINES = {"own_blur": blur, "equalise": equalise, "brightest": brightest} | {

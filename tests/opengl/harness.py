@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.backends.opengl import textures
-from pipe.backends.opengl.emit import vertex_shader
+from pipe.backends.opengl.driver import textures
+from pipe.backends.opengl.renderer.emit import vertex_shader
 from tests.opengl.raw_gl import need
 from tests.tolerances import EXACT
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import moderngl
 import pytest
 
-from pipe.backends.opengl.context import all_devices, open_context
-from pipe.backends.opengl.current import current, make_current
+from pipe.backends.opengl.driver.context import all_devices, open_context
+from pipe.backends.opengl.driver.current import current, make_current
 from pipe.errors import DeviceError, InputError
 from tests.opengl import raw_gl
 from tests.opengl.raw_gl import EglContext, assert_draws, changes, egl, gl, need, snapshot, unbind

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pipe.backends.opengl.context import all_devices
+from pipe.backends.opengl.driver.context import all_devices
 from tests.opengl.raw_gl import need
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the callers here use EGL and GLX")
@@ -41,7 +41,7 @@ def run(script, **environment):
 
 def test_making_our_own_disturbs_nothing():
     run("""
-        from pipe.backends.opengl.context import open_context
+        from pipe.backends.opengl.driver.context import open_context
         es = EglContext(api=ES)
         context = open_context()
         assert moderngl._store.default_context is None
@@ -61,7 +61,7 @@ def test_plain_opengl_33_has_one_dialect():
     need(any("llvmpipe" in device["name"] for device in all_devices()), "llvmpipe")
     run(
         """
-        from pipe.backends.opengl.context import open_context
+        from pipe.backends.opengl.driver.context import open_context
         with open_context(device="llvmpipe").entered():
             assert open_context().limits[3:] == (23, ("330",))
         EglContext()
@@ -79,7 +79,7 @@ def test_plain_opengl_33_has_one_dialect():
 def test_no_driver_says_what_to_install(tmp_path):
     run(
         """
-        from pipe.backends.opengl.context import all_devices, open_context
+        from pipe.backends.opengl.driver.context import all_devices, open_context
         assert all_devices() == []
         with pytest.raises(DeviceError, match="install .*libegl1"):
             open_context()
@@ -90,7 +90,7 @@ def test_no_driver_says_what_to_install(tmp_path):
 
 def test_own_context_is_made_again_after_another_library_terminates_egl():
     run("""
-        from pipe.backends.opengl.context import open_context
+        from pipe.backends.opengl.driver.context import open_context
         first = open_context()
         assert_draws(first)
         native = EglContext()
@@ -112,7 +112,7 @@ def test_own_context_is_made_again_after_another_library_terminates_egl():
 def test_fork_works_before_any_use_and_is_refused_after(use):
     run(f"""
         import signal, warnings
-        from pipe.backends.opengl.context import open_context
+        from pipe.backends.opengl.driver.context import open_context
         warnings.simplefilter("ignore", DeprecationWarning)
 
         def draws_in_child():
@@ -133,7 +133,7 @@ def test_fork_works_before_any_use_and_is_refused_after(use):
 
 def test_exit_is_clean_while_threads_draw():
     run("""
-        from pipe.backends.opengl.context import open_context
+        from pipe.backends.opengl.driver.context import open_context
         started = threading.Barrier(4)
 
         def draw():
@@ -162,7 +162,7 @@ def x_display():
 def test_glx_context(x_display):
     run(
         """
-        from pipe.backends.opengl.context import open_context
+        from pipe.backends.opengl.driver.context import open_context
         ctx, unknown = moderngl.create_standalone_context(), moderngl.create_standalone_context()
 
         def draw_on_another_thread(ctx):

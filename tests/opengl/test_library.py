@@ -9,14 +9,14 @@ import moderngl
 import numpy as np
 import pytest
 
-from pipe.backends.opengl.library import definitions
+from pipe.backends.opengl.renderer.library import definitions
 from tests.fuzz.test_functions import BINARY, assert_close, exact, operands, unit_in_last_place
 from tests.tolerances import FAST, GLSL_100_LARGEST_EXACT_ANGLE, ULPS
 
 DIALECTS = ("100", "300 es", "330")
 SINGLE = np.finfo(np.float32)
 WIDTH = 1024
-LIBRARY = "\n".join(file.read_text() for file in (files("pipe.backends.opengl") / "glsl").iterdir())
+LIBRARY = "\n".join(file.read_text() for file in (files("pipe.backends.opengl.renderer") / "glsl").iterdir())
 EVERY_HALF = np.arange(1 << 16).astype(np.uint16).view(np.float16)
 
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
@@ -292,8 +292,8 @@ def test_every_function_passes_the_strict_check(dialect, tmp_path):
     validator = shutil.which("glslangValidator")
     assert validator, "glslangValidator is missing; run scripts/setup"
     limits = subprocess.run([validator, "-c"], capture_output=True, text=True, check=True).stdout
-    loose = r"(?m)^(nonInductiveForLoops|whileLoops|doWhileLoops|general\w*) 1"
-    (tmp_path / "strict.conf").write_text(re.sub(loose, r"\1 0", limits))
+    runtime_params = r"(?m)^(nonInductiveForLoops|whileLoops|doWhileLoops|general\w*) 1"
+    (tmp_path / "strict.conf").write_text(re.sub(runtime_params, r"\1 0", limits))
     source = shader("0", dialect).replace("void main", definitions(LIBRARY, dialect) + "void main")
     assert "float pipe_atan2(" in source
     (tmp_path / "all.frag").write_text(source)

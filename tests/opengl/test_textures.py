@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.backends.opengl import textures
+from pipe.backends.opengl.driver import textures
 from pipe.backends.opengl.formats import FORMATS
 from pipe.runtime import shader_replay
 from tests.opengl import raw_gl
@@ -197,7 +197,7 @@ def test_textures_are_pooled_and_freed(ctx, monkeypatch):
 
 
 def test_the_least_used_programs_are_freed(ctx, monkeypatch):
-    monkeypatch.setattr("pipe.backends.opengl.launch._MOST_PROGRAMS", 2)
+    monkeypatch.setattr("pipe.backends.opengl.driver.launch._MOST_PROGRAMS", 2)
     runs = [shaded(func(lambda x, y: pipe.u8(x + y) * step)) for step in range(2, 7)]  # noqa: B023
     assert [run(size=[2, 1])[0, 1] for run in runs * 2] == [*range(2, 7)] * 2
     assert sum(map(raw_gl.gl.IsProgram, range(1, 100))) <= 3

@@ -10,7 +10,7 @@ import pytest
 
 import pipe
 from pipe.backends import cache
-from pipe.backends.cpu import jit
+from pipe.backends.cpu.driver import jit
 from tests.robustness import children
 from tests.robustness.samples import blur, check_blur, compile_and_check
 

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.backends.cpu import jit
-from pipe.backends.cpu.emit import ENTRY
+from pipe.backends.cpu.driver import jit
+from pipe.backends.cpu.renderer.emit import ENTRY
 from pipe.runtime.replay import replay_of
 from tests.robustness import children
 from tests.robustness.samples import DAYS, blur, check_blur, churn, compile_and_check, noise, x, y

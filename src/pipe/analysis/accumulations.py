@@ -8,6 +8,7 @@ from pipe.graph.loops import Split
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.linear import terms_of
 from pipe.ir.node import TRUE, Node, const, walk
+from pipe.ir.ops import Op
 from pipe.ir.simplify import remake
 from pipe.ir.types import F16, F32
 
@@ -39,7 +40,7 @@ def _term(value: Node, total: Node) -> Node | None:
     for part in walk([value], lambda each: total.ref in each.free):
         linked = tuple(arg in terms for arg in part.args)
         if any(linked):
-            is_sum = (part.op == "add" and not all(linked)) or (part.op, linked) == ("sub", (True, False))
+            is_sum = (part.op == Op.ADD and not all(linked)) or (part.op, linked) == ("sub", (True, False))
             if not is_sum and (part.op, linked) != ("select", (False, True, True)):
                 return None
             terms[part] = remake(part, [terms.get(arg, arg) for arg in part.args])
@@ -49,7 +50,7 @@ def _term(value: Node, total: Node) -> Node | None:
 def _slopes(coord: Node) -> dict[str, int]:
     """The variable of a coordinate, with its factor, if it is linear in just one."""
     moving = [(atom, factor) for atom, factor in terms_of(coord)[0].items() if atom.free]
-    return {atom.attr: factor for atom, factor in moving if atom.op == "var" and len(moving) == 1}
+    return {atom.attr: factor for atom, factor in moving if atom.op == Op.VAR and len(moving) == 1}
 
 
 def _is_carried_on(update: Definition, total: Node, ordered: set[str]) -> bool:
@@ -60,7 +61,7 @@ def _is_carried_on(update: Definition, total: Node, ordered: set[str]) -> bool:
         return False
     (name,) = ordered
     return all(
-        (name in _slopes(coord) or coord.op == "var" or not coord.free)
+        (name in _slopes(coord) or coord.op == Op.VAR or not coord.free)
         and coord - read is const(_slopes(coord).get(name, 0))
         for coord, read in zip(update.coords, total.args)
     )

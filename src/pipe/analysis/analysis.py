@@ -19,6 +19,7 @@ from pipe.graph.pipeline import Pipeline, producers_first
 from pipe.graph.stage import Definition, Level, Source, Stage, call, coordinate
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, Rewriter, const, substitution, var, walk
+from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES
 from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, cast, clamp, make, remake, select
@@ -67,11 +68,11 @@ class Analysis:
         }
 
     def _simplified(self, old: Node, args: Sequence[Node]) -> Node:
-        if old.op == "var":
+        if old.op == Op.VAR:
             return cast(I32, coordinate(old.attr, INDEX))
-        if old.op == "param":
+        if old.op == Op.PARAM:
             return self.arguments.parameter(old.ref)
-        if old.op == "size":
+        if old.op == Op.SIZE:
             return cast(I32, self.arguments("extent", old.ref.name, old.attr[1]))
         return remake(old, args)
 
@@ -92,7 +93,7 @@ class Analysis:
         definition, copy, to_index = stage.definitions[number], self._copies[stage], IndexConverter()
 
         def rule(old: Node, args: tuple[Node, ...]) -> Node:
-            if old.op == "call":
+            if old.op == Op.CALL:
                 coords = [to_index(arg) for arg in args]
                 if any(map(self._is_unbounded, coords)):
                     return convert(self._in_place(old, definition, stage))
@@ -100,7 +101,7 @@ class Analysis:
             if old.op in COMPARISONS and args[0].type is I32 and len(args[0].free | args[1].free) == 1:
                 attempt = IndexConverter()
                 a, b = map(attempt, args)
-                if compares_a_var(a, b) or (old.op in ("eq", "ne") and (_clamps(a, b) or _clamps(b, a))):
+                if compares_a_var(a, b) or (old.op in (Op.EQ, Op.NE) and (_clamps(a, b) or _clamps(b, a))):
                     to_index.must_fit(a, b, *attempt.unwrapped)
                     return make(old.op, old.type, a, b)
             return self._simplified(old, args)
@@ -154,13 +155,13 @@ class Analysis:
         if index.range[1] - index.range[0] < _UNBOUNDED:
             return False
         parts = walk([index])
-        if not any(part.op == "cast" and part.free for part in parts):
+        if not any(part.op == Op.CAST and part.free for part in parts):
             return False
         small = Interval(const(1), const(8))
         extent = Intervals({name: small for name in index.free if isinstance(name, str)}, self.value_of_call)(
             index
         ).extent
-        args = [arg for arg in walk([extent]) if arg.op == "arg"]
+        args = [arg for arg in walk([extent]) if arg.op == Op.ARG]
         # One guess at the sizes and Params could happen to divide by zero.
         guesses = (
             {arg.attr: min(max(1 + step * (i + 1), arg.range[0]), arg.range[1]) for i, arg in enumerate(args)}
@@ -222,7 +223,7 @@ class Analysis:
 
 def _clamps(limited: Node, coord: Node) -> bool:
     """Comparing the two is a test for an edge, which the interior of a loop can drop if they are indices."""
-    return coord.op == "var" and limited.op in ("min", "max") and coord in limited.args
+    return coord.op == Op.VAR and limited.op in (Op.MIN, Op.MAX) and coord in limited.args
 
 
 def _tamed(end: Node) -> Node:
@@ -235,8 +236,8 @@ def _outcomes(stage: Stage, index: int, value: Node) -> list[Node]:
     found, pending = [], [value]
     while pending:
         current = pending.pop()
-        if stage in current.free and current.op in ("select", "min", "max"):
+        if stage in current.free and current.op in (Op.SELECT, Op.MIN, Op.MAX):
             pending += current.args[-2:]
-        elif not (current.op == "call" and current.ref is stage and current.attr == index):
+        elif not (current.op == Op.CALL and current.ref is stage and current.attr == index):
             found.append(current)
     return found

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pipe.graph.inputs import Parameter
 from pipe.ir.node import Node, const, node, walk
+from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES, Range
 from pipe.ir.types import I32, INDEX
 
@@ -17,14 +18,14 @@ Key = tuple[Any, ...]
 """One of:
 ("param", name)
 ("extent", image, dimension): of the whole image, as `width()` and the edge rules see it
-("min", image or output, dimension) and ("held", ...): the window of it that is in memory
+("min", image or output, dimension) and ("buffer_extent", ...): the window of it that is in memory
 ("stride", image or output, value, dimension) and ("offset", image or output, value), in elements
 """
 
 _LIMITS: dict[str, Range] = {
     "min": COORDINATES,
     "extent": (0, I32.high),
-    "held": (0, I32.high),
+    "buffer_extent": (0, I32.high),
     "stride": (-(1 << 48), 1 << 48),
     "offset": (0, 1 << 48),
 }
@@ -32,7 +33,7 @@ Fact = tuple[Literal["equals", "multiple of", "at least", "same as"], Any]
 
 
 def uses_any(value: Node, keys: Set[Key]) -> bool:
-    return any(part.op == "arg" and part.attr in keys for part in walk([value]))
+    return any(part.op == Op.ARG and part.attr in keys for part in walk([value]))
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class Arguments:
         if kind == "same as":
             return self(*value)
         if kind == "at least":
-            return node("arg", INDEX, attr=key, limits=(value, high))
-        return node("arg", INDEX, attr=key, limits=(low, high)) // int(value) * int(value)
+            return node(Op.ARG, INDEX, attr=key, limits=(value, high))
+        return node(Op.ARG, INDEX, attr=key, limits=(low, high)) // int(value) * int(value)
 
     def parameter(self, parameter: Parameter) -> Node:
         type = parameter.type
@@ -63,4 +64,4 @@ class Arguments:
         low = type.low if parameter.min is None else parameter.min
         high = type.high if parameter.max is None else parameter.max
         known = math.isfinite(low) and math.isfinite(high)
-        return node("arg", type, attr=("param", parameter.name), limits=(low, high) if known else None)
+        return node(Op.ARG, type, attr=("param", parameter.name), limits=(low, high) if known else None)

@@ -12,6 +12,7 @@ from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval, Region, hull
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import TRUE, Node, walk
+from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of
 
 
@@ -106,7 +107,9 @@ def erratic_stages(analysis: Analysis) -> set[Stage]:
     """
 
     def is_steady(part: Node) -> bool:
-        return part.op in ("var", "sum", "mul", "min", "max") or (part.op == "div" and not part.args[1].free)
+        return part.op in (Op.VAR, Op.SUM, Op.MUL, Op.MIN, Op.MAX) or (
+            part.op == Op.DIV and not part.args[1].free
+        )
 
     found: set[Stage] = set()
     for stage in reversed(analysis.pipeline.stages):
@@ -121,7 +124,7 @@ def window(analysis: Analysis, source: Source) -> tuple[Interval, ...]:
     """The part of an input or an output that is in memory."""
     number = analysis.arguments
     return tuple(
-        Interval.starting(number("min", source.name, d), number("held", source.name, d))
+        Interval.starting(number("min", source.name, d), number("buffer_extent", source.name, d))
         for d in range(source.dimensions)
     )
 

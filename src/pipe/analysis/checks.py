@@ -14,6 +14,7 @@ from pipe.errors import BoundsError, InputError, PipeError
 from pipe.graph.stage import Source, Stage
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import TRUE, Node, const
+from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES
 from pipe.ir.simplify import all_of, compare
 
@@ -58,7 +59,7 @@ def _all_checks(analysis: Analysis, bounds: Bounds) -> Iterator[Check]:
             given,
         )
         yield Check(
-            compare("eq", given, extent), InputError, (*message, "; pass such an image, or drop set_bounds")
+            compare(Op.EQ, given, extent), InputError, (*message, "; pass such an image, or drop set_bounds")
         )
     for stage in reversed(analysis.pipeline.stages):
         needed = bounds.needed[stage]

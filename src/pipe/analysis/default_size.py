@@ -19,6 +19,7 @@ from pipe.graph.inputs import Image
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import terms_of
 from pipe.ir.node import ZERO, Node, const, walk
+from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES
 from pipe.ir.simplify import maximum
 
@@ -50,22 +51,22 @@ class _Anchor(NamedTuple):
 
 
 def _is_extent(atom: Node) -> bool:
-    return atom.op == "arg" and atom.attr[0] == "extent"
+    return atom.op == Op.ARG and atom.attr[0] == "extent"
 
 
 def _access(index: Node, name: str, other_vars: Set[str | None]) -> Access:
     found: dict[Node, Access] = {}
     for part in walk([index], lambda each: name in each.free):
-        operands = part.args[1:] if part.op == "select" else part.args
+        operands = part.args[1:] if part.op == Op.SELECT else part.args
         moving = [arg for arg in operands if arg in found]
         best = min((found[arg] for arg in moving), default=Access.INDIRECT)
-        if part.op == "var":
+        if part.op == Op.VAR:
             found[part] = Access.IDENTITY
-        elif part.op == "call":
+        elif part.op == Op.CALL:
             found[part] = Access.INDIRECT
-        elif part.op in ("min", "max", "select"):
+        elif part.op in (Op.MIN, Op.MAX, Op.SELECT):
             found[part] = max(best, Access.CLAMPED)
-        elif part.op == "sum" and len(moving) == 1 and part.free.isdisjoint(other_vars):
+        elif part.op == Op.SUM and len(moving) == 1 and part.free.isdisjoint(other_vars):
             terms = terms_of(part)[0]
             slope, extents = terms[moving[0]], [factor for atom, factor in terms.items() if _is_extent(atom)]
             is_appended = slope == 1 and extents and max(extents) < 0
@@ -78,7 +79,7 @@ def _access(index: Node, name: str, other_vars: Set[str | None]) -> Access:
 
 def _reads_along(analysis: Analysis, definition: Definition, d: int) -> Iterator[tuple[Source, int, Access]]:
     """The dimensions that a definition reads as it moves along one of its own."""
-    if definition.coords[d].op != "var":
+    if definition.coords[d].op != Op.VAR:
         return
     name = definition.coords[d].attr
     other_vars = set(definition.pure) - {name}
@@ -92,7 +93,7 @@ def _reads_along(analysis: Analysis, definition: Definition, d: int) -> Iterator
 def _bins(analysis: Analysis, update: Definition, d: int) -> Node | None:
     """How many places an update can reach along a dimension, if pixel values alone choose among them."""
     coord = update.coords[d]
-    if not coord.free or any(part.op == "var" for part in walk([coord], lambda part: part.op != "call")):
+    if not coord.free or any(part.op == Op.VAR for part in walk([coord], lambda part: part.op != Op.CALL)):
         return None
     scope = {name: Interval(*map(const, COORDINATES)) for name in update.pure if name}
     scope |= {axis.name: Interval.starting(axis.min, axis.extent) for axis in update.domain}

@@ -8,6 +8,7 @@ from pipe.analysis.inequalities import slacks, solve
 from pipe.analysis.regions import Interval, Region
 from pipe.ir.linear import terms_of
 from pipe.ir.node import FALSE, TRUE, Node, walk
+from pipe.ir.ops import Op
 from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, maximum, minimum
 from pipe.ir.types import BOOL, INDEX
@@ -15,7 +16,7 @@ from pipe.ir.types import BOOL, INDEX
 
 def compares_a_var(a: Node, b: Node) -> bool:
     varying = [atom for atom in terms_of(a - b)[0] if atom.free]
-    return len(varying) == 1 and varying[0].op == "var"
+    return len(varying) == 1 and varying[0].op == Op.VAR
 
 
 def guards_of(condition: Node) -> tuple[Node, Node]:
@@ -26,12 +27,12 @@ def guards_of(condition: Node) -> tuple[Node, Node]:
         if part.op in COMPARISONS and part.args[0].type is INDEX and compares_a_var(*part.args):
             a, b = part.args
             differ = (a < b) | (b < a)
-            holds, fails = (differ if part.op == "ne" else part), (differ if part.op == "eq" else ~part)
-        elif part.op == "not":
+            holds, fails = (differ if part.op == Op.NE else part), (differ if part.op == Op.EQ else ~part)
+        elif part.op == Op.NOT:
             fails, holds = found[part.args[0]]
-        elif part.op in ("and", "or"):
+        elif part.op in (Op.AND, Op.OR):
             (p, not_p), (q, not_q) = (found[arg] for arg in part.args)
-            holds, fails = (p & q, not_p | not_q) if part.op == "and" else (p | q, not_p & not_q)
+            holds, fails = (p & q, not_p | not_q) if part.op == Op.AND else (p | q, not_p & not_q)
         found[part] = holds, fails
     return found[condition]
 
@@ -42,13 +43,13 @@ def guarded_calls(roots: Sequence[Node], predicate: Node) -> dict[Node, Node]:
     ordered = walk([*roots, predicate], lambda n: bool(n.free))
     for parent in reversed(ordered):
         own = guard[parent]
-        narrower = (TRUE, *guards_of(parent.args[0])) if parent.op == "select" else None
-        if parent.op == "call" and all(own.free.isdisjoint(coord.free) for coord in parent.args):
+        narrower = (TRUE, *guards_of(parent.args[0])) if parent.op == Op.SELECT else None
+        if parent.op == Op.CALL and all(own.free.isdisjoint(coord.free) for coord in parent.args):
             own = guard[parent] = TRUE
         for i, arg in enumerate(parent.args):
             mine = own & narrower[i] if narrower else own
             guard[arg] = guard[arg] | mine if guard.get(arg, mine) is not mine else mine
-    return {found: guard[found] for found in ordered if found.op == "call"}
+    return {found: guard[found] for found in ordered if found.op == Op.CALL}
 
 
 def narrow(scope: Mapping[str, Interval], guard: Node) -> tuple[dict[str, Interval], Node]:
@@ -62,9 +63,9 @@ def narrow(scope: Mapping[str, Interval], guard: Node) -> tuple[dict[str, Interv
         return Region(tuple(spans), used & all_of([span.low <= span.high for span in changed]))
 
     for part in walk([guard], lambda n: n.type is BOOL and n is not FALSE):
-        if part.op == "or":
+        if part.op == Op.OR:
             parts[part] = parts[part.args[0]].hull(parts[part.args[1]])
-        elif part.op == "and":
+        elif part.op == Op.AND:
             a, b = (parts[arg] for arg in part.args)
             both = [
                 Interval(maximum(p.low, q.low), minimum(p.high, q.high)) for p, q in zip(a.spans, b.spans)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pipe.ir.node import Node, const, is_const, walk
+from pipe.ir.ops import Op
 from pipe.ir.ranges import fits
 from pipe.ir.simplify import cast, make
 from pipe.ir.types import I32, INDEX
@@ -13,7 +14,7 @@ _ARITHMETIC = frozenset(("add", "sub", "neg", "mul", "div", "mod", "min", "max",
 
 
 def _is_arithmetic(value: Node) -> bool:
-    if value.op in ("shl", "shr"):
+    if value.op in (Op.SHL, Op.SHR):
         return value.type is I32 and is_const(value.args[1]) and 0 <= value.args[1].attr < 31
     return value.type is I32 and value.op in _ARITHMETIC
 
@@ -33,32 +34,32 @@ class IndexConverter:
 
     def must_fit(self, *indices: Node) -> None:
         for index in indices:
-            if index.op in ("sum", "mul", "div") and not fits(index.range, I32):
+            if index.op in (Op.SUM, Op.MUL, Op.DIV) and not fits(index.range, I32):
                 self.unwrapped[index] = None
 
     def _converted(self, value: Node) -> tuple[Node, int]:
         """An index, and its typical magnitude."""
         if value in self._done:
             return self._done[value]
-        if value.op == "cast" and value.args[0].type is INDEX:
+        if value.op == Op.CAST and value.args[0].type is INDEX:
             return value.args[0], _TYPICAL
         largest = max(-value.range[0], value.range[1])
         return cast(INDEX, value), largest if value.free or is_const(value) else min(largest, _TYPICAL)
 
     def _convert(self, value: Node) -> tuple[Node, int]:
-        op, condition = value.op, value.args[:1] if value.op == "select" else ()
+        op, condition = value.op, value.args[:1] if value.op == Op.SELECT else ()
         operands, sizes = map(list, zip(*map(self._converted, value.args[len(condition) :])))
-        if op in ("shl", "shr"):
-            op, sizes[1] = "mul" if op == "shl" else "div", 1 << operands[1].attr
+        if op in (Op.SHL, Op.SHR):
+            op, sizes[1] = "mul" if op == Op.SHL else "div", 1 << operands[1].attr
             operands[1] = const(sizes[1])
-        size = sizes[0] * sizes[1] if op == "mul" else sum(sizes) if op in ("add", "sub") else max(sizes)
-        size = min(size, max(-value.range[0], value.range[1])) if op not in ("add", "sub", "mul") else size
+        size = sizes[0] * sizes[1] if op == Op.MUL else sum(sizes) if op in (Op.ADD, Op.SUB) else max(sizes)
+        size = min(size, max(-value.range[0], value.range[1])) if op not in (Op.ADD, Op.SUB, Op.MUL) else size
         if (
-            op in ("add", "sub", "neg", "mul", "div")
+            op in (Op.ADD, Op.SUB, Op.NEG, Op.MUL, Op.DIV)
             and size > I32.high
-            and not (op == "div" and is_const(operands[1]))
+            and not (op == Op.DIV and is_const(operands[1]))
         ):
             return cast(INDEX, value), -I32.low
-        if op in ("div", "mod", "min", "max", "select"):
+        if op in (Op.DIV, Op.MOD, Op.MIN, Op.MAX, Op.SELECT):
             self.must_fit(*operands)
-        return make(op, INDEX, *condition, *operands), sizes[1] if op == "mod" else size
+        return make(op, INDEX, *condition, *operands), sizes[1] if op == Op.MOD else size

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pipe.ir.linear import combine, terms_of
 from pipe.ir.node import Node, is_const
+from pipe.ir.ops import Op
 
 Side = Literal["low", "high"]
 _FUEL = 400
@@ -46,18 +47,18 @@ def _upper_bound(index: Node, fuel: int, is_quick: bool) -> int:
 
         for atom, factor in terms.items() if is_quick else ():
             moving = [arm for arm in atom.args if arm.free]
-            if atom.op == ("min" if factor > 0 else "max") and len(moving) == 1:
+            if atom.op == (Op.MIN if factor > 0 else Op.MAX) and len(moving) == 1:
                 return bound(combine([(value, 1), (atom, -factor), (moving[0], factor)]), depth)
         for atom, factor in terms.items():
-            if atom.op == "select" or atom.op == ("max" if factor > 0 else "min"):
+            if atom.op == Op.SELECT or atom.op == (Op.MAX if factor > 0 else Op.MIN):
                 return max(with_arms(atom))
         for atom, factor in terms.items():
-            if atom.op == "div" and is_const(atom.args[1]):
+            if atom.op == Op.DIV and is_const(atom.args[1]):
                 dividend, divisor = atom.args[0], int(atom.args[1].attr)
                 scaled = [(value, divisor), (atom, -factor * divisor), (dividend, factor)]
                 return bound(combine(scaled, max(-factor, 0) * (divisor - 1)), depth) // divisor
         return min(
-            (min(with_arms(atom)) for atom in terms if atom.op in ("min", "max")), default=value.range[1]
+            (min(with_arms(atom)) for atom in terms if atom.op in (Op.MIN, Op.MAX)), default=value.range[1]
         )
 
     return bound(index, 0)
@@ -69,10 +70,10 @@ def proves_at_most(a: Node, b: Node) -> bool:
 
 def slacks(condition: Node) -> list[Node] | None:
     """Indices that are all 0 or more exactly when a comparison of indices holds."""
-    if condition.op not in ("lt", "le", "eq") or condition.args[0].type.kind != "index":
+    if condition.op not in (Op.LT, Op.LE, Op.EQ) or condition.args[0].type.kind != "index":
         return None
     a, b = condition.args
-    return [b - a - 1] if condition.op == "lt" else [b - a] if condition.op == "le" else [b - a, a - b]
+    return [b - a - 1] if condition.op == Op.LT else [b - a] if condition.op == Op.LE else [b - a, a - b]
 
 
 def solve(slack: Node, name: str) -> list[tuple[Side, Node]] | None:
@@ -84,9 +85,9 @@ def solve(slack: Node, name: str) -> list[tuple[Side, Node]] | None:
     rest = slack - atom * factor
     rising = factor > 0
     limit = -(rest // factor) if rising else rest // -factor
-    if atom.op == "var":
+    if atom.op == Op.VAR:
         return [("low" if rising else "high", limit)]
-    if atom.op == "div" and is_const(atom.args[1]):
+    if atom.op == Op.DIV and is_const(atom.args[1]):
         dividend, divisor = atom.args
         return solve(dividend - limit * divisor if rising else (limit + 1) * divisor - 1 - dividend, name)
     return None

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 from pipe.analysis.regions import Interval
 from pipe.ir.node import TRUE, ZERO, Node, const, is_const
+from pipe.ir.ops import Op
 from pipe.ir.ranges import ANY_FLOAT
 from pipe.ir.semantics import ROUNDINGS, TRANSCENDENTALS
 from pipe.ir.simplify import all_of, cast, clamp, compare, make, maximum, minimum, remake, select
@@ -23,7 +24,7 @@ def around(*values: Node) -> Interval:
 
 
 def _corners(op: str, a: Interval, b: Interval) -> Interval:
-    if a.low is a.high and op == "mul":
+    if a.low is a.high and op == Op.MUL:
         a, b = b, a
     type = a.low.type
     if b.low is b.high and (b.low.range[0] >= 0 or b.low.range[1] <= 0):
@@ -90,7 +91,7 @@ def _anything_unless(holds: Node, interval: Interval) -> Interval:
 
 
 def _is_number(value: Node) -> Node:
-    return compare("eq", value, value) if value.range == ANY_FLOAT else TRUE
+    return compare(Op.EQ, value, value) if value.range == ANY_FLOAT else TRUE
 
 
 def _is_tame(interval: Interval) -> Node:
@@ -120,30 +121,30 @@ def _float_remainder(a: Interval, b: Interval) -> Interval:
 
 def _of_finite(value: Node, operands: Sequence[Interval]) -> Interval | None:
     op, type, first = value.op, value.type, operands[0]
-    if op == "cast":
+    if op == Op.CAST:
         return Interval(*(cast(type, end) for end in first))
     if all(operand.low is operand.high for operand in operands):
         # The ends of an integer are indices, whose bits are not the integer's.
         point = around(remake(value, [cast(arg.type, each.low) for arg, each in zip(value.args, operands)]))
         return _widened(point, point) if op in TRANSCENDENTALS else point
-    if op == "abs" or (op == "mul" and value.args[0] is value.args[1]):
+    if op == Op.ABS or (op == Op.MUL and value.args[0] is value.args[1]):
         size = magnitude(first)
-        return _anything_unless(_is_number(first.low), size if op == "abs" else monotonic(op)(size, size))
+        return _anything_unless(_is_number(first.low), size if op == Op.ABS else monotonic(op)(size, size))
     if op in _RULES:
         return _RULES[op](*operands)
-    if op == "sqrt":
+    if op == Op.SQRT:
         return _anything_unless(first.low >= 0, monotonic(op)(first))
-    if op == "mod" and operands[1].low.range[0] > 0:
+    if op == Op.MOD and operands[1].low.range[0] > 0:
         return _float_remainder(*operands)
-    if op in ("exp", "fast_exp", "atan", "tanh", "sinh"):
+    if op in (Op.EXP, Op.FAST_EXP, Op.ATAN, Op.TANH, Op.SINH):
         return _widened(monotonic(op)(first), monotonic(op)(first))
-    if op in ("sin", "cos"):
+    if op in (Op.SIN, Op.COS):
         return _anything_unless(_is_number(first.low), Interval(const(-1, type), const(1, type)))
     return None
 
 
 def float_interval(value: Node, operands: Sequence[Interval | None]) -> Interval | None:
-    if value.op in ("min", "max"):
+    if value.op in (Op.MIN, Op.MAX):
         a, b = operands
         if b is None:
             return None

@@ -9,6 +9,7 @@ from pipe.analysis.interval_rules import INTEGER_RULES, around, either_float, fl
 from pipe.analysis.regions import Interval, Region
 from pipe.ir.linear import combine
 from pipe.ir.node import ONE, TRUE, ZERO, Node, const, walk
+from pipe.ir.ops import Op
 from pipe.ir.ranges import ANY_FLOAT, fits
 from pipe.ir.simplify import cast, maximum, minimum, select
 from pipe.ir.types import I32, I64, INDEX, U64, Type
@@ -99,15 +100,15 @@ class Intervals:
 
     def _from_operands(self, value: Node, operands: list[Interval | None]) -> Interval | None:
         known = [operand for operand in operands if operand is not None]
-        if value.op == "var":
+        if value.op == Op.VAR:
             return self._scope.get(value.attr)
-        if value.op in ("call", "load"):
+        if value.op in (Op.CALL, Op.LOAD):
             return self._value_of_call(value, known) if self._value_of_call else None
-        if value.op == "sum":
+        if value.op == Op.SUM:
             factors, constant = value.attr
             ends = ([(span[(f > 0) == high], f) for span, f in zip(known, factors)] for high in (False, True))
             return Interval(*(combine(end, constant) for end in ends))
-        if value.op == "select":
+        if value.op == Op.SELECT:
             return self._either_arm(value, *operands[1:])
         if value.type.is_bool():
             return Interval(ZERO, ONE)
@@ -115,11 +116,11 @@ class Intervals:
             # The ends of an index hold no more than an Int(64) does.
             is_huge = value.args and value.args[0].type is U64
             return None if is_huge or not value.args else float_interval(value, operands)
-        if value.op == "cast" and value.args[0].type.is_float():
+        if value.op == Op.CAST and value.args[0].type.is_float():
             if not known or value.type.width == 64:
                 return None
             return around(*(cast(INDEX, cast(value.type, end)) for end in known[0]))
-        if value.op == "cast" and value.args[0].type is INDEX and value.type is I32:
+        if value.op == Op.CAST and value.args[0].type is INDEX and value.type is I32:
             return known[0]  # Coordinates are checked to fit.
         exact = (
             INTEGER_RULES[value.op](*known)

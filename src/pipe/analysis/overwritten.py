@@ -9,6 +9,7 @@ from pipe.analysis.regions import Interval
 from pipe.graph.stage import Stage
 from pipe.ir.linear import terms_of
 from pipe.ir.node import TRUE, Node, is_const, substitution
+from pipe.ir.ops import Op
 
 
 class _Walk(NamedTuple):
@@ -23,7 +24,7 @@ def _walks(stage: Stage) -> list[_Walk] | None:
     update, found = stage.updates[0], list[tuple[str, _Walk]]()
     for d, coord in enumerate(update.coords):
         match [(atom, factor) for atom, factor in terms_of(coord)[0].items() if atom.free]:
-            case [(atom, 1 | -1 as step)] if atom.op == "var":
+            case [(atom, 1 | -1 as step)] if atom.op == Op.VAR:
                 found += [(atom.attr, _Walk(d, step))] * (update.pure[d] is None)
             case _:
                 return None

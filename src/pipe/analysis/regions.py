@@ -8,6 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from pipe.ir.node import FALSE, TRUE, Node
+from pipe.ir.ops import Op
 from pipe.ir.simplify import maximum, minimum, select
 
 
@@ -64,10 +65,10 @@ class Region:
 
 
 def _implies(a: Node, b: Node) -> bool:
-    while a.op == "and" and a is not b:
+    while a.op == Op.AND and a is not b:
         if b in a.args:
             return True
-        a = a.args[a.args[1].op == "and"]
+        a = a.args[a.args[1].op == Op.AND]
     return a is b or b is TRUE or a is FALSE
 
 

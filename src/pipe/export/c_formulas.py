@@ -11,6 +11,7 @@ from pipe.export.interface import MEMBERS, Interface
 from pipe.export.manifest import ERRORS
 from pipe.export.text import c_string
 from pipe.ir.node import Node, const
+from pipe.ir.ops import Op
 from pipe.ir.types import F16, F32, I64, U64, Type
 from pipe.lower.legalize import legalizer
 
@@ -73,7 +74,7 @@ class Formulas(PortableWriter):
         return f"{place}.dim[{key[-1]}].{MEMBERS[key[0]]}", f"{array.name[:24]} {MEMBERS[key[0]]}{key[-1]}"
 
     def _write(self, value: Node, args: list[str]) -> str:
-        if value.op != "arg":
+        if value.op != Op.ARG:
             return super()._write(value, args)
         place, label = self._number(value.attr, value.type)
         name = self._fresh(label)
@@ -82,9 +83,9 @@ class Formulas(PortableWriter):
 
     def _expression(self, value: Node, args: list[str]) -> str:
         """Unlike a kernel's, these indices have passed no check, and may be too large for 64 bits."""
-        if value.type.kind == "index" and value.op == "mul" and _size(value) > I64.high:
+        if value.type.kind == "index" and value.op == Op.MUL and _size(value) > I64.high:
             return f"times_by({args[0]}, {args[1]})"
-        if value.op == "sum":
+        if value.op == Op.SUM:
             factors, constant = value.attr
             if sum(abs(f) * _size(atom) for f, atom in zip(factors, value.args)) + abs(constant) >= I64.high:
                 terms = [a if f == 1 else f"times_by({self(const(f))}, {a})" for f, a in zip(factors, args)]

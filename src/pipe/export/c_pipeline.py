@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipe.backends.c_writer import argument_type
+from pipe.backends.rendering.c_writer import argument_type
 from pipe.export.c_formulas import Formulas
 from pipe.export.c_shaders import ShaderVariant, program_spec
 from pipe.export.c_steps import compute_function

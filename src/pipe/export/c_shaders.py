@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pipe.analysis.arguments import Key
 from pipe.analysis.regions import Region
-from pipe.backends.opengl.emit import Shader, vertex_shader
+from pipe.backends.opengl.renderer.emit import Shader, vertex_shader
 from pipe.backends.portable.emit import slot_member
 from pipe.export.c_formulas import Formulas
 from pipe.export.c_steps import bindings_of, declare_stages, launch
@@ -18,8 +18,8 @@ from pipe.export.targets import Destination
 from pipe.export.text import c_array, c_comment, c_lines, c_string, wrapped
 from pipe.export.variants import Exported
 from pipe.ir.types import Type
-from pipe.lower.fragments import Pass
-from pipe.lower.surfaces import PLANE, Surface
+from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.surfaces import PLANE, Surface
 
 
 def opengl_slots(destination: Destination, variants: list[Exported], kernels: Kernels) -> dict[str, object]:
@@ -72,7 +72,7 @@ class _FrameFormulas(Formulas):
         match key:
             case ("slice" | "corner" as what, index):
                 return f"frame->{what}[{index}]", what
-            case ("box min" | "box held" as what, name, d):
+            case ("box_min" | "box_extent" as what, name, d):
                 member = f"seen.{'min' if what == 'box min' else 'extent'}[{d}]"
             case ("width" | "height" as what, name, value):
                 member = f"atlas[{value}].{what}"

@@ -32,7 +32,11 @@ def _for_any_params(variant: Variant) -> Variant:
 def _for_layout(interface: Interface, numbers: Numbers, aligned: bool) -> Variant:
     variant = classify(interface.analysis, interface.bounds, Evaluator(numbers), aligned)
     # An image of one channel is the same in either layout.
-    facts = {k: f for k, f in variant.arguments.facts if k[0] != "stride" or numbers["held", k[1], k[3]] != 1}
+    facts = {
+        k: f
+        for k, f in variant.arguments.facts
+        if k[0] != "stride" or numbers["buffer_extent", k[1], k[3]] != 1
+    }
     is_estimated = any(array.source.estimates for array in interface.arrays)
     return _with_facts(interface, variant if is_estimated else replace(variant, side=max(SIDES)), facts)
 
@@ -40,7 +44,7 @@ def _for_layout(interface: Interface, numbers: Numbers, aligned: bool) -> Varian
 def _for_parts(interface: Interface, like: Variant) -> Variant:
     """The same layout, for strips and crops."""
     facts: dict[Key, Fact] = {
-        key: ("at least", 1) if key[0] == "held" and key[2] < 2 else fact
+        key: ("at least", 1) if key[0] == "buffer_extent" and key[2] < 2 else fact
         for key, fact in like.arguments.facts
         if key[0] not in ("min", "extent") or key[2] >= 2
     }
@@ -53,7 +57,8 @@ def _for_any_layout(interface: Interface, like: Variant, keeps_channels: bool) -
     facts = {
         key: fact
         for key, fact in like.arguments.facts
-        if keeps_channels and (key[0] == "param" or (key[0] in ("min", "held", "extent") and key[2] == 2))
+        if keeps_channels
+        and (key[0] == "param" or (key[0] in ("min", "buffer_extent", "extent") and key[2] == 2))
     }
     return _with_facts(interface, replace(like, spilled=tuple(spilled), wide=True), facts)
 
@@ -127,7 +132,7 @@ def _refuse_cpu_stages(interface: Interface, variant: Exported) -> None:
     if "cpu" not in placement.values() or shaders is None:
         return
     stages = [stage for stage in interface.analysis.pipeline.stages if placement[stage.name] != "opengl"]
-    objections = [(stage.name, shaders.objection(stage, interface.strict)) for stage in stages]
+    objections = [(stage.name, shaders.unsupported_reason(stage, interface.strict)) for stage in stages]
     unmarked = 'it is not marked with glsl(), and the schedule is not "auto"'
     objections += [(name, unmarked) for name, device in placement.items() if device == "cpu"]
     name, reason = next((name, reason) for name, reason in objections if reason)

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from pipe.backends.opengl.emit import Shader
 from pipe.backends.opengl.formats import WIDE, Format, natural_format
-from pipe.backends.opengl.writer import Uniform
+from pipe.backends.opengl.renderer.emit import Shader
+from pipe.backends.opengl.renderer.writer import Uniform
 from pipe.errors import LimitError
 from pipe.export.interface import MOST_DIMENSIONS
 from pipe.ir.node import Node
 from pipe.ir.simplify import all_of, cast
 from pipe.ir.types import F32, I32, INDEX, U32
-from pipe.lower.fragments import Pass
 from pipe.lower.program import Buffer
+from pipe.lower.shaders.fragments import Pass
 from pipe.runtime.shader_code import ShaderCode
-from pipe.schedule.shaders import Refusal
+from pipe.schedule.shaders import Unsupported
 
 _UNIFORM_TYPES = {"float": F32, "int": I32, "uint": U32}
 
@@ -72,7 +72,7 @@ class Drawing:
             uses += [Use(a, "any")] if a.text == b.text else [Use(a, "bits"), Use(b, "floats")]
         is_read = any(each.surface in other.reads for other in self.passes)
         if self._for_c and not self._code.glsl.has_only_bytes and not is_read and each.wide():
-            with suppress(Refusal):  # It may need more uniforms.
+            with suppress(Unsupported):  # It may need more uniforms.
                 (wide,) = self._code.shaders(each, self._inputs | {each.surface.storage.buffers[0]: WIDE})
                 uses.append(Use(wide, "wide"))
         return uses

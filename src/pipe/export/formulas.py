@@ -10,6 +10,7 @@ from typing import Any
 
 from pipe.analysis.arguments import Key
 from pipe.ir.node import Node, walk
+from pipe.ir.ops import Op
 from pipe.ir.types import Type, short_name
 
 _EXACT = 1 << 53
@@ -34,13 +35,13 @@ def _nodes(document: Any) -> Iterator[Node]:
 
 def _formula(value: Node, args: list[Any], leaf: Callable[[Key], list[Any]]) -> Any:
     type = short_name(value.type)
-    if value.op == "const":
+    if value.op == Op.CONST:
         number = json_number(value.attr, value.type)
         return number if type == "index" and isinstance(number, int) else ["const", type, number]
-    if value.op == "arg":
+    if value.op == Op.ARG:
         op, *operands = leaf(value.attr)
         return [op, type, *operands]
-    if value.op == "sum":
+    if value.op == Op.SUM:
         factors, constant = value.attr
 
         def whole(number: int) -> Any:

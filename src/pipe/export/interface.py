@@ -17,6 +17,7 @@ from pipe.export.tuned import Winners
 from pipe.graph.inputs import Image, Parameter
 from pipe.graph.stage import Source, Stage
 from pipe.ir.node import TRUE, ZERO, Node, const, node
+from pipe.ir.ops import Op
 from pipe.ir.printer import number_text
 from pipe.ir.simplify import all_of
 from pipe.ir.types import Type
@@ -24,7 +25,7 @@ from pipe.runtime.executable import Executable
 from pipe.runtime.geometry import Geometry
 from pipe.runtime.variants import call_arrays
 
-MEMBERS = {"min": "min", "held": "extent", "extent": "whole", "stride": "stride", "offset": "offset"}
+MEMBERS = {"min": "min", "buffer_extent": "extent", "extent": "whole", "stride": "stride", "offset": "offset"}
 """What a `pipe_buffer` calls each of an array's numbers."""
 MOST_DIMENSIONS = 8
 
@@ -56,7 +57,7 @@ class Interface:
     def __init__(self, run: Executable) -> None:
         self.pipeline = pipeline = run._pipeline
         self.automatic, self.strict = run._options.automatic, run._options.strict
-        self.loose = run._caller._engine.loose
+        self.runtime_params = run._caller._engine.runtime_params
         self.winners = Winners(run)
         self.params = pipeline.parameters
         self.typical = Geometry.typical(Analysis(pipeline)).numbers
@@ -128,7 +129,7 @@ class Interface:
 
 
 def _range_check(param: Parameter) -> Check:
-    value = node("arg", param.type, attr=("param", param.name))
+    value = node(Op.ARG, param.type, attr=("param", param.name))
     holds = [value >= const(param.min, param.type)] if param.min is not None else []
     holds += [value <= const(param.max, param.type)] if param.max is not None else []
     low, high = ("any" if end is None else number_text(end, param.type) for end in (param.min, param.max))

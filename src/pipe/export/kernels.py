@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pipe.backends.c_writer import identifier
-from pipe.backends.cpu import emit as llvm
-from pipe.backends.opencl import emit as opencl
-from pipe.backends.opengl.emit import Shader, vertex_shader
+from pipe.backends.cpu.renderer import emit as llvm
+from pipe.backends.opencl import renderer as opencl
+from pipe.backends.opengl.renderer.emit import Shader, vertex_shader
 from pipe.backends.portable import emit as portable
+from pipe.backends.rendering.c_writer import identifier
 from pipe.export.drawing import Use
 from pipe.export.targets import Destination
 from pipe.export.text import Namer, c_word
 from pipe.export.variants import Exported
 from pipe.ir.node import Node
-from pipe.lower.fragments import Pass
 from pipe.lower.program import Kernel, allocated
+from pipe.lower.shaders.fragments import Pass
 
 VERTEX_FILE = "triangle.vert"
 
@@ -90,7 +90,7 @@ class Kernels:
         if glsl := self._destination.machine.shaders:
             found[VERTEX_FILE] = vertex_shader(glsl.dialect).encode()
         if processor := self._destination.processor:
-            from pipe.backends.cpu.jit import link
+            from pipe.backends.cpu.driver.jit import link
 
             native = self.of_kind("object")
             symbols = {f"pipe_{verb}": f"{self._name}_pool_{verb}" for verb in ("open", "close")}

@@ -20,10 +20,10 @@ def _size_outputs(interface: Interface, numbers: Numbers, channels: int) -> None
         name = array.source.name
         for d, span in enumerate(interface.usual_window(array)):
             if d in array.source.bounds and span:
-                numbers["min", name, d], numbers["held", name, d] = map(Evaluator(numbers), span)
+                numbers["min", name, d], numbers["buffer_extent", name, d] = map(Evaluator(numbers), span)
             elif d == 2 and array.has_channels and d not in array.source.estimates:
-                numbers["held", name, d] = Evaluator(numbers)(span.extent) if span else channels
-            numbers["held", name, d] = max(numbers["held", name, d], 1)
+                numbers["buffer_extent", name, d] = Evaluator(numbers)(span.extent) if span else channels
+            numbers["buffer_extent", name, d] = max(numbers["buffer_extent", name, d], 1)
 
 
 def _with_channels(interface: Interface, channels: int) -> Numbers:
@@ -33,30 +33,30 @@ def _with_channels(interface: Interface, channels: int) -> Numbers:
         a for a in interface.inputs if a.has_channels and 2 not in {*a.source.bounds, *a.source.estimates}
     ]
     for array in free:
-        numbers["held", array.source.name, 2] = numbers["extent", array.source.name, 2] = channels
+        numbers["buffer_extent", array.source.name, 2] = numbers["extent", array.source.name, 2] = channels
     _size_outputs(interface, numbers, channels)
     for array in free:
         region = interface.bounds.needed.get(array.source)
         read = Evaluator(numbers)(region.spans[2].high) + 1 if region else 0
         count = max(channels, 3 if read == 2 else read)
-        numbers["held", array.source.name, 2] = numbers["extent", array.source.name, 2] = count
+        numbers["buffer_extent", array.source.name, 2] = numbers["extent", array.source.name, 2] = count
     _size_outputs(interface, numbers, channels)
     return numbers
 
 
 def least_channels(interface: Interface, array: Array) -> int:
-    return int(_with_channels(interface, 1)["held", array.source.name, 2])
+    return int(_with_channels(interface, 1)["buffer_extent", array.source.name, 2])
 
 
 def _lay_out(array: Array, numbers: Numbers, interleaved: bool, alignment: int) -> None:
     """As `lay_out` does in the C host."""
     order, name = list(range(array.dimensions)), array.source.name
-    if array.has_channels and interleaved and 1 < numbers["held", name, 2] <= _MOST_CHANNELS:
+    if array.has_channels and interleaved and 1 < numbers["buffer_extent", name, 2] <= _MOST_CHANNELS:
         order.insert(0, order.pop(2))
     unit, stride = max(alignment // array.type.bytes(), 1), 1
     for d in order:
         numbers["stride", name, array.index, d] = stride
-        stride *= numbers["held", name, d]
+        stride *= numbers["buffer_extent", name, d]
         if (d, order[0]) != (2, 2):
             stride = -(-stride // unit) * unit
 
@@ -68,6 +68,6 @@ def typical_calls(interface: Interface, alignment: int) -> Iterator[tuple[str, i
         numbers = _with_channels(interface, channels)
         for array in interface.arrays:
             _lay_out(array, numbers, layout == "interleaved", alignment)
-        count = numbers["held", first.source.name, 2] if first else 0
+        count = numbers["buffer_extent", first.source.name, 2] if first else 0
         name = f"{layout}{count}" if 1 < count <= _MOST_CHANNELS else "grey" if count == 1 else "dense"
         yield name, count, numbers

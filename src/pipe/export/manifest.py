@@ -8,7 +8,7 @@ from typing import Any
 from pipe.analysis.arguments import Key
 from pipe.analysis.checks import Check
 from pipe.analysis.regions import Region
-from pipe.backends.c_writer import argument_type
+from pipe.backends.rendering.c_writer import argument_type
 from pipe.errors import BoundsError, InputError, LimitError
 from pipe.export.drawing import Drawing, Use, is_exact, uniform_value
 from pipe.export.formulas import json_number, with_formulas
@@ -21,9 +21,9 @@ from pipe.export.variants import Exported
 from pipe.graph.inputs import Image
 from pipe.ir.semantics import Array as Pixels
 from pipe.ir.types import short_name
-from pipe.lower.fragments import Pass
 from pipe.lower.program import Kernel
-from pipe.lower.surfaces import Surface
+from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.surfaces import Surface
 
 ERRORS = {InputError: "input", BoundsError: "bounds", LimitError: "limit"}
 
@@ -182,7 +182,7 @@ def manifest(
 ) -> dict[str, Any]:
     def leaf(key: Key) -> list[Any]:
         if key[0] not in MEMBERS:
-            return [{"box min": "box_min", "box held": "box_extent"}.get(key[0], key[0]), *key[1:]]
+            return [{"box_min": "box_min", "box_extent": "box_extent"}.get(key[0], key[0]), *key[1:]]
         return [f"array_{MEMBERS[key[0]]}", interface.array_of(key).name, *key[-1:] * (key[0] != "offset")]
 
     document: dict[str, Any] = {"name": name, "target": destination.kind, "strict": interface.strict}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pipe.export.interface import Interface
-from pipe.lower.host import host_steps
+from pipe.lower.host.steps import host_steps
 from pipe.lower.program import Buffer, Kernel, Program
 
 

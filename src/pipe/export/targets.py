@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from pipe.backends.cpu.machine import Processor, host
-from pipe.backends.opengl.emit import Glsl
+from pipe.backends.opengl.renderer.emit import Glsl
 from pipe.errors import InputError
-from pipe.lower.surfaces import LARGEST_TEXTURE
+from pipe.lower.shaders.surfaces import LARGEST_TEXTURE
 from pipe.runtime.target import Target
 from pipe.schedule.machine import Cpu, Gpu, Machine
 

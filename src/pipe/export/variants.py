@@ -11,13 +11,14 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Fact, Key
 from pipe.analysis.bounds import Bounds, whole_pipeline, window
 from pipe.analysis.checks import Check
-from pipe.backends.opengl.emit import Glsl
+from pipe.backends.opengl.renderer.emit import Glsl
 from pipe.errors import LimitError
 from pipe.export.drawing import Drawing
 from pipe.export.interface import Interface
 from pipe.export.targets import Destination
 from pipe.graph.stage import Stage
 from pipe.ir.node import ONE, TRUE, Node
+from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, compare, maximum
 from pipe.limits import STORED_POINTS
 from pipe.lower.program import Program
@@ -53,21 +54,21 @@ def _holds(interface: Interface, key: Key, fact: Fact) -> Node:
     number, (kind, value) = interface.analysis.arguments, fact
     if key[0] == "param":
         parameter = next(each for each in interface.pipeline.parameters if each.name == key[1])
-        return compare("eq", number.parameter(parameter), value)
+        return compare(Op.EQ, number.parameter(parameter), value)
     if kind == "at least":
         return number(*key) >= int(value)
     if kind == "multiple of":
-        holds = compare("eq", number(*key) % value, 0)
+        holds = compare(Op.EQ, number(*key) % value, 0)
     else:
-        holds = compare("eq", number(*key), number(*value) if kind == "same as" else value)
+        holds = compare(Op.EQ, number(*key), number(*value) if kind == "same as" else value)
     # With one element, a stride is never stepped along.
-    return holds | (number("held", key[1], key[3]) <= 1) if key[0] == "stride" else holds
+    return holds | (number("buffer_extent", key[1], key[3]) <= 1) if key[0] == "stride" else holds
 
 
 def fits_its_array(analysis: Analysis, bounds: Bounds, output: Stage) -> Node:
     region = bounds.computed[output]
     pairs = zip(region.spans, window(analysis, output))
-    return ~region.used | all_of([compare("eq", a, b) for pair in pairs for a, b in zip(*pair)])
+    return ~region.used | all_of([compare(Op.EQ, a, b) for pair in pairs for a, b in zip(*pair)])
 
 
 def _points(bounds: Bounds, stage: Stage) -> Node:
@@ -110,7 +111,7 @@ def build(
             interface.pipeline,
             variant,
             replace(machine, shaders=glsl),
-            interface.loose,
+            interface.runtime_params,
             automatic=interface.automatic,
             strict=interface.strict,
             steps=interface.winners.steps(variant),
@@ -154,4 +155,6 @@ def _needs(plan: Plan, machine: Machine, strict: bool) -> tuple[str, ...]:
         "double": replace(machine.gpu, has_double=False),
         "exact_floats": replace(machine.gpu, has_exact_floats=False),
     }
-    return tuple(need for need, gpu in lesser.items() if any(gpu.objection(each, strict) for each in taken))
+    return tuple(
+        need for need, gpu in lesser.items() if any(gpu.unsupported_reason(each, strict) for each in taken)
+    )

@@ -62,10 +62,10 @@ def _fields(record: Any) -> Mapping[str, Any]:
     return {f.name: getattr(record, f.name) for f in fields(record) if f.name not in _NOT_IN_THE_CODE}
 
 
-def whole_digest(pipeline: Pipeline, loose: Set[Any]) -> str:
-    """Of all that code can depend on. `loose` names the Params whose values it cannot."""
+def whole_digest(pipeline: Pipeline, runtime_params: Set[Any]) -> str:
+    """Of all that code can depend on. `runtime_params` names the Params whose values it cannot."""
     parts: list[Any] = [_fields(each) for each in (pipeline, *pipeline.stages, *pipeline.images)]
-    parts += [(_fields(p), ("param", p.name) in loose or p.typical) for p in pipeline.parameters]
+    parts += [(_fields(p), ("param", p.name) in runtime_params or p.typical) for p in pipeline.parameters]
     return _Describer(pipeline).digest(parts)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipe.errors import InputError
 from pipe.ir.node import Node, node
+from pipe.ir.ops import Op
 from pipe.ir.ranges import Range
 from pipe.ir.semantics import Array
 from pipe.ir.types import BOOL, I32, Type
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 _serials = itertools.count()
 
-AXES_ARE_REVERSED = node("axes_are_reversed", BOOL)
+AXES_ARE_REVERSED = node(Op.AXES_ARE_REVERSED, BOOL)
 """Whether the pipeline is compiled with `axes="reversed"`. A snapshot makes it a constant."""
 
 
@@ -82,7 +83,7 @@ class Image:
 
     def size(self, part: str, dimension: int) -> Node:
         """The `min` or the `extent` of a dimension."""
-        return node("size", I32, attr=(part, dimension), ref=self)
+        return node(Op.SIZE, I32, attr=(part, dimension), ref=self)
 
 
 def check_axes(axes: str) -> str:

@@ -12,6 +12,7 @@ from pipe.graph.inputs import AXES_ARE_REVERSED, Image, Parameter, array_axes
 from pipe.graph.random import random_bits
 from pipe.graph.stage import Level, Source, Stage
 from pipe.ir.node import Node, Rewriter, const, node, walk
+from pipe.ir.ops import Op
 from pipe.ir.types import I32
 from pipe.limits import DEFINITIONS, OPERATIONS
 
@@ -189,18 +190,18 @@ def snapshot(
         for i in images
     }
     draws = sorted(
-        {n.attr for n in walk(root for stage in stages for root in stage.nodes()) if n.op == "random"}
+        {n.attr for n in walk(root for stage in stages for root in stage.nodes()) if n.op == Op.RANDOM}
     )
     draw_numbers = {serial: number for number, serial in enumerate(draws)}
 
     def copier(consumer: Stage | None, resolving: tuple[Node, ...] = ()) -> Rewriter:
         def rule(old: Node, args: tuple[Node, ...]) -> Node:
-            ref = copies.get(_stand_in(old.ref, consumer) if old.op == "call" and consumer else old.ref)
+            ref = copies.get(_stand_in(old.ref, consumer) if old.op == Op.CALL and consumer else old.ref)
             if old is AXES_ARE_REVERSED:
                 return const(axes == "reversed", old.type)
-            if old.op == "random":
+            if old.op == Op.RANDOM:
                 return random_bits(draw_numbers[old.attr], args)
-            if old.op == "size" and ref is not None:
+            if old.op == Op.SIZE and ref is not None:
                 part, dimension = old.attr
                 if part == "min":
                     # A promised min may be written in terms of itself: it then starts from the array's, 0.

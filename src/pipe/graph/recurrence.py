@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pipe.graph.reduction import IDENTITY, operand_of
 from pipe.graph.stage import Axis, Definition, Stage, at_step, call, coordinate, define, moved_to
 from pipe.ir.node import TRUE, Node, Rewriter, const, node, substitution, walk, with_args
+from pipe.ir.ops import Op
 from pipe.ir.simplify import clamp, compare, maximum, minimum, select
 from pipe.ir.types import F16, I32
 
@@ -31,9 +32,9 @@ def _terms(index: Node) -> dict[Node | None, int]:
     pending = [(index, 1)]
     while pending:
         part, sign = pending.pop()
-        if part.op in ("add", "sub", "neg"):
-            pending += zip(part.args[::-1], (sign if part.op == "add" else -sign, sign))
-        elif part.op == "const":
+        if part.op in (Op.ADD, Op.SUB, Op.NEG):
+            pending += zip(part.args[::-1], (sign if part.op == Op.ADD else -sign, sign))
+        elif part.op == Op.CONST:
             terms[None] += sign * part.attr
         else:
             terms[part] += sign
@@ -47,8 +48,8 @@ def _gain(value: Node, previous: Node) -> Node | None:
         linked = [arg in gains for arg in part.args]
         if part is previous or not any(linked):
             continue
-        is_scaled = part.op == "mul" or (part.op == "div" and part.type.is_float() and linked[0])
-        if part.op in ("add", "sub", "neg"):
+        is_scaled = part.op == Op.MUL or (part.op == Op.DIV and part.type.is_float() and linked[0])
+        if part.op in (Op.ADD, Op.SUB, Op.NEG):
             gains[part] = with_args(part, [gains.get(arg, zero) for arg in part.args])
         elif is_scaled and sum(linked) == 1 and not part.args[linked.index(False)].free:
             gains[part] = with_args(part, [gains.get(arg, arg) for arg in part.args])
@@ -75,7 +76,7 @@ def as_recurrence(stage: Stage, update: Definition) -> Recurrence | None:
     moving = {part: n for part, n in _terms(update.coords[d]).items() if part is not None and part.free}
     step = moving.get(coordinate(update.domain[0].name), 0)
     is_in_line = all(a is b for i, (a, b) in enumerate(zip(previous.args, update.coords)) if i != d)
-    behind = _terms(node("sub", I32, [update.coords[d], previous.args[d]]))
+    behind = _terms(node(Op.SUB, I32, [update.coords[d], previous.args[d]]))
     if len(moving) != 1 or abs(step) != 1 or not is_in_line or behind != {None: step}:
         return None
     if not value.type.is_bool() and (gain := _gain(value, previous)) is not None:
@@ -88,7 +89,7 @@ def as_recurrence(stage: Stage, update: Definition) -> Recurrence | None:
 def _power(base: Node, exponent: Node, most: int) -> Node:
     result = const(1, base.type)
     for bit in range(most.bit_length()):
-        result, base = result * select(compare("ne", exponent & 1 << bit, 0), base, 1), base * base
+        result, base = result * select(compare(Op.NE, exponent & 1 << bit, 0), base, 1), base * base
     return result
 
 
@@ -169,8 +170,8 @@ class _Cutter:
     def result(self, before: Stage, blocks: Stage, carries: Stage) -> Definition:
         # A plain test of the Var would be a guard, and make the bounds of all that is upstream conditional.
         place, size = self._place, self._size
-        is_outside = compare("ne", maximum(place, self._low), place) | compare(
-            "ne", minimum(place, self._high), place
+        is_outside = compare(Op.NE, maximum(place, self._low), place) | compare(
+            Op.NE, minimum(place, self._high), place
         )
         inside = clamp(place, self._low, self._high)
         carried, own = (

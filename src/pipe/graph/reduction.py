@@ -9,6 +9,7 @@ from functools import reduce
 from pipe.graph.loops import Fuse, Loop, LoopNest, Split
 from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
 from pipe.ir.node import TRUE, Node, const, node, substitution, walk
+from pipe.ir.ops import Op
 from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, maximum, minimum
 from pipe.ir.types import BOOL, I32, Type
@@ -37,24 +38,24 @@ class Reduction:
 
 def operand_of(stage: Stage, value: Node, own: Node) -> tuple[str, Node] | None:
     """`op` and `term` such that `value` is `own op term`."""
-    op = "add" if value.op == "sub" else value.op
+    op = "add" if value.op == Op.SUB else value.op
     terms = []
     while value is not own:
         if op not in IDENTITY or (value.op != op and (value.op, op) != ("sub", "add")):
             return None
-        chain, other = value.args if value.op == "sub" or stage in value.args[0].free else value.args[::-1]
+        chain, other = value.args if value.op == Op.SUB or stage in value.args[0].free else value.args[::-1]
         if stage in other.free:
             return None
-        terms.append(node("neg", other.type, [other]) if value.op == "sub" else other)
+        terms.append(node(Op.NEG, other.type, [other]) if value.op == Op.SUB else other)
         value = chain
     return (op, reduce(lambda a, b: node(op, a.type, [a, b]), terms[::-1])) if terms else None
 
 
 def _best_so_far(stage: Stage, values: Sequence[Node], own: Sequence[Node]) -> Reduction | None:
     """Matches `select(term < own, terms, own)` and its mirror image."""
-    condition = values[0].args[0] if values[0].op == "select" else TRUE
-    if condition.op != "lt" or any(
-        v.op != "select" or v.args[::2] != (condition, o) or stage in v.args[1].free
+    condition = values[0].args[0] if values[0].op == Op.SELECT else TRUE
+    if condition.op != Op.LT or any(
+        v.op != Op.SELECT or v.args[::2] != (condition, o) or stage in v.args[1].free
         for v, o in zip(values, own)
     ):
         return None
@@ -66,8 +67,8 @@ def _best_so_far(stage: Stage, values: Sequence[Node], own: Sequence[Node]) -> R
             def combine(
                 old: Sequence[Node], new: Sequence[Node], key: int = key, step: int = step
             ) -> list[Node]:
-                better = node("lt", BOOL, [new[key], old[key]][::step])
-                return [node("select", o.type, [better, n, o]) for o, n in zip(old, new)]
+                better = node(Op.LT, BOOL, [new[key], old[key]][::step])
+                return [node(Op.SELECT, o.type, [better, n, o]) for o, n in zip(old, new)]
 
             worst = const(term.type.high if step == 1 else term.type.low, term.type)
             identity = tuple(worst if i == key else const(0, t.type) for i, t in enumerate(terms))
@@ -102,7 +103,7 @@ def _with_guards_kept(stage: Stage, update: Definition) -> Definition:
         return update
     scattered = {d: coord for d, coord in enumerate(update.coords) if update.pure[d] is None}
     parts = [*reduction.terms, *scattered.values()]
-    values = [node("select", part.type, [update.predicate, part, const(0, part.type)]) for part in parts]
+    values = [node(Op.SELECT, part.type, [update.predicate, part, const(0, part.type)]) for part in parts]
     step, point = Stage(f"{stage.name}_step"), [coordinate(name) for name in (*rvars, *update.pure) if name]
     step.definitions.append(define(step, point, [*values, update.predicate], location=update.location))
     step.compute = "inline"
@@ -157,7 +158,9 @@ def _start(stage: Stage, number: int, reduction: Reduction, coords: Sequence[Nod
         return reduction.identity
     first = map(substitution(dict(zip(stage.vars, coords)), simplifying=False), stage.definitions[0].values)
     ops = reduction.ops or ["min"] * len(stage.types)
-    return [own if op in ("min", "max") else blank for op, own, blank in zip(ops, first, reduction.identity)]
+    return [
+        own if op in (Op.MIN, Op.MAX) else blank for op, own, blank in zip(ops, first, reduction.identity)
+    ]
 
 
 def factor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:

@@ -12,6 +12,7 @@ from pipe.graph.extern import Extern
 from pipe.graph.inputs import Image, next_serial
 from pipe.graph.loops import Loop, LoopNest, Split
 from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, var, walk, with_args
+from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES, Range
 from pipe.ir.simplify import remake
 from pipe.ir.types import I32, INDEX, Type
@@ -45,7 +46,7 @@ class Definition:
 
     @cached_property
     def calls(self) -> list[Node]:
-        return [found for found in walk(self.roots) if found.op == "call"]
+        return [found for found in walk(self.roots) if found.op == Op.CALL]
 
     def map_nodes(
         self, change: Callable[[Node], Node], index: Callable[[Node], Node] | None = None
@@ -183,7 +184,7 @@ Source = Stage | Image
 
 
 def call(source: Source, coords: Sequence[Node], index: int = 0, limits: Range | None = None) -> Node:
-    return node("call", source.types[index], coords, index, source, limits)
+    return node(Op.CALL, source.types[index], coords, index, source, limits)
 
 
 def coordinate(name: str, type: Type = I32) -> Node:
@@ -192,7 +193,7 @@ def coordinate(name: str, type: Type = I32) -> Node:
 
 
 def _in_another_plane(read: Sequence[Node], written: Sequence[Node]) -> bool:
-    return any(a.op == b.op == "const" and a is not b for a, b in zip(read, written))
+    return any(a.op == b.op == Op.CONST and a is not b for a, b in zip(read, written))
 
 
 def define(
@@ -206,16 +207,16 @@ def define(
     """A definition of `stage` with its default loops: the domain innermost, then the pure Vars."""
     reducing = [axis.name for axis in domain]
     # Where rfactor puts a Var in two places, it runs over the later one, and scatters into the earlier.
-    places = {c.attr: d for d, c in enumerate(coords) if c.op == "var" and c.attr not in reducing}
-    pure = tuple(c.attr if c.op == "var" and places.get(c.attr) == d else None for d, c in enumerate(coords))
+    places = {c.attr: d for d, c in enumerate(coords) if c.op == Op.VAR and c.attr not in reducing}
+    pure = tuple(c.attr if c.op == Op.VAR and places.get(c.attr) == d else None for d, c in enumerate(coords))
     own_reads = [
         found
         for found in walk([*coords, *values, predicate])
-        if found.op == "call" and found.ref is stage and not _in_another_plane(found.args, coords)
+        if found.op == Op.CALL and found.ref is stage and not _in_another_plane(found.args, coords)
     ]
 
     def keeps_to_itself(name: str) -> bool:
-        own = [d for d, c in enumerate(coords) if c.op == "var" and c.attr == name]
+        own = [d for d, c in enumerate(coords) if c.op == Op.VAR and c.attr == name]
         return any(all(read.args[d] is coords[d] for read in own_reads) for d in own)
 
     loops = [Loop(name, name, reduces=True, ordered=not keeps_to_itself(name)) for name in reducing]
@@ -236,7 +237,10 @@ def can_peel(update: Definition) -> bool:
     ]
     is_plain = in_order and not nest.on_gpu and all(loop.kind == "serial" for loop in nest.loops)
     return (
-        is_plain and bool(ends) and all(end.op == "const" for end in ends) and 0 < ends[1].attr <= MOST_PEELED
+        is_plain
+        and bool(ends)
+        and all(end.op == Op.CONST for end in ends)
+        and 0 < ends[1].attr <= MOST_PEELED
     )
 
 
@@ -244,7 +248,7 @@ def at_step(axis: Axis, step: Node) -> Rewriter:
     """Puts a value for an RVar. It folds only constants, or a Param or an input could leave the pipeline."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        return step if old.op == "var" else (remake if all(map(is_const, args)) else with_args)(old, args)
+        return step if old.op == Op.VAR else (remake if all(map(is_const, args)) else with_args)(old, args)
 
     return Rewriter(rule, lambda value: axis.name in value.free)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipe.ir.node import Node, walk
+from pipe.ir.ops import Op
 from pipe.ir.semantics import apply_to_numbers
 
 
@@ -21,11 +22,11 @@ class Evaluator:
         if root not in values:
             for node in walk([root], lambda n: n not in values):
                 operands = [values[arg] for arg in node.args]
-                if node.op == "const":
+                if node.op == Op.CONST:
                     value = node.attr
-                elif node.op in ("arg", "var"):
+                elif node.op in (Op.ARG, Op.VAR):
                     value = self.known[node.attr]
-                elif node.op == "sum":
+                elif node.op == Op.SUM:
                     value = sum(map(int.__mul__, node.attr[0], operands)) + node.attr[1]
                 else:
                     value = apply_to_numbers(node.op, node.type, [arg.type for arg in node.args], operands)

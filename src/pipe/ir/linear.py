@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable
 
 from pipe.ir import node as nodes
+from pipe.ir.ops import Op
 from pipe.ir.types import I32, INDEX
 
 Terms = dict["nodes.Node", int]
@@ -19,9 +20,9 @@ _LARGEST_JOINT_DIVISOR = 1 << 29
 
 def terms_of(index: nodes.Node) -> tuple[Terms, int]:
     """An index as multiples of atoms, and a constant."""
-    if index.op == "const":
+    if index.op == Op.CONST:
         return {}, index.attr
-    if index.op == "sum":
+    if index.op == Op.SUM:
         return dict(zip(index.args, index.attr[0])), index.attr[1]
     return {index: 1}, 0
 
@@ -30,16 +31,16 @@ def combine(parts: Iterable[tuple[nodes.Node, int]], constant: int = 0) -> nodes
     """The sum of `constant` and of each index times its factor."""
     terms: Terms = {}
     for index, factor in parts:
-        if index.op == "const":
+        if index.op == Op.CONST:
             constant += factor * index.attr
-        elif index.op == "sum":
+        elif index.op == Op.SUM:
             constant += factor * index.attr[1]
             for atom, inner in zip(index.args, index.attr[0]):
                 terms[atom] = terms.get(atom, 0) + factor * inner
         else:
             terms[index] = terms.get(index, 0) + factor
     for atom, factor in terms.items():
-        if atom.op == "mod" and factor and atom.args[1].op == "const":
+        if atom.op == Op.MOD and factor and atom.args[1].op == Op.CONST:
             # `a % k + k * (a / k)` is `a`: this is what makes a fused loop dense.
             whole, divisor = atom.args
             quotient = divide(whole, divisor.attr)
@@ -51,7 +52,7 @@ def combine(parts: Iterable[tuple[nodes.Node, int]], constant: int = 0) -> nodes
         return nodes.const(constant)
     if len(atoms) == 1 and constant == 0 and terms[atoms[0]] == 1:
         return atoms[0]
-    return nodes.node("sum", INDEX, atoms, (tuple(terms[atom] for atom in atoms), constant))
+    return nodes.node(Op.SUM, INDEX, atoms, (tuple(terms[atom] for atom in atoms), constant))
 
 
 def split_constant(index: nodes.Node) -> tuple[nodes.Node, int]:
@@ -71,8 +72,8 @@ def _may_overflow(index: nodes.Node, offset: int) -> bool:
     low, high = index.range
     if I32.low <= low + offset and high + offset <= I32.high:
         return False
-    parts = nodes.walk([index], lambda part: part.op != "cast")
-    return offset != 0 and not any(part.op in ("var", "arg") for part in parts)
+    parts = nodes.walk([index], lambda part: part.op != Op.CAST)
+    return offset != 0 and not any(part.op in (Op.VAR, Op.ARG) for part in parts)
 
 
 def _split_multiples(index: nodes.Node, divisor: int) -> tuple[nodes.Node, nodes.Node]:
@@ -92,7 +93,7 @@ def divide(index: nodes.Node, divisor: int) -> nodes.Node:
     terms, constant = terms_of(rest)
     common = math.gcd(divisor, *terms.values())
     (atom, factor), *others = terms.items()
-    inner = atom.args[1].attr if atom.op == "div" and atom.args[1].op == "const" else 0
+    inner = atom.args[1].attr if atom.op == Op.DIV and atom.args[1].op == Op.CONST else 0
     is_nested = not others and factor == 1 and 0 < inner * divisor <= _LARGEST_JOINT_DIVISOR
     if common > 1:
         part = divide(
@@ -101,7 +102,7 @@ def divide(index: nodes.Node, divisor: int) -> nodes.Node:
     elif is_nested and not _may_overflow(atom.args[0], constant * inner):
         part = divide(combine([(atom.args[0], 1)], constant * inner), inner * divisor)
     else:
-        part = nodes.node("div", INDEX, (rest, nodes.const(divisor)))
+        part = nodes.node(Op.DIV, INDEX, (rest, nodes.const(divisor)))
     return combine([(whole, 1), (part, 1)])
 
 
@@ -113,18 +114,18 @@ def remainder(index: nodes.Node, divisor: int) -> nodes.Node:
     low, high = rest.range
     if low // divisor == high // divisor:
         return combine([(rest, 1)], -(low // divisor) * divisor)
-    return nodes.node("mod", INDEX, (rest, nodes.const(divisor)))
+    return nodes.node(Op.MOD, INDEX, (rest, nodes.const(divisor)))
 
 
 def multiply(a: nodes.Node, b: nodes.Node) -> nodes.Node:
-    if a.op == "const":
+    if a.op == Op.CONST:
         a, b = b, a
-    if b.op == "const":
+    if b.op == Op.CONST:
         return combine([(a, b.attr)])
     # Common factors go outside, where `known_factor` sees them.
     factors = [known_factor(a), known_factor(b)]
     operands = sorted(map(divide, (a, b), factors), key=lambda index: index.order)
-    return combine([(nodes.node("mul", INDEX, operands), math.prod(factors))])
+    return combine([(nodes.node(Op.MUL, INDEX, operands), math.prod(factors))])
 
 
 def difference_range(a: nodes.Node, b: nodes.Node) -> tuple[int, int]:
@@ -147,7 +148,7 @@ def _candidates(op: str, index: nodes.Node) -> list[nodes.Node]:
         current = pending.pop()
         if current.op == op:
             pending += current.args
-        elif current.op == "sum" and current.attr[0] == (1,) and current.args[0].op == op:
+        elif current.op == Op.SUM and current.attr[0] == (1,) and current.args[0].op == op:
             nest, offset = nodes.walk(current.args, lambda part: part.op == op), current.attr[1]
             operands = [arg for part in nest for arg in part.args if arg.op != op]
             if any(_may_overflow(each, offset) for each in operands):
@@ -164,7 +165,7 @@ def extremum(op: str, a: nodes.Node, b: nodes.Node) -> nodes.Node:
 
     def beats(first: nodes.Node, second: nodes.Node) -> bool:
         low, high = difference_range(first, second)
-        return high <= 0 if op == "min" else low >= 0
+        return high <= 0 if op == Op.MIN else low >= 0
 
     if beats(a, b):
         return a

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from pipe.ir import ranges, simplify
+from pipe.ir.ops import Op
 from pipe.ir.ranges import Range
 from pipe.ir.types import BOOL, INDEX, Type
 from pipe.locks import new_lock
@@ -50,55 +51,55 @@ class Node:
         )
 
     def __add__(self, other: Node | float) -> Node:
-        return self._binary("add", other)
+        return self._binary(Op.ADD, other)
 
     def __sub__(self, other: Node | float) -> Node:
-        return self._binary("sub", other)
+        return self._binary(Op.SUB, other)
 
     def __rsub__(self, other: float) -> Node:
         return const(other, self.type) - self
 
     def __mul__(self, other: Node | float) -> Node:
-        return self._binary("mul", other)
+        return self._binary(Op.MUL, other)
 
     def __floordiv__(self, other: Node | float) -> Node:
-        return self._binary("div", other)
+        return self._binary(Op.DIV, other)
 
     def __mod__(self, other: Node | float) -> Node:
-        return self._binary("mod", other)
+        return self._binary(Op.MOD, other)
 
     def __and__(self, other: Node | int) -> Node:
-        return self._binary("and", other)
+        return self._binary(Op.AND, other)
 
     def __or__(self, other: Node | int) -> Node:
-        return self._binary("or", other)
+        return self._binary(Op.OR, other)
 
     def __xor__(self, other: Node | int) -> Node:
-        return self._binary("xor", other)
+        return self._binary(Op.XOR, other)
 
     def __lshift__(self, other: Node | int) -> Node:
-        return self._binary("shl", other)
+        return self._binary(Op.SHL, other)
 
     def __rshift__(self, other: Node | int) -> Node:
-        return self._binary("shr", other)
+        return self._binary(Op.SHR, other)
 
     def __neg__(self) -> Node:
-        return simplify.make("neg", self.type, self)
+        return simplify.make(Op.NEG, self.type, self)
 
     def __invert__(self) -> Node:
-        return simplify.make("not", self.type, self)
+        return simplify.make(Op.NOT, self.type, self)
 
     def __lt__(self, other: Node | float) -> Node:
-        return simplify.compare("lt", self, other)
+        return simplify.compare(Op.LT, self, other)
 
     def __le__(self, other: Node | float) -> Node:
-        return simplify.compare("le", self, other)
+        return simplify.compare(Op.LE, self, other)
 
     def __gt__(self, other: Node | float) -> Node:
-        return simplify.compare("lt", other, self)
+        return simplify.compare(Op.LT, other, self)
 
     def __ge__(self, other: Node | float) -> Node:
-        return simplify.compare("le", other, self)
+        return simplify.compare(Op.LE, other, self)
 
     def __bool__(self) -> bool:
         raise TypeError("a Node has no truth value; compare it with TRUE, FALSE or None")
@@ -140,7 +141,7 @@ def node(
         return found
     self = Node()
     self.op, self.type, self.args, self.attr, self.ref, self.limits = op, type, tuple(args), attr, ref, limits
-    free = frozenset((attr,)) if op == "var" else frozenset((ref,)) if op in ("call", "load") else _NOTHING
+    free = frozenset((attr,)) if op == Op.VAR else frozenset((ref,)) if op in (Op.CALL, Op.LOAD) else _NOTHING
     for arg in args:
         if not arg.free <= free:
             free = arg.free if free <= arg.free else free | arg.free
@@ -156,15 +157,15 @@ def const(value: Any, type: Type = INDEX) -> Node:
     """A constant, rounded or wrapped to its type. With a vector type, it fills every lane."""
     if type.kind == "float":
         with np.errstate(all="ignore"):
-            return node("const", type, attr=float(type.dtype.type(value)))
+            return node(Op.CONST, type, attr=float(type.dtype.type(value)))
     value = int(value)
     if type.kind != "index" and not type.low <= value <= type.high:
         value = (value - type.low) % (1 << type.width) + type.low
-    return node("const", type, attr=value)
+    return node(Op.CONST, type, attr=value)
 
 
 def var(name: str, type: Type = INDEX, limits: Range | None = None) -> Node:
-    return node("var", type, attr=name, limits=limits)
+    return node(Op.VAR, type, attr=name, limits=limits)
 
 
 TRUE, FALSE = const(1, BOOL), const(0, BOOL)
@@ -172,7 +173,7 @@ ZERO, ONE = const(0), const(1)
 
 
 def is_const(value: Node, equal_to: float | None = None) -> bool:
-    return value.op == "const" and (equal_to is None or value.attr == equal_to)
+    return value.op == Op.CONST and (equal_to is None or value.attr == equal_to)
 
 
 def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> list[Node]:
@@ -228,6 +229,6 @@ def substitution(values: Mapping[str, Node], *, simplifying: bool = True) -> Rew
     rebuild = simplify.remake if simplifying else with_args
     names = frozenset(values)
     return Rewriter(
-        lambda old, args: values[old.attr] if old.op == "var" else rebuild(old, args),
+        lambda old, args: values[old.attr] if old.op == Op.VAR else rebuild(old, args),
         lambda old: not names.isdisjoint(old.free),
     )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipe.ir.node import Node, is_const, walk
+from pipe.ir.ops import Op
 from pipe.ir.types import Type, short_name
 
 INFIX = {
@@ -86,34 +87,34 @@ def _text(node: Node, texts: Mapping[Node, _Text]) -> _Text:
     args = [texts[arg] for arg in node.args]
     listed = ", ".join(arg.text for arg in args)
     match node.op:
-        case "const":
+        case Op.CONST:
             text = number_text(node.attr, node.type)
             return _Text(text, _UNARY if text[0] == "-" else _ATOM)
-        case "var":
+        case Op.VAR:
             return _Text(str(node.attr))
-        case "arg":
+        case Op.ARG:
             return _Text(".".join(map(str, node.attr)))
-        case "param":
+        case Op.PARAM:
             return _Text(node.ref.name)
-        case "rvar":
+        case Op.RVAR:
             return _Text(node.ref.variables[node.attr].name)
-        case "size":
+        case Op.SIZE:
             return _Text(_size(node.ref, *node.attr))
-        case "call" | "load":
-            is_part = node.attr or (node.op == "call" and len(node.ref.types) > 1)
+        case Op.CALL | Op.LOAD:
+            is_part = node.attr or (node.op == Op.CALL and len(node.ref.types) > 1)
             return _Text(f"{node.ref.name}[{listed or '()'}]" + (f"[{node.attr}]" if is_part else ""))
-        case "sum":
+        case Op.SUM:
             return _Text(linear_text([arg.within(_UNARY) for arg in args], *node.attr), _BINDING["+"])
-        case "cast" if node.type.kind == "index":
+        case Op.CAST if node.type.kind == "index":
             return args[0]
-        case "cast" if node.type.kind != "bool":
+        case Op.CAST if node.type.kind != "bool":
             return _Text(f"{short_name(node.type)}({listed})")
-        case "cast" | "reinterpret":
+        case Op.CAST | Op.REINTERPRET:
             return _Text(f"{node.op}({node.type}, {listed})")
-        case "max" if node.args[0].op == "min" and node.type.kind != "index":
+        case Op.MAX if node.args[0].op == Op.MIN and node.type.kind != "index":
             value, high = (texts[arg].text for arg in node.args[0].args)
             return _Text(f"clamp({value}, {args[1].text}, {high})")
-        case "select" if node.args[2].op == "select":
+        case Op.SELECT if node.args[2].op == Op.SELECT:
             return _Text(f"select({args[0].text}, {args[1].text}, {args[2].text.removeprefix('select(')}")
         case op if op in INFIX:
             return _operator(node, *args)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from pipe.ir.ops import Op
 from pipe.ir.types import I8, I16, I32, U8, U16, U32, Type
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ def _float_range(node: Node) -> Range:
         return ANY_FLOAT
     if node.op in _EXACT_ON_FLOATS:
         # A NaN in the first operand of `min` or `max` gives the second, on every target.
-        may_be_nan = ANY_FLOAT in (operands[1:] if node.op in ("min", "max") else operands)
+        may_be_nan = ANY_FLOAT in (operands[1:] if node.op in (Op.MIN, Op.MAX) else operands)
         return ANY_FLOAT if may_be_nan else _FLOAT[node.op](*operands) or ANY_FLOAT
     if not all(math.isfinite(end) for operand in operands for end in operand):
         return ANY_FLOAT
@@ -118,14 +119,14 @@ def _float_range(node: Node) -> Range:
 
 def exact_range(node: Node) -> Range | None:
     """The range that an integer op would have if it did not wrap."""
-    if node.op == "sum":
+    if node.op == Op.SUM:
         factors, low = node.attr
         high = low
         for factor, atom in zip(factors, node.args):
             low += factor * atom.range[factor < 0]
             high += factor * atom.range[factor > 0]
         return low, high
-    if node.op == "cast" and node.args[0].type.kind == "float":
+    if node.op == Op.CAST and node.args[0].type.kind == "float":
         if node.args[0].range == ANY_FLOAT or node.type.kind == "bool":
             return None
         low, high = (int(min(max(end, node.type.low), node.type.high)) for end in node.args[0].range)
@@ -141,7 +142,7 @@ def never_wraps(node: Node) -> bool:
 
 def range_of(node: Node) -> Range:
     type = node.type
-    if node.op == "const":
+    if node.op == Op.CONST:
         return (node.attr, node.attr) if node.attr == node.attr else ANY_FLOAT
     if type.kind == "float":
         return _float_range(node)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipe.ir.ops import Op
 from pipe.ir.types import Type
 
 Array = NDArray[Any]
@@ -129,20 +130,20 @@ def _cast(a: Array, type: Type) -> Array:
 
 def apply(op: str, type: Type, args: Sequence[Array]) -> Array:
     """The value of one op. The caller silences NumPy's floating-point warnings."""
-    if op == "cast":
+    if op == Op.CAST:
         return _cast(args[0], type)
-    if op == "reinterpret":
+    if op == Op.REINTERPRET:
         return args[0].view(type.dtype)
     return np.asarray(MEANING[op](*args)).astype(type.dtype, copy=False)
 
 
 def apply_to_numbers(op: str, type: Type, types: Sequence[Type], values: Sequence[Any]) -> Any:
     """The value of one op on Python numbers of the given types."""
-    if op == "select":
+    if op == Op.SELECT:
         return values[1] if values[0] else values[2]
     if types[0].kind in ("index", "bool") and op in INDEX_MEANING:
         return int(INDEX_MEANING[op](*values))
-    if op == "cast" and types[0].kind != "float" and type.kind not in ("float", "bool"):
+    if op == Op.CAST and types[0].kind != "float" and type.kind not in ("float", "bool"):
         return values[0] if type.kind == "index" else (values[0] - type.low) % (1 << type.width) + type.low
     with np.errstate(all="ignore"):
         result = apply(op, type, [np.array([value], t.dtype) for t, value in zip(types, values)]).item()

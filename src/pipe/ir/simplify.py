@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING
 
+from pipe.ir.ops import Op
+
 from pipe.ir import node as nodes  # isort: skip
 from pipe.ir import linear, semantics
 from pipe.ir.ranges import fits
@@ -22,15 +24,15 @@ def make(op: str, type: Type, *args: Node) -> Node:
     """The simplest node that means `op(*args)`."""
     if type is INDEX and op in _INDEX_RULES:
         return _INDEX_RULES[op](*args)
-    if all(arg.op == "const" for arg in args):
+    if all(arg.op == Op.CONST for arg in args):
         value = semantics.apply_to_numbers(op, type, [arg.type for arg in args], [arg.attr for arg in args])
         # A NaN's payload would not survive as a Python float.
-        if op != "reinterpret" or value == value:
+        if op != Op.REINTERPRET or value == value:
             return nodes.const(value, type)
     on_floats = args[-1].type.kind == "float"
-    if op in _COMMUTATIVE and not (on_floats and op in ("min", "max")):
+    if op in _COMMUTATIVE and not (on_floats and op in (Op.MIN, Op.MAX)):
         a, b = args
-        if (a.op == "const", a.order) > (b.op == "const", b.order):
+        if (a.op == Op.CONST, a.order) > (b.op == Op.CONST, b.order):
             args = b, a
     rule = (_FLOAT_RULES if on_floats else _INTEGER_RULES).get(op)
     result = rule(type, *args) if rule else None
@@ -43,9 +45,9 @@ def make(op: str, type: Type, *args: Node) -> Node:
 
 def remake(old: Node, args: Sequence[Node]) -> Node:
     """`old` with other operands, simplified."""
-    if old.op == "sum" and old.type is INDEX:
+    if old.op == Op.SUM and old.type is INDEX:
         return linear.combine(zip(args, old.attr[0]), old.attr[1])
-    if old.op in semantics.MEANING or old.op in ("cast", "reinterpret"):
+    if old.op in semantics.MEANING or old.op in (Op.CAST, Op.REINTERPRET):
         return make(old.op, old.type, *args)
     return nodes.with_args(old, args)
 
@@ -59,11 +61,11 @@ def _pair(a: Node | float, b: Node | float) -> tuple[Node, Node]:
 
 def cast(type: Type, value: Node) -> Node:
     """`value` converted to `type`, keeping its lanes."""
-    return make("cast", with_lanes(type, value.type.lanes), value)
+    return make(Op.CAST, with_lanes(type, value.type.lanes), value)
 
 
 def reinterpret(type: Type, value: Node) -> Node:
-    return make("reinterpret", with_lanes(type, value.type.lanes), value)
+    return make(Op.REINTERPRET, with_lanes(type, value.type.lanes), value)
 
 
 def compare(op: str, a: Node | float, b: Node | float) -> Node:
@@ -73,15 +75,15 @@ def compare(op: str, a: Node | float, b: Node | float) -> Node:
 
 def select(condition: Node, a: Node | float, b: Node | float) -> Node:
     a, b = _pair(a, b)
-    return make("select", a.type, condition, a, b)
+    return make(Op.SELECT, a.type, condition, a, b)
 
 
 def minimum(a: Node, *others: Node | float) -> Node:
-    return reduce(lambda least, other: make("min", a.type, *_pair(least, other)), others, a)
+    return reduce(lambda least, other: make(Op.MIN, a.type, *_pair(least, other)), others, a)
 
 
 def maximum(a: Node, *others: Node | float) -> Node:
-    return reduce(lambda most, other: make("max", a.type, *_pair(most, other)), others, a)
+    return reduce(lambda most, other: make(Op.MAX, a.type, *_pair(most, other)), others, a)
 
 
 def clamp(value: Node, low: Node | float, high: Node | float) -> Node:
@@ -93,7 +95,7 @@ def all_of(conditions: Sequence[Node]) -> Node:
 
 
 def _index_division(op: str, by_constant: Callable[[Node, int], Node]) -> Callable[[Node, Node], Node]:
-    return lambda a, b: by_constant(a, b.attr) if b.op == "const" else nodes.node(op, INDEX, (a, b))
+    return lambda a, b: by_constant(a, b.attr) if b.op == Op.CONST else nodes.node(op, INDEX, (a, b))
 
 
 _INDEX_RULES: dict[str, Callable[..., Node]] = {
@@ -126,7 +128,7 @@ def _extremum(op: str) -> Callable[[Type, Node, Node], Node | None]:
     def rule(type: Type, a: Node, b: Node) -> Node | None:
         low, high = _difference_range(a, b)
         if high <= 0 or low >= 0:
-            return a if (high <= 0) == (op == "min") else b
+            return a if (high <= 0) == (op == Op.MIN) else b
         return _fold_constants(op, type, a, b)
 
     return rule
@@ -134,7 +136,7 @@ def _extremum(op: str) -> Callable[[Type, Node, Node], Node | None]:
 
 def _fold_constants(op: str, type: Type, a: Node, b: Node) -> Node | None:
     """`(v op 1) op 2` is `v op (1 op 2)`."""
-    if b.op == "const" and a.op == op and a.args[1].op == "const":
+    if b.op == Op.CONST and a.op == op and a.args[1].op == Op.CONST:
         return make(op, type, a.args[0], make(op, type, a.args[1], b))
     return None
 
@@ -158,7 +160,7 @@ def _remainder(_: Type, a: Node, b: Node) -> Node | None:
 def _and(type: Type, a: Node, b: Node) -> Node | None:
     if a is b or b is nodes.const(-1, type):
         return a
-    is_low_mask = b.op == "const" and b.attr & (b.attr + 1) == 0
+    is_low_mask = b.op == Op.CONST and b.attr & (b.attr + 1) == 0
     return a if is_low_mask and a.range[0] >= 0 and a.range[1] <= b.attr else None
 
 
@@ -172,11 +174,11 @@ def _or(type: Type, a: Node, b: Node) -> Node | None:
 def _not(type: Type, a: Node) -> Node | None:
     if a.op in _NEGATED and a.args[0].type.kind != "float":
         return make(_NEGATED[a.op], type, a.args[1], a.args[0])
-    return a.args[0] if a.op == "not" else None
+    return a.args[0] if a.op == Op.NOT else None
 
 
 def _select(_: Type, condition: Node, a: Node, b: Node) -> Node | None:
-    if condition.op == "const":
+    if condition.op == Op.CONST:
         return a if condition.attr else b
     return a if a is b else None
 
@@ -185,26 +187,26 @@ def _cast_integer(type: Type, a: Node) -> Node | None:
     if a.type is type:
         return a
     if type.kind == "bool":
-        return compare("ne", a, 0)
-    if a.op == "cast" and a.args[0].type.kind != "float":
+        return compare(Op.NE, a, 0)
+    if a.op == Op.CAST and a.args[0].type.kind != "float":
         inner = a.args[0]
         only_low_bits_matter = type.kind in ("int", "uint") and type.width <= a.type.width
         # An index is known to fit where it was cast to Int(32), but may be held in fewer bits than it claims.
         if only_low_bits_matter or (fits(inner.range, a.type) and inner.type.kind != "index"):
-            return make("cast", type, inner)
+            return make(Op.CAST, type, inner)
     return None
 
 
 def _cast_float(type: Type, a: Node) -> Node | None:
-    return a if a.type is type else compare("ne", a, 0.0) if type.kind == "bool" else None
+    return a if a.type is type else compare(Op.NE, a, 0.0) if type.kind == "bool" else None
 
 
 def _reinterpret(type: Type, a: Node) -> Node | None:
     if a.type is type:
         return a
-    if a.op == "reinterpret":
-        return make("reinterpret", type, a.args[0])
-    return make("cast", type, a) if "float" not in (type.kind, a.type.kind) else None
+    if a.op == Op.REINTERPRET:
+        return make(Op.REINTERPRET, type, a.args[0])
+    return make(Op.CAST, type, a) if "float" not in (type.kind, a.type.kind) else None
 
 
 _INTEGER_RULES: dict[str, Callable[..., Node | None]] = {
@@ -215,7 +217,7 @@ _INTEGER_RULES: dict[str, Callable[..., Node | None]] = {
     "mod": _remainder,
     "min": _extremum("min"),
     "max": _extremum("max"),
-    "abs": lambda type, a: make("cast", type, a) if a.range[0] >= 0 else None,
+    "abs": lambda type, a: make(Op.CAST, type, a) if a.range[0] >= 0 else None,
     "lt": _comparison(lambda low, high: True if high < 0 else False if low >= 0 else None),
     "le": _comparison(lambda low, high: True if high <= 0 else False if low > 0 else None),
     "eq": _comparison(lambda low, high: True if low == high == 0 else None if low <= 0 <= high else False),

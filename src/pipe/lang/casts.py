@@ -8,6 +8,7 @@ from typing import Any
 from pipe.errors import DefinitionError
 from pipe.ir import simplify, types
 from pipe.ir.node import const, node
+from pipe.ir.ops import Op
 from pipe.ir.types import Type, as_type, short_name
 from pipe.lang.expr import Expr, Value, converted, number, to_node
 
@@ -30,9 +31,9 @@ def saturating_cast(type: Any, value: Value) -> Expr:
         return cast(type, value)
     if not source.type.is_float() or type.is_bool():
         if source.type.high > type.high:
-            source = node("min", source.type, [source, const(type.high, source.type)])
+            source = node(Op.MIN, source.type, [source, const(type.high, source.type)])
         if source.type.low < type.low:
-            source = node("max", source.type, [source, const(type.low, source.type)])
+            source = node(Op.MAX, source.type, [source, const(type.low, source.type)])
     return Expr._wrap(converted(source, type))
 
 

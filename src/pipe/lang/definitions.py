@@ -9,6 +9,7 @@ from pipe.errors import DefinitionError
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Stage, coordinate, define
 from pipe.ir.node import TRUE, Node, Rewriter, walk, with_args
+from pipe.ir.ops import Op
 from pipe.ir.types import short_name
 from pipe.lang.expr import Tuple, literal, number, to_node
 from pipe.lang.location import user_location
@@ -28,9 +29,9 @@ def _binder(names: Sequence[str], domain: Domain | None) -> Rewriter:
     variables = [coordinate(name) for name in names]
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        if old.op == "rvar" and domain is not None:
+        if old.op == Op.RVAR and domain is not None:
             return coordinate(domain.variables[old.attr].name)
-        return with_args(old, [*args, *variables] if old.op == "random" and len(args) == 1 else args)
+        return with_args(old, [*args, *variables] if old.op == Op.RANDOM and len(args) == 1 else args)
 
     return Rewriter(rule)
 
@@ -50,7 +51,7 @@ def _check_vars(stage: Stage, names: Sequence[str], roots: Sequence[Node]) -> No
 def add_pure_definition(stage: Stage, coords: Sequence[Node], value: Any) -> None:
     values = [to_node(element) for element in _elements(value)]
     DIMENSIONS.check(len(coords), f"Func {stage.name!r}")
-    if any(c.op != "var" for c in coords):
+    if any(c.op != Op.VAR for c in coords):
         raise DefinitionError(
             f"the first definition of {stage.name!r} takes plain Vars on the left, "
             f"not [{', '.join(map(repr, coords))}]; define it everywhere first, as in {stage.name}[x, y] = "
@@ -114,12 +115,12 @@ def add_update(stage: Stage, coords: Sequence[Node], value: Any, domain: Domain 
     domain = domain or next(iter(domains_in([*coords, *values])), None)
     predicate = domain.predicate if domain else TRUE
     roots = [*coords, *values, predicate]
-    if any(found.op == "rvar" and found.ref is not domain for found in walk(roots)):
+    if any(found.op == Op.RVAR and found.ref is not domain for found in walk(roots)):
         raise DefinitionError(
             f"an update of {stage.name!r} uses two RDoms; make one with all of their dimensions"
         )
     axes = domain.variables if domain else []
-    names = [c.attr for c in coords if c.op == "var"] + [axis.name for axis in axes]
+    names = [c.attr for c in coords if c.op == Op.VAR] + [axis.name for axis in axes]
     _check_vars(stage, names, roots)
     bind = _binder(names, domain)
     update = define(stage, [*map(bind, coords)], [*map(bind, values)], axes, bind(predicate), user_location())

@@ -12,6 +12,7 @@ import numpy as np
 from pipe.errors import DefinitionError
 from pipe.graph.stage import coordinate
 from pipe.ir.node import Node, const, node, walk
+from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, F32, I32, I64, U64, Limit, Type, short_name, signed
 
 Value: TypeAlias = "Expr | float | np.generic"
@@ -72,7 +73,7 @@ def to_node(value: Any) -> Node:
 
 
 def converted(value: Node, type: Type) -> Node:
-    return value if value.type is type else node("cast", type, [value])
+    return value if value.type is type else node(Op.CAST, type, [value])
 
 
 def common_type(a: Type, b: Type) -> Type:
@@ -366,7 +367,7 @@ def to_coordinate(value: Any, what: str = "an index") -> Node:
 def to_size(value: Any, what: str) -> Node:
     """An integer that is known before anything runs."""
     size = to_coordinate(value, what)
-    if size.free or any(found.op in ("rvar", "random") for found in walk([size])):
+    if size.free or any(found.op in (Op.RVAR, Op.RANDOM) for found in walk([size])):
         raise DefinitionError(
             f"{what} may use numbers, Params and image sizes, but no Var and no pixel: {size!r}"
         )

@@ -10,6 +10,7 @@ from pipe.errors import DefinitionError, ScheduleError
 from pipe.graph.pipeline import reachable, unique_names
 from pipe.graph.stage import Axis, Definition, Directive, Source, Stage, call, copy_of, hand_over
 from pipe.ir.node import TRUE, Node, const, is_const, node
+from pipe.ir.ops import Op
 from pipe.ir.printer import INFIX
 from pipe.ir.types import Type
 from pipe.lang.definitions import add_pure_definition, add_update
@@ -110,7 +111,7 @@ class Func(StorageDirectives):
     ) -> None:
         parts = operand if isinstance(operand, Tuple | tuple | list) else [operand]
         everywhere = [
-            c if c.op == "var" else made_up_coordinate(f"_{i}", coords) for i, c in enumerate(coords)
+            c if c.op == Op.VAR else made_up_coordinate(f"_{i}", coords) for i, c in enumerate(coords)
         ]
         add_pure_definition(
             self._stage, everywhere, [Expr._wrap(const(start, to_node(p).type)) for p in parts]
@@ -223,14 +224,18 @@ class Func(StorageDirectives):
 
 
 def _end(axis: Axis) -> Node:
-    return axis.min + axis.extent if is_const(axis.extent) else node("add", axis.min.type, axis[1:])
+    return axis.min + axis.extent if is_const(axis.extent) else node(Op.ADD, axis.min.type, axis[1:])
 
 
 def _statement(stage: Stage, definition: Definition) -> str:
     """A definition as it would be written, with its domain as a comment."""
     first, *others = definition.values
     symbol, values = "=", definition.values
-    if not others and first.op in ("add", "sub", "mul") and first.args[0] is call(stage, definition.coords):
+    if (
+        not others
+        and first.op in (Op.ADD, Op.SUB, Op.MUL)
+        and first.args[0] is call(stage, definition.coords)
+    ):
         symbol, values = f"{INFIX[first.op]}=", first.args[1:]
     left, right = (", ".join(map(repr, part)) for part in (definition.coords, values))
     domain = [f"{axis.name} in range({axis.min!r}, {_end(axis)!r})" for axis in definition.domain]

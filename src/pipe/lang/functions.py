@@ -11,6 +11,7 @@ from typing import Any
 from pipe.errors import DefinitionError
 from pipe.graph.inputs import next_serial
 from pipe.ir.node import const, node
+from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, F32, F64, I32, U32, Type, UInt, unsigned
 from pipe.lang.casts import cast, reinterpret
 from pipe.lang.expr import Expr, Tuple, Value, as_floats, converted, number, power, to_node, unify
@@ -41,7 +42,7 @@ def select(*cases: Any) -> Any:
             raise DefinitionError(
                 f"a condition of select must be a Bool, not {condition.type}; compare it, as in v != 0"
             )
-        result = node("select", result.type, [condition, arm, result])
+        result = node(Op.SELECT, result.type, [condition, arm, result])
     return Expr._wrap(result)
 
 
@@ -74,7 +75,7 @@ def max(*values: Value) -> Expr:
 def clamp(value: Value, low: Value, high: Value) -> Expr:
     """`max(min(value, high), low)`, which is within the bounds even for NaN."""
     v, lowest, highest = unify([value, low, high])
-    return Expr._of("max", v.type, node("min", v.type, [v, highest]), lowest)
+    return Expr._of("max", v.type, node(Op.MIN, v.type, [v, highest]), lowest)
 
 
 def abs(value: Value) -> Expr:
@@ -220,7 +221,7 @@ def count_leading_zeros(value: Value) -> Expr:
 def random_uint(seed: Value | None = None) -> Expr:
     """32 random bits that depend only on the seed, the coordinates and which call in the pipeline this is."""
     start = const(0, U32) if seed is None else converted(_must_be(seed, "a seed", a_float=False)._node, U32)
-    return Expr._wrap(node("random", U32, [start], attr=next_serial()))
+    return Expr._wrap(node(Op.RANDOM, U32, [start], attr=next_serial()))
 
 
 def random_int(seed: Value | None = None) -> Expr:

@@ -14,6 +14,7 @@ from pipe.graph.inputs import Image, Parameter, array_axes, check_axes
 from pipe.graph.stage import Source, call
 from pipe.io.pillow import as_array
 from pipe.ir.node import Node, node
+from pipe.ir.ops import Op
 from pipe.ir.types import F32, Type, as_type
 from pipe.lang.expr import Expr, Value, check_name, is_absent, number, to_coordinate, to_size
 from pipe.limits import DIMENSIONS
@@ -51,7 +52,7 @@ class Param(Expr):
         self._parameter = Parameter(
             "param" if name is None else check_name(name), as_type(type), named=name is not None
         )
-        self._node = node("param", self._parameter.type, ref=self._parameter)
+        self._node = node(Op.PARAM, self._parameter.type, ref=self._parameter)
         if value is not None:
             self.set(value)
 

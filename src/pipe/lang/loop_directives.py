@@ -12,6 +12,7 @@ from pipe.graph.loops import CONCURRENT, Fuse, Loop, LoopKind, LoopNest, Split
 from pipe.graph.reduction import Reduction, as_reduction
 from pipe.graph.stage import Directive, Stage
 from pipe.ir.node import Node
+from pipe.ir.ops import Op
 from pipe.ir.simplify import maximum
 from pipe.lang.expr import Var, to_size
 from pipe.lang.location import user_location
@@ -48,7 +49,7 @@ def _factor(value: Any) -> Node:
         factor = to_size(value, "a split factor")
     except DefinitionError as error:
         raise ScheduleError(str(error)) from None
-    if factor.op == "const" and factor.attr < 1:
+    if factor.op == Op.CONST and factor.attr < 1:
         raise ScheduleError(f"a split factor must be 1 or more, not {factor.attr}")
     return maximum(factor, 1)
 

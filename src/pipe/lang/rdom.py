@@ -9,6 +9,7 @@ from typing import Any
 from pipe.errors import DefinitionError
 from pipe.graph.stage import Axis
 from pipe.ir.node import TRUE, Node, node, walk
+from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, I32
 from pipe.lang.expr import Expr, Value, check_name, to_node, to_size
 from pipe.lang.inputs import Buffer, ImageParam
@@ -27,7 +28,7 @@ class RVar(Expr):
 
     def __init__(self, domain: Domain, index: int) -> None:
         self._axis = domain.variables[index]
-        self._node = node("rvar", I32, attr=index, ref=domain)
+        self._node = node(Op.RVAR, I32, attr=index, ref=domain)
 
     def name(self) -> str:
         return self._axis.name
@@ -83,7 +84,7 @@ class RDom(Expr):
         if test.type is not BOOL:
             raise DefinitionError(f"RDom.where takes a Bool, not {test.type}; compare it, as in v != 0")
         before = self._domain.predicate
-        self._domain.predicate = test if before is TRUE else node("and", BOOL, [before, test])
+        self._domain.predicate = test if before is TRUE else node(Op.AND, BOOL, [before, test])
         return self
 
     def __len__(self) -> int:
@@ -104,4 +105,4 @@ class RDom(Expr):
 
 
 def domains_in(roots: Iterable[Node]) -> list[Domain]:
-    return list({found.ref: None for found in walk(roots) if found.op == "rvar"})
+    return list({found.ref: None for found in walk(roots) if found.op == Op.RVAR})

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipe.errors import DefinitionError
 from pipe.ir.node import Node, Rewriter, const, node, walk, with_args
+from pipe.ir.ops import Op
 from pipe.ir.types import Type
 from pipe.lang import functions
 from pipe.lang.definitions import add_pure_definition, add_update
@@ -46,24 +47,24 @@ def _reduce(
 ) -> Any:
     """Defines `func` over the variables that the reduction leaves free, and reads it at them."""
     leaves = walk([term, domain.predicate])
-    free = [leaf for leaf in leaves if leaf.op == "var" or (leaf.op == "rvar" and leaf.ref is not domain)]
+    free = [leaf for leaf in leaves if leaf.op == Op.VAR or (leaf.op == Op.RVAR and leaf.ref is not domain)]
     # The first index of a read is the dense one in memory, so the Func's dimensions follow the reads'.
     place = {
         leaf: i
         for read in leaves
-        if read.op == "call"
+        if read.op == Op.CALL
         for i, arg in enumerate(read.args)
         for leaf in walk([arg])
     }
     free.sort(key=lambda leaf: place.get(leaf, len(place)))
     own = {
-        leaf: leaf if leaf.op == "var" else made_up_coordinate(f"_r{i}", free) for i, leaf in enumerate(free)
+        leaf: leaf if leaf.op == Op.VAR else made_up_coordinate(f"_r{i}", free) for i, leaf in enumerate(free)
     }
     inner = replace(domain)
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
         return (
-            node("rvar", old.type, attr=old.attr, ref=inner)
+            node(Op.RVAR, old.type, attr=old.attr, ref=inner)
             if old.ref is domain
             else own.get(old, with_args(old, args))
         )

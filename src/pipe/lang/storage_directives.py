@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from pipe.errors import ScheduleError
 from pipe.graph.stage import Level
+from pipe.ir.ops import Op
 from pipe.lang.expr import number
 from pipe.lang.loop_directives import LoopDirectives, LoopVar, name_of
 from pipe.limits import RING_PLACES
@@ -108,7 +109,7 @@ class StorageDirectives(LoopDirectives):
             )
         if c is not None:
             bound = self._stage.bounds.get(2)
-            if bound is None or any(end.op != "const" for end in bound) or not 1 <= bound[1].attr <= 4:
+            if bound is None or any(end.op != Op.CONST for end in bound) or not 1 <= bound[1].attr <= 4:
                 raise ScheduleError(
                     f"glsl needs to know that {self._label} has 1 to 4 channels; "
                     f"first add {self._label}.bound({name_of(c)}, 0, 3)"

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from pipe.ir.node import Node, Rewriter, is_const, node, with_args
+from pipe.ir.ops import Op
 from pipe.ir.ranges import ANY_FLOAT, fits
 from pipe.ir.semantics import MEANING
 from pipe.ir.simplify import cast, compare, make, maximum, minimum, reinterpret, select
@@ -21,13 +22,13 @@ Expansion = Callable[..., Node]
 
 def _magnitude(value: Node) -> Node:
     type = unsigned(value.type)
-    return cast(type, value) if value.range[0] >= 0 else make("abs", type, value)
+    return cast(type, value) if value.range[0] >= 0 else make(Op.ABS, type, value)
 
 
 def _divide(op: str, a: Node, b: Node) -> Node:
     constant: int = b.attr if is_const(b) else 0
     if constant > 0 and constant & constant - 1 == 0:
-        return a >> constant.bit_length() - 1 if op == "div" else a & constant - 1
+        return a >> constant.bit_length() - 1 if op == Op.DIV else a & constant - 1
     if a.type.kind == "index":
         if a.range[0] >= 0 and b.range[0] > 0:
             return node(op, a.type, [a, b])
@@ -40,10 +41,10 @@ def _divide(op: str, a: Node, b: Node) -> Node:
         # For a negative `a`, the floor of a / d is ~(~a / d).
         sign = a >> a.type.width - 1
         result = cast(a.type, cast(divisor.type, a ^ sign) // divisor) ^ sign
-        result = result if op == "div" else a - result * cast(a.type, divisor)
-    if op == "div":
+        result = result if op == Op.DIV else a - result * cast(a.type, divisor)
+    if op == Op.DIV:
         result = select(b < 0, 0 - result, result)
-    return select(compare("eq", b, 0), 0, result)
+    return select(compare(Op.EQ, b, 0), 0, result)
 
 
 def _shift(op: str, value: Node, amount: Node) -> Node:
@@ -51,12 +52,12 @@ def _shift(op: str, value: Node, amount: Node) -> Node:
 
     def one_way(op: str, steps: Node) -> Node:
         shifted = make(op, value.type, value, cast(value.type, minimum(steps, width - 1)))
-        return shifted if op == "shr" and value.type.is_int() else select(steps < width, shifted, 0)
+        return shifted if op == Op.SHR and value.type.is_int() else select(steps < width, shifted, 0)
 
     if amount.range[0] >= 0:
         return one_way(op, cast(unsigned(amount.type), amount))
     steps = _magnitude(amount)
-    return select(amount < 0, one_way("shr" if op == "shl" else "shl", steps), one_way(op, steps))
+    return select(amount < 0, one_way("shr" if op == Op.SHL else "shl", steps), one_way(op, steps))
 
 
 def _float_to_integer(type: Type, value: Node) -> Node:
@@ -64,7 +65,7 @@ def _float_to_integer(type: Type, value: Node) -> Node:
         return cast(
             type,
             node(
-                "cast",
+                Op.CAST,
                 with_lanes(I32, type.lanes),
                 [minimum(maximum(_not_nan(value, type), type.low), type.high)],
             ),
@@ -72,7 +73,7 @@ def _float_to_integer(type: Type, value: Node) -> Node:
     top = value.type.dtype.type(type.high)
     is_exact = int(top) == type.high
     highest = float(top if is_exact else np.nextafter(top, value.type.dtype.type(0)))
-    converted = node("cast", type, [minimum(maximum(_not_nan(value, type), type.low), highest)])
+    converted = node(Op.CAST, type, [minimum(maximum(_not_nan(value, type), type.low), highest)])
     return (
         converted if is_exact or value.range[1] <= highest else select(value > highest, type.high, converted)
     )
@@ -81,7 +82,9 @@ def _float_to_integer(type: Type, value: Node) -> Node:
 def _not_nan(value: Node, type: Type) -> Node:
     """For an unsigned type, the `max` with 0 that follows does this."""
     return (
-        select(compare("eq", value, value), value, 0) if type.is_int() and value.range == ANY_FLOAT else value
+        select(compare(Op.EQ, value, value), value, 0)
+        if type.is_int() and value.range == ANY_FLOAT
+        else value
     )
 
 
@@ -89,7 +92,7 @@ def _double_to_half(value: Node) -> Node:
     """Rounding to odd on the way keeps the two roundings from differing from one."""
     near = cast(F32, value)
     back, bits = cast(F64, near), reinterpret(U32, near)
-    size, wanted = (make("abs", value.type, part) for part in (back, value))
+    size, wanted = (make(Op.ABS, value.type, part) for part in (back, value))
     toward_zero = select(size > wanted, bits - 1, bits)
     return reinterpret(F32, select((size < wanted) | (size > wanted), toward_zero | 1, bits))
 
@@ -109,12 +112,12 @@ def _cast(type: Type, value: Node) -> Node:
         in_range = type.low <= value.range[0] and value.range[1] < type.high
         small = in_range and fits(value.range, I32)
         return (
-            cast(type, node("cast", with_lanes(I32, type.lanes), [value]))
+            cast(type, node(Op.CAST, with_lanes(I32, type.lanes), [value]))
             if small
             else _float_to_integer(type, value)
         )
     if type.is_float() and source.kind == "uint" and fits(value.range, I32) and source.width >= 32:
-        return node("cast", type, [cast(signed(U32), value)])  # Signed conversions are quicker.
+        return node(Op.CAST, type, [cast(signed(U32), value)])  # Signed conversions are quicker.
     return cast(type, value)
 
 
@@ -126,35 +129,35 @@ def legalizer(expansions: Mapping[str, Expansion], strict: bool) -> Rewriter:
 
     def legal(op: str, type: Type, args: tuple[Node, ...]) -> Node:
         operand = args[-1].type
-        if op == "cast":
+        if op == Op.CAST:
             is_narrowed = operand is F32 and type in (U8, U16) and not fits(args[0].range, type)
             saturate = expansions.get("saturate") if is_narrowed else None
             return saturate(type, args[0]) if saturate else _cast(type, args[0])
         if operand.is_float():
-            if op == "mod":
+            if op == Op.MOD:
                 a, b = args
                 return legal(
                     "sub",
                     type,
                     (a, legal("mul", type, (b, legal("floor", type, (legal("div", type, args),))))),
                 )
-            if operand.width == 16 and op != "select":
+            if operand.width == 16 and op != Op.SELECT:
                 widened = tuple(cast(F32, arg) for arg in args)
                 return cast(type, legal(op, widened[0].type if type.is_float() else type, widened))
             if operand.width == 32 and op in expansions:
                 return expansions[op](*args)
-            if op in ("min", "max") and strict and args[1].range == ANY_FLOAT:
+            if op in (Op.MIN, Op.MAX) and strict and args[1].range == ANY_FLOAT:
                 # Machines need only give the second operand when the first is NaN.
-                return select(compare("eq", args[1], args[1]), node(op, type, args), args[0])
-        elif op in ("div", "mod"):
+                return select(compare(Op.EQ, args[1], args[1]), node(op, type, args), args[0])
+        elif op in (Op.DIV, Op.MOD):
             return _divide(op, *args)
-        elif op in ("shl", "shr"):
+        elif op in (Op.SHL, Op.SHR):
             return _shift(op, *args)
         return node(op, type, args)
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
         return (
-            legal(old.op, old.type, args) if old.op in MEANING or old.op == "cast" else with_args(old, args)
+            legal(old.op, old.type, args) if old.op in MEANING or old.op == Op.CAST else with_args(old, args)
         )
 
     return Rewriter(rule)

@@ -7,22 +7,22 @@ from dataclasses import replace
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
-from pipe.analysis.regroup import Regrouper
-from pipe.lower.barriers import lift_barriers
-from pipe.lower.captures import capture
-from pipe.lower.host import join_cpu_kernels
-from pipe.lower.kernel_memory import check_memory, lend_local_memory, reuse_local_memory
-from pipe.lower.loops import LoopBuilder
-from pipe.lower.narrow import narrowing
+from pipe.lower.gpu.barriers import lift_barriers
+from pipe.lower.gpu.kernel_memory import check_memory, lend_local_memory, reuse_local_memory
+from pipe.lower.gpu.work_items import finish_work_items
+from pipe.lower.gpu.workgroups import join_lone_groups, shape_kernel, work_item_number
+from pipe.lower.host.hoisting import capture
+from pipe.lower.host.steps import join_cpu_kernels
+from pipe.lower.loops.builder import LoopBuilder
+from pipe.lower.loops.unroll import unroll
 from pipe.lower.program import Kernel, Program, map_nodes
+from pipe.lower.simd.narrow import narrowing
+from pipe.lower.simd.vectorize import vectorize
 from pipe.lower.size import check_size
-from pipe.lower.unroll import unroll
 from pipe.lower.variant import Variant
-from pipe.lower.vectorize import vectorize
-from pipe.lower.work_items import finish_work_items
-from pipe.lower.workgroups import join_lone_groups, shape_kernel, work_item_number
 from pipe.schedule.machine import Machine
 from pipe.schedule.plan import Plan
+from pipe.transforms.reassociate import Reassociator
 
 
 def lower(
@@ -30,12 +30,14 @@ def lower(
     plan: Plan,
     variant: Variant,
     machine: Machine,
-    loose: Set[Key],
+    runtime_params: Set[Key],
     *,
     strict: bool,
     checking: bool,
 ) -> Program:
-    """`loose` names the Params that no bound depends on. `checking` refuses directives that cannot apply."""
+    """`runtime_params` are those that no bound depends on.
+
+    `checking` refuses directives that cannot apply."""
 
     def for_cpu(kernel: Kernel) -> Kernel:
         body = map_nodes(kernel.body, narrowing())
@@ -54,8 +56,8 @@ def lower(
         check_memory(kernel, machine.gpu)
         return kernel
 
-    regrouper = Regrouper(analysis, strict)
-    builder = LoopBuilder(analysis, plan, regrouper, machine.cpu.has_fma)
+    reassociator = Reassociator(analysis, strict)
+    builder = LoopBuilder(analysis, plan, reassociator, machine.cpu.has_fma)
     kernels = builder.root_kernels(variant.spilled)
     for kernel in kernels:
         check_size(kernel)
@@ -64,7 +66,8 @@ def lower(
     loops = tuple(statement for kernel in kernels for statement in kernel.body)
     finish = {"cpu": for_cpu, "opencl": for_gpu}
     kernels = [
-        capture(finish[k.device](k), loose) if k.device in finish and not k.extern else k for k in kernels
+        capture(finish[k.device](k), runtime_params) if k.device in finish and not k.extern else k
+        for k in kernels
     ]
     externals = tuple(buffer for storage in builder.externals.values() for buffer in storage.buffers)
-    return Program(tuple(kernels), externals, loops, variant.wide, regrouper.exact_division)
+    return Program(tuple(kernels), externals, loops, variant.wide, reassociator.exact_division)

@@ -10,6 +10,7 @@ from typing import Literal
 from pipe.graph.extern import Extern
 from pipe.graph.loops import LoopKind
 from pipe.ir.node import FALSE, ONE, TRUE, ZERO, Node, is_const, node, var, walk
+from pipe.ir.ops import Op
 from pipe.ir.ranges import Range
 from pipe.ir.types import Type, with_lanes
 
@@ -38,7 +39,7 @@ class Buffer:
 
 def load(buffer: Buffer, coords: Sequence[Node], limits: Range | None = None, lanes: int = 1) -> Node:
     """With lanes, a scalar index reads that many elements in a row, and a vector of them gathers."""
-    return node("load", with_lanes(buffer.type, lanes), coords, ref=buffer, limits=limits)
+    return node(Op.LOAD, with_lanes(buffer.type, lanes), coords, ref=buffer, limits=limits)
 
 
 def temporary(label: str, type: Type, limits: Range | None = None) -> Node:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from pipe.limits import NESTED_LOOPS, UNROLLED_OPERATIONS
+from pipe.lower.loops.unroll import LONGEST
 from pipe.lower.program import For, Kernel, nodes_in
-from pipe.lower.unroll import LONGEST
 
 
 def check_size(kernel: Kernel) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pipe.errors import PipeError
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Source
+from pipe.lower.loops.storage import value_names
 from pipe.lower.program import Program
-from pipe.lower.storage import value_names
-from pipe.schedule.model import stored_type
+from pipe.schedule.storage import stored_type
 
 
 def _faults(program: Program, signature: Pipeline) -> Iterator[str]:

@@ -11,6 +11,7 @@ from pipe.errors import DefinitionError
 from pipe.graph.extern import Extern, geometry_names
 from pipe.graph.stage import Stage, call, copy_of
 from pipe.ir.node import Node, const, walk
+from pipe.ir.ops import Op
 from pipe.ir.types import I32, Type, as_type
 from pipe.lang.definitions import add_pure_definition
 from pipe.lang.expr import Expr, Var, number, to_coordinate
@@ -29,7 +30,7 @@ def _check_points_to(parameter: Parameter, type: Type) -> None:
 
 def _is_plain(values: Sequence[Node], variables: Sequence[str]) -> bool:
     return not any(
-        found.op in ("call", "rvar", "random") or (found.op == "var" and found.attr not in variables)
+        found.op in (Op.CALL, Op.RVAR, Op.RANDOM) or (found.op == Op.VAR and found.attr not in variables)
         for found in walk(values)
     )
 

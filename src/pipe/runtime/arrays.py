@@ -44,7 +44,7 @@ def as_operand(value: Any, what: str) -> Operand:
 
         return adopt(value)
     if (moderngl := sys.modules.get("moderngl")) and isinstance(value, moderngl.Texture):
-        from pipe.backends.opengl import textures
+        from pipe.backends.opengl.driver import textures
 
         return textures.adopt(value, what)
     if not isinstance(value, np.ndarray) and is_lazy(value):

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from pipe.analysis.bounds import window
 from pipe.analysis.regions import Interval
+from pipe.autoschedule.model import bytes_per_point, own_cost
 from pipe.backends import cache, forks
 from pipe.backends.cpu.machine import cores
 from pipe.errors import DeviceError, PipeError
@@ -26,7 +27,6 @@ from pipe.runtime.code import compiler_digest
 from pipe.runtime.engines import Engine
 from pipe.runtime.target import Target
 from pipe.runtime.variants import call_arrays
-from pipe.schedule.model import bytes_per_point, own_cost
 
 if TYPE_CHECKING:
     from pipe.backends.opencl.device import Device

@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pipe.backends import cache
-from pipe.backends.cpu import workers
-from pipe.backends.cpu.launch import CpuKernel
+from pipe.backends.cpu.driver import workers
+from pipe.backends.cpu.driver.launch import CpuKernel
 from pipe.backends.cpu.machine import host
 from pipe.backends.runner import GroupTooLarge, Runner
 from pipe.ir.evaluate import Evaluator
@@ -43,7 +43,7 @@ class CompiledBuild(Build):
         """`steps` stand in for the scheduler's."""
         super().__init__(engine.analysis, engine.bounds)
         self.variant, self.device, self.steps = variant, device, steps
-        self._options, self._loose = engine.options, engine.loose
+        self._options, self._runtime_params = engine.options, engine.runtime_params
         self.machine = Machine(
             host().described(engine.options.target.threads), device.gpu if device else None
         )
@@ -62,7 +62,10 @@ class CompiledBuild(Build):
             workers.warm_up()
         from pipe.runtime.compilation import Compilation
 
-        options, parts = self._options, (self._analysis.original, self.variant, self.machine, self._loose)
+        options, parts = (
+            self._options,
+            (self._analysis.original, self.variant, self.machine, self._runtime_params),
+        )
         return Compilation(*parts, automatic=options.automatic, strict=options.strict, steps=self.steps)
 
     def validate(self) -> None:

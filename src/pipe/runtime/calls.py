@@ -24,6 +24,7 @@ from pipe.graph.loops import Split
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, walk
+from pipe.ir.ops import Op
 from pipe.locks import new_lock
 from pipe.runtime.arrays import Operand, Window, as_operand, check_operand, is_dense
 from pipe.runtime.auto import Chooser
@@ -97,8 +98,8 @@ def _shaping_arguments(analysis: Analysis, bounds: Bounds, checks: Sequence[Chec
         roots += [step.factor for step in definition.nest.steps if isinstance(step, Split)]
     for stage in analysis.pipeline.stages:
         # The host works out a hand-written kernel's values, but for plain Params, once for each shape.
-        roots += [v for v in stage.extern.arguments(stage).values() if v.op != "arg"] if stage.extern else []
-    return {found.attr for found in walk(roots) if found.op == "arg"}
+        roots += [v for v in stage.extern.arguments(stage).values() if v.op != Op.ARG] if stage.extern else []
+    return {found.attr for found in walk(roots) if found.op == Op.ARG}
 
 
 class Caller:
@@ -114,8 +115,8 @@ class Caller:
         ]
         self._plans: dict[Any, CallPlan] = {}
         self._building = new_lock()
-        loose = {("param", parameter.name) for parameter in pipeline.parameters} - shaping
-        self._engine: Engine = choose_engine(self.analysis, self.bounds, options, loose)
+        runtime_params = {("param", parameter.name) for parameter in pipeline.parameters} - shaping
+        self._engine: Engine = choose_engine(self.analysis, self.bounds, options, runtime_params)
         is_open = options.target._kind == "auto" and not any(stage.extern for stage in pipeline.stages)
         self._chooser = Chooser(self._engine) if is_open else None
         self._latest: Build | None = None

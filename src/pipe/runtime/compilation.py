@@ -9,6 +9,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
 from pipe.analysis.bounds import Bounds, whole_pipeline
 from pipe.analysis.checks import Check, entry_checks
+from pipe.autoschedule.automatic import Scheduled, schedule
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.lower.passes import lower
@@ -18,7 +19,6 @@ from pipe.lower.variant import Variant
 from pipe.lower.verify import verify_arguments
 from pipe.runtime.code import check_call
 from pipe.runtime.collector import collector_paused
-from pipe.schedule.automatic import Scheduled, schedule
 from pipe.schedule.explain import explain
 from pipe.schedule.machine import Machine
 from pipe.schedule.plan import Plan
@@ -32,18 +32,18 @@ class Compilation:
         pipeline: Pipeline,
         variant: Variant,
         machine: Machine,
-        loose: Set[Key],
+        runtime_params: Set[Key],
         *,
         automatic: bool,
         strict: bool,
         steps: Sequence[Step] | None = None,
     ) -> None:
-        """`loose` names the Params that no bound depends on. `steps` stand in for the scheduler's."""
-        self.original, self.variant, self.machine, self.loose, self.strict = (
+        """`runtime_params` are those that no bound depends on. `steps` stand in for the scheduler's."""
+        self.original, self.variant, self.machine, self.runtime_params, self.strict = (
             pipeline,
             variant,
             machine,
-            loose,
+            runtime_params,
             strict,
         )
         self._scheduled = Scheduled(pipeline, {})
@@ -56,7 +56,7 @@ class Compilation:
 
     @collector_paused()
     def _lower(self, checking: bool) -> Program:
-        parts = self.final, self.plan, self.variant, self.machine, self.loose
+        parts = self.final, self.plan, self.variant, self.machine, self.runtime_params
         program = lower(*parts, strict=self.strict, checking=checking)
         verify_arguments(program, self.original)
         return program

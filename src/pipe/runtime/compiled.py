@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
 
 class CompilingEngine(Engine):
-    def __init__(self, analysis: Analysis, bounds: Bounds, options: Options, loose: Set[Key]) -> None:
-        super().__init__(analysis, bounds, options, loose)
+    def __init__(
+        self, analysis: Analysis, bounds: Bounds, options: Options, runtime_params: Set[Key]
+    ) -> None:
+        super().__init__(analysis, bounds, options, runtime_params)
         self._kind = options.target._kind
         self._builds: dict[tuple[Variant, Device | None], CompiledBuild] = {}
         needs_device = self._kind == "opencl" or any(stage.extern for stage in analysis.original.stages)

@@ -102,7 +102,7 @@ def _opencl() -> Iterator[DeviceInfo]:
 
 
 def _opengl() -> Iterator[DeviceInfo]:
-    from pipe.backends.opengl.context import all_devices
+    from pipe.backends.opengl.driver.context import all_devices
 
     for index, found in enumerate(all_devices()):
         driver, limits = PlatformInfo("OpenGL", found["vendor"], found["version"]), found["limits"]._asdict()

@@ -105,13 +105,20 @@ class Build:
 class Engine:
     """This base is the reference target's, and works on host arrays alone."""
 
-    def __init__(self, analysis: Analysis, bounds: Bounds, options: Options, loose: Set[Key]) -> None:
-        """`loose` names the Params that no bound depends on."""
-        self.analysis, self.bounds, self.options, self.loose = analysis, bounds, options, loose
+    def __init__(
+        self, analysis: Analysis, bounds: Bounds, options: Options, runtime_params: Set[Key]
+    ) -> None:
+        """`runtime_params` names the Params that no bound depends on."""
+        self.analysis, self.bounds, self.options, self.runtime_params = (
+            analysis,
+            bounds,
+            options,
+            runtime_params,
+        )
 
     @cached_property
     def digest(self) -> str:
-        return whole_digest(self.analysis.original, self.loose)
+        return whole_digest(self.analysis.original, self.runtime_params)
 
     def device_of(self, operands: Sequence[Operand]) -> Any:
         """The device that a call's device images are on, if it has any and this engine can reach them."""
@@ -139,20 +146,20 @@ class Engine:
         np.copyto(destination, source)
 
 
-def choose_engine(analysis: Analysis, bounds: Bounds, options: Options, loose: Set[Key]) -> Engine:
+def choose_engine(analysis: Analysis, bounds: Bounds, options: Options, runtime_params: Set[Key]) -> Engine:
     if options.target._kind not in ("opencl", "auto"):
         refuse_externs(analysis.original.stages, f"the target {options.target.name!r}")
     if options.target._kind == "reference":
-        return Engine(analysis, bounds, options, loose)
+        return Engine(analysis, bounds, options, runtime_params)
     if options.target._kind == "opengl":
         options.target._opengl()
         from pipe.runtime.shading import ShadingEngine
 
-        return ShadingEngine(analysis, bounds, options, loose)
+        return ShadingEngine(analysis, bounds, options, runtime_params)
     if options.tuning:
         from pipe.runtime.tuning.engine import TuningEngine
 
-        return TuningEngine(analysis, bounds, options, loose)
+        return TuningEngine(analysis, bounds, options, runtime_params)
     from pipe.runtime.compiled import CompilingEngine
 
-    return CompilingEngine(analysis, bounds, options, loose)
+    return CompilingEngine(analysis, bounds, options, runtime_params)

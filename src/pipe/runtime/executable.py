@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipe.analysis.reroll import reroll
 from pipe.backends.runner import Timing
 from pipe.errors import InputError, ScheduleError, UnboundedReadError
 from pipe.graph.inputs import check_axes
@@ -29,6 +28,7 @@ from pipe.runtime.geometry import Geometry, Layout
 from pipe.runtime.signature import Signature
 from pipe.runtime.streams import stream
 from pipe.runtime.target import Target, as_target
+from pipe.transforms.reroll import reroll
 
 
 class ImageSpec(NamedTuple):

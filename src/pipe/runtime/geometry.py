@@ -16,6 +16,7 @@ from pipe.errors import BoundsError, DefinitionError, InputError
 from pipe.graph.inputs import Image, array_axes
 from pipe.graph.stage import Stage
 from pipe.ir.evaluate import Evaluator
+from pipe.ir.ops import Op
 from pipe.ir.types import I32
 from pipe.runtime.arrays import Window, dense_strides
 
@@ -69,7 +70,7 @@ def _for_each_output(given: Any, outputs: Sequence[Stage], what: str) -> list[li
 
 
 def _typical_extent(source: Image | Stage, d: int) -> int:
-    if d in source.bounds and source.bounds[d][1].op == "const":
+    if d in source.bounds and source.bounds[d][1].op == Op.CONST:
         return int(source.bounds[d][1].attr)
     return source.estimates[d][1] if d in source.estimates else 2048 if d < 2 else 3
 
@@ -140,7 +141,11 @@ class Geometry:
                 raise BoundsError(
                     f"input {name!r} has an extent of {extent}, which leaves Int(32); use more dimensions"
                 )
-            self.numbers |= {("min", name, d): low, ("held", name, d): count, ("extent", name, d): extent}
+            self.numbers |= {
+                ("min", name, d): low,
+                ("buffer_extent", name, d): count,
+                ("extent", name, d): extent,
+            }
         self._add_strides(name, 0, layout, image.dimensions, axes, image.type.bytes())
         if image is next(iter(self.analysis.pipeline.inputs), None):
             self._grey = len(layout.shape) == 2
@@ -159,7 +164,7 @@ class Geometry:
             held = []
             for d in range(output.dimensions):
                 low, extent = self._span(output, d, mins[d], extents[d], shapes[0][d] if shapes else None)
-                self.numbers |= {("min", output.name, d): low, ("held", output.name, d): extent}
+                self.numbers |= {("min", output.name, d): low, ("buffer_extent", output.name, d): extent}
                 held.append(extent)
             for index, (type, out) in enumerate(zip(output.types, given)):
                 layout = self._result_layout(held, type.bytes())

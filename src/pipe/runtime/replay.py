@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pipe.backends.runner import Runner, Timing
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
-from pipe.lower.host import Step, host_steps
+from pipe.lower.host.steps import Step, host_steps
 from pipe.lower.program import Kernel, Program
 from pipe.runtime.results import new_array
 
 if TYPE_CHECKING:
-    from pipe.backends.cpu.launch import CpuLaunch
+    from pipe.backends.cpu.driver.launch import CpuLaunch
     from pipe.backends.opencl.device import Device
     from pipe.backends.opencl.script import Script
     from pipe.runtime.scratch import DeviceMemory

@@ -16,7 +16,7 @@ from pipe.graph.inputs import Image
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.semantics import Array
-from pipe.lower.host import Step
+from pipe.lower.host.steps import Step
 from pipe.lower.program import Buffer, Kernel, Program
 from pipe.runtime.tiles import TooLarge
 

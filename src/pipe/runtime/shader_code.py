@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from pipe.backends.cpu.launch import CpuKernel
-from pipe.backends.opengl.emit import Glsl, Shader, emit
+from pipe.backends.cpu.driver.launch import CpuKernel
 from pipe.backends.opengl.formats import Format, own_format
-from pipe.lower.fragments import Pass
+from pipe.backends.opengl.renderer.emit import Glsl, Shader, emit
 from pipe.lower.program import Buffer, Kernel
+from pipe.lower.shaders.fragments import Pass
 from pipe.runtime.compilation import Compilation
-from pipe.schedule.shaders import Refusal
+from pipe.schedule.shaders import Unsupported
 
 
-def refusing(glsl: Glsl, refusal: Refusal) -> Glsl:
+def refusing(glsl: Glsl, refusal: Unsupported) -> Glsl:
     assert refusal.stage is not None and refusal.stage not in dict(glsl.refused)
     return replace(glsl, refused=(*glsl.refused, (refusal.stage, refusal.reason)))
 
@@ -30,7 +30,7 @@ class ShaderCode:
                 self.passes = [each for each in self.compilation.program.kernels if isinstance(each, Pass)]
                 for each in self.passes:
                     self.shaders(each, {})
-            except Refusal as refusal:
+            except Unsupported as refusal:
                 glsl = refusing(glsl, refusal)
                 self._shaders.clear()
             else:
@@ -44,7 +44,7 @@ class ShaderCode:
         formats = {buffer: self.format(buffer, given) for buffer in each.buffers}
         key = each, tuple(formats.values())
         if key not in self._shaders:
-            self._shaders[key] = emit(each, self.glsl, formats, self.compilation.loose)
+            self._shaders[key] = emit(each, self.glsl, formats, self.compilation.runtime_params)
         return self._shaders[key]
 
     @cached_property

@@ -13,21 +13,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipe.backends.opengl.atlas import Box, atlas_of, box_numbers, slices, texture_numbers
-from pipe.backends.opengl.context import Context
+from pipe.backends.opengl.driver.context import Context
+from pipe.backends.opengl.driver.launch import Launch
+from pipe.backends.opengl.driver.textures import Pool, Texture, renderable
+from pipe.backends.opengl.driver.transfers import Transfer, WideTransfer
 from pipe.backends.opengl.formats import WIDE, Format
-from pipe.backends.opengl.launch import Launch
-from pipe.backends.opengl.textures import Pool, Texture, renderable
 from pipe.backends.opengl.tiling import Download, Draw, Step, Tiler, Upload
-from pipe.backends.opengl.transfers import Transfer, WideTransfer
 from pipe.backends.runner import Timing
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.semantics import Array
 from pipe.lower.program import Buffer, Kernel
-from pipe.lower.surfaces import Surface
-from pipe.lower.wide_texels import WideTexel
+from pipe.lower.shaders.surfaces import Surface
+from pipe.lower.shaders.wide_texels import WideTexel
 from pipe.runtime.results import new_array
 from pipe.runtime.shader_code import ShaderCode
-from pipe.schedule.shaders import Refusal
+from pipe.schedule.shaders import Unsupported
 
 _FEWEST_WIDE_PIXELS = 1 << 18
 """For fewer, wide texels would not repay the longer build."""
@@ -109,7 +109,7 @@ class ShaderReplay:
             buffer, spans = each.surface.storage.buffers[0], each.surface.whole.spans[:2]
             is_large = math.prod(self._evaluate(span.extent) for span in spans) >= _FEWEST_WIDE_PIXELS
             if is_large and each.surface not in read and buffer not in self.given and each.wide():
-                with suppress(Refusal):  # It may need more uniforms.
+                with suppress(Unsupported):  # It may need more uniforms.
                     code.shaders(each, self.given | {buffer: WIDE})
                     yield buffer
 
@@ -203,9 +203,9 @@ class ShaderReplay:
         for shader in (shader for shader in self._code.shaders(each, self.formats) if shader.value == value):
             draws = slices(surface, atlas, held, drawn, shader.plane)
             try:
-                launch = Launch(shader, glsl.dialect, draws, numbers, self._code.compilation.loose)
-            except Refusal as refusal:
-                raise Refusal(refusal.reason, surface.name) from None
+                launch = Launch(shader, glsl.dialect, draws, numbers, self._code.compilation.runtime_params)
+            except Unsupported as refusal:
+                raise Unsupported(refusal.reason, surface.name) from None
             yield self._shader_launch(launch, buffer)
 
     @staticmethod

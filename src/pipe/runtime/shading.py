@@ -14,17 +14,17 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
 from pipe.analysis.bounds import Bounds
 from pipe.backends.cpu.machine import host
-from pipe.backends.opengl.context import Context, Limits
-from pipe.backends.opengl.emit import Glsl
+from pipe.backends.opengl.driver.context import Context, Limits
+from pipe.backends.opengl.driver.textures import TextureImage
 from pipe.backends.opengl.formats import Format, natural_format
-from pipe.backends.opengl.textures import TextureImage
+from pipe.backends.opengl.renderer.emit import Glsl
 from pipe.backends.runner import Runner, Timing
 from pipe.errors import DeviceError, InputError
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.semantics import Array
 from pipe.ir.types import as_type
 from pipe.lower.program import Buffer
-from pipe.lower.surfaces import LARGEST_TEXTURE
+from pipe.lower.shaders.surfaces import LARGEST_TEXTURE
 from pipe.lower.variant import Variant
 from pipe.runtime.arrays import Operand
 from pipe.runtime.compilation import Compilation
@@ -35,7 +35,7 @@ from pipe.runtime.shader_replay import ShaderReplay
 from pipe.runtime.target import Target
 from pipe.runtime.variants import classify
 from pipe.schedule.machine import Machine
-from pipe.schedule.shaders import Refusal
+from pipe.schedule.shaders import Unsupported
 
 _TABLE_ROW = 64
 _SINGLE_BITS = 23
@@ -76,8 +76,10 @@ def to_texture(target: Target, context: Context, pixels: Array) -> TextureImage:
 
 
 class ShadingEngine(Engine):
-    def __init__(self, analysis: Analysis, bounds: Bounds, options: Options, loose: Set[Key]) -> None:
-        super().__init__(analysis, bounds, options, loose)
+    def __init__(
+        self, analysis: Analysis, bounds: Bounds, options: Options, runtime_params: Set[Key]
+    ) -> None:
+        super().__init__(analysis, bounds, options, runtime_params)
         self.target = options.target
         describe(self.target, self.target._opengl())
         self.lock = threading.RLock()
@@ -89,7 +91,12 @@ class ShadingEngine(Engine):
             machine = Machine(host().described(self.target.threads), shaders=glsl)
             automatic, strict = self.options.automatic, self.options.strict
             return Compilation(
-                self.analysis.original, variant, machine, self.loose, automatic=automatic, strict=strict
+                self.analysis.original,
+                variant,
+                machine,
+                self.runtime_params,
+                automatic=automatic,
+                strict=strict,
             )
 
         with self.lock:
@@ -201,7 +208,7 @@ class ShaderBuild(Build):
             code.compilation.check(self._bounds, evaluate)
             try:
                 replay = ShaderReplay(code, evaluate, _texture_limit(engine.target, context.limits), formats)
-            except Refusal as refusal:
+            except Unsupported as refusal:
                 glsl = refusing(code.glsl, refusal)
             else:
                 self._code, self._formats = code, replay.formats

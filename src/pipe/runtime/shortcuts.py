@@ -13,7 +13,7 @@ from pipe.runtime.replay import replay_of
 from pipe.runtime.results import maker_like
 
 if TYPE_CHECKING:
-    from pipe.backends.cpu.shortcut import Door
+    from pipe.backends.cpu.driver.shortcut import Door
     from pipe.backends.opencl.script import Script
 
 
@@ -33,7 +33,7 @@ def shortcut_for(runner: Runner, inputs: list[Any], results: list[Any], has_out:
         return _OnDevice(replay.script, inputs, results, has_out)
     if replay is None or replay.sole is None or replay.sole.launch.seconds > _MOST_SECONDS:
         return None
-    from pipe.backends.cpu.shortcut import Door, is_possible
+    from pipe.backends.cpu.driver.shortcut import Door, is_possible
 
     launch, slots, places = replay.sole
     if not is_possible() or any(result.size == 0 for result in results):

@@ -16,7 +16,7 @@ from pipe.runtime.arrays import as_operand, is_dense
 
 if TYPE_CHECKING:
     from pipe.backends.opencl.device import Device
-    from pipe.backends.opengl.context import Context
+    from pipe.backends.opengl.driver.context import Context
 
 _KINDS = ("reference", "cpu", "opencl", "opengl", "auto")
 _DIALECTS = ("100", "300 es", "330")
@@ -91,7 +91,7 @@ class Target:
 
     def _opengl(self) -> Context:
         try:
-            from pipe.backends.opengl.context import open_context
+            from pipe.backends.opengl.driver.context import open_context
         except ImportError as error:
             raise DeviceError(
                 f"the opengl target needs moderngl ({error}); run: pip install moderngl. On Linux on ARM, "

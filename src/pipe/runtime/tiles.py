@@ -115,13 +115,15 @@ class Tiling:
 
     def _held(self, source: Source) -> _Box:
         numbers, name = self._numbers, source.name
-        return tuple((numbers["min", name, d], numbers["held", name, d]) for d in range(source.dimensions))
+        return tuple(
+            (numbers["min", name, d], numbers["buffer_extent", name, d]) for d in range(source.dimensions)
+        )
 
     def _evaluator(self, tile: Tile) -> Evaluator:
         numbers = dict(self._numbers)
         for output, box in zip(self._pipeline.outputs, tile):
             for d, (low, extent) in enumerate(box):
-                numbers |= {("min", output.name, d): low, ("held", output.name, d): extent}
+                numbers |= {("min", output.name, d): low, ("buffer_extent", output.name, d): extent}
         return Evaluator(numbers)
 
     def _cost(self, tile: Tile) -> int:

@@ -14,6 +14,7 @@ from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Source, Stage
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import is_const, walk
+from pipe.ir.ops import Op
 from pipe.lower.variant import Variant
 from pipe.schedule.machine import WIDEST_ACCESS
 
@@ -30,7 +31,7 @@ class CallArray:
 
     def __init__(self, source: Source, index: int, axes: str, numbers: Mapping[Key, Any]) -> None:
         self.source, self._index, self._numbers = source, index, numbers
-        self.held = [numbers["held", source.name, d] for d in range(source.dimensions)]
+        self.held = [numbers["buffer_extent", source.name, d] for d in range(source.dimensions)]
         self.strides = [numbers["stride", source.name, index, d] for d in range(source.dimensions)]
         self._offset = numbers["offset", source.name, index]
         self._is_table = isinstance(source, Image) and source.data is not None
@@ -55,7 +56,7 @@ class CallArray:
         source, name = self.source, self.source.name
         for d, held in enumerate(self.held):
             if in_parts and not self._is_table and d != self._channels:
-                yield ("held", name, d), ("at least", min(held, 1))
+                yield ("buffer_extent", name, d), ("at least", min(held, 1))
                 continue
             promised = [end.attr if is_const(end) else None for end in source.bounds.get(d, ())] or [
                 None,
@@ -68,7 +69,7 @@ class CallArray:
             if isinstance(source, Image) and self._numbers["extent", name, d] == held:
                 yield ("extent", name, d), fact
                 fact = ("same as", ("extent", name, d))
-            yield ("held", name, d), fact
+            yield ("buffer_extent", name, d), fact
 
     def stride_facts(self, aligned: bool) -> Iterator[tuple[Key, Fact]]:
         """The innermost stride is a constant, and so is the next if the channels lie within it."""
@@ -97,7 +98,10 @@ def call_arrays(pipeline: Pipeline, numbers: Mapping[Key, Any]) -> list[CallArra
 def _fits_its_array(stage: Stage, bounds: Bounds, evaluate: Evaluator) -> bool:
     """Whether an output is computed on just the window that the caller asked for."""
     region, numbers = bounds.computed[stage], evaluate.known
-    asked = [(numbers["min", stage.name, d], numbers["held", stage.name, d]) for d in range(stage.dimensions)]
+    asked = [
+        (numbers["min", stage.name, d], numbers["buffer_extent", stage.name, d])
+        for d in range(stage.dimensions)
+    ]
     return not evaluate(region.used) or asked == [(evaluate(s.low), evaluate(s.extent)) for s in region.spans]
 
 
@@ -106,7 +110,7 @@ def _default_windows(analysis: Analysis, bounds: Bounds, evaluate: Evaluator) ->
     extents = [a.extent for stage in analysis.pipeline.stages for u in stage.updates for a in u.domain]
     extents += [span.extent for region in bounds.computed.values() for span in region.spans[2:]]
     used = {
-        part.attr for part in walk(e for e in extents if evaluate(e) <= _LONGEST_WINDOW) if part.op == "arg"
+        part.attr for part in walk(e for e in extents if evaluate(e) <= _LONGEST_WINDOW) if part.op == Op.ARG
     }
     defaults = {key: p.default for p in analysis.pipeline.parameters if (key := ("param", p.name)) in used}
     is_default = all(evaluate.known[key] == value for key, value in defaults.items())

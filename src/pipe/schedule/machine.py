@@ -57,7 +57,7 @@ class Gpu:
         """It leaves room for what the lowering adds."""
         return min(self.wanted_local_bytes, self.local_bytes * 3 // 4)
 
-    def objection(self, definition: Definition, strict: bool) -> str | None:
+    def unsupported_reason(self, definition: Definition, strict: bool) -> str | None:
         """Why this device cannot compute a definition, if it cannot."""
         types = {found.type for found in walk(definition.roots)}
         if F64 in types and not self.has_double:

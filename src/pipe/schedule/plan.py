@@ -173,10 +173,10 @@ class Plan:
         if not self.shaders or not any(path[0].stage.is_for_gpu for path in uses):
             return False
         is_suspect = stage.updates or stage.name in dict(self.shaders.refused)
-        objection = self.shaders.objection(stage, self._strict) if is_suspect else None
-        if objection:
-            self.notes[stage.name] = f"falls back to the CPU, because {objection}"
-        return bool(objection)
+        unsupported_reason = self.shaders.unsupported_reason(stage, self._strict) if is_suspect else None
+        if unsupported_reason:
+            self.notes[stage.name] = f"falls back to the CPU, because {unsupported_reason}"
+        return bool(unsupported_reason)
 
     def _choices(self, uses: list[Path], root: bool = True) -> str:
         around = [place for place in uses[0] if place.loop]
@@ -257,17 +257,17 @@ class Plan:
         places = {(Place(stage, definition, None),) for definition in definitions}
         return [s for s in self.pipeline.stages if any(path[:1] in places for path in self._paths[s])]
 
-    def _fall_back(self, stage: Stage, objection: str) -> str:
-        self.notes[stage.name] = f"falls back to the CPU, because {objection}"
+    def _fall_back(self, stage: Stage, unsupported_reason: str) -> str:
+        self.notes[stage.name] = f"falls back to the CPU, because {unsupported_reason}"
         self.fallen_back.append(stage)
         return "cpu"
 
     def _device_of_pass(self, stage: Stage) -> str:
         assert self.shaders is not None
         for each in (stage, *self.within(stage, stage.definitions)):
-            if objection := self.shaders.objection(each, self._strict):
+            if unsupported_reason := self.shaders.unsupported_reason(each, self._strict):
                 culprit = "" if each is stage else f"of {each.name}, which is computed within it: "
-                return self._fall_back(stage, culprit + objection)
+                return self._fall_back(stage, culprit + unsupported_reason)
         return "opengl"
 
     def _device(self, stage: Stage, definition: Definition) -> str:
@@ -280,6 +280,6 @@ class Plan:
             self.notes[stage.name] = "a hand-written kernel"
             return self.gpu.target
         for each in (definition, *(d for s in self.within(stage, [definition]) for d in s.definitions)):
-            if objection := self.gpu.objection(each, self._strict):
-                return self._fall_back(stage, objection)
+            if unsupported_reason := self.gpu.unsupported_reason(each, self._strict):
+                return self._fall_back(stage, unsupported_reason)
         return self.gpu.target

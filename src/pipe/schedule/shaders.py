@@ -14,7 +14,7 @@ MOST_STEPS = 4096
 """Of one update, for each fragment."""
 
 
-class Refusal(Exception):
+class Unsupported(Exception):
     """A shader cannot do what a stage asks. It never reaches the user: the stage goes to the CPU instead."""
 
     def __init__(self, reason: str, stage: str | None = None) -> None:
@@ -41,7 +41,7 @@ class Shaders(ABC):
     @abstractmethod
     def objection_to_arithmetic(self, definition: Definition) -> str | None: ...
 
-    def objection(self, stage: Stage, strict: bool) -> str | None:
+    def unsupported_reason(self, stage: Stage, strict: bool) -> str | None:
         """Why a stage cannot be in a shader, if it cannot."""
         if reason := dict(self.refused).get(stage.name) or _objection_to_updates(stage):
             return reason

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from pipe.backends.c_writer import argument_type, identifier, scalar_arguments
 from pipe.backends.opencl.commands import Launch, largest_group
 from pipe.backends.opencl.device import Device
 from pipe.backends.opencl.errors import driver_errors
+from pipe.backends.rendering.c_writer import argument_type, identifier, scalar_arguments
 from pipe.backends.runner import GroupTooLarge
 from pipe.errors import LimitError
 from pipe.ir.evaluate import Evaluator
@@ -36,7 +36,7 @@ class BoundKernel(NamedTuple):
 
 
 def kernel_source(kernel: Kernel, *, wide: bool, strict: bool) -> str:
-    from pipe.backends.opencl.emit import emit
+    from pipe.backends.opencl.renderer import emit
 
     return kernel.extern.text if kernel.extern else emit(kernel, _entry(kernel), wide=wide, strict=strict)
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pipe.lower.surfaces import PLANE, Surface
+from pipe.lower.shaders.surfaces import PLANE, Surface
 
 Box = tuple[tuple[int, int], ...]
 """The min and the extent in each dimension."""
@@ -40,7 +40,7 @@ def box_numbers(surface: Surface, box: Box) -> Numbers:
     return {
         (end, surface.name, d): span[i]
         for d, span in enumerate(box)
-        for i, end in enumerate(("box min", "box held"))
+        for i, end in enumerate(("box_min", "box_extent"))
     }
 
 

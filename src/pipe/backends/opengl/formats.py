@@ -17,7 +17,7 @@ class Format(NamedTuple):
     scale: int = 1
     """The integer that a normalised texture shows as 1.0."""
     is_wide: bool = False
-    """Each texel holds the bytes of several pixels, as lower/wide_texels.py has them."""
+    """Each texel holds the bytes of several pixels, as lower/shaders/wide_texels.py has them."""
 
 
 FORMATS = {

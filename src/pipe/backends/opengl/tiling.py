@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from pipe.analysis.regions import Region
 from pipe.backends.opengl.atlas import Box, atlas_of, box_numbers
 from pipe.ir.evaluate import Evaluator
-from pipe.lower.fragments import Pass
 from pipe.lower.program import Kernel, Program
-from pipe.lower.surfaces import Surface
-from pipe.schedule.shaders import Refusal
+from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.surfaces import Surface
+from pipe.schedule.shaders import Unsupported
 
 _LARGEST_TEXTURE_BYTES = 1 << 28
 _MOST_REPEATS = 2
@@ -175,7 +175,7 @@ class Tiler:
             end: [each for each in self._passes if ends[each] is end] for end in dict.fromkeys(ends.values())
         }
 
-    def _refusal(self, each: Pass, pixel: Box) -> Refusal:
+    def _refusal(self, each: Pass, pixel: Box) -> Unsupported:
         """Blames an inline stage if it is the one that reads too far, as at an edge that wraps around."""
         source = next(s for s, box in self._reads(each, pixel).items() if self._excess({s: box}))
         culprit = each.surface.name
@@ -184,7 +184,7 @@ class Tiler:
             if box is not None and all(extent <= self._limit for _, extent in box):
                 culprit = stage.name
         limit = self._limit
-        return Refusal(
+        return Unsupported(
             f"what one pixel may read of {source.name} does not fit in {limit} x {limit} texels", culprit
         )
 

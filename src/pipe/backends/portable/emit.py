@@ -9,8 +9,9 @@ from __future__ import annotations
 from dataclasses import replace
 from importlib.resources import files
 
-from pipe.backends.c_writer import CWriter, argument_type, scalar_arguments
+from pipe.backends.rendering.c_writer import CWriter, argument_type, scalar_arguments
 from pipe.ir.node import Node, node
+from pipe.ir.ops import Op
 from pipe.ir.types import F16, F32, U16, U32, U64, Type, short_name, unsigned
 from pipe.lower.legalize import legalizer
 from pipe.lower.program import (
@@ -49,18 +50,18 @@ class PortableWriter(CWriter):
 
     def _call(self, value: Node, args: list[str]) -> str:
         op, operand, (a, *_) = value.op, value.args[-1].type, args
-        if op == "reinterpret":
+        if op == Op.REINTERPRET:
             if value.type.width < 32 or value.type.is_float() == operand.is_float():
                 return f"({self._type(value.type)}){a}"
             name = self._type(operand if operand.is_float() else value.type)
             return f"{name}_to_bits({a})" if operand.is_float() else f"bits_to_{name}({a})"
-        if op in ("min", "max"):
+        if op in (Op.MIN, Op.MAX):
             is_nan = f" || {a} != {a}" * operand.is_float()
-            return f"{args[1]} {'<' if op == 'min' else '>'} {a}{is_nan} ? {args[1]} : {a}"
+            return f"{args[1]} {'<' if op == Op.MIN else '>'} {a}{is_nan} ? {args[1]} : {a}"
         if operand.is_float():
             name = _FLOAT_FUNCTIONS.get(op, op.removeprefix("fast_")) + "f" * (operand is F32)
             return f"{name}({', '.join(args)})"
-        if op == "abs":
+        if op == Op.ABS:
             bits = f"({self._type(U64 if operand.width == 64 else U32)}){a}"
             return f"{a} < 0 ? 0 - {bits} : {bits}"
         bits = f"({self._type(operand if operand.is_bool() else unsigned(operand))}){a}"

@@ -16,6 +16,7 @@ from pipe.analysis.regions import Interval
 from pipe.graph.stage import Definition, Source, Stage, call
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, walk
+from pipe.ir.ops import Op
 from pipe.ir.semantics import MEANING, Array, apply
 
 _LARGEST_STORED = 1 << 28
@@ -100,15 +101,15 @@ class _Run:
 
     def _value(self, node: Node, args: list[Array], scope: Mapping[str, Array]) -> Array:
         match node.op:
-            case "var":
+            case Op.VAR:
                 return scope[node.attr]
-            case "const":
+            case Op.CONST:
                 return np.array([node.attr], node.type.dtype)
-            case "param":
+            case Op.PARAM:
                 return np.array([self._numbers["param", node.ref.name]], node.type.dtype)
-            case "size":
+            case Op.SIZE:
                 return np.array([self._numbers["extent", node.ref.name, node.attr[1]]], np.int32)
-            case "call":
+            case Op.CALL:
                 return self._read(node, args)
         return apply(node.op, node.type, args)
 
@@ -146,7 +147,7 @@ def _grid(names: Sequence[str], ranges: Mapping[str, range]) -> dict[str, Array]
 def _accumulation(stage: Stage, update: Definition) -> tuple[Any, Node] | None:
     """The ufunc and the term of an update of the form `f[i] = f[i] op term`."""
     value, own = update.values[0], call(stage, update.coords)
-    if len(update.values) > 1 or value.op not in ("add", "mul", "min", "max") or own not in value.args:
+    if len(update.values) > 1 or value.op not in (Op.ADD, Op.MUL, Op.MIN, Op.MAX) or own not in value.args:
         return None
     term = value.args[value.args[0] is own]
     is_independent = all(stage not in root.free for root in (term, update.predicate, *update.coords))

@@ -10,6 +10,7 @@ from pipe.graph.pipeline import Pipeline, snapshot
 from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Axis, Stage, call, coordinate, define
 from pipe.ir.node import FALSE, Node, const, node
+from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, I32, Type
 
 Limits = Mapping[int, tuple[int, int]]
@@ -46,7 +47,7 @@ def unscheduled(outputs: Sequence[Stage], axes: str) -> Pipeline:
 
 
 def _param(name: str, estimate: int) -> Node:
-    return node("param", I32, ref=Parameter(name, I32, estimate=estimate))
+    return node(Op.PARAM, I32, ref=Parameter(name, I32, estimate=estimate))
 
 
 def _opened(pipeline: Pipeline, name: str) -> tuple[Pipeline, Stage]:
@@ -59,7 +60,7 @@ def _results(stage: Stage, number: int) -> tuple[list[Node], list[Node], list[st
     label, point = f"${stage.name}.{number}", [coordinate(name) for name in stage.vars]
     images = [f"{label} value {i}" for i in range(len(stage.types))]
     origin = [f"{label} min {d}" for d in range(stage.dimensions)]
-    coords = [node("sub", I32, [v, _param(name, 0)]) for v, name in zip(point, origin)]
+    coords = [node(Op.SUB, I32, [v, _param(name, 0)]) for v, name in zip(point, origin)]
     reads = [call(Image(name, type, len(point)), coords) for name, type in zip(images, stage.types)]
     return point, reads, images, origin
 
@@ -107,7 +108,7 @@ def cut_update(pipeline: Pipeline, name: str, number: int, split: dict[str, int]
     earlier, later = _in_order(partial.types, element, len(place))
     merge.definitions.append(define(merge, element, reduction.combine(earlier, later)))
 
-    chooses = [op in ("min", "max") for op in reduction.ops or ["min"] * len(totals)]
+    chooses = [op in (Op.MIN, Op.MAX) for op in reduction.ops or ["min"] * len(totals)]
     totals = [_within(total, limits.get(i)) if chooses[i] else total for i, total in enumerate(totals)]
     own = [call(stage, point, i) for i in range(len(stage.types))]
     stage.definitions[number] = define(stage, point, reduction.combine(own, totals), location=update.location)
@@ -121,9 +122,9 @@ def _in_order(types: Sequence[Type], element: list[Node], places: int) -> tuple[
     a, b = ([call(Image(f"{side}{i}", type, 1), element) for i, type in enumerate(types)] for side in "ab")
     swap = FALSE
     for p, q in list(zip(a, b))[len(types) - places :]:
-        swap = node("select", BOOL, [node("eq", BOOL, [p, q]), swap, node("lt", BOOL, [q, p])])
+        swap = node(Op.SELECT, BOOL, [node(Op.EQ, BOOL, [p, q]), swap, node(Op.LT, BOOL, [q, p])])
     earlier, later = (
-        [node("select", p.type, [swap, q, p]) for p, q in zip(*pair)] for pair in ((a, b), (b, a))
+        [node(Op.SELECT, p.type, [swap, q, p]) for p, q in zip(*pair)] for pair in ((a, b), (b, a))
     )
     return earlier, later
 

@@ -14,6 +14,7 @@ from pipe.analysis.regions import Interval
 from pipe.graph.stage import Definition, Source
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import var, walk
+from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES
 from pipe.ir.types import INDEX
 from pipe.runtime.chunked.survey import Survey
@@ -141,7 +142,7 @@ class Probe:
         """Where one step of a variable makes a read jump across the image, as `repeat_image` does."""
         found = set()
         for index in self.indices:
-            if name in index.variables and any(part.op == "select" for part in walk(index.interval)):
+            if name in index.variables and any(part.op == Op.SELECT for part in walk(index.interval)):
                 for chunk in grid.split(self.spans[name]):
                     found |= self._tear(index, name, range(chunk.start - 1, chunk.stop))
         return tuple(sorted(found - {self.spans[name].start}))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
+from pipe.autoschedule.factoring import may_regroup
 from pipe.errors import LimitError
 from pipe.graph.stage import Stage
 from pipe.runtime.chunked.grids import Grid, Grids, Probe, finest
 from pipe.runtime.chunked.survey import Box, Survey, box_of
-from pipe.schedule.factoring import may_regroup
 
 
 @dataclass(frozen=True)

@@ -73,5 +73,5 @@ class Survey:
         numbers = {**self.evaluate.known, **{("param", name): value for name, value in params.items()}}
         for output in self.analysis.pipeline.outputs:
             for d, span in enumerate(box):
-                numbers |= {("min", output.name, d): span.start, ("held", output.name, d): len(span)}
+                numbers |= {("min", output.name, d): span.start, ("buffer_extent", output.name, d): len(span)}
         return Evaluator(numbers)

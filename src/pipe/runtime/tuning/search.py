@@ -6,12 +6,12 @@ import json
 import time
 from collections.abc import Callable
 
+from pipe.autoschedule.candidates import Candidate, Move, Scale, moves
 from pipe.errors import PipeError
 from pipe.runtime.builds import CompiledBuild
 from pipe.runtime.engines import Call, Engine
 from pipe.runtime.tuning import trials
 from pipe.runtime.tuning.winners import Winner
-from pipe.schedule.candidates import Candidate, Move, Scale, moves
 from pipe.schedule.steps import Step
 
 _LEAST_GAIN = 1.03

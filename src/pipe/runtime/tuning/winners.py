@@ -32,7 +32,7 @@ def _layout(pipeline: Pipeline, variant: Variant) -> list[Any]:
     """The constant extents, strides and Params. The rest of a variant has little bearing on a schedule."""
     tables = {image.name for image in pipeline.images if image.data is not None}
     known = {k: value for k, (kind, value) in variant.arguments.facts if kind == "equals"}
-    extents = {k[1:]: n for k, n in known.items() if k[0] in ("extent", "held")}
+    extents = {k[1:]: n for k, n in known.items() if k[0] in ("extent", "buffer_extent")}
     strides = {k[1:]: n for k, n in known.items() if k[0] == "stride" and extents.get((k[1], k[3])) != 1}
     params = sorted([k[1], n] for k, n in known.items() if k[0] == "param")
     return sorted([*k, n] for k, n in (extents | strides).items() if k[0] not in tables) + params

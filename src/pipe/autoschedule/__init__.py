@@ -1,0 +1,1 @@
+"""The automatic schedulers. They only add directives, as a user would."""

@@ -1,0 +1,36 @@
+"""The automatic scheduler. It only gives directives, so what it decides can be printed and pasted."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pipe.analysis.arguments import Arguments
+from pipe.autoschedule.cpu.schedule import schedule_for_cpu
+from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.factoring import factor_for_cpu
+from pipe.autoschedule.gpu.schedule import schedule_for_gpu
+from pipe.autoschedule.shader_passes import mark_shader_passes
+from pipe.graph.pipeline import Pipeline
+from pipe.schedule.machine import Machine
+
+
+class Scheduled(NamedTuple):
+    pipeline: Pipeline
+    reasons: dict[str, str]
+    """Why each stage is where it is, by name."""
+
+
+def schedule(
+    pipeline: Pipeline, arguments: Arguments, side: int, machine: Machine, strict: bool
+) -> Scheduled:
+    """A copy of the pipeline with directives added, for images of about `side` by `side`."""
+    draft, reasons = Draft(pipeline, arguments, side), {}
+    if machine.shaders:
+        mark_shader_passes(draft, machine.shaders, strict)
+        reasons, draft = draft.reasons, Draft(draft.pipeline, arguments, side)
+    if machine.gpu:
+        schedule_for_gpu(draft, machine.gpu, strict)
+    else:
+        factor_for_cpu(draft, machine.cpu, strict)
+        schedule_for_cpu(draft, machine.cpu)
+    return Scheduled(draft.pipeline, draft.reasons | reasons)

@@ -1,0 +1,1 @@
+"""The automatic scheduler for CPUs."""

@@ -1,0 +1,49 @@
+"""Tells which definitions treat all channels alike, and so can take interleaved pixels as they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pipe.autoschedule.model import Model, is_gather
+from pipe.graph.stage import Definition
+from pipe.ir.linear import terms_of
+from pipe.ir.node import Node, walk
+from pipe.ir.ops import Op
+
+
+def is_look_up(read: Node) -> bool:
+    """Whether the values of other reads alone decide where a read is, as in a table."""
+    return is_gather(read) and all(part.op != Op.VAR for part in walk(read.args, lambda p: p.op != Op.CALL))
+
+
+def _keeps_channels_apart(read: Node, definition: Definition, channels: Sequence[str]) -> bool:
+    """Whether a read takes each channel from the same channel, at a step of one in x."""
+    # Of an edge rule's choice, only the arm for the inside counts.
+    along_x = walk([x.args[1] if x.op == Op.SELECT else x for x in read.args[:1]])
+    steps = [factor for part in along_x for atom, factor in terms_of(part)[0].items() if atom.free]
+    is_resampled = any(step != 1 for step in steps) or any(part.op == Op.DIV for part in along_x)
+    own = {d: {name} for d, name in enumerate(definition.pure) if name in channels}
+    is_same = all(d < len(read.args) and read.args[d].free == name for d, name in own.items())
+    return is_look_up(read) or (is_same and not is_resampled and not is_gather(read))
+
+
+def mixes_channels(model: Model, definition: Definition) -> bool:
+    channels = model.channels(definition)
+    arithmetic = walk(definition.values, lambda part: part.op != Op.CALL)
+    return bool(channels) and (
+        any(part.op == Op.VAR and part.attr in channels for part in arithmetic)
+        or not all(_keeps_channels_apart(read, definition, channels) for read in definition.calls)
+    )
+
+
+def keeps_to_its_channel(definition: Definition) -> bool:
+    """Whether each channel reads only that channel of its sources, and so shares no work with the others."""
+    own = {definition.pure[2]}
+    return all(is_look_up(read) or [c.free for c in read.args[2:]] == [own] for read in definition.calls)
+
+
+def picks_channels(definition: Definition, source: object) -> bool:
+    """Whether it reads fixed channels of a source, as a change of colour does."""
+    return any(
+        read.ref is source and len(read.args) > 2 and not read.args[2].free for read in definition.calls
+    )

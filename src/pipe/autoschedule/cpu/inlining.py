@@ -1,0 +1,222 @@
+"""Weighs, for a CPU, computing a stage wherever it is read against storing it. Costs are in simple ops."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Set
+
+from pipe.autoschedule.cpu.channels import mixes_channels, picks_channels
+from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.model import Model, bytes_per_point, is_linear
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.linear import split_constant, terms_of
+from pipe.ir.node import Node, substitution, walk
+from pipe.ir.ops import Op
+
+_ROWS_AT_ONCE = 4
+"""A stencil computes this many rows together, which share the rows that they read."""
+_ROWS_OF_BYTES = 8
+"""A light one on bytes does more: its time goes on unaligned loads and on widening, not on memory."""
+STORE = 5.0
+"""The cost of storing a point, with its share of the loop around it."""
+_LARGEST_INLINE = 600
+_LIGHTEST_UNROLLED = 10
+"""A lighter stencil waits on memory, which is quickest read one row after another."""
+_LARGEST_UNROLLED = 150
+_STRIDED = 1.5
+"""How much more a point costs if its loads have to skip along x."""
+_MOST_USES = 64
+_Use = tuple[Stage, Definition, tuple[Node, ...]]
+"""A definition that is not inline, and the coordinates at which it comes to read a stage."""
+
+
+def _skips_along_x(read: Node) -> bool:
+    return any(
+        abs(f) > 1 for part in walk(read.args[:1]) for atom, f in terms_of(part)[0].items() if atom.free
+    )
+
+
+def slicing_rvar(model: Model, stage: Stage) -> str | None:
+    """The outermost RVar of a reduction, if each of its steps reads a slice of a stage that no other does."""
+    if stage.kind != "reduce" or len(stage.updates) > 1 or model.is_straight(stage) or stage.dimensions < 2:
+        return None
+    update = stage.updates[0]
+    outermost = {axis.name for axis in update.domain[-1:]}
+    picks = (coord for read in update.calls if isinstance(read.ref, Stage) for coord in read.args[2:])
+    return outermost.pop() if outermost and any(coord.free == outermost for coord in picks) else None
+
+
+class Inlining:
+    """Settles the plain cases, from the inputs on. Grouping may later add to `inline`."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._model = draft, draft.model
+        self.inline: set[Stage] = set()
+        self.cost: dict[Definition, float] = {}
+        """Of one step, with its inline producers."""
+        self._stencils: set[Stage] = set()
+        """The stages whose neighbouring rows have work in common."""
+        self._evaluations: dict[Source, float] = defaultdict(float)
+        """How often each stage would be evaluated, if it were inline and its consumers were not."""
+        self._uses: dict[Stage, set[_Use] | None] = {}
+        stages = self._model.pipeline.stages
+        self._skipped = {r.ref for s in stages for d in s.definitions for r in d.calls if _skips_along_x(r)}
+        self._thins: set[Stage] = set()
+        for stage in stages:
+            for definition in stage.definitions:
+                self._count_evaluations(stage, definition)
+        for stage in stages:
+            self._consider(stage)
+
+    def restart(self, inline: Set[Stage]) -> None:
+        """Forgets what grouping has added."""
+        self.inline, self._uses = set(inline), {}
+
+    def rows_at_once(self, stage: Stage) -> int:
+        is_stencil = stage in self._stencils and self.point_cost(stage) <= _LARGEST_UNROLLED
+        if not is_stencil or self._model.points(stage) < 1 << 16:
+            return 1
+        is_light = self.point_cost(stage) <= _LARGEST_UNROLLED / 2
+        if is_light and self._is_tall(stage):
+            return 2 * _ROWS_AT_ONCE
+        return max(self._own_rows(stage) if is_light else 1, _ROWS_AT_ONCE)
+
+    def _is_tall(self, stage: Stage) -> bool:
+        """Whether it sums along more rows than are computed together, so that most of those sums repeat."""
+        columns = self._columns(stage, stage.definitions[0]).values()
+        return sum(len(set(rows)) > _ROWS_AT_ONCE for rows in columns) > 1
+
+    def _own_rows(self, stage: Stage) -> int:
+        """How many rows it would compute together, if its producers cost nothing."""
+        if self._model.costs[stage.definitions[0]] >= _LIGHTEST_UNROLLED:
+            return _ROWS_AT_ONCE
+        return _ROWS_OF_BYTES if bytes_per_point(stage) == 1 else 1
+
+    def point_cost(self, stage: Stage) -> float:
+        if stage.kind in ("scan", "scatter"):
+            steps = (
+                self.cost[each] * math.prod(self._model.extents(each).values()) for each in stage.definitions
+            )
+            return sum(steps) / self._model.points(stage)
+        return sum(self._model.steps(definition) * self.cost[definition] for definition in stage.definitions)
+
+    def _columns(self, stage: Stage, definition: Definition) -> dict[tuple[object, ...], list[int]]:
+        """The reads of a definition that differ only by a number of rows, with those numbers."""
+        columns = defaultdict(list)
+        may_share = stage.kind == "map" and self._own_rows(stage) > 1
+        y = definition.pure[1] if may_share and stage.dimensions > 1 else None
+        for read in definition.calls:
+            base, row = split_constant(read.args[1]) if len(read.args) > 1 and is_linear(read) else (None, 0)
+            is_column = base is not None and base.op == Op.VAR and base.attr == y
+            key = (read.args[0], *read.args[2:]) if is_column else read.args
+            columns[read.ref, read.free, *key].append(row if is_column else 0)
+        return columns
+
+    def _has_window_down(self, stage: Stage) -> bool:
+        """Whether a stage sums a small window that runs down the rows."""
+        if stage.kind != "reduce" or stage.dimensions < 2 or not self._model.is_straight(stage):
+            return False
+        return any(
+            is_linear(read) and read.args[1].free > {update.pure[1]}
+            for update in stage.updates
+            for read in update.calls
+            if len(read.args) > 1
+        )
+
+    def _times_read(self, stage: Stage, definition: Definition, free: frozenset[object]) -> int:
+        """Channels are written out side by side, and share what does not depend on them."""
+        is_looped = stage.kind == "reduce" and not slicing_rvar(self._model, stage)
+        shared = [] if is_looped else self._model.channels(definition)
+        return math.prod(
+            n for v, n in self._model.extents(definition).items() if v not in shared or v in free
+        )
+
+    def _count_evaluations(self, stage: Stage, definition: Definition) -> None:
+        together = self._own_rows(stage)
+        for (source, free, *_), rows in self._columns(stage, definition).items():
+            assert isinstance(free, frozenset)
+            if isinstance(source, Stage) and source is not stage:
+                distinct = len({row + i for row in rows for i in range(together)}) / together
+                self._evaluations[source] += distinct * self._times_read(stage, definition, free)
+
+    def _uses_of(self, stage: Stage) -> set[_Use] | None:
+        """None if there are too many. Those of its consumers must have been asked for already."""
+        uses: set[_Use] = set()
+        for consumer in self._model.pipeline.consumers[stage]:
+            is_passed_on = consumer in self.inline and consumer.kind == "map"
+            for definition in consumer.definitions:
+                reads = [read.args for read in definition.calls if read.ref is stage]
+                if not is_passed_on:
+                    uses |= {(consumer, definition, coords) for coords in reads}
+                elif (theirs := self._uses[consumer]) is None or len(theirs) * len(reads) > _MOST_USES:
+                    return None
+                else:
+                    for host, within, point in theirs:
+                        at = substitution(dict(zip(consumer.vars, point)))
+                        uses |= {(host, within, tuple(map(at, coords))) for coords in reads}
+        return uses
+
+    def evaluations_by_host(self, stage: Stage) -> dict[Definition, float] | None:
+        """How often each definition that is not inline would evaluate a stage. Its consumers are settled."""
+        wanted, stages = {stage}, self._model.pipeline.stages
+        for later in stages[stages.index(stage) + 1 :]:
+            if later in self.inline and later not in self._uses and not wanted.isdisjoint(later.sources()):
+                wanted.add(later)
+        for each in reversed([each for each in stages if each in wanted]):
+            self._uses[each] = self._uses_of(each)
+        if (uses := self._uses[stage]) is None:
+            return None
+        counts: dict[Definition, float] = defaultdict(float)
+        for host, definition, coords in uses:
+            free = frozenset().union(*(coord.free for coord in coords))
+            counts[definition] += self._times_read(host, definition, free)
+        return counts
+
+    def _is_thinned(self, stage: Stage) -> bool:
+        """Whether a stage is read at only some of the points along x."""
+        pending, seen = [stage], {stage}
+        while pending and pending[-1] not in self._skipped:
+            new = self.inline.intersection(self._model.pipeline.consumers[pending.pop()]) - seen
+            pending += new
+            seen |= new
+        return bool(pending)
+
+    def _is_taken_apart(self, stage: Stage) -> bool:
+        """Whether, inline, a stencil on interleaved pixels would have to pick out channels at every tap."""
+        model, readers = self._model, self._model.pipeline.consumers[stage]
+        return (
+            stage in self._stencils
+            and any(map(model.is_interleaved, model.pipeline.images))
+            and not mixes_channels(model, stage.definitions[0])
+            and any(picks_channels(each, stage) for reader in readers for each in reader.definitions)
+        )
+
+    def allows(self, stage: Stage) -> bool:
+        """Whether a stage could be inline at all without ruining its readers' code."""
+        is_modest = self.point_cost(stage) <= _LARGEST_INLINE or not self._model.is_straight(stage)
+        is_seldom_read = self._evaluations[stage] < 0.5 * self._model.points(stage)
+        # Strides multiply, and long ones make gathers.
+        is_sparse = stage in self._thins and self._is_thinned(stage)
+        is_unfit = is_sparse or self._is_taken_apart(stage) or slicing_rvar(self._model, stage) is not None
+        return self._draft.may_inline(stage) and (is_modest or is_seldom_read) and not is_unfit
+
+    def pays(self, stage: Stage, storing: float) -> bool:
+        repeats, cost = self._evaluations[stage] / self._model.points(stage), self.point_cost(stage)
+        strided = _STRIDED if stage in self._skipped else 1
+        return self.allows(stage) and repeats * cost * strided <= cost + storing + repeats
+
+    def _consider(self, stage: Stage) -> None:
+        for definition in stage.definitions:
+            inlined = [read.ref for read in definition.calls if read.ref in self.inline]
+            self.cost[definition] = self._model.costs[definition] + sum(
+                self.point_cost(s) - 1 for s in inlined
+            )
+            has_columns = any(len(set(rows)) > 1 for rows in self._columns(stage, definition).values())
+            if stage.kind == "map" and (has_columns or not self._stencils.isdisjoint(inlined)):
+                self._stencils.add(stage)
+            if any(map(_skips_along_x, definition.calls)) or not self._thins.isdisjoint(inlined):
+                self._thins.add(stage)
+        if (stage.compute == "inline" and self._draft.may_inline(stage)) or self.pays(stage, STORE):
+            self.inline.add(stage)
+            self._stencils.update([stage] * self._has_window_down(stage))

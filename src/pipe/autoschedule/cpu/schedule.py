@@ -1,0 +1,256 @@
+"""Writes the directives for a CPU: tiles in parallel, and within each, rows that slide through the cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pipe.analysis.inequalities import upper_bound
+from pipe.autoschedule.cpu.fusion import Fusion
+from pipe.autoschedule.cpu.inlining import Inlining, slicing_rvar
+from pipe.autoschedule.cpu.planes import roots_by_plane
+from pipe.autoschedule.cpu.scans import scan_direction, transposed_block, write_transposed
+from pipe.autoschedule.cpu.vectors import Vectors
+from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.groups import Group
+from pipe.autoschedule.model import bytes_per_point
+from pipe.graph.stage import Definition, Stage
+from pipe.ir.node import is_const
+from pipe.schedule.machine import Cpu
+
+_WORTH_THREADS = 400_000
+_SHORT_STRIP = 32
+_LONGEST_RING = 1 << 13
+_NARROWEST_TILE = 128
+_MOST_STEPS_UNROLLED = 9
+_MOST_ROUNDS = 4
+
+
+class _GroupWriter:
+    def __init__(self, draft: Draft, cpu: Cpu, inlining: Inlining, vectors: Vectors, group: Group) -> None:
+        self._draft, self._model, self._cpu = draft, draft.model, cpu
+        self._inlining, self._vectors, self._group = inlining, vectors, group
+        self._sliced = self._sliced_members()
+        self._transposed = [
+            m for m in group.members if group.is_strip and scan_direction(self._model, m) == 0
+        ]
+        self._long = self._model.long_vars(group.definition)
+        self._extents = self._model.extents(group.definition)
+        heights = [
+            b.computed[member].spans[1].extent for member, b in group.members.items() if member.dimensions > 1
+        ]
+        # A ring of rows needs a length that does not depend on Params.
+        has_rings = bool(heights) and max(map(upper_bound, heights)) <= _LONGEST_RING
+        self._slides = len(self._long) > 1 and has_rings and not group.is_strip and not self._sliced
+        self._step = (
+            max(map(inlining.rows_at_once, (group.stage, *group.members))) if len(self._long) > 1 else 1
+        )
+        work = math.prod(self._extents.values()) * (inlining.cost[group.definition] + 2)
+        self._is_parallel = (
+            cpu.cores > 1 and work + sum(map(self._model.work, group.members)) > _WORTH_THREADS
+        )
+
+    def _sliced_members(self) -> dict[Stage, Stage]:
+        """The stages of which each step of a reduction needs its own slice, and that reduction."""
+        model, members, found = self._model, self._group.members, dict[Stage, Stage]()
+        for stage in reversed(model.pipeline.stages):
+            if (stage in members or stage in self._inlining.inline) and model.long_vars(stage.definitions[0])[
+                2:
+            ]:
+                hosts = {found.get(consumer, consumer) for consumer in model.pipeline.consumers[stage]}
+                host = hosts.pop()
+                is_sliced = host in members and slicing_rvar(model, host) is not None
+                if (
+                    is_sliced
+                    and not hosts
+                    and all(read.ref is not stage for read in host.definitions[0].calls)
+                ):
+                    found[stage] = host
+        return {stage: host for stage, host in found.items() if stage in members}
+
+    def _rows_per_row(self, member: Stage) -> float:
+        """How many rows of a member each row of the group's stage takes."""
+        return self._model.extent(self._model.bounds.computed[member].spans[1]) / self._extents[self._long[1]]
+
+    def _bytes_in_use(self, height: int) -> float:
+        total = 0.0
+        for member, bounds in self._group.members.items():
+            spans, share = bounds.computed[member].spans, 1.0
+            if len(self._long) > 1 and len(spans) > 1:
+                rows = self._model.extent(spans[1])
+                left_out = self._group.sizes[self._long[1]] - (self._step if self._slides else height)
+                held = max(rows - left_out * max(round(self._rows_per_row(member)), 0.5), 1)
+                share = min((2 ** math.ceil(math.log2(held)) if self._slides else held) / rows, 1)
+            if host := self._sliced.get(member):
+                share /= self._model.extents(host.updates[0])[host.updates[0].domain[-1].name]
+            total += self._model.count(spans) * bytes_per_point(member) * share
+        return total
+
+    def _tile_sizes(self) -> dict[str, int]:
+        group, sizes = self._group, dict(self._group.sizes)
+        if group.is_strip:
+            return sizes
+        if not self._long or not (group.members or self._is_parallel):
+            return {}
+        x, width = self._long[0], self._extents[self._long[0]]
+        if len(self._long) > 1 and not self._slides:
+            y = self._long[1]
+            if group.members:
+                sizes[y] = min(sizes[y], _SHORT_STRIP)
+            elif self._extents[y] < 2 * _SHORT_STRIP:
+                sizes[y] = self._step
+        if group.members:
+            # The widest tile whose stages fill half of the cache.
+            excess = 2 * self._bytes_in_use(sizes[self._long[:2][-1]]) / self._cpu.cache_bytes
+            if excess > 1:
+                sizes[x] = max(1 << int(math.log2(max(min(sizes[x], width) / excess, 1))), _NARROWEST_TILE)
+        elif len(self._long) > 1:
+            del sizes[x]
+            sizes[self._long[1]] = min(sizes[self._long[1]], 2 * _SHORT_STRIP)  # Threads then end together.
+        elif group.definition.domain:
+            share = 1 << int(math.log2(max(width / self._cpu.cores / 2, 1)))
+            is_dense = group.definition.pure[0] == x and width >= 512
+            sizes[x] = min(max(share, 64), 256) if is_dense else 16 if width >= 64 else 1
+        return sizes
+
+    def write(self, outermost: Sequence[str]) -> None:
+        stage, definition = self._group.stage, self._group.definition
+        loops, sizes = self._draft.loops(stage, definition), self._tile_sizes()
+        within = self._long[:2]  # The loops along x and y within a tile.
+        for i, name in enumerate(within):
+            if name in sizes:
+                within[i] = self._draft.new_var(stage, f"{name}_inner")
+                loops.split(name, name, within[i], sizes[name])
+        unrolled: list[str] = []
+        outer = within[1:]
+        is_stencil = self._inlining.rows_at_once(stage) > 1
+        lanes = None
+        if self._transposed:
+            (lanes, self._step), is_stencil = transposed_block(self._cpu, self._transposed[0]), True
+        if self._step > 1 and (is_stencil or self._slides):
+            row = self._draft.new_var(stage, "row")
+            loops.split(within[1], within[1], row, self._step)
+            (unrolled if is_stencil else outer).insert(0, row)
+        tiles = [str(name) for name in definition.pure if name in sizes and name not in outermost]
+        width = min(
+            (min(self._extents[x], sizes.get(x, self._extents[x])) for x in self._long[:1]), default=1
+        )
+        self._vectors.write_loops(
+            stage, definition, next(iter(within), None), width, unrolled, [*outer, *tiles, *outermost], lanes
+        )
+        if tiles:
+            tile = self._fused(tiles)
+            if self._is_parallel:
+                loops.parallel(tile)
+            for member in self._group.members:
+                self._write_member(member, tile, within[-1], width)
+
+    def _fused(self, names: list[str]) -> str:
+        """Makes several loops one, and gives its name."""
+        stage, fused = self._group.stage, names[0]
+        for name in names[1:]:
+            inner, fused = fused, self._draft.new_var(stage, "tile")
+            self._draft.loops(stage, self._group.definition).fuse(inner, name, fused)
+        return fused
+
+    def _write_member(self, member: Stage, tile: str, y: str, width: int) -> None:
+        func, host = self._draft.func(member), self._draft.func(self._group.stage)
+        if reduction := self._sliced.get(member):
+            host, place = self._draft.func(reduction), "a slice for each step"
+            func.compute_at(host, reduction.updates[0].domain[-1].name)
+        elif self._slides:
+            place = "rows that slide through each tile"
+            func.store_at(host, tile).compute_at(host, y)
+        else:
+            place = "each tile"
+            func.compute_at(host, tile)
+        self._draft.reasons[member.name] = f"read more than once, so kept in {place} of {host.name()}"
+        if member in self._transposed:
+            write_transposed(self._draft, self._cpu, member, self._group.sizes[self._long[1]])
+            return
+        self._vectors.write_storage(member)
+        for definition in member.definitions:
+            self._write_member_loops(member, definition, width)
+
+    def _fan(self, member: Stage, definition: Definition) -> list[str]:
+        """The short Vars along which a stage fans out from flat sources. Written out, they share loads."""
+        model, names = self._model, self._model.long_vars(definition)[2:]
+        spans = [model.bounds.scopes[definition].spans[name] for name in names]
+        if (
+            member.updates
+            or not all(is_const(span.extent) for span in spans)
+            or self._vectors.is_deep(member)
+        ):
+            return []
+        steps = model.count(spans)
+        if host := self._sliced.get(member):
+            steps //= model.extents(host.updates[0])[host.updates[0].domain[-1].name]
+        return names if 1 < steps <= _MOST_STEPS_UNROLLED else []
+
+    def _write_member_loops(self, member: Stage, definition: Definition, width: int) -> None:
+        long = self._model.long_vars(definition)
+        rows = self._inlining.rows_at_once(member) if len(long) > 1 and len(self._long) > 1 else 1
+        if rows > 1 and self._slides:
+            rows = min(rows, max(round(self._step * self._rows_per_row(member)), 1))
+        unrolled = [self._draft.new_var(member, "row")] if rows > 1 else []
+        if unrolled:
+            self._draft.func(member).split(long[1], long[1], unrolled[0], rows)
+        if long:
+            width = min(
+                width, self._model.extent(self._group.members[member].scopes[definition].spans[long[0]])
+            )
+        outer, lanes = list[str](), None
+        if not unrolled and (unrolled := self._fan(member, definition)):
+            lanes = self._cpu.vector_bytes // member.types[0].bytes()
+        if member in self._sliced.values() and definition.domain:
+            *inner, outermost = definition.domain
+            outer = [*long[1:], outermost.name]
+            if inner and is_const(inner[0].extent) and inner[0].extent.attr <= _MOST_STEPS_UNROLLED:
+                unrolled, lanes = [inner[0].name], self._cpu.vector_bytes // member.types[0].bytes()
+        self._vectors.write_loops(
+            member, definition, long[0] if long else None, width, unrolled, outer, lanes
+        )
+
+
+def _restructure(draft: Draft, fusion: Fusion) -> bool:
+    """Adds the stages that a grouping would be better with, and tells whether there were any."""
+    staged = [d.result for s in draft.model.pipeline.stages for d in s.directives if d.method == "staged"]
+    lone_scans = [stage for stage in fusion.lone_scans if stage not in staged]
+    for stage in lone_scans:
+        draft.store_at_root(stage, "a scan, which is taken strip by strip")
+        draft.func(stage).staged()
+    for stage, copies in fusion.copies.items():
+        draft.func(stage).compute_inline()
+        draft.reasons[stage.name] = "cheaper for each of its readers to compute than to pass through memory"
+        for readers in copies:
+            draft.func(stage).in_([draft.func(reader) for reader in readers])
+    return bool(lone_scans or fusion.copies)
+
+
+def schedule_for_cpu(draft: Draft, cpu: Cpu) -> None:
+    fusion = Fusion(draft, cpu)
+    for _ in range(_MOST_ROUNDS):
+        if not _restructure(draft, fusion):
+            break
+        draft.refresh()
+        fusion = Fusion(draft, cpu)
+    vectors = Vectors(draft, cpu, fusion.inlining)
+    for stage in draft.model.pipeline.stages:
+        if stage in fusion.inlining.inline:
+            draft.inline(stage)
+    by_plane, output = roots_by_plane(draft, fusion), draft.model.pipeline.outputs[0]
+    for group in fusion.groups:
+        if draft.is_kept(group.stage):
+            draft.keep(group.stage)
+            continue
+        if group.definition is group.stage.definitions[0]:
+            why = "since its readers' tiles would repeat too much of it"
+            if group.stage in by_plane:
+                draft.func(group.stage).compute_at(draft.func(output), output.vars[2])
+                draft.reasons[group.stage.name] = f"a whole channel at a time, {why}"
+            else:
+                draft.store_at_root(group.stage, f"at the root, {why}")
+            vectors.write_storage(group.stage)
+        _GroupWriter(draft, cpu, fusion.inlining, vectors, group).write(
+            output.vars[2:] if by_plane and group.stage is output else ()
+        )

@@ -1,0 +1,185 @@
+"""Writes the innermost loops of a stage on a CPU: vectors along what is dense, and channels written out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pipe.autoschedule.cpu.channels import is_look_up, mixes_channels
+from pipe.autoschedule.cpu.inlining import Inlining
+from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.model import depends_on_data, is_gather
+from pipe.graph.reduction import as_reduction
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.node import Node, is_const, walk
+from pipe.schedule.machine import Cpu
+
+_CHAINS = 4
+"""Scans that run side by side, to hide the wait for each step."""
+_SCATTER_LANES = 8
+
+
+def _is_far_flung(read: Node) -> bool:
+    """Whether neighbouring lanes read places that are neither in a table nor evenly spaced."""
+    from_floats = any(part.type.is_float() and part.free for part in walk(read.args))
+    return (is_gather(read) or from_floats) and not is_look_up(read)
+
+
+def _is_short(definition: Definition, rvar: str) -> bool:
+    return any(
+        a.name == rvar and is_const(a.extent) and a.extent.attr <= _SCATTER_LANES for a in definition.domain
+    )
+
+
+class Vectors:
+    def __init__(self, draft: Draft, cpu: Cpu, inlining: Inlining) -> None:
+        self._draft, self._model, self._cpu, self._inlining = draft, draft.model, cpu, inlining
+        self._flat: set[Source] = set(filter(self._model.is_interleaved, self._model.pipeline.images))
+        """What is stored, and run through, with its channels side by side."""
+        self._mixes: set[Stage] = set()
+        """The stages whose channels are not all treated alike."""
+        self._loaded: dict[Stage, set[Source]] = {}
+        """What each stage loads, through its inline producers, other than tables."""
+        self._widths: dict[Stage, set[int]] = {}
+        """The sizes of the types that it works in."""
+        self._has_loops: set[Stage] = set()
+        self._has_gathers: set[Stage] = set()
+        self._has_tables: set[Stage] = set()
+        for stage in self._model.pipeline.stages:
+            self._survey(stage)
+
+    def _survey(self, stage: Stage) -> None:
+        model, sources = self._model, stage.sources()
+        inlined = [
+            source for source in sources if isinstance(source, Stage) and source in self._inlining.inline
+        ]
+        streams = {read.ref for each in stage.definitions for read in each.calls if not is_look_up(read)}
+        loaded = self._loaded[stage] = streams.difference(inlined, [stage]).union(
+            *(self._loaded[s] for s in inlined)
+        )
+        widths = {type.bytes() for each in (stage, *sources) for type in each.types if not type.is_bool()}
+        self._widths[stage] = widths.union(*(self._widths[source] for source in inlined))
+        reads = [read for definition in stage.definitions for read in definition.calls]
+        # A stage has the traits of its inline producers, as well as its own.
+        for trait, is_own in (
+            (self._has_loops, not model.is_straight(stage)),
+            (self._has_gathers, any(map(_is_far_flung, reads))),
+            (self._has_tables, any(map(is_look_up, reads))),
+            (self._mixes, any(mixes_channels(model, definition) for definition in stage.definitions)),
+        ):
+            if is_own or not trait.isdisjoint(inlined):
+                trait.add(stage)
+        has_channels = stage.dimensions >= 3 and model.channels(stage.definitions[0]) == [stage.vars[2]]
+        is_ours = stage not in self._inlining.inline and not self._draft.is_kept(stage)
+        follows = model.is_interleaved(stage) if stage in model.pipeline.outputs else bool(loaded)
+        if has_channels and is_ours and follows and stage not in self._mixes and loaded <= self._flat:
+            self._flat.add(stage)
+
+    def is_deep(self, stage: Stage) -> bool:
+        """Whether it loads from anything with more than rows, columns and channels."""
+        return any(
+            self._model.long_vars(source.definitions[0])[2:]
+            if isinstance(source, Stage)
+            else source.dimensions > 3
+            for source in self._loaded[stage]
+        )
+
+    def _lanes(self, stage: Stage, width: int, channels: int) -> int:
+        widths, size = self._widths[stage] or {4}, self._cpu.vector_bytes
+        lanes = min(size // min(widths), 4 * size // max(widths))
+        if stage in self._has_gathers:  # Their indices and masks take registers too.
+            lanes = min(lanes, 2 * size // max(*widths, 4))
+        # More vectors at a time hide a light loop's overhead, and give a reduction several chains of work.
+        if len(widths) == 1:
+            rows = self._inlining.rows_at_once(stage)
+            cost = self._inlining.point_cost(stage) * rows
+            if stage in self._has_loops:
+                lanes *= 8 if rows == channels == 1 and not stage.updates else 4
+            elif channels == 1 and stage not in self._has_gathers and stage not in self._has_tables:
+                lanes *= 4 if cost < 10 else 2 if cost < 60 else 1
+        while lanes > 4 and lanes * (1 if stage in self._has_loops else 4) > width:
+            lanes //= 2
+        return lanes
+
+    def _order_for_gathers(self, stage: Stage) -> list[str]:
+        """Puts what a pixel gathers from a small grid side by side, so that one load takes it all."""
+        model, channels = self._model, self._model.channels(stage.definitions[0])
+        readers = [d for each in model.pipeline.consumers[stage] for d in each.definitions]
+        reads = [read for definition in readers for read in definition.calls if read.ref is stage]
+        looked_up = {d for read in reads for d, coord in enumerate(read.args) if depends_on_data(coord)}
+        if len(looked_up) != 1 or not reads or not all(map(is_gather, reads)) or stage.updates:
+            return []
+        (d,), extents = looked_up, model.extents(stage.definitions[0])
+        run = len({read.args[d] for read in reads}) * math.prod(extents[name] for name in channels)
+        is_small = model.points(stage) <= max(math.prod(model.extents(each).values()) for each in readers)
+        first = list(dict.fromkeys([*channels, stage.vars[d]]))
+        is_worth_it = d and run >= 4 and is_small and stage not in model.pipeline.outputs
+        return [*first, *(name for name in stage.vars if name not in first)] if is_worth_it else []
+
+    def _write_scatter(self, stage: Stage, definition: Definition, x: str | None, width: int) -> None:
+        """Its coordinates are worked out in vectors. Lanes along x seldom wait for each other's updates."""
+        loops, innermost = self._draft.loops(stage, definition), definition.nest.loops[0]
+        reduction = as_reduction(stage, definition)
+        is_long = (
+            innermost.reduces and self._model.extents(definition).get(innermost.id, 0) >= 8 * _SCATTER_LANES
+        )
+        if x and width >= 4 * _SCATTER_LANES:
+            loops.vectorize(x, _SCATTER_LANES)
+        elif reduction and reduction.ops and is_long and not any(type.is_float() for type in stage.types):
+            loops.atomic().vectorize(innermost.name, 2 * _SCATTER_LANES)
+
+    def write_storage(self, stage: Stage) -> None:
+        if stage in self._flat and stage not in self._model.pipeline.outputs:
+            x, y, c, *_ = stage.vars
+            self._draft.func(stage).reorder_storage(c, x, y)
+        elif order := self._order_for_gathers(stage):
+            self._draft.func(stage).reorder_storage(*order)
+
+    def write_loops(
+        self,
+        stage: Stage,
+        definition: Definition,
+        x: str | None,
+        width: int,
+        unrolled: Sequence[str],
+        outer: Sequence[str],
+        lanes: int | None = None,
+    ) -> None:
+        """Vectorizes the loop `x`, of about `width` steps. `unrolled` go innermost, `outer` outermost."""
+        model, loops = self._model, self._draft.loops(stage, definition)
+        long, placed = model.long_vars(definition), {*unrolled, *outer}
+        channels = [name for name in model.channels(definition) if name not in placed]
+        rvars = [loop.name for loop in definition.nest.loops if loop.reduces and loop.name not in placed]
+        is_scatter = any(map(depends_on_data, definition.coords))
+        is_dense = x is not None and definition.pure[0] is not None and not is_scatter
+        lie_together = model.is_interleaved(stage) or not self._flat.isdisjoint([stage, *self._loaded[stage]])
+        is_inner = stage in self._mixes or lie_together or list(definition.pure[:1]) == channels[:1]
+        is_inner = is_inner or bool(self._order_for_gathers(stage))
+        inner, others = (channels, []) if is_inner else ([], channels)
+        along = [x] if x else []
+        rest = [name for name in long[1:] if name not in placed]
+        # A Var that the values do not depend on goes inside, so that what they read is fetched once.
+        used = frozenset().union(*(value.free for value in definition.values))
+        rest.sort(key=lambda name: name in used or not used)
+        is_across = is_dense or (is_scatter and width >= 4 * _SCATTER_LANES)
+        if is_scatter and is_across and rvars and not unrolled and _is_short(definition, rvars[0]):
+            unrolled = [rvars.pop(0)]  # Its steps share their strided loads.
+        is_flat = bool(x) and is_dense and stage in self._flat and inner == [definition.pure[2]]
+        innermost = [*unrolled, *inner] if is_flat else [*inner, *unrolled]
+        order = [*innermost, *(along + rvars if is_across else rvars + along), *others, *rest, *outer]
+        if order != [loop.name for loop in loops._nest.loops]:
+            loops.reorder(*order)
+        if x and is_flat:
+            fused = self._draft.new_var(stage, "xc")
+            loops.fuse(inner[0], x, fused)
+            x, inner, width = fused, [], width * model.extents(definition)[inner[0]]
+        for name in (*unrolled, *inner):
+            loops.unroll(name)
+        if x and is_dense:
+            side_by_side = math.prod(model.extents(definition)[name] for name in inner)
+            loops.vectorize(x, lanes or self._lanes(stage, width, side_by_side))
+        elif is_scatter and definition.nest.loops:
+            self._write_scatter(stage, definition, x, width)
+        elif x and rvars and not inner:
+            chain = self._draft.new_var(stage, "chain")
+            loops.split(x, x, chain, _CHAINS).reorder(chain, *rvars).unroll(chain)

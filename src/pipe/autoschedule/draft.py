@@ -1,0 +1,114 @@
+"""A schedule while it is being written. The scheduler gives directives as a user would, on a copy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.arguments import Arguments
+from pipe.autoschedule.model import Model
+from pipe.graph.pipeline import Pipeline, producers_first
+from pipe.graph.stage import Definition, Level, Stage
+from pipe.lang.func import Func
+from pipe.lang.loop_directives import LoopDirectives
+
+INLINE = "cheaper to compute where it is read than to store"
+_LEAVE_LOOPS_OPEN = {"compute_root", "compute_inline", "in_", "staged", "block_scan", "peel"}
+
+
+def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:
+    for stage in pipeline.stages:
+        if stage.extern or any(directive.method not in _LEAVE_LOOPS_OPEN for directive in stage.directives):
+            yield stage
+        if any(
+            d.nest.steps or any(loop.kind != "serial" for loop in d.nest.loops) for d in stage.definitions
+        ):
+            yield stage  # It took its loops from the update that was factored.
+        for level in (stage.compute, stage.store):
+            if isinstance(level, Level):
+                # What lies between a stage and its host has to stay inside the host's loop.
+                between = {stage}
+                for other in producers_first([level.stage], Stage.sources):
+                    if not between.isdisjoint(other.sources()):
+                        between.add(other)
+                yield from between
+
+
+class Draft:
+    def __init__(self, pipeline: Pipeline, arguments: Arguments, side: int) -> None:
+        self._arguments, self._side = arguments, side
+        self.pipeline = pipeline
+        self.reasons: dict[str, str] = {}
+        self._kept = {stage.name for stage in _scheduled_by_hand(pipeline)}
+        self._pinned = self._kept | {stage.name for stage in pipeline.stages if stage.compute is not None}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Takes in the stages that directives have made."""
+        self.pipeline = self.pipeline.copy()
+        self._stages = {stage.name: stage for stage in self.pipeline.stages}
+        self.model = Model(Analysis(self.pipeline, self._arguments), self._side)
+
+    def func(self, stage: Stage) -> Func:
+        """The Func to schedule for one of the model's stages."""
+        return Func._of(self._stages[stage.name])
+
+    def loops(self, stage: Stage, definition: Definition) -> LoopDirectives:
+        number = stage.definitions.index(definition)
+        return self.func(stage).update(number - 1) if number else self.func(stage)
+
+    @staticmethod
+    def new_var(stage: Stage, name: str) -> str:
+        """A name that none of a stage's loops has had."""
+        while any(definition.nest.new_id(name) != name for definition in stage.definitions):
+            name += "_"
+        return name
+
+    def settle(self, func: Func, reason: str) -> None:
+        """Marks a stage whose directives are all written, as if by the user."""
+        taken = {image.name for image in self.pipeline.images} | self._stages.keys()
+        while func.name() in taken and self._stages.get(func.name()) is not func._stage:
+            func._stage.name += "_"
+        self._kept.add(func.name())
+        self.reasons[func.name()] = reason
+
+    def is_kept(self, stage: Stage) -> bool:
+        """Whether a stage's loops and place are the user's."""
+        return stage.name in self._kept
+
+    def is_pinned(self, stage: Stage) -> bool:
+        """Whether a stage's place is the user's."""
+        return stage.name in self._pinned
+
+    def is_free(self, stage: Stage) -> bool:
+        """Whether the scheduler may put a stage wherever it likes."""
+        return not self.is_kept(stage) and stage.compute is None and stage not in self.model.pipeline.outputs
+
+    def may_inline(self, stage: Stage) -> bool:
+        is_local = stage.kind == "map" or (stage.kind == "reduce" and stage.dimensions > 0)
+        is_asked = (
+            stage.compute == "inline" and not self.is_kept(stage) and stage not in self.model.pipeline.outputs
+        )
+        return is_local and (is_asked or self.is_free(stage))
+
+    def inline(self, stage: Stage) -> None:
+        if stage.compute is None:
+            self.reasons[stage.name] = INLINE
+        if self.model.is_straight(stage):
+            for update in stage.updates:
+                for axis in update.domain:
+                    self.loops(stage, update).unroll(axis.name)
+
+    def store_at_root(self, stage: Stage, reason: str) -> None:
+        if stage in self.model.pipeline.outputs:
+            self.reasons.setdefault(stage.name, "an output")
+        elif stage.compute != "root":
+            self.func(stage).compute_root()
+            self.reasons.setdefault(stage.name, reason)
+
+    def keep(self, stage: Stage) -> None:
+        """Leaves a stage as the user has it, but for storing one that hosts others."""
+        hosts = {s.compute.stage for s in self.model.pipeline.stages if isinstance(s.compute, Level)}
+        if stage in hosts and stage.compute is None and stage not in self.model.pipeline.outputs:
+            self.func(stage).compute_root()
+            self.reasons[stage.name] = "at the root, since other stages are computed in its loops"

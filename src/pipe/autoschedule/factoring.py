@@ -1,0 +1,93 @@
+"""Gives large associative updates pure Vars to run in parallel over, by rfactor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pipe.autoschedule.draft import Draft
+from pipe.graph.pipeline import producers_first
+from pipe.graph.reduction import Reduction, as_reduction, keeps_bounds
+from pipe.graph.stage import Definition, Stage
+from pipe.ir.ops import Op
+from pipe.lang.update import Update
+from pipe.schedule.machine import Cpu
+
+MOST_PARTIAL_POINTS = 1 << 22
+_LANES = 256
+_FEWEST_STEPS = 1 << 15
+
+
+def may_regroup(stage: Stage, update: Definition, strict: bool) -> Reduction | None:
+    """The update as a Reduction, if its steps may be taken in groups."""
+    reduction = as_reduction(stage, update)
+    if reduction and strict and reduction.ops:
+        rounds = any(
+            type.is_float() and op in (Op.ADD, Op.MUL) for type, op in zip(stage.types, reduction.ops)
+        )
+        return None if rounds else reduction
+    return reduction
+
+
+def feeds_an_index(draft: Draft, stage: Stage) -> bool:
+    definitions = [d for each in draft.model.pipeline.stages for d in each.definitions]
+    indices = [i for d in definitions for i in (*d.coords, *(arg for read in d.calls for arg in read.args))]
+    read = {source: None for index in indices for source in index.free if isinstance(source, Stage)}
+    return stage in producers_first(read, Stage.sources)
+
+
+def may_factor(draft: Draft, stage: Stage, update: Definition, strict: bool) -> Reduction | None:
+    reduction = None if update.nest.steps else may_regroup(stage, update, strict)
+    loses_bounds = reduction and not keeps_bounds(stage, stage.definitions.index(update))
+    return None if loses_bounds and feeds_an_index(draft, stage) else reduction
+
+
+def factor(draft: Draft, stage: Stage, update: Definition, preserved: Sequence[tuple[str, str]]) -> bool:
+    """Tells whether there were any RVars to preserve."""
+    loops = draft.loops(stage, update)
+    assert isinstance(loops, Update)
+    if preserved:
+        partial = loops.rfactor(preserved).compute_root()
+        draft.reasons[stage.name] = "an associative reduction, merged from partial results"
+        draft.reasons[partial.name()] = f"the partial results of {stage.name}, which are found in parallel"
+    return bool(preserved)
+
+
+def _parts(draft: Draft, stage: Stage, update: Definition, cpu: Cpu) -> int:
+    """How many partial results are worth having."""
+    model = draft.model
+    steps, points = model.steps(update), model.points(stage)
+    if model.parallel_points(update) >= 2 * cpu.cores or steps < _FEWEST_STEPS:
+        return 1
+    return min(4 * cpu.cores, MOST_PARTIAL_POINTS // points, steps // points)
+
+
+def _factor_for_cpu(draft: Draft, stage: Stage, update: Definition, cpu: Cpu, strict: bool) -> bool:
+    if (parts := _parts(draft, stage, update, cpu)) < 2 or not (
+        reduction := may_factor(draft, stage, update, strict)
+    ):
+        return False
+    loops, extents = draft.loops(stage, update), draft.model.extents(update)
+    rvars = [loop for loop in update.nest.loops if loop.reduces]
+    extents = {loop.name: extents[loop.id] for loop in rvars}
+    inner, outer = rvars[0].name, rvars[-1].name
+    lane, part, r_lane, r_part = (draft.new_var(stage, name) for name in ("lane", "part", "r_lane", "r_part"))
+    preserved = []
+    if reduction.ops and None not in update.pure and extents[inner] > 2 * _LANES:
+        # Neighbouring steps go to neighbouring lanes, so that they read memory together.
+        loops.split(inner, inner, r_lane, _LANES)
+        preserved.append((r_lane, lane))
+        extents[inner] = -(-extents[inner] // _LANES)
+    if extents[outer] >= 4:
+        loops.split(outer, r_part, outer, max(-(-extents[outer] // parts), 64 if inner == outer else 1))
+        preserved.append((r_part, part))
+    return factor(draft, stage, update, preserved)
+
+
+def open_to_factoring(draft: Draft) -> list[Stage]:
+    return [s for s in draft.model.pipeline.stages if not draft.is_kept(s) and s.compute != "inline"]
+
+
+def factor_for_cpu(draft: Draft, cpu: Cpu, strict: bool) -> None:
+    stages = open_to_factoring(draft)
+    if [u for stage in stages for u in stage.updates if _factor_for_cpu(draft, stage, u, cpu, strict)]:
+        draft.refresh()

@@ -1,0 +1,181 @@
+"""Decides which stages are inline, which are in local memory, and which have kernels of their own.
+
+It starts with a kernel for nearly every stage, and moves one stage at a time for as long as that saves time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Literal
+
+from pipe.autoschedule.gpu.phases import Phase
+from pipe.autoschedule.gpu.shapes import Kernel
+from pipe.autoschedule.gpu.survey import Survey
+from pipe.graph.stage import Definition, Stage
+
+Place = Literal["root", "local", "inline"]
+Change = dict[Stage, Place]
+
+_LEAST_GAIN = 0.01
+_MOST_MEMBERS = 12
+_CPU_CYCLES = 0.05
+"""Of a simple op on the CPU, in the device's cycles."""
+_BUS_CYCLES = 0.2
+"""Of a byte."""
+
+
+class Fusion:
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._draft = survey, survey.draft
+        pipeline = survey.model.pipeline
+        self._consumers = pipeline.consumers
+        self._order = {stage: i for i, stage in enumerate(pipeline.stages)}
+        self._producers = {s: [p for p in s.sources() if isinstance(p, Stage)] for s in pipeline.stages}
+        self._choices = {stage: self._choices_of(stage) for stage in pipeline.stages}
+        self.places = {stage: choices[0] for stage, choices in self._choices.items()}
+        self._phases: dict[Hashable, Phase] = {}
+        self._known: dict[Hashable, Kernel] = {}
+        self.kernels: dict[Stage, list[Kernel]] = {}
+        """Of each root stage."""
+        for stage in pipeline.stages:
+            if self.places[stage] == "root":
+                self.kernels[stage] = self._kernels_of(stage)
+
+    def _choices_of(self, stage: Stage) -> list[Place]:
+        """It starts at the first."""
+        survey, draft = self._survey, self._draft
+        if not draft.is_free(stage):
+            return ["inline" if draft.may_inline(stage) else "root"]
+        if stage not in survey.wholes:
+            return ["root"]
+        local: list[Place] = ["local"] if survey.gpu.has_local_memory and stage.dimensions else []
+        if survey.is_cheap(stage):
+            return ["inline", *local]
+        return ["inline"] if self._is_read_once(stage) else ["root", "inline", *local]
+
+    def _is_read_once(self, stage: Stage) -> bool:
+        """Whether it has one reader, which would be as good a stage to store as it is."""
+        survey, (consumer, *others) = self._survey, self._consumers[stage]
+        if others or stage in survey.looping or survey.objections[stage] or consumer.updates:
+            return False
+        only = consumer.definitions[0]
+        return all(read.args == only.coords for read in only.calls if read.ref is stage)
+
+    def run(self) -> None:
+        layouts = self._survey.layouts
+        free = [stage for stage, choices in self._choices.items() if len(choices) > 1]
+        # The largest stages have the most to gain, so they choose first.
+        free.sort(key=lambda stage: (-round(math.log2(layouts[stage].bytes)), -self._order[stage]))
+        for changes in (self._moves, self._moves, self._shifts, self._moves, self._moves):
+            for stage in free:
+                self._take_best(stage, changes(stage))
+        for kernel in (kernel for kernels in self.kernels.values() for kernel in kernels):
+            shape = kernel.shape
+            kernel.settle(kernel, thoroughly=True)
+            if kernel.shape != shape and kernel.limits() is None:
+                kernel.shape = shape
+
+    def _moves(self, stage: Stage) -> list[Change]:
+        return [{stage: place} for place in self._choices[stage] if place != self.places[stage]]
+
+    def _shifts(self, stage: Stage) -> list[Change]:
+        """Storing an inline stage in place of what it reads, where neither half of that would pay alone."""
+        if self.places[stage] != "inline":
+            return []
+        within = [stage, *self._behind(stage.definitions, ["inline"])]
+        read = dict.fromkeys(p for each in reversed(within) for p in self._producers[each] if p not in within)
+        spared = [p for p in read if "inline" in self._choices[p] and set(self._consumers[p]) <= set(within)]
+        return [move | {producer: "inline"} for producer in spared[:2] for move in self._moves(stage)]
+
+    def _take_best(self, stage: Stage, changes: Sequence[Change]) -> None:
+        hosts, tried = self._hosts(stage), []
+        for change in (each for each in changes if each[stage] != "local" or len(hosts) == 1):
+            touched, old = [*hosts, *change], {each: self.places[each] for each in change}
+            before = self._cycles({root: self.kernels[root] for root in touched if root in self.kernels})
+            self.places |= change
+            kernels = {root: self._kernels_of(root) for root in touched if self.places[root] == "root"}
+            self.places |= old
+            if all(kernels.values()) and (after := self._cycles(kernels)) < before * (1 - _LEAST_GAIN):
+                tried.append((after - before, change, kernels))
+        for _, change, kernels in sorted(tried, key=lambda each: each[0]):
+            if all(kernel.limits() is not None for each in kernels.values() for kernel in each):
+                for moved in change:
+                    self.kernels.pop(moved, None)
+                self.places |= change
+                self.kernels |= kernels
+                return
+
+    def _hosts(self, stage: Stage) -> list[Stage]:
+        """The root stages whose kernels read it."""
+        found, pending = dict[Stage, None](), list(self._consumers[stage])
+        while pending:
+            if (reader := pending.pop()) not in found:
+                found[reader] = None
+                pending += self._consumers[reader] if self.places[reader] != "root" else ()
+        return [reader for reader in found if self.places[reader] == "root"]
+
+    def _behind(self, definitions: Iterable[Definition], places: Sequence[Place]) -> list[Stage]:
+        """The stages in these places that some definitions read, directly or through each other."""
+        found = set[Stage]()
+        pending = [read.ref for each in definitions for read in each.calls if isinstance(read.ref, Stage)]
+        while pending:
+            if (stage := pending.pop()) not in found and self.places[stage] in places:
+                found.add(stage)
+                pending += self._producers[stage]
+        return sorted(found, key=self._order.__getitem__, reverse=True)
+
+    def _exclusive(self, host: Stage, stages: Sequence[Stage]) -> set[Stage]:
+        """Those that are computed for nothing but the host."""
+        found = {host}
+        for stage in stages:
+            if found.issuperset(self._consumers[stage]):
+                found.add(stage)
+        return found - {host}
+
+    def _is_open(self, stage: Stage) -> bool:
+        """Whether the scheduler writes a root stage's kernels."""
+        return not self._draft.is_kept(stage) and not self._survey.objections[stage]
+
+    def _phase(self, stage: Stage, definition: Definition | None) -> Phase:
+        definitions = [definition] if definition else stage.definitions
+        inline = [each for each in self._behind(definitions, ["inline"]) if each is not stage]
+        exclusive = set() if definition else self._exclusive(stage, inline) & self._survey.looping
+        private = frozenset(each for each in exclusive if stage.dimensions and self._draft.is_free(each))
+        key = stage, definition, tuple(inline), private
+        if key not in self._phases:
+            self._phases[key] = Phase(self._survey, stage, definition, inline, private)
+        return self._phases[key]
+
+    def _kernels_of(self, root: Stage) -> list[Kernel]:
+        """Empty if the stages cannot be where they are."""
+        is_whole = root in self._survey.wholes and self._is_open(root)
+        found: list[Kernel] = []
+        for definition in [None] if is_whole else root.definitions:
+            host = self._phase(root, definition)
+            stages = self._behind(host.definitions, ["inline", "local"])
+            local = [stage for stage in stages if self.places[stage] == "local"]
+            may_host = is_whole and host.axes and len(local) <= _MOST_MEMBERS
+            if local and not (may_host and self._exclusive(root, stages).issuperset(local)):
+                return []
+            key = host, *(self._phase(stage, None) for stage in local)
+            if key not in self._known:
+                self._known[key] = Kernel(self._survey, host, key[1:], stages)
+                self._known[key].settle(self.kernels[root][len(found)] if root in self.kernels else None)
+            found.append(self._known[key])
+        return found
+
+    def _cycles(self, kernels: dict[Stage, list[Kernel]]) -> float:
+        return sum(self._time(root, kernel) for root, each in kernels.items() for kernel in each)
+
+    def _time(self, root: Stage, kernel: Kernel) -> float:
+        survey, host = self._survey, kernel.host
+        if root.is_for_gpu or self._is_open(root):
+            drags_it = any(survey.objections[stage] and self._draft.is_free(stage) for stage in kernel.stages)
+            return math.inf if drags_it and not survey.objections[root] else kernel.cycles
+        item = host.item(host.smallest)
+        work = item.work * math.prod(host.extents) / math.prod(host.smallest.sizes)
+        fetched = {load.source for load in item.loads if isinstance(load.source, Stage)} | {root}
+        cycles = work * _CPU_CYCLES + sum(survey.layouts[source].bytes for source in fetched) * _BUS_CYCLES
+        excess = max(item.size / survey.gpu.largest_work_item, 1) if item.is_possible else math.inf
+        return cycles * excess**2

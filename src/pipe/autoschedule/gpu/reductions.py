@@ -1,0 +1,149 @@
+"""Spreads large associative updates over a device: sums by trees, and scatters by atomics."""
+
+from __future__ import annotations
+
+import math
+
+from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.factoring import MOST_PARTIAL_POINTS, factor, may_factor, open_to_factoring
+from pipe.autoschedule.gpu.accesses import WARP
+from pipe.autoschedule.model import Model, bytes_per_point, depends_on_data
+from pipe.graph.loops import Loop
+from pipe.graph.reduction import as_reduction
+from pipe.graph.stage import Definition, Stage
+from pipe.ir.node import is_const
+from pipe.lang.loop_directives import LoopDirectives
+from pipe.lang.update import Update
+from pipe.schedule.machine import Gpu
+
+_ENOUGH_POINTS = 8192
+_FEWEST_STEPS = 256
+_FAN_IN = 32
+_ITEMS_PER_UNIT = 1024
+_MOST_ROUNDS = 4
+_ATOMIC_PARTS = 128
+_RUN = 8
+"""The steps of a scatter that a work-item takes in a row, so that its loads are wide."""
+
+
+def fused(loops: LoopDirectives, names: list[str]) -> str:
+    """Makes loops one, under the name of the first."""
+    for name in names[1:]:
+        loops.fuse(names[0], name, names[0])
+    return names[0]
+
+
+def _rvars(update: Definition) -> list[Loop]:
+    return [loop for loop in update.nest.loops if loop.reduces]
+
+
+def scatters_atomically(model: Model, stage: Stage, update: Definition) -> bool:
+    """Whether a scatter takes its steps in parallel. Floats would differ from run to run."""
+    is_scatter = update.domain and any(map(depends_on_data, update.coords))
+    reduction = as_reduction(stage, update) if is_scatter else None
+    if reduction is None or reduction.ops is None or update.nest.steps or not update.nest.loops[0].ordered:
+        return False
+    has_atomics = all(type.width == 32 and not type.is_float() for type in stage.types)
+    is_long = model.extents(update)[update.nest.loops[0].id] >= 2 * WARP
+    return has_atomics and is_long and model.parallel_points(update) < _ENOUGH_POINTS
+
+
+def _local_bins(model: Model, stage: Stage, update: Definition, gpu: Gpu) -> int | None:
+    """The points of a scatter that a work-group would count, if it can hold them all."""
+    spans, apart = model.bounds.computed[stage].spans, model.long_vars(update)
+    places = [coord for coord, name in zip(update.coords, update.pure) if name is None]
+    extents = [span.extent for span, name in zip(spans, update.pure) if name not in apart]
+    is_fixed = all(map(is_const, extents)) and all(map(depends_on_data, places))
+    if not gpu.has_local_memory or not is_fixed or len(stage.updates) > 1 or len(apart) > 2:
+        return None
+    reach = math.prod(coord.range[1] - coord.range[0] + 1 for coord in places)
+    bins = math.prod(extent.attr for extent in extents)
+    most = max(bins, reach * math.prod(model.extents(update)[name] for name in model.channels(update)))
+    fits = most * bytes_per_point(stage) <= gpu.local_budget // 2
+    return bins if fits and model.steps(update) >= 16 * reach else None
+
+
+def _count_locally(draft: Draft, stage: Stage, update: Definition, bins: int, gpu: Gpu) -> None:
+    """Each work-group counts its part in local memory, and then adds that to the whole."""
+    model, rvars, merge, func = draft.model, _rvars(update), draft.loops(stage, update), draft.func(stage)
+    assert isinstance(merge, Update)
+    across, down, run, r_part, part = (
+        draft.new_var(stage, v) for v in ("across", "down", "run", "r_part", "part")
+    )
+    threads = min(gpu.largest_group, gpu.most_threads_by_axis[0], 256)
+    rows = max(threads // WARP, 1) if len(rvars) > 1 else 1
+    columns, inner, outer = threads // rows, rvars[0].name, rvars[-1].name
+    per_row = model.steps(update) // model.extents(update)[rvars[-1].id]
+    merge.split(outer, r_part, outer, -(-max(8 * bins, 4 * _RUN * threads) // per_row // rows) * rows)
+    partial = merge.rfactor(r_part, part)
+
+    channels, apart = model.channels(update), model.long_vars(update)
+    names = [given or own for given, own in zip(update.pure, stage.vars) if given not in apart]
+    merge.reorder(*names, *apart, r_part).atomic().gpu_blocks(*apart, r_part)
+    partial.compute_at(func, [*apart, r_part][0])
+    for loops in (partial, merge):
+        bin = fused(loops, names)
+        loops.split(bin, bin, across, columns).split(bin, bin, down, rows).gpu_threads(across, down)
+    counting = partial.update().atomic().split(inner, inner, run, _RUN).split(inner, inner, across, columns)
+    counting.split(outer, outer, down, rows).reorder(*channels, run, across, down, *(r.name for r in rvars))
+    for name in (*channels, run):
+        counting.unroll(name)
+    counting.gpu_threads(across, down)
+
+    draft.store_at_root(stage, "")
+    point = fused(func, list(stage.vars))
+    func.split(point, point, across, threads).gpu_threads(across).gpu_blocks(point)
+    draft.settle(partial, "counts in local memory, for each work-group")
+    draft.settle(func, "a scatter, merged by atomics from the counts of each work-group")
+
+
+def _power_of_two(most: float) -> int:
+    return 1 << int(math.log2(max(most, 1)))
+
+
+def _preserved(
+    draft: Draft, stage: Stage, update: Definition, gpu: Gpu, commutes: bool
+) -> list[tuple[str, str]]:
+    """Splits an update's RVars, and gives those that should run in parallel, each with a new Var."""
+    model, loops, rvars = draft.model, draft.loops(stage, update), _rvars(update)
+    extents, steps, points = model.extents(update), model.steps(update), model.points(stage)
+    lane, part, r_part = (draft.new_var(stage, name) for name in ("lane", "part", "r_part"))
+    is_atomic, width = scatters_atomically(model, stage, update), model.parallel_points(update)
+    wanted = _ATOMIC_PARTS if is_atomic else 2 * gpu.units * _ITEMS_PER_UNIT // width
+    most = min(MOST_PARTIAL_POINTS // points, steps * width // points // 2)
+    parts: float = min(wanted, most, steps / (_FAN_IN / 2))
+    preserved, inner, outer = [], extents[rvars[0].id], extents[rvars[-1].id]
+    if commutes and not is_atomic and len(rvars) > 1 and WARP <= inner <= min(wanted, most):
+        # Neighbouring steps go to neighbouring work-items, so that they read memory together.
+        preserved, parts = [(rvars[0].name, lane)], parts / inner if steps > 2 * _FAN_IN * inner else 1
+    if (count := _power_of_two(min(parts, outer))) < 2:
+        return preserved
+    if commutes:
+        loops.split(rvars[-1].name, rvars[-1].name, r_part, count)
+    else:
+        loops.split(rvars[-1].name, r_part, rvars[-1].name, -(-outer // count))
+    return [*preserved, (r_part, part)]
+
+
+def _spread(draft: Draft, stage: Stage, update: Definition, gpu: Gpu, strict: bool) -> bool:
+    model, reduction = draft.model, may_factor(draft, stage, update, strict)
+    if (
+        reduction is None
+        or model.parallel_points(update) >= _ENOUGH_POINTS
+        or model.steps(update) < _FEWEST_STEPS
+    ):
+        return False
+    if scatters_atomically(model, stage, update) and (bins := _local_bins(model, stage, update, gpu)):
+        _count_locally(draft, stage, update, bins, gpu)
+        return True
+    return factor(draft, stage, update, _preserved(draft, stage, update, gpu, bool(reduction.ops)))
+
+
+def factor_reductions(draft: Draft, gpu: Gpu, strict: bool) -> None:
+    """Each round adds a level to the tree, since the merge of the last may itself be large."""
+    for level in range(_MOST_ROUNDS):
+        # A scatter's partial results would each be copied again.
+        stages = [s for s in open_to_factoring(draft) if s.kind == "reduce" or not level]
+        if not [u for stage in stages for u in stage.updates if _spread(draft, stage, u, gpu, strict)]:
+            return
+        draft.refresh()

@@ -1,0 +1,65 @@
+"""Finds parallel work in long scans that have too few lines to keep a device busy."""
+
+from __future__ import annotations
+
+import math
+
+from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.factoring import feeds_an_index
+from pipe.autoschedule.model import bytes_per_point
+from pipe.graph.recurrence import as_recurrence
+from pipe.graph.stage import Definition, Stage, can_peel, peeled
+from pipe.ir.ops import Op
+from pipe.lang.update import Update
+from pipe.schedule.machine import Gpu
+
+_FEWEST_STEPS = 512
+_LINES_PER_UNIT = 256
+_BLOCK = 32
+_LONGEST_RUN = 64
+"""In bytes. Along x, each work-item writes a run of its own, and long ones are slow."""
+
+
+def is_recurrence(draft: Draft, stage: Stage, update: Definition, strict: bool) -> bool:
+    """Whether an update is a scan whose steps may be taken in groups."""
+    written = draft.func(stage)._stage
+    found = as_recurrence(written, written.definitions[stage.definitions.index(update)])
+    return found is not None and not (strict and stage.types[0].is_float() and found.op in (Op.ADD, Op.MUL))
+
+
+def _in_blocks(draft: Draft, stage: Stage, update: Definition, loops: Update) -> None:
+    is_along_x = update.pure[0] is None
+    _, _, blocks, carries = loops.block_scan(
+        min(_LONGEST_RUN // bytes_per_point(stage), _BLOCK) if is_along_x else _BLOCK
+    )
+    if is_along_x and stage.dimensions > 1:
+        carries.reorder_storage(*stage.vars[1::-1])  # So that neighbouring work-items write side by side.
+    draft.reasons[blocks.name()] = f"scans each block of {stage.name}, all of them in parallel"
+    draft.reasons[carries.name()] = f"carries the totals of {stage.name} from block to block"
+
+
+def _spread(draft: Draft, stage: Stage, gpu: Gpu, strict: bool) -> bool:
+    """Rewrites at most one update, since that renumbers the rest."""
+    model, written = draft.model, draft.func(stage)._stage
+    for update, as_written in zip(stage.updates, written.updates):
+        extents, loops = model.extents(update), draft.loops(stage, update)
+        assert isinstance(loops, Update)
+        lines = model.parallel_points(update)
+        if math.prod(extents.values()) < lines * _FEWEST_STEPS or lines >= gpu.units * _LINES_PER_UNIT:
+            continue
+        if is_recurrence(draft, stage, update, strict) and not feeds_an_index(draft, stage):
+            _in_blocks(draft, stage, update, loops)
+            return True
+        steps = peeled(written, as_written) if can_peel(as_written) else []
+        if steps and not any(loop.ordered for step in steps for loop in step.nest.loops):
+            loops.peel(update.domain[-1].name)
+            return True
+    return False
+
+
+def spread_scans(draft: Draft, gpu: Gpu, strict: bool) -> None:
+    while gpu.has_local_memory:
+        scans = [s for s in draft.model.pipeline.stages if s.kind == "scan" and not draft.is_kept(s)]
+        if not [stage for stage in scans if _spread(draft, stage, gpu, strict)]:
+            return
+        draft.refresh()

@@ -1,0 +1,67 @@
+"""Schedules a pipeline for an OpenCL device."""
+
+from __future__ import annotations
+
+import itertools
+
+from pipe.autoschedule.draft import INLINE, Draft
+from pipe.autoschedule.gpu.fusion import Fusion
+from pipe.autoschedule.gpu.kernels import Writer
+from pipe.autoschedule.gpu.reductions import factor_reductions
+from pipe.autoschedule.gpu.scans import spread_scans
+from pipe.autoschedule.gpu.shapes import Kernel
+from pipe.autoschedule.gpu.survey import Survey
+from pipe.autoschedule.model import is_gather
+from pipe.schedule.machine import Gpu
+
+
+def schedule_for_gpu(draft: Draft, gpu: Gpu, strict: bool) -> None:
+    spread_scans(draft, gpu, strict)
+    factor_reductions(draft, gpu, strict)
+    _keep_channels_together(draft)
+    survey = Survey(draft, gpu, strict)
+    fusion = Fusion(survey)
+    fusion.run()
+    _write(survey, fusion)
+    draft.refresh()
+
+
+def _keep_channels_together(draft: Draft) -> None:
+    """Where a stage is read at computed places, one load can then fetch all of its channels."""
+    model, stages = draft.model, draft.model.pipeline.stages
+    reads = (read for stage in stages for definition in stage.definitions for read in definition.calls)
+    gathered = {read.ref for read in reads if is_gather(read)}
+    for stage in (each for each in stages if each in gathered and draft.is_free(each)):
+        channels = model.channels(stage.definitions[0])
+        others = [name for name in stage.vars if name not in channels]
+        if channels and others and model.work(stage) > model.points(stage):
+            # The model's copy is told too, which saves analysing the pipeline again.
+            stage.storage_order = draft.func(stage).reorder_storage(*channels, *others)._stage.storage_order
+
+
+def _is_lone(kernel: Kernel | None) -> bool:
+    return kernel is not None and (kernel.lone_shape is not None or not kernel.host.axes)
+
+
+def _write(survey: Survey, fusion: Fusion) -> None:
+    draft, writer, kernels = survey.draft, Writer(survey), list[Kernel | None]()
+    for stage in (stage for stage, place in fusion.places.items() if place == "root"):
+        if draft.is_kept(stage):
+            draft.keep(stage)
+        else:
+            draft.store_at_root(stage, "a kernel of its own, since its readers would repeat too much of it")
+            if unsupported_reason := survey.objections[stage]:
+                draft.reasons[stage.name] = f"falls back to the CPU, because {unsupported_reason}"
+                writer.fallback(stage)
+        is_open = not draft.is_kept(stage) and not survey.objections[stage]
+        kernels += fusion.kernels[stage] if is_open else [None]
+    # One work-group gains nothing unless it shares its launch with a neighbour.
+    for are_lone, group in itertools.groupby(kernels, _is_lone):
+        run = [kernel for kernel in group if kernel]
+        for kernel in run:
+            writer.kernel(kernel, (are_lone and len(run) > 1 and kernel.lone_shape) or kernel.shape)
+    for stage, place in fusion.places.items():
+        if place == "inline" and stage not in writer.private:
+            writer.inline(stage, draft.func(stage))
+            if stage.compute is None:
+                draft.reasons[stage.name] = INLINE

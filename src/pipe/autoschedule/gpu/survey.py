@@ -1,0 +1,98 @@
+"""What the scheduler knows of each stage before it places any."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+from pipe.analysis.bounds import erratic_stages
+from pipe.analysis.regions import Region
+from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.factoring import may_regroup
+from pipe.autoschedule.gpu.accesses import Layout
+from pipe.autoschedule.gpu.limits import longest_extents
+from pipe.autoschedule.gpu.scans import is_recurrence
+from pipe.autoschedule.gpu.summaries import summarise
+from pipe.graph.reduction import as_reduction
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.node import is_const
+from pipe.schedule.machine import Gpu
+from pipe.transforms.reassociate import Reassociator
+
+LARGEST_PRIVATE = 64
+"""The most points of one stage that a work-item holds."""
+
+
+class Survey:
+    def __init__(self, draft: Draft, gpu: Gpu, strict: bool) -> None:
+        self.draft, self.model, self.gpu, self._strict = draft, draft.model, gpu, strict
+        model, stages = draft.model, draft.model.pipeline.stages
+        sources: list[Source] = [*model.pipeline.images, *stages]
+        self.layouts = {source: Layout.of(model, source) for source in sources}
+        reassociator = Reassociator(model.analysis, strict)
+        self.summaries = {
+            d: summarise(model, stage, d, reassociator.values(stage, d, fuse=True))
+            for stage in stages
+            for d in stage.definitions
+        }
+        self.extents = {definition: model.extents(definition) for definition in self.summaries}
+        self.objections = {stage: self._objection(stage) for stage in stages}
+        """Why each stage is better off on the CPU, if it is."""
+        self.looping = {s for s in stages if s.updates and not (s.kind == "reduce" and model.is_straight(s))}
+        self.wholes = {stage: found for stage in stages if (found := self._wholes(stage)) is not None}
+        """The stages that a work-item can compute from start to end, with the extents that it must cover."""
+
+    @cached_property
+    def limits(self) -> dict[Stage, Region]:
+        return {stage: self.model.bounds.needed[stage] for stage in erratic_stages(self.model.analysis)}
+
+    def _objection(self, stage: Stage) -> str | None:
+        for definition in stage.definitions:
+            is_serial = bool(definition.domain) and all(loop.ordered for loop in definition.nest.loops)
+            if is_serial and not is_recurrence(self.draft, stage, definition, self._strict):
+                if as_reduction(stage, definition) is None:
+                    return "its update has no pure Var to run in parallel over, and is not associative"
+                if may_regroup(stage, definition, self._strict) is None:
+                    return "strict=True keeps the steps of its update in order"
+            if unsupported_reason := self.gpu.unsupported_reason(definition, self._strict):
+                return unsupported_reason
+        return None
+
+    def _wholes(self, stage: Stage) -> dict[int, int] | None:
+        if stage not in self.looping:
+            return {} if stage.dimensions or not stage.updates else None
+        bounds, channels = self.model.bounds, self.model.channels(stage.definitions[0])
+        crossed = [d for d in range(stage.dimensions) if not all(each.pure[d] for each in stage.definitions)]
+        free = {name for d, name in enumerate(stage.vars) if d not in crossed}
+        ends = [
+            end
+            for d in crossed
+            for end in (bounds.needed[stage].spans[d].low, *bounds.computed[stage].spans[d])
+        ]
+        if not free or not all(map(is_const, ends)) or (crossed and free <= set(channels)):
+            return None
+        extents = longest_extents(self.model, stage, dict.fromkeys(free, 2), [stage], self.limits).get(stage)
+        if not extents or any(n > 2 for d, n in enumerate(extents) if d not in crossed):
+            return None
+        return (
+            {d: extents[d] for d in crossed}
+            if math.prod(extents[d] for d in crossed) <= LARGEST_PRIVATE
+            else None
+        )
+
+    def is_cheap(self, stage: Stage) -> bool:
+        """Whether it costs no more than to load it, as an edge rule does."""
+        return not stage.updates and self.model.costs[stage.definitions[0]] <= 1
+
+    def unrolled_steps(self, stage: Stage, update: Definition, most: int) -> dict[str, int]:
+        """How many steps of an update's RVars are written out, by their ids."""
+        extents = self.extents[update]
+        if stage not in self.looping:
+            return {axis.name: extents[axis.name] for axis in update.domain}
+        serial = {loop.id for loop in update.nest.loops if loop.ordered or stage in self.wholes}
+        for name, _, extent in (axis for axis in update.domain if axis.name in serial):
+            # Only constant places in a private array can be registers.
+            limit = LARGEST_PRIVATE if stage.kind == "scan" and stage in self.wholes else most
+            count = extents[name] if is_const(extent) and extents[name] <= limit else most
+            return {name: count} if count > 1 else {}
+        return {}

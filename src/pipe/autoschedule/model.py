@@ -1,0 +1,158 @@
+"""A pipeline in plain numbers, at a typical size: what the scheduler goes by. Costs are in simple ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.bounds import Scope, whole_pipeline
+from pipe.analysis.regions import Interval
+from pipe.graph.inputs import Image
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.evaluate import Evaluator
+from pipe.ir.linear import terms_of
+from pipe.ir.node import TRUE, Node, const, is_const, walk
+from pipe.ir.ops import Op
+from pipe.ir.semantics import TRANSCENDENTALS
+
+_COSTS: dict[str, float] = {
+    **dict.fromkeys(TRANSCENDENTALS, 150),
+    **{"exp": 18, "log": 22, "pow": 80, "fast_exp": 11, "fast_log": 14, "fast_pow": 26},
+    **{"sqrt": 6, "div": 6, "mod": 8, "mul": 0.5, "reinterpret": 0},
+}
+_GATHER = 6
+_MOST_CHANNELS = 4
+_OTHER_EXTENT = 8
+_LARGEST_WINDOW = 25
+
+
+def _typical_numbers(analysis: Analysis, side: int) -> dict[Hashable, Any]:
+    pipeline = analysis.pipeline
+    numbers: dict[Hashable, Any] = {("param", each.name): each.typical for each in pipeline.parameters}
+    sources: list[Source] = [*pipeline.images, *pipeline.outputs]
+    for source in sources:
+        held = [analysis.arguments("buffer_extent", source.name, d) for d in range(source.dimensions)]
+        free = [d for d, extent in enumerate(held) if not is_const(extent)]
+        guesses = dict(zip(free, [side, side] if len(free) > 1 else [side * side]))
+        for d, known in enumerate(held):
+            low, extent = source.estimates.get(d, (0, guesses.get(d, _OTHER_EXTENT)))
+            if isinstance(source, Stage) and d in source.bounds:
+                low, extent = map(Evaluator(numbers), source.bounds[d])
+            extent = known.attr if is_const(known) else max(extent, 1)
+            numbers["min", source.name, d] = low
+            numbers["buffer_extent", source.name, d] = numbers["extent", source.name, d] = extent
+    return numbers
+
+
+def bytes_per_point(source: Source) -> int:
+    return sum(type.bytes() for type in source.types)
+
+
+def depends_on_data(value: Node) -> bool:
+    return any(not isinstance(name, str) for name in value.free)
+
+
+def is_gather(read: Node) -> bool:
+    return any(map(depends_on_data, read.args))
+
+
+def is_linear(read: Node) -> bool:
+    """Whether a read's coordinates are sums of variables, so that neighbouring points' reads coincide."""
+    return all(atom.op == Op.VAR or not atom.free for coord in read.args for atom in terms_of(coord)[0])
+
+
+def own_cost(definition: Definition) -> float:
+    """Of one point, with each read counted as a load. Plain index arithmetic is free."""
+
+    def is_work(part: Node) -> bool:
+        return depends_on_data(part) if part.type.kind == "index" else bool(part.free)
+
+    def cost(part: Node) -> float:
+        if part.op == Op.CALL:
+            return _GATHER if is_gather(part) else 1
+        return 2 if part.op == Op.DIV and is_const(part.args[1]) else _COSTS.get(part.op, 1)
+
+    return sum(map(cost, walk(definition.roots, is_work)))
+
+
+class Model:
+    def __init__(self, analysis: Analysis, side: int) -> None:
+        self.analysis, self.pipeline = analysis, analysis.pipeline
+        self.bounds = whole_pipeline(analysis)
+        self._evaluate = Evaluator(_typical_numbers(analysis, side))
+        self.costs = {definition: own_cost(definition) for definition in self.bounds.scopes}
+
+    def extent(self, span: Interval) -> int:
+        return max(int(self._evaluate(span.extent)), 1)
+
+    def parallel_points(self, update: Definition) -> int:
+        """How many of an update's points may be worked on at once."""
+        extents = self.extents(update)
+        return math.prod(extents[loop.id] for loop in update.nest.loops if not loop.ordered)
+
+    def in_the_middle(
+        self, definition: Definition, value: Node, moves: Mapping[str, int] | None = None
+    ) -> Any:
+        """A value that reads no memory, at the middle of a definition, or some steps from there."""
+        point = {
+            name: self._evaluate(span.low) + self.extent(span) // 2 + (moves or {}).get(name, 0)
+            for name, span in self.bounds.scopes[definition].spans.items()
+        }
+        return Evaluator({**self._evaluate.known, **point})(value)
+
+    def count(self, spans: Iterable[Interval]) -> int:
+        return math.prod(map(self.extent, spans))
+
+    def points(self, stage: Stage) -> int:
+        return self.count(self.bounds.computed[stage].spans)
+
+    def extents(self, definition: Definition) -> dict[str, int]:
+        return {name: self.extent(span) for name, span in self.bounds.scopes[definition].spans.items()}
+
+    def steps(self, definition: Definition) -> int:
+        """The points of a definition's domain."""
+        extents = self.extents(definition)
+        return math.prod(extents[axis.name] for axis in definition.domain)
+
+    def work(self, stage: Stage) -> float:
+        return sum(self.costs[each] * math.prod(self.extents(each).values()) for each in stage.definitions)
+
+    def is_straight(self, stage: Stage) -> bool:
+        """Whether a stage's updates run only over small fixed windows, which can be written out."""
+        is_fixed = all(is_const(axis.extent) for update in stage.updates for axis in update.domain)
+        return is_fixed and all(self.steps(update) <= _LARGEST_WINDOW for update in stage.updates)
+
+    def channels(self, definition: Definition) -> list[str]:
+        """The pure Vars that have just a few values, at every size."""
+        extents = {name: span.extent for name, span in self.bounds.scopes[definition].spans.items()}
+        return [
+            v for v in definition.pure if v and is_const(extents[v]) and extents[v].attr <= _MOST_CHANNELS
+        ]
+
+    def long_vars(self, definition: Definition) -> list[str]:
+        """The other pure Vars. The first two play the parts of x and y."""
+        channels = self.channels(definition)
+        return [name for name in definition.pure if name and name not in channels]
+
+    def tile(self, definition: Definition, sizes: Mapping[str, int]) -> Scope:
+        """A tile of these sizes in the middle of a definition, with all of its other variables."""
+        spans = dict(self.bounds.scopes[definition].spans)
+        for name, size in sizes.items():
+            extent = self.extent(spans[name])
+            start = self._evaluate(spans[name].low) + max(extent - size, 0) // 2 // size * size
+            spans[name] = Interval.starting(const(start), const(min(size, extent)))
+        return Scope(spans, TRUE)
+
+    def tiles(self, definition: Definition, sizes: Mapping[str, int]) -> float:
+        extents = self.extents(definition)
+        return math.prod(max(extents[name] / size, 1) for name, size in sizes.items())
+
+    def is_interleaved(self, source: Source) -> bool:
+        """Whether the channels of a caller's array lie side by side."""
+        if source.dimensions < 3 or not (isinstance(source, Image) or source in self.pipeline.outputs):
+            return False
+        x, c = (self.analysis.arguments("stride", source.name, 0, d) for d in (0, 2))
+        count = self.analysis.arguments("buffer_extent", source.name, 2)
+        return is_const(c, 1) and is_const(count) and count.attr > 1 and x is count

@@ -1,0 +1,1 @@
+"""Compiles LLVM IR, and runs it in this process."""

@@ -1,0 +1,1 @@
+"""Writes kernels as LLVM IR. It needs no LLVM."""

@@ -1,0 +1,110 @@
+"""Float(32) functions as polynomials, which vectorize where calls of the C library would not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pipe.ir.node import Node, const, node
+from pipe.ir.ops import Op
+from pipe.ir.simplify import cast, compare, make, maximum, minimum, reinterpret, select
+from pipe.ir.types import F32, F64, Int
+from pipe.lower.legalize import Expansion
+
+_MANTISSA_BITS = {32: 23, 64: 52}
+_BIAS = {32: 127, 64: 1023}
+_LN2_HIGH = 0.693359375
+"""The leading bits of ln 2, few enough that its products with an exponent are exact."""
+_NEAR_EXP = (1.0, 0.99996679, 0.50003018, 0.16787561, 0.041513729)
+"""The quartic with the least relative error from exp, 3e-6, between -ln(2) / 2 and ln(2) / 2."""
+
+
+class _Math:
+    def __init__(self, has_fma: bool) -> None:
+        self._has_fma = has_fma
+
+    def _multiply_add(self, a: Node, b: Node | float, c: Node | float) -> Node:
+        b, c = (part if isinstance(part, Node) else const(part, a.type) for part in (b, c))
+        return make(Op.FMA, a.type, a, b, c) if self._has_fma else a * b + c
+
+    def _polynomial(self, x: Node, coefficients: Sequence[float]) -> Node:
+        """The coefficients start with the constant one."""
+        total = const(coefficients[-1], x.type)
+        for coefficient in coefficients[-2::-1]:
+            total = self._multiply_add(total, x, coefficient)
+        return total
+
+    def _split_exponential(self, x: Node, degree: int) -> tuple[Node, Node]:
+        """`m` and an integer `k` such that exp(x) is m * 2**k."""
+        width = x.type.width
+        # Adding this leaves the nearest whole number in the low bits.
+        shift = const(1.5 * 2 ** _MANTISSA_BITS[width], x.type)
+        shifted = self._multiply_add(x, 1 / math.log(2), shift)
+        k = shifted - shift
+        rest = self._multiply_add(k, _LN2_HIGH - math.log(2), self._multiply_add(k, -_LN2_HIGH, x))
+        series = self._polynomial(rest, [1 / math.factorial(n) for n in range(degree + 1)])
+        return series, reinterpret(Int(width), shifted) - reinterpret(Int(width), shift)
+
+    @staticmethod
+    def _power_of_two(k: Node, like: Node) -> Node:
+        return reinterpret(like.type, (k + _BIAS[k.type.width]) << _MANTISSA_BITS[k.type.width])
+
+    def exp(self, x: Node) -> Node:
+        series, k = self._split_exponential(maximum(minimum(x, 89), -105), 7)
+        # Two factors reach the denormals and infinity, which one cannot.
+        result = series * self._power_of_two(k >> 1, x) * self._power_of_two(k - (k >> 1), x)
+        return select(compare(Op.EQ, x, x), result, x)
+
+    def fast_exp(self, x: Node) -> Node:
+        # Adding this leaves the nearest whole number in the low bits, with the bias of an exponent.
+        x, shift = maximum(minimum(x, 89), -88), const(1.5 * 2**23 + _BIAS[32], x.type)
+        shifted = self._multiply_add(x, 1 / math.log(2), shift)
+        rest = self._multiply_add(shifted - shift, -math.log(2), x)
+        return self._polynomial(rest, _NEAR_EXP) * reinterpret(x.type, reinterpret(Int(32), shifted) << 23)
+
+    def _log_of_normal(self, x: Node, terms: int, twos: Node | int = 0) -> Node:
+        """The logarithm of x * 2**twos, by the series for 2 atanh((m - 1) / (m + 1)) with m near 1."""
+        integer, bits = Int(x.type.width), _MANTISSA_BITS[x.type.width]
+        exponent = (reinterpret(integer, x) - reinterpret(integer, const(math.sqrt(0.5), x.type))) >> bits
+        f = reinterpret(x.type, reinterpret(integer, x) - (exponent << bits)) - 1
+        s = f / (f + 2)
+        tail = s * s * self._polynomial(s * s, [2 / (2 * n + 3) for n in range(terms)])
+        e = cast(x.type, cast(Int(32), exponent + twos))
+        small = self._multiply_add(e, math.log(2) - _LN2_HIGH, self._multiply_add(s, tail - f, f))
+        return self._multiply_add(e, _LN2_HIGH, small)
+
+    def log(self, x: Node) -> Node:
+        is_tiny = x < 2.0**-126
+        twos = select(is_tiny, const(-24, reinterpret(Int(32), x).type), 0)
+        return _log_at_the_ends(x, self._log_of_normal(select(is_tiny, x * 2.0**24, x), 4, twos))
+
+    def fast_log(self, x: Node) -> Node:
+        return self._log_of_normal(x, 2)
+
+    def pow(self, x: Node, y: Node) -> Node:
+        size = cast(F64, make(Op.ABS, x.type, x))
+        product = _log_at_the_ends(size, self._log_of_normal(size, 6)) * cast(F64, y)
+        series, k = self._split_exponential(maximum(minimum(product, 200), -200), 8)
+        result = select(
+            compare(Op.EQ, product, product), cast(F32, series * self._power_of_two(k, size)), math.nan
+        )
+        is_whole, is_even = (compare(Op.EQ, node(Op.FLOOR, y.type, [part]), part) for part in (y, y * 0.5))
+        result = select((reinterpret(Int(32), x) < 0) & is_whole & ~is_even, -result, result)
+        result = select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, result)
+        is_one = compare(Op.EQ, y, 0) | compare(Op.EQ, x, 1) | (compare(Op.EQ, x, -1) & is_whole & is_even)
+        return select(is_one, 1, result)
+
+    def fast_pow(self, x: Node, y: Node) -> Node:
+        # The exponent multiplies the logarithm's error, so that takes one term more than `fast_log`.
+        power = self.fast_exp(self._log_of_normal(x, 3) * y)
+        return select(compare(Op.EQ, x, 0), cast(F32, compare(Op.EQ, y, 0)), power)
+
+
+def _log_at_the_ends(x: Node, ordinary: Node) -> Node:
+    odd = select(compare(Op.EQ, x, 0), const(-math.inf, x.type), select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), ordinary, odd)
+
+
+def expansions(has_fma: bool) -> dict[str, Expansion]:
+    names = ("exp", "log", "pow", "fast_exp", "fast_log", "fast_pow")
+    return {name: getattr(_Math(has_fma), name) for name in names}

@@ -1,0 +1,151 @@
+"""Loads from a vector of places. Narrow elements that lie side by side come a word at a time."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from pipe.backends.cpu.renderer.expressions import Expressions
+from pipe.ir.linear import split_constant
+from pipe.ir.node import ZERO, Node, is_const
+from pipe.ir.ops import Op
+from pipe.ir.simplify import make
+from pipe.ir.types import U8, U32, Type, with_lanes
+from pipe.lower.program import Block, Buffer, assigned
+from pipe.lower.simd.wide_access import direct_loads
+
+_WORD = 4
+
+
+class _Run(NamedTuple):
+    """Narrow elements that lie side by side, and that every lane gathers."""
+
+    start: Node
+    length: int
+    position: int
+
+
+def _has_quick_gathers(features: Sequence[str]) -> bool:
+    """Intel's instruction is quick from Broadwell on, which brought ADX. Only AMD has SSE4a."""
+    return "avx512f" in features or ("avx2" in features and "adx" in features and "sse4a" not in features)
+
+
+def _split_uniform(index: Node) -> tuple[tuple[Node, ...], Node]:
+    """The terms of a vector of indices that differ by lane, and the sum of the rest."""
+    if index.op == Op.ADD:
+        (a, first), (b, second) = map(_split_uniform, index.args)
+        return a + b, first + second
+    if is_const(index) or index.op == Op.BROADCAST:
+        return (), ZERO + (index.attr if is_const(index) else index.args[0])
+    if index.op == Op.MUL:
+        for row, stride in (index.args, index.args[::-1]):
+            (terms, offset), (moving, step) = _split_uniform(row), _split_uniform(stride)
+            if not moving:
+                return tuple(make(Op.MUL, index.type, term, stride) for term in terms), offset * step
+    return (index,), ZERO
+
+
+def _runs(block: Block) -> dict[Node, _Run]:
+    """The gathers of a block that one gather of words can serve."""
+    changes = Counter(name for statement in block for name in assigned((statement,)))
+    unsteady = {name for name, count in changes.items() if count > 1 or isinstance(name, Buffer)}
+    groups: dict[object, dict[int, Node]] = defaultdict(dict)
+    for load in direct_loads(block):
+        is_narrow = load.type.bytes() < _WORD and not load.type.is_float() and load.ref.memory != "private"
+        if is_narrow and load.args[0].type.lanes > 1 and unsteady.isdisjoint(load.free):
+            terms, uniform = _split_uniform(load.args[0])
+            base, offset = split_constant(uniform)
+            groups[load.ref, frozenset(Counter(terms).items()), base][offset] = load
+    runs: dict[Node, _Run] = {}
+    for group in groups.values():
+        for offset, load in sorted(group.items()):
+            if load not in runs:
+                most, start, end = _WORD // load.type.bytes(), offset, offset + 1
+                while end in group and end - start < most:
+                    end += 1
+                while start - 1 in group and end - start < most:  # A whole word is the cheapest.
+                    start -= 1
+                for i in range(offset, end):
+                    runs[group[i]] = _Run(group[start].args[0], end - start, i - start)
+    return runs
+
+
+class Gathers:
+    def __init__(self, code: Expressions) -> None:
+        self._code, self._is_quick = code, _has_quick_gathers(code.features)
+        self._runs: dict[Node, _Run] = {}
+        self._words: dict[object, str] = {}
+        self._firsts: dict[object, tuple[str, str]] = {}
+        """Of indices that differ by the same in all lanes: the first of them, and its uniform part."""
+
+    @contextmanager
+    def within(self, block: Block) -> Iterator[None]:
+        outer, self._runs = self._runs, _runs(block)
+        yield
+        self._runs = outer
+
+    def load(self, load: Node) -> str:
+        code, run = self._code, self._runs.get(load)
+        # One element to a word gains only from AVX-512's instruction.
+        if not run or (run.length == 1 and "avx512f" not in code.features):
+            return self._at_indices(load.type, load.ref, load.args[0])
+        words = with_lanes(U32, load.type.lanes)
+        key = (code.label, load.ref, code.value(run.start), run.length)
+        if key not in self._words:
+            is_whole = run.length * load.type.bytes() == _WORD
+            self._words[key] = (
+                self._at_indices(words, load.ref, run.start)
+                if is_whole
+                else self._part_words(load.ref, run, words)
+            )
+        shift = code.constant(words, run.position * load.type.width)
+        return code.cast(words, load.type, code.operation("shr", words, [self._words[key], shift]))
+
+    def _part_words(self, buffer: Buffer, run: _Run, words: Type) -> str:
+        """Touches only aligned words that hold part of the run, so it cannot stray onto another page."""
+        code, index, size = self._code, run.start.type, buffer.type.bytes()
+        type, element, start = code.type(index), f"i{code.width(index)}", code.names[buffer]
+
+        def apply(op: str, a: str, b: str | int) -> str:
+            return code.operation(op, index, [a, code.constant(index, b) if isinstance(b, int) else b])
+
+        place = apply("mul", code.value(run.start), size)
+        origin = code.emit(f"ptrtoint ptr {start} to {element}")
+        first = code.emit(f"insertelement {type} poison, {element} {origin}, i32 0")
+        address = apply("add", code.shuffle(index, [first], [0] * index.lanes), place)
+        into_word = apply("and", address, _WORD - 1)
+        fits = apply("le", into_word, _WORD - run.length * size)
+        back = code.emit(f"select <{index.lanes} x i1> {fits}, {type} {into_word}, {type} zeroinitializer")
+        found = self._gather(words, U8, start, index, apply("sub", place, back), is_signed=True)
+        return code.operation("shr", words, [found, code.cast(index, words, apply("mul", back, 8))])
+
+    def _at_indices(self, result: Type, buffer: Buffer, index: Node) -> str:
+        """Gathers that differ only by a uniform distance share their indices, and move the base instead."""
+        code, (terms, uniform) = self._code, _split_uniform(index)
+        is_signed = buffer.memory == "external" and index.range[0] < 0
+        key = (code.label, is_signed, *sorted(map(code.value, terms)))
+        indices, theirs = self._firsts.setdefault(key, (code.value(index), code.value(uniform)))
+        distance = code.emit(f"sub i64 {code.value(uniform)}, {theirs}")
+        start = code.emit(f"getelementptr {code.type(buffer.type)}, ptr {code.names[buffer]}, i64 {distance}")
+        return self._gather(result, buffer.type, start, index.type, indices, is_signed)
+
+    def _gather(
+        self, result: Type, unit: Type, start: str, index: Type, indices: str, is_signed: bool
+    ) -> str:
+        code, lanes, align = self._code, result.lanes, unit.bytes()
+        type, element = code.type(result), code.type(with_lanes(result, 1))
+        moved = f"getelementptr {code.type(unit)}, ptr {start}"
+        if self._is_quick:
+            pointers = code.emit(f"{moved}, {code.type(index)} {indices}")
+            args = [(f"<{lanes} x ptr>", pointers), ("i32", str(align))]
+            args += [(f"<{lanes} x i1>", "splat (i1 true)"), (type, "poison")]
+            return code.call(type, f"llvm.masked.gather.{code.suffix(result)}.v{lanes}p0", args)
+        # LLVM would work out whole pointers in vectors, and then take those apart.
+        found = "poison"
+        for lane in range(lanes):
+            pointer = code.emit(f"{moved}, i64 {code.lane(index, indices, lane, is_signed)}")
+            part = code.emit(f"load {element}, ptr {pointer}, align {align}")
+            found = code.emit(f"insertelement {type} {found}, {element} {part}, i32 {lane}")
+        return found

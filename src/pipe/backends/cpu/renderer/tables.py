@@ -1,0 +1,79 @@
+"""Looks bytes up in a table that is held in registers, on x86."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pipe.backends.cpu.renderer.expressions import Expressions
+from pipe.ir.node import Node, is_const
+from pipe.ir.types import with_lanes
+from pipe.lower.program import Buffer
+
+
+def _known_size(buffer: Buffer) -> int:
+    """How many elements from its start are sure to be memory."""
+    if buffer.memory != "external":
+        return int(buffer.size.range[0])
+    if not all(map(is_const, (*buffer.extents, *buffer.strides))) or not is_const(buffer.offset, 0):
+        return 0
+    size = 1
+    for stride, extent in sorted((s.attr, e.attr) for s, e in zip(buffer.strides, buffer.extents)):
+        size *= extent if stride == size else 1
+    return size
+
+
+def table_of(load: Node, features: Sequence[str]) -> range | None:
+    """Whole registers of bytes that hold all that a gather can reach. LLVM can hang on odd vectors."""
+    (low, high), lanes = load.args[0].range, load.args[0].type.lanes
+    if lanes == 1 or lanes & lanes - 1 or load.type.bytes() > 1 or "avx2" not in features:
+        return None
+    piece = 64 if "avx512vbmi" in features else 16
+    count = -(-(high - low + 1) // piece) * piece
+    first = min(low, _known_size(load.ref) - count)
+    return (
+        range(first, first + count, piece) if count <= 256 and first >= 0 and high < first + count else None
+    )
+
+
+def _by_halves(code: Expressions, parts: Sequence[str], keys: str) -> str:
+    type, (a, b, c, d, *_) = "<64 x i8>", [*parts] * 4
+    lower, upper = (
+        code.call(type, "llvm.x86.avx512.vpermi2var.qi.512", [(type, p), (type, keys), (type, q)])
+        for p, q in ((a, b), (c, d))
+    )
+    is_upper = code.emit(f"icmp slt {type} {keys}, zeroinitializer")
+    return code.emit(f"select <64 x i1> {is_upper}, {type} {upper}, {type} {lower}")
+
+
+def _by_sixteens(code: Expressions, parts: Sequence[str], keys: str, width: int) -> str:
+    """A key's low four bits pick within every part, and each higher bit between two of those picks."""
+    type, words = f"<{width} x i8>", f"<{width // 2} x i16>"
+    shuffle = "llvm.x86.avx512.pshuf.b.512" if width == 64 else "llvm.x86.avx2.pshuf.b"
+    low, wide = code.emit(f"and {type} {keys}, splat (i8 15)"), code.emit(f"bitcast {type} {keys} to {words}")
+
+    def pick(some: Sequence[str]) -> str:
+        if len(some) == 1:
+            return code.call(type, shuffle, [(type, some[0]), (type, low)])
+        bit = (len(some) - 1).bit_length() - 1
+        first, second = pick(some[: 1 << bit]), pick(some[1 << bit :])
+        raised = code.emit(f"shl {words} {wide}, splat (i16 {3 - bit})")
+        signs = code.emit(f"bitcast {words} {raised} to {type}")
+        is_set = code.emit(f"icmp slt {type} {signs}, zeroinitializer")
+        return code.emit(f"select <{width} x i1> {is_set}, {type} {second}, {type} {first}")
+
+    return pick(parts)
+
+
+def look_up(code: Expressions, load: Node, entries: range) -> str:
+    index, lanes, low, piece = load.args[0], load.type.lanes, entries.start, entries.step
+    width, parts = 64 if "avx512bw" in code.features else 32, []
+    for first in entries:
+        pointer = code.emit(f"getelementptr i8, ptr {code.names[load.ref]}, i64 {first}")
+        part = code.emit(f"load <{piece} x i8>, ptr {pointer}, align 1")
+        parts.append(code.shuffle(with_lanes(load.type, piece), [part], [i % piece for i in range(width)]))
+    keys = code.operation("sub", index.type, [code.value(index), code.constant(index.type, low)])
+    keys, found = code.cast(index.type, load.type, keys), []
+    for first in range(0, lanes, width):
+        some = code.shuffle(load.type, [keys], [(first + i) % lanes for i in range(width)])
+        found.append(_by_halves(code, parts, some) if piece == 64 else _by_sixteens(code, parts, some, width))
+    return code.shuffle(with_lanes(load.type, width), found, range(lanes))

@@ -1,0 +1,1 @@
+"""Runs shaders through moderngl."""

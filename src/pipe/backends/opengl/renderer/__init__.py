@@ -1,0 +1,1 @@
+"""Writes passes as GLSL. It needs no OpenGL."""

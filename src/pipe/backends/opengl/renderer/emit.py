@@ -1,0 +1,153 @@
+"""Writes the shaders of a pass, in any dialect. It imports no driver."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from pipe.analysis.arguments import Key, uses_any
+from pipe.backends.opengl.formats import Format
+from pipe.backends.opengl.renderer.floats_only import FloatsOnly
+from pipe.backends.opengl.renderer.glsl_100 import Writer100
+from pipe.backends.opengl.renderer.glsl_300 import LARGEST_COORDINATE, Writer300, in_32_bits
+from pipe.backends.opengl.renderer.library import definitions
+from pipe.backends.opengl.renderer.writer import Uniform
+from pipe.graph.stage import Definition
+from pipe.ir.node import Node, Rewriter, var
+from pipe.ir.semantics import COMPARISONS
+from pipe.ir.simplify import cast, compare, make, remake
+from pipe.ir.types import F64, INDEX, U8
+from pipe.lower.host.hoisting import capture
+from pipe.lower.legalize import legalizer
+from pipe.lower.program import Block, Buffer, Kernel, Let, map_nodes, nodes_in
+from pipe.lower.shaders.fragments import Fragment, Pass
+from pipe.lower.shaders.surfaces import Surface
+from pipe.schedule.shaders import Shaders, Unsupported
+
+DIALECTS = ("330", "300 es", "100")
+_ON_BOOLS = ("and", "or", "xor", "not", "eq", "ne", "select", "cast")
+Uniforms = dict[Node, tuple[Node, int | None]]
+
+
+class Sampler(NamedTuple):
+    name: str
+    surface: Surface
+    value: int
+
+
+class Shader(NamedTuple):
+    """The fragment shader for one plane of one value of a pass."""
+
+    name: str
+    value: int
+    plane: int
+    text: str
+    samplers: tuple[Sampler, ...]
+    uniforms: tuple[Uniform, ...]
+
+
+@dataclass(frozen=True)
+class Glsl(Shaders):
+    uniforms: int = 1024
+    """The most scalar uniforms of a fragment shader."""
+    has_highp: bool = True
+    """Whether a fragment's `highp` floats are IEEE's singles, which GLSL 100 does not promise."""
+
+    def objection_to_arithmetic(self, definition: Definition) -> str | None:
+        if self.has_only_bytes and not self.has_highp:
+            return "the device's highp floats have too few bits for exact results"
+        body = tuple(Let(var(f" {i}", root.type), root) for i, root in enumerate(definition.roots))
+        try:
+            _in_dialect(body, self, set())
+        except Unsupported as refusal:
+            return refusal.reason
+        return None
+
+
+def _arithmetic_on_bools(old: Node, args: tuple[Node, ...]) -> Node:
+    if old.op in _ON_BOOLS or not args or not args[0].type.is_bool():
+        return remake(old, args)
+    widened = [cast(U8, arg) for arg in args]
+    return (
+        compare(old.op, *widened) if old.op in COMPARISONS else cast(old.type, make(old.op, U8, *widened) & 1)
+    )
+
+
+def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tuple[Block, Uniforms]:
+    """Code of only the types and ops that a dialect has. Whatever all fragments share is left to the host."""
+    kernel = capture(Kernel("", "opengl", map_nodes(body, Rewriter(_arithmetic_on_bools))), frozenset())
+    if any(part.type is F64 for part in nodes_in(kernel.body)):
+        raise Unsupported("GLSL has no Float(64)")
+    if shaders.has_only_bytes:
+        floats = FloatsOnly(dict(kernel.fixed), runtime_params)
+        return floats.block(kernel.body), floats.uniforms
+    narrowed = in_32_bits()
+    body = map_nodes(map_nodes(kernel.body, narrowed), legalizer({}, strict=False))
+    limited = {
+        value for _, value in kernel.fixed if value.type is INDEX and not uses_any(value, runtime_params)
+    }
+    return body, {
+        narrowed(v): (value, LARGEST_COORDINATE if value in limited else None) for v, value in kernel.fixed
+    }
+
+
+def _preamble(dialect: str) -> list[str]:
+    return [f"#version {dialect}", *["precision highp float;", "precision highp int;"] * (dialect != "330")]
+
+
+@cache
+def vertex_shader(dialect: str) -> str:
+    """For a triangle that covers the viewport. In GLSL 100, `viewport` must be set to that."""
+    lines = ["in vec2 corner;", "", "void main() {"]
+    if dialect == "100":
+        lines = ["attribute vec2 corner;", "uniform vec4 viewport;", "varying vec2 position;", *lines[1:]]
+        lines.append("    position = viewport.xy + (corner * 0.5 + 0.5) * viewport.zw;")
+    return "\n".join([*_preamble(dialect), *lines, "    gl_Position = vec4(corner, 0.0, 1.0);", "}", ""])
+
+
+def _shader(
+    each: Pass, fragment: Fragment, glsl: Glsl, formats: Mapping[Buffer, Format], runtime_params: Set[Key]
+) -> Shader:
+    values = {b: (source, i) for source in each.reads for i, b in enumerate(source.storage.buffers)}
+    target = each.surface.storage.buffers[fragment.value]
+    body, uniforms = _in_dialect(fragment.body, glsl, runtime_params)
+    writer = (
+        Writer100(uniforms, values) if glsl.has_only_bytes else Writer300(uniforms, values, formats, target)
+    )
+    writer.write(body)
+    for count, most, what in (
+        (len(writer.samplers), glsl.samplers, "textures"),
+        (len(writer.uniforms), glsl.uniforms, "uniforms"),
+    ):
+        if count > most:
+            raise Unsupported(f"its shader would need {count} {what}, and the device has {most}")
+    declared, last_line = writer.output()
+    main = "\n".join(["void main() {", f"    {writer.PIXEL}", *writer.lines, f"    {last_line}", "}", ""])
+    lines = [*_preamble(glsl.dialect), ""]
+    highp = "highp " * (glsl.dialect != "330")  # whose specification gives samplers no precision
+    lines += [f"uniform {highp}{writer.sampler_type(b)} {name};" for b, name in writer.samplers.items()]
+    lines += [f"uniform {uniform.type} {uniform.name};" for uniform in writer.uniforms]
+    lines += [declared, "", *filter(None, [definitions(main, glsl.dialect)]), main]
+    planes = len(each.surface.planes(fragment.value))
+    return Shader(
+        target.name + f".plane{fragment.plane}" * (planes > 1),
+        fragment.value,
+        fragment.plane,
+        "\n".join(lines),
+        tuple(Sampler(name, *values[buffer]) for buffer, name in writer.samplers.items()),
+        tuple(writer.uniforms),
+    )
+
+
+def emit(each: Pass, glsl: Glsl, formats: Mapping[Buffer, Format], runtime_params: Set[Key]) -> list[Shader]:
+    """`formats` has the texture format of each buffer of the pass. It may raise a Refusal."""
+    wide = each.wide() if formats[each.surface.storage.buffers[0]].is_wide else None
+    try:
+        return [
+            _shader(each, part, glsl, formats, runtime_params)
+            for part in ([wide] if wide else each.fragments)
+        ]
+    except Unsupported as refusal:
+        raise Unsupported(refusal.reason, each.surface.name) from None

@@ -1,0 +1,249 @@
+"""Rewrites a fragment's code for GLSL ES 1.00: integers become small indices, and texels become bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
+
+from pipe.analysis.arguments import Key, uses_any
+from pipe.backends.opengl.renderer import whole_numbers as whole
+from pipe.backends.opengl.renderer.whole_numbers import Whole, sealed
+from pipe.ir.node import Node, const, node, var, walk, with_args
+from pipe.ir.ops import Op
+from pipe.ir.ranges import ANY_FLOAT
+from pipe.ir.semantics import COMPARISONS
+from pipe.ir.simplify import cast, clamp, compare, remake, select
+from pipe.ir.types import F16, F32, I32, INDEX, U8, Type, with_lanes
+from pipe.lower.program import Allocate, Block, Buffer, For, If, Let, Statement, Store, load
+from pipe.schedule.shaders import Unsupported
+
+LARGEST_COORDINATE = 1 << 20
+Value = Node | Whole
+_BYTE = (0, 255)
+
+
+def _is_integer(type: Type) -> bool:
+    return type.kind in ("int", "uint", "index")
+
+
+def _glsl(function: str, type: Type, *args: Node) -> Node:
+    return node(Op.GLSL, type, args, function)
+
+
+def _components(vector: Node, first: int, count: int) -> list[Node]:
+    return [node(Op.SHUFFLE, INDEX, [vector], (first + i,), limits=_BYTE) for i in range(count)]
+
+
+def _rounded_to(type: Type, value: Node) -> Node:
+    """A Float(16) is held in a float."""
+    return _glsl("pipe_round_to_half", F32, value) if type is F16 else value
+
+
+def _float_from(type: Type, parts: Sequence[Node]) -> Node:
+    vector = _glsl(f"vec{len(parts)}", with_lanes(F32, len(parts)), *parts)
+    return _glsl(f"pipe_{'half' if type is F16 else 'float'}_from_bytes", F32, vector)
+
+
+def _truncated(value: Node, type: Type, limits: tuple[int, int]) -> Whole:
+    if type.is_int() and value.range == ANY_FLOAT:
+        value = select(compare(Op.EQ, value, value), value, 0)
+    if value.range[0] < type.low or value.range[1] > type.high:
+        value = node(Op.MIN, F32, [node(Op.MAX, F32, [value, const(type.low, F32)]), const(type.high, F32)])
+    index = sealed(node(Op.FLOOR if limits[0] >= 0 else Op.TRUNC, F32, [value]), limits)
+    if whole.magnitude(index) <= whole.EXACT:
+        return Whole(index)
+    # The highest value is no float, so it was rounded up.
+    parts = zip(whole.constant(type.high).wide, whole.bytes_of(index, type.bytes()))
+    return Whole(index, tuple(select(value >= type.high, top, part) for top, part in parts))
+
+
+class FloatsOnly:
+    def __init__(self, fixed: Mapping[Node, Node], runtime_params: Set[Key]) -> None:
+        """`fixed` maps vars to what the host works out for them. Runtime Params names Params that no bound uses."""
+        self._fixed, self._runtime_params = fixed, runtime_params
+        self.uniforms: dict[Node, tuple[Node, int | None]] = {}
+        self._done: dict[Node, Value] = {}
+        self._registers: dict[Buffer, list[Buffer]] = {}
+
+    def _uniform(self, name: str, formula: Node, type: Type, limit: int | None = None) -> Node:
+        limits = (
+            formula.range if limit is None else (max(formula.range[0], -limit), min(formula.range[1], limit))
+        )
+        uniform = var(name, type, limits if limits[0] <= limits[1] else formula.range)
+        self.uniforms[uniform] = formula, limit
+        return uniform
+
+    def _from_host(self, name: str, formula: Node) -> Value:
+        type = formula.type
+        if not _is_integer(type):
+            return self._uniform(name, formula, F32 if type is F16 else type)
+        if max(-formula.range[0], formula.range[1]) <= LARGEST_COORDINATE:
+            return Whole(self._uniform(name, formula, INDEX))
+        is_coordinate = type is INDEX or (formula.op == Op.CAST and formula.args[0].type is INDEX)
+        if is_coordinate and not uses_any(formula, self._runtime_params):
+            return Whole(self._uniform(name, formula, INDEX, LARGEST_COORDINATE))
+        formula = cast(I32, formula) if type is INDEX else formula
+        parts = [
+            self._uniform(f"byte{i}.{name}", cast(U8, formula >> 8 * i), INDEX)
+            for i in range(formula.type.bytes())
+        ]
+        return Whole(self._uniform(name, formula, INDEX), tuple(parts)).within(formula.range)
+
+    @staticmethod
+    def _part_types(type: Type) -> list[Type]:
+        """A value is kept in one variable, or if it may be wide, in one for each byte."""
+        if not _is_integer(type):
+            return [F32 if type is F16 else type]
+        return [INDEX] * (1 if type.width <= 16 else 4 if type is INDEX else type.bytes())
+
+    def _parts(self, value: Node) -> list[Node]:
+        found, count = self(value), len(self._part_types(value.type))
+        return [found] if isinstance(found, Node) else [found.value] if count == 1 else found.bytes(count)
+
+    @staticmethod
+    def _joined(parts: Sequence[Node], type: Type) -> Value:
+        if not _is_integer(type):
+            return parts[0]
+        if len(parts) == 1:
+            return Whole(sealed(parts[0], (type.low, type.high)))
+        return whole.from_bytes([sealed(part, _BYTE) for part in parts], type.is_int())
+
+    def __call__(self, root: Node) -> Value:
+        for old in walk([root], lambda value: value not in self._done):
+            new = self._translate(old, [self._done[arg] for arg in old.args])
+            self._done[old] = new.within(old.range) if isinstance(new, Whole) else new
+        return self._done[root]
+
+    def _plain(self, value: Node) -> Node:
+        found = self(value)
+        return found if isinstance(found, Node) else found.value
+
+    def _translate(self, old: Node, args: list[Value]) -> Value:
+        op, type, nodes = old.op, old.type, [arg if isinstance(arg, Node) else arg.value for arg in args]
+        numbers = [arg for arg in args if isinstance(arg, Whole)]
+        if op == Op.CONST:
+            return (
+                whole.constant(old.attr)
+                if _is_integer(type)
+                else const(old.attr, F32 if type is F16 else type)
+            )
+        if op == Op.VAR:
+            if old in self._fixed:
+                return self._from_host(old.attr, self._fixed[old])
+            return Whole(old).within((-LARGEST_COORDINATE, LARGEST_COORDINATE))
+        if op == Op.CALL:
+            # Only a definition that is being tried out has these.
+            return self._joined([var(" read", each) for each in self._part_types(type)], type)
+        if op == Op.LOAD and old.ref in self._registers:
+            return self._joined([load(register, ()) for register in self._registers[old.ref]], type)
+        if op == Op.LOAD:
+            return node(Op.LOAD, with_lanes(F32, 4), nodes, ref=old.ref)
+        if op == Op.SHUFFLE:
+            return self._decoded(old, _components(nodes[0], old.attr[0] * type.bytes(), type.bytes()))
+        if op in (Op.CAST, Op.REINTERPRET):
+            return self._converted(old, args[0])
+        if numbers:
+            return self._integer_op(old, nodes[0], numbers)
+        if type.is_float():
+            is_exact = op in (Op.SELECT, Op.MIN, Op.MAX, Op.NEG, Op.ABS)
+            return _rounded_to(F32 if is_exact else type, node(op, F32, nodes, limits=_known(old)))
+        return with_args(old, nodes) if old.args[-1].type.is_float() else remake(old, nodes)
+
+    @staticmethod
+    def _decoded(old: Node, parts: Sequence[Node]) -> Value:
+        return (
+            _float_from(old.type, parts)
+            if old.type.is_float()
+            else whole.from_bytes(parts, old.type.is_int())
+        )
+
+    @staticmethod
+    def _converted(old: Node, value: Value) -> Value:
+        type, source = old.type, old.args[0].type
+        if isinstance(value, Node) and source.is_bool():
+            value = Whole(select(value, const(1), 0))
+        if old.op == Op.REINTERPRET:
+            if isinstance(value, Node):
+                raise Unsupported('GLSL 100 cannot see all of the bits of a float (use glsl="300 es")')
+            return _float_from(type, value.bytes(type.bytes()))
+        if isinstance(value, Whole):
+            return (
+                _rounded_to(type, node(Op.CAST, F32, [value.value]))
+                if type.is_float()
+                else whole.wrap(value, type)
+            )
+        return _rounded_to(type, value) if type.is_float() else _truncated(value, type, old.range)
+
+    @staticmethod
+    def _integer_op(old: Node, condition: Node, numbers: Sequence[Whole]) -> Value:
+        op, type, a, b = old.op, old.type, numbers[0], numbers[-1]
+        if op in COMPARISONS:
+            return whole.order(op, a, b)
+        match op:
+            case Op.SUM:
+                return whole.weighted_sum(
+                    [*zip(numbers, old.attr[0]), (whole.constant(old.attr[1]), 1)], type
+                )
+            case Op.ADD | Op.SUB:
+                return whole.weighted_sum([(a, 1), (b, 1 if op == Op.ADD else -1)], type)
+            case Op.NEG | Op.NOT:
+                return whole.weighted_sum([(a, -1), (whole.constant(op == Op.NOT), -1)], type)
+            case Op.ABS:
+                return whole.choose(a.value < 0, whole.weighted_sum([(a, -1)], type), whole.wrap(a, type))
+            case Op.MUL:
+                return whole.multiply(a, b, type)
+            case Op.DIV | Op.MOD:
+                return whole.divide(op, a, b, type)
+            case Op.MIN | Op.MAX:
+                return whole.extremum(op, a, b)
+            case Op.SELECT:
+                return whole.choose(condition, a, b)
+            case Op.SHL | Op.SHR:
+                return whole.shift(op == Op.SHL, a, b, type)
+            case Op.POPCOUNT | Op.CLZ:
+                return whole.count_bits(op, a, old.args[0].type)
+        return whole.bitwise(op, a, b, type)
+
+    def _stored_bytes(self, value: Node) -> list[Node]:
+        found, count = self(value), value.type.bytes()
+        if isinstance(found, Whole):
+            return found.bytes(count)
+        function = f"pipe_{'half' if value.type is F16 else 'float'}_to_bytes"
+        return _components(_glsl(function, with_lanes(F32, count), found), 0, count)
+
+    @staticmethod
+    def _named(name: str, parts: Sequence[Node]) -> tuple[list[Statement], list[Node]]:
+        names = [var(f"{name}.{i}", part.type) for i, part in enumerate(parts)]
+        return [Let(*pair) for pair in zip(names, parts)], names
+
+    def _statement(self, statement: Statement) -> Sequence[Statement]:
+        match statement:
+            case Allocate(buffer):
+                types = self._part_types(buffer.type)
+                self._registers.setdefault(buffer, [Buffer(buffer.name, type, "private") for type in types])
+                return [replace(statement, buffer=register) for register in self._registers[buffer]]
+            case Store(buffer, (), value):
+                # Each byte is worked out from the old ones before any is replaced, here and for a Let.
+                lets, names = self._named(" new", self._parts(value))
+                return [*lets, *(Store(to, (), name) for to, name in zip(self._registers[buffer], names))]
+            case Store(buffer, (channel,), value):
+                parts = self._stored_bytes(value)
+                return [Store(buffer, (channel * len(parts) + i,), part) for i, part in enumerate(parts)]
+            case Let(name, value):
+                first, parts = self._named(" new", self._parts(value))
+                lets, names = self._named(name.attr, parts)
+                self._done[name] = self._joined(names, name.type)
+                return [*first, *lets]
+            case For(name, extent, body):
+                longest = clamp(sealed(self._plain(extent)), 0, name.range[1] + 1)
+                return [replace(statement, extent=longest, body=self.block(body))]
+            case If(condition, body):
+                return [If(self._plain(condition), self.block(body))]
+        return [statement]
+
+    def block(self, block: Block) -> Block:
+        return tuple(new for old in block for new in self._statement(old))
+
+
+def _known(value: Node) -> tuple[float, float] | None:
+    return None if value.range == ANY_FLOAT else value.range

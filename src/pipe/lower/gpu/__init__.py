@@ -1,0 +1,1 @@
+"""Turns loop nests into kernels of work-groups and work-items."""

@@ -1,0 +1,82 @@
+"""Takes barriers out from under `if`s, where PoCL miscompiles them even though a whole group branches alike.
+
+The conditions go around the code between the barriers. So do the tests that a work-group is within its
+loop, which afterwards runs for every group of the grid.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pipe.ir.node import TRUE, Node, is_const, walk
+from pipe.ir.ops import Op
+from pipe.ir.simplify import select
+from pipe.ir.types import INDEX
+from pipe.lower.program import Barrier, Block, For, If, Let, Produce, Statement, rewrite, statements, when
+
+
+def waits(block: Sequence[Statement]) -> bool:
+    return any(isinstance(statement, Barrier) for statement in statements(tuple(block)))
+
+
+def _is_bound(statement: Statement) -> bool:
+    """Whether it names a part of a region. That is safe to work out anywhere, and needed past a barrier."""
+    if not isinstance(statement, Let) or statement.var.type is not INDEX:
+        return False
+    loads = (found for found in walk([statement.value]) if found.op == Op.LOAD)
+    return all(found.ref.memory == "private" and is_const(found.args[0]) for found in loads)
+
+
+def _opened(block: Block) -> Iterator[Statement]:
+    for statement in block:
+        yield from _opened(statement.body) if isinstance(statement, Produce) else [statement]
+
+
+def phases(block: Block) -> list[Block] | None:
+    """The code between a block's barriers, unless a loop goes around some."""
+    found: list[Block] = [()]
+    for statement in _opened(block):
+        if isinstance(statement, Barrier):
+            found.append(())
+        elif waits([statement]):
+            return None
+        else:
+            found[-1] += (statement,)
+    return found
+
+
+def _lifted(block: Block, condition: Node) -> Block:
+    """Code that runs `block` where `condition` holds, and its barriers in any case."""
+    code: list[Statement] = []
+    guarded: list[Statement] = []
+    for statement in _opened(block):
+        if not waits([statement]) and not _is_bound(statement):
+            guarded.append(statement)
+            continue
+        code += when(condition, guarded) if guarded else ()
+        guarded = []
+        match statement:
+            case If(test, body, otherwise):
+                code += _lifted(body, condition & test) + _lifted(otherwise, condition & ~test)
+            case For(kind="gpu_block"):
+                code.append(replace(statement, body=_lifted(statement.body, condition)))
+            case For(_, extent, body):
+                code.append(replace(statement, extent=select(condition, extent, 0), body=_lifted(body, TRUE)))
+            case _:
+                code.append(statement)
+    return (*code, *(when(condition, guarded) if guarded else ()))
+
+
+def _within_its_loop(statement: Statement) -> Sequence[Statement]:
+    if (
+        not isinstance(statement, For)
+        or statement.kind != "gpu_block"
+        or statement.extent is statement.longest
+    ):
+        return [statement]
+    return [replace(statement, body=when(statement.var < statement.extent, statement.body))]
+
+
+def lift_barriers(body: Block) -> Block:
+    return _lifted(rewrite(body, _within_its_loop), TRUE)

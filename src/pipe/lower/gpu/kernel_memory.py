@@ -1,0 +1,121 @@
+"""The local and private memory of a GPU kernel: what can be used twice, and whether it all fits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from pipe.errors import ScheduleError
+from pipe.ir.node import Node, Rewriter, is_const, node, with_args
+from pipe.ir.ops import Op
+from pipe.ir.simplify import maximum
+from pipe.lower.gpu.barriers import phases
+from pipe.lower.program import (  # fmt: skip
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Kernel,
+    Statement,
+    Store,
+    allocated,
+    assigned,
+    map_nodes,
+    nodes_in,
+    rewrite,
+    statements,
+)
+from pipe.schedule.machine import WIDEST_ACCESS, Gpu
+from pipe.schedule.storage import share_memory
+
+_LARGEST_PRIVATE = 1 << 14
+_MOST_JOINED_ARGUMENTS = 48
+
+
+def _bytes(buffer: Buffer) -> int:
+    return -(-int(buffer.size.range[1]) * buffer.type.bytes() // WIDEST_ACCESS) * WIDEST_ACCESS
+
+
+def has_room(*kernels: Kernel) -> bool:
+    """Whether these would fit as one kernel. Each buffer and number brings arguments, which are limited."""
+    body = tuple(statement for kernel in kernels for statement in kernel.body)
+    outside = {part.ref or part for part in nodes_in(body) if part.op in (Op.LOAD, Op.ARG)}
+    return len(outside) <= _MOST_JOINED_ARGUMENTS and sum(map(_bytes, allocated(body))) <= _LARGEST_PRIVATE
+
+
+def _stand_ins(parts: Sequence[Block], buffers: Sequence[Buffer]) -> dict[Buffer, Buffer]:
+    uses = [assigned(part) | {found.ref for found in nodes_in(part)} for part in parts]
+    lives = {b: [i for i, used in enumerate(uses) if b in used] or [0] for b in buffers}
+    buffers = sorted(buffers, key=lambda buffer: lives[buffer][0])
+    homes = [buffers[i] for i in share_memory([(b.type, lives[b][0], lives[b][-1]) for b in buffers])]
+    for buffer, home in zip(buffers, homes):
+        home.size = maximum(home.size, buffer.size)
+    return dict(zip(buffers, homes))
+
+
+def _moved(body: Block, homes: Mapping[Buffer, Buffer], place: Callable[[Node], Node]) -> Block:
+    def load(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op == Op.LOAD and old.ref in homes:
+            return node(Op.LOAD, old.type, [place(args[0])], ref=homes[old.ref], limits=old.limits)
+        return with_args(old, args)
+
+    def other(statement: Statement) -> Sequence[Statement]:
+        if isinstance(statement, Store) and statement.buffer in homes:
+            return [replace(statement, buffer=homes[statement.buffer], coords=(place(statement.coords[0]),))]
+        if isinstance(statement, Allocate) and statement.buffer in homes:
+            return [replace(statement, buffer=homes[statement.buffer])]
+        return [statement]
+
+    return rewrite(map_nodes(body, Rewriter(load, lambda value: bool(value.free))), other)
+
+
+def reuse_local_memory(body: Block) -> Block:
+    """In flattened code, a stage takes over the memory of one that is no longer read."""
+    buffers = [b for b in allocated(body) if b.memory == "local" and is_const(b.size)]
+    inner = body
+    while len(inner) == 1 and isinstance(inner[0], For) and inner[0].kind == "gpu_block":
+        inner = inner[0].body
+    if len(buffers) < 3 or (parts := phases(inner)) is None:
+        return body
+    return _moved(body, _stand_ins(parts, buffers), lambda index: index)
+
+
+def lend_local_memory(kernel: Kernel, work_item: Node, gpu: Gpu) -> Kernel:
+    """An array that a work-item scatters into cannot be registers, and is quicker in local memory.
+
+    Each work-item's elements lie a work-group apart, so that no two of them meet in a bank.
+    """
+    buffers, threads, homes = allocated(kernel.body), math.prod(kernel.threads), {}
+    spare = gpu.local_budget * gpu.has_local_memory - sum(_bytes(b) for b in buffers if b.memory == "local")
+    stores = (s for s in statements(kernel.body) if isinstance(s, Store) and s.buffer.memory == "private")
+    for buffer in {
+        s.buffer: None for s in stores if s.buffer.scattered and s.coords[0].free and not s.atomic
+    }:
+        home = replace(buffer, memory="local", size=buffer.size * threads)
+        if is_const(home.size) and _bytes(home) <= spare:
+            homes[buffer], spare = home, spare - _bytes(home)
+    return (
+        replace(kernel, body=_moved(kernel.body, homes, lambda i: i * threads + work_item))
+        if homes
+        else kernel
+    )
+
+
+def check_memory(kernel: Kernel, gpu: Gpu) -> None:
+    buffers = allocated(kernel.body)
+    for buffer in buffers:
+        if not is_const(buffer.size):
+            raise ScheduleError(
+                f"{buffer.name!r} is stored inside the kernel {kernel.name!r}, so its size must have a "
+                "constant limit; compute it in a loop further in, give the Params it depends on a set_range, "
+                "or use compute_root()"
+            )
+    for memory, most in (("local", gpu.local_bytes), ("private", _LARGEST_PRIVATE)):
+        sizes = {b.name: _bytes(b) for b in buffers if b.memory == memory and not b.is_compensation}
+        if sum(sizes.values()) > most:
+            raise ScheduleError(
+                f"the kernel {kernel.name!r} needs {sum(sizes.values())} bytes of {memory} memory for "
+                f"{', '.join(sizes)}, but may have {most}; "
+                "use a smaller tile, or compute_root() for some of them"
+            )

@@ -1,0 +1,147 @@
+"""Shapes a kernel for a GPU: its grid and its work-group."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from pipe.errors import ScheduleError
+from pipe.ir.linear import combine
+from pipe.ir.node import ONE, Node, var
+from pipe.ir.ops import Op
+from pipe.ir.simplify import all_of, compare, maximum
+from pipe.ir.types import INDEX
+from pipe.lower.gpu.barriers import waits
+from pipe.lower.gpu.kernel_memory import has_room
+from pipe.lower.program import (
+    Allocate,
+    Barrier,
+    Block,
+    For,
+    Kernel,
+    Produce,
+    Statement,
+    Store,
+    rewrite,
+    statements,
+    when,
+    with_blocks,
+)
+from pipe.schedule.machine import Gpu
+
+_UNBOUNDED = 1 << 20
+
+
+def thread_index(axis: int) -> Node:
+    """A work-item's place in its group."""
+    return var(f" thread {axis}", INDEX, (0, _UNBOUNDED))
+
+
+def work_item_number(threads: Sequence[int]) -> Node:
+    return combine(
+        (thread_index(axis), math.prod(threads[:axis])) for axis, size in enumerate(threads) if size > 1
+    )
+
+
+def _loops(block: Block, kind: str) -> list[For]:
+    return [loop for loop in statements(block) if isinstance(loop, For) and loop.kind == kind]
+
+
+def _own_thread_loops(block: Block, depth: int = 0) -> list[For]:
+    """Those of the kernel's own stage, leaving out the stages that are computed within it."""
+    found = []
+    for statement in block:
+        found += [statement] if isinstance(statement, For) and statement.kind == "gpu_thread" else []
+        if not (isinstance(statement, Produce) and depth):
+            found += _own_thread_loops(getattr(statement, "body", ()), depth + 1)
+    return found
+
+
+def _work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...]:
+    """The extents of the stage's own loops over work-items. Longer loops of its producers go round again."""
+    own = _own_thread_loops(kernel.body)
+    loops = own or _loops(kernel.body, "gpu_thread")
+    sizes = [
+        max((loop.var.range[1] + 1 for loop in loops if loop.axis == axis), default=1) for axis in range(3)
+    ]
+    sizes = [size if size < _UNBOUNDED else 64 if len(loops) == 1 else 8 for size in sizes]
+    while not own and math.prod(sizes) > min(gpu.most_threads, 256):
+        sizes[sizes.index(max(sizes))] = (max(sizes) + 1) // 2
+    if math.prod(sizes) > gpu.most_threads or any(map(int.__gt__, sizes, gpu.most_threads_by_axis)):
+        by_axis = " x ".join(map(str, gpu.most_threads_by_axis[:3]))
+        raise ScheduleError(
+            f"the work-group of {kernel.name!r} is {' x '.join(map(str, sizes))}, but the device allows "
+            f"up to {gpu.most_threads} work-items, and {by_axis} by axis; use a smaller tile, such as 16 x 16"
+        )
+    return tuple(sizes)
+
+
+def _without_sharing(statement: Statement) -> Sequence[Statement]:
+    if isinstance(statement, Allocate) and statement.buffer.memory == "local":
+        statement.buffer.memory = "private"
+    return [] if isinstance(statement, Barrier) else [statement]
+
+
+def _stored_once(block: Block, idle: frozenset[int]) -> Block:
+    """Along an axis that no loop uses, only the first work-item runs the code that writes shared memory."""
+
+    def needs_others(statement: Statement) -> bool:
+        return any(
+            isinstance(inner, Barrier) or (isinstance(inner, For) and _axes_of(inner) & idle)
+            for inner in statements((statement,))
+        )
+
+    code: list[Statement] = []
+    for is_joint, group in itertools.groupby(block, needs_others):
+        run = tuple(group)
+        if is_joint:
+            code += [with_blocks(s, partial(_stored_once, idle=idle - _axes_of(s))) for s in run]
+        elif any(isinstance(s, Store) and s.buffer.memory != "private" for s in statements(run)):
+            code += when(all_of([compare(Op.EQ, thread_index(axis), 0) for axis in sorted(idle)]), run)
+        else:
+            code += run
+    return tuple(code)
+
+
+def _axes_of(statement: Statement) -> set[int]:
+    return {statement.axis} if isinstance(statement, For) and statement.kind == "gpu_thread" else set()
+
+
+def shape_kernel(kernel: Kernel, gpu: Gpu) -> Kernel:
+    threads = _work_group(kernel, gpu)
+    blocks = {loop.axis: loop for loop in _loops(kernel.body, "gpu_block")}
+    body = kernel.body if math.prod(threads) > 1 else rewrite(kernel.body, _without_sharing)
+    groups = tuple(maximum(blocks[axis].longest, 0) if axis in blocks else ONE for axis in range(3))
+    body = _stored_once(body, frozenset(axis for axis, size in enumerate(threads) if size > 1))
+    return replace(kernel, body=body, groups=groups, threads=threads)
+
+
+def _lone_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...] | None:
+    """The work-group of a kernel that has only one, and uses no local memory."""
+    if kernel.device == "cpu" or kernel.extern or _loops(kernel.body, "gpu_block") or waits(kernel.body):
+        return None
+    threads = _work_group(kernel, gpu)
+    return threads if gpu.has_local_memory or math.prod(threads) == 1 else None
+
+
+def join_lone_groups(kernels: Sequence[Kernel], gpu: Gpu) -> list[Kernel]:
+    """Kernels of one work-group each become one launch, since a barrier is then all that they need."""
+    joined: list[Kernel] = []
+    last = None
+    for kernel in kernels:
+        threads = _lone_group(kernel, gpu)
+        if (
+            last
+            and threads
+            and (threads == last or (1, 1, 1) in (threads, last))
+            and has_room(joined[-1], kernel)
+        ):
+            joined[-1] = replace(kernel, body=(*joined[-1].body, Barrier(is_global=True), *kernel.body))
+            last = max(last, threads)
+        else:
+            joined.append(kernel)
+            last = threads
+    return joined

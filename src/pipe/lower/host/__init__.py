@@ -1,0 +1,1 @@
+"""The host program: what happens around the kernels in one call."""

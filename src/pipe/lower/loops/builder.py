@@ -1,0 +1,347 @@
+"""Builds the loop nests of a Plan, with each stage's code and memory where its schedule puts them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.bounds import Bounds, Scope, erratic_stages, infer, reads, whole_pipeline, window
+from pipe.analysis.inequalities import upper_bound
+from pipe.analysis.regions import Region
+from pipe.errors import ScheduleError
+from pipe.graph.loops import Loop, LoopKind, LoopNest, Split
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.node import TRUE, const, is_const
+from pipe.ir.simplify import cast
+from pipe.lower.loops.dead_stores import Overwrite, overwrite_of
+from pipe.lower.loops.extern import extern_kernel
+from pipe.lower.loops.nest import Nest, join_vector_split
+from pipe.lower.loops.points import Points
+from pipe.lower.loops.storage import (
+    Storage,
+    allocate,
+    external_storage,
+    own_storage,
+    slide,
+    sliding_dimension,
+)
+from pipe.lower.loops.summation import summation_of
+from pipe.lower.loops.tail_predication import padded_dimension, stores_in_step
+from pipe.lower.program import (
+    Barrier,
+    Block,
+    For,
+    Free,
+    Kernel,
+    Memory,
+    Produce,
+    Statement,
+    Store,
+    load,
+    when,
+)
+from pipe.lower.shaders.fragments import lower_pass
+from pipe.lower.shaders.surfaces import Surface
+from pipe.schedule.plan import Place, Plan
+from pipe.transforms.reassociate import Reassociator
+
+_AS_CPU: dict[LoopKind, LoopKind] = {"gpu_block": "parallel", "gpu_thread": "serial"}
+_AS_GPU: dict[LoopKind, LoopKind] = {"parallel": "serial", "vectorized": "unrolled"}
+_MOST_PADDING = 32
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What is around the code being built."""
+
+    on_gpu: bool
+    limits: Mapping[Stage, Region]
+    """What the nearest level further out needs of each erratic stage, and so has made room for."""
+    threads: Nest | None = None
+    """The nest whose loops over work-items it is in."""
+    in_vector: bool = False
+    loops: tuple[str, ...] = ()
+
+    @property
+    def is_shared(self) -> bool:
+        """A whole work-group runs it together."""
+        return self.on_gpu and self.threads is None
+
+
+def _shader_nest(stage: Stage, scope: Scope) -> LoopNest:
+    """The loops that `glsl` stands for on other targets: a work-item for each pixel, with its channels."""
+    long, channels = stage.vars[:2], stage.vars[2:]
+    kinds: list[tuple[str, LoopKind]] = [
+        (c, "unrolled" if upper_bound(scope.spans[c].extent) <= 4 else "serial") for c in channels
+    ]
+    kinds += [(f"{v}.thread", "gpu_thread") for v in long]
+    kinds += [(f"{v}.block", "gpu_block") for v in long]
+    steps = (Split(v, f"{v}.block", f"{v}.thread", const(size)) for v, size in zip(long, (32, 4)))
+    return LoopNest(tuple(Loop(name, name, kind) for name, kind in kinds), tuple(steps))
+
+
+class LoopBuilder:
+    def __init__(self, analysis: Analysis, plan: Plan, reassociator: Reassociator, cpu_has_fma: bool) -> None:
+        self._analysis, self._plan, self._cpu_has_fma = analysis, plan, cpu_has_fma
+        self._reassociator, self._erratic = reassociator, erratic_stages(analysis) - plan.inline
+        self._names: Counter[str] = Counter()
+        self._surfaces: dict[Source, Surface] = {}
+        self._storage: dict[Source, Storage] = {}
+        self._loops_around_storage: dict[Stage, int] = {}
+        self._points = Points(analysis, plan.inline, reassociator, self._storage, self._name)
+        pipeline = analysis.pipeline
+        sources: list[Source] = [*pipeline.images, *pipeline.outputs]
+        self.externals = {source: external_storage(analysis, source) for source in sources}
+
+    def _name(self, wanted: str) -> str:
+        while self._names[wanted]:
+            self._names[wanted] += 1
+            wanted = f"{wanted}${self._names[wanted]}"
+        self._names[wanted] = 1
+        return wanted
+
+    def root_kernels(self, spilled: Sequence[str]) -> list[Kernel]:
+        """One for each definition of each root stage, in order."""
+        bounds, kernels = whole_pipeline(self._analysis), []
+        limits = self._limits(bounds)
+        self._storage |= self.externals
+        for stage in self._plan.roots:
+            if stage not in self.externals or stage.name in spilled:
+                self._storage[stage] = own_storage(stage, bounds.computed[stage], "heap")
+            is_pass = self._plan.devices[stage.definitions[0]] == "opengl"
+            device = "cpu"
+            for number, definition in enumerate(() if is_pass or stage.extern else stage.definitions):
+                device = self._plan.devices[definition]
+                self._points.has_fma = device != "cpu" or self._cpu_has_fma
+                name = stage.name + f".update({number - 1})" * bool(number)
+                context = _Context(device != "cpu", limits)
+                code = self._definition(stage, definition, bounds.scopes[definition], context)
+                kernels.append(Kernel(name, device, (Produce(name, code),)))
+            if self._storage[stage] is not self.externals.get(stage):
+                allocate(stage, self._storage[stage], self._name, on_gpu=False)
+            if stage.extern:
+                kernels.append(extern_kernel(stage, bounds.computed[stage], self._storage))
+            elif is_pass:
+                kernels.append(self._pass(stage, bounds))
+            if stage.name in spilled and not stage.extern:
+                kernels.append(Kernel(f"{stage.name}.copy", device, self._copy_out(stage, device != "cpu")))
+        return kernels
+
+    def _limits(self, bounds: Bounds) -> dict[Stage, Region]:
+        return {stage: bounds.needed[stage] for stage in self._erratic if stage in bounds.needed}
+
+    def _pass(self, stage: Stage, bounds: Bounds) -> Kernel:
+        def surface_of(source: Source) -> Surface:
+            assert self._plan.shaders is not None
+            if source not in self._surfaces:
+                whole = bounds.computed[source] if isinstance(source, Stage) else bounds.needed[source]
+                storage = self._storage[source]
+                held = storage.spans if storage is self.externals.get(source) else whole.spans
+                self._surfaces[source] = Surface.of(source, storage, held, whole, self._plan.shaders)
+            return self._surfaces[source]
+
+        inline = self._plan.within(stage, stage.definitions)
+        return lower_pass(self._analysis, self._reassociator, stage, inline, surface_of, self._name)
+
+    def _copy_out(self, stage: Stage, on_gpu: bool) -> Block:
+        spans = dict(zip(stage.vars, window(self._analysis, stage)))
+        loops = [Loop(name, name) for name in stage.vars]
+        steps = [Split(name, "block", "thread", const(64)) for name in stage.vars[:1] if on_gpu]
+        if steps:
+            loops[:1] = [Loop("thread", "thread", "gpu_thread"), Loop("block", "block", "gpu_block")]
+            loops[2:4] = [replace(loop, kind="gpu_block") for loop in loops[2:4]]
+        nest = Nest(
+            LoopNest(tuple(loops), tuple(steps)),
+            Scope(spans, TRUE),
+            {},
+            lambda v: self._name(f"{stage.name}.{v}"),
+        )
+        coords = [span.low for span in nest.scope(len(loops)).spans.values()]
+        source, result, sure = self._storage[stage], self.externals[stage], [False] * len(coords)
+        block: Block = tuple(
+            Store(to, result.place(coords, sure), cast(to.type, load(of, source.place(coords, sure))))
+            for of, to in zip(source.buffers, result.buffers)
+        )
+        for depth in reversed(range(len(loops))):
+            block = (self._loop(nest, depth, nest.loops[depth].kind, block),)
+        return block
+
+    @staticmethod
+    def _loop(nest: Nest, depth: int, kind: LoopKind, body: Block) -> For:
+        extent, condition = nest.trimmed(depth)
+        axis = sum(inner.kind == nest.loops[depth].kind for inner in nest.loops[depth + 1 :])
+        return For(
+            nest.vars[depth],
+            extent,
+            when(condition, body),
+            kind,
+            axis=axis,
+            longest=nest.extents[nest.loops[depth].id],
+        )
+
+    def _definition(self, stage: Stage, definition: Definition, scope: Scope, context: _Context) -> Block:
+        def hosts_a_stage(loop: Loop) -> bool:
+            return any(
+                Place(stage, definition, loop) in table
+                for table in (self._plan.computed_at, self._plan.stored_at)
+            )
+
+        is_pure, schedule = definition is stage.definitions[0], definition.nest
+        lanes: dict[str, int] = {}
+        if (
+            stage.shader
+            and is_pure
+            and not schedule.on_gpu
+            and not self._plan.inside.get(Place(stage, definition, None))
+        ):
+            schedule = _shader_nest(stage, scope)
+        if not context.on_gpu:
+            schedule, lanes = join_vector_split(schedule, hosts_a_stage)
+        bounded = stage.bounds.items() if stage.kind in ("map", "reduce") else ()
+        most = {str(definition.pure[d]): extent.attr for d, (_, extent) in bounded if is_const(extent)}
+        nest = Nest(schedule, scope, most, lambda v: self._name(f"{stage.name}.{v}"))
+
+        overwrite = self._overwrite(stage, context)
+        is_first_to_write = overwrite is not None and definition is stage.updates[0]
+
+        built: dict[int, For] = {}
+
+        def over_points(depth: int, code: Block) -> Block:
+            for inner in reversed(range(depth, len(nest.loops))):
+                if not nest.loops[inner].ordered:
+                    code = (replace(built[inner], body=when(nest.trimmed(inner)[1], code)),)
+            return code
+
+        parts = stage, definition, nest, self._storage[stage], self._name, over_points, context.on_gpu
+        summation = None if self._reassociator.strict else summation_of(*parts)
+
+        def inside(depth: int, context: _Context) -> Block:
+            """The code within the first `depth` loops."""
+            place = Place(stage, definition, nest.loops[depth - 1] if depth else None)
+            code = self._level(place, nest, depth, context, lambda inner: rest(depth, inner))
+            if overwrite and is_pure and depth == overwrite.depth_of_test(nest):
+                return when(~overwrite.covers(nest.scope(depth)), code)
+            return code
+
+        def rest(depth: int, context: _Context) -> Block:
+            if depth == len(nest.loops):
+                point = {v: span.low for v, span in nest.scope(depth).spans.items()}
+                return self._points.code(stage, definition, point, is_first_to_write, summation)
+            kind = self._kind(nest, depth, context)
+            inner = replace(
+                context,
+                threads=nest if kind == "gpu_thread" else context.threads,
+                in_vector=context.in_vector or kind == "vectorized",
+                loops=(*context.loops, nest.vars[depth].attr),
+            )
+            body = inside(depth + 1, inner)
+            loop = self._loop(
+                nest, depth, kind, (*summation.before_iteration(depth), *body) if summation else body
+            )
+            is_tile = context.on_gpu and kind == "unrolled"
+            loop = built[depth] = replace(
+                loop,
+                lanes=lanes.get(nest.loops[depth].id, 1) if kind == "vectorized" else 1,
+                repeatable=is_pure,
+                ordered=nest.loops[depth].ordered,
+                may_overrun=is_tile and self._pad(stage, definition, nest.loops[depth], loop),
+            )
+            return summation.around((loop,)) if summation and depth == summation.first else (loop,)
+
+        return when(scope.used, inside(0, context))
+
+    def _pad(self, stage: Stage, definition: Definition, loop: Loop, code: For) -> bool:
+        """Makes room in a stage's storage for the tail of an unrolled loop, if it can."""
+        storage, count = self._storage[stage], code.var.range[1] + 1
+        dimension = padded_dimension(stage, definition, loop)
+        if dimension is None or storage is self.externals.get(stage) or count > _MOST_PADDING:
+            return False
+        if not stores_in_step(code, dimension):
+            return False
+        if code.extent.range[0] < count:
+            storage.multiples[dimension] = math.lcm(storage.multiples.get(dimension, 1), count)
+        return True
+
+    def _overwrite(self, stage: Stage, context: _Context) -> Overwrite | None:
+        """Only if the update can reach all that the pure definition reads."""
+        devices = {self._plan.devices.get(each) for each in stage.definitions[:2]}
+        is_plain = len(devices) == 1 and not context.in_vector and (not context.on_gpu or None not in devices)
+        hosts_a_stage = self._plan.inside.get(Place(stage, stage.definitions[0], None))
+        return overwrite_of(stage) if is_plain and not hosts_a_stage else None
+
+    @staticmethod
+    def _kind(nest: Nest, depth: int, context: _Context) -> LoopKind:
+        """What a loop's marking comes to where it stands."""
+        loop = nest.loops[depth]
+        kind = (_AS_GPU if context.on_gpu else _AS_CPU).get(loop.kind, loop.kind)
+        is_nested = kind == "gpu_thread" and context.threads not in (None, nest)
+        has_inner_vector = any(inner.kind == "vectorized" for inner in nest.loops[depth + 1 :])
+        if kind == "vectorized" and (context.in_vector or has_inner_vector):
+            kind = "unrolled"
+        if kind == "unrolled" and loop.kind == "vectorized" and nest.vars[depth].range[1] >= 64:
+            return "serial"
+        return "serial" if is_nested or (kind == "parallel" and context.in_vector) else kind
+
+    def _level(
+        self, place: Place, nest: Nest, depth: int, context: _Context, rest: Callable[[_Context], Block]
+    ) -> Block:
+        """The stages that are stored and computed in a place, then the `rest` of what is there."""
+        stored, computed = self._plan.stored_at.get(place, []), self._plan.computed_at.get(place, [])
+        if not stored and not computed:
+            return rest(context)
+        within = [
+            s
+            for s in self._analysis.pipeline.stages
+            if s in self._plan.inline or s in self._plan.inside[place]
+        ]
+        demands = list(reads(self._analysis, place.definition, nest.scope(depth)))
+        bounds = infer(self._analysis, demands, within, limits=context.limits)
+        context = replace(context, limits=self._limits(bounds))
+        for stage in stored:
+            self._storage[stage] = own_storage(stage, bounds.computed[stage], self._memory(stage, context))
+            self._loops_around_storage[stage] = len(context.loops)
+        code, slid = self._slide(computed, bounds, context)
+        if slid:
+            bounds = infer(
+                self._analysis, demands, within, lambda s, needed: slid.get(s, needed), context.limits
+            )
+        wait: Block = (Barrier(),) if context.is_shared else ()
+        for stage in computed:
+            parts = [
+                self._definition(stage, each, bounds.scopes[each], context) + wait
+                for each in stage.definitions
+            ]
+            code.append(Produce(stage.name, sum(parts, ())))
+        code += rest(context) + wait * bool(computed)
+        made = [
+            step
+            for stage in stored
+            for step in allocate(stage, self._storage[stage], self._name, context.on_gpu)
+        ]
+        return (*made, *code, *(Free(buffer) for stage in stored for buffer in self._storage[stage].buffers))
+
+    def _slide(
+        self, stages: Sequence[Stage], bounds: Bounds, context: _Context
+    ) -> tuple[list[Statement], dict[Stage, Region]]:
+        code: list[Statement] = []
+        slid = {}
+        for stage in stages:
+            storage, needed = self._storage[stage], bounds.needed[stage]
+            dimension = sliding_dimension(stage, needed, context.loops[self._loops_around_storage[stage] :])
+            storage.windows.append((bounds.computed[stage], dimension))
+            if dimension is not None and self._plan.is_computed_once(stage):
+                steps, slid[stage] = slide(stage, storage, needed, dimension, self._name)
+                code += steps
+        return code, slid
+
+    @staticmethod
+    def _memory(stage: Stage, context: _Context) -> Memory:
+        if stage.memory == "GPUShared" and context.threads:
+            raise ScheduleError(
+                f"{stage.name!r} is stored inside a loop over work-items, so it cannot be in GPUShared; "
+                "store it at a gpu_blocks loop, or use MemoryType.Register"
+            )
+        return "local" if context.is_shared else "private"

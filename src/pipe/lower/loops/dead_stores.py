@@ -1,0 +1,45 @@
+"""Spares a pure definition the box that the first update overwrites, which saves a pass through memory.
+
+Where the update reads the point that it is about to write, it works the pure value out on the spot.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pipe.analysis.bounds import Scope
+from pipe.analysis.overwritten import overwritten_box
+from pipe.analysis.regions import Interval
+from pipe.graph.loops import LoopKind
+from pipe.graph.stage import Stage
+from pipe.ir.node import Node
+from pipe.ir.simplify import all_of
+from pipe.lower.loops.nest import Nest
+
+_SPEEDS: tuple[LoopKind, ...] = ("vectorized", "parallel", "gpu_block", "gpu_thread")
+
+
+class Overwrite(NamedTuple):
+    box: Mapping[str, Interval]
+
+    def covers(self, scope: Scope) -> Node:
+        pairs = ((scope.spans[name], box) for name, box in self.box.items())
+        return all_of([(span.low >= box.low) & (span.high <= box.high) for span, box in pairs])
+
+    def depth_of_test(self, nest: Nest) -> int:
+        """How many of the pure definition's loops go around the test. To fill too much is harmless."""
+        for depth, loop in enumerate(nest.loops):
+            spans = nest.scope(depth).spans
+            if loop.kind == "vectorized" or all(spans[name].low is spans[name].high for name in self.box):
+                return depth
+        return len(nest.loops)
+
+
+def overwrite_of(stage: Stage) -> Overwrite | None:
+    if (box := overwritten_box(stage)) is None:
+        return None
+    pure, update = (definition.nest for definition in stage.definitions[:2])
+    # The pure definition's work must not move into slower loops, nor into ones that run across its rows.
+    is_slower = stage.vars[0] in box or any(pure.has(kind) and not update.has(kind) for kind in _SPEEDS)
+    return None if is_slower or update.atomic or update.needs_atomics else Overwrite(box)

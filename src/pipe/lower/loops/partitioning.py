@@ -1,0 +1,113 @@
+"""Finds the interior of a loop: the iterations, away from the edges, where clamps and tails do nothing.
+
+Each guess at how a test goes becomes a condition on the loop's variable, so a bad one costs only time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Set
+
+from pipe.analysis.inequalities import slacks, solve
+from pipe.analysis.intervals import Intervals
+from pipe.analysis.regions import Interval
+from pipe.ir.linear import terms_of
+from pipe.ir.node import FALSE, TRUE, ZERO, Node, Rewriter, is_const, walk
+from pipe.ir.ops import Op
+from pipe.ir.simplify import remake
+from pipe.ir.types import INDEX
+from pipe.lower.program import Block, For, If, Let, Statement, Store, statements, with_blocks, with_nodes
+
+_WIDEST_BORDER = 32
+
+
+class _Finder:
+    def __init__(self, moving: Set[str], unknown: Set[str], usable: Callable[[Node], bool]) -> None:
+        self._moving, self._unknown, self._usable = moving, unknown, usable
+        self.slacks: dict[Node, None] = {}
+
+    def _moves(self, index: Node) -> bool:
+        return not self._moving.isdisjoint(index.free)
+
+    def _is_known_in_advance(self, value: Node) -> bool:
+        return all(isinstance(name, str) and name not in self._unknown for name in value.free)
+
+    def _falls(self, index: Node) -> bool:
+        return any(
+            side == "high" for name in self._moving & index.free for side, _ in solve(index, str(name)) or ()
+        )
+
+    def _assume(self, slack: Node, intervals: Intervals) -> bool:
+        least = intervals(slack).low
+        if least.range[1] < 0 or not self._usable(least):
+            return False
+        self.slacks[least] = None
+        return True
+
+    def _edge_test(self, slack: Node) -> bool | None:
+        """Whether a comparison holds in the interior, if it looks like a test for an edge."""
+        terms, constant = terms_of(slack)
+        numbers = {
+            part.attr[0] for part in walk(atom for atom in terms if not atom.free) if part.op == Op.ARG
+        }
+        if "param" in numbers:
+            return None
+        is_far_edge = abs(constant) > _WIDEST_BORDER or "extent" in numbers
+        return self._falls(slack) == is_far_edge
+
+    def _decide(self, value: Node, intervals: Intervals, guarding: bool) -> Node:
+        if not self._moves(value) or not self._is_known_in_advance(value):
+            return value
+        if (
+            value.op in (Op.MIN, Op.MAX)
+            and value.type is INDEX
+            and self._moves(value.args[0]) != self._moves(value.args[1])
+        ):
+            winner, loser = value.args if self._moves(value.args[0]) else value.args[::-1]
+            if value.op == Op.MIN and is_const(loser) and self._falls(winner):
+                winner, loser = loser, winner  # The tail of a split.
+            return (
+                winner
+                if self._assume(loser - winner if value.op == Op.MIN else winner - loser, intervals)
+                else value
+            )
+        if value.op in (Op.LT, Op.LE) and (found := slacks(value)):
+            holds = guarding or self._edge_test(found[0])
+            if holds is not None and self._assume(found[0] if holds else -1 - found[0], intervals):
+                return TRUE if holds else FALSE
+        return value
+
+    def block(self, block: Block, scope: Mapping[str, Interval]) -> Block:
+        intervals = Intervals(scope)
+
+        def rewriter(guarding: bool) -> Rewriter:
+            return Rewriter(
+                lambda old, args: self._decide(remake(old, args), intervals, guarding), self._moves
+            )
+
+        values, guards = rewriter(False), rewriter(True)
+
+        def one(statement: Statement) -> Block:
+            test = (
+                statement.predicate if isinstance(statement, Store) else getattr(statement, "condition", None)
+            )
+            if isinstance(statement, If) and is_const(decided := guards(statement.condition)):
+                return self.block(statement.body if decided is TRUE else statement.otherwise, scope)
+            changed = with_nodes(statement, lambda value: (guards if value is test else values)(value))
+            inner = dict(scope)
+            if isinstance(statement, For):
+                extent = values(statement.extent)
+                last = (
+                    intervals(extent).high - 1
+                    if self._is_known_in_advance(extent)
+                    else ZERO + statement.var.range[1]
+                )
+                inner[statement.var.attr] = Interval(ZERO, last)
+            return tuple(with_blocks(each, lambda body: self.block(body, inner)) for each in changed)
+
+        return tuple(new for statement in block for new in one(statement))
+
+
+def interior(body: Block, moving: Set[str], usable: Callable[[Node], bool]) -> tuple[Block, list[Node]]:
+    """A simpler body, and indices that are all 0 or more where it is right. Each must be `usable`."""
+    finder = _Finder(moving, {s.var.attr for s in statements(body) if isinstance(s, Let)}, usable)
+    return finder.block(body, {}), list(finder.slacks)

@@ -1,0 +1,221 @@
+"""The code for one point of a definition: inline stages are substituted, and other reads become loads."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Generator, Mapping, MutableMapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.bounds import Scope
+from pipe.analysis.guards import guards_of
+from pipe.analysis.regions import Interval
+from pipe.graph.loops import LoopNest
+from pipe.graph.reduction import as_reduction
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.linear import split_constant
+from pipe.ir.node import TRUE, Node, walk
+from pipe.ir.ops import Op
+from pipe.ir.simplify import all_of, cast, remake
+from pipe.limits import INLINED_OPERATIONS
+from pipe.lower.loops.nest import Nest
+from pipe.lower.loops.storage import Storage, register_storage
+from pipe.lower.loops.summation import Summation, summation_of
+from pipe.lower.program import Allocate, Block, For, Statement, Store, store_at_once, when
+from pipe.transforms.reassociate import Reassociator
+
+T = TypeVar("T")
+Task = Generator["Task[Any]", Any, T]
+"""Work that yields the subtasks whose results it needs, so that deep pipelines need no deep stack."""
+
+
+def _finish(task: Task[T]) -> T:
+    stack: list[Task[Any]] = [task]
+    result: Any = None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as done:
+            stack.pop()
+            result = done.value
+    return result  # type: ignore[no-any-return]
+
+
+@dataclass
+class _Body:
+    """The statements gathered so far in one block, and the inline values that are known there."""
+
+    known: MutableMapping[Any, Sequence[Node]] = field(default_factory=dict)
+    statements: list[Statement] = field(default_factory=list)
+
+
+def _reaches(read: Node, guards: Mapping[Node, Node]) -> list[tuple[int, int]]:
+    """In each dimension, how far before and after a read lie those like it that are always made with it."""
+    found = []
+    for d, (base, offset) in enumerate(map(split_constant, read.args)):
+        others = (
+            split_constant(o.args[d]) for o, guard in guards.items() if o.ref is read.ref and guard is TRUE
+        )
+        offsets = [offset, *(theirs for their_base, theirs in others if their_base is base)]
+        found.append((offset - min(offsets), max(offsets) - offset))
+    return found
+
+
+class Points:
+    def __init__(
+        self,
+        analysis: Analysis,
+        inline: Set[Stage],
+        reassociator: Reassociator,
+        storage: dict[Source, Storage],
+        name: Callable[[str], str],
+    ) -> None:
+        self._analysis, self._inline_stages, self._reassociator = analysis, inline, reassociator
+        self._storage, self._name = storage, name
+        self.has_fma = True
+        self._unfilled: Definition | None = None
+        self._subject, self._operations = "", 0
+        """The stage whose code is being made, and how much has gone into it."""
+
+    def code(
+        self,
+        stage: Stage,
+        definition: Definition,
+        point: Mapping[str, Node],
+        is_first_to_write: bool,
+        summation: Summation | None,
+    ) -> Block:
+        """If `is_first_to_write`, an update's own point may not hold its pure value yet."""
+        body = self._begin(stage)
+        self._unfilled = definition if is_first_to_write else None
+        _finish(self._assign(stage, definition, point, self._storage[stage], summation, False, body))
+        return tuple(body.statements)
+
+    def values(self, stage: Stage, points: Sequence[Sequence[Node]]) -> tuple[Block, list[list[Node]]]:
+        """A stage's values at each of some points, as if it were inline, and the code that they need."""
+        body = self._begin(stage)
+        results = [_finish(self._inline(stage, point, False, body)) for point in points]
+        return tuple(body.statements), results
+
+    def _begin(self, stage: Stage) -> _Body:
+        self._subject, self._operations = repr(stage.name), 0
+        return _Body()
+
+    def _loops(self, definition: Definition) -> LoopNest:
+        """Those of a definition that is computed inline."""
+        return replace(definition.nest, loops=tuple(loop for loop in definition.nest.loops if loop.reduces))
+
+    def _assign(
+        self,
+        stage: Stage,
+        definition: Definition,
+        point: Mapping[str, Node],
+        storage: Storage,
+        summation: Summation | None,
+        unused: bool,
+        body: _Body,
+    ) -> Task[None]:
+        """If `unused`, the result may be thrown away, so bounds inference does not cover its reads."""
+        is_shared = definition.nest.needs_atomics and storage is self._storage.get(stage)
+        reduction = as_reduction(stage, definition) if is_shared else None
+        values = reduction.terms if reduction else self._reassociator.values(stage, definition, self.has_fma)
+        ops = reduction.ops if reduction and reduction.ops else [None] * len(values)
+        sums = summation.sums if summation and not summation.is_blocked else {}
+        values = [sums[i].term if i in sums else value for i, value in enumerate(values)]
+        roots = [definition.predicate, *definition.coords, *values, *(each.total for each in sums.values())]
+        predicate, *parts = yield self._evaluate(stage, definition, roots, point, storage, unused, body)
+        coords, results = parts[: stage.dimensions], parts[stage.dimensions :]
+        is_guarded = guards_of(definition.predicate)[0] is not TRUE
+        place = storage.place(
+            coords, [is_guarded or self._reassociator.depends_on_float([c]) for c in coords]
+        )
+        stores = []
+        for i, total in zip(sums, results[len(values) :]):
+            assert summation is not None
+            results[i], lost = summation.add(i, total, results[i], place)
+            stores.append(lost)
+        stores += [
+            Store(buffer, place, cast(buffer.type, value), atomic=op)
+            for buffer, value, op in zip(storage.buffers, results, ops)
+        ]
+        body.statements += store_at_once(stores, predicate, lambda: self._name(f"{stage.name}.new"))
+
+    def _evaluate(
+        self,
+        stage: Stage,
+        definition: Definition,
+        roots: Sequence[Node],
+        point: Mapping[str, Node],
+        own: Storage | None,
+        unused: bool,
+        body: _Body,
+    ) -> Task[list[Node]]:
+        done: dict[Node, Node] = {}
+        guards = self._analysis.reads[definition]
+        for old in walk(roots, lambda value: bool(value.free)):
+            args = tuple([done.get(arg, arg) for arg in old.args])
+            if old.op != Op.CALL:
+                done[old] = point[old.attr] if old.op == Op.VAR else remake(old, args)
+                continue
+            source, maybe_unused = old.ref, unused or guards.get(old, TRUE) is not TRUE
+            is_unfilled = definition is self._unfilled and source is stage and old.args == definition.coords
+            if is_unfilled or (source in self._inline_stages and source is not stage):
+                key = (source, args, maybe_unused)
+                if key not in body.known:
+                    work = self._pure if is_unfilled else self._inline
+                    body.known[key] = yield work(source, args, maybe_unused, body)
+                done[old] = body.known[key][old.attr]
+            else:
+                storage = own if own and source is stage else self._storage[source]
+                unsure = [
+                    maybe_unused or (bool(arg.free) and self._reassociator.depends_on_float([arg]))
+                    for arg in args
+                ]
+                # A clamped read may land on memory that was never written, so nothing is known of its value.
+                limits = None if any(unsure) and isinstance(source, Stage) else old.limits
+                reach = _reaches(old, guards) if any(unsure) and not maybe_unused else None
+                done[old] = storage.read(old.attr, storage.place(args, unsure, reach), old.type, limits)
+        self._operations += len(done)
+        INLINED_OPERATIONS.check(self._operations, self._subject)
+        return [done.get(root, root) for root in roots]
+
+    def _pure(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Body) -> Task[list[Node]]:
+        definition = stage.definitions[0]
+        values = self._reassociator.values(stage, definition, self.has_fma)
+        return self._evaluate(stage, definition, values, dict(zip(stage.vars, coords)), None, unused, body)
+
+    def _inline(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Body) -> Task[list[Node]]:
+        if not stage.updates:
+            results: list[Node] = yield self._pure(stage, coords, unused, body)
+            return results
+        registers = register_storage(stage)
+        body.statements += [Allocate(buffer, buffer.size) for buffer in registers.buffers]
+        for definition in stage.definitions:
+            spans = {axis.name: Interval.starting(axis.min, axis.extent) for axis in definition.domain}
+            nest = Nest(
+                self._loops(definition), Scope(spans, TRUE), {}, lambda v: self._name(f"{stage.name}.{v}")
+            )
+            loops = nest.loops
+            point = {name: span.low for name, span in nest.scope(len(loops)).spans.items()}
+            point |= {str(name): coord for name, coord in zip(definition.pure, coords)}
+            inner = _Body(ChainMap({}, body.known))
+            summation = (
+                None
+                if self._reassociator.strict
+                else summation_of(stage, definition, nest, registers, self._name)
+            )
+            yield self._assign(stage, definition, point, registers, summation, unused, inner)
+            block = tuple(inner.statements)
+            for depth in reversed(range(len(loops))):
+                extent, condition = nest.trimmed(depth)
+                block = (*summation.before_iteration(depth), *block) if summation else block
+                block = (For(nest.vars[depth], extent, when(condition, block), nest.loops[depth].kind),)
+            block = summation.around(block) if summation else block
+            body.statements += (
+                when(all_of([axis.extent > 0 for axis in definition.domain]), block)
+                if nest.loops[1:]
+                else block
+            )
+        return [registers.read(i, (), type, None) for i, type in enumerate(stage.types)]

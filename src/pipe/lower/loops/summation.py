@@ -1,0 +1,226 @@
+"""Compensated summation, which keeps a float sum accurate however many terms it has.
+
+Each sum gets a second float, and the two together hold it with about twice the precision. A plain reduction
+runs as it would have, and every 64 steps moves what it has gathered into the second float. Scatters and
+prefix sums, which have no such pause, keep there what each addition has lost, as in Kahan's method.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pipe.analysis.accumulations import Accumulation, accumulations, ordered_variables
+from pipe.analysis.guards import guards_of
+from pipe.graph.stage import Definition, Stage
+from pipe.ir.node import ONE, TRUE, Node, const, is_const, substitution, var
+from pipe.ir.ops import Op
+from pipe.ir.simplify import make, maximum, minimum, select
+from pipe.ir.types import F32, I32, INDEX
+from pipe.lower.loops.nest import Nest
+from pipe.lower.loops.storage import LARGEST_ON_STACK, LONGEST_FIXED_ROW, Storage
+from pipe.lower.program import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Free,
+    Let,
+    Memory,
+    Store,
+    load,
+    store_at_once,
+    when,
+)
+
+_LONGEST_PLAIN_SUM = 128
+"""Each addition may be wrong by 2^-24 of the total, so this many stay within 1e-5."""
+_BLOCK = 64
+_LARGEST_IN_A_WORK_ITEM = 1 << 10
+
+OverPoints = Callable[[int, Block], Block]
+"""Puts code inside a nest's loops from some depth on, leaving out those that the sum runs along."""
+
+
+def _two_sum(total: Node, addend: Node) -> tuple[Node, Node]:
+    """Their sum, and what rounding it loses. An infinite sum loses nothing, where the formula gives NaN."""
+    rounded = total + addend
+    lost = addend - (rounded - total)
+    is_finite = make(Op.ABS, lost.type, lost) <= float(np.finfo(lost.type.dtype).max)
+    return rounded, select(is_finite, lost, 0)
+
+
+def _steps(extents: Sequence[Node], most: int) -> Node:
+    """The product of some extents, or `most` if that is less."""
+    product = ONE
+    for extent in extents:
+        product = minimum(product * minimum(maximum(extent, 0), most), most)
+    return product
+
+
+class _Layout(NamedTuple):
+    """The memory of the second floats: one for each iteration of some loops over points, and for each bin."""
+
+    points: tuple[Node, ...]
+    """The variables of those loops."""
+    extents: list[Node]
+    memory: Memory
+    is_from_the_host: bool = False
+
+
+def _layout(nest: Nest, first: int, storage: Storage, bins: Sequence[int], on_gpu: bool) -> _Layout | None:
+    """None if a GPU kernel has nowhere to keep them."""
+
+    def from_depth(depth: int) -> tuple[tuple[Node, ...], list[Node]]:
+        inner = [i for i in reversed(range(depth, len(nest.loops))) if not nest.loops[i].ordered]
+        sizes = [(nest.extents[nest.loops[i].id], nest.vars[i].range[1] + 1) for i in inner]
+        sizes += [
+            (storage.spans[d].extent, storage.longest[d] if storage.longest else I32.high) for d in bins
+        ]
+        extents = [const(most) if most <= LONGEST_FIXED_ROW else maximum(extent, 1) for extent, most in sizes]
+        return tuple(nest.vars[i] for i in inner), extents
+
+    points, extents = from_depth(first)
+    size = math.prod(extents, start=ONE)
+    if is_const(size) and size.attr * F32.bytes() <= (
+        _LARGEST_IN_A_WORK_ITEM if on_gpu else LARGEST_ON_STACK
+    ):
+        return _Layout(points, extents, "private")
+    if not on_gpu:
+        return _Layout(points, extents, "heap")
+    if storage.buffers[0].memory in ("heap", "external"):
+        return _Layout(*from_depth(0), "heap", is_from_the_host=True)
+    return _Layout(points, extents, "private") if is_const(size) else None
+
+
+@dataclass
+class Summation:
+    """The code that makes the sums of one update accurate, and where in its loops that goes."""
+
+    update: Definition
+    nest: Nest
+    storage: Storage
+    name: Callable[[str], str]
+    over_points: OverPoints
+    sums: dict[int, Accumulation]
+    first: int
+    """The depth of the outermost loop that the sums run along."""
+    is_blocked: bool
+    """They are compensated every `_BLOCK` steps, and not at each."""
+    bins: list[int]
+    """The dimensions in which a scatter moves."""
+    layout: _Layout
+
+    def __post_init__(self) -> None:
+        self._points = self.layout.points
+        # An extent needs a name of its own, since unrolling does not reach the vars within a Buffer.
+        extents = [
+            var(self.name("sum.extent"), INDEX, (1, I32.high)) if e.free else e for e in self.layout.extents
+        ]
+        self._sizing = [
+            Let(name, extent) for name, extent in zip(extents, self.layout.extents) if extent.free
+        ]
+        *strides, size = (math.prod(extents[:d], start=ONE) for d in range(len(extents) + 1))
+        self._seconds = {
+            index: Buffer(
+                self.name(f"{own.name}.{'total' if self.is_blocked else 'lost'}"),
+                own.type,
+                self.layout.memory,
+                extents,
+                strides,
+                size=size,
+                scattered=bool(self.bins),
+                is_compensation=True,
+            )
+            for index, own in enumerate(self.storage.buffers)
+            if index in self.sums
+        }
+
+    def _extents_along(self, depth: int) -> list[Node]:
+        return [self.nest.extents[loop.id] for loop in self.nest.loops[depth:] if loop.ordered]
+
+    @property
+    def _is_long(self) -> Node:
+        return _steps(self._extents_along(0), _LONGEST_PLAIN_SUM + 1) > _LONGEST_PLAIN_SUM
+
+    def _at_each_point(self, depth: int, change: Callable[[Node, Node], Sequence[Node]]) -> Block:
+        """`change` takes a blocked sum's total and its current block, and gives new ones, the block first."""
+        spans = self.nest.scope(len(self.nest.loops)).spans
+        at = substitution({name: span.low for name, span in spans.items()})
+        coords = [at(coord) for coord in self.update.coords]
+        place, point, code = (
+            self.storage.place(coords, [False] * len(coords)),
+            self._points,
+            list[Block](),
+        )
+        for index, second in self._seconds.items():
+            own = self.storage.buffers[index]
+            values = change(load(second, point), load(own, place))
+            stores = [Store(*where, value) for where, value in zip(((own, place), (second, point)), values)]
+            code.append(store_at_once(stores, TRUE, lambda: self.name("sum.new")))
+        return self.over_points(depth, sum(code, ()))
+
+    def around(self, loop: Block) -> Block:
+        """The outermost loop that the sums run along, with what comes before and after it."""
+        buffers = list(self._seconds.values())
+        extents = buffers[0].extents[len(self._points) :]
+        bins = [var(self.name("sum.bin"), INDEX, (0, extent.range[1] - 1)) for extent in extents]
+        start: Block = tuple(Store(b, (*self._points, *bins), const(0, b.type)) for b in buffers)
+        for bin, extent in zip(bins, extents):
+            start = (For(bin, extent, start, repeatable=True),)
+        start, end = self.over_points(self.first, start), Block()
+        if self.is_blocked:
+            start = when(self._is_long, start)
+            end = when(self._is_long, self._at_each_point(self.first, lambda total, block: [total + block]))
+        own = [] if self.layout.is_from_the_host else buffers
+        return (*self._sizing, *(Allocate(b, b.size) for b in own), *start, *loop, *end, *map(Free, own))
+
+    def before_iteration(self, depth: int) -> Block:
+        """What starts the body of the loop at this depth: the end of a block, if one is due."""
+        if not self.is_blocked or not self.nest.loops[depth].ordered:
+            return ()
+        index, steps = self.nest.vars[depth], _steps(self._extents_along(depth + 1), _BLOCK)
+        is_due = self._is_long & (index > 0) & (index % _BLOCK * steps % _BLOCK < steps)
+        return when(is_due, self._at_each_point(depth, lambda total, block: _two_sum(total, block)[::-1]))
+
+    def add(self, index: int, total: Node, term: Node, place: Sequence[Node]) -> tuple[Node, Store]:
+        """One step of a sum that is not blocked: the new total, and the store of what it has lost."""
+        second, point = self._seconds[index], (*self._points, *(place[d] for d in self.bins))
+        rounded, lost = _two_sum(total, term + load(second, point))
+        return rounded, Store(second, point, lost)
+
+
+def summation_of(
+    stage: Stage,
+    update: Definition,
+    nest: Nest,
+    storage: Storage,
+    name: Callable[[str], str],
+    over_points: OverPoints = lambda _, code: code,
+    on_gpu: bool = False,
+) -> Summation | None:
+    """None if an update has no long float sum, or if its directives share one among threads or lanes."""
+    along = [i for i, loop in enumerate(nest.loops) if loop.ordered]
+    if math.prod(nest.vars[i].range[1] + 1 for i in along) <= _LONGEST_PLAIN_SUM:
+        return None
+    sums, ordered = accumulations(stage, update), ordered_variables(update)
+    is_shared = any(
+        loop.kind not in ("serial", "unrolled") if loop.ordered else on_gpu and loop.kind.startswith("gpu")
+        for loop in nest.loops[along[0] :]
+    )
+    if not sums or is_shared or not ordered.isdisjoint(update.pure):
+        return None
+    is_scan = any(each.total.args != update.coords for each in sums.values())
+    moving = [d for d, c in enumerate(update.coords) if c.free and (c.op != Op.VAR or c.attr in ordered)]
+    # A guard may leave a point that is not pure outside the stage's memory.
+    is_in_memory = None not in update.pure or guards_of(update.predicate)[0] is TRUE
+    is_plain = all(each.total.type is F32 and not each.is_observed for each in sums.values())
+    is_blocked, bins = is_plain and is_in_memory and not moving, [] if is_scan else moving
+    layout = _layout(nest, along[0], storage, bins, on_gpu)
+    return layout and Summation(
+        update, nest, storage, name, over_points, sums, along[0], is_blocked, bins, layout
+    )

@@ -1,0 +1,90 @@
+"""Writes out unrolled loops as straight code, in which equal values are shared."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pipe.errors import LimitError, ScheduleError
+from pipe.ir.node import ZERO, Node, const, substitution
+from pipe.lower.gpu.barriers import waits
+from pipe.lower.loops.tail_predication import safe_past_the_end
+from pipe.lower.program import (
+    Block,
+    For,
+    If,
+    Produce,
+    Statement,
+    map_nodes,
+    rewrite,
+    statements,
+    when,
+)
+
+LONGEST = 1 << 10
+_MOST_STATEMENTS = 1 << 14
+
+
+def _copies(loop: For, body: Block, first: Node, count: int) -> Block:
+    steps = (map_nodes(body, substitution({loop.var.attr: first + i})) for i in range(count))
+    return tuple(statement for step in steps for statement in step)
+
+
+def _by_halves(loop: For, count: int) -> Block:
+    """Fewer than `count` iterations, in straight runs, each of which waits for memory only once."""
+    code: list[Statement] = []
+    for size in (1 << bit for bit in reversed(range((count - 1).bit_length()))):
+        done = loop.extent // (2 * size) * (2 * size)
+        code += when(loop.extent - done >= size, _copies(loop, loop.body, done, size))
+    return when(loop.extent > 0, code)
+
+
+def _unrolled(loop: For, device: str) -> Block:
+    count, name = loop.var.range[1] + 1, loop.var.attr
+    inner = list(statements(loop.body))
+    if count * len(inner) > _MOST_STATEMENTS:
+        raise LimitError(
+            f"unrolling {name} would make over {_MOST_STATEMENTS} statements; unroll by a smaller factor"
+        )
+    # An `if` around each iteration would hide its values from the next, so a plain body runs in any case.
+    is_plain = not any(isinstance(statement, Produce) for statement in inner)
+    speculates, is_short = (loop.repeatable or loop.may_overrun) and is_plain, loop.extent.range[0] < count
+    if is_plain and is_short and (device == "cpu" or (device == "opencl" and not speculates)):
+        whole = _unrolled(replace(loop, extent=const(count)), device)
+        if device == "cpu":
+            return (If(loop.extent >= count, whole, (replace(loop, kind="serial"),), is_shortcut=True),)
+        rest = _by_halves(loop, count) if loop.ordered else (replace(loop, kind="serial"),)
+        return when(loop.extent >= count, whole, rest)
+    match loop.body:
+        case (If(condition, quick, plain, is_shortcut=True),) if name not in condition.free and speculates:
+            quick, plain = (_unrolled(replace(loop, body=side), device) for side in (quick, plain))
+            return (If(condition, quick, plain, is_shortcut=True),)
+    if speculates:
+        body = safe_past_the_end(loop, has_slack=device == "opencl") if is_short else loop.body
+        return when(loop.extent > 0, _copies(loop, body, ZERO, count))
+    steps = (when(loop.extent > i, _copies(loop, loop.body, const(i), 1)) for i in range(count))
+    return tuple(statement for step in steps for statement in step)
+
+
+def unroll(block: Block, strictly: bool, device: str) -> Block:
+    """A loop with no constant limit is an error if `strictly`, and otherwise stays a loop.
+
+    On a CPU, a loop that falls short runs rolled. Elsewhere it runs whole if it can, with its stores masked.
+    """
+
+    def rule(statement: Statement) -> Sequence[Statement]:
+        if not isinstance(statement, For) or statement.kind != "unrolled":
+            return [statement]
+        if statement.var.range[1] < LONGEST:
+            # Nothing is shared across a barrier, and PoCL takes exponential time over a row of them.
+            if waits(statement.body):
+                return [replace(statement, kind="serial")]
+            return _unrolled(statement, device)
+        if strictly:
+            raise ScheduleError(
+                f"cannot unroll {statement.var.attr}, whose extent is not known to be {LONGEST} or less; "
+                "give unroll a factor, split the loop first, or promise its extent with bound"
+            )
+        return [replace(statement, kind="serial")]
+
+    return rewrite(block, rule)

@@ -1,0 +1,1 @@
+"""Turns stages into fragment shader passes over textures."""

@@ -1,0 +1,171 @@
+"""Lowers a stage to a pass: the code of its fragments, and what any box of it reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.bounds import infer
+from pipe.analysis.regions import Region
+from pipe.graph.loops import Loop, LoopKind, LoopNest
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.node import Node, Rewriter, const, is_const, var
+from pipe.ir.ops import Op
+from pipe.ir.simplify import cast, minimum, remake
+from pipe.ir.types import INDEX
+from pipe.lower.loops.points import Points
+from pipe.lower.loops.storage import Storage
+from pipe.lower.loops.unroll import unroll
+from pipe.lower.program import Block, Buffer, For, Kernel, Produce, Store, map_nodes
+from pipe.lower.shaders.joining import join_loops
+from pipe.lower.shaders.registers import forward_registers
+from pipe.lower.shaders.surfaces import LARGEST_TEXTURE, Surface, texture_number
+from pipe.lower.shaders.wide_texels import WideTexel, is_worth_trying
+from pipe.schedule.shaders import Unsupported
+from pipe.transforms.reassociate import Reassociator
+
+FRAGMENT = tuple(var(f"fragment {axis}", INDEX, (0, LARGEST_TEXTURE)) for axis in "xy")
+"""The texel that a fragment writes."""
+_LARGEST_UNROLLED = 49
+_MOST_ITERATIONS = 1 << 15
+"""Mesa's software renderer ends a fragment's loops after twice this many, with no error."""
+
+
+class Fragment(NamedTuple):
+    """The code for one plane of one value. It stores each component of the texel, by its number."""
+
+    value: int
+    plane: int
+    body: Block
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pass(Kernel):
+    """Its `body` only shows the loops that it stands for."""
+
+    surface: Surface
+    fragments: tuple[Fragment, ...]
+    wide: Callable[[], Fragment | None]
+    """The code that writes wide texels instead, if that is faster. It is lowered when first asked for."""
+    reads: Mapping[Surface, Region] = field(default_factory=dict)
+    """In terms of the box that is drawn."""
+    inline: Mapping[Stage, Region] = field(default_factory=dict)
+    """What it computes of other stages, likewise."""
+
+
+class _FragmentPoints(Points):
+    def _loops(self, definition: Definition) -> LoopNest:
+        """A fragment has no use for directives: it takes its steps in order, written out if they are few."""
+        extents = [axis.extent for axis in definition.domain]
+        is_few = all(map(is_const, extents)) and math.prod(e.attr for e in extents) <= _LARGEST_UNROLLED
+        kind: LoopKind = "unrolled" if is_few else "serial"
+        return LoopNest(
+            tuple(Loop(a.name, a.name, kind, reduces=True, ordered=True) for a in definition.domain)
+        )
+
+
+def _point(surface: Surface) -> list[Node]:
+    """The coordinates of a fragment, at its first channel."""
+    offsets = {d: texture_number("slice", d) for d in surface.long}
+    across, down = (texel - texture_number("corner", axis) for axis, texel in enumerate(FRAGMENT))
+    box = surface.box()
+    if len(surface.long) == 1:
+        # The last row runs past the end.
+        offsets = {d: minimum(down * surface.shaders.table_row + across, box[d].extent - 1) for d in offsets}
+    else:
+        offsets |= dict(zip(surface.long, (across, down)))
+    return [span.low + offsets.get(d, 0) for d, span in enumerate(box)]
+
+
+def _iterations(block: Block) -> int:
+    return sum(
+        (each.var.range[1] + 2) * (1 + _iterations(each.body))
+        if isinstance(each, For)
+        else _iterations(getattr(each, "body", ()))
+        for each in block
+    )
+
+
+def _shown(stage: Stage, surface: Surface) -> Block:
+    block: Block = tuple(Store(buffer, (), const(0)) for buffer in surface.storage.buffers)
+    for d in sorted(range(stage.dimensions), key=lambda d: d != surface.channel):
+        extent, kind = surface.box()[d].extent, "unrolled" if d == surface.channel else "gpu_thread"
+        index = var(f"{stage.name}.{stage.vars[d]}", INDEX, (0, extent.range[1] - 1))
+        block = (For(index, extent, block, kind),)  # type: ignore[arg-type]
+    return block
+
+
+def lower_pass(
+    analysis: Analysis,
+    reassociator: Reassociator,
+    stage: Stage,
+    inline: Sequence[Stage],
+    surface_of: Callable[[Source], Surface],
+    name: Callable[[str], str],
+) -> Pass:
+    """`inline` lists the stages that are not stored, producers first."""
+    surface = surface_of(stage)
+    needed = infer(analysis, [(stage, Region(tuple(surface.box())))], [*inline, stage]).needed
+    reads = {surface_of(s): region for s, region in needed.items() if s is not stage and s not in inline}
+    storage = {each.source: Storage(each.box(), each.storage.buffers) for each in reads}
+    points = _FragmentPoints(analysis, set(inline), reassociator, storage, name)
+    points.has_fma = False
+    values: dict[Buffer, tuple[Surface, int]] = {
+        buffer: (each, i) for each in reads for i, buffer in enumerate(each.storage.buffers)
+    }
+
+    if long := next((b for b in (*values, *surface.storage.buffers) if b.type.width == 64), None):
+        raise Unsupported(f"no texture can hold the {long.type} values of {long.name}", stage.name)
+
+    def from_texture(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op == Op.LOAD and old.ref in values:
+            source, value = values[old.ref]
+            return source.read(value, args, old.limits)
+        return remake(old, args)
+
+    def computed(value: int, places: Sequence[Sequence[Node]], channels: range) -> tuple[Block, list[Node]]:
+        moved = [
+            [at + c * (d == surface.channel) for d, at in enumerate(p)] for p in places for c in channels
+        ]
+        code, results = points.values(stage, moved)
+        return code, [cast(surface.storage.buffers[value].type, each[value]) for each in results]
+
+    def fragment(value: int, plane: int, code: Block, components: Sequence[Node]) -> Fragment:
+        code += tuple(Store(surface.storage.buffers[value], (const(i),), c) for i, c in enumerate(components))
+        code = join_loops(forward_registers(unroll(code, strictly=False, device="opengl")))
+        if _iterations(code) > _MOST_ITERATIONS:
+            raise Unsupported(f"each of its fragments may take over {_MOST_ITERATIONS} steps", stage.name)
+        return Fragment(value, plane, map_nodes(code, Rewriter(from_texture)))
+
+    fragments = tuple(
+        fragment(value, plane, *computed(value, [_point(surface)], channels))
+        for value in range(len(stage.types))
+        for plane, channels in enumerate(surface.planes(value))
+    )
+
+    def wide() -> Fragment | None:
+        texel = WideTexel.of(surface)
+        if texel is None or not is_worth_trying(fragments[0].body):
+            return None
+        left = surface.box()[0].low + texel.first_pixel(FRAGMENT[0])
+        places = [[left + i, *_point(surface)[1:]] for i in range(texel.pixels)]
+        code, results = computed(0, places, range(len(surface.channels)))
+        result = fragment(0, 0, code, texel.packed(FRAGMENT[0], results))
+        return result if texel.pays(result.body, fragments[0].body) else None
+
+    return Pass(
+        stage.name,
+        "opengl",
+        (Produce(stage.name, _shown(stage, surface)),),
+        (*values, *surface.storage.buffers),
+        frozenset(surface.storage.buffers),
+        surface=surface,
+        fragments=fragments,
+        wide=cache(wide),
+        reads=reads,
+        inline={each: needed[each] for each in inline if each in needed},
+    )

@@ -1,0 +1,1 @@
+"""Turns vectorized loops into explicit vector operations."""

@@ -1,0 +1,297 @@
+"""Rewrites a loop's body so that each value has a lane for each of several iterations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+from pipe.ir.linear import combine, split_constant, terms_of
+from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, substitution, var, walk
+from pipe.ir.ops import Op
+from pipe.ir.simplify import make, remake
+from pipe.ir.types import BOOL, INDEX, with_lanes
+from pipe.lower.program import (  # fmt: skip
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Free,
+    If,
+    Let,
+    Statement,
+    Store,
+    assigned,
+    load,
+    map_nodes,
+    nodes_in,
+    statements,
+    with_blocks,
+)
+from pipe.lower.simd.transposes import columns_of, power_of_two_runs, runs_of
+from pipe.lower.simd.wide_access import (
+    direct_loads,
+    interleave,
+    join_stores,
+    joinable_stores,
+    offsets_by_base,
+    shuffle,
+)
+
+_LONGEST_STRIDE = 8
+_SHORTEST_RUN = 4
+
+
+class NotVectorizable(Exception):
+    """The lanes would take different paths through the code."""
+
+
+def _broadcast(value: Node, lanes: int) -> Node:
+    if value.type.lanes == lanes:
+        return value
+    type = with_lanes(value.type, lanes)
+    return const(value.attr, type) if is_const(value) else node(Op.BROADCAST, type, [value])
+
+
+def _complete_runs(offsets: Sequence[int], length: int) -> list[int]:
+    """The starts of disjoint runs of consecutive offsets."""
+    starts: list[int] = []
+    for offset in sorted(offsets):
+        if (not starts or offset >= starts[-1] + length) and all(
+            offset + i in offsets for i in range(length)
+        ):
+            starts.append(offset)
+    return starts
+
+
+class Vectorizer:
+    """Within the result, the loop's var is the first lane's."""
+
+    def __init__(self, loop_var: Node, lanes: int, body: Block, vector_bytes: int) -> None:
+        self._var, self._lanes, self._vector_bytes = loop_var, lanes, vector_bytes
+        self._varying: set[Hashable] = {loop_var.attr}
+        self._copies: dict[Buffer, Buffer] = {}
+        """For what is allocated in the loop, buffers with an element for each lane."""
+        for statement in statements(body):
+            if isinstance(statement, Allocate):
+                self._varying.add(statement.buffer)
+                self._copies.setdefault(
+                    statement.buffer, replace(statement.buffer, size=statement.buffer.size * lanes)
+                )
+        self._offsets: dict[tuple[Buffer, Node], set[int]] = {}
+        self._vector = Rewriter(self._rule, self._varies)
+        self._iota = node(Op.IOTA, with_lanes(INDEX, lanes), limits=(0, lanes - 1))
+
+    def _varies(self, value: Node) -> bool:
+        return not self._varying.isdisjoint(value.free)
+
+    def _shifted(self, index: Node, steps: int) -> Node:
+        return substitution({self._var.attr: self._var + steps})(index)
+
+    def _stride(self, index: Node, period: int = 1) -> int | None:
+        """How far an index moves in `period` lanes, if that is a small constant."""
+        if self._varying & index.free != {self._var.attr}:
+            return None
+        step = self._shifted(index, period) - index
+        return step.attr if is_const(step) and 0 < abs(step.attr) <= _LONGEST_STRIDE else None
+
+    def _native(self, buffer: Buffer) -> int:
+        """The lanes of a transpose: those of a register, or 1 if there can be none."""
+        return (
+            min(self._vector_bytes // buffer.type.bytes(), self._lanes) if self._lanes.bit_count() == 1 else 1
+        )
+
+    def _block(self, buffer: Buffer) -> int:
+        """The lanes among which any shuffle is quick."""
+        quick_bytes = 16 if self._vector_bytes == 32 else self._vector_bytes
+        return min(self._native(buffer), max(quick_bytes // buffer.type.bytes(), _SHORTEST_RUN))
+
+    def _of_lane(self, value: Node, lane: int) -> Node:
+        """As a scalar."""
+        if not self._varies(value):
+            return value
+        if value.type is INDEX and self._varying & value.free == {self._var.attr}:
+            parts = walk([value], self._varies)
+            if all(part.op in (Op.VAR, Op.SUM, Op.MUL) for part in parts):
+                return self._shifted(value, lane)
+        terms, constant = terms_of(value) if value.type is INDEX else ({}, 0)
+        still = [(atom, factor) for atom, factor in terms.items() if not self._varies(atom)]
+        if still or constant:
+            return self._of_lane(value - combine(still, constant), lane) + combine(still, constant)
+        return node(Op.LANE, value.type, [self._vector(value)], lane, limits=value.range)
+
+    def _from_runs(self, old: Node) -> Node | None:
+        """Where each lane reads several neighbouring elements, loads those together and transposes them."""
+        (base, offset), block = split_constant(old.args[0]), self._block(old.ref)
+        runs = power_of_two_runs(self._offsets.get((old.ref, base), {offset}) | {offset}, block)
+        run = next(run for run in runs if offset in run)
+        is_dense = self._stride(base) == len(run)
+        # The backend gathers a run of one word in one go.
+        if len(run) < _SHORTEST_RUN or (len(run) * old.type.bytes() <= 4 and not is_dense):
+            return None
+        if is_dense:
+            starts = [base + run.start + i * block for i in range(len(run) * self._lanes // block)]
+        else:
+            starts = [self._of_lane(base, lane) + run.start for lane in range(self._lanes)]
+        pieces = [
+            load(old.ref, [start], old.limits, len(run) * self._lanes // len(starts)) for start in starts
+        ]
+        return columns_of(pieces, len(run), self._native(old.ref), block)[offset - run.start]
+
+    def _strided(self, old: Node, first: Node, stride: int, lanes: int) -> Node:
+        """Reads no element beyond those that the lanes themselves read."""
+        base, offset = split_constant(first)
+        for start in (
+            _complete_runs(list(self._offsets.get((old.ref, base), ())), stride) if stride > 1 else ()
+        ):
+            if start <= offset < start + stride and lanes == self._lanes:
+                whole = load(old.ref, [base + start], old.limits, stride * lanes)
+                return shuffle([whole], range(offset - start, stride * lanes, stride))
+        span = abs(stride) * (lanes - 1) + 1
+        lowest = first + min(stride, 0) * (lanes - 1)
+        starts = [min(start, span - lanes) for start in range(0, span, lanes)]
+        parts = [load(old.ref, [lowest + start], old.limits, lanes) for start in starts]
+        places = range(0, span, abs(stride))[:: 1 if stride > 0 else -1]
+        return shuffle(parts, (place // lanes * lanes + place - starts[place // lanes] for place in places))
+
+    def _own_lane(self, index: Node) -> Node:
+        """An index into a buffer that has an element for each lane."""
+        return index * self._lanes + self._iota if index.type.lanes > 1 else index * self._lanes
+
+    def _load(self, old: Node, index: Node) -> Node:
+        if old.ref in self._copies:
+            return load(self._copies[old.ref], [self._own_lane(index)], old.limits, self._lanes)
+        stride = self._stride(old.args[0])
+        if (stride is None or stride in (4, 8)) and (column := self._from_runs(old)) is not None:
+            return column
+        for period in (1, 2, 4):
+            if (
+                self._lanes % period == 0
+                and self._lanes > period
+                and (stride := self._stride(old.args[0], period))
+            ):
+                firsts = [self._shifted(old.args[0], lane) for lane in range(period)]
+                return interleave(
+                    [self._strided(old, first, stride, self._lanes // period) for first in firsts]
+                )
+        return load(old.ref, [index], old.limits, self._lanes)
+
+    def _rule(self, old: Node, args: tuple[Node, ...]) -> Node:
+        type = with_lanes(old.type, self._lanes)
+        if old is self._var:
+            return _broadcast(old, self._lanes) + self._iota
+        if old.op == Op.VAR:
+            return var(old.attr, type)
+        if old.op == Op.LOAD:
+            return self._load(old, args[0])
+        if old.op == Op.SUM:
+            terms, constant = terms_of(old)
+            total = _broadcast(
+                combine([(a, f) for a, f in terms.items() if not self._varies(a)], constant), self._lanes
+            )
+            for atom, new in zip(old.args, args):
+                total = total + new * terms[atom] if self._varies(atom) else total
+            return total
+        return make(old.op, type, *(_broadcast(arg, self._lanes) for arg in args))
+
+    def _join_interleaved(self, block: Block) -> Block:
+        """Stores that together fill a run, as the channels of a pixel do, become one."""
+        runs = []
+        for (buffer, base), positions in joinable_stores(block).items():
+            stride = self._stride(base) or 0
+            if buffer in self._copies or not self._varies(base):
+                continue
+            starts = _complete_runs(list(positions), stride) if stride > 0 else []
+            found = [range(start, start + stride) for start in starts]
+            found = found if stride else power_of_two_runs(positions, self._block(buffer))
+            runs += [[positions[offset] for offset in run] for run in found if len(run) > 1]
+        return join_stores(
+            block,
+            runs,
+            lambda first, values: replace(first, value=node(Op.TOGETHER, first.value.type, values)),
+        )
+
+    def in_order(self, block: Block) -> Block:
+        """Runs a block for one lane after another. What does not depend on its stores is still in vectors."""
+        if not all(isinstance(s, Store | Let) or getattr(s, "speculative", False) for s in statements(block)):
+            raise NotVectorizable
+        changing = assigned(block)
+
+        def for_lane(lane: int) -> Callable[[Node], Node]:
+            def known(value: Node) -> Node:
+                return self._of_lane(value, lane) if changing.isdisjoint(value.free) else rewriter(value)
+
+            rewriter = Rewriter(
+                lambda old, _: remake(old, [known(arg) for arg in old.args]),
+                lambda value: not changing.isdisjoint(value.free),
+            )
+            return known
+
+        code = tuple(new for lane in range(self._lanes) for new in map_nodes(block, for_lane(lane)))
+        # Naming the vectors first keeps them from being worked out again under each lane's condition.
+        vectors = dict.fromkeys(part.args[0] for part in nodes_in(code) if part.op == Op.LANE)
+        return (*(Let(var(f" lanes {i}", v.type), v) for i, v in enumerate(vectors)), *code)
+
+    def _stores(self, store: Store, mask: Node) -> Block:
+        index = store.coords[0]
+        if store.value.op == Op.TOGETHER:
+            columns = [_broadcast(self._vector(value), self._lanes) for value in store.value.args]
+            if self._stride(index):
+                return (Store(store.buffer, store.coords, interleave(columns)),)
+            runs = runs_of(columns, self._native(store.buffer), self._block(store.buffer))
+            return tuple(Store(store.buffer, (self._of_lane(index, i),), run) for i, run in enumerate(runs))
+        is_update = store.buffer in store.value.free and store.buffer not in self._copies
+        if (
+            is_update
+            and mask is TRUE
+            and any(isinstance(name, Buffer) for name in index.free)
+            and self._varies(index)
+        ):
+            # A gather and a scatter take longer than scalar steps.
+            return self.in_order((store,))
+        return (self._store(store, mask),)
+
+    def _store(self, store: Store, mask: Node) -> Store:
+        vector = self._vector
+        index, predicate = store.coords[0], vector(store.predicate)
+        if store.atomic:
+            raise NotVectorizable
+        if mask is not TRUE:
+            predicate = _broadcast(predicate, self._lanes) & mask
+        value = _broadcast(vector(store.value), self._lanes)
+        if store.buffer in self._copies:
+            return Store(self._copies[store.buffer], (self._own_lane(vector(index)),), value, predicate)
+        if not self._varies(index):
+            raise NotVectorizable
+        return Store(store.buffer, (index if self._stride(index) == 1 else vector(index),), value, predicate)
+
+    def block(self, block: Block, mask: Node = TRUE) -> Block:
+        block = self._join_interleaved(block) if mask is TRUE else block
+        offsets = offsets_by_base((found.ref, found.args[0]) for found in direct_loads(block))
+        vector = Rewriter(self._rule, self._varies)
+        code: list[Statement] = []
+        for statement in block:
+            self._offsets, self._vector = offsets, vector
+            match statement:
+                case Store():
+                    code += self._stores(statement, mask)
+                case Let(name, value):
+                    if self._varies(value) or name.attr in self._varying:
+                        self._varying.add(name.attr)
+                        name, value = vector(name), _broadcast(vector(value), self._lanes)
+                    code.append(Let(name, value))
+                case If(condition, is_shortcut=True) if self._varies(condition):
+                    tested = replace(statement, condition=node(Op.ALL, BOOL, [vector(condition)]))
+                    code.append(with_blocks(tested, lambda inner: self.block(inner, mask)))
+                case If(condition, body) if self._varies(condition):
+                    if not statement.speculative:
+                        raise NotVectorizable
+                    code += self.block(body, vector(condition) if mask is TRUE else vector(condition) & mask)
+                case For(_, size) | Allocate(_, size) if self._varies(size):
+                    raise NotVectorizable
+                case Allocate(buffer, size):
+                    code.append(Allocate(self._copies[buffer], size * self._lanes))
+                case Free(buffer):
+                    code.append(Free(self._copies[buffer]))
+                case _:
+                    code.append(with_blocks(statement, lambda inner: self.block(inner, mask)))
+        return tuple(code)

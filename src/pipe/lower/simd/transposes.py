@@ -1,0 +1,80 @@
+"""Turns the short runs of memory that each lane wants into whole vectors, and back.
+
+It takes rounds of shuffles of two native vectors, which every instruction set has. AVX2's are quick only
+within a `block` of 16 bytes, so there each half of a vector holds a transpose of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from pipe.ir.node import Node
+from pipe.lower.simd.wide_access import shuffle
+
+
+def power_of_two_runs(offsets: Iterable[int], longest: int) -> list[range]:
+    """Cuts offsets into runs of consecutive ones, each as long a power of two as may be."""
+    left, runs = set(offsets), []
+    while left:
+        start, length = min(left), longest
+        while not left.issuperset(range(start, start + length)):
+            length //= 2
+        runs.append(range(start, start + length))
+        left.difference_update(runs[-1])
+    return runs
+
+
+def _joined(parts: Sequence[Node]) -> Node:
+    return shuffle(parts, range(len(parts) * parts[0].type.lanes))
+
+
+def _in_blocks(pair: Sequence[Node], picks: Sequence[int], block: int) -> Node:
+    """Shuffles each block of one vector with the same block of another."""
+    lanes = pair[0].type.lanes
+    starts = range(0, lanes, block)
+    return shuffle(pair, [pick // block * lanes + start + pick % block for start in starts for pick in picks])
+
+
+def _unzipped(vectors: Sequence[Node], block: int) -> list[Node]:
+    if len(vectors) == 1:
+        return list(vectors)
+    pairs = list(zip(vectors[::2], vectors[1::2]))
+    evens, odds = (
+        _unzipped([_in_blocks(pair, range(i, 2 * block, 2), block) for pair in pairs], block) for i in (0, 1)
+    )
+    return [column for pair in zip(evens, odds) for column in pair]
+
+
+def _zipped(columns: Sequence[Node], block: int) -> list[Node]:
+    if len(columns) == 1:
+        return list(columns)
+    picks = [part * block + lane for lane in range(block) for part in (0, 1)]
+    pairs = zip(_zipped(columns[::2], block), _zipped(columns[1::2], block))
+    return [_in_blocks(pair, picks[start : start + block], block) for pair in pairs for start in (0, block)]
+
+
+def _cut(vector: Node, length: int) -> list[Node]:
+    return [shuffle([vector], range(start, start + length)) for start in range(0, vector.type.lanes, length)]
+
+
+def _batches(items: Sequence[Node], length: int) -> list[Sequence[Node]]:
+    return [items[start : start + length] for start in range(0, len(items), length)]
+
+
+def columns_of(pieces: Sequence[Node], count: int, native: int, block: int) -> list[Node]:
+    """Vector i holds element i of every run. End to end, `pieces` are the runs, of `count` elements each."""
+    blocks = [*map(_joined, _batches(pieces, block // pieces[0].type.lanes))]
+    transposes = [
+        _unzipped([_joined(batch[i::count]) for i in range(count)], block)
+        for batch in _batches(blocks, count * native // block)
+    ]
+    return [_joined(parts) for parts in zip(*transposes)]
+
+
+def runs_of(columns: Sequence[Node], native: int, block: int) -> list[Node]:
+    """The reverse: a run for each lane."""
+    runs = []
+    for natives in zip(*(_cut(column, native) for column in columns)):
+        for blocks in zip(*(_cut(vector, block) for vector in _zipped(natives, block))):
+            runs += [run for each in blocks for run in _cut(each, len(columns))]
+    return runs

@@ -1,0 +1,124 @@
+"""Turns a vectorized loop into explicit vectors over its interior, and a scalar loop over what is left."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from pipe.analysis.inequalities import solve
+from pipe.ir.linear import known_factor
+from pipe.ir.node import ZERO, is_const
+from pipe.ir.ops import Op
+from pipe.ir.simplify import clamp, maximum, minimum, select
+from pipe.ir.types import INDEX
+from pipe.lower.loops.flatten import flatten, flatten_own
+from pipe.lower.loops.partitioning import interior
+from pipe.lower.loops.store_forwarding import keep_in_registers
+from pipe.lower.program import (  # fmt: skip
+    Block,
+    For,
+    If,
+    Let,
+    Statement,
+    assigned,
+    nodes_in,
+    rewrite,
+    temporary,
+    with_blocks,
+)
+from pipe.lower.simd.lanes import NotVectorizable, Vectorizer
+from pipe.lower.simd.neighbourhoods import with_shortcut
+from pipe.lower.simd.phases import Phase, phase_of
+
+_SPARE_LANES = 16
+_TAIL_LANES = 4
+_MOST_LANES = 256
+
+
+def _lanes(loop: For, vector_bytes: int) -> int:
+    if not vector_bytes:
+        return 1
+    if loop.lanes > 1 or loop.var.range[1] < _MOST_LANES:
+        return min(loop.lanes if loop.lanes > 1 else loop.var.range[1] + 1, _MOST_LANES)
+    return vector_bytes // min(
+        (found.type.bytes() for found in nodes_in(loop.body) if found.op == Op.LOAD), default=4
+    )
+
+
+def _plainly(statement: Statement) -> Block:
+    """Scalar code runs too seldom to be worth its shortcuts."""
+    return statement.otherwise if isinstance(statement, If) and statement.is_shortcut else (statement,)
+
+
+def _widths(loop: For, vector_bytes: int) -> list[int]:
+    """The lanes to try. A narrower vector takes a reduction's thin tiles, and the tail of a wide update."""
+    lanes, has_loops = _lanes(loop, vector_bytes), any(isinstance(each, For) for each in loop.body)
+    has_spare = has_loops and loop.repeatable and lanes >= 2 * _SPARE_LANES and not is_const(loop.extent)
+    has_tail = not loop.repeatable and lanes >= 4 * _TAIL_LANES and known_factor(loop.extent) % lanes
+    return [lanes, *[_SPARE_LANES] * has_spare, *[_TAIL_LANES] * bool(has_tail)] if lanes > 1 else []
+
+
+def _unswitched(head: For, body: Block) -> Statement:
+    """The loop with this body added. A test that it does not change goes outside, to free registers."""
+    changing = assigned((head, *body))
+    match body:
+        case (If(condition, quick, plain, is_shortcut=True),) if changing.isdisjoint(condition.free):
+            return If(condition, (_unswitched(head, quick),), (_unswitched(head, plain),))
+    return replace(head, body=(*head.body, *body))
+
+
+def _in_lanes(
+    loop: For, body: Block, lanes: int, phase: Phase | None, vector_bytes: int
+) -> tuple[Block, Block]:
+    """What comes before one vector's code, and that code."""
+    lane, before, body = phase.by_lane(body, lanes) if phase else (loop.var, (), body)
+    vectorizer = Vectorizer(lane, lanes, body, vector_bytes)
+    return before, (vectorizer.in_order if loop.ordered else vectorizer.block)(body)
+
+
+def _vectorized(loop: For, vector_bytes: int) -> Block:
+    name, whole = loop.var.attr, flatten(rewrite(loop.body, _plainly))
+    simple, slacks = interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
+    widths, bodies = _widths(loop, vector_bytes), {}
+    phase = phase_of(simple, loop.var, math.gcd(*widths)) if widths else None
+    simple = flatten(keep_in_registers(simple if loop.ordered else with_shortcut(simple, name)))
+    with suppress(NotVectorizable):
+        for lanes in widths:
+            bodies[lanes] = _in_lanes(loop, simple, lanes, phase, vector_bytes)
+    if not any(vectors for _, vectors in bodies.values()):
+        return (For(loop.var, loop.extent, whole, repeatable=loop.repeatable),)
+    bounds = [bound for slack in slacks for bound in solve(slack, name) or ()]
+    start = clamp(maximum(ZERO, *(limit for side, limit in bounds if side == "low")), 0, loop.extent)
+    length = maximum(
+        minimum(loop.extent, *(limit + 1 for side, limit in bounds if side == "high")) - start, 0
+    )
+    if phase:
+        start, length = phase.whole_blocks(start, length)
+    step, rest = (temporary(f"{name}.{part}", INDEX, loop.var.range) for part in ("vector", "rest"))
+    code, left = [], length
+    for lanes, (before, vectors) in bodies.items():
+        if loop.repeatable:
+            # The last vector is moved back to end where the interior does.
+            covered, first = select(left >= lanes, left, 0), start + minimum(step * lanes, length - lanes)
+        else:
+            covered, first = left // lanes * lanes, start + (length - left) + step * lanes
+        steps, left = (covered + lanes - 1) // lanes, left - covered
+        head = For(step, steps, (Let(loop.var, first), *before), repeatable=loop.repeatable)
+        code.append(_unswitched(head, vectors))
+    covered = length - left
+    if (loop.extent - covered).range[1] > 0:
+        body = (Let(loop.var, select(rest < start, rest, rest + covered)), *whole)
+        code.append(For(rest, loop.extent - covered, body, repeatable=loop.repeatable))
+    return tuple(code)
+
+
+def vectorize(block: Block, vector_bytes: int) -> Block:
+    """Flattens a block, and vectorizes the loops in it that are so marked."""
+    code: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, For) and statement.kind == "vectorized":
+            code += _vectorized(statement, vector_bytes)
+        else:
+            code += flatten_own(with_blocks(statement, lambda inner: vectorize(inner, vector_bytes)))
+    return tuple(code)

@@ -1,0 +1,163 @@
+"""Joins neighbouring loads and stores into wide ones."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from pipe.ir.linear import known_factor, split_constant
+from pipe.ir.node import TRUE, Node, Rewriter, node, walk, with_args
+from pipe.ir.ops import Op
+from pipe.ir.types import with_lanes
+from pipe.lower.program import (  # fmt: skip
+    Barrier,
+    Block,
+    Buffer,
+    Let,
+    Statement,
+    Store,
+    assigned,
+    load,
+    own_nodes,
+    statements,
+    temporary,
+    with_blocks,
+    with_nodes,
+)
+from pipe.schedule.machine import WIDEST_ACCESS
+
+
+def shuffle(parts: Sequence[Node], picks: Iterable[int]) -> Node:
+    """Lanes picked from vectors of one length, or from scalars, numbered end to end."""
+    chosen = tuple(picks)
+    if len(parts) == 1 and chosen == tuple(range(parts[0].type.lanes)):
+        return parts[0]
+    return node(Op.SHUFFLE, with_lanes(parts[0].type, len(chosen)), parts, chosen)
+
+
+def interleave(parts: Sequence[Node]) -> Node:
+    lanes = parts[0].type.lanes
+    return shuffle(parts, (part * lanes + lane for lane in range(lanes) for part in range(len(parts))))
+
+
+def offsets_by_base(accesses: Iterable[tuple[Buffer, Node]]) -> dict[tuple[Buffer, Node], set[int]]:
+    found = defaultdict(set)
+    for buffer, index in accesses:
+        base, offset = split_constant(index)
+        found[buffer, base].add(offset)
+    return found
+
+
+def direct_loads(block: Block) -> list[Node]:
+    """The loads that are made whenever a block runs."""
+    roots = [root for statement in block for root in own_nodes(statement)]
+    return [found for found in walk(roots, lambda value: bool(value.free)) if found.op == Op.LOAD]
+
+
+def _loaded_after_storing(block: Block) -> set[Hashable]:
+    """The buffers that a block may read once it has begun to write them."""
+    found: set[Hashable] = set()
+    written: set[Hashable] = set()
+    for statement in block:
+        stored = assigned((statement,))
+        changed = written if isinstance(statement, Store) else written | stored
+        for inner in statements((statement,)):
+            found.update(*(changed & root.free for root in own_nodes(inner)))
+        written |= stored
+    return found
+
+
+def joinable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
+    """The positions of the stores that may be put off until a block's end, by buffer, base and offset."""
+    if any(isinstance(statement, Barrier) for statement in statements(block)):
+        return {}
+    changing = assigned(block)
+    busy = _loaded_after_storing(block)
+    busy |= assigned(
+        tuple(s for s in block if not isinstance(s, Store) or s.atomic or s.predicate is not TRUE)
+    )
+    groups: dict[tuple[Buffer, Node], dict[int, int]] = defaultdict(dict)
+    for position, statement in enumerate(block):
+        if isinstance(statement, Store):
+            base, offset = split_constant(statement.coords[0])
+            if offset in groups[statement.buffer, base] or not changing.isdisjoint(base.free):
+                busy.add(statement.buffer)
+            groups[statement.buffer, base][offset] = position
+    bases = Counter(buffer for buffer, _ in groups)
+    may_meet = {s.buffer for s in block if isinstance(s, Store) and s.buffer.scattered and not s.is_apart}
+    busy |= {buffer for buffer in may_meet if bases[buffer] > 1}
+    return {key: group for key, group in groups.items() if key[0] not in busy}
+
+
+def join_stores(
+    block: Block, runs: Iterable[Sequence[int]], join: Callable[[Store, list[Node]], Store]
+) -> Block:
+    """Replaces the stores at each run of positions by `join(first, values)`, where the last of them was."""
+    code: list[list[Statement]] = [[statement] for statement in block]
+    for run in runs:
+        stores = [store for position in run if isinstance(store := block[position], Store)]
+        kept = [
+            temporary(f"{store.buffer.name}.part{position}", store.value.type)
+            for position, store in zip(run, stores)
+        ]
+        for position, name, store in zip(run, kept, stores):
+            code[position] = [Let(name, store.value)]
+        code[max(run)].append(join(stores[0], kept))
+    return tuple(statement for part in code for statement in part)
+
+
+def _alignment(buffer: Buffer, base: Node) -> int:
+    return (
+        1
+        if buffer.memory == "private"
+        else math.gcd(known_factor(base), WIDEST_ACCESS // buffer.type.bytes())
+    )
+
+
+def _ends_on_a_multiple(buffer: Buffer, lanes: int) -> bool:
+    """Whether a load may take more than is wanted. A caller's memory ends with a row, and has no padding."""
+    return buffer.memory != "external" or any(
+        (factor := known_factor(stride)) and factor % lanes == 0 for stride in buffer.strides
+    )
+
+
+def widen_aligned(block: Block) -> Block:
+    """For a GPU, where a wide access must be aligned, and is quick only then."""
+    block = tuple(with_blocks(statement, widen_aligned) for statement in block)
+    written, busy = assigned(block), _loaded_after_storing(block)
+    offsets = offsets_by_base(
+        (found.ref, found.args[0]) for found in direct_loads(block) if found.ref not in busy
+    )
+
+    def widen_load(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op == Op.LOAD and args == old.args:
+            base, offset = split_constant(args[0])
+            lanes, wanted = _alignment(old.ref, base), offsets.get((old.ref, base), {offset})
+            while lanes > 1:
+                beside = [other % lanes for other in wanted if other // lanes == offset // lanes]
+                is_worth_it = min(beside) < lanes // 2 <= max(beside)
+                is_inside = max(beside) == lanes - 1 or _ends_on_a_multiple(old.ref, lanes)
+                # Another work-item may be writing the lanes that are not wanted.
+                if len(beside) == lanes or (is_worth_it and is_inside and old.ref not in written):
+                    break
+                lanes //= 2
+            if lanes > 1:
+                return shuffle(
+                    [load(old.ref, [base + offset // lanes * lanes], old.limits, lanes)], [offset % lanes]
+                )
+        return with_args(old, args)
+
+    widen = Rewriter(widen_load, lambda value: bool(value.free))
+    block = tuple(new for statement in block for new in with_nodes(statement, widen))
+    runs = []
+    for (buffer, base), positions in joinable_stores(block).items():
+        lanes = _alignment(buffer, base)
+        while lanes > 1:
+            for start in sorted(positions):
+                if start % lanes == 0 and all(start + lane in positions for lane in range(lanes)):
+                    runs.append([positions.pop(start + lane) for lane in range(lanes)])
+            lanes //= 2
+    return join_stores(
+        block, runs, lambda first, values: Store(first.buffer, first.coords, interleave(values))
+    )

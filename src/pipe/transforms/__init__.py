@@ -1,0 +1,1 @@
+"""Rewrites of a pipeline's definitions that keep what it computes."""

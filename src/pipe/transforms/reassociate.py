@@ -1,0 +1,99 @@
+"""Regroups the sums in each definition, and fuses float multiplies into them.
+
+It works on one definition at a time, before any inlining, and no later pass touches float arithmetic. So
+every schedule, every window of an image and both the edges and the interior give the same bits.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence, Set
+
+from pipe.analysis.analysis import Analysis
+from pipe.graph.pipeline import producers_first
+from pipe.graph.stage import Definition, Stage
+from pipe.ir.node import Node, is_const, walk
+from pipe.ir.ops import Op
+from pipe.ir.simplify import remake
+from pipe.ir.types import F16
+from pipe.transforms.weighted_sums import as_term, weighted_sum
+
+_SUMS = ("add", "sub")
+
+
+def _index_parts(definition: Definition) -> list[Node]:
+    return walk([*definition.coords, *(coord for read in definition.calls for coord in read.args)])
+
+
+def _regroup(roots: Sequence[Node], exact: Set[Node], floats_too: bool, fuse: bool) -> list[Node]:
+    def may_change(value: Node) -> bool:
+        is_relaxed = floats_too and value.type is not F16
+        return value not in exact and (
+            is_relaxed if value.type.is_float() else value.type.kind in ("int", "uint")
+        )
+
+    ordered = walk(roots)
+    uses = Counter([*roots, *(arg for value in ordered for arg in value.args)])
+    sums = {value for value in ordered if value.op in _SUMS and may_change(value)}
+    absorbed = {arg for value in sums for arg in value.args if arg in sums and uses[arg] == 1}
+    done: dict[Node, Node] = {}
+    for value in ordered:
+        if value in sums and value not in absorbed:
+            terms, pending = [], [(value, 1)]
+            while pending:
+                part, sign = pending.pop()
+                if part is value or part in absorbed:
+                    pending += [(part.args[1], -sign if part.op == Op.SUB else sign), (part.args[0], sign)]
+                else:
+                    terms.append(as_term(done[part], sign))
+            done[value] = weighted_sum(terms, fuse and value.type.is_float())
+        elif _divides_by_constant(value) and may_change(value):
+            done[value] = done[value.args[0]] * (1 / value.args[1].attr)
+        elif value not in absorbed:
+            done[value] = value if value in exact else remake(value, [done[arg] for arg in value.args])
+    return [done[root] for root in roots]
+
+
+def _divides_by_constant(value: Node) -> bool:
+    """Whether a float is divided by a constant whose reciprocal is an ordinary number."""
+    is_division = value.op == Op.DIV and value.type.is_float()
+    return is_division and is_const(value.args[1]) and 1e-30 < abs(value.args[1].attr) < 1e30
+
+
+class Reassociator:
+    """Floats that an index depends on are left as they are, since bounds inference used those very ops."""
+
+    def __init__(self, analysis: Analysis, strict: bool) -> None:
+        self.strict = strict
+        stages = analysis.pipeline.stages
+        self._in_indices = {d: _index_parts(d) for stage in stages for d in stage.definitions}
+        feeding = {
+            part.ref for parts in self._in_indices.values() for part in parts if isinstance(part.ref, Stage)
+        }
+        self._feeds_indices = set(producers_first([s for s in stages if s in feeding], Stage.sources))
+        self._done: dict[tuple[Definition, bool], list[Node]] = {}
+        exact = [walk(d.values) for stage in self._feeds_indices for d in stage.definitions] + [
+            *self._in_indices.values()
+        ]
+        divides = (
+            part.op in (Op.DIV, Op.MOD, Op.SQRT) and part.type.is_float() for parts in exact for part in parts
+        )
+        self.exact_division = strict or any(divides)
+        self.from_floats: set[Stage] = set()
+        """The stages whose values come of converting a float."""
+        for stage in stages:
+            if stage in self._feeds_indices and self.depends_on_float(
+                [v for d in stage.definitions for v in d.values]
+            ):
+                self.from_floats.add(stage)
+
+    def depends_on_float(self, roots: Sequence[Node]) -> bool:
+        return any(part.type.is_float() or part.ref in self.from_floats for part in walk(roots))
+
+    def values(self, stage: Stage, definition: Definition, fuse: bool) -> list[Node]:
+        if (definition, fuse) not in self._done:
+            floats_too = not self.strict and stage not in self._feeds_indices
+            self._done[definition, fuse] = _regroup(
+                definition.values, set(self._in_indices[definition]), floats_too, fuse
+            )
+        return self._done[definition, fuse]
