@@ -40,8 +40,8 @@ def _term(value: Node, total: Node) -> Node | None:
     for part in walk([value], lambda each: total.ref in each.free):
         linked = tuple(arg in terms for arg in part.args)
         if any(linked):
-            is_sum = (part.op == Op.ADD and not all(linked)) or (part.op, linked) == ("sub", (True, False))
-            if not is_sum and (part.op, linked) != ("select", (False, True, True)):
+            is_sum = (part.op == Op.ADD and not all(linked)) or (part.op, linked) == (Op.SUB, (True, False))
+            if not is_sum and (part.op, linked) != (Op.SELECT, (False, True, True)):
                 return None
             terms[part] = remake(part, [terms.get(arg, arg) for arg in part.args])
     return terms[value]

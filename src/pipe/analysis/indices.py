@@ -10,7 +10,9 @@ from pipe.ir.types import I32, INDEX
 
 _TYPICAL = 1 << 12
 """The size assumed of a Var, an extent or a Param, only to tell coordinates from hashes and raw data."""
-_ARITHMETIC = frozenset(("add", "sub", "neg", "mul", "div", "mod", "min", "max", "select", "shl", "shr"))
+_ARITHMETIC = frozenset(
+    (Op.ADD, Op.SUB, Op.NEG, Op.MUL, Op.DIV, Op.MOD, Op.MIN, Op.MAX, Op.SELECT, Op.SHL, Op.SHR)
+)
 
 
 def _is_arithmetic(value: Node) -> bool:
@@ -50,7 +52,7 @@ class IndexConverter:
         op, condition = value.op, value.args[:1] if value.op == Op.SELECT else ()
         operands, sizes = map(list, zip(*map(self._converted, value.args[len(condition) :])))
         if op in (Op.SHL, Op.SHR):
-            op, sizes[1] = "mul" if op == Op.SHL else "div", 1 << operands[1].attr
+            op, sizes[1] = Op.MUL if op == Op.SHL else Op.DIV, 1 << operands[1].attr
             operands[1] = const(sizes[1])
         size = sizes[0] * sizes[1] if op == Op.MUL else sum(sizes) if op in (Op.ADD, Op.SUB) else max(sizes)
         size = min(size, max(-value.range[0], value.range[1])) if op not in (Op.ADD, Op.SUB, Op.MUL) else size

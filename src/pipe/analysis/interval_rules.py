@@ -23,7 +23,7 @@ def around(*values: Node) -> Interval:
     return Interval(minimum(*values), maximum(*values))
 
 
-def _corners(op: str, a: Interval, b: Interval) -> Interval:
+def _corners(op: Op, a: Interval, b: Interval) -> Interval:
     if a.low is a.high and op == Op.MUL:
         a, b = b, a
     type = a.low.type
@@ -39,7 +39,7 @@ def magnitude(a: Interval) -> Interval:
 
 def _quotient(a: Interval, b: Interval) -> Interval | None:
     if b.low is b.high or b.low.range[0] > 0 or b.high.range[1] < 0:
-        return _corners("div", a, b)
+        return _corners(Op.DIV, a, b)
     return Interval(-magnitude(a).high, magnitude(a).high) if a.low.type is INDEX else None
 
 
@@ -54,7 +54,7 @@ def _remainder(a: Interval, b: Interval) -> Interval:
     return Interval(select(a.high <= top, a.low, 0), anywhere.high)
 
 
-def _shift(op: str) -> Callable[[Interval, Interval], Interval | None]:
+def _shift(op: Op) -> Callable[[Interval, Interval], Interval | None]:
     def rule(a: Interval, b: Interval) -> Interval | None:
         is_plain = b.low is b.high and is_const(b.low) and 0 <= b.low.attr < 32
         return _corners(op, a, around(const(1 << b.low.attr))) if is_plain else None
@@ -62,23 +62,23 @@ def _shift(op: str) -> Callable[[Interval, Interval], Interval | None]:
     return rule
 
 
-def monotonic(op: str) -> Callable[..., Interval]:
+def monotonic(op: Op) -> Callable[..., Interval]:
     return lambda *operands: Interval(*(make(op, ends[0].type, *ends) for ends in zip(*operands)))
 
 
-_RULES: dict[str, Callable[..., Interval | None]] = {
-    **{op: monotonic(op) for op in ("add", "min", "max", *ROUNDINGS)},
-    "sub": lambda a, b: Interval(a.low - b.high, a.high - b.low),
-    "neg": lambda a: Interval(-a.high, -a.low),
-    "mul": lambda a, b: _corners("mul", a, b),
-    "div": _quotient,
-    "abs": magnitude,
+_RULES: dict[Op, Callable[..., Interval | None]] = {
+    **{op: monotonic(op) for op in (Op.ADD, Op.MIN, Op.MAX, *ROUNDINGS)},
+    Op.SUB: lambda a, b: Interval(a.low - b.high, a.high - b.low),
+    Op.NEG: lambda a: Interval(-a.high, -a.low),
+    Op.MUL: lambda a, b: _corners(Op.MUL, a, b),
+    Op.DIV: _quotient,
+    Op.ABS: magnitude,
 }
-INTEGER_RULES: dict[str, Callable[..., Interval | None]] = _RULES | {
-    "mod": _remainder,
-    "shl": _shift("mul"),
-    "shr": _shift("div"),
-    "cast": lambda a: a,
+INTEGER_RULES: dict[Op, Callable[..., Interval | None]] = _RULES | {
+    Op.MOD: _remainder,
+    Op.SHL: _shift(Op.MUL),
+    Op.SHR: _shift(Op.DIV),
+    Op.CAST: lambda a: a,
 }
 
 

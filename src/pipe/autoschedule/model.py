@@ -17,10 +17,10 @@ from pipe.ir.node import TRUE, Node, const, is_const, walk
 from pipe.ir.ops import Op
 from pipe.ir.semantics import TRANSCENDENTALS
 
-_COSTS: dict[str, float] = {
+_COSTS: dict[Op, float] = {
     **dict.fromkeys(TRANSCENDENTALS, 150),
-    **{"exp": 18, "log": 22, "pow": 80, "fast_exp": 11, "fast_log": 14, "fast_pow": 26},
-    **{"sqrt": 6, "div": 6, "mod": 8, "mul": 0.5, "reinterpret": 0},
+    **{Op.EXP: 18, Op.LOG: 22, Op.POW: 80, Op.FAST_EXP: 11, Op.FAST_LOG: 14, Op.FAST_POW: 26},
+    **{Op.SQRT: 6, Op.DIV: 6, Op.MOD: 8, Op.MUL: 0.5, Op.REINTERPRET: 0},
 }
 _GATHER = 6
 _MOST_CHANNELS = 4

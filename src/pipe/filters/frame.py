@@ -14,6 +14,7 @@ from pipe.filters.settings import Real, Whole, choice, pair, real
 from pipe.graph.inputs import AXES_ARE_REVERSED, array_axes
 from pipe.graph.stage import Requirement
 from pipe.io.chunks import is_lazy
+from pipe.ir.ops import Op
 from pipe.ir.types import Type
 from pipe.lang import edges
 from pipe.lang import functions as fn
@@ -118,9 +119,9 @@ class Frame:
     def known_channels(self) -> int | None:
         """The number of channels, if it is a constant or that of an array."""
         count = Expr(self.span(2).extent)._node
-        if count.op == "size" and (image := count.ref).data is not None:
+        if count.op == Op.SIZE and (image := count.ref).data is not None:
             return int(image.data.shape[array_axes(image.dimensions, image.axes or "image")[count.attr[1]]])
-        return count.attr if count.op == "const" else None
+        return count.attr if count.op == Op.CONST else None
 
     @property
     def vars(self) -> list[Var]:

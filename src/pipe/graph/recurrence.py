@@ -20,7 +20,7 @@ class Recurrence:
 
     dimension: int
     step: int
-    op: str
+    op: Op
     gain: Node | None
     """The same at every point. Only a sum has one."""
     previous: Node
@@ -80,7 +80,7 @@ def as_recurrence(stage: Stage, update: Definition) -> Recurrence | None:
     if len(moving) != 1 or abs(step) != 1 or not is_in_line or behind != {None: step}:
         return None
     if not value.type.is_bool() and (gain := _gain(value, previous)) is not None:
-        return Recurrence(d, step, "add", gain, previous)
+        return Recurrence(d, step, Op.ADD, gain, previous)
     alone = _replaced(value, {call(stage, update.coords): const(0, value.type)})
     found = operand_of(stage, alone, previous)
     return None if found is None else Recurrence(d, step, found[0], None, previous)

@@ -14,14 +14,14 @@ from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, maximum, minimum
 from pipe.ir.types import BOOL, I32, Type
 
-IDENTITY: dict[str, Callable[[Type], float]] = {
-    "add": lambda _: 0,
-    "mul": lambda _: 1,
-    "min": lambda type: type.high,
-    "max": lambda type: type.low,
-    "and": lambda _: -1,
-    "or": lambda _: 0,
-    "xor": lambda _: 0,
+IDENTITY: dict[Op, Callable[[Type], float]] = {
+    Op.ADD: lambda _: 0,
+    Op.MUL: lambda _: 1,
+    Op.MIN: lambda type: type.high,
+    Op.MAX: lambda type: type.low,
+    Op.AND: lambda _: -1,
+    Op.OR: lambda _: 0,
+    Op.XOR: lambda _: 0,
 }
 
 
@@ -32,16 +32,16 @@ class Reduction:
     terms: tuple[Node, ...]
     identity: tuple[Node, ...]
     combine: Callable[[Sequence[Node], Sequence[Node]], list[Node]]
-    ops: tuple[str, ...] | None
+    ops: tuple[Op, ...] | None
     """The commutative op of each value. None for argmin and argmax, where the first of equals wins."""
 
 
-def operand_of(stage: Stage, value: Node, own: Node) -> tuple[str, Node] | None:
+def operand_of(stage: Stage, value: Node, own: Node) -> tuple[Op, Node] | None:
     """`op` and `term` such that `value` is `own op term`."""
-    op = "add" if value.op == Op.SUB else value.op
+    op = Op.ADD if value.op == Op.SUB else value.op
     terms = []
     while value is not own:
-        if op not in IDENTITY or (value.op != op and (value.op, op) != ("sub", "add")):
+        if op not in IDENTITY or (value.op != op and (value.op, op) != (Op.SUB, Op.ADD)):
             return None
         chain, other = value.args if value.op == Op.SUB or stage in value.args[0].free else value.args[::-1]
         if stage in other.free:
@@ -157,7 +157,7 @@ def _start(stage: Stage, number: int, reduction: Reduction, coords: Sequence[Nod
     if not keeps_bounds(stage, number):
         return reduction.identity
     first = map(substitution(dict(zip(stage.vars, coords)), simplifying=False), stage.definitions[0].values)
-    ops = reduction.ops or ["min"] * len(stage.types)
+    ops = reduction.ops or [Op.MIN] * len(stage.types)
     return [
         own if op in (Op.MIN, Op.MAX) else blank for op, own, blank in zip(ops, first, reduction.identity)
     ]

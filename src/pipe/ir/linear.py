@@ -141,7 +141,7 @@ def difference_range(a: nodes.Node, b: nodes.Node) -> tuple[int, int]:
     return low, high
 
 
-def _candidates(op: str, index: nodes.Node) -> list[nodes.Node]:
+def _candidates(op: Op, index: nodes.Node) -> list[nodes.Node]:
     """The operands of a nest of `min`s or `max`es, with any constant offset moved onto them."""
     found, pending = [], [index]
     while pending:
@@ -160,7 +160,7 @@ def _candidates(op: str, index: nodes.Node) -> list[nodes.Node]:
     return found
 
 
-def extremum(op: str, a: nodes.Node, b: nodes.Node) -> nodes.Node:
+def extremum(op: Op, a: nodes.Node, b: nodes.Node) -> nodes.Node:
     """`min` or `max`, without the operands that cannot win."""
 
     def beats(first: nodes.Node, second: nodes.Node) -> bool:

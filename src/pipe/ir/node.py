@@ -31,7 +31,7 @@ class Node:
     """
 
     __slots__ = ("__weakref__", "args", "attr", "free", "limits", "op", "order", "range", "ref", "type")
-    op: str
+    op: Op
     type: Type
     args: tuple[Node, ...]
     attr: Any
@@ -45,7 +45,7 @@ class Node:
     order: int
     """A sort key that is the same in every process."""
 
-    def _binary(self, op: str, other: Node | float) -> Node:
+    def _binary(self, op: Op, other: Node | float) -> Node:
         return simplify.make(
             op, self.type, self, other if isinstance(other, Node) else const(other, self.type)
         )
@@ -125,7 +125,7 @@ def _stable_hash(text: str) -> int:
 
 
 def node(
-    op: str,
+    op: Op,
     type: Type,
     args: Sequence[Node] = (),
     attr: Any = None,

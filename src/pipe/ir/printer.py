@@ -12,10 +12,10 @@ from pipe.ir.ops import Op
 from pipe.ir.types import Type, short_name
 
 INFIX = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "shl": "<<", "shr": ">>"},
-    **{"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^"},
+    **{Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.MOD: "%", Op.SHL: "<<", Op.SHR: ">>"},
+    **{Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.NE: "!=", Op.AND: "&", Op.OR: "|", Op.XOR: "^"},
 }
-_PREFIX = {"neg": "-", "not": "~"}
+_PREFIX = {Op.NEG: "-", Op.NOT: "~"}
 _RANKS = ("< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %")
 _BINDING = {symbol: rank for rank, symbols in enumerate(_RANKS) for symbol in symbols.split()}
 _UNARY, _ATOM = len(_RANKS), len(_RANKS) + 1

@@ -60,37 +60,37 @@ def _shift_right(a: Range, b: Range) -> Range | None:
     return _hull(*(n >> min(s, 64) for n in a for s in b)) if b[0] >= 0 else None
 
 
-_Rules = dict[str, Callable[..., Range | None]]
+_Rules = dict[Op, Callable[..., Range | None]]
 _ANY_NUMBER: _Rules = {
-    "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
-    "sub": lambda a, b: (a[0] - b[1], a[1] - b[0]),
-    "mul": lambda a, b: _hull(a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]),
-    "neg": lambda a: (-a[1], -a[0]),
-    "min": lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
-    "max": lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
-    "abs": lambda a: (max(a[0], -a[1], 0), _magnitude(a)),
-    "select": lambda _, a, b: _hull(*a, *b),
-    "cast": lambda a: a,
-    "broadcast": lambda a: a,
-    "shuffle": lambda *parts: _hull(*(end for part in parts for end in part)),
+    Op.ADD: lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    Op.SUB: lambda a, b: (a[0] - b[1], a[1] - b[0]),
+    Op.MUL: lambda a, b: _hull(a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]),
+    Op.NEG: lambda a: (-a[1], -a[0]),
+    Op.MIN: lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
+    Op.MAX: lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
+    Op.ABS: lambda a: (max(a[0], -a[1], 0), _magnitude(a)),
+    Op.SELECT: lambda _, a, b: _hull(*a, *b),
+    Op.CAST: lambda a: a,
+    Op.BROADCAST: lambda a: a,
+    Op.SHUFFLE: lambda *parts: _hull(*(end for part in parts for end in part)),
 }
 _INTEGER: _Rules = _ANY_NUMBER | {
-    "div": _quotient,
-    "mod": _remainder,
-    "and": _and,
-    "or": _or,
-    "xor": _or,
-    "shl": _shift_left,
-    "shr": _shift_right,
-    "popcount": lambda _: (0, 64),
-    "clz": lambda _: (0, 64),
+    Op.DIV: _quotient,
+    Op.MOD: _remainder,
+    Op.AND: _and,
+    Op.OR: _or,
+    Op.XOR: _or,
+    Op.SHL: _shift_left,
+    Op.SHR: _shift_right,
+    Op.POPCOUNT: lambda _: (0, 64),
+    Op.CLZ: lambda _: (0, 64),
 }
 _FLOAT: _Rules = _ANY_NUMBER | {
-    "div": lambda a, b: _hull(*(n / d for n in a for d in b)) if b[0] > 0 or b[1] < 0 else None,
-    "fma": lambda a, b, c: _ANY_NUMBER["add"](_rounded_out(_ANY_NUMBER["mul"](a, b), 32), c),
-    **dict.fromkeys(("floor", "ceil", "round", "trunc"), lambda a: (math.floor(a[0]), math.ceil(a[1]))),
+    Op.DIV: lambda a, b: _hull(*(n / d for n in a for d in b)) if b[0] > 0 or b[1] < 0 else None,
+    Op.FMA: lambda a, b, c: _ANY_NUMBER[Op.ADD](_rounded_out(_ANY_NUMBER[Op.MUL](a, b), 32), c),
+    **dict.fromkeys((Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC), lambda a: (math.floor(a[0]), math.ceil(a[1]))),
 }
-_EXACT_ON_FLOATS = ("min", "max", "select", "broadcast", "shuffle")
+_EXACT_ON_FLOATS = (Op.MIN, Op.MAX, Op.SELECT, Op.BROADCAST, Op.SHUFFLE)
 _LARGEST_FLOAT = {16: 65000.0, 32: 1e38, 64: 1e300}
 
 

@@ -14,27 +14,27 @@ from pipe.ir.types import Type
 
 Array = NDArray[Any]
 
-ROUNDINGS = ("floor", "ceil", "round", "trunc")
+ROUNDINGS = (Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC)
 TRANSCENDENTALS = (
     *(
-        "exp",
-        "log",
-        "pow",
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-        "sinh",
-        "cosh",
-        "tanh",
-        "hypot",
+        Op.EXP,
+        Op.LOG,
+        Op.POW,
+        Op.SIN,
+        Op.COS,
+        Op.TAN,
+        Op.ASIN,
+        Op.ACOS,
+        Op.ATAN,
+        Op.ATAN2,
+        Op.SINH,
+        Op.COSH,
+        Op.TANH,
+        Op.HYPOT,
     ),
-    *("fast_exp", "fast_log", "fast_pow"),
+    *(Op.FAST_EXP, Op.FAST_LOG, Op.FAST_POW),
 )
-COMPARISONS = ("lt", "le", "eq", "ne")
+COMPARISONS = (Op.LT, Op.LE, Op.EQ, Op.NE)
 
 
 def _remainder(a: Array, b: Array) -> Any:
@@ -71,51 +71,51 @@ def _in_double(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: function(*(arg.astype(np.float64) for arg in args))
 
 
-MEANING: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": _quotient,
-    "mod": _remainder,
-    "neg": np.negative,
-    "abs": np.abs,
-    "min": np.fmin,
-    "max": np.fmax,
-    "lt": np.less,
-    "le": np.less_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "not": np.invert,
-    "shl": lambda a, b: _shift(a, b, left=True),
-    "shr": lambda a, b: _shift(a, b, left=False),
-    "popcount": lambda a: np.bitwise_count(_bits(a)),
-    "clz": _leading_zeros,
-    "select": np.where,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round": np.rint,
-    "trunc": np.trunc,
-    "sqrt": np.sqrt,
-    "fma": _in_double(lambda a, b, c: a * b + c),
+MEANING: dict[Op, Callable[..., Any]] = {
+    Op.ADD: np.add,
+    Op.SUB: np.subtract,
+    Op.MUL: np.multiply,
+    Op.DIV: _quotient,
+    Op.MOD: _remainder,
+    Op.NEG: np.negative,
+    Op.ABS: np.abs,
+    Op.MIN: np.fmin,
+    Op.MAX: np.fmax,
+    Op.LT: np.less,
+    Op.LE: np.less_equal,
+    Op.EQ: np.equal,
+    Op.NE: np.not_equal,
+    Op.AND: np.bitwise_and,
+    Op.OR: np.bitwise_or,
+    Op.XOR: np.bitwise_xor,
+    Op.NOT: np.invert,
+    Op.SHL: lambda a, b: _shift(a, b, left=True),
+    Op.SHR: lambda a, b: _shift(a, b, left=False),
+    Op.POPCOUNT: lambda a: np.bitwise_count(_bits(a)),
+    Op.CLZ: _leading_zeros,
+    Op.SELECT: np.where,
+    Op.FLOOR: np.floor,
+    Op.CEIL: np.ceil,
+    Op.ROUND: np.rint,
+    Op.TRUNC: np.trunc,
+    Op.SQRT: np.sqrt,
+    Op.FMA: _in_double(lambda a, b, c: a * b + c),
     **{name: _in_double(getattr(np, name.removeprefix("fast_"))) for name in TRANSCENDENTALS},
 }
 
 # Indices never wrap, so Python's own integers are both right and far quicker.
-INDEX_MEANING: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": lambda a, b: (a - a % abs(b)) // b if b else 0,
-    "mod": lambda a, b: a % abs(b) if b else 0,
-    "min": min,
-    "max": max,
-    "lt": operator.lt,
-    "le": operator.le,
-    "eq": operator.eq,
-    "ne": operator.ne,
+INDEX_MEANING: dict[Op, Callable[..., Any]] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.DIV: lambda a, b: (a - a % abs(b)) // b if b else 0,
+    Op.MOD: lambda a, b: a % abs(b) if b else 0,
+    Op.MIN: min,
+    Op.MAX: max,
+    Op.LT: operator.lt,
+    Op.LE: operator.le,
+    Op.EQ: operator.eq,
+    Op.NE: operator.ne,
 }
 
 
@@ -128,7 +128,7 @@ def _cast(a: Array, type: Type) -> Array:
     return np.where(too_high, type.dtype.type(type.high), inside)
 
 
-def apply(op: str, type: Type, args: Sequence[Array]) -> Array:
+def apply(op: Op, type: Type, args: Sequence[Array]) -> Array:
     """The value of one op. The caller silences NumPy's floating-point warnings."""
     if op == Op.CAST:
         return _cast(args[0], type)
@@ -137,7 +137,7 @@ def apply(op: str, type: Type, args: Sequence[Array]) -> Array:
     return np.asarray(MEANING[op](*args)).astype(type.dtype, copy=False)
 
 
-def apply_to_numbers(op: str, type: Type, types: Sequence[Type], values: Sequence[Any]) -> Any:
+def apply_to_numbers(op: Op, type: Type, types: Sequence[Type], values: Sequence[Any]) -> Any:
     """The value of one op on Python numbers of the given types."""
     if op == Op.SELECT:
         return values[1] if values[0] else values[2]

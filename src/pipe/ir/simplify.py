@@ -16,11 +16,11 @@ from pipe.ir.types import BOOL, INDEX, Type, with_lanes
 if TYPE_CHECKING:
     from pipe.ir.node import Node
 
-_COMMUTATIVE = frozenset(("add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"))
-_NEGATED = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}
+_COMMUTATIVE = frozenset((Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR, Op.EQ, Op.NE))
+_NEGATED = {Op.LT: Op.LE, Op.LE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
 
 
-def make(op: str, type: Type, *args: Node) -> Node:
+def make(op: Op, type: Type, *args: Node) -> Node:
     """The simplest node that means `op(*args)`."""
     if type is INDEX and op in _INDEX_RULES:
         return _INDEX_RULES[op](*args)
@@ -68,7 +68,7 @@ def reinterpret(type: Type, value: Node) -> Node:
     return make(Op.REINTERPRET, with_lanes(type, value.type.lanes), value)
 
 
-def compare(op: str, a: Node | float, b: Node | float) -> Node:
+def compare(op: Op, a: Node | float, b: Node | float) -> Node:
     a, b = _pair(a, b)
     return make(op, with_lanes(BOOL, a.type.lanes), a, b)
 
@@ -94,19 +94,19 @@ def all_of(conditions: Sequence[Node]) -> Node:
     return reduce(lambda a, b: a & b, conditions, nodes.TRUE)
 
 
-def _index_division(op: str, by_constant: Callable[[Node, int], Node]) -> Callable[[Node, Node], Node]:
+def _index_division(op: Op, by_constant: Callable[[Node, int], Node]) -> Callable[[Node, Node], Node]:
     return lambda a, b: by_constant(a, b.attr) if b.op == Op.CONST else nodes.node(op, INDEX, (a, b))
 
 
-_INDEX_RULES: dict[str, Callable[..., Node]] = {
-    "add": lambda a, b: linear.combine([(a, 1), (b, 1)]),
-    "sub": lambda a, b: linear.combine([(a, 1), (b, -1)]),
-    "neg": lambda a: linear.combine([(a, -1)]),
-    "mul": lambda a, b: linear.multiply(a, b),
-    "div": _index_division("div", lambda a, b: linear.divide(a, b)),
-    "mod": _index_division("mod", lambda a, b: linear.remainder(a, b)),
-    "min": lambda a, b: linear.extremum("min", a, b),
-    "max": lambda a, b: linear.extremum("max", a, b),
+_INDEX_RULES: dict[Op, Callable[..., Node]] = {
+    Op.ADD: lambda a, b: linear.combine([(a, 1), (b, 1)]),
+    Op.SUB: lambda a, b: linear.combine([(a, 1), (b, -1)]),
+    Op.NEG: lambda a: linear.combine([(a, -1)]),
+    Op.MUL: lambda a, b: linear.multiply(a, b),
+    Op.DIV: _index_division(Op.DIV, lambda a, b: linear.divide(a, b)),
+    Op.MOD: _index_division(Op.MOD, lambda a, b: linear.remainder(a, b)),
+    Op.MIN: lambda a, b: linear.extremum(Op.MIN, a, b),
+    Op.MAX: lambda a, b: linear.extremum(Op.MAX, a, b),
 }
 
 
@@ -124,7 +124,7 @@ def _comparison(decide: Callable[[int, int], bool | None]) -> Callable[[Type, No
     return rule
 
 
-def _extremum(op: str) -> Callable[[Type, Node, Node], Node | None]:
+def _extremum(op: Op) -> Callable[[Type, Node, Node], Node | None]:
     def rule(type: Type, a: Node, b: Node) -> Node | None:
         low, high = _difference_range(a, b)
         if high <= 0 or low >= 0:
@@ -134,14 +134,14 @@ def _extremum(op: str) -> Callable[[Type, Node, Node], Node | None]:
     return rule
 
 
-def _fold_constants(op: str, type: Type, a: Node, b: Node) -> Node | None:
+def _fold_constants(op: Op, type: Type, a: Node, b: Node) -> Node | None:
     """`(v op 1) op 2` is `v op (1 op 2)`."""
     if b.op == Op.CONST and a.op == op and a.args[1].op == Op.CONST:
         return make(op, type, a.args[0], make(op, type, a.args[1], b))
     return None
 
 
-def _identity(op: str, neutral: int) -> Callable[[Type, Node, Node], Node | None]:
+def _identity(op: Op, neutral: int) -> Callable[[Type, Node, Node], Node | None]:
     return lambda type, a, b: a if nodes.is_const(b, neutral) else _fold_constants(op, type, a, b)
 
 
@@ -209,33 +209,33 @@ def _reinterpret(type: Type, a: Node) -> Node | None:
     return make(Op.CAST, type, a) if "float" not in (type.kind, a.type.kind) else None
 
 
-_INTEGER_RULES: dict[str, Callable[..., Node | None]] = {
-    "add": _identity("add", 0),
-    "sub": _subtract,
-    "mul": _identity("mul", 1),
-    "div": _right_identity(1),
-    "mod": _remainder,
-    "min": _extremum("min"),
-    "max": _extremum("max"),
-    "abs": lambda type, a: make(Op.CAST, type, a) if a.range[0] >= 0 else None,
-    "lt": _comparison(lambda low, high: True if high < 0 else False if low >= 0 else None),
-    "le": _comparison(lambda low, high: True if high <= 0 else False if low > 0 else None),
-    "eq": _comparison(lambda low, high: True if low == high == 0 else None if low <= 0 <= high else False),
-    "ne": _comparison(lambda low, high: False if low == high == 0 else None if low <= 0 <= high else True),
-    "and": _and,
-    "or": _or,
-    "xor": _identity("xor", 0),
-    "not": _not,
-    "shl": _right_identity(0),
-    "shr": _right_identity(0),
-    "select": _select,
-    "cast": _cast_integer,
-    "reinterpret": _reinterpret,
+_INTEGER_RULES: dict[Op, Callable[..., Node | None]] = {
+    Op.ADD: _identity(Op.ADD, 0),
+    Op.SUB: _subtract,
+    Op.MUL: _identity(Op.MUL, 1),
+    Op.DIV: _right_identity(1),
+    Op.MOD: _remainder,
+    Op.MIN: _extremum(Op.MIN),
+    Op.MAX: _extremum(Op.MAX),
+    Op.ABS: lambda type, a: make(Op.CAST, type, a) if a.range[0] >= 0 else None,
+    Op.LT: _comparison(lambda low, high: True if high < 0 else False if low >= 0 else None),
+    Op.LE: _comparison(lambda low, high: True if high <= 0 else False if low > 0 else None),
+    Op.EQ: _comparison(lambda low, high: True if low == high == 0 else None if low <= 0 <= high else False),
+    Op.NE: _comparison(lambda low, high: False if low == high == 0 else None if low <= 0 <= high else True),
+    Op.AND: _and,
+    Op.OR: _or,
+    Op.XOR: _identity(Op.XOR, 0),
+    Op.NOT: _not,
+    Op.SHL: _right_identity(0),
+    Op.SHR: _right_identity(0),
+    Op.SELECT: _select,
+    Op.CAST: _cast_integer,
+    Op.REINTERPRET: _reinterpret,
 }
-_FLOAT_RULES: dict[str, Callable[..., Node | None]] = {
-    "mul": _right_identity(1),
-    "div": _right_identity(1),
-    "select": _select,
-    "cast": _cast_float,
-    "reinterpret": _reinterpret,
+_FLOAT_RULES: dict[Op, Callable[..., Node | None]] = {
+    Op.MUL: _right_identity(1),
+    Op.DIV: _right_identity(1),
+    Op.SELECT: _select,
+    Op.CAST: _cast_float,
+    Op.REINTERPRET: _reinterpret,
 }

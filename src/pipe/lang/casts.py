@@ -42,7 +42,7 @@ def reinterpret(type: Any, value: Value) -> Expr:
     type, source = as_type(type), to_node(value)
     if type.width != source.type.width:
         raise DefinitionError(f"cannot reinterpret {source.type} as {type}: their widths differ; cast first")
-    return Expr._of("reinterpret", type, source)
+    return Expr._of(Op.REINTERPRET, type, source)
 
 
 def _shorthand(

@@ -98,7 +98,7 @@ def unify(values: Sequence[Any]) -> list[Node]:
     ]
 
 
-def arithmetic(op: str, a: Any, b: Any) -> Expr:
+def arithmetic(op: Op, a: Any, b: Any) -> Expr:
     x, y = unify([a, b])
     if x.type is BOOL:
         raise DefinitionError("Bools have no arithmetic; cast first, as in pipe.i32(condition), or use & | ^")
@@ -106,8 +106,8 @@ def arithmetic(op: str, a: Any, b: Any) -> Expr:
 
 
 def _floor_divide(a: Any, b: Any) -> Expr:
-    quotient = arithmetic("div", a, b)
-    return Expr._of("floor", quotient.type(), quotient._node) if quotient.type().is_float() else quotient
+    quotient = arithmetic(Op.DIV, a, b)
+    return Expr._of(Op.FLOOR, quotient.type(), quotient._node) if quotient.type().is_float() else quotient
 
 
 def _integers(what: str, *operands: Node) -> None:
@@ -117,17 +117,17 @@ def _integers(what: str, *operands: Node) -> None:
         )
 
 
-def _bitwise(op: str, a: Any, b: Any) -> Expr:
+def _bitwise(op: Op, a: Any, b: Any) -> Expr:
     x, y = unify([a, b])
     _integers("each of & | ^", x)
     return Expr._of(op, x.type, x, y)
 
 
-def _shift(op: str, a: Any, b: Any) -> Expr:
+def _shift(op: Op, a: Any, b: Any) -> Expr:
     steps = number(b)
     if isinstance(steps, int):
         value = to_node(a)
-        op = op if steps >= 0 else {"shl": "shr", "shr": "shl"}[op]
+        op = op if steps >= 0 else {Op.SHL: Op.SHR, Op.SHR: Op.SHL}[op]
         amount = const(min(abs(steps), value.type.width), value.type)
     else:
         value, amount = (to_node(a), to_node(b)) if number(a) is None else unify([a, b])
@@ -144,7 +144,7 @@ def power(base: Any, exponent: Any) -> Expr:
     whole = number(exponent)
     if not isinstance(whole, int):
         operands = as_floats([base, exponent])
-        return Expr._of("pow", operands[0].type, *operands)
+        return Expr._of(Op.POW, operands[0].type, *operands)
     factor = Expr(base)
     result = one = Expr._wrap(const(1, factor.type()))
     for bit in bin(abs(whole))[2:]:
@@ -159,11 +159,11 @@ def as_floats(values: Sequence[Any]) -> list[Node]:
     return unify([*values, 0.0])[:-1]
 
 
-def _compare(op: str, a: Any, b: Any) -> Expr:
+def _compare(op: Op, a: Any, b: Any) -> Expr:
     return Expr._of(op, BOOL, *unify([a, b]))
 
 
-def _operator(build: Callable[..., Expr], *op: str, swapped: bool = False) -> Callable[[Any, Any], Expr]:
+def _operator(build: Callable[..., Expr], *op: Op, swapped: bool = False) -> Callable[[Any, Any], Expr]:
     if swapped:
         return lambda self, other: build(*op, other, self)
     return lambda self, other: build(*op, self, other)
@@ -190,46 +190,46 @@ class Expr:
         return expr
 
     @staticmethod
-    def _of(op: str, type: Type, *args: Node) -> Expr:
+    def _of(op: Op, type: Type, *args: Node) -> Expr:
         return Expr._wrap(node(op, type, args))
 
     def type(self) -> Type:
         return self._node.type
 
-    __add__, __radd__ = _operator(arithmetic, "add"), _operator(arithmetic, "add", swapped=True)
-    __sub__, __rsub__ = _operator(arithmetic, "sub"), _operator(arithmetic, "sub", swapped=True)
-    __mul__, __rmul__ = _operator(arithmetic, "mul"), _operator(arithmetic, "mul", swapped=True)
-    __truediv__, __rtruediv__ = _operator(arithmetic, "div"), _operator(arithmetic, "div", swapped=True)
+    __add__, __radd__ = _operator(arithmetic, Op.ADD), _operator(arithmetic, Op.ADD, swapped=True)
+    __sub__, __rsub__ = _operator(arithmetic, Op.SUB), _operator(arithmetic, Op.SUB, swapped=True)
+    __mul__, __rmul__ = _operator(arithmetic, Op.MUL), _operator(arithmetic, Op.MUL, swapped=True)
+    __truediv__, __rtruediv__ = _operator(arithmetic, Op.DIV), _operator(arithmetic, Op.DIV, swapped=True)
     __floordiv__, __rfloordiv__ = _operator(_floor_divide), _operator(_floor_divide, swapped=True)
-    __mod__, __rmod__ = _operator(arithmetic, "mod"), _operator(arithmetic, "mod", swapped=True)
+    __mod__, __rmod__ = _operator(arithmetic, Op.MOD), _operator(arithmetic, Op.MOD, swapped=True)
     __pow__, __rpow__ = _operator(power), _operator(power, swapped=True)
-    __and__, __rand__ = _operator(_bitwise, "and"), _operator(_bitwise, "and", swapped=True)
-    __or__, __ror__ = _operator(_bitwise, "or"), _operator(_bitwise, "or", swapped=True)
-    __xor__, __rxor__ = _operator(_bitwise, "xor"), _operator(_bitwise, "xor", swapped=True)
-    __lshift__, __rlshift__ = _operator(_shift, "shl"), _operator(_shift, "shl", swapped=True)
-    __rshift__, __rrshift__ = _operator(_shift, "shr"), _operator(_shift, "shr", swapped=True)
-    __lt__, __gt__ = _operator(_compare, "lt"), _operator(_compare, "lt", swapped=True)
-    __le__, __ge__ = _operator(_compare, "le"), _operator(_compare, "le", swapped=True)
-    __eq__ = _operator(_compare, "eq")  # type: ignore[assignment]
-    __ne__ = _operator(_compare, "ne")  # type: ignore[assignment]
+    __and__, __rand__ = _operator(_bitwise, Op.AND), _operator(_bitwise, Op.AND, swapped=True)
+    __or__, __ror__ = _operator(_bitwise, Op.OR), _operator(_bitwise, Op.OR, swapped=True)
+    __xor__, __rxor__ = _operator(_bitwise, Op.XOR), _operator(_bitwise, Op.XOR, swapped=True)
+    __lshift__, __rlshift__ = _operator(_shift, Op.SHL), _operator(_shift, Op.SHL, swapped=True)
+    __rshift__, __rrshift__ = _operator(_shift, Op.SHR), _operator(_shift, Op.SHR, swapped=True)
+    __lt__, __gt__ = _operator(_compare, Op.LT), _operator(_compare, Op.LT, swapped=True)
+    __le__, __ge__ = _operator(_compare, Op.LE), _operator(_compare, Op.LE, swapped=True)
+    __eq__ = _operator(_compare, Op.EQ)  # type: ignore[assignment]
+    __ne__ = _operator(_compare, Op.NE)  # type: ignore[assignment]
     __hash__ = object.__hash__
 
     def __neg__(self) -> Expr:
-        return Expr._of("neg", self.type(), self._node) if self.type().is_float() else 0 - self
+        return Expr._of(Op.NEG, self.type(), self._node) if self.type().is_float() else 0 - self
 
     def __pos__(self) -> Expr:
         return self
 
     def __invert__(self) -> Expr:
         _integers("~", self._node)
-        return Expr._of("not", self.type(), self._node)
+        return Expr._of(Op.NOT, self.type(), self._node)
 
     def __abs__(self) -> Expr:
         type = self.type()
         return (
             self
             if type.is_uint()
-            else Expr._of("abs", Type("uint", type.width) if type.is_int() else type, self._node)
+            else Expr._of(Op.ABS, Type("uint", type.width) if type.is_int() else type, self._node)
         )
 
     def __bool__(self) -> NoReturn:
@@ -291,22 +291,22 @@ class Tuple:
     def types(self) -> list[Type]:
         return [value.type() for value in self._values]
 
-    def _elementwise(self, op: str, other: Any) -> Tuple:
+    def _elementwise(self, op: Op, other: Any) -> Tuple:
         if not isinstance(other, Tuple | tuple | list) or len(other) != len(self):
             raise DefinitionError(f"a Tuple of {len(self)} values combines only with another of {len(self)}")
         return Tuple([arithmetic(op, a, b) for a, b in zip(self, other)])
 
     def __add__(self, other: Any) -> Tuple:
-        return self._elementwise("add", other)
+        return self._elementwise(Op.ADD, other)
 
     def __sub__(self, other: Any) -> Tuple:
-        return self._elementwise("sub", other)
+        return self._elementwise(Op.SUB, other)
 
     def __mul__(self, other: Any) -> Tuple:
-        return self._elementwise("mul", other)
+        return self._elementwise(Op.MUL, other)
 
     def __truediv__(self, other: Any) -> Tuple:
-        return self._elementwise("div", other)
+        return self._elementwise(Op.DIV, other)
 
     def __len__(self) -> int:
         return len(self._values)

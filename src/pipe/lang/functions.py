@@ -58,24 +58,24 @@ def mux(index: Value, *values: Any) -> Any:
     return select(*cases, options[-1]) if cases else select(True, options[0], options[0])
 
 
-def _extremum(op: str, values: Sequence[Value]) -> Expr:
+def _extremum(op: Op, values: Sequence[Value]) -> Expr:
     if len(values) < 2:
         raise DefinitionError(f"pipe.{op} takes two values or more; pipe.{op}imum reduces over an RDom")
     return Expr._wrap(reduce(lambda a, b: node(op, a.type, [a, b]), unify(values)))
 
 
 def min(*values: Value) -> Expr:
-    return _extremum("min", values)
+    return _extremum(Op.MIN, values)
 
 
 def max(*values: Value) -> Expr:
-    return _extremum("max", values)
+    return _extremum(Op.MAX, values)
 
 
 def clamp(value: Value, low: Value, high: Value) -> Expr:
     """`max(min(value, high), low)`, which is within the bounds even for NaN."""
     v, lowest, highest = unify([value, low, high])
-    return Expr._of("max", v.type, node(Op.MIN, v.type, [v, highest]), lowest)
+    return Expr._of(Op.MAX, v.type, node(Op.MIN, v.type, [v, highest]), lowest)
 
 
 def abs(value: Value) -> Expr:
@@ -123,7 +123,7 @@ def lerp(zero: Value, one: Value, weight: Value) -> Expr:
     return cast(type, (total + (total >> type.width)) >> type.width) + int(type.low)
 
 
-def _on_floats(op: str, doc: str) -> Callable[[Value], Expr]:
+def _on_floats(op: Op, doc: str) -> Callable[[Value], Expr]:
     def function(value: Value) -> Expr:
         return _float_op(op, value)
 
@@ -132,29 +132,29 @@ def _on_floats(op: str, doc: str) -> Callable[[Value], Expr]:
     return function
 
 
-def _float_op(op: str, *values: Value) -> Expr:
+def _float_op(op: Op, *values: Value) -> Expr:
     operands = as_floats(values)
     return Expr._of(op, operands[0].type, *operands)
 
 
-floor = _on_floats("floor", "The whole number at or below, as a float.")
-ceil = _on_floats("ceil", "The whole number at or above, as a float.")
-round = _on_floats("round", "The nearest whole number, as a float; ties go to the even one.")
-trunc = _on_floats("trunc", "The whole number toward zero, as a float.")
-sqrt = _on_floats("sqrt", "The square root.")
-exp = _on_floats("exp", "e to this power.")
-log = _on_floats("log", "The natural logarithm.")
-sin = _on_floats("sin", "The sine of an angle in radians.")
-cos = _on_floats("cos", "The cosine of an angle in radians.")
-tan = _on_floats("tan", "The tangent of an angle in radians.")
-asin = _on_floats("asin", "The inverse sine, in radians.")
-acos = _on_floats("acos", "The inverse cosine, in radians.")
-atan = _on_floats("atan", "The inverse tangent, in radians.")
-sinh = _on_floats("sinh", "The hyperbolic sine.")
-cosh = _on_floats("cosh", "The hyperbolic cosine.")
-tanh = _on_floats("tanh", "The hyperbolic tangent.")
-fast_exp = _on_floats("fast_exp", "A quicker `exp`, good to about five digits.")
-fast_log = _on_floats("fast_log", "A quicker `log` of a positive, finite number, good to about five digits.")
+floor = _on_floats(Op.FLOOR, "The whole number at or below, as a float.")
+ceil = _on_floats(Op.CEIL, "The whole number at or above, as a float.")
+round = _on_floats(Op.ROUND, "The nearest whole number, as a float; ties go to the even one.")
+trunc = _on_floats(Op.TRUNC, "The whole number toward zero, as a float.")
+sqrt = _on_floats(Op.SQRT, "The square root.")
+exp = _on_floats(Op.EXP, "e to this power.")
+log = _on_floats(Op.LOG, "The natural logarithm.")
+sin = _on_floats(Op.SIN, "The sine of an angle in radians.")
+cos = _on_floats(Op.COS, "The cosine of an angle in radians.")
+tan = _on_floats(Op.TAN, "The tangent of an angle in radians.")
+asin = _on_floats(Op.ASIN, "The inverse sine, in radians.")
+acos = _on_floats(Op.ACOS, "The inverse cosine, in radians.")
+atan = _on_floats(Op.ATAN, "The inverse tangent, in radians.")
+sinh = _on_floats(Op.SINH, "The hyperbolic sine.")
+cosh = _on_floats(Op.COSH, "The hyperbolic cosine.")
+tanh = _on_floats(Op.TANH, "The hyperbolic tangent.")
+fast_exp = _on_floats(Op.FAST_EXP, "A quicker `exp`, good to about five digits.")
+fast_log = _on_floats(Op.FAST_LOG, "A quicker `log` of a positive, finite number, good to about five digits.")
 
 
 def fract(value: Value) -> Expr:
@@ -170,18 +170,18 @@ def pow(base: Value, exponent: Value) -> Expr:
 def fast_pow(base: Value, exponent: Value) -> Expr:
     """A quicker `pow` of a base that is not negative, good to about four digits."""
     return (
-        power(base, exponent) if isinstance(number(exponent), int) else _float_op("fast_pow", base, exponent)
+        power(base, exponent) if isinstance(number(exponent), int) else _float_op(Op.FAST_POW, base, exponent)
     )
 
 
 def atan2(y: Value, x: Value) -> Expr:
     """The angle of the point (x, y), from -pi to pi."""
-    return _float_op("atan2", y, x)
+    return _float_op(Op.ATAN2, y, x)
 
 
 def hypot(x: Value, y: Value) -> Expr:
     """The length of the vector (x, y)."""
-    return _float_op("hypot", x, y)
+    return _float_op(Op.HYPOT, x, y)
 
 
 def _must_be(value: Value, function: str, *, a_float: bool) -> Expr:
@@ -209,13 +209,13 @@ def is_finite(value: Value) -> Expr:
 def popcount(value: Value) -> Expr:
     """The number of bits that are set."""
     expr = _must_be(value, "popcount", a_float=False)
-    return Expr._of("popcount", expr.type(), expr._node)
+    return Expr._of(Op.POPCOUNT, expr.type(), expr._node)
 
 
 def count_leading_zeros(value: Value) -> Expr:
     """The number of zero bits above the highest one that is set: the type's width for 0."""
     expr = _must_be(value, "count_leading_zeros", a_float=False)
-    return Expr._of("clz", expr.type(), expr._node)
+    return Expr._of(Op.CLZ, expr.type(), expr._node)
 
 
 def random_uint(seed: Value | None = None) -> Expr:

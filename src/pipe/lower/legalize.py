@@ -25,7 +25,7 @@ def _magnitude(value: Node) -> Node:
     return cast(type, value) if value.range[0] >= 0 else make(Op.ABS, type, value)
 
 
-def _divide(op: str, a: Node, b: Node) -> Node:
+def _divide(op: Op, a: Node, b: Node) -> Node:
     constant: int = b.attr if is_const(b) else 0
     if constant > 0 and constant & constant - 1 == 0:
         return a >> constant.bit_length() - 1 if op == Op.DIV else a & constant - 1
@@ -47,17 +47,17 @@ def _divide(op: str, a: Node, b: Node) -> Node:
     return select(compare(Op.EQ, b, 0), 0, result)
 
 
-def _shift(op: str, value: Node, amount: Node) -> Node:
+def _shift(op: Op, value: Node, amount: Node) -> Node:
     width = value.type.width
 
-    def one_way(op: str, steps: Node) -> Node:
+    def one_way(op: Op, steps: Node) -> Node:
         shifted = make(op, value.type, value, cast(value.type, minimum(steps, width - 1)))
         return shifted if op == Op.SHR and value.type.is_int() else select(steps < width, shifted, 0)
 
     if amount.range[0] >= 0:
         return one_way(op, cast(unsigned(amount.type), amount))
     steps = _magnitude(amount)
-    return select(amount < 0, one_way("shr" if op == Op.SHL else "shl", steps), one_way(op, steps))
+    return select(amount < 0, one_way(Op.SHR if op == Op.SHL else Op.SHL, steps), one_way(op, steps))
 
 
 def _float_to_integer(type: Type, value: Node) -> Node:
@@ -121,25 +121,25 @@ def _cast(type: Type, value: Node) -> Node:
     return cast(type, value)
 
 
-def legalizer(expansions: Mapping[str, Expansion], strict: bool) -> Rewriter:
+def legalizer(expansions: Mapping[Op, Expansion], strict: bool) -> Rewriter:
     """`expansions` rewrite the ops on Float(32) for which a backend has no good instruction.
 
     One for "saturate" takes a type too, and stands for the conversion to UInt(8) or UInt(16).
     """
 
-    def legal(op: str, type: Type, args: tuple[Node, ...]) -> Node:
+    def legal(op: Op, type: Type, args: tuple[Node, ...]) -> Node:
         operand = args[-1].type
         if op == Op.CAST:
             is_narrowed = operand is F32 and type in (U8, U16) and not fits(args[0].range, type)
-            saturate = expansions.get("saturate") if is_narrowed else None
+            saturate = expansions.get(Op.SATURATE) if is_narrowed else None
             return saturate(type, args[0]) if saturate else _cast(type, args[0])
         if operand.is_float():
             if op == Op.MOD:
                 a, b = args
                 return legal(
-                    "sub",
+                    Op.SUB,
                     type,
-                    (a, legal("mul", type, (b, legal("floor", type, (legal("div", type, args),))))),
+                    (a, legal(Op.MUL, type, (b, legal(Op.FLOOR, type, (legal(Op.DIV, type, args),))))),
                 )
             if operand.width == 16 and op != Op.SELECT:
                 widened = tuple(cast(F32, arg) for arg in args)

@@ -54,7 +54,7 @@ class Store:
     value: Node
     predicate: Node = TRUE
     """The value is worked out in any case, and written where this holds."""
-    atomic: str | None = None
+    atomic: Op | None = None
     """The op that combines the value with what is there, in one indivisible step."""
     is_apart: bool = False
     """No other store of its block is to the same point."""

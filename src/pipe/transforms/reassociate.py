@@ -18,7 +18,7 @@ from pipe.ir.simplify import remake
 from pipe.ir.types import F16
 from pipe.transforms.weighted_sums import as_term, weighted_sum
 
-_SUMS = ("add", "sub")
+_SUMS = (Op.ADD, Op.SUB)
 
 
 def _index_parts(definition: Definition) -> list[Node]:

@@ -153,7 +153,7 @@ class _Roller:
         """Restates the range of a sum, which may settle a choice between reads further on."""
         ends = self._simplified(old).range
         widest = ANY_FLOAT if total.type.is_float() else (total.type.low, total.type.high)
-        for op, end, limit in zip(("max", "min"), ends, widest):
+        for op, end, limit in zip((Op.MAX, Op.MIN), ends, widest):
             could_change_a_sign = end == 0 and self._keeps_order(total)
             if end != limit and not could_change_a_sign:
                 total = node(op, total.type, [total, const(end, total.type)])

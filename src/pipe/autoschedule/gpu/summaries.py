@@ -14,10 +14,10 @@ from pipe.ir.ops import Op
 from pipe.ir.semantics import TRANSCENDENTALS
 from pipe.ir.types import BOOL, INDEX
 
-_INSTRUCTIONS: dict[str, float] = {
+_INSTRUCTIONS: dict[Op, float] = {
     **dict.fromkeys(TRANSCENDENTALS, 40),
-    **{"exp": 10, "log": 25, "pow": 70, "fast_exp": 3, "fast_log": 25, "fast_pow": 70},
-    **{"sqrt": 6, "div": 8, "mod": 12, "reinterpret": 0, "call": 0, "var": 0},
+    **{Op.EXP: 10, Op.LOG: 25, Op.POW: 70, Op.FAST_EXP: 3, Op.FAST_LOG: 25, Op.FAST_POW: 70},
+    **{Op.SQRT: 6, Op.DIV: 8, Op.MOD: 12, Op.REINTERPRET: 0, Op.CALL: 0, Op.VAR: 0},
 }
 _INTEGER_SLOWNESS = 0.6
 

@@ -25,8 +25,8 @@ from pipe.lower.program import (  # fmt: skip
 from pipe.schedule.machine import WIDEST_ACCESS
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
-_FUNCTIONS = {"round": "rint", "fast_exp": "native_exp", "fast_log": "log", "fast_pow": "pow"}
-_FLOAT_FUNCTIONS = _FUNCTIONS | {"min": "fmin", "max": "fmax", "abs": "fabs"}
+_FUNCTIONS = {Op.ROUND: "rint", Op.FAST_EXP: "native_exp", Op.FAST_LOG: "log", Op.FAST_POW: "pow"}
+_FLOAT_FUNCTIONS = _FUNCTIONS | {Op.MIN: "fmin", Op.MAX: "fmax", Op.ABS: "fabs"}
 _HALF_FUNCTIONS = """\
 float half_to_float(ushort bits) { return vload_half(0, (const half *)&bits); }
 ushort float_to_half(float value) { ushort bits; vstore_half_rte(value, 0, (half *)&bits); return bits; }
@@ -106,8 +106,9 @@ class _Writer(CWriter):
                 # PoCL's overflows just before the result does.
                 return f"exp({args[0]} - ({args[0]} > 709)) * ({args[0]} > 709 ? M_E : 1.0)"
         if operand.is_float():
-            op = _FLOAT_FUNCTIONS.get(op, op).removeprefix("native_" * (operand is F64))
-        elif op in (Op.MIN, Op.MAX, Op.ABS) and argument_type(operand, self._wide).width <= 32:
+            name = _FLOAT_FUNCTIONS.get(op, op).removeprefix("native_" * (operand is F64))
+            return f"{name}({', '.join(args)})"
+        if op in (Op.MIN, Op.MAX, Op.ABS) and argument_type(operand, self._wide).width <= 32:
             args = self._safe_operands(value, args)
         return f"{op}({', '.join(args)})"
 
@@ -160,7 +161,7 @@ class _Writer(CWriter):
             super()._assign(
                 store, guard, place, self._combined(store, place, value) if store.atomic else value
             )
-        elif store.atomic != "mul" and not type.is_float():
+        elif store.atomic != Op.MUL and not type.is_float():
             self._line(f"{guard}atomic_{store.atomic}(&{place}, {value});")
         else:
             with self._braces(f"{guard}for (uint seen = 0, was;; seen = was)"):
@@ -171,9 +172,8 @@ class _Writer(CWriter):
 
     def _combined(self, store: Store, old: str, value: str) -> str:
         type = store.value.type
-        return self._expression(
-            node(str(store.atomic), type, [var("old", type), var("new", type)]), [old, value]
-        )
+        assert store.atomic is not None
+        return self._expression(node(store.atomic, type, [var("old", type), var("new", type)]), [old, value])
 
     def kernel(self, name: str, body: Block) -> None:
         kernel = self._kernel
@@ -222,7 +222,7 @@ def _by_multiplying(old: Node, args: tuple[Node, ...]) -> Node:
 
 
 def emit(kernel: Kernel, name: str, *, wide: bool, strict: bool) -> str:
-    body = map_nodes(kernel.body, legalizer({"saturate": _saturated}, strict))
+    body = map_nodes(kernel.body, legalizer({Op.SATURATE: _saturated}, strict))
     body = map_nodes(body, Rewriter(_by_multiplying))
     types = {with_lanes(value.type, 1) for value in nodes_in(body)}
     writer = _Writer(kernel, wide)

@@ -27,7 +27,7 @@ from pipe.lower.program import (
     statements,
 )
 
-_FLOAT_FUNCTIONS = {"round": "rint", "abs": "fabs"}
+_FLOAT_FUNCTIONS = {Op.ROUND: "rint", Op.ABS: "fabs"}
 
 
 def support_source() -> str:
@@ -65,7 +65,7 @@ class PortableWriter(CWriter):
             bits = f"({self._type(U64 if operand.width == 64 else U32)}){a}"
             return f"{a} < 0 ? 0 - {bits} : {bits}"
         bits = f"({self._type(operand if operand.is_bool() else unsigned(operand))}){a}"
-        return {"popcount": f"count_ones({bits})", "clz": f"{operand.width} - count_bits({bits})"}[op]
+        return {Op.POPCOUNT: f"count_ones({bits})", Op.CLZ: f"{operand.width} - count_bits({bits})"}[op]
 
 
 def _without_atomics(statement: Statement) -> list[Statement]:

@@ -9,10 +9,10 @@ from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import cast, make, maximum, minimum, remake
 from pipe.ir.types import F32, I32, U8, U16
 
-_MODULAR = ("add", "sub", "mul", "and", "or", "xor")
+_MODULAR = (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR)
 """Their low bits depend only on the low bits of their operands."""
-_NEED_WHOLE_OPERANDS = ("min", "max", "div", "mod", "shl", "shr", "select", *COMPARISONS)
-_SLOW_ON_BYTES = ("mul", "div", "mod", "shl", "shr")
+_NEED_WHOLE_OPERANDS = (Op.MIN, Op.MAX, Op.DIV, Op.MOD, Op.SHL, Op.SHR, Op.SELECT, *COMPARISONS)
+_SLOW_ON_BYTES = (Op.MUL, Op.DIV, Op.MOD, Op.SHL, Op.SHR)
 
 
 def _computed_width(value: Node) -> int:

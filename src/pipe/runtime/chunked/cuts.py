@@ -67,7 +67,7 @@ def _results(stage: Stage, number: int) -> tuple[list[Node], list[Node], list[st
 
 def _within(value: Node, limits: tuple[int, int] | None) -> Node:
     """Keeps what was known of a value before the cut, which an index may need."""
-    for op, end in zip(("max", "min"), limits or ()):
+    for op, end in zip((Op.MAX, Op.MIN), limits or ()):
         value = node(op, value.type, [value, const(end, value.type)])
     return value
 
@@ -108,7 +108,7 @@ def cut_update(pipeline: Pipeline, name: str, number: int, split: dict[str, int]
     earlier, later = _in_order(partial.types, element, len(place))
     merge.definitions.append(define(merge, element, reduction.combine(earlier, later)))
 
-    chooses = [op in (Op.MIN, Op.MAX) for op in reduction.ops or ["min"] * len(totals)]
+    chooses = [op in (Op.MIN, Op.MAX) for op in reduction.ops or [Op.MIN] * len(totals)]
     totals = [_within(total, limits.get(i)) if chooses[i] else total for i, total in enumerate(totals)]
     own = [call(stage, point, i) for i in range(len(stage.types))]
     stage.definitions[number] = define(stage, point, reduction.combine(own, totals), location=update.location)

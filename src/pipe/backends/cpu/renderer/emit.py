@@ -46,7 +46,7 @@ _STACK_BYTES = 1 << 17
 """For one function's buffers. Threads on macOS have 512 KiB in all."""
 _BRIEF = 1 << 12
 """Steps that pass too quickly for anyone to want them stopped."""
-_ATOMIC = ("add", "and", "or", "xor")
+_ATOMIC = (Op.ADD, Op.AND, Op.OR, Op.XOR)
 
 
 def _comment(text: str) -> str:
@@ -328,7 +328,7 @@ class _Function(Expressions):
         else:
             self.lines.append(f"  store {text} {value}, ptr {pointer}, align {type.bytes()}")
 
-    def _atomic(self, op: str, type: Type, value: str, pointer: str) -> None:
+    def _atomic(self, op: Op, type: Type, value: str, pointer: str) -> None:
         text, bits = self.type(type), f"i{type.width}"
         if op in _ATOMIC and not type.is_float():
             self.emit(f"atomicrmw {op} ptr {pointer}, {text} {value} monotonic")

@@ -16,19 +16,20 @@ from pipe.lower.program import Buffer
 
 _FLOATS = {16: "half", 32: "float", 64: "double"}
 _INSTRUCTIONS = {
-    "float": {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
-    | {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une"},
-    "signed": {"lt": "icmp slt", "le": "icmp sle", "shr": "ashr"},
-    "unsigned": {"lt": "icmp ult", "le": "icmp ule", "shr": "lshr"},
+    "float": {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
+    | {Op.LT: "fcmp olt", Op.LE: "fcmp ole", Op.EQ: "fcmp oeq", Op.NE: "fcmp une"},
+    "signed": {Op.LT: "icmp slt", Op.LE: "icmp sle", Op.SHR: "ashr"},
+    "unsigned": {Op.LT: "icmp ult", Op.LE: "icmp ule", Op.SHR: "lshr"},
 }
 for _integers in ("signed", "unsigned"):
-    _INSTRUCTIONS[_integers] |= {op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl")}
-    _INSTRUCTIONS[_integers] |= {"div": "udiv", "mod": "urem", "eq": "icmp eq", "ne": "icmp ne"}
+    _INSTRUCTIONS[_integers] |= {op: op for op in (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.SHL)}
+    _INSTRUCTIONS[_integers] |= {Op.DIV: "udiv", Op.MOD: "urem", Op.EQ: "icmp eq", Op.NE: "icmp ne"}
 _INTRINSICS = {
     # Without SSE4.1 these become calls, and few C libraries have roundeven.
-    "float": {"abs": "fabs", "round": "rint"} | {op: op for op in ("floor", "ceil", "trunc", "sqrt", "fma")},
-    "signed": {"min": "smin", "max": "smax", "abs": "abs", "popcount": "ctpop", "clz": "ctlz"},
-    "unsigned": {"min": "umin", "max": "umax", "popcount": "ctpop", "clz": "ctlz"},
+    "float": {Op.ABS: "fabs", Op.ROUND: "rint"}
+    | {op: op for op in (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.SQRT, Op.FMA)},
+    "signed": {Op.MIN: "smin", Op.MAX: "smax", Op.ABS: "abs", Op.POPCOUNT: "ctpop", Op.CLZ: "ctlz"},
+    "unsigned": {Op.MIN: "umin", Op.MAX: "umax", Op.POPCOUNT: "ctpop", Op.CLZ: "ctlz"},
 }
 
 
@@ -155,7 +156,7 @@ class Expressions:
                 return self._float_extremum(value, args)
         return self.operation(op, value.args[0].type, args)
 
-    def operation(self, op: str, operand: Type, args: Sequence[str]) -> str:
+    def operation(self, op: Op, operand: Type, args: Sequence[str]) -> str:
         type, kind = self.type(operand), family(operand)
         if op in _INSTRUCTIONS[kind]:
             return self.emit(f"{_INSTRUCTIONS[kind][op]} {type} {', '.join(args)}")
@@ -227,7 +228,7 @@ class Expressions:
         (whole,), type = narrowing.args, narrowing.type
         is_converted = whole.op == Op.CAST and whole.args[0].type.is_float() and whole.type.is_int()
         if is_converted and type.lanes > 1 and type.kind == "uint" and type.width < whole.type.width:
-            for op, limit in (("max", 0), ("min", type.high)) if fits(whole.range, type) else ():
+            for op, limit in ((Op.MAX, 0), (Op.MIN, type.high)) if fits(whole.range, type) else ():
                 arg = self.operation(op, whole.type, [arg, self.constant(whole.type, limit)])
         return arg
 

@@ -105,6 +105,6 @@ def _log_at_the_ends(x: Node, ordinary: Node) -> Node:
     return select((x > 0) & (x < math.inf), ordinary, odd)
 
 
-def expansions(has_fma: bool) -> dict[str, Expansion]:
-    names = ("exp", "log", "pow", "fast_exp", "fast_log", "fast_pow")
+def expansions(has_fma: bool) -> dict[Op, Expansion]:
+    names = (Op.EXP, Op.LOG, Op.POW, Op.FAST_EXP, Op.FAST_LOG, Op.FAST_POW)
     return {name: getattr(_Math(has_fma), name) for name in names}

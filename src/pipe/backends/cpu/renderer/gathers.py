@@ -101,25 +101,25 @@ class Gathers:
                 else self._part_words(load.ref, run, words)
             )
         shift = code.constant(words, run.position * load.type.width)
-        return code.cast(words, load.type, code.operation("shr", words, [self._words[key], shift]))
+        return code.cast(words, load.type, code.operation(Op.SHR, words, [self._words[key], shift]))
 
     def _part_words(self, buffer: Buffer, run: _Run, words: Type) -> str:
         """Touches only aligned words that hold part of the run, so it cannot stray onto another page."""
         code, index, size = self._code, run.start.type, buffer.type.bytes()
         type, element, start = code.type(index), f"i{code.width(index)}", code.names[buffer]
 
-        def apply(op: str, a: str, b: str | int) -> str:
+        def apply(op: Op, a: str, b: str | int) -> str:
             return code.operation(op, index, [a, code.constant(index, b) if isinstance(b, int) else b])
 
-        place = apply("mul", code.value(run.start), size)
+        place = apply(Op.MUL, code.value(run.start), size)
         origin = code.emit(f"ptrtoint ptr {start} to {element}")
         first = code.emit(f"insertelement {type} poison, {element} {origin}, i32 0")
-        address = apply("add", code.shuffle(index, [first], [0] * index.lanes), place)
-        into_word = apply("and", address, _WORD - 1)
-        fits = apply("le", into_word, _WORD - run.length * size)
+        address = apply(Op.ADD, code.shuffle(index, [first], [0] * index.lanes), place)
+        into_word = apply(Op.AND, address, _WORD - 1)
+        fits = apply(Op.LE, into_word, _WORD - run.length * size)
         back = code.emit(f"select <{index.lanes} x i1> {fits}, {type} {into_word}, {type} zeroinitializer")
-        found = self._gather(words, U8, start, index, apply("sub", place, back), is_signed=True)
-        return code.operation("shr", words, [found, code.cast(index, words, apply("mul", back, 8))])
+        found = self._gather(words, U8, start, index, apply(Op.SUB, place, back), is_signed=True)
+        return code.operation(Op.SHR, words, [found, code.cast(index, words, apply(Op.MUL, back, 8))])
 
     def _at_indices(self, result: Type, buffer: Buffer, index: Node) -> str:
         """Gathers that differ only by a uniform distance share their indices, and move the base instead."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from pipe.backends.cpu.renderer.expressions import Expressions
 from pipe.ir.node import Node, is_const
+from pipe.ir.ops import Op
 from pipe.ir.types import with_lanes
 from pipe.lower.program import Buffer
 
@@ -71,7 +72,7 @@ def look_up(code: Expressions, load: Node, entries: range) -> str:
         pointer = code.emit(f"getelementptr i8, ptr {code.names[load.ref]}, i64 {first}")
         part = code.emit(f"load <{piece} x i8>, ptr {pointer}, align 1")
         parts.append(code.shuffle(with_lanes(load.type, piece), [part], [i % piece for i in range(width)]))
-    keys = code.operation("sub", index.type, [code.value(index), code.constant(index.type, low)])
+    keys = code.operation(Op.SUB, index.type, [code.value(index), code.constant(index.type, low)])
     keys, found = code.cast(index.type, load.type, keys), []
     for first in range(0, lanes, width):
         some = code.shuffle(load.type, [keys], [(first + i) % lanes for i in range(width)])

@@ -16,6 +16,7 @@ from pipe.backends.opengl.renderer.library import definitions
 from pipe.backends.opengl.renderer.writer import Uniform
 from pipe.graph.stage import Definition
 from pipe.ir.node import Node, Rewriter, var
+from pipe.ir.ops import Op
 from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import cast, compare, make, remake
 from pipe.ir.types import F64, INDEX, U8
@@ -27,7 +28,7 @@ from pipe.lower.shaders.surfaces import Surface
 from pipe.schedule.shaders import Shaders, Unsupported
 
 DIALECTS = ("330", "300 es", "100")
-_ON_BOOLS = ("and", "or", "xor", "not", "eq", "ne", "select", "cast")
+_ON_BOOLS = (Op.AND, Op.OR, Op.XOR, Op.NOT, Op.EQ, Op.NE, Op.SELECT, Op.CAST)
 Uniforms = dict[Node, tuple[Node, int | None]]
 
 

@@ -148,7 +148,7 @@ def choose(condition: Node, a: Whole, b: Whole) -> Whole:
     return Whole(value, tuple(select(condition, p, q) for p, q in zip(a.bytes(count), b.bytes(count))))
 
 
-def order(op: str, a: Whole, b: Whole) -> Node:
+def order(op: Op, a: Whole, b: Whole) -> Node:
     """One of the comparisons."""
     if not a.wide or not b.wide:
         return compare(op, a.value, b.value)
@@ -157,14 +157,14 @@ def order(op: str, a: Whole, b: Whole) -> Node:
     for i, (p, q) in enumerate(zip(a.bytes(count), b.bytes(count))):
         p, q = ((part + 128) % 256 if i == count - 1 else part for part in (p, q))
         below, equal = (p < q) | (compare(Op.EQ, p, q) & below), compare(Op.EQ, p, q) & equal
-    return {"lt": below, "le": below | equal, "eq": equal, "ne": ~equal}[op]
+    return {Op.LT: below, Op.LE: below | equal, Op.EQ: equal, Op.NE: ~equal}[op]
 
 
-def extremum(op: str, a: Whole, b: Whole) -> Whole:
+def extremum(op: Op, a: Whole, b: Whole) -> Whole:
     value = make(op, INDEX, *(sealed(each.value) if each.wide else each.value for each in (a, b)))
     if not a.wide and not b.wide:
         return Whole(value)
-    picked = choose(order("lt", a, b), *((a, b) if op == Op.MIN else (b, a)))
+    picked = choose(order(Op.LT, a, b), *((a, b) if op == Op.MIN else (b, a)))
     return Whole(value, picked.wide).within(value.range)
 
 
@@ -216,13 +216,13 @@ def _long_division(number: Whole, divisor: Node) -> tuple[Whole, Node]:
     return from_bytes(quotient, number.value.range[0] < 0), rest
 
 
-def divide(op: str, a: Whole, b: Whole, type: Type) -> Whole:
+def divide(op: Op, a: Whole, b: Whole, type: Type) -> Whole:
     """`div` or `mod`, which are Euclidean and give 0 for a divisor of 0."""
     if is_const(b.value) and b.value.attr > 0 and b.value.attr.bit_count() == 1:
         if op == Op.DIV:
             return _shift_right(a, b.value.attr.bit_length() - 1)
         if a.wide or b.wide:
-            return bitwise("and", a, constant(b.value.attr - 1), type)
+            return bitwise(Op.AND, a, constant(b.value.attr - 1), type)
         return Whole(a.value % b.value)
     if magnitude(b.value) > LARGEST_DIVIDEND // 2:
         raise Unsupported(
@@ -251,7 +251,7 @@ def _and_of_bytes(a: Node, b: Node) -> Node:
     )
 
 
-def bitwise(op: str, a: Whole, b: Whole, type: Type) -> Whole:
+def bitwise(op: Op, a: Whole, b: Whole, type: Type) -> Whole:
     is_low_mask = is_const(b.value) and b.value.attr >= 0 and b.value.attr & (b.value.attr + 1) == 0
     if op == Op.AND and is_low_mask and not a.wide and not b.wide:
         return Whole(a.value % (b.value.attr + 1))
@@ -262,7 +262,7 @@ def bitwise(op: str, a: Whole, b: Whole, type: Type) -> Whole:
     return from_bytes(parts, type.is_int())
 
 
-def count_bits(op: str, number: Whole, type: Type) -> Whole:
+def count_bits(op: Op, number: Whole, type: Type) -> Whole:
     """`popcount` or `clz`."""
     parts, total = number.bytes(_size(type)), ZERO
     for part in parts:

@@ -20,7 +20,7 @@ from pipe.lower.program import Allocate, Block, Buffer, For, If, Let, Statement,
 from pipe.lower.shaders.fragments import FRAGMENT
 from pipe.lower.shaders.surfaces import Surface, texture_number
 
-_LOGIC = {"and": "&&", "or": "||", "xor": "^^"}
+_LOGIC = {Op.AND: "&&", Op.OR: "||", Op.XOR: "^^"}
 
 
 class Uniform(NamedTuple):
