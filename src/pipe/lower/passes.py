@@ -8,9 +8,9 @@ from dataclasses import replace
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
 from pipe.lower.gpu.barriers import lift_barriers
-from pipe.lower.gpu.kernel_memory import check_memory, lend_local_memory, reuse_local_memory
-from pipe.lower.gpu.work_items import finish_work_items
-from pipe.lower.gpu.workgroups import join_lone_groups, shape_kernel, work_item_number
+from pipe.lower.gpu.kernel_memory import check_memory, move_scatters_to_local_memory, reuse_local_memory
+from pipe.lower.gpu.work_items import optimize_work_items
+from pipe.lower.gpu.workgroups import map_to_work_groups, merge_single_group_kernels, work_item_number
 from pipe.lower.host.hoisting import capture
 from pipe.lower.host.steps import join_cpu_kernels
 from pipe.lower.loops.builder import LoopBuilder
@@ -18,7 +18,7 @@ from pipe.lower.loops.unroll import unroll
 from pipe.lower.program import Kernel, Program, map_nodes
 from pipe.lower.simd.narrow import narrowing
 from pipe.lower.simd.vectorize import vectorize
-from pipe.lower.size import check_size
+from pipe.lower.size_limits import check_size
 from pipe.lower.variant import Variant
 from pipe.schedule.machine import Machine
 from pipe.schedule.plan import Plan
@@ -47,12 +47,12 @@ def lower(
 
     def for_gpu(kernel: Kernel) -> Kernel:
         assert machine.gpu is not None
-        kernel = shape_kernel(kernel, machine.gpu)
+        kernel = map_to_work_groups(kernel, machine.gpu)
         body = unroll(kernel.body, checking, "opencl")
-        body = finish_work_items(body)
+        body = optimize_work_items(body)
         body = lift_barriers(body)
         kernel = replace(kernel, body=reuse_local_memory(body))
-        kernel = lend_local_memory(kernel, work_item_number(kernel.threads), machine.gpu)
+        kernel = move_scatters_to_local_memory(kernel, work_item_number(kernel.threads), machine.gpu)
         check_memory(kernel, machine.gpu)
         return kernel
 
@@ -62,7 +62,7 @@ def lower(
     for kernel in kernels:
         check_size(kernel)
     kernels = list(join_cpu_kernels(kernels))
-    kernels = join_lone_groups(kernels, machine.gpu) if machine.gpu else kernels
+    kernels = merge_single_group_kernels(kernels, machine.gpu) if machine.gpu else kernels
     loops = tuple(statement for kernel in kernels for statement in kernel.body)
     finish = {"cpu": for_cpu, "opencl": for_gpu}
     kernels = [

@@ -16,11 +16,11 @@ from pipe.ir.types import INDEX
 from pipe.lower.program import Barrier, Block, For, If, Let, Produce, Statement, rewrite, statements, when
 
 
-def waits(block: Sequence[Statement]) -> bool:
+def has_barrier(block: Sequence[Statement]) -> bool:
     return any(isinstance(statement, Barrier) for statement in statements(tuple(block)))
 
 
-def _is_bound(statement: Statement) -> bool:
+def _is_region_bound(statement: Statement) -> bool:
     """Whether it names a part of a region. That is safe to work out anywhere, and needed past a barrier."""
     if not isinstance(statement, Let) or statement.var.type is not INDEX:
         return False
@@ -28,18 +28,18 @@ def _is_bound(statement: Statement) -> bool:
     return all(found.ref.memory == "private" and is_const(found.args[0]) for found in loads)
 
 
-def _opened(block: Block) -> Iterator[Statement]:
+def _without_markers(block: Block) -> Iterator[Statement]:
     for statement in block:
-        yield from _opened(statement.body) if isinstance(statement, Produce) else [statement]
+        yield from _without_markers(statement.body) if isinstance(statement, Produce) else [statement]
 
 
-def phases(block: Block) -> list[Block] | None:
+def split_at_barriers(block: Block) -> list[Block] | None:
     """The code between a block's barriers, unless a loop goes around some."""
     found: list[Block] = [()]
-    for statement in _opened(block):
+    for statement in _without_markers(block):
         if isinstance(statement, Barrier):
             found.append(())
-        elif waits([statement]):
+        elif has_barrier([statement]):
             return None
         else:
             found[-1] += (statement,)
@@ -50,8 +50,8 @@ def _lifted(block: Block, condition: Node) -> Block:
     """Code that runs `block` where `condition` holds, and its barriers in any case."""
     code: list[Statement] = []
     guarded: list[Statement] = []
-    for statement in _opened(block):
-        if not waits([statement]) and not _is_bound(statement):
+    for statement in _without_markers(block):
+        if not has_barrier([statement]) and not _is_region_bound(statement):
             guarded.append(statement)
             continue
         code += when(condition, guarded) if guarded else ()
@@ -68,7 +68,7 @@ def _lifted(block: Block, condition: Node) -> Block:
     return (*code, *(when(condition, guarded) if guarded else ()))
 
 
-def _within_its_loop(statement: Statement) -> Sequence[Statement]:
+def _guard_work_group(statement: Statement) -> Sequence[Statement]:
     if (
         not isinstance(statement, For)
         or statement.kind != "gpu_block"
@@ -79,4 +79,4 @@ def _within_its_loop(statement: Statement) -> Sequence[Statement]:
 
 
 def lift_barriers(body: Block) -> Block:
-    return _lifted(rewrite(body, _within_its_loop), TRUE)
+    return _lifted(rewrite(body, _guard_work_group), TRUE)

@@ -10,7 +10,7 @@ from pipe.errors import ScheduleError
 from pipe.ir.node import Node, Rewriter, is_const, node, with_args
 from pipe.ir.ops import Op
 from pipe.ir.simplify import maximum
-from pipe.lower.gpu.barriers import phases
+from pipe.lower.gpu.barriers import split_at_barriers
 from pipe.lower.program import (  # fmt: skip
     Allocate,
     Block,
@@ -37,14 +37,14 @@ def _bytes(buffer: Buffer) -> int:
     return -(-int(buffer.size.range[1]) * buffer.type.bytes() // WIDEST_ACCESS) * WIDEST_ACCESS
 
 
-def has_room(*kernels: Kernel) -> bool:
+def fit_in_one_kernel(*kernels: Kernel) -> bool:
     """Whether these would fit as one kernel. Each buffer and number brings arguments, which are limited."""
     body = tuple(statement for kernel in kernels for statement in kernel.body)
     outside = {part.ref or part for part in nodes_in(body) if part.op in (Op.LOAD, Op.ARG)}
     return len(outside) <= _MOST_JOINED_ARGUMENTS and sum(map(_bytes, allocated(body))) <= _LARGEST_PRIVATE
 
 
-def _stand_ins(parts: Sequence[Block], buffers: Sequence[Buffer]) -> dict[Buffer, Buffer]:
+def _shared_allocations(parts: Sequence[Block], buffers: Sequence[Buffer]) -> dict[Buffer, Buffer]:
     uses = [assigned(part) | {found.ref for found in nodes_in(part)} for part in parts]
     lives = {b: [i for i, used in enumerate(uses) if b in used] or [0] for b in buffers}
     buffers = sorted(buffers, key=lambda buffer: lives[buffer][0])
@@ -54,7 +54,7 @@ def _stand_ins(parts: Sequence[Block], buffers: Sequence[Buffer]) -> dict[Buffer
     return dict(zip(buffers, homes))
 
 
-def _moved(body: Block, homes: Mapping[Buffer, Buffer], place: Callable[[Node], Node]) -> Block:
+def _redirected(body: Block, homes: Mapping[Buffer, Buffer], place: Callable[[Node], Node]) -> Block:
     def load(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op == Op.LOAD and old.ref in homes:
             return node(Op.LOAD, old.type, [place(args[0])], ref=homes[old.ref], limits=old.limits)
@@ -76,12 +76,12 @@ def reuse_local_memory(body: Block) -> Block:
     inner = body
     while len(inner) == 1 and isinstance(inner[0], For) and inner[0].kind == "gpu_block":
         inner = inner[0].body
-    if len(buffers) < 3 or (parts := phases(inner)) is None:
+    if len(buffers) < 3 or (parts := split_at_barriers(inner)) is None:
         return body
-    return _moved(body, _stand_ins(parts, buffers), lambda index: index)
+    return _redirected(body, _shared_allocations(parts, buffers), lambda index: index)
 
 
-def lend_local_memory(kernel: Kernel, work_item: Node, gpu: Gpu) -> Kernel:
+def move_scatters_to_local_memory(kernel: Kernel, work_item: Node, gpu: Gpu) -> Kernel:
     """An array that a work-item scatters into cannot be registers, and is quicker in local memory.
 
     Each work-item's elements lie a work-group apart, so that no two of them meet in a bank.
@@ -96,7 +96,7 @@ def lend_local_memory(kernel: Kernel, work_item: Node, gpu: Gpu) -> Kernel:
         if is_const(home.size) and _bytes(home) <= spare:
             homes[buffer], spare = home, spare - _bytes(home)
     return (
-        replace(kernel, body=_moved(kernel.body, homes, lambda i: i * threads + work_item))
+        replace(kernel, body=_redirected(kernel.body, homes, lambda i: i * threads + work_item))
         if homes
         else kernel
     )

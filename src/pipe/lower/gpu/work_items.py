@@ -10,8 +10,8 @@ from functools import partial
 from pipe.ir.ops import Op
 from pipe.ir.simplify import minimum
 from pipe.lower.loops.flatten import flatten, flatten_own
-from pipe.lower.loops.partitioning import interior
-from pipe.lower.loops.store_forwarding import load_before_storing
+from pipe.lower.loops.partitioning import partition_interior
+from pipe.lower.loops.store_forwarding import sink_stores
 from pipe.lower.program import (  # fmt: skip
     Barrier,
     Block,
@@ -26,14 +26,14 @@ from pipe.lower.program import (  # fmt: skip
     when,
     with_blocks,
 )
-from pipe.lower.simd.wide_access import widen_aligned
+from pipe.lower.simd.wide_access import widen_aligned_accesses
 
 _FEWEST_MOVING = 4
 _LEAST_SAVING = 1.2
 _LARGEST_MASKED = 40
 
 
-def _masked(statement: Statement) -> Sequence[Statement]:
+def _if_converted(statement: Statement) -> Sequence[Statement]:
     """A branch around a cheap step of a sum would make each load wait for the step before."""
     if not isinstance(statement, If) or not statement.speculative or statement.otherwise:
         return [statement]
@@ -49,7 +49,7 @@ def _masked(statement: Statement) -> Sequence[Statement]:
 
 
 def _finished(block: Block) -> Block:
-    return widen_aligned(flatten(load_before_storing(rewrite(block, _masked))))
+    return widen_aligned_accesses(flatten(sink_stores(rewrite(block, _if_converted))))
 
 
 def _counts(block: Block) -> tuple[int, int, int]:
@@ -64,27 +64,27 @@ def _counts(block: Block) -> tuple[int, int, int]:
 
 def _with_interior(block: Block, moving: Set[str]) -> Block:
     """Each work-item chooses for itself. A whole warp's narrow loads and stores would cost far more."""
-    simple, slacks = interior(block, moving, lambda _: True) if moving else (block, [])
+    simple, slacks = partition_interior(block, moving, lambda _: True) if moving else (block, [])
     plain = _finished(block)
     quick = _finished(simple) if slacks else plain
     saves = any(before > _LEAST_SAVING * after for before, after in zip(_counts(plain), _counts(quick)))
     return when(minimum(*slacks) >= 0, quick, plain) if saves else plain
 
 
-def _is_of_the_group(statement: Statement) -> bool:
+def _involves_whole_group(statement: Statement) -> bool:
     return any(
         isinstance(each, Barrier) or (isinstance(each, For) and each.kind in ("gpu_block", "gpu_thread"))
         for each in statements((statement,))
     )
 
 
-def finish_work_items(block: Block, moving: Set[str] = frozenset()) -> Block:
+def optimize_work_items(block: Block, moving: Set[str] = frozenset()) -> Block:
     """Flattens a kernel's accesses, and widens them. Work-items away from the edges get quicker code."""
-    if not any(map(_is_of_the_group, block)):
+    if not any(map(_involves_whole_group, block)):
         return _with_interior(block, moving)
     code: list[Statement] = []
-    for is_of_the_group, run in itertools.groupby(block, _is_of_the_group):
-        if not is_of_the_group:
+    for involves_whole_group, run in itertools.groupby(block, _involves_whole_group):
+        if not involves_whole_group:
             code += _finished(tuple(run))
             continue
         for each in run:
@@ -92,5 +92,5 @@ def finish_work_items(block: Block, moving: Set[str] = frozenset()) -> Block:
                 isinstance(each, For) and each.kind == "gpu_block" and each.var.range[1] >= _FEWEST_MOVING
             )
             inner = moving | {each.var.attr} if isinstance(each, For) and is_moving else moving
-            code += flatten_own(with_blocks(each, partial(finish_work_items, moving=inner)))
+            code += flatten_own(with_blocks(each, partial(optimize_work_items, moving=inner)))
     return tuple(code)

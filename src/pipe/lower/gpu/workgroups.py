@@ -14,8 +14,8 @@ from pipe.ir.node import ONE, Node, var
 from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, compare, maximum
 from pipe.ir.types import INDEX
-from pipe.lower.gpu.barriers import waits
-from pipe.lower.gpu.kernel_memory import has_room
+from pipe.lower.gpu.barriers import has_barrier
+from pipe.lower.gpu.kernel_memory import fit_in_one_kernel
 from pipe.lower.program import (
     Allocate,
     Barrier,
@@ -79,13 +79,13 @@ def _work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-def _without_sharing(statement: Statement) -> Sequence[Statement]:
+def _for_one_work_item(statement: Statement) -> Sequence[Statement]:
     if isinstance(statement, Allocate) and statement.buffer.memory == "local":
         statement.buffer.memory = "private"
     return [] if isinstance(statement, Barrier) else [statement]
 
 
-def _stored_once(block: Block, idle: frozenset[int]) -> Block:
+def _guard_redundant_stores(block: Block, idle: frozenset[int]) -> Block:
     """Along an axis that no loop uses, only the first work-item runs the code that writes shared memory."""
 
     def needs_others(statement: Statement) -> bool:
@@ -98,7 +98,7 @@ def _stored_once(block: Block, idle: frozenset[int]) -> Block:
     for is_joint, group in itertools.groupby(block, needs_others):
         run = tuple(group)
         if is_joint:
-            code += [with_blocks(s, partial(_stored_once, idle=idle - _axes_of(s))) for s in run]
+            code += [with_blocks(s, partial(_guard_redundant_stores, idle=idle - _axes_of(s))) for s in run]
         elif any(isinstance(s, Store) and s.buffer.memory != "private" for s in statements(run)):
             code += when(all_of([compare(Op.EQ, thread_index(axis), 0) for axis in sorted(idle)]), run)
         else:
@@ -110,34 +110,39 @@ def _axes_of(statement: Statement) -> set[int]:
     return {statement.axis} if isinstance(statement, For) and statement.kind == "gpu_thread" else set()
 
 
-def shape_kernel(kernel: Kernel, gpu: Gpu) -> Kernel:
+def map_to_work_groups(kernel: Kernel, gpu: Gpu) -> Kernel:
     threads = _work_group(kernel, gpu)
     blocks = {loop.axis: loop for loop in _loops(kernel.body, "gpu_block")}
-    body = kernel.body if math.prod(threads) > 1 else rewrite(kernel.body, _without_sharing)
+    body = kernel.body if math.prod(threads) > 1 else rewrite(kernel.body, _for_one_work_item)
     groups = tuple(maximum(blocks[axis].longest, 0) if axis in blocks else ONE for axis in range(3))
-    body = _stored_once(body, frozenset(axis for axis, size in enumerate(threads) if size > 1))
+    body = _guard_redundant_stores(body, frozenset(axis for axis, size in enumerate(threads) if size > 1))
     return replace(kernel, body=body, groups=groups, threads=threads)
 
 
-def _lone_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...] | None:
+def _single_work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...] | None:
     """The work-group of a kernel that has only one, and uses no local memory."""
-    if kernel.device == "cpu" or kernel.extern or _loops(kernel.body, "gpu_block") or waits(kernel.body):
+    if (
+        kernel.device == "cpu"
+        or kernel.extern
+        or _loops(kernel.body, "gpu_block")
+        or has_barrier(kernel.body)
+    ):
         return None
     threads = _work_group(kernel, gpu)
     return threads if gpu.has_local_memory or math.prod(threads) == 1 else None
 
 
-def join_lone_groups(kernels: Sequence[Kernel], gpu: Gpu) -> list[Kernel]:
+def merge_single_group_kernels(kernels: Sequence[Kernel], gpu: Gpu) -> list[Kernel]:
     """Kernels of one work-group each become one launch, since a barrier is then all that they need."""
     joined: list[Kernel] = []
     last = None
     for kernel in kernels:
-        threads = _lone_group(kernel, gpu)
+        threads = _single_work_group(kernel, gpu)
         if (
             last
             and threads
             and (threads == last or (1, 1, 1) in (threads, last))
-            and has_room(joined[-1], kernel)
+            and fit_in_one_kernel(joined[-1], kernel)
         ):
             joined[-1] = replace(kernel, body=(*joined[-1].body, Barrier(is_global=True), *kernel.body))
             last = max(last, threads)

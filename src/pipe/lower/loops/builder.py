@@ -16,10 +16,10 @@ from pipe.graph.loops import Loop, LoopKind, LoopNest, Split
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import TRUE, const, is_const
 from pipe.ir.simplify import cast
-from pipe.lower.loops.dead_stores import Overwrite, overwrite_of
+from pipe.lower.loops.body import BodyBuilder
+from pipe.lower.loops.dead_stores import OverwrittenBox, overwritten_by_update
 from pipe.lower.loops.extern import extern_kernel
-from pipe.lower.loops.nest import Nest, join_vector_split
-from pipe.lower.loops.points import Points
+from pipe.lower.loops.iteration_space import IterationSpace, merge_vector_split
 from pipe.lower.loops.storage import (
     Storage,
     allocate,
@@ -54,13 +54,13 @@ _MOST_PADDING = 32
 
 
 @dataclass(frozen=True)
-class _Context:
+class _Enclosing:
     """What is around the code being built."""
 
     on_gpu: bool
     limits: Mapping[Stage, Region]
     """What the nearest level further out needs of each erratic stage, and so has made room for."""
-    threads: Nest | None = None
+    threads: IterationSpace | None = None
     """The nest whose loops over work-items it is in."""
     in_vector: bool = False
     loops: tuple[str, ...] = ()
@@ -91,7 +91,7 @@ class LoopBuilder:
         self._surfaces: dict[Source, Surface] = {}
         self._storage: dict[Source, Storage] = {}
         self._loops_around_storage: dict[Stage, int] = {}
-        self._points = Points(analysis, plan.inline, reassociator, self._storage, self._name)
+        self._points = BodyBuilder(analysis, plan.inline, reassociator, self._storage, self._name)
         pipeline = analysis.pipeline
         sources: list[Source] = [*pipeline.images, *pipeline.outputs]
         self.externals = {source: external_storage(analysis, source) for source in sources}
@@ -117,7 +117,7 @@ class LoopBuilder:
                 device = self._plan.devices[definition]
                 self._points.has_fma = device != "cpu" or self._cpu_has_fma
                 name = stage.name + f".update({number - 1})" * bool(number)
-                context = _Context(device != "cpu", limits)
+                context = _Enclosing(device != "cpu", limits)
                 code = self._definition(stage, definition, bounds.scopes[definition], context)
                 kernels.append(Kernel(name, device, (Produce(name, code),)))
             if self._storage[stage] is not self.externals.get(stage):
@@ -153,7 +153,7 @@ class LoopBuilder:
         if steps:
             loops[:1] = [Loop("thread", "thread", "gpu_thread"), Loop("block", "block", "gpu_block")]
             loops[2:4] = [replace(loop, kind="gpu_block") for loop in loops[2:4]]
-        nest = Nest(
+        nest = IterationSpace(
             LoopNest(tuple(loops), tuple(steps)),
             Scope(spans, TRUE),
             {},
@@ -170,8 +170,8 @@ class LoopBuilder:
         return block
 
     @staticmethod
-    def _loop(nest: Nest, depth: int, kind: LoopKind, body: Block) -> For:
-        extent, condition = nest.trimmed(depth)
+    def _loop(nest: IterationSpace, depth: int, kind: LoopKind, body: Block) -> For:
+        extent, condition = nest.trimmed_extent(depth)
         axis = sum(inner.kind == nest.loops[depth].kind for inner in nest.loops[depth + 1 :])
         return For(
             nest.vars[depth],
@@ -182,8 +182,8 @@ class LoopBuilder:
             longest=nest.extents[nest.loops[depth].id],
         )
 
-    def _definition(self, stage: Stage, definition: Definition, scope: Scope, context: _Context) -> Block:
-        def hosts_a_stage(loop: Loop) -> bool:
+    def _definition(self, stage: Stage, definition: Definition, scope: Scope, context: _Enclosing) -> Block:
+        def contains_a_stage(loop: Loop) -> bool:
             return any(
                 Place(stage, definition, loop) in table
                 for table in (self._plan.computed_at, self._plan.stored_at)
@@ -199,10 +199,10 @@ class LoopBuilder:
         ):
             schedule = _shader_nest(stage, scope)
         if not context.on_gpu:
-            schedule, lanes = join_vector_split(schedule, hosts_a_stage)
+            schedule, lanes = merge_vector_split(schedule, contains_a_stage)
         bounded = stage.bounds.items() if stage.kind in ("map", "reduce") else ()
         most = {str(definition.pure[d]): extent.attr for d, (_, extent) in bounded if is_const(extent)}
-        nest = Nest(schedule, scope, most, lambda v: self._name(f"{stage.name}.{v}"))
+        nest = IterationSpace(schedule, scope, most, lambda v: self._name(f"{stage.name}.{v}"))
 
         overwrite = self._overwrite(stage, context)
         is_first_to_write = overwrite is not None and definition is stage.updates[0]
@@ -212,13 +212,13 @@ class LoopBuilder:
         def over_points(depth: int, code: Block) -> Block:
             for inner in reversed(range(depth, len(nest.loops))):
                 if not nest.loops[inner].ordered:
-                    code = (replace(built[inner], body=when(nest.trimmed(inner)[1], code)),)
+                    code = (replace(built[inner], body=when(nest.trimmed_extent(inner)[1], code)),)
             return code
 
         parts = stage, definition, nest, self._storage[stage], self._name, over_points, context.on_gpu
         summation = None if self._reassociator.strict else summation_of(*parts)
 
-        def inside(depth: int, context: _Context) -> Block:
+        def inside(depth: int, context: _Enclosing) -> Block:
             """The code within the first `depth` loops."""
             place = Place(stage, definition, nest.loops[depth - 1] if depth else None)
             code = self._level(place, nest, depth, context, lambda inner: rest(depth, inner))
@@ -226,7 +226,7 @@ class LoopBuilder:
                 return when(~overwrite.covers(nest.scope(depth)), code)
             return code
 
-        def rest(depth: int, context: _Context) -> Block:
+        def rest(depth: int, context: _Enclosing) -> Block:
             if depth == len(nest.loops):
                 point = {v: span.low for v, span in nest.scope(depth).spans.items()}
                 return self._points.code(stage, definition, point, is_first_to_write, summation)
@@ -265,15 +265,15 @@ class LoopBuilder:
             storage.multiples[dimension] = math.lcm(storage.multiples.get(dimension, 1), count)
         return True
 
-    def _overwrite(self, stage: Stage, context: _Context) -> Overwrite | None:
+    def _overwrite(self, stage: Stage, context: _Enclosing) -> OverwrittenBox | None:
         """Only if the update can reach all that the pure definition reads."""
         devices = {self._plan.devices.get(each) for each in stage.definitions[:2]}
         is_plain = len(devices) == 1 and not context.in_vector and (not context.on_gpu or None not in devices)
-        hosts_a_stage = self._plan.inside.get(Place(stage, stage.definitions[0], None))
-        return overwrite_of(stage) if is_plain and not hosts_a_stage else None
+        contains_a_stage = self._plan.inside.get(Place(stage, stage.definitions[0], None))
+        return overwritten_by_update(stage) if is_plain and not contains_a_stage else None
 
     @staticmethod
-    def _kind(nest: Nest, depth: int, context: _Context) -> LoopKind:
+    def _kind(nest: IterationSpace, depth: int, context: _Enclosing) -> LoopKind:
         """What a loop's marking comes to where it stands."""
         loop = nest.loops[depth]
         kind = (_AS_GPU if context.on_gpu else _AS_CPU).get(loop.kind, loop.kind)
@@ -286,7 +286,12 @@ class LoopBuilder:
         return "serial" if is_nested or (kind == "parallel" and context.in_vector) else kind
 
     def _level(
-        self, place: Place, nest: Nest, depth: int, context: _Context, rest: Callable[[_Context], Block]
+        self,
+        place: Place,
+        nest: IterationSpace,
+        depth: int,
+        context: _Enclosing,
+        rest: Callable[[_Enclosing], Block],
     ) -> Block:
         """The stages that are stored and computed in a place, then the `rest` of what is there."""
         stored, computed = self._plan.stored_at.get(place, []), self._plan.computed_at.get(place, [])
@@ -324,7 +329,7 @@ class LoopBuilder:
         return (*made, *code, *(Free(buffer) for stage in stored for buffer in self._storage[stage].buffers))
 
     def _slide(
-        self, stages: Sequence[Stage], bounds: Bounds, context: _Context
+        self, stages: Sequence[Stage], bounds: Bounds, context: _Enclosing
     ) -> tuple[list[Statement], dict[Stage, Region]]:
         code: list[Statement] = []
         slid = {}
@@ -338,7 +343,7 @@ class LoopBuilder:
         return code, slid
 
     @staticmethod
-    def _memory(stage: Stage, context: _Context) -> Memory:
+    def _memory(stage: Stage, context: _Enclosing) -> Memory:
         if stage.memory == "GPUShared" and context.threads:
             raise ScheduleError(
                 f"{stage.name!r} is stored inside a loop over work-items, so it cannot be in GPUShared; "

@@ -15,19 +15,19 @@ from pipe.graph.loops import LoopKind
 from pipe.graph.stage import Stage
 from pipe.ir.node import Node
 from pipe.ir.simplify import all_of
-from pipe.lower.loops.nest import Nest
+from pipe.lower.loops.iteration_space import IterationSpace
 
-_SPEEDS: tuple[LoopKind, ...] = ("vectorized", "parallel", "gpu_block", "gpu_thread")
+_CONCURRENT_KINDS: tuple[LoopKind, ...] = ("vectorized", "parallel", "gpu_block", "gpu_thread")
 
 
-class Overwrite(NamedTuple):
+class OverwrittenBox(NamedTuple):
     box: Mapping[str, Interval]
 
     def covers(self, scope: Scope) -> Node:
         pairs = ((scope.spans[name], box) for name, box in self.box.items())
         return all_of([(span.low >= box.low) & (span.high <= box.high) for span, box in pairs])
 
-    def depth_of_test(self, nest: Nest) -> int:
+    def depth_of_test(self, nest: IterationSpace) -> int:
         """How many of the pure definition's loops go around the test. To fill too much is harmless."""
         for depth, loop in enumerate(nest.loops):
             spans = nest.scope(depth).spans
@@ -36,10 +36,12 @@ class Overwrite(NamedTuple):
         return len(nest.loops)
 
 
-def overwrite_of(stage: Stage) -> Overwrite | None:
+def overwritten_by_update(stage: Stage) -> OverwrittenBox | None:
     if (box := overwritten_box(stage)) is None:
         return None
     pure, update = (definition.nest for definition in stage.definitions[:2])
     # The pure definition's work must not move into slower loops, nor into ones that run across its rows.
-    is_slower = stage.vars[0] in box or any(pure.has(kind) and not update.has(kind) for kind in _SPEEDS)
-    return None if is_slower or update.atomic or update.needs_atomics else Overwrite(box)
+    is_slower = stage.vars[0] in box or any(
+        pure.has(kind) and not update.has(kind) for kind in _CONCURRENT_KINDS
+    )
+    return None if is_slower or update.atomic or update.needs_atomics else OverwrittenBox(box)

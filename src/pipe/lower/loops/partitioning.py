@@ -20,7 +20,7 @@ from pipe.lower.program import Block, For, If, Let, Statement, Store, statements
 _WIDEST_BORDER = 32
 
 
-class _Finder:
+class _Partitioner:
     def __init__(self, moving: Set[str], unknown: Set[str], usable: Callable[[Node], bool]) -> None:
         self._moving, self._unknown, self._usable = moving, unknown, usable
         self.slacks: dict[Node, None] = {}
@@ -107,7 +107,9 @@ class _Finder:
         return tuple(new for statement in block for new in one(statement))
 
 
-def interior(body: Block, moving: Set[str], usable: Callable[[Node], bool]) -> tuple[Block, list[Node]]:
+def partition_interior(
+    body: Block, moving: Set[str], usable: Callable[[Node], bool]
+) -> tuple[Block, list[Node]]:
     """A simpler body, and indices that are all 0 or more where it is right. Each must be `usable`."""
-    finder = _Finder(moving, {s.var.attr for s in statements(body) if isinstance(s, Let)}, usable)
+    finder = _Partitioner(moving, {s.var.attr for s in statements(body) if isinstance(s, Let)}, usable)
     return finder.block(body, {}), list(finder.slacks)

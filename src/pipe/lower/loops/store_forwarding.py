@@ -31,7 +31,7 @@ _MOST_POINTS = 64
 _MOST_PAIRS = 1 << 16
 
 
-def _are_apart(buffer: Buffer, stored: Set[tuple[Node, ...]], loaded: Set[tuple[Node, ...]]) -> bool:
+def _never_alias(buffer: Buffer, stored: Set[tuple[Node, ...]], loaded: Set[tuple[Node, ...]]) -> bool:
     """Whether each place that is stored to is never the same point as any other place."""
     parts = {
         coords: [split_constant(coord) for d, coord in enumerate(coords) if d not in buffer.folds]
@@ -64,7 +64,7 @@ def _plain_stores(block: Block, is_wanted: Callable[[Counter[_Point], int], bool
         counts = Counter((buffer, store.coords) for store in stores if store.buffer is buffer)
         stored, loaded = {coords for _, coords in counts}, {n.args for n in loads if n.ref is buffer}
         is_steady = all(changing.isdisjoint(coord.free) for coords in stored | loaded for coord in coords)
-        if is_wanted(counts, len(loaded)) and is_steady and _are_apart(buffer, stored, loaded):
+        if is_wanted(counts, len(loaded)) and is_steady and _never_alias(buffer, stored, loaded):
             found += counts
     return found
 
@@ -103,9 +103,9 @@ def keep_in_registers(block: Block) -> Block:
     return _forwarded(block, repeated, defers=False) if repeated else block
 
 
-def load_before_storing(block: Block) -> Block:
+def sink_stores(block: Block) -> Block:
     """For a GPU, which then has all the loads of a run of steps under way at once."""
-    block = tuple(with_blocks(statement, load_before_storing) for statement in block)
+    block = tuple(with_blocks(statement, sink_stores) for statement in block)
 
     def is_wanted(stores: Counter[_Point], loads: int) -> bool:
         (buffer, _), *_ = stores

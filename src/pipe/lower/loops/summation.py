@@ -21,7 +21,7 @@ from pipe.ir.node import ONE, TRUE, Node, const, is_const, substitution, var
 from pipe.ir.ops import Op
 from pipe.ir.simplify import make, maximum, minimum, select
 from pipe.ir.types import F32, I32, INDEX
-from pipe.lower.loops.nest import Nest
+from pipe.lower.loops.iteration_space import IterationSpace
 from pipe.lower.loops.storage import LARGEST_ON_STACK, LONGEST_FIXED_ROW, Storage
 from pipe.lower.program import (
     Allocate,
@@ -72,7 +72,9 @@ class _Layout(NamedTuple):
     is_from_the_host: bool = False
 
 
-def _layout(nest: Nest, first: int, storage: Storage, bins: Sequence[int], on_gpu: bool) -> _Layout | None:
+def _layout(
+    nest: IterationSpace, first: int, storage: Storage, bins: Sequence[int], on_gpu: bool
+) -> _Layout | None:
     """None if a GPU kernel has nowhere to keep them."""
 
     def from_depth(depth: int) -> tuple[tuple[Node, ...], list[Node]]:
@@ -102,7 +104,7 @@ class Summation:
     """The code that makes the sums of one update accurate, and where in its loops that goes."""
 
     update: Definition
-    nest: Nest
+    nest: IterationSpace
     storage: Storage
     name: Callable[[str], str]
     over_points: OverPoints
@@ -197,7 +199,7 @@ class Summation:
 def summation_of(
     stage: Stage,
     update: Definition,
-    nest: Nest,
+    nest: IterationSpace,
     storage: Storage,
     name: Callable[[str], str],
     over_points: OverPoints = lambda _, code: code,

@@ -27,7 +27,7 @@ from pipe.lower.program import (
     statements,
 )
 
-_MOST_SLACK = 64
+_MOST_PADDING = 64
 """In elements, that one loop may add to the end of a buffer."""
 
 
@@ -80,24 +80,24 @@ def _clamped(
     ]
 
 
-def safe_past_the_end(loop: For, has_slack: bool) -> Block:
+def predicate_tail(loop: For, may_pad: bool) -> Block:
     """The loop's body, with its loads clamped, and its stores masked unless they fall in padding.
 
-    A clamp along a row would keep loads from being wide. So if `has_slack`, a buffer of ours is made longer.
+    A clamp along a row would keep loads from being wide. So if `may_pad`, a buffer of ours is made longer.
     """
     name, changed = loop.var.attr, assigned(loop.body)
     varying, slack = {name} | changed, dict[Buffer, int]()
     computed = changed - {each.var.attr for each in statements(loop.body) if isinstance(each, For)}
 
     def overruns(buffer: Buffer, coords: Sequence[Node]) -> dict[int, int]:
-        if not has_slack or buffer.memory not in ("heap", "local") or buffer in changed:
+        if not may_pad or buffer.memory not in ("heap", "local") or buffer in changed:
             return {}
         found = {
             d: _growth(coord, name) * loop.var.range[1] * stride.attr
             for d, (coord, stride) in enumerate(zip(coords, buffer.strides))
             if is_const(stride) and all(isinstance(each, str) and each not in computed for each in coord.free)
         }
-        return {d: int(reach) for d, reach in found.items() if reach <= _MOST_SLACK}
+        return {d: int(reach) for d, reach in found.items() if reach <= _MOST_PADDING}
 
     def safe_load(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op != Op.LOAD:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from pipe.errors import LimitError, ScheduleError
 from pipe.ir.node import ZERO, Node, const, substitution
-from pipe.lower.gpu.barriers import waits
-from pipe.lower.loops.tail_predication import safe_past_the_end
+from pipe.lower.gpu.barriers import has_barrier
+from pipe.lower.loops.tail_predication import predicate_tail
 from pipe.lower.program import (
     Block,
     For,
@@ -21,7 +21,7 @@ from pipe.lower.program import (
     when,
 )
 
-LONGEST = 1 << 10
+LONGEST_UNROLLED = 1 << 10
 _MOST_STATEMENTS = 1 << 14
 
 
@@ -30,7 +30,7 @@ def _copies(loop: For, body: Block, first: Node, count: int) -> Block:
     return tuple(statement for step in steps for statement in step)
 
 
-def _by_halves(loop: For, count: int) -> Block:
+def _unrolled_remainder(loop: For, count: int) -> Block:
     """Fewer than `count` iterations, in straight runs, each of which waits for memory only once."""
     code: list[Statement] = []
     for size in (1 << bit for bit in reversed(range((count - 1).bit_length()))):
@@ -53,14 +53,14 @@ def _unrolled(loop: For, device: str) -> Block:
         whole = _unrolled(replace(loop, extent=const(count)), device)
         if device == "cpu":
             return (If(loop.extent >= count, whole, (replace(loop, kind="serial"),), is_shortcut=True),)
-        rest = _by_halves(loop, count) if loop.ordered else (replace(loop, kind="serial"),)
+        rest = _unrolled_remainder(loop, count) if loop.ordered else (replace(loop, kind="serial"),)
         return when(loop.extent >= count, whole, rest)
     match loop.body:
         case (If(condition, quick, plain, is_shortcut=True),) if name not in condition.free and speculates:
             quick, plain = (_unrolled(replace(loop, body=side), device) for side in (quick, plain))
             return (If(condition, quick, plain, is_shortcut=True),)
     if speculates:
-        body = safe_past_the_end(loop, has_slack=device == "opencl") if is_short else loop.body
+        body = predicate_tail(loop, may_pad=device == "opencl") if is_short else loop.body
         return when(loop.extent > 0, _copies(loop, body, ZERO, count))
     steps = (when(loop.extent > i, _copies(loop, loop.body, const(i), 1)) for i in range(count))
     return tuple(statement for step in steps for statement in step)
@@ -75,15 +75,15 @@ def unroll(block: Block, strictly: bool, device: str) -> Block:
     def rule(statement: Statement) -> Sequence[Statement]:
         if not isinstance(statement, For) or statement.kind != "unrolled":
             return [statement]
-        if statement.var.range[1] < LONGEST:
+        if statement.var.range[1] < LONGEST_UNROLLED:
             # Nothing is shared across a barrier, and PoCL takes exponential time over a row of them.
-            if waits(statement.body):
+            if has_barrier(statement.body):
                 return [replace(statement, kind="serial")]
             return _unrolled(statement, device)
         if strictly:
             raise ScheduleError(
-                f"cannot unroll {statement.var.attr}, whose extent is not known to be {LONGEST} or less; "
-                "give unroll a factor, split the loop first, or promise its extent with bound"
+                f"cannot unroll {statement.var.attr}, whose extent is not known to be {LONGEST_UNROLLED} "
+                "or less; give unroll a factor, split the loop first, or promise its extent with bound"
             )
         return [replace(statement, kind="serial")]
 

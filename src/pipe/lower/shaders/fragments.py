@@ -17,14 +17,14 @@ from pipe.ir.node import Node, Rewriter, const, is_const, var
 from pipe.ir.ops import Op
 from pipe.ir.simplify import cast, minimum, remake
 from pipe.ir.types import INDEX
-from pipe.lower.loops.points import Points
+from pipe.lower.loops.body import BodyBuilder
 from pipe.lower.loops.storage import Storage
 from pipe.lower.loops.unroll import unroll
 from pipe.lower.program import Block, Buffer, For, Kernel, Produce, Store, map_nodes
-from pipe.lower.shaders.joining import join_loops
+from pipe.lower.shaders.loop_fusion import fuse_loops
 from pipe.lower.shaders.registers import forward_registers
 from pipe.lower.shaders.surfaces import LARGEST_TEXTURE, Surface, texture_number
-from pipe.lower.shaders.wide_texels import WideTexel, is_worth_trying
+from pipe.lower.shaders.wide_texels import WideTexel, may_widen
 from pipe.schedule.shaders import Unsupported
 from pipe.transforms.reassociate import Reassociator
 
@@ -57,7 +57,7 @@ class Pass(Kernel):
     """What it computes of other stages, likewise."""
 
 
-class _FragmentPoints(Points):
+class _FragmentBodyBuilder(BodyBuilder):
     def _loops(self, definition: Definition) -> LoopNest:
         """A fragment has no use for directives: it takes its steps in order, written out if they are few."""
         extents = [axis.extent for axis in definition.domain]
@@ -90,7 +90,7 @@ def _iterations(block: Block) -> int:
     )
 
 
-def _shown(stage: Stage, surface: Surface) -> Block:
+def _display_loops(stage: Stage, surface: Surface) -> Block:
     block: Block = tuple(Store(buffer, (), const(0)) for buffer in surface.storage.buffers)
     for d in sorted(range(stage.dimensions), key=lambda d: d != surface.channel):
         extent, kind = surface.box()[d].extent, "unrolled" if d == surface.channel else "gpu_thread"
@@ -112,7 +112,7 @@ def lower_pass(
     needed = infer(analysis, [(stage, Region(tuple(surface.box())))], [*inline, stage]).needed
     reads = {surface_of(s): region for s, region in needed.items() if s is not stage and s not in inline}
     storage = {each.source: Storage(each.box(), each.storage.buffers) for each in reads}
-    points = _FragmentPoints(analysis, set(inline), reassociator, storage, name)
+    points = _FragmentBodyBuilder(analysis, set(inline), reassociator, storage, name)
     points.has_fma = False
     values: dict[Buffer, tuple[Surface, int]] = {
         buffer: (each, i) for each in reads for i, buffer in enumerate(each.storage.buffers)
@@ -136,7 +136,7 @@ def lower_pass(
 
     def fragment(value: int, plane: int, code: Block, components: Sequence[Node]) -> Fragment:
         code += tuple(Store(surface.storage.buffers[value], (const(i),), c) for i, c in enumerate(components))
-        code = join_loops(forward_registers(unroll(code, strictly=False, device="opengl")))
+        code = fuse_loops(forward_registers(unroll(code, strictly=False, device="opengl")))
         if _iterations(code) > _MOST_ITERATIONS:
             raise Unsupported(f"each of its fragments may take over {_MOST_ITERATIONS} steps", stage.name)
         return Fragment(value, plane, map_nodes(code, Rewriter(from_texture)))
@@ -149,18 +149,18 @@ def lower_pass(
 
     def wide() -> Fragment | None:
         texel = WideTexel.of(surface)
-        if texel is None or not is_worth_trying(fragments[0].body):
+        if texel is None or not may_widen(fragments[0].body):
             return None
         left = surface.box()[0].low + texel.first_pixel(FRAGMENT[0])
         places = [[left + i, *_point(surface)[1:]] for i in range(texel.pixels)]
         code, results = computed(0, places, range(len(surface.channels)))
         result = fragment(0, 0, code, texel.packed(FRAGMENT[0], results))
-        return result if texel.pays(result.body, fragments[0].body) else None
+        return result if texel.is_cheaper(result.body, fragments[0].body) else None
 
     return Pass(
         stage.name,
         "opengl",
-        (Produce(stage.name, _shown(stage, surface)),),
+        (Produce(stage.name, _display_loops(stage, surface)),),
         (*values, *surface.storage.buffers),
         frozenset(surface.storage.buffers),
         surface=surface,

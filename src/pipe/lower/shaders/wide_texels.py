@@ -58,11 +58,11 @@ class WideTexel(NamedTuple):
         skipped = cast(U32, texel % 3)
         return [words[i] >> skipped * 8 | words[i + 1] << 16 << 16 - skipped * 8 for i in range(self.words)]
 
-    def pays(self, wide: Block, plain: Block) -> bool:
+    def is_cheaper(self, wide: Block, plain: Block) -> bool:
         return _cost(wide) * self.pixel_bytes < _cost(plain) * 4 * self.words
 
 
-def is_worth_trying(plain: Block) -> bool:
+def may_widen(plain: Block) -> bool:
     return len(nodes_in(plain)) <= _MOST_NODES and not any(isinstance(s, For) for s in statements(plain))
 
 

@@ -31,8 +31,8 @@ from pipe.lower.simd.transposes import columns_of, power_of_two_runs, runs_of
 from pipe.lower.simd.wide_access import (
     direct_loads,
     interleave,
-    join_stores,
-    joinable_stores,
+    merge_stores,
+    mergeable_stores,
     offsets_by_base,
     shuffle,
 )
@@ -193,10 +193,10 @@ class Vectorizer:
             return total
         return make(old.op, type, *(_broadcast(arg, self._lanes) for arg in args))
 
-    def _join_interleaved(self, block: Block) -> Block:
+    def _merge_interleaved(self, block: Block) -> Block:
         """Stores that together fill a run, as the channels of a pixel do, become one."""
         runs = []
-        for (buffer, base), positions in joinable_stores(block).items():
+        for (buffer, base), positions in mergeable_stores(block).items():
             stride = self._stride(base) or 0
             if buffer in self._copies or not self._varies(base):
                 continue
@@ -204,7 +204,7 @@ class Vectorizer:
             found = [range(start, start + stride) for start in starts]
             found = found if stride else power_of_two_runs(positions, self._block(buffer))
             runs += [[positions[offset] for offset in run] for run in found if len(run) > 1]
-        return join_stores(
+        return merge_stores(
             block,
             runs,
             lambda first, values: replace(first, value=node(Op.TOGETHER, first.value.type, values)),
@@ -265,7 +265,7 @@ class Vectorizer:
         return Store(store.buffer, (index if self._stride(index) == 1 else vector(index),), value, predicate)
 
     def block(self, block: Block, mask: Node = TRUE) -> Block:
-        block = self._join_interleaved(block) if mask is TRUE else block
+        block = self._merge_interleaved(block) if mask is TRUE else block
         offsets = offsets_by_base((found.ref, found.args[0]) for found in direct_loads(block))
         vector = Rewriter(self._rule, self._varies)
         code: list[Statement] = []

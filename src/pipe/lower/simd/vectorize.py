@@ -13,7 +13,7 @@ from pipe.ir.ops import Op
 from pipe.ir.simplify import clamp, maximum, minimum, select
 from pipe.ir.types import INDEX
 from pipe.lower.loops.flatten import flatten, flatten_own
-from pipe.lower.loops.partitioning import interior
+from pipe.lower.loops.partitioning import partition_interior
 from pipe.lower.loops.store_forwarding import keep_in_registers
 from pipe.lower.program import (  # fmt: skip
     Block,
@@ -27,9 +27,9 @@ from pipe.lower.program import (  # fmt: skip
     temporary,
     with_blocks,
 )
+from pipe.lower.simd.alignment import Alignment, alignment_of
+from pipe.lower.simd.gather_fast_path import add_gather_fast_path
 from pipe.lower.simd.lanes import NotVectorizable, Vectorizer
-from pipe.lower.simd.neighbourhoods import with_shortcut
-from pipe.lower.simd.phases import Phase, phase_of
 
 _SPARE_LANES = 16
 _TAIL_LANES = 4
@@ -46,7 +46,7 @@ def _lanes(loop: For, vector_bytes: int) -> int:
     )
 
 
-def _plainly(statement: Statement) -> Block:
+def _without_fast_path(statement: Statement) -> Block:
     """Scalar code runs too seldom to be worth its shortcuts."""
     return statement.otherwise if isinstance(statement, If) and statement.is_shortcut else (statement,)
 
@@ -69,23 +69,23 @@ def _unswitched(head: For, body: Block) -> Statement:
 
 
 def _in_lanes(
-    loop: For, body: Block, lanes: int, phase: Phase | None, vector_bytes: int
+    loop: For, body: Block, lanes: int, alignment: Alignment | None, vector_bytes: int
 ) -> tuple[Block, Block]:
     """What comes before one vector's code, and that code."""
-    lane, before, body = phase.by_lane(body, lanes) if phase else (loop.var, (), body)
+    lane, before, body = alignment.by_lane(body, lanes) if alignment else (loop.var, (), body)
     vectorizer = Vectorizer(lane, lanes, body, vector_bytes)
     return before, (vectorizer.in_order if loop.ordered else vectorizer.block)(body)
 
 
 def _vectorized(loop: For, vector_bytes: int) -> Block:
-    name, whole = loop.var.attr, flatten(rewrite(loop.body, _plainly))
-    simple, slacks = interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
+    name, whole = loop.var.attr, flatten(rewrite(loop.body, _without_fast_path))
+    simple, slacks = partition_interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
     widths, bodies = _widths(loop, vector_bytes), {}
-    phase = phase_of(simple, loop.var, math.gcd(*widths)) if widths else None
-    simple = flatten(keep_in_registers(simple if loop.ordered else with_shortcut(simple, name)))
+    alignment = alignment_of(simple, loop.var, math.gcd(*widths)) if widths else None
+    simple = flatten(keep_in_registers(simple if loop.ordered else add_gather_fast_path(simple, name)))
     with suppress(NotVectorizable):
         for lanes in widths:
-            bodies[lanes] = _in_lanes(loop, simple, lanes, phase, vector_bytes)
+            bodies[lanes] = _in_lanes(loop, simple, lanes, alignment, vector_bytes)
     if not any(vectors for _, vectors in bodies.values()):
         return (For(loop.var, loop.extent, whole, repeatable=loop.repeatable),)
     bounds = [bound for slack in slacks for bound in solve(slack, name) or ()]
@@ -93,8 +93,8 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
     length = maximum(
         minimum(loop.extent, *(limit + 1 for side, limit in bounds if side == "high")) - start, 0
     )
-    if phase:
-        start, length = phase.whole_blocks(start, length)
+    if alignment:
+        start, length = alignment.whole_blocks(start, length)
     step, rest = (temporary(f"{name}.{part}", INDEX, loop.var.range) for part in ("vector", "rest"))
     code, left = [], length
     for lanes, (before, vectors) in bodies.items():

@@ -68,7 +68,7 @@ def _loaded_after_storing(block: Block) -> set[Hashable]:
     return found
 
 
-def joinable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
+def mergeable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
     """The positions of the stores that may be put off until a block's end, by buffer, base and offset."""
     if any(isinstance(statement, Barrier) for statement in statements(block)):
         return {}
@@ -90,7 +90,7 @@ def joinable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
     return {key: group for key, group in groups.items() if key[0] not in busy}
 
 
-def join_stores(
+def merge_stores(
     block: Block, runs: Iterable[Sequence[int]], join: Callable[[Store, list[Node]], Store]
 ) -> Block:
     """Replaces the stores at each run of positions by `join(first, values)`, where the last of them was."""
@@ -122,9 +122,9 @@ def _ends_on_a_multiple(buffer: Buffer, lanes: int) -> bool:
     )
 
 
-def widen_aligned(block: Block) -> Block:
+def widen_aligned_accesses(block: Block) -> Block:
     """For a GPU, where a wide access must be aligned, and is quick only then."""
-    block = tuple(with_blocks(statement, widen_aligned) for statement in block)
+    block = tuple(with_blocks(statement, widen_aligned_accesses) for statement in block)
     written, busy = assigned(block), _loaded_after_storing(block)
     offsets = offsets_by_base(
         (found.ref, found.args[0]) for found in direct_loads(block) if found.ref not in busy
@@ -151,13 +151,13 @@ def widen_aligned(block: Block) -> Block:
     widen = Rewriter(widen_load, lambda value: bool(value.free))
     block = tuple(new for statement in block for new in with_nodes(statement, widen))
     runs = []
-    for (buffer, base), positions in joinable_stores(block).items():
+    for (buffer, base), positions in mergeable_stores(block).items():
         lanes = _alignment(buffer, base)
         while lanes > 1:
             for start in sorted(positions):
                 if start % lanes == 0 and all(start + lane in positions for lane in range(lanes)):
                     runs.append([positions.pop(start + lane) for lane in range(lanes)])
             lanes //= 2
-    return join_stores(
+    return merge_stores(
         block, runs, lambda first, values: Store(first.buffer, first.coords, interleave(values))
     )

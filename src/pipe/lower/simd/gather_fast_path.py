@@ -17,7 +17,7 @@ from pipe.ir.ops import Op
 from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, compare, remake
 from pipe.ir.types import I32, INDEX
-from pipe.lower.loops.partitioning import interior
+from pipe.lower.loops.partitioning import partition_interior
 from pipe.lower.program import Block, If, assigned, map_nodes, temporary, with_blocks
 from pipe.lower.simd.wide_access import direct_loads
 
@@ -56,12 +56,12 @@ def _comparing_indices(places: Sequence[Node]) -> Rewriter:
     return Rewriter(rule)
 
 
-def with_shortcut(body: Block, name: str) -> Block:
+def add_gather_fast_path(body: Block, name: str) -> Block:
     """`name` is that of the vector's loop."""
     places = _computed_places(body, name)
     names = {place: temporary(f"{name}.place{i}", INDEX, place.range) for i, place in enumerate(places)}
     if not names:
-        return tuple(with_blocks(each, lambda inner: with_shortcut(inner, name)) for each in body)
+        return tuple(with_blocks(each, lambda inner: add_gather_fast_path(inner, name)) for each in body)
     moving = {each.attr for each in names.values()}
 
     def is_usable(slack: Node) -> bool:
@@ -70,7 +70,7 @@ def with_shortcut(body: Block, name: str) -> Block:
 
     naming = Rewriter(lambda old, args: names[old] if old in names else remake(old, args))
     named = map_nodes(map_nodes(body, _comparing_indices(places)), naming)
-    quick, slacks = interior(named, moving, is_usable)
+    quick, slacks = partition_interior(named, moving, is_usable)
     least: dict[Node, int] = {}
     for base, constant in map(split_constant, slacks):
         least[base] = min(least.get(base, constant), constant)

@@ -26,7 +26,7 @@ def _joined(first: Statement, second: Statement) -> Statement | None:
     return None
 
 
-def _join_with_earlier(code: list[Statement], last: Statement) -> list[Statement] | None:
+def _fuse_with_earlier(code: list[Statement], last: Statement) -> list[Statement] | None:
     """What lies between the two goes before them if it can, and otherwise after."""
     for i, first in enumerate(code):
         if (both := _joined(first, last)) is None:
@@ -40,8 +40,8 @@ def _join_with_earlier(code: list[Statement], last: Statement) -> list[Statement
     return None
 
 
-def join_loops(block: Block) -> Block:
+def fuse_loops(block: Block) -> Block:
     code: list[Statement] = []
     for statement in block:
-        code = (isinstance(statement, For | If) and _join_with_earlier(code, statement)) or [*code, statement]
-    return tuple(with_blocks(statement, join_loops) for statement in code)
+        code = (isinstance(statement, For | If) and _fuse_with_earlier(code, statement)) or [*code, statement]
+    return tuple(with_blocks(statement, fuse_loops) for statement in code)

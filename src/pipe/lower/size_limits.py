@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pipe.limits import NESTED_LOOPS, UNROLLED_OPERATIONS
-from pipe.lower.loops.unroll import LONGEST
+from pipe.lower.loops.unroll import LONGEST_UNROLLED
 from pipe.lower.program import For, Kernel, nodes_in
 
 
@@ -15,7 +15,7 @@ def check_size(kernel: Kernel) -> None:
         if isinstance(statement, For):
             depth += 1
             NESTED_LOOPS.check(depth, subject)
-            if statement.kind == "unrolled" and statement.var.range[1] < LONGEST:
+            if statement.kind == "unrolled" and statement.var.range[1] < LONGEST_UNROLLED:
                 copies *= statement.var.range[1] + 1
                 unrolled.append((statement, copies))
         inner = (*getattr(statement, "body", ()), *getattr(statement, "otherwise", ()))

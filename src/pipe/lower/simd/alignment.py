@@ -14,7 +14,7 @@ _SHORTEST = 4
 """Shorter blocks take a cheap shuffle wherever they start."""
 
 
-class Phase(NamedTuple):
+class Alignment(NamedTuple):
     """A block starts wherever `var + offset` is a multiple of `length`."""
 
     var: Node
@@ -35,7 +35,7 @@ class Phase(NamedTuple):
         return lane, (Let(block, number), Let(lane, ZERO)), map_nodes(body, moved)
 
 
-def phase_of(body: Block, var: Node, lanes: int) -> Phase | None:
+def alignment_of(body: Block, var: Node, lanes: int) -> Alignment | None:
     """That of the longest blocks that divide a vector."""
     changing, found = assigned(body) | {var.attr}, []
     for part in nodes_in(body):
@@ -44,5 +44,5 @@ def phase_of(body: Block, var: Node, lanes: int) -> Phase | None:
             # The offset is worked out before the loop, where a read might not be safe.
             is_known = all(isinstance(name, str) and name not in changing for name in offset.free)
             if is_const(length) and length.attr >= _SHORTEST and is_known:
-                found += [Phase(var, offset, length.attr)] * (lanes % length.attr == 0)
-    return max(found, key=lambda phase: phase.length, default=None)
+                found += [Alignment(var, offset, length.attr)] * (lanes % length.attr == 0)
+    return max(found, key=lambda alignment: alignment.length, default=None)

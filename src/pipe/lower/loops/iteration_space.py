@@ -16,8 +16,8 @@ from pipe.ir.simplify import compare, minimum, select
 from pipe.ir.types import I32, INDEX
 
 
-def join_vector_split(
-    nest: LoopNest, hosts_a_stage: Callable[[Loop], bool]
+def merge_vector_split(
+    nest: LoopNest, contains_a_stage: Callable[[Loop], bool]
 ) -> tuple[LoopNest, dict[str, int]]:
     """Undoes a split whose parts only step along in vectors: one loop with lanes handles its ends better.
 
@@ -35,7 +35,7 @@ def join_vector_split(
             run = nest.loops[first : last + 1]
             kinds = [loop.kind for loop in run]
             if kinds == ["vectorized", *["unrolled"] * (len(run) - 2), "serial"] and not any(
-                map(hosts_a_stage, run)
+                map(contains_a_stage, run)
             ):
                 joined = replace(run[-1], id=step.old, kind="vectorized")
                 loops = (*nest.loops[:first], *run[1:-1], joined, *nest.loops[last + 1 :])
@@ -44,7 +44,7 @@ def join_vector_split(
     return nest, {}
 
 
-class Nest:
+class IterationSpace:
     """Each loop runs from 0. The tail of a split that does not divide is cut off, so any size works."""
 
     def __init__(
@@ -108,7 +108,7 @@ class Nest:
             {v: Interval(*(s.low + end for end in offsets[v])) for v, s in self._scope.spans.items()}, TRUE
         )
 
-    def trimmed(self, depth: int) -> tuple[Node, Node]:
+    def trimmed_extent(self, depth: int) -> tuple[Node, Node]:
         """A loop's extent without the tails of splits, and a condition for those that cannot be cut off."""
         name, offsets = self.vars[depth].attr, self._offsets(depth + 1)
         extent, condition = self.extents[self.loops[depth].id], TRUE

@@ -19,7 +19,7 @@ from pipe.ir.node import TRUE, Node, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, cast, remake
 from pipe.limits import INLINED_OPERATIONS
-from pipe.lower.loops.nest import Nest
+from pipe.lower.loops.iteration_space import IterationSpace
 from pipe.lower.loops.storage import Storage, register_storage
 from pipe.lower.loops.summation import Summation, summation_of
 from pipe.lower.program import Allocate, Block, For, Statement, Store, store_at_once, when
@@ -30,7 +30,7 @@ Task = Generator["Task[Any]", Any, T]
 """Work that yields the subtasks whose results it needs, so that deep pipelines need no deep stack."""
 
 
-def _finish(task: Task[T]) -> T:
+def _run_task(task: Task[T]) -> T:
     stack: list[Task[Any]] = [task]
     result: Any = None
     while stack:
@@ -44,14 +44,14 @@ def _finish(task: Task[T]) -> T:
 
 
 @dataclass
-class _Body:
+class _Emitted:
     """The statements gathered so far in one block, and the inline values that are known there."""
 
     known: MutableMapping[Any, Sequence[Node]] = field(default_factory=dict)
     statements: list[Statement] = field(default_factory=list)
 
 
-def _reaches(read: Node, guards: Mapping[Node, Node]) -> list[tuple[int, int]]:
+def _stencil_reach(read: Node, guards: Mapping[Node, Node]) -> list[tuple[int, int]]:
     """In each dimension, how far before and after a read lie those like it that are always made with it."""
     found = []
     for d, (base, offset) in enumerate(map(split_constant, read.args)):
@@ -63,7 +63,7 @@ def _reaches(read: Node, guards: Mapping[Node, Node]) -> list[tuple[int, int]]:
     return found
 
 
-class Points:
+class BodyBuilder:
     def __init__(
         self,
         analysis: Analysis,
@@ -90,18 +90,18 @@ class Points:
         """If `is_first_to_write`, an update's own point may not hold its pure value yet."""
         body = self._begin(stage)
         self._unfilled = definition if is_first_to_write else None
-        _finish(self._assign(stage, definition, point, self._storage[stage], summation, False, body))
+        _run_task(self._assign(stage, definition, point, self._storage[stage], summation, False, body))
         return tuple(body.statements)
 
     def values(self, stage: Stage, points: Sequence[Sequence[Node]]) -> tuple[Block, list[list[Node]]]:
         """A stage's values at each of some points, as if it were inline, and the code that they need."""
         body = self._begin(stage)
-        results = [_finish(self._inline(stage, point, False, body)) for point in points]
+        results = [_run_task(self._inline(stage, point, False, body)) for point in points]
         return tuple(body.statements), results
 
-    def _begin(self, stage: Stage) -> _Body:
+    def _begin(self, stage: Stage) -> _Emitted:
         self._subject, self._operations = repr(stage.name), 0
-        return _Body()
+        return _Emitted()
 
     def _loops(self, definition: Definition) -> LoopNest:
         """Those of a definition that is computed inline."""
@@ -115,7 +115,7 @@ class Points:
         storage: Storage,
         summation: Summation | None,
         unused: bool,
-        body: _Body,
+        body: _Emitted,
     ) -> Task[None]:
         """If `unused`, the result may be thrown away, so bounds inference does not cover its reads."""
         is_shared = definition.nest.needs_atomics and storage is self._storage.get(stage)
@@ -150,7 +150,7 @@ class Points:
         point: Mapping[str, Node],
         own: Storage | None,
         unused: bool,
-        body: _Body,
+        body: _Emitted,
     ) -> Task[list[Node]]:
         done: dict[Node, Node] = {}
         guards = self._analysis.reads[definition]
@@ -175,18 +175,18 @@ class Points:
                 ]
                 # A clamped read may land on memory that was never written, so nothing is known of its value.
                 limits = None if any(unsure) and isinstance(source, Stage) else old.limits
-                reach = _reaches(old, guards) if any(unsure) and not maybe_unused else None
+                reach = _stencil_reach(old, guards) if any(unsure) and not maybe_unused else None
                 done[old] = storage.read(old.attr, storage.place(args, unsure, reach), old.type, limits)
         self._operations += len(done)
         INLINED_OPERATIONS.check(self._operations, self._subject)
         return [done.get(root, root) for root in roots]
 
-    def _pure(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Body) -> Task[list[Node]]:
+    def _pure(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Emitted) -> Task[list[Node]]:
         definition = stage.definitions[0]
         values = self._reassociator.values(stage, definition, self.has_fma)
         return self._evaluate(stage, definition, values, dict(zip(stage.vars, coords)), None, unused, body)
 
-    def _inline(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Body) -> Task[list[Node]]:
+    def _inline(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Emitted) -> Task[list[Node]]:
         if not stage.updates:
             results: list[Node] = yield self._pure(stage, coords, unused, body)
             return results
@@ -194,13 +194,13 @@ class Points:
         body.statements += [Allocate(buffer, buffer.size) for buffer in registers.buffers]
         for definition in stage.definitions:
             spans = {axis.name: Interval.starting(axis.min, axis.extent) for axis in definition.domain}
-            nest = Nest(
+            nest = IterationSpace(
                 self._loops(definition), Scope(spans, TRUE), {}, lambda v: self._name(f"{stage.name}.{v}")
             )
             loops = nest.loops
             point = {name: span.low for name, span in nest.scope(len(loops)).spans.items()}
             point |= {str(name): coord for name, coord in zip(definition.pure, coords)}
-            inner = _Body(ChainMap({}, body.known))
+            inner = _Emitted(ChainMap({}, body.known))
             summation = (
                 None
                 if self._reassociator.strict
@@ -209,7 +209,7 @@ class Points:
             yield self._assign(stage, definition, point, registers, summation, unused, inner)
             block = tuple(inner.statements)
             for depth in reversed(range(len(loops))):
-                extent, condition = nest.trimmed(depth)
+                extent, condition = nest.trimmed_extent(depth)
                 block = (*summation.before_iteration(depth), *block) if summation else block
                 block = (For(nest.vars[depth], extent, when(condition, block), nest.loops[depth].kind),)
             block = summation.around(block) if summation else block
