@@ -100,7 +100,7 @@ def infer(
     return bounds
 
 
-def erratic_stages(analysis: Analysis) -> set[Stage]:
+def non_monotonic_stages(analysis: Analysis) -> set[Stage]:
     """Those whose inferred region may grow when less is asked for.
 
     An op such as `%` is exact on what is seen to be one point, and a part of that may not be seen as one.
@@ -120,7 +120,7 @@ def erratic_stages(analysis: Analysis) -> set[Stage]:
     return found
 
 
-def window(analysis: Analysis, source: Source) -> tuple[Interval, ...]:
+def buffer_spans(analysis: Analysis, source: Source) -> tuple[Interval, ...]:
     """The part of an input or an output that is in memory."""
     number = analysis.arguments
     return tuple(
@@ -134,7 +134,7 @@ def whole_pipeline(analysis: Analysis) -> Bounds:
     outputs = analysis.pipeline.outputs
     demands = []
     for output in outputs:
-        spans = window(analysis, output)
+        spans = buffer_spans(analysis, output)
         demands.append(
             (output, Region(spans, all_of([s.extent > 0 for s in spans]) if len(outputs) > 1 else TRUE))
         )

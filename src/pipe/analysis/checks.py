@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.bounds import Bounds, window
+from pipe.analysis.bounds import Bounds, buffer_spans
 from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval
 from pipe.errors import BoundsError, InputError, PipeError
@@ -92,7 +92,7 @@ def _all_checks(analysis: Analysis, bounds: Bounds) -> Iterator[Check]:
                 yield Check(~scope.used | _within([reach], [_INT32]), BoundsError, (*parts, advice))
     for image in analysis.pipeline.images:
         if image in bounds.needed:
-            needed, held, names = bounds.needed[image], window(analysis, image), _names(image)
+            needed, held, names = bounds.needed[image], buffer_spans(analysis, image), _names(image)
             kind = "input" if image.data is None else "Buffer"
             parts = (
                 f"{kind} {image.name!r} is read at ",

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pipe.analysis.reductions import Reduction, as_reduction
 from pipe.autoschedule.draft import Draft
 from pipe.graph.pipeline import producers_first
-from pipe.graph.reduction import Reduction, as_reduction, keeps_bounds
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.ops import Op
 from pipe.lang.update import Update
 from pipe.schedule.machine import Cpu
+from pipe.transforms.rfactor import keeps_bounds
 
 MOST_PARTIAL_POINTS = 1 << 22
 _LANES = 256

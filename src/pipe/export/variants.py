@@ -9,7 +9,7 @@ from operator import mul
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Fact, Key
-from pipe.analysis.bounds import Bounds, whole_pipeline, window
+from pipe.analysis.bounds import Bounds, buffer_spans, whole_pipeline
 from pipe.analysis.checks import Check
 from pipe.backends.opengl.renderer.emit import Glsl
 from pipe.errors import LimitError
@@ -67,7 +67,7 @@ def _holds(interface: Interface, key: Key, fact: Fact) -> Node:
 
 def fits_its_array(analysis: Analysis, bounds: Bounds, output: Stage) -> Node:
     region = bounds.computed[output]
-    pairs = zip(region.spans, window(analysis, output))
+    pairs = zip(region.spans, buffer_spans(analysis, output))
     return ~region.used | all_of([compare(Op.EQ, a, b) for pair in pairs for a, b in zip(*pair)])
 
 

@@ -11,10 +11,9 @@ from pipe.errors import PipeError
 from pipe.graph.extern import Extern
 from pipe.graph.inputs import Image, next_serial
 from pipe.graph.loops import Loop, LoopNest, Split
-from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, var, walk, with_args
+from pipe.ir.node import TRUE, Node, node, var, walk
 from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES, Range
-from pipe.ir.simplify import remake
 from pipe.ir.types import I32, INDEX, Type
 
 
@@ -224,63 +223,6 @@ def define(
     return Definition(
         tuple(coords), tuple(values), pure, LoopNest(tuple(loops)), tuple(domain), predicate, location
     )
-
-
-MOST_PEELED = 16
-
-
-def can_peel(update: Definition) -> bool:
-    nest, ends = update.nest, [end for axis in update.domain[-1:] for end in axis[1:]]
-    in_order = [loop.id for loop in nest.loops] == [
-        *(a.name for a in update.domain),
-        *filter(None, update.pure),
-    ]
-    is_plain = in_order and not nest.on_gpu and all(loop.kind == "serial" for loop in nest.loops)
-    return (
-        is_plain
-        and bool(ends)
-        and all(end.op == Op.CONST for end in ends)
-        and 0 < ends[1].attr <= MOST_PEELED
-    )
-
-
-def at_step(axis: Axis, step: Node) -> Rewriter:
-    """Puts a value for an RVar. It folds only constants, or a Param or an input could leave the pipeline."""
-
-    def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        return step if old.op == Op.VAR else (remake if all(map(is_const, args)) else with_args)(old, args)
-
-    return Rewriter(rule, lambda value: axis.name in value.free)
-
-
-def peeled(stage: Stage, update: Definition) -> list[Definition]:
-    """An update as one for each step of its outermost RVar, whose ends must be constants."""
-    *inner, outer = update.domain
-    first = outer.min.attr
-    steps = (at_step(outer, const(first + i, I32)) for i in range(outer.extent.attr))
-    parts = (update.map_nodes(step) for step in steps)
-    return [define(stage, p.coords, p.values, inner, p.predicate, p.location) for p in parts]
-
-
-def moved_to(stage: Stage, definitions: Sequence[Definition], name: str) -> Stage:
-    """A new stage with some of another's definitions."""
-    new = Stage(name)
-
-    def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        return node(old.op, old.type, args, old.attr, new if old.ref is stage else old.ref, old.limits)
-
-    change = Rewriter(rule, lambda value: stage in value.free)
-    new.definitions = [definition.map_nodes(change) for definition in definitions]
-    return new
-
-
-def hand_over(stage: Stage, name: str) -> Stage:
-    """Moves a stage's definitions to a new stage, which is returned, and makes it a copy of that."""
-    new = moved_to(stage, stage.definitions, name)
-    coords = stage.definitions[0].coords
-    values = [call(new, coords, i) for i in range(len(new.types))]
-    stage.definitions = [define(stage, coords, values, location=new.definitions[0].location)]
-    return new
 
 
 def copy_of(source: Source, name: str, type: Type = I32) -> Stage:

@@ -232,3 +232,8 @@ def substitution(values: Mapping[str, Node], *, simplifying: bool = True) -> Rew
         lambda old, args: values[old.attr] if old.op == Op.VAR else rebuild(old, args),
         lambda old: not names.isdisjoint(old.free),
     )
+
+
+def replaced(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """Returns `root` with each of these nodes swapped for its replacement, not simplified."""
+    return Rewriter(lambda old, args: replacements.get(old, with_args(old, args)))(root)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from pipe.errors import DefinitionError, ScheduleError
 from pipe.graph.pipeline import reachable, unique_names
-from pipe.graph.stage import Axis, Definition, Directive, Source, Stage, call, copy_of, hand_over
+from pipe.graph.stage import Axis, Definition, Directive, Source, Stage, call, copy_of
 from pipe.ir.node import TRUE, Node, const, is_const, node
 from pipe.ir.ops import Op
 from pipe.ir.printer import INFIX
@@ -30,6 +30,7 @@ from pipe.lang.inputs import not_callable, to_coordinates, to_estimate
 from pipe.lang.location import user_location
 from pipe.lang.storage_directives import StorageDirectives
 from pipe.lang.update import Update
+from pipe.transforms.staging import staged
 
 
 class _Undefined(Expr):
@@ -191,7 +192,7 @@ class Func(StorageDirectives):
         self._nest  # noqa: B018 (raises if there is no definition)
         if self._stage.extern:
             raise ScheduleError(f"{self._label} is a hand-written kernel, so it has no definitions to move")
-        new = hand_over(self._stage, f"{self._stage.name}_staged")
+        new = staged(self._stage, f"{self._stage.name}_staged")
         self._record("staged", result=new)
         return Func._of(new)
 

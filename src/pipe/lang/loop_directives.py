@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+from pipe.analysis.reductions import Reduction, as_reduction
 from pipe.errors import DefinitionError, ScheduleError
 from pipe.graph.loops import CONCURRENT, Fuse, Loop, LoopKind, LoopNest, Split
-from pipe.graph.reduction import Reduction, as_reduction
 from pipe.graph.stage import Directive, Stage
 from pipe.ir.node import Node
 from pipe.ir.ops import Op

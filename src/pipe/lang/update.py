@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from pipe.analysis.recurrences import as_recurrence
 from pipe.errors import ScheduleError
 from pipe.graph.loops import Fuse, Split
-from pipe.graph.recurrence import as_recurrence, cut_into_blocks
-from pipe.graph.reduction import factor
-from pipe.graph.stage import MOST_PEELED, Stage, can_peel, peeled
+from pipe.graph.stage import Stage
 from pipe.lang.expr import number
 from pipe.lang.loop_directives import LoopDirectives, LoopVar, name_of
+from pipe.transforms.block_scan import block_scan
+from pipe.transforms.peel import MOST_PEELED, can_peel, peeled
+from pipe.transforms.rfactor import rfactor
 
 if TYPE_CHECKING:
     from pipe.lang.func import Func
@@ -38,7 +40,7 @@ class Update(LoopDirectives):
 
         pairs = [(name_of(r), name_of(u)) for r, u in (preserved if var is None else [(preserved, var)])]
         self._check_factoring(pairs)
-        partial = factor(self._stage, self._number, {self._find(self._nest, r).id: u for r, u in pairs})
+        partial = rfactor(self._stage, self._number, {self._find(self._nest, r).id: u for r, u in pairs})
         self._record("rfactor", pairs, result=partial)
         return Func._of(partial)
 
@@ -61,7 +63,7 @@ class Update(LoopDirectives):
                 "is the one before it combined with something by one of + - * min max & | ^, or is a sum "
                 "with a fixed multiple of it; run its pure Vars in parallel instead"
             )
-        made = cut_into_blocks(self._stage, self._number, scan, length)
+        made = block_scan(self._stage, self._number, scan, length)
         self._record("block_scan", length, result=made)
         return list(map(Func._of, made))
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pipe.analysis.bounds import window
+from pipe.analysis.bounds import buffer_spans
 from pipe.analysis.regions import Interval
 from pipe.autoschedule.model import bytes_per_point, own_cost
 from pipe.backends import cache, forks
@@ -105,7 +105,7 @@ class Chooser:
         arrays: list[Source] = [*analysis.pipeline.images, *analysis.pipeline.outputs]
         return (
             sum(own_cost(definition) * points(scope.spans.values()) for definition, scope in scopes.items()),
-            sum(bytes_per_point(array) * points(window(analysis, array)) for array in arrays),
+            sum(bytes_per_point(array) * points(buffer_spans(analysis, array)) for array in arrays),
         )
 
     def _gpu_wins(self, key: str, trial: Trial, copied: int) -> bool:

@@ -8,10 +8,10 @@ from collections.abc import Hashable, Iterator
 from html import escape
 from typing import NamedTuple
 
-from pipe.graph.layout import Spot, lay_out
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Level, Source, Stage
 from pipe.ir.types import short_name
+from pipe.schedule.graph_layout import Spot, lay_out
 from pipe.schedule.plan import Plan
 
 _DEVICES = {"cpu": "#0072b2", "opencl": "#009e73", "opengl": "#d55e00"}

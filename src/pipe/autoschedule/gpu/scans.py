@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 
+from pipe.analysis.recurrences import as_recurrence
 from pipe.autoschedule.draft import Draft
 from pipe.autoschedule.factoring import feeds_an_index
 from pipe.autoschedule.model import bytes_per_point
-from pipe.graph.recurrence import as_recurrence
-from pipe.graph.stage import Definition, Stage, can_peel, peeled
+from pipe.graph.stage import Definition, Stage
 from pipe.ir.ops import Op
 from pipe.lang.update import Update
 from pipe.schedule.machine import Gpu
+from pipe.transforms.peel import can_peel, peeled
 
 _FEWEST_STEPS = 512
 _LINES_PER_UNIT = 256

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
-from pipe.analysis.bounds import erratic_stages
+from pipe.analysis.bounds import non_monotonic_stages
+from pipe.analysis.reductions import as_reduction
 from pipe.analysis.regions import Region
 from pipe.autoschedule.draft import Draft
 from pipe.autoschedule.factoring import may_regroup
@@ -13,7 +14,6 @@ from pipe.autoschedule.gpu.accesses import Layout
 from pipe.autoschedule.gpu.limits import longest_extents
 from pipe.autoschedule.gpu.scans import is_recurrence
 from pipe.autoschedule.gpu.summaries import summarise
-from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import is_const
 from pipe.schedule.machine import Gpu
@@ -44,7 +44,7 @@ class Survey:
 
     @cached_property
     def limits(self) -> dict[Stage, Region]:
-        return {stage: self.model.bounds.needed[stage] for stage in erratic_stages(self.model.analysis)}
+        return {stage: self.model.bounds.needed[stage] for stage in non_monotonic_stages(self.model.analysis)}
 
     def _objection(self, stage: Stage) -> str | None:
         for definition in stage.definitions:

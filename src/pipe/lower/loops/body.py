@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.bounds import Scope
 from pipe.analysis.guards import guards_of
+from pipe.analysis.reductions import as_reduction
 from pipe.analysis.regions import Interval
 from pipe.graph.loops import LoopNest
-from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant
 from pipe.ir.node import TRUE, Node, walk

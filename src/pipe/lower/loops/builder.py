@@ -8,7 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.bounds import Bounds, Scope, erratic_stages, infer, reads, whole_pipeline, window
+from pipe.analysis.bounds import (
+    Bounds,
+    Scope,
+    buffer_spans,
+    infer,
+    non_monotonic_stages,
+    reads,
+    whole_pipeline,
+)
 from pipe.analysis.inequalities import upper_bound
 from pipe.analysis.regions import Region
 from pipe.errors import ScheduleError
@@ -86,7 +94,7 @@ def _shader_nest(stage: Stage, scope: Scope) -> LoopNest:
 class LoopBuilder:
     def __init__(self, analysis: Analysis, plan: Plan, reassociator: Reassociator, cpu_has_fma: bool) -> None:
         self._analysis, self._plan, self._cpu_has_fma = analysis, plan, cpu_has_fma
-        self._reassociator, self._erratic = reassociator, erratic_stages(analysis) - plan.inline
+        self._reassociator, self._erratic = reassociator, non_monotonic_stages(analysis) - plan.inline
         self._names: Counter[str] = Counter()
         self._surfaces: dict[Source, Surface] = {}
         self._storage: dict[Source, Storage] = {}
@@ -147,7 +155,7 @@ class LoopBuilder:
         return lower_pass(self._analysis, self._reassociator, stage, inline, surface_of, self._name)
 
     def _copy_out(self, stage: Stage, on_gpu: bool) -> Block:
-        spans = dict(zip(stage.vars, window(self._analysis, stage)))
+        spans = dict(zip(stage.vars, buffer_spans(self._analysis, stage)))
         loops = [Loop(name, name) for name in stage.vars]
         steps = [Split(name, "block", "thread", const(64)) for name in stage.vars[:1] if on_gpu]
         if steps:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.bounds import window
+from pipe.analysis.bounds import buffer_spans
 from pipe.analysis.inequalities import proves_at_most, upper_bound
 from pipe.analysis.regions import Interval, Region
 from pipe.errors import ScheduleError
@@ -75,7 +75,7 @@ def clamp_to(coord: Node, span: Interval) -> Node:
 
 
 def external_storage(analysis: Analysis, source: Source) -> Storage:
-    number, spans, dimensions = analysis.arguments, window(analysis, source), range(source.dimensions)
+    number, spans, dimensions = analysis.arguments, buffer_spans(analysis, source), range(source.dimensions)
     buffers = [
         Buffer(
             name,

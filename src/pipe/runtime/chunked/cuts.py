@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from pipe.analysis.reductions import as_reduction
 from pipe.graph.inputs import Image, Parameter
 from pipe.graph.pipeline import Pipeline, snapshot
-from pipe.graph.reduction import as_reduction
 from pipe.graph.stage import Axis, Stage, call, coordinate, define
 from pipe.ir.node import FALSE, Node, const, node
 from pipe.ir.ops import Op

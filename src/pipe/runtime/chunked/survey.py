@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.bounds import whole_pipeline, window
+from pipe.analysis.bounds import buffer_spans, whole_pipeline
 from pipe.analysis.checks import enforce, entry_checks
 from pipe.analysis.regions import Region
 from pipe.graph.pipeline import Pipeline
@@ -56,7 +56,7 @@ class Survey:
 
     def whole(self, source: Source) -> Box:
         """All of an input, or all that is asked of an output."""
-        return box_of(Region(window(self.analysis, source)), self.evaluate) or ()
+        return box_of(Region(buffer_spans(self.analysis, source)), self.evaluate) or ()
 
     def limits(self, stage: Stage) -> dict[int, tuple[int, int]]:
         """The least and the greatest of each integer value that has tighter bounds than its type."""

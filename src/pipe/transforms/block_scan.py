@@ -1,89 +1,18 @@
-"""Recognises scans whose steps may be regrouped, and cuts them into blocks that run in parallel."""
+"""The rewrite behind `block_scan`: it cuts a scan into blocks that can run in parallel."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from pipe.graph.reduction import IDENTITY, operand_of
-from pipe.graph.stage import Axis, Definition, Stage, at_step, call, coordinate, define, moved_to
-from pipe.ir.node import TRUE, Node, Rewriter, const, node, substitution, walk, with_args
+from pipe.analysis.recurrences import Recurrence
+from pipe.analysis.reductions import IDENTITY
+from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
+from pipe.ir.node import Node, const, node, replaced, substitution
 from pipe.ir.ops import Op
 from pipe.ir.simplify import clamp, compare, maximum, minimum, select
-from pipe.ir.types import F16, I32
-
-
-@dataclass(frozen=True)
-class Recurrence:
-    """An update `f[p] = gain * f[p - step] op term`, along one dimension."""
-
-    dimension: int
-    step: int
-    op: Op
-    gain: Node | None
-    """The same at every point. Only a sum has one."""
-    previous: Node
-
-
-def _terms(index: Node) -> dict[Node | None, int]:
-    """An Int(32) as multiples of its parts. The constant is under None."""
-    terms: dict[Node | None, int] = defaultdict(int)
-    pending = [(index, 1)]
-    while pending:
-        part, sign = pending.pop()
-        if part.op in (Op.ADD, Op.SUB, Op.NEG):
-            pending += zip(part.args[::-1], (sign if part.op == Op.ADD else -sign, sign))
-        elif part.op == Op.CONST:
-            terms[None] += sign * part.attr
-        else:
-            terms[part] += sign
-    return {part: factor for part, factor in terms.items() if factor}
-
-
-def _gain(value: Node, previous: Node) -> Node | None:
-    """What `value` gains for each unit of `previous`, if that is the same at every point."""
-    gains, zero = {previous: const(1, value.type)}, const(0, value.type)
-    for part in walk([value]):
-        linked = [arg in gains for arg in part.args]
-        if part is previous or not any(linked):
-            continue
-        is_scaled = part.op == Op.MUL or (part.op == Op.DIV and part.type.is_float() and linked[0])
-        if part.op in (Op.ADD, Op.SUB, Op.NEG):
-            gains[part] = with_args(part, [gains.get(arg, zero) for arg in part.args])
-        elif is_scaled and sum(linked) == 1 and not part.args[linked.index(False)].free:
-            gains[part] = with_args(part, [gains.get(arg, arg) for arg in part.args])
-        else:
-            return None
-    return gains[value]
-
-
-def _replaced(root: Node, replacements: dict[Node, Node]) -> Node:
-    return Rewriter(lambda old, args: replacements[old] if old in replacements else with_args(old, args))(
-        root
-    )
-
-
-def as_recurrence(stage: Stage, update: Definition) -> Recurrence | None:
-    """The update as a Recurrence, if it provably is one."""
-    along = [d for d, name in enumerate(update.pure) if name is None]
-    is_plain = len(along) == len(update.domain) == len(update.values) == 1 and update.predicate is TRUE
-    others = [read for read in update.calls if read.ref is stage and read.args != update.coords]
-    is_plain = is_plain and not any(stage in coord.free for coord in update.coords)
-    if not is_plain or len(others) != 1 or update.nest.steps or stage.types[0] is F16:
-        return None
-    (d,), (previous,), (value,) = along, others, update.values
-    moving = {part: n for part, n in _terms(update.coords[d]).items() if part is not None and part.free}
-    step = moving.get(coordinate(update.domain[0].name), 0)
-    is_in_line = all(a is b for i, (a, b) in enumerate(zip(previous.args, update.coords)) if i != d)
-    behind = _terms(node(Op.SUB, I32, [update.coords[d], previous.args[d]]))
-    if len(moving) != 1 or abs(step) != 1 or not is_in_line or behind != {None: step}:
-        return None
-    if not value.type.is_bool() and (gain := _gain(value, previous)) is not None:
-        return Recurrence(d, step, Op.ADD, gain, previous)
-    alone = _replaced(value, {call(stage, update.coords): const(0, value.type)})
-    found = operand_of(stage, alone, previous)
-    return None if found is None else Recurrence(d, step, found[0], None, previous)
+from pipe.ir.types import I32
+from pipe.transforms.peel import at_step
+from pipe.transforms.staging import moved_to
 
 
 def _power(base: Node, exponent: Node, most: int) -> Node:
@@ -133,7 +62,7 @@ class _Cutter:
             self._scan.previous: self._identity,
             call(self._stage, update.coords): call(before, update.coords),
         }
-        term = substitution(names, simplifying=False)(_replaced(update.values[0], reads))
+        term = substitution(names, simplifying=False)(replaced(update.values[0], reads))
         is_seed = place <= self._seed if self._step > 0 else place >= self._seed
         is_inside = (self._low <= place) & (place <= self._high)
         self._define(
@@ -183,7 +112,7 @@ class _Cutter:
         return define(self._stage, self._own, [value], location=self._update.location)
 
 
-def cut_into_blocks(stage: Stage, number: int, scan: Recurrence, size: int) -> list[Stage]:
+def block_scan(stage: Stage, number: int, scan: Recurrence, size: int) -> list[Stage]:
     """Makes a stage's first definitions, up to the scan `number`, one pure definition.
 
     Gives the new stages: its values before the scan, the scan's terms, the scan of each block by itself, and

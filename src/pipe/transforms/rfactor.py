@@ -1,94 +1,18 @@
-"""Recognises updates whose steps may be regrouped, and splits them into partial results and a merge."""
+"""The rewrite behind `rfactor`: it splits an associative update into partial results and their merge."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from pipe.analysis.reductions import Reduction, as_reduction
 from pipe.graph.loops import Fuse, Loop, LoopNest, Split
 from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
-from pipe.ir.node import TRUE, Node, const, node, substitution, walk
+from pipe.ir.node import Node, const, node, substitution, walk
 from pipe.ir.ops import Op
 from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, maximum, minimum
-from pipe.ir.types import BOOL, I32, Type
-
-IDENTITY: dict[Op, Callable[[Type], float]] = {
-    Op.ADD: lambda _: 0,
-    Op.MUL: lambda _: 1,
-    Op.MIN: lambda type: type.high,
-    Op.MAX: lambda type: type.low,
-    Op.AND: lambda _: -1,
-    Op.OR: lambda _: 0,
-    Op.XOR: lambda _: 0,
-}
-
-
-@dataclass(frozen=True)
-class Reduction:
-    """An associative update: `stage[coords] = combine(stage[coords], terms)`, with no read of it in terms."""
-
-    terms: tuple[Node, ...]
-    identity: tuple[Node, ...]
-    combine: Callable[[Sequence[Node], Sequence[Node]], list[Node]]
-    ops: tuple[Op, ...] | None
-    """The commutative op of each value. None for argmin and argmax, where the first of equals wins."""
-
-
-def operand_of(stage: Stage, value: Node, own: Node) -> tuple[Op, Node] | None:
-    """`op` and `term` such that `value` is `own op term`."""
-    op = Op.ADD if value.op == Op.SUB else value.op
-    terms = []
-    while value is not own:
-        if op not in IDENTITY or (value.op != op and (value.op, op) != (Op.SUB, Op.ADD)):
-            return None
-        chain, other = value.args if value.op == Op.SUB or stage in value.args[0].free else value.args[::-1]
-        if stage in other.free:
-            return None
-        terms.append(node(Op.NEG, other.type, [other]) if value.op == Op.SUB else other)
-        value = chain
-    return (op, reduce(lambda a, b: node(op, a.type, [a, b]), terms[::-1])) if terms else None
-
-
-def _best_so_far(stage: Stage, values: Sequence[Node], own: Sequence[Node]) -> Reduction | None:
-    """Matches `select(term < own, terms, own)` and its mirror image."""
-    condition = values[0].args[0] if values[0].op == Op.SELECT else TRUE
-    if condition.op != Op.LT or any(
-        v.op != Op.SELECT or v.args[::2] != (condition, o) or stage in v.args[1].free
-        for v, o in zip(values, own)
-    ):
-        return None
-    terms = tuple(value.args[1] for value in values)
-    for key, (term, best) in enumerate(zip(terms, own)):
-        if condition.args in ((term, best), (best, term)):
-            step = 1 if condition.args[0] is term else -1
-
-            def combine(
-                old: Sequence[Node], new: Sequence[Node], key: int = key, step: int = step
-            ) -> list[Node]:
-                better = node(Op.LT, BOOL, [new[key], old[key]][::step])
-                return [node(Op.SELECT, o.type, [better, n, o]) for o, n in zip(old, new)]
-
-            worst = const(term.type.high if step == 1 else term.type.low, term.type)
-            identity = tuple(worst if i == key else const(0, t.type) for i, t in enumerate(terms))
-            return Reduction(terms, identity, combine, None)
-    return None
-
-
-def as_reduction(stage: Stage, update: Definition) -> Reduction | None:
-    """The update as a Reduction, if it provably is one."""
-    if any(stage in root.free for root in (*update.coords, update.predicate)):
-        return None
-    own = [call(stage, update.coords, i) for i in range(len(update.values))]
-    parts = [part for value, mine in zip(update.values, own) if (part := operand_of(stage, value, mine))]
-    if len(parts) < len(own):
-        return _best_so_far(stage, update.values, own)
-    ops, terms = zip(*parts)
-    identity = tuple(const(IDENTITY[op](term.type), term.type) for op, term in parts)
-    return Reduction(
-        terms, identity, lambda old, new: [node(op, a.type, [a, b]) for op, a, b in zip(ops, old, new)], ops
-    )
+from pipe.ir.types import I32
 
 
 def _with_guards_kept(stage: Stage, update: Definition) -> Definition:
@@ -163,7 +87,7 @@ def _start(stage: Stage, number: int, reduction: Reduction, coords: Sequence[Nod
     ]
 
 
-def factor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:
+def rfactor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:
     """Makes definition `number` merge the partial results of a new stage, which is returned.
 
     `preserved` maps the ids of reduction loops to the Vars that tell the partial results apart.
