@@ -96,7 +96,8 @@ class Alpha:
         work = float_for(self.frame.type)
         return Expr(fn.select(cast(work, alpha) > _faintest(work), cast(work, alpha), _faintest(work)))
 
-    def _premultiplied(self, value: Expr, alpha: Expr) -> Expr:
+    def premultiplied(self, value: Expr, alpha: Expr) -> Expr:
+        """A sample as a float, and multiplied by its pixel's alpha if it is a colour."""
         opacity = self.opacity(alpha)
         colour = cast(opacity.type(), value)
         if self.frame.may_be_nan:  # NaN and huge numbers often mark the clear pixels of a float image.
@@ -109,9 +110,15 @@ class Alpha:
         plain = blend(frame, cval) if plain is None else plain
         if self.condition is None:
             return plain
-        pixels = self._premultiplied(frame.at(), frame.at(channel=self.channel))
+        pixels = self.premultiplied(frame.at(), frame.at(channel=self.channel))
         outside = rounded(frame.type, real("cval", cval))
-        means = blend(frame.stage(f"{name}_premultiplied", pixels), self._premultiplied(outside, outside))
+        means = blend(frame.stage(f"{name}_premultiplied", pixels), self.premultiplied(outside, outside))
+        return self.unpremultiplied(name, means, plain)
+
+    def unpremultiplied(self, name: str, means: Expr, plain: Expr) -> Expr:
+        """Divides means of premultiplied colours by their alpha. An image with no alpha gives `plain`."""
+        assert self.condition is not None
+        frame = self.frame
         blended = frame.stage(f"{name}_blended", means)
         alpha = blended.at(channel=self.channel)
         colour = fn.select(alpha > 0, blended.at() / (alpha / float(white(frame.type))), 0)

@@ -159,14 +159,12 @@ class Frame:
     def at(self, column: Value = x, row: Value = y, channel: Value = c) -> Expr:
         return Expr(self.pixels[[column, row, channel, *self.vars[3:]][: len(self.spans)]])
 
-    def at_or(self, column: Expr, row: Expr, cval: Real) -> Expr:
+    def at_or(self, column: Expr, row: Expr, channel: Value, cval: Real) -> Expr:
         """`cval` outside. The test is not one that guards a read, which would clamp the channel too."""
         near_column, near_row = self.span(0).clamp(column), self.span(1).clamp(row)
-        is_inside, outside = (
-            (near_column == column) & (near_row == row),
-            rounded(self.type, real("cval", cval)),
-        )
-        return Expr(fn.select(is_inside, self.at(near_column, near_row), outside))
+        is_inside = (near_column == column) & (near_row == row)
+        outside = rounded(self.type, real("cval", cval))
+        return Expr(fn.select(is_inside, self.at(near_column, near_row, channel), outside))
 
     def along(self, dimension: int, index: Value) -> Expr:
         """The pixel at another x, or at another y."""
@@ -179,7 +177,7 @@ class Frame:
         """The same pixels, continued without end in x and y."""
         plane = [self.span(0), self.span(1)]
         if choice("mode", mode, MODES) == "constant":
-            return self.stage("constant_exterior", self.at_or(x, y, cval))
+            return self.stage("constant_exterior", self.at_or(x, y, c, cval))
         return replace(self, pixels=_EDGE_RULES[mode](self.pixels, plane))
 
     def with_size(self, width: Whole, height: Whole) -> Frame:

@@ -13,7 +13,7 @@ from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import float_for, interpolated, product, rounded, total
-from pipe.filters.frame import Frame, Image, x, y
+from pipe.filters.frame import Frame, Image, c, x, y
 from pipe.filters.kernels import KERNELS
 from pipe.filters.settings import Real, Whole
 from pipe.ir.types import Type
@@ -38,31 +38,36 @@ def _blend(interpolation: str, fraction: Expr, values: Sequence[Expr], may_be_na
 def _sampled(
     name: str, alpha: Alpha, place: Sequence[Expr], interpolation: str, mode: str, cval: Real
 ) -> Expr:
+    frame, work = alpha.frame, float_for(alpha.frame.type)
     place = [fn.clamp(part, -_FARTHEST, _FARTHEST) for part in place]
+    # Neither a constant edge nor premultiplied colours are a stage, or a scheduler would store them whole.
+    read = partial(frame.at_or, cval=cval) if mode == "constant" else frame.padded(mode).at
 
-    def reader(source: Frame, cval: Real) -> Callable[[Expr, Expr], Expr]:
-        # A constant edge is written in place, or a scheduler might store it for so many reads.
-        return partial(source.at_or, cval=cval) if mode == "constant" else source.padded(mode).at
-
-    def blend(source: Frame, cval: Real) -> Expr:
-        read, work, radius = reader(source, cval), float_for(source.type), KERNELS[interpolation].radius
+    def blend(sample: Callable[[Expr, Expr], Expr]) -> Expr:
+        radius = KERNELS[interpolation].radius
         (left, top), taps = (i32(fn.floor(part)) for part in place), range(1 - radius, radius + 1)
         right, below = (cast(work, part - fn.floor(part)) for part in place)
-        pixels = [[cast(work, read(left + k, top + j)) for k in taps] for j in taps]
-        rows = [_blend(interpolation, right, row, source.may_be_nan) for row in pixels]
-        return rounded(source.type, _blend(interpolation, below, rows, source.may_be_nan))
+        pixels = [[cast(work, sample(left + k, top + j)) for k in taps] for j in taps]
+        rows = [_blend(interpolation, right, row, frame.may_be_nan) for row in pixels]
+        return _blend(interpolation, below, rows, frame.may_be_nan)
 
     if settings.choice("interpolation", interpolation, _INTERPOLATIONS) == "nearest":
-        return reader(alpha.frame, cval)(*(i32(fn.floor(part + 0.5)) for part in place))
-    return alpha.weighted(name, blend, cval)
+        column, row = (i32(fn.floor(part + 0.5)) for part in place)
+        return read(column, row, c)
+    plain = rounded(frame.type, blend(lambda u, v: read(u, v, c)))
+    if alpha.condition is None:
+        return plain
+    means = blend(lambda u, v: alpha.premultiplied(read(u, v, c), read(u, v, alpha.channel)))
+    return alpha.unpremultiplied(name, means, plain)
 
 
 def _inverted(matrix: Any) -> list[list[Any]]:
-    (a, b, e), (c, d, f) = matrix
-    determinant = 1.0 * a * d - 1.0 * b * c
+    (xx, xy, right), (yx, yy, down) = matrix
+    determinant = 1.0 * xx * yy - 1.0 * xy * yx
     if not isinstance(determinant, Expr) and determinant == 0:
         raise DefinitionError("matrix flattens the image to a line, so it cannot be inverted")
-    return [[part / determinant for part in row] for row in ((d, -b, b * f - d * e), (-c, a, c * e - a * f))]
+    rows = (yy, -xy, xy * down - yy * right), (-yx, xx, yx * right - xx * down)
+    return [[part / determinant for part in row] for row in rows]
 
 
 def _mapped(frame: Frame, matrix: Any) -> list[Expr]:
