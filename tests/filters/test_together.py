@@ -210,6 +210,7 @@ def unbounded():
         (lambda src: filters.colour_matrix(src, SEPIA, [1, 2]), "3 rows"),
         (lambda src: filters.lut3d(src, np.zeros((4, 4, 4))), r"\(N, N, N, 3\)"),
         (lambda src: filters.histogram(src, 4, (9, 1)), "low below high"),
+        (lambda src: filters.histogram(src, 4, (-1e308, 1e308)), "finite amount"),
     ],
 )
 def test_a_bad_setting_is_named(call, message):

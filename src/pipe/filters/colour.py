@@ -41,12 +41,17 @@ def stacked(name: str, frame: Frame, values: Sequence[Expr], alpha: Any) -> Func
     return frame.with_channels(len(values) + found.count).result(name, value)
 
 
+@np.errstate(all="ignore")
+def _in_fixed_point(matrix: Array) -> Array:
+    return np.asarray(np.rint(matrix * _MATRIX_ONE) / _MATRIX_ONE)
+
+
 def _mixed(frame: Frame, matrix: Array, offsets: Sequence[Any]) -> list[Expr]:
     has_params = any(isinstance(offset, Expr) for offset in offsets)
     if has_params:
         matrix = matrix.astype(object)
     elif frame.type is U8 and matrix.dtype != object:
-        matrix = np.rint(matrix * _MATRIX_ONE) / _MATRIX_ONE
+        matrix = _in_fixed_point(matrix)
     values, mixed = channels(frame, matrix.shape[1]), []
     for row, offset in zip(matrix, offsets):
         sums = Accumulator.of(frame.type).then(row, 0 if has_params else abs(offset))
@@ -109,7 +114,7 @@ def ycbcr_to_rgb(image: Image, *, alpha: bool | None = None) -> Func:
     """
     frame, matrix = Frame.of(image, least_dimensions=3), np.linalg.inv(_TO_YCBCR).round(12)
     if frame.type is U8:
-        matrix = np.rint(matrix * _MATRIX_ONE) / _MATRIX_ONE  # So that the offsets cancel exactly for grey.
+        matrix = _in_fixed_point(matrix)  # So that the offsets cancel exactly for grey.
     values = _mixed(frame, matrix, (-matrix @ _neutral(frame.type)).tolist())
     return stacked("ycbcr_to_rgb", frame, values, alpha)
 

@@ -52,7 +52,8 @@ def correlated(name: str, frame: Frame, kernels: Sequence[Array], sign: int = 1)
                 for (row, column), weight in np.ndenumerate(sums.weights)
             )
         else:
-            weights = sums.weights.astype(sums.type.dtype)
+            with np.errstate(all="ignore"):
+                weights = sums.weights.astype(sums.type.dtype)
             table = Frame.of(weights, f"{name}_weights")
             value = _looped(name, frame, table, sums.type, sign, may_be_zero=not weights.all())
     assert value is not None
@@ -69,7 +70,8 @@ def _is_mean(least: Any, sum: Any) -> Any:
 
 def _numbers_take_a_mean(kernels: Sequence[Array]) -> Expr | bool:
     if all(kernel.dtype != object for kernel in kernels):
-        return bool(_is_mean(min(k.min() for k in kernels), math.prod(k.sum() for k in kernels)))
+        with np.errstate(all="ignore"):
+            return bool(_is_mean(min(k.min() for k in kernels), math.prod(k.sum() for k in kernels)))
     weights = [[f32(weight) for weight in kernel.flat] for kernel in kernels]
     return Expr(_is_mean(fn.min(0, *itertools.chain(*weights)), math.prod(map(total, weights))))
 

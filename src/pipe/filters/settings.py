@@ -86,6 +86,6 @@ def grid(name: str, value: Any, dimensions: int, limit: Limit = MATRIX) -> np.nd
         wanted = "a list of numbers" if dimensions == 1 else "a list of rows of numbers, all of one length"
         raise DefinitionError(f"{name} must be {wanted}, not {value!r}")
     limit.check(given.size, name)
-    for entry in given.flat:
-        real(f"each entry of {name}", int(entry) if isinstance(entry, bool) else entry)
+    for place, entry in np.ndenumerate(given):
+        given[place] = real(f"each entry of {name}", int(entry) if isinstance(entry, bool) else entry)
     return given if any(isinstance(entry, Expr) for entry in given.flat) else given.astype(float)

@@ -54,6 +54,7 @@ def _within_limits(frame: Frame, sigma: Any, size: Any) -> Frame:
     return frame.limiting("size", size, limits.WINDOW)
 
 
+@np.errstate(all="ignore")
 def _fixed_weights(type: Type, sigma: float | None, size: int) -> Array:
     offsets = np.arange(size) - size // 2
     bell = _USUAL_WEIGHTS[size] if sigma is None else np.exp(-0.5 * (offsets / max(sigma, _LEAST_SIGMA)) ** 2)

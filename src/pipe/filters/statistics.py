@@ -11,7 +11,7 @@ import numpy as np
 from pipe.errors import DefinitionError, InputError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha, check_alpha
-from pipe.filters.arithmetic import float_for, from_unit, rounded, type_or
+from pipe.filters.arithmetic import Array, float_for, from_unit, rounded, type_or
 from pipe.filters.frame import Frame, Image, Span, i, x, y
 from pipe.filters.settings import Real, Whole
 from pipe.ir.types import F64, I64, U8, U16, U64, Type
@@ -40,6 +40,11 @@ def _counted(name: str, frame: Frame, bin: Expr, is_counted: Expr | int = 1) -> 
     return counts
 
 
+@np.errstate(all="ignore")
+def _edges(bins: int, low: float, high: float, type: Type) -> Array:
+    return np.linspace(low, high, bins + 1).astype(type.dtype)
+
+
 def _bin_by_edges(value: Expr, bins: Whole, low: Real, high: Real) -> tuple[Expr, Expr]:
     """The bin of a value, and whether it is in any. As in NumPy, a guess is checked against its edges."""
     type = value.type()
@@ -52,8 +57,7 @@ def _bin_by_edges(value: Expr, bins: Whole, low: Real, high: Real) -> tuple[Expr
         edges[i] = cast(exact, fn.select(i < bins, f64(i) * ((end - start) / f64(bins)) + start, end))
         work, density = F64, f64(bins) / (end - start)
     else:
-        with np.errstate(all="ignore"):
-            edges = Buffer(np.linspace(low, high, bins + 1).astype(exact.dtype), "histogram_edges")
+        edges = Buffer(_edges(bins, low, high, exact), "histogram_edges")
         is_coarse = bins <= _MOST_BINS_IN_SINGLES and 1e-30 < high - low < 1e30
         work, density = float_for(exact) if is_coarse else F64, bins / (high - low)
     place = (cast(work, value) - cast(work, low)) * cast(work, density)
@@ -66,7 +70,7 @@ def _bin_by_level(value: Expr, bins: int, low: float, high: float) -> tuple[Expr
     """Like `_bin_by_edges`, for integers of so few levels that the bin of each can be worked out now."""
     type = value.type()
     levels, level = np.arange(type.low, type.high + 1), i32(value) - int(type.low)
-    found = np.minimum(np.searchsorted(np.linspace(low, high, bins + 1), levels, "right"), bins) - 1
+    found = np.minimum(np.searchsorted(_edges(bins, low, high, F64), levels, "right"), bins) - 1
     found[levels > high] = -1
     shift = max(type.width - bins.bit_length() + 1, 0)
     if np.array_equal(found, (levels - type.low) >> shift):
@@ -91,11 +95,12 @@ def histogram(
     whole = (0.0, 1.0) if type.is_float() else (float(type.low), type.high + 1.0)
     ends = [settings.real("range", end) for end in settings.pair("range", whole if range is None else range)]
     low, high = (end if isinstance(end, Expr) else float(end) for end in ends)
-    wanted = "range must be (low, high), with low below high"
+    wanted = "range must be (low, high), with low below high by a finite amount"
     if isinstance(low, Expr) or isinstance(high, Expr):
-        frame = frame.requiring(f64(low) < f64(high), InputError, wanted)
+        width = f64(high) - f64(low)
+        frame = frame.requiring((width > 0) & (width < math.inf), InputError, wanted)
         place = _bin_by_edges(value, bins, low, high)
-    elif low >= high:
+    elif not 0 < high - low < math.inf:
         raise DefinitionError(f"{wanted}, not {range!r}")
     elif isinstance(bins, int) and not type.is_float() and type.width <= 16:
         place = _bin_by_level(value, bins, low, high)

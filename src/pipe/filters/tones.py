@@ -101,7 +101,8 @@ def _table(table: Any, type: Type, dimensions: Sequence[int], shape: str) -> Fra
         except (TypeError, ValueError, OverflowError):
             raise DefinitionError(f"table must be an array of numbers, of shape {shape}") from None
         fits = type.is_float() or np.array_equal(numbers, np.clip(np.rint(numbers), type.low, type.high))
-        table = numbers.astype(type.dtype if fits else F32.dtype)
+        with np.errstate(all="ignore"):
+            table = numbers.astype(type.dtype if fits else F32.dtype)
     if isinstance(table, np.ndarray) and not table.size:
         raise DefinitionError(f"table is empty; it must have the shape {shape}")
     frame = Frame.of(table, "table", least_dimensions=0, axes="image")
