@@ -163,3 +163,26 @@ def test_composite_can_take_a_fourth_band_as_data():
     top, bottom = noise(u8, RGBA), noise(u8, RGBA, 1)
     actual = apply(lambda *both: filters.composite(*both, 0.25, alpha=False), top, bottom)
     close(actual, as_type(0.25 * top + 0.75 * bottom, u8))
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_composite_asks_whether_a_plane_is_alpha(count):
+    images = noise(u8, (*GREY, count)), noise(u8, (*GREY, count), 1)
+    stacks = [pipe.Buffer(np.moveaxis(image, 2, 0), axes="reversed") for image in images]
+    with pytest.raises(pipe.InputError, match="alpha=False for a stack"):
+        filters.composite(*stacks, 0.25).realize(target="reference")
+    for alpha in (True, False):
+        planes, pixels = (
+            filters.composite(*both, 0.25, alpha=alpha).realize(target="reference")
+            for both in (stacks, images)
+        )
+        EXACT.check(np.moveaxis(planes, 0, 2), pixels)
+
+
+@pytest.mark.parametrize("interpolation", ["area", "bilinear", "cubic", "lanczos"])
+def test_a_white_disc_on_clear_black_has_no_grey_rim(interpolation):
+    image = np.zeros((64, 64, 4), u8)
+    image[np.hypot(*np.indices((64, 64)) - 31.5) < 24] = 255
+    result = filters.resize(image, (13, 13), interpolation=interpolation).realize(target="reference")
+    assert (result[result[..., 3] > 0][:, :3] == 255).all()
+    assert ((result[..., 3] > 50) & (result[..., 3] < 200)).any()

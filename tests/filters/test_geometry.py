@@ -6,6 +6,7 @@ from scipy import ndimage
 
 import pipe
 from pipe import filters
+from tests.conftest import require
 from tests.filters.harness import (
     GREY,
     KIND_NAMES,
@@ -232,3 +233,10 @@ def test_pyramids():
     run = compiled(lambda src: filters.collapse_pyramid(filters.laplacian_pyramid(src, 3)), image)
     for each in (image, noise(u8, (1, 1))):
         EXACT.check(run(each), each)
+
+
+def test_a_shader_shrinks_as_pillow_does():
+    require("opengl")
+    framed = np.pad(np.full((998, 998), 255, u8), 1)
+    small = apply(lambda src: filters.resize(src, fit=(20, 20)), framed, target="opengl")
+    close(small, np.asarray(Image.fromarray(framed).resize((20, 20), Image.Resampling.BILINEAR)))

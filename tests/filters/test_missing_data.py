@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import pipe
 from pipe import filters
+from tests.conftest import require
 from tests.filters.harness import apply, f32, noise, real
 
 SIDE = 21
@@ -44,9 +45,11 @@ def test_an_identity_changes_nothing(name):
     assert_array_equal(apply(IDENTITIES[name], holed()), holed())
 
 
-@pytest.mark.parametrize("name", ["lanczos", "cubic_warp", "turns"])
-def test_opencl_agrees(name, opencl):
-    assert_array_equal(np.isfinite(apply(IDENTITIES[name], holed(), target=opencl)), np.isfinite(holed()))
+@pytest.mark.parametrize("device", ["opencl", "opengl"])
+@pytest.mark.parametrize("name", ["bilinear", "warp", "turns"])
+def test_an_identity_changes_nothing_on_a_device(name, device):
+    require(device)
+    assert_array_equal(apply(IDENTITIES[name], holed(), target=device), holed())
 
 
 def test_an_infinity_between_pixels_stays_infinite():

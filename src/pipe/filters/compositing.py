@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from pipe.errors import DefinitionError
+from pipe.errors import DefinitionError, InputError
 from pipe.filters import settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import float_for, from_unit, product, to_unit
@@ -15,6 +15,11 @@ from pipe.lang import functions as fn
 from pipe.lang.casts import cast, i32
 from pipe.lang.expr import Expr, Value, number
 from pipe.lang.func import Func
+
+_PLANE_OR_ALPHA = (
+    "composite cannot tell whether the last of two or four planes is alpha; "
+    "pass alpha=True if it is, or alpha=False for a stack"
+)
 
 
 class _Layer:
@@ -49,7 +54,7 @@ def composite(
     foreground's size. `position` is where the foreground's corner goes. The result has the background's size
     and type, and alpha if that has. With `premultiplied`, all colours are already multiplied by their alpha.
     In any type, the last of two or four channels is alpha, unless `alpha` says otherwise: of both images, or
-    as a pair, of the foreground and then the background.
+    as a pair, of the foreground and then the background. Two or four planes need `alpha`.
     Edges: the foreground is transparent beyond its own. Rounding: to the nearest, halves up and saturating.
     """
     top, bottom = Frame.of(foreground, "foreground"), Frame.of(background, "background")
@@ -65,6 +70,9 @@ def composite(
     cover = fn.select(across.holds(x - left) & down.holds(y - up), fn.clamp(cover, 0, 1), 0)
     top_alpha, bottom_alpha = settings.pair("alpha", alpha)
     over, under = _Layer(top, top_alpha, column, row), _Layer(bottom, bottom_alpha)
+    for frame, given, layer in ((top, top_alpha, over), (bottom, bottom_alpha, under)):
+        if frame.is_stack and given is None:
+            bottom = bottom.requiring(~layer.has_alpha, InputError, _PLANE_OR_ALPHA)
     hiding = product(cover, over.alpha, over.may_be_nan)
     showing = 1 - hiding
     both = hiding + under.alpha * showing
