@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from pipe.analysis.arguments import Arguments
+from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.schedule import schedule_for_cpu
-from pipe.autoschedule.draft import Draft
 from pipe.autoschedule.factoring import factor_for_cpu
 from pipe.autoschedule.gpu.schedule import schedule_for_gpu
 from pipe.autoschedule.shader_passes import mark_shader_passes

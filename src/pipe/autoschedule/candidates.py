@@ -10,7 +10,7 @@ from pipe.analysis.arguments import Arguments
 from pipe.autoschedule.automatic import schedule
 from pipe.graph.pipeline import Pipeline
 from pipe.schedule.machine import Machine
-from pipe.schedule.steps import Step, added_steps, with_steps
+from pipe.schedule.steps import ScheduleStep, added_steps, with_steps
 
 _RANGES = {
     "cpu": {"cache_bytes": (4, 1 << 14, 1 << 26), "vector_bytes": (2, 8, 256), "cores": (4, 1, 4096)},
@@ -32,7 +32,7 @@ class Candidate:
     pins: tuple[tuple[str, str], ...] = ()
     """Stages, each with `compute_root` or `compute_inline`."""
 
-    def steps(self, pipeline: Pipeline, arguments: Arguments, side: int, strict: bool) -> list[Step]:
+    def steps(self, pipeline: Pipeline, arguments: Arguments, side: int, strict: bool) -> list[ScheduleStep]:
         pins = [{"stage": stage, "directive": directive, "args": []} for stage, directive in self.pins]
         scheduled = schedule(with_steps(pipeline, pins), arguments, side, self.machine, strict)
         return added_steps(pipeline, scheduled.pipeline)
@@ -62,7 +62,7 @@ class Pin(NamedTuple):
 Move = Scale | Pin
 
 
-def moves(pipeline: Pipeline, machine: Machine, steps: list[Step]) -> Iterator[Move]:
+def moves(pipeline: Pipeline, machine: Machine, steps: list[ScheduleStep]) -> Iterator[Move]:
     """The changes to try from a schedule, likeliest first. They leave alone what the user has scheduled."""
     part = "gpu" if machine.gpu else "cpu"
     yield from (Scale(part, field, is_up) for field in _RANGES[part] for is_up in (False, True))

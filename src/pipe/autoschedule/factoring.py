@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pipe.analysis.reductions import Reduction, as_reduction
-from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.builder import Draft
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.ops import Op
@@ -18,7 +18,7 @@ _LANES = 256
 _FEWEST_STEPS = 1 << 15
 
 
-def may_regroup(stage: Stage, update: Definition, strict: bool) -> Reduction | None:
+def reassociable_reduction(stage: Stage, update: Definition, strict: bool) -> Reduction | None:
     """The update as a Reduction, if its steps may be taken in groups."""
     reduction = as_reduction(stage, update)
     if reduction and strict and reduction.ops:
@@ -37,7 +37,7 @@ def feeds_an_index(draft: Draft, stage: Stage) -> bool:
 
 
 def may_factor(draft: Draft, stage: Stage, update: Definition, strict: bool) -> Reduction | None:
-    reduction = None if update.nest.steps else may_regroup(stage, update, strict)
+    reduction = None if update.nest.steps else reassociable_reduction(stage, update, strict)
     loses_bounds = reduction and not keeps_bounds(stage, stage.definitions.index(update))
     return None if loses_bounds and feeds_an_index(draft, stage) else reduction
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from pipe.autoschedule.draft import INLINE, Draft
+from pipe.autoschedule.builder import INLINE, Draft
 from pipe.autoschedule.groups import Demands, Group
 from pipe.autoschedule.model import bytes_per_point, is_linear
 from pipe.graph.stage import Source, Stage

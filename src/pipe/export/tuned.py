@@ -12,7 +12,7 @@ from pipe.runtime.executable import Executable
 from pipe.runtime.target import Target
 from pipe.runtime.tuning.engine import TuningEngine
 from pipe.runtime.variants import SIDES
-from pipe.schedule.steps import Step
+from pipe.schedule.steps import ScheduleStep
 
 
 def tuned_on(target: Target | str, destination: Destination) -> Target:
@@ -30,7 +30,7 @@ class Winners:
         self._engine, self._target = run._caller._engine, run._options.target
         self._found = False
 
-    def steps(self, variant: Variant) -> list[Step] | None:
+    def steps(self, variant: Variant) -> list[ScheduleStep] | None:
         """Those for the largest images of this layout that have been tuned, if any."""
         if isinstance(self._engine, TuningEngine):
             device = self._target._opencl() if self._target._kind == "opencl" else None

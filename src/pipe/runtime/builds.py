@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from pipe.backends.opencl.device import Device
     from pipe.backends.opencl.launch import OpenCLKernel
     from pipe.runtime.compilation import Compilation
-    from pipe.schedule.steps import Step
+    from pipe.schedule.steps import ScheduleStep
 
 _NARROW = I32.high // 2
 
@@ -38,7 +38,11 @@ class CompiledBuild(Build):
     """It compiles only if its code is not on disk, or if it is asked how the code came about."""
 
     def __init__(
-        self, engine: Engine, variant: Variant, device: Device | None, steps: Sequence[Step] | None = None
+        self,
+        engine: Engine,
+        variant: Variant,
+        device: Device | None,
+        steps: Sequence[ScheduleStep] | None = None,
     ) -> None:
         """`steps` stand in for the scheduler's."""
         super().__init__(engine.analysis, engine.bounds)

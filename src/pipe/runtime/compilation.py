@@ -22,7 +22,7 @@ from pipe.runtime.collector import collector_paused
 from pipe.schedule.explain import explain
 from pipe.schedule.machine import Machine
 from pipe.schedule.plan import Plan
-from pipe.schedule.steps import Step, with_steps
+from pipe.schedule.steps import ScheduleStep, with_steps
 
 
 class Compilation:
@@ -36,7 +36,7 @@ class Compilation:
         *,
         automatic: bool,
         strict: bool,
-        steps: Sequence[Step] | None = None,
+        steps: Sequence[ScheduleStep] | None = None,
     ) -> None:
         """`runtime_params` are those that no bound depends on. `steps` stand in for the scheduler's."""
         self.original, self.variant, self.machine, self.runtime_params, self.strict = (

@@ -268,7 +268,7 @@ class Plan:
             if unsupported_reason := self.shaders.unsupported_reason(each, self._strict):
                 culprit = "" if each is stage else f"of {each.name}, which is computed within it: "
                 return self._fall_back(stage, culprit + unsupported_reason)
-        return "opengl"
+        return self.shaders.target
 
     def _device(self, stage: Stage, definition: Definition) -> str:
         if not _on_gpu(stage, definition):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pipe.analysis.inequalities import upper_bound
 from pipe.graph.stage import Definition, Stage
@@ -32,6 +32,8 @@ class Shaders(ABC):
     """The length of the rows into which a stage with one long dimension is folded."""
     refused: tuple[tuple[str, str], ...] = ()
     """Stages, by name, that turned out not to suit it once lowered or tiled, and why."""
+    target: str = field(kw_only=True)
+    """The name that placements give this device."""
 
     @property
     def has_only_bytes(self) -> bool:
@@ -39,7 +41,7 @@ class Shaders(ABC):
         return self.dialect == "100"
 
     @abstractmethod
-    def objection_to_arithmetic(self, definition: Definition) -> str | None: ...
+    def unsupported_arithmetic(self, definition: Definition) -> str | None: ...
 
     def unsupported_reason(self, stage: Stage, strict: bool) -> str | None:
         """Why a stage cannot be in a shader, if it cannot."""
@@ -48,7 +50,7 @@ class Shaders(ABC):
         roots = [root for definition in stage.definitions for root in definition.roots]
         if strict and any(part.type.is_float() for part in walk(roots, lambda part: bool(part.free))):
             return "GLSL does not round floats as strict=True asks"
-        return next(filter(None, map(self.objection_to_arithmetic, stage.definitions)), None)
+        return next(filter(None, map(self.unsupported_arithmetic, stage.definitions)), None)
 
 
 def _objection_to_updates(stage: Stage) -> str | None:

@@ -12,7 +12,7 @@ from pipe.graph.stage import Source, Stage
 from pipe.lang.func import Func, wrapper_of
 from pipe.lang.storage_directives import MemoryType
 
-Step = dict[str, Any]
+ScheduleStep = dict[str, Any]
 """As JSON. Tuned schedules are stored so, and docs/scheduling.md gives the form."""
 
 _DIRECTIVES = frozenset(
@@ -32,7 +32,7 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str) else int(value)
 
 
-def added_steps(original: Pipeline, scheduled: Pipeline) -> list[Step]:
+def added_steps(original: Pipeline, scheduled: Pipeline) -> list[ScheduleStep]:
     own = {directive.serial for stage in original.stages for directive in stage.directives}
     added = [(stage, d) for stage in scheduled.stages for d in stage.directives if d.serial not in own]
     steps = []
@@ -46,7 +46,7 @@ def added_steps(original: Pipeline, scheduled: Pipeline) -> list[Step]:
     return steps
 
 
-def _take(step: Step, sources: dict[str, Source]) -> None:
+def _take(step: ScheduleStep, sources: dict[str, Source]) -> None:
     def argument(value: Any) -> Any:
         if isinstance(value, dict):
             return MemoryType[value["memory"]] if "memory" in value else func(sources[value["stage"]])
@@ -72,7 +72,7 @@ def _take(step: Step, sources: dict[str, Source]) -> None:
             sources[str(name)] = made._stage
 
 
-def with_steps(pipeline: Pipeline, steps: Sequence[Step]) -> Pipeline:
+def with_steps(pipeline: Pipeline, steps: Sequence[ScheduleStep]) -> Pipeline:
     """A copy with more directives. Raises a ScheduleError if any of them is malformed or does not apply."""
     copy = pipeline.copy()
     sources: dict[str, Source] = {image.name: image for image in copy.images}

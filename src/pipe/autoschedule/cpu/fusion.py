@@ -7,9 +7,9 @@ from collections import defaultdict
 
 from pipe.analysis.bounds import Bounds
 from pipe.analysis.overwritten import overwritten_box
+from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.inlining import STORE, Inlining
 from pipe.autoschedule.cpu.scans import scan_direction, strip_sizes
-from pipe.autoschedule.draft import Draft
 from pipe.autoschedule.groups import Demands, Group
 from pipe.autoschedule.model import bytes_per_point
 from pipe.graph.stage import Definition, Stage

@@ -6,8 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Set
 
+from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.channels import mixes_channels, picks_channels
-from pipe.autoschedule.draft import Draft
 from pipe.autoschedule.model import Model, bytes_per_point, is_linear
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant, terms_of

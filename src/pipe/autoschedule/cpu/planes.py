@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.channels import keeps_to_its_channel
 from pipe.autoschedule.cpu.fusion import Fusion
-from pipe.autoschedule.draft import Draft
 from pipe.graph.stage import Stage
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.groups import Group
 from pipe.autoschedule.model import Model, bytes_per_point, depends_on_data
 from pipe.graph.stage import Stage

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 
 from pipe.analysis.inequalities import upper_bound
+from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.fusion import Fusion
 from pipe.autoschedule.cpu.inlining import Inlining, slicing_rvar
 from pipe.autoschedule.cpu.planes import roots_by_plane
 from pipe.autoschedule.cpu.scans import scan_direction, transposed_block, write_transposed
 from pipe.autoschedule.cpu.vectors import Vectors
-from pipe.autoschedule.draft import Draft
 from pipe.autoschedule.groups import Group
 from pipe.autoschedule.model import bytes_per_point
 from pipe.graph.stage import Definition, Stage

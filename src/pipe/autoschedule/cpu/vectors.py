@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from pipe.analysis.reductions import as_reduction
+from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.channels import is_look_up, mixes_channels
 from pipe.autoschedule.cpu.inlining import Inlining
-from pipe.autoschedule.draft import Draft
 from pipe.autoschedule.model import depends_on_data, is_gather
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import Node, is_const, walk

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 
-from pipe.autoschedule.draft import INLINE, Draft
-from pipe.autoschedule.gpu.fusion import Fusion
-from pipe.autoschedule.gpu.kernels import Writer
-from pipe.autoschedule.gpu.reductions import factor_reductions
-from pipe.autoschedule.gpu.scans import spread_scans
-from pipe.autoschedule.gpu.shapes import Kernel
-from pipe.autoschedule.gpu.survey import Survey
+from pipe.autoschedule.builder import INLINE, Draft
+from pipe.autoschedule.gpu.directives import Writer
+from pipe.autoschedule.gpu.features.stages import Survey
+from pipe.autoschedule.gpu.parallelism.reductions import factor_reductions
+from pipe.autoschedule.gpu.parallelism.scans import spread_scans
+from pipe.autoschedule.gpu.search.kernels import Kernel
+from pipe.autoschedule.gpu.search.placement import Fusion
 from pipe.autoschedule.model import is_gather
 from pipe.schedule.machine import Gpu
 

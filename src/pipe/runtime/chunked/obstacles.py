@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from pipe.autoschedule.factoring import may_regroup
+from pipe.autoschedule.factoring import reassociable_reduction
 from pipe.errors import LimitError
 from pipe.graph.stage import Stage
 from pipe.runtime.chunked.grids import Grid, Grids, Probe, finest
@@ -37,7 +37,7 @@ def first_obstacle(survey: Survey, grids: dict[str, Grids], strict: bool) -> Obs
             own = [finest(list(probe.grids_of(name))) for name in definition.pure]
             original = next(s for s in survey.analysis.original.stages if s.name == stage.name)
             rvars = [axis.name for axis in definition.domain]
-            regroups = rvars and may_regroup(original, original.definitions[number], strict)
+            regroups = rvars and reassociable_reduction(original, original.definitions[number], strict)
             split = _across_chunks(probe, stage, rvars) if regroups else {}
             _check_reads(probe, original, number, set(rvars) - set(split), strict)
             if split:
@@ -74,7 +74,7 @@ def _check_reads(probe: Probe, stage: Stage, number: int, sweeping: Collection[s
         if probe.fixed_part(index, ()) > max(index.grid.step, 1):
             cause = f"one point may read {source.name!r} anywhere along {along}"
             way_out = f"clamp the index to the point's neighbourhood, or {whole}"
-        elif strict and may_regroup(stage, definition, False) and source.name != stage.name:
+        elif strict and reassociable_reduction(stage, definition, False) and source.name != stage.name:
             cause = f"strict=True keeps the order of its float arithmetic along {along}"
             way_out = f"drop strict, reduce in integers, or {whole}"
         else:

@@ -12,7 +12,7 @@ from pipe.runtime.builds import CompiledBuild
 from pipe.runtime.engines import Call, Engine
 from pipe.runtime.tuning import trials
 from pipe.runtime.tuning.winners import Winner
-from pipe.schedule.steps import Step
+from pipe.schedule.steps import ScheduleStep
 
 _LEAST_GAIN = 1.03
 """Any less may be noise."""
@@ -55,11 +55,11 @@ class Search:
     def _has_time(self) -> bool:
         return time.monotonic() + self._longest < self._deadline
 
-    def _steps_of(self, candidate: Candidate) -> list[Step]:
+    def _steps_of(self, candidate: Candidate) -> list[ScheduleStep]:
         pipeline, variant = self._engine.analysis.original, self._untuned.variant
         return candidate.steps(pipeline, variant.arguments, variant.side, self._engine.options.strict)
 
-    def _build(self, steps: list[Step]) -> CompiledBuild:
+    def _build(self, steps: list[ScheduleStep]) -> CompiledBuild:
         return CompiledBuild(self._engine, self._untuned.variant, self._untuned.device, steps)
 
     def _climb(self) -> bool:
@@ -85,7 +85,7 @@ class Search:
                 return
             last = candidate
 
-    def _challenge(self, steps: list[Step]) -> bool:
+    def _challenge(self, steps: list[ScheduleStep]) -> bool:
         """Makes a schedule the best so far, if it is new, right and quicker."""
         if json.dumps(steps) in self._seen:
             return False

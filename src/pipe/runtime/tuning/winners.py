@@ -14,14 +14,14 @@ from pipe.graph.digest import written_digest
 from pipe.graph.pipeline import Pipeline
 from pipe.io.atomic import replacing
 from pipe.lower.variant import Variant
-from pipe.schedule.steps import Step
+from pipe.schedule.steps import ScheduleStep
 
 _VERSION = 1
 _MOST_BYTES = 16 << 20
 
 
 class Winner(NamedTuple):
-    steps: list[Step]
+    steps: list[ScheduleStep]
     budget_seconds: float
     candidates: int
     """How many were timed, beside the untuned schedule."""

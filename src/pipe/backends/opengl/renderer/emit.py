@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
@@ -51,12 +51,13 @@ class Shader(NamedTuple):
 
 @dataclass(frozen=True)
 class Glsl(Shaders):
+    target: str = field(default="opengl", kw_only=True)
     uniforms: int = 1024
     """The most scalar uniforms of a fragment shader."""
     has_highp: bool = True
     """Whether a fragment's `highp` floats are IEEE's singles, which GLSL 100 does not promise."""
 
-    def objection_to_arithmetic(self, definition: Definition) -> str | None:
+    def unsupported_arithmetic(self, definition: Definition) -> str | None:
         if self.has_only_bytes and not self.has_highp:
             return "the device's highp floats have too few bits for exact results"
         body = tuple(Let(var(f" {i}", root.type), root) for i, root in enumerate(definition.roots))

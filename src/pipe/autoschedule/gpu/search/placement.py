@@ -9,9 +9,9 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal
 
-from pipe.autoschedule.gpu.phases import Phase
-from pipe.autoschedule.gpu.shapes import Kernel
-from pipe.autoschedule.gpu.survey import Survey
+from pipe.autoschedule.gpu.features.stages import Survey
+from pipe.autoschedule.gpu.search.kernels import Kernel
+from pipe.autoschedule.gpu.search.phases import Phase
 from pipe.graph.stage import Definition, Stage
 
 Place = Literal["root", "local", "inline"]

@@ -8,14 +8,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pipe.analysis.arguments import uses_any
-from pipe.autoschedule.gpu import costs
-from pipe.autoschedule.gpu.accesses import WARP
-from pipe.autoschedule.gpu.costs import Crew, Effort, Traffic
-from pipe.autoschedule.gpu.limits import longest_extents
-from pipe.autoschedule.gpu.local_memory import LocalMemory
-from pipe.autoschedule.gpu.phases import Phase, Tile, climb
-from pipe.autoschedule.gpu.survey import LARGEST_PRIVATE, Survey
-from pipe.autoschedule.gpu.tiles import typical_extents
+from pipe.autoschedule.gpu.cost import kernel as costs
+from pipe.autoschedule.gpu.cost.kernel import Crew, Effort, Traffic
+from pipe.autoschedule.gpu.features.coalescing import WARP
+from pipe.autoschedule.gpu.features.footprints import typical_extents
+from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, Survey
+from pipe.autoschedule.gpu.features.tile_bounds import longest_extents
+from pipe.autoschedule.gpu.search.local_memory import LocalMemory
+from pipe.autoschedule.gpu.search.phases import Phase, Tile, climb
 from pipe.graph.stage import Source, Stage
 
 _USUAL_THREADS = 128

@@ -11,8 +11,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pipe.autoschedule.gpu.accesses import WARP, Layout
-from pipe.autoschedule.gpu.items import Item
+from pipe.autoschedule.gpu.cost.work_item import Item
+from pipe.autoschedule.gpu.features.coalescing import WARP, Layout
 from pipe.graph.stage import Source
 from pipe.schedule.machine import Gpu
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from pipe.analysis.recurrences import as_recurrence
-from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.factoring import feeds_an_index
 from pipe.autoschedule.model import bytes_per_point
 from pipe.graph.stage import Definition, Stage

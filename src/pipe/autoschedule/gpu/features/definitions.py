@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from pipe.autoschedule.gpu.stencils import Form, Stencil, forms_of, stencils_of, vars_in
+from pipe.autoschedule.gpu.features.stencils import Form, Stencil, forms_of, stencils_of, vars_in
 from pipe.autoschedule.model import Model, depends_on_data, is_gather
 from pipe.graph.stage import Definition, Source
 from pipe.ir.node import Node, Rewriter, is_const, walk, with_args

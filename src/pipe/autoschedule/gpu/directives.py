@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence, Set
 
-from pipe.autoschedule.gpu.phases import Phase, Tile
-from pipe.autoschedule.gpu.reductions import fused
-from pipe.autoschedule.gpu.shapes import Kernel, Shape
-from pipe.autoschedule.gpu.survey import Survey
+from pipe.autoschedule.gpu.features.stages import Survey
+from pipe.autoschedule.gpu.parallelism.reductions import fused
+from pipe.autoschedule.gpu.search.kernels import Kernel, Shape
+from pipe.autoschedule.gpu.search.phases import Phase, Tile
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import is_const
 from pipe.lang.func import Func

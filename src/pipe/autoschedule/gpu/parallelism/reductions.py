@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from pipe.analysis.reductions import as_reduction
-from pipe.autoschedule.draft import Draft
+from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.factoring import MOST_PARTIAL_POINTS, factor, may_factor, open_to_factoring
-from pipe.autoschedule.gpu.accesses import WARP
+from pipe.autoschedule.gpu.features.coalescing import WARP
 from pipe.autoschedule.model import Model, bytes_per_point, depends_on_data
 from pipe.graph.loops import Loop
 from pipe.graph.stage import Definition, Stage

@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Se
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from pipe.autoschedule.gpu.accesses import Span
-from pipe.autoschedule.gpu.items import Item, Tally
-from pipe.autoschedule.gpu.reductions import scatters_atomically
-from pipe.autoschedule.gpu.survey import LARGEST_PRIVATE, Survey
+from pipe.autoschedule.gpu.cost.work_item import Item, Tally
+from pipe.autoschedule.gpu.features.coalescing import Span
+from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, Survey
+from pipe.autoschedule.gpu.parallelism.reductions import scatters_atomically
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import is_const
 

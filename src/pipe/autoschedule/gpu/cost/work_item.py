@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
-from pipe.autoschedule.gpu.accesses import Access, Span
-from pipe.autoschedule.gpu.stencils import Stencil
-from pipe.autoschedule.gpu.survey import LARGEST_PRIVATE, Survey
+from pipe.autoschedule.gpu.features.coalescing import Access, Span
+from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, Survey
+from pipe.autoschedule.gpu.features.stencils import Stencil
 from pipe.autoschedule.model import bytes_per_point
 from pipe.graph.stage import Definition, Source, Stage
 

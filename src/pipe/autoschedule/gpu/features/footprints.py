@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from pipe.autoschedule.gpu.survey import Survey
+from pipe.autoschedule.gpu.features.stages import Survey
 from pipe.graph.stage import Definition, Source, Stage
 
 

@@ -8,12 +8,12 @@ from functools import cached_property
 from pipe.analysis.bounds import non_monotonic_stages
 from pipe.analysis.reductions import as_reduction
 from pipe.analysis.regions import Region
-from pipe.autoschedule.draft import Draft
-from pipe.autoschedule.factoring import may_regroup
-from pipe.autoschedule.gpu.accesses import Layout
-from pipe.autoschedule.gpu.limits import longest_extents
-from pipe.autoschedule.gpu.scans import is_recurrence
-from pipe.autoschedule.gpu.summaries import summarise
+from pipe.autoschedule.builder import Draft
+from pipe.autoschedule.factoring import reassociable_reduction
+from pipe.autoschedule.gpu.features.coalescing import Layout
+from pipe.autoschedule.gpu.features.definitions import summarise
+from pipe.autoschedule.gpu.features.tile_bounds import longest_extents
+from pipe.autoschedule.gpu.parallelism.scans import is_recurrence
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import is_const
 from pipe.schedule.machine import Gpu
@@ -52,7 +52,7 @@ class Survey:
             if is_serial and not is_recurrence(self.draft, stage, definition, self._strict):
                 if as_reduction(stage, definition) is None:
                     return "its update has no pure Var to run in parallel over, and is not associative"
-                if may_regroup(stage, definition, self._strict) is None:
+                if reassociable_reduction(stage, definition, self._strict) is None:
                     return "strict=True keeps the steps of its update in order"
             if unsupported_reason := self.gpu.unsupported_reason(definition, self._strict):
                 return unsupported_reason

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from pipe.autoschedule.gpu.phases import Phase, Tile
+from pipe.autoschedule.gpu.search.phases import Phase, Tile
 from pipe.graph.stage import Stage
 from pipe.ir.types import Type
 from pipe.schedule.machine import WIDEST_ACCESS

@@ -1,0 +1,1 @@
+"""What the cost model is told of a pipeline: its instructions, and how its accesses move through memory."""
