@@ -154,7 +154,10 @@ class Case:
         lines.append(f"    for a, b in zip({call}, wanted, strict=True):")
         actual = "a.reshape(b.shape)" if self.target == "halide" else "a"  # it keeps a lone channel's axis
         if self.tolerance:
-            lines.append(f"        assert a.shape == b.shape and np.allclose(a, b, {self.tolerance}), (a, b)")
+            lines.append('        with np.errstate(all="ignore"):')
+            lines.append(
+                f"            assert a.shape == b.shape and np.allclose(a, b, {self.tolerance}), (a, b)"
+            )
         else:
             lines.append(f"        np.testing.assert_array_equal({actual}, b, strict=True)")
         if has_out:

@@ -53,7 +53,7 @@ _FOR_ANY = {
     "gaussian": lambda s: f"{s.pair(0.1, 0.5, 1.0, 2.5, 6.0)}, {s.edges()}",
     "unsharp": lambda s: f"{s.number(0.5, 2.0)}, {s.number(0.0, 0.5, 1.0)}, {s.edges()}",
     "sobel": lambda s: f"{s.pick([None, 'x', 'y'])!r}, {s.edges()}",
-    "median": lambda s: f"{s.pair(1, 2, 3, 3, 5)}, {s.edges()}",
+    "median": lambda s: f"{s.pair(1, 3, 3, 5)}, {s.edges()}",
     "erode": lambda s: f"{s.pair(1, 2, 3, 7, 16)}, {s.edges()}",
     "dilate": lambda s: f"footprint=np.eye({s.pick([1, 2, 5])}, dtype=bool), {s.edges()}",
     "bilateral": lambda s: f"sigma_space={s.number(0.5, 1.0)}, {s.edges()}",

@@ -318,3 +318,12 @@ def test_an_index_may_come_from_a_reinterpreted_param(target):
     out[x] = value[pipe.i32(pipe.clamp(pipe.f32(value[x]), -3, 12))]
     assert out.realize([2], target).tolist() == [10, 11]
     assert out.realize([2], "reference").tolist() == [10, 11]
+
+
+@pytest.mark.parametrize("type", [np.float16, np.float32])
+def test_infinities_are_read_from_textures_of_bytes(type, opengl):
+    src, f = pipe.ImageParam(type, 2, "src"), pipe.Func("f")
+    f[x, y] = pipe.clamp(src[x, y], -16, 16)
+    run = pipe.compile(f, pipe.Target(opengl, glsl="100"))
+    assert run(np.array([[np.inf, -np.inf, -1]], type)).tolist() == [[16, -16, -1]]
+    assert run.placement["f"] == "opengl"

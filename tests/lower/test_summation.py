@@ -157,3 +157,11 @@ def test_strict_keeps_the_written_order(target):
     total[()] = pipe.sum(src[pipe.RDom(src)])
     terms = alike(100_000)
     assert pipe.compile(total, target, strict=True)(terms) == terms.cumsum()[-1] != np.float32(90_000)
+
+
+def test_a_sum_whose_loop_is_fused_with_one_over_points(target):
+    f, r, (outer, inner, both) = pipe.Func("f"), pipe.RDom([(0, 200)]), pipe.vars("outer inner both")
+    f[x] = 0.0
+    f[x] += pipe.f32(x + r % 2)
+    f.update().split(x, outer, inner, 4).reorder(inner, outer, r).fuse(outer, r, both)
+    assert f.realize([7], target).tolist() == [200 * i + 100 for i in range(7)]

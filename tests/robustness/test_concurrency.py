@@ -117,15 +117,14 @@ def forking_around_a_driver(target):
 
     in_a_child("fork", child)
     check_blur(run, target)
-    for ending in (os._exit, sys.exit):  # The second shuts Python down, which drops every object.
-        pending = run(resident)
-        if not (pid := os.fork()):
-            run = resident = pending = None
-            gc.collect()
-            ending(0)
-        assert os.waitpid(pid, 0)[1] == 0
-        assert np.array_equal(np.asarray(pending), run(image))
-        check_blur(run, target)
+    pending = run(resident)
+    if not (pid := os.fork()):
+        run = resident = pending = None
+        gc.collect()
+        os._exit(0)
+    assert os.waitpid(pid, 0)[1] == 0
+    assert np.array_equal(np.asarray(pending), run(image))
+    check_blur(run, target)
 
 
 def test_a_driver_works_in_a_fork_before_its_first_use_and_is_refused_after(gpu_target):

@@ -205,7 +205,7 @@ def summation_of(
     over_points: OverPoints = lambda _, code: code,
     on_gpu: bool = False,
 ) -> Summation | None:
-    """None if an update has no long float sum, or if its directives share one among threads or lanes."""
+    """None if an update has no long float sum, or if its directives share or interleave its steps."""
     along = [i for i, loop in enumerate(nest.loops) if loop.ordered]
     if math.prod(nest.vars[i].range[1] + 1 for i in along) <= _LONGEST_PLAIN_SUM:
         return None
@@ -216,6 +216,9 @@ def summation_of(
     )
     if not sums or is_shared or not ordered.isdisjoint(update.pure):
         return None
+    spans, steps = nest.scope(len(nest.loops)).spans, {nest.vars[i].attr for i in along}
+    if any(not steps.isdisjoint(spans[name].low.free) for name in update.pure if name):
+        return None  # A loop over points is fused with one that the sum runs along.
     is_scan = any(each.total.args != update.coords for each in sums.values())
     moving = [d for d, c in enumerate(update.coords) if c.free and (c.op != Op.VAR or c.attr in ordered)]
     # A guard may leave a point that is not pure outside the stage's memory.

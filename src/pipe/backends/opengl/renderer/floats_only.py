@@ -59,7 +59,7 @@ def _truncated(value: Node, type: Type, limits: tuple[int, int]) -> Whole:
 
 class FloatsOnly:
     def __init__(self, fixed: Mapping[Node, Node], runtime_params: Set[Key]) -> None:
-        """`fixed` maps vars to what the host works out for them. Runtime Params names Params that no bound uses."""
+        """`fixed` maps vars to what the host works out for them."""
         self._fixed, self._runtime_params = fixed, runtime_params
         self.uniforms: dict[Node, tuple[Node, int | None]] = {}
         self._done: dict[Node, Value] = {}

@@ -68,7 +68,8 @@ float pipe_float_from_bytes(vec4 bytes) {
     float size = pipe_settle((fraction + 8388608.0) * (1.0 + odd) * p) * p;
     if (top + odd == 0.0) size = 0.0;
     if (top + odd == 128.0) size = fraction == 0.0 ? pipe_infinity() : pipe_nan();
-    return size * (1.0 - 2.0 * negative);
+    // NVIDIA's compiler would multiply out a factor of 1 - 2 * negative, which turns infinity into NaN.
+    return negative > 0.0 ? -size : size;
 }
 
 vec4 pipe_float_to_bytes(float x) {
@@ -91,7 +92,7 @@ float pipe_half_from_bytes(vec2 bytes) {
     float steps = bytes.x + 256.0 * top - 1024.0 * (exponent - 1.0);
     float size = steps * pipe_power_of_two(exponent - 25.0);
     if (exponent == 31.0) size = steps == 1024.0 ? pipe_infinity() : pipe_nan();
-    return size * (1.0 - 2.0 * negative);
+    return negative > 0.0 ? -size : size;
 }
 
 // The bytes of the nearest Float(16), ties to even.
