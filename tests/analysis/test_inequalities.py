@@ -3,6 +3,7 @@ from hypothesis import given
 
 from pipe.analysis.inequalities import proves_at_most, slacks, solve, upper_bound
 from pipe.ir.node import var
+from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES
 from pipe.ir.simplify import compare, maximum, minimum
 from tests.ir.strategies import every_point, index, index_vars, rngs, simplified, thorough, value_of
@@ -28,8 +29,10 @@ def test_upper_bounds_see_through_the_ends_of_tiles():
 @given(rngs)
 def test_slacks_are_not_negative_just_where_a_comparison_holds(rng):
     variables = index_vars(rng)
-    condition = compare(rng.choice(["lt", "le", "eq"]), *(simplified(index(rng, 2, variables)) for _ in "ab"))
-    if condition.op != "const":
+    condition = compare(
+        rng.choice([Op.LT, Op.LE, Op.EQ]), *(simplified(index(rng, 2, variables)) for _ in "ab")
+    )
+    if condition.op != Op.CONST:
         points = every_point(variables)
         holds = np.all([value_of(slack, points) >= 0 for slack in slacks(condition)], axis=0)
         assert (holds == value_of(condition, points)).all(), condition

@@ -5,8 +5,8 @@ from pipe.analysis.guards import guards_of, narrow
 from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval, Region, hull
 from pipe.ir.node import TRUE, const, node, var, walk
+from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import COORDINATES
-from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import cast, clamp, compare, select
 from pipe.ir.types import I32, INDEX
 from tests.ir.strategies import (
@@ -56,18 +56,18 @@ class ValuesOfCoordinates(Values):
     """Its leaves are coordinates, pixels, and Params."""
 
     def __init__(self, rng, coordinates):
-        super().__init__(rng, functions=["exp", "sin", "tanh", "atan", "log"])
+        super().__init__(rng, functions=[Op.EXP, Op.SIN, Op.TANH, Op.ATAN, Op.LOG])
         self.coordinates = coordinates
 
     def shapes(self, type):
         shapes = super().shapes(type)
-        return [shape for shape in shapes if shape[0] != "cast" or self.rng.random() < 0.3]
+        return [shape for shape in shapes if shape[0] != Op.CAST or self.rng.random() < 0.3]
 
     def variable(self, type):
         leaf, kind = super().variable(type), self.rng.choice(["coordinate", "coordinate", "pixel", "param"])
         if kind == "coordinate":
             return cast(type, cast(I32, self.rng.choice(self.coordinates)))
-        return leaf if kind == "pixel" else node("arg", type, attr=(leaf.attr,), limits=leaf.limits)
+        return leaf if kind == "pixel" else node(Op.ARG, type, attr=(leaf.attr,), limits=leaf.limits)
 
 
 @thorough
@@ -77,13 +77,13 @@ def test_integers_of_every_origin_stay_within_their_intervals(rng):
     make, type = ValuesOfCoordinates(rng, variables), rng.choice([*TYPES, *FLOATS * 5])
     inner = make(type, rng.randint(1, 4))
     if type.is_float():  # The offset moves the interval off 0, where a NaN lands.
-        inner = node("add", type, [inner, const(rng.choice([0, 40]), type)])
-    value = simplified(node("cast", I32, [inner]))
+        inner = node(Op.ADD, type, [inner, const(rng.choice([0, 40]), type)])
+    value = simplified(node(Op.CAST, I32, [inner]))
     count = len(points["x"])
     for leaf in walk([value]):
-        if leaf.op in ("var", "arg") and leaf.type is not INDEX:
+        if leaf.op in (Op.VAR, Op.ARG) and leaf.type is not INDEX:
             points[leaf.attr] = np.resize(some_points(rng, var("v", leaf.type, leaf.limits))["v"], count)
-            scope |= {leaf.attr: None} if leaf.op == "var" else {}
+            scope |= {leaf.attr: None} if leaf.op == Op.VAR else {}
     intervals = Intervals(scope)
     for part, values in values_of(value, points).items():
         if not part.type.is_float() and part.type.width < 64:

@@ -1,4 +1,4 @@
-"""Random nodes, built with no simplification, and their values by the rules of `semantics` alone."""
+"""Random nodes, built with no simplification, and their values by the op table's meanings alone."""
 
 import itertools
 import math
@@ -8,8 +8,10 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from pipe.ir import semantics, types
+from pipe.ir import types
+from pipe.ir.evaluate import apply
 from pipe.ir.node import Rewriter, const, node, var, walk
+from pipe.ir.ops import COMPARISONS, ROUNDINGS, Op
 from pipe.ir.simplify import remake
 from pipe.ir.types import BOOL, F16, F32, F64, INDEX
 
@@ -67,19 +69,19 @@ class Values:
 
     def shapes(self, type):
         other = self.rng.choice(self.favourites)
-        shapes = [("select", [BOOL, type, type]), ("min", [type] * 2), ("max", [type] * 2)]
-        shapes += [("cast", [other]), ("cast", [self.rng.choice(TYPES)])] * 2
-        binary, unary = ["and", "or", "xor"], ["not", "not"]
+        shapes = [(Op.SELECT, [BOOL, type, type]), (Op.MIN, [type] * 2), (Op.MAX, [type] * 2)]
+        shapes += [(Op.CAST, [other]), (Op.CAST, [self.rng.choice(TYPES)])] * 2
+        binary, unary = [Op.AND, Op.OR, Op.XOR], [Op.NOT, Op.NOT]
         if type is BOOL:
-            shapes += [(op, [other] * 2) for op in semantics.COMPARISONS * 2]
+            shapes += [(op, [other] * 2) for op in COMPARISONS * 2]
         elif type.is_float():
-            binary, unary = ["add", "sub", "mul", "div", "mod"], ["neg", "abs", "sqrt", *semantics.ROUNDINGS]
+            binary, unary = [Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD], [Op.NEG, Op.ABS, Op.SQRT, *ROUNDINGS]
             unary += self.functions
         else:
-            binary += ["add", "sub", "mul", "div", "mod", "shl", "shr"]
-            unary = ["not", "neg", "popcount", "clz"]
-            shapes += [("reinterpret", [types.signed(type) if type.is_uint() else types.unsigned(type)])]
-            shapes += [("abs", [types.signed(type)]), ("shr", [type, types.signed(type)])] * type.is_uint()
+            binary += [Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.SHL, Op.SHR]
+            unary = [Op.NOT, Op.NEG, Op.POPCOUNT, Op.CLZ]
+            shapes += [(Op.REINTERPRET, [types.signed(type) if type.is_uint() else types.unsigned(type)])]
+            shapes += [(Op.ABS, [types.signed(type)]), (Op.SHR, [type, types.signed(type)])] * type.is_uint()
         return shapes + [(op, [type] * 2) for op in binary] + [(op, [type]) for op in unary]
 
 
@@ -93,11 +95,11 @@ def index(rng, depth, leaves):
     def op(name, *args):
         return node(name, INDEX, args)
 
-    options = [op(name, a, b) for name in ("add", "add", "sub", "sub", "min", "max", "min", "max")]
-    options += [op(name, a, k) for name in ("add", "mul", "mul", "div", "div", "mod")]
-    options += [op(rng.choice(["mul", "div", "mod"]), a, rng.choice(leaves)), op("neg", a)]
-    options += [op("add", op("mod", a, k), op("mul", op("div", rng.choice([a, a, b]), k), k))]
-    options += [op("select", node(rng.choice(semantics.COMPARISONS), BOOL, [rng.choice(leaves), k]), a, b)]
+    options = [op(name, a, b) for name in (Op.ADD, Op.ADD, Op.SUB, Op.SUB, Op.MIN, Op.MAX, Op.MIN, Op.MAX)]
+    options += [op(name, a, k) for name in (Op.ADD, Op.MUL, Op.MUL, Op.DIV, Op.DIV, Op.MOD)]
+    options += [op(rng.choice([Op.MUL, Op.DIV, Op.MOD]), a, rng.choice(leaves)), op(Op.NEG, a)]
+    options += [op(Op.ADD, op(Op.MOD, a, k), op(Op.MUL, op(Op.DIV, rng.choice([a, a, b]), k), k))]
+    options += [op(Op.SELECT, node(rng.choice(COMPARISONS), BOOL, [rng.choice(leaves), k]), a, b)]
     return rng.choice(options)
 
 
@@ -124,7 +126,7 @@ def some_points(rng, root):
             [low, high, max(low, low / 2 + high / 2) if leaf.type.is_float() else rng.randint(low, high)]
         )
 
-    leaves = [leaf for leaf in walk([root]) if leaf.op == "var"]
+    leaves = [leaf for leaf in walk([root]) if leaf.op == Op.VAR]
     return {leaf.attr: np.array([sample(leaf) for _ in range(POINTS)], leaf.type.dtype) for leaf in leaves}
 
 
@@ -134,14 +136,14 @@ def values_of(root, points):
     with np.errstate(all="ignore"):
         for part in walk([root]):
             args = [known[arg] for arg in part.args]
-            if part.op in ("var", "arg"):
+            if part.op in (Op.VAR, Op.ARG):
                 known[part] = points[part.attr]
-            elif part.op == "const":
+            elif part.op == Op.CONST:
                 known[part] = np.array([part.attr], part.type.dtype)
-            elif part.op == "sum":
+            elif part.op == Op.SUM:
                 known[part] = sum(factor * arg for factor, arg in zip(part.attr[0], args)) + part.attr[1]
             else:
-                known[part] = semantics.apply(part.op, part.type, args)
+                known[part] = apply(part.op, part.type, args)
     return known
 
 

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from pipe.ir import semantics
+from pipe.ir.evaluate import apply
+from pipe.ir.ops import Op
 from pipe.ir.types import I8, U8
 from tests.ir.strategies import FLOATS, INTEGERS
 
@@ -15,13 +16,13 @@ def shifted_left(a, steps):
 
 
 RULES = {
-    "add": lambda a, b: a + b,
-    "sub": lambda a, b: a - b,
-    "mul": lambda a, b: a * b,
-    "div": lambda a, b: (a - a % abs(b)) // b if b else 0,
-    "mod": lambda a, b: a % abs(b) if b else 0,
-    "shl": shifted_left,
-    "shr": lambda a, b: shifted_left(a, -b),
+    Op.ADD: lambda a, b: a + b,
+    Op.SUB: lambda a, b: a - b,
+    Op.MUL: lambda a, b: a * b,
+    Op.DIV: lambda a, b: (a - a % abs(b)) // b if b else 0,
+    Op.MOD: lambda a, b: a % abs(b) if b else 0,
+    Op.SHL: shifted_left,
+    Op.SHR: lambda a, b: shifted_left(a, -b),
 }
 
 
@@ -40,7 +41,7 @@ def awkward(type):
 def test_integer_ops_wrap(op, type):
     pairs = [(a, b) for a in awkward(type) for b in awkward(type)]
     with np.errstate(all="ignore"):
-        actual = semantics.apply(op, type, list(np.array(pairs, type.dtype).T))
+        actual = apply(op, type, list(np.array(pairs, type.dtype).T))
     assert actual.tolist() == [(RULES[op](a, b) - type.low) % 2**type.width + type.low for a, b in pairs]
 
 
@@ -50,5 +51,5 @@ def test_floats_saturate_toward_zero(source, type):
     with np.errstate(all="ignore"):
         values = np.array([*awkward(type), 0.9, -0.9, -1.5, math.inf, -math.inf], float).astype(source.dtype)
         values = np.concatenate([values, np.nextafter(values, source.dtype.type(0))])
-        actual = semantics.apply("cast", type, [np.append(values, source.dtype.type("nan"))])
+        actual = apply(Op.CAST, type, [np.append(values, source.dtype.type("nan"))])
     assert actual.tolist() == [*(int(min(max(v, type.low), type.high)) for v in values.tolist()), 0]

@@ -17,11 +17,11 @@ from pipe.errors import UnboundedReadError
 from pipe.graph.inputs import Image
 from pipe.graph.pipeline import Pipeline, producers_first
 from pipe.graph.stage import Definition, Level, Source, Stage, call, coordinate
+from pipe.graph.verify import verify_pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, Rewriter, const, substitution, var, walk
-from pipe.ir.ops import Op
+from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import COORDINATES
-from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import all_of, cast, clamp, make, remake, select
 from pipe.ir.types import I32, INDEX
 
@@ -50,6 +50,7 @@ class Analysis:
         self.pipeline = replace(
             original, stages=tuple(producers_first(outputs, Stage.sources)), outputs=outputs
         )
+        verify_pipeline(self.pipeline.stages, self.pipeline.images, "the analysis")
 
     def size(self, value: Node) -> Node:
         """The index of an Int(32) that depends on Params and sizes alone. It wraps as the Int(32) does."""

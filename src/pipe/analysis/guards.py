@@ -8,8 +8,7 @@ from pipe.analysis.inequalities import slacks, solve
 from pipe.analysis.regions import Interval, Region
 from pipe.ir.linear import terms_of
 from pipe.ir.node import FALSE, TRUE, Node, walk
-from pipe.ir.ops import Op
-from pipe.ir.semantics import COMPARISONS
+from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.simplify import all_of, maximum, minimum
 from pipe.ir.types import BOOL, INDEX
 

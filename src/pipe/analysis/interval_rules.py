@@ -14,7 +14,6 @@ from pipe.analysis.regions import Interval
 from pipe.ir.node import TRUE, ZERO, Node, const, is_const
 from pipe.ir.ops import Op
 from pipe.ir.ranges import ANY_FLOAT
-from pipe.ir.semantics import ROUNDINGS, TRANSCENDENTALS
 from pipe.ir.simplify import all_of, cast, clamp, compare, make, maximum, minimum, remake, select
 from pipe.ir.types import INDEX, Type
 
@@ -67,14 +66,15 @@ def monotonic(op: Op) -> Callable[..., Interval]:
 
 
 _RULES: dict[Op, Callable[..., Interval | None]] = {
-    **{op: monotonic(op) for op in (Op.ADD, Op.MIN, Op.MAX, *ROUNDINGS)},
     Op.SUB: lambda a, b: Interval(a.low - b.high, a.high - b.low),
     Op.NEG: lambda a: Interval(-a.high, -a.low),
     Op.MUL: lambda a, b: _corners(Op.MUL, a, b),
     Op.DIV: _quotient,
     Op.ABS: magnitude,
 }
-INTEGER_RULES: dict[Op, Callable[..., Interval | None]] = _RULES | {
+INTEGER_RULES: dict[Op, Callable[..., Interval | None]] = {
+    **{op: monotonic(op) for op in Op if op.info.increasing},
+    **_RULES,
     Op.MOD: _remainder,
     Op.SHL: _shift(Op.MUL),
     Op.SHR: _shift(Op.DIV),
@@ -126,20 +126,21 @@ def _of_finite(value: Node, operands: Sequence[Interval]) -> Interval | None:
     if all(operand.low is operand.high for operand in operands):
         # The ends of an integer are indices, whose bits are not the integer's.
         point = around(remake(value, [cast(arg.type, each.low) for arg, each in zip(value.args, operands)]))
-        return _widened(point, point) if op in TRANSCENDENTALS else point
+        return _widened(point, point) if op.info.transcendental else point
     if op == Op.ABS or (op == Op.MUL and value.args[0] is value.args[1]):
         size = magnitude(first)
         return _anything_unless(_is_number(first.low), size if op == Op.ABS else monotonic(op)(size, size))
     if op in _RULES:
         return _RULES[op](*operands)
-    if op == Op.SQRT:
-        return _anything_unless(first.low >= 0, monotonic(op)(first))
     if op == Op.MOD and operands[1].low.range[0] > 0:
         return _float_remainder(*operands)
-    if op in (Op.EXP, Op.FAST_EXP, Op.ATAN, Op.TANH, Op.SINH):
-        return _widened(monotonic(op)(first), monotonic(op)(first))
-    if op in (Op.SIN, Op.COS):
-        return _anything_unless(_is_number(first.low), Interval(const(-1, type), const(1, type)))
+    if op.info.increasing:
+        found, least = monotonic(op)(*operands), op.info.domain_min
+        found = _widened(found, found) if op.info.transcendental else found
+        return found if least is None else _anything_unless(first.low >= least, found)
+    if op.info.codomain:
+        are_numbers = all_of([_is_number(operand.low) for operand in operands])
+        return _anything_unless(are_numbers, Interval(*(const(end, type) for end in op.info.codomain)))
     return None
 
 

@@ -11,16 +11,6 @@ from pipe.ir.node import TRUE, Node, const, node
 from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, Type
 
-IDENTITY: dict[Op, Callable[[Type], float]] = {
-    Op.ADD: lambda _: 0,
-    Op.MUL: lambda _: 1,
-    Op.MIN: lambda type: type.high,
-    Op.MAX: lambda type: type.low,
-    Op.AND: lambda _: -1,
-    Op.OR: lambda _: 0,
-    Op.XOR: lambda _: 0,
-}
-
 
 @dataclass(frozen=True)
 class Reduction:
@@ -33,12 +23,18 @@ class Reduction:
     """The commutative op of each value. None for argmin and argmax, where the first of equals wins."""
 
 
+def identity_of(op: Op, type: Type) -> Node:
+    """Returns the constant that an associative op can combine with any value without changing it."""
+    assert op.info.identity is not None
+    return const(op.info.identity(type), type)
+
+
 def operand_of(stage: Stage, value: Node, own: Node) -> tuple[Op, Node] | None:
     """`op` and `term` such that `value` is `own op term`."""
     op = Op.ADD if value.op == Op.SUB else value.op
     terms = []
     while value is not own:
-        if op not in IDENTITY or (value.op != op and (value.op, op) != (Op.SUB, Op.ADD)):
+        if op.info.identity is None or (value.op != op and (value.op, op) != (Op.SUB, Op.ADD)):
             return None
         chain, other = value.args if value.op == Op.SUB or stage in value.args[0].free else value.args[::-1]
         if stage in other.free:
@@ -82,7 +78,7 @@ def as_reduction(stage: Stage, update: Definition) -> Reduction | None:
     if len(parts) < len(own):
         return _best_so_far(stage, update.values, own)
     ops, terms = zip(*parts)
-    identity = tuple(const(IDENTITY[op](term.type), term.type) for op, term in parts)
+    identity = tuple(identity_of(op, term.type) for op, term in parts)
     return Reduction(
         terms, identity, lambda old, new: [node(op, a.type, [a, b]) for op, a, b in zip(ops, old, new)], ops
     )

@@ -15,13 +15,7 @@ from pipe.ir.evaluate import Evaluator
 from pipe.ir.linear import terms_of
 from pipe.ir.node import TRUE, Node, const, is_const, walk
 from pipe.ir.ops import Op
-from pipe.ir.semantics import TRANSCENDENTALS
 
-_COSTS: dict[Op, float] = {
-    **dict.fromkeys(TRANSCENDENTALS, 150),
-    **{Op.EXP: 18, Op.LOG: 22, Op.POW: 80, Op.FAST_EXP: 11, Op.FAST_LOG: 14, Op.FAST_POW: 26},
-    **{Op.SQRT: 6, Op.DIV: 6, Op.MOD: 8, Op.MUL: 0.5, Op.REINTERPRET: 0},
-}
 _GATHER = 6
 _MOST_CHANNELS = 4
 _OTHER_EXTENT = 8
@@ -72,7 +66,7 @@ def own_cost(definition: Definition) -> float:
     def cost(part: Node) -> float:
         if part.op == Op.CALL:
             return _GATHER if is_gather(part) else 1
-        return 2 if part.op == Op.DIV and is_const(part.args[1]) else _COSTS.get(part.op, 1)
+        return 2 if part.op == Op.DIV and is_const(part.args[1]) else part.op.info.cpu_cost
 
     return sum(map(cost, walk(definition.roots, is_work)))
 

@@ -11,6 +11,7 @@ from pipe.errors import DefinitionError
 from pipe.graph.inputs import AXES_ARE_REVERSED, Image, Parameter, array_axes
 from pipe.graph.random import random_bits
 from pipe.graph.stage import Level, Source, Stage
+from pipe.graph.verify import verify_pipeline
 from pipe.ir.node import Node, Rewriter, const, node, walk
 from pipe.ir.ops import Op
 from pipe.ir.types import I32
@@ -224,4 +225,5 @@ def snapshot(
     def copied(things: Iterable[Any]) -> tuple[Any, ...]:
         return tuple(copies[thing] for thing in things)
 
+    verify_pipeline(copied(stages), copied(images), "the snapshot")
     return Pipeline(copied(stages), copied(outputs), copied(images), copied(parameters), result_axes)

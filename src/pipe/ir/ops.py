@@ -1,72 +1,282 @@
-"""The operations that a Node can hold."""
+"""The op table: every operation that a Node can hold, and all that the compiler knows about each.
 
-from enum import StrEnum, auto
+A new op needs a row here and a spelling in each renderer. The reference backend, constant folding, range
+analysis, bounds inference, the verifier, the printer and the cost models all work from its row.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from pipe.ir import range_rules, semantics, type_rules
+from pipe.ir.range_rules import Range, RangeRule
+from pipe.ir.type_rules import TypeRule
+from pipe.ir.types import Type
+
+
+@dataclass(frozen=True, slots=True)
+class OpInfo:
+    """One row of the op table. The defaults claim nothing, so leaving a column out is always safe."""
+
+    name: str
+    """How the op is printed. Export manifests and the keys of tuned schedules hold it, so it must stay."""
+    type_rule: TypeRule
+    """How many operands the op takes, and which operand and result types are valid."""
+    meaning: Callable[..., Any] | None = None
+    """The NumPy function that defines an elementwise op. Leaves, reads and vector ops have none."""
+    index_meaning: Callable[..., Any] | None = None
+    """The same function on Python integers, which is faster, and right for indices since they never wrap."""
+    converts: bool = False
+    """Whether the op is a conversion, whose `meaning` takes the result type as its last argument."""
+
+    range: RangeRule | None = None
+    """Computes constant bounds of the result, before wrapping or rounding, from those of the operands."""
+    float_range: RangeRule | None = None
+    """Replaces `range` when the result is a float."""
+    selects: bool = False
+    """Whether the result is always one of the operands' values, so that nothing is rounded."""
+    increasing: bool = False
+    """Whether the result never falls when an operand rises. Bounds inference then needs no rule for it."""
+    domain_min: float | None = None
+    """For an increasing op, the operand below which the result is NaN."""
+    codomain: Range | None = None
+    """Bounds that hold for the result at any finite operand, such as -1 and 1 for the sine."""
+
+    commutative: bool = False
+    identity: Callable[[Type], float] | None = None
+    """For an associative op, gives the value of a type that leaves the other operand unchanged."""
+    comparison: bool = False
+    rounding: bool = False
+    """Whether the op rounds a float to a whole number."""
+    transcendental: bool = False
+    """Whether the op comes from a math library, so that its last bits may differ between devices."""
+
+    infix: str | None = None
+    """The operator that Python, C and GLSL write between the operands."""
+    cpu_cost: float = 1
+    """The time that the op takes on a CPU, where an addition takes 1."""
+    gpu_cost: float = 1
+    """The number of instructions that the op takes on a GPU."""
+
+
+def _comparison(name: str, infix: str, function: Callable[..., Any], **more: Any) -> OpInfo:
+    return OpInfo(name, type_rules.COMPARISON, function, function, comparison=True, infix=infix, **more)
+
+
+def _rounding(name: str, meaning: Callable[..., Any]) -> OpInfo:
+    return OpInfo(
+        name, type_rules.floats(1), meaning, range=range_rules.whole, increasing=True, rounding=True
+    )
+
+
+def _transcendental(name: str, ufunc: np.ufunc, cpu: float = 150, gpu: float = 40, **more: Any) -> OpInfo:
+    """Makes the row of a math function. The default costs are those of a call into a math library."""
+    type_rule, meaning = type_rules.floats(ufunc.nin), semantics.in_double(ufunc)
+    return OpInfo(name, type_rule, meaning, transcendental=True, cpu_cost=cpu, gpu_cost=gpu, **more)
 
 
 class Op(StrEnum):
-    CONST = auto()
-    VAR = auto()
-    ARG = auto()
-    CALL = auto()
-    LOAD = auto()
-    SUM = auto()
-    RVAR = auto()
-    PARAM = auto()
-    SIZE = auto()
-    RANDOM = auto()
-    AXES_ARE_REVERSED = auto()
-    CAST = auto()
-    REINTERPRET = auto()
-    ADD = auto()
-    SUB = auto()
-    MUL = auto()
-    DIV = auto()
-    MOD = auto()
-    NEG = auto()
-    ABS = auto()
-    MIN = auto()
-    MAX = auto()
-    LT = auto()
-    LE = auto()
-    EQ = auto()
-    NE = auto()
-    AND = auto()
-    OR = auto()
-    XOR = auto()
-    NOT = auto()
-    SHL = auto()
-    SHR = auto()
-    POPCOUNT = auto()
-    CLZ = auto()
-    SELECT = auto()
-    FLOOR = auto()
-    CEIL = auto()
-    ROUND = auto()
-    TRUNC = auto()
-    SQRT = auto()
-    FMA = auto()
-    EXP = auto()
-    LOG = auto()
-    POW = auto()
-    SIN = auto()
-    COS = auto()
-    TAN = auto()
-    ASIN = auto()
-    ACOS = auto()
-    ATAN = auto()
-    ATAN2 = auto()
-    SINH = auto()
-    COSH = auto()
-    TANH = auto()
-    HYPOT = auto()
-    FAST_EXP = auto()
-    FAST_LOG = auto()
-    FAST_POW = auto()
-    SATURATE = auto()
-    BROADCAST = auto()
-    SHUFFLE = auto()
-    IOTA = auto()
-    LANE = auto()
-    TOGETHER = auto()
-    ALL = auto()
-    GLSL = auto()
+    """The operation of a Node. It prints as its name, and `op.info` is its row of the table."""
+
+    info: OpInfo
+
+    def __new__(cls, info: OpInfo) -> Op:
+        op = str.__new__(cls, info.name)
+        op._value_, op.info = info.name, info
+        return op
+
+    # Leaves and reads. Each type rule says what the node's `attr` and `ref` hold.
+    CONST = OpInfo("const", type_rules.CONSTANT)
+    VAR = OpInfo("var", type_rules.VARIABLE, gpu_cost=0)
+    """A coordinate, a loop variable or a local."""
+    ARG = OpInfo("arg", type_rules.ARGUMENT)
+    """A number that the host knows before anything runs."""
+    CALL = OpInfo("call", type_rules.CALL, gpu_cost=0)
+    """A read of a stage or an image, at the coordinates that are its operands."""
+    LOAD = OpInfo("load", type_rules.LOAD)
+    """A read of a buffer. Lowering turns calls into loads."""
+    SUM = OpInfo("sum", type_rules.LINEAR_FORM)
+    """An index in canonical form: a constant plus whole multiples of the operands."""
+
+    # What only the user's own expressions hold. Each is replaced before the pipeline is scheduled.
+    RVAR = OpInfo("rvar", type_rules.REDUCTION_VARIABLE)
+    PARAM = OpInfo("param", type_rules.PARAMETER)
+    SIZE = OpInfo("size", type_rules.IMAGE_SIZE)
+    RANDOM = OpInfo("random", type_rules.RANDOM_DRAW)
+    AXES_ARE_REVERSED = OpInfo("axes_are_reversed", type_rules.FLAG)
+
+    # Conversions.
+    CAST = OpInfo("cast", type_rules.CAST, semantics.cast, converts=True, range=range_rules.same)
+    REINTERPRET = OpInfo(
+        "reinterpret", type_rules.REINTERPRET, semantics.reinterpret, converts=True, cpu_cost=0, gpu_cost=0
+    )
+
+    # Arithmetic. Integers wrap, and their division is Euclidean.
+    ADD = OpInfo(
+        "add",
+        type_rules.numbers(2),
+        np.add,
+        operator.add,
+        range=range_rules.add,
+        increasing=True,
+        commutative=True,
+        identity=lambda _: 0,
+        infix="+",
+    )
+    SUB = OpInfo(
+        "sub", type_rules.numbers(2), np.subtract, operator.sub, range=range_rules.subtract, infix="-"
+    )
+    MUL = OpInfo(
+        "mul",
+        type_rules.numbers(2),
+        np.multiply,
+        operator.mul,
+        range=range_rules.multiply,
+        commutative=True,
+        identity=lambda _: 1,
+        infix="*",
+        cpu_cost=0.5,
+    )
+    DIV = OpInfo(
+        "div",
+        type_rules.numbers(2),
+        semantics.quotient,
+        semantics.index_quotient,
+        range=range_rules.quotient,
+        float_range=range_rules.float_quotient,
+        infix="/",
+        cpu_cost=6,
+        gpu_cost=8,
+    )
+    MOD = OpInfo(
+        "mod",
+        type_rules.numbers(2),
+        semantics.remainder,
+        semantics.index_remainder,
+        range=range_rules.remainder,
+        float_range=range_rules.unknown,
+        infix="%",
+        cpu_cost=8,
+        gpu_cost=12,
+    )
+    NEG = OpInfo("neg", type_rules.numbers(1), np.negative, range=range_rules.negate)
+    ABS = OpInfo("abs", type_rules.MAGNITUDE, np.abs, range=range_rules.absolute)
+    MIN = OpInfo(
+        "min",
+        type_rules.any_type(2),
+        np.fmin,
+        min,
+        range=range_rules.minimum,
+        selects=True,
+        increasing=True,
+        commutative=True,
+        identity=lambda type: type.high,
+    )
+    MAX = OpInfo(
+        "max",
+        type_rules.any_type(2),
+        np.fmax,
+        max,
+        range=range_rules.maximum,
+        selects=True,
+        increasing=True,
+        commutative=True,
+        identity=lambda type: type.low,
+    )
+
+    # Comparisons and choice. `a > b` is stored as `b < a`.
+    LT = _comparison("lt", "<", operator.lt)
+    LE = _comparison("le", "<=", operator.le)
+    EQ = _comparison("eq", "==", operator.eq, commutative=True)
+    NE = _comparison("ne", "!=", operator.ne, commutative=True)
+    SELECT = OpInfo("select", type_rules.SELECT, np.where, range=range_rules.select, selects=True)
+
+    # Bits, and the logic of Bools.
+    AND = OpInfo(
+        "and",
+        type_rules.bits(2),
+        np.bitwise_and,
+        range=range_rules.bitwise_and,
+        commutative=True,
+        identity=lambda _: -1,
+        infix="&",
+    )
+    OR = OpInfo(
+        "or",
+        type_rules.bits(2),
+        np.bitwise_or,
+        range=range_rules.bitwise_or,
+        commutative=True,
+        identity=lambda _: 0,
+        infix="|",
+    )
+    XOR = OpInfo(
+        "xor",
+        type_rules.bits(2),
+        np.bitwise_xor,
+        range=range_rules.bitwise_or,
+        commutative=True,
+        identity=lambda _: 0,
+        infix="^",
+    )
+    NOT = OpInfo("not", type_rules.bits(1), np.invert)
+    SHL = OpInfo("shl", type_rules.SHIFT, semantics.shift_left, range=range_rules.shift_left, infix="<<")
+    SHR = OpInfo("shr", type_rules.SHIFT, semantics.shift_right, range=range_rules.shift_right, infix=">>")
+    POPCOUNT = OpInfo("popcount", type_rules.bits(1), semantics.popcount, range=range_rules.bit_count)
+    CLZ = OpInfo("clz", type_rules.bits(1), semantics.leading_zeros, range=range_rules.bit_count)
+
+    # Functions of floats.
+    FLOOR = _rounding("floor", np.floor)
+    CEIL = _rounding("ceil", np.ceil)
+    ROUND = _rounding("round", np.rint)
+    TRUNC = _rounding("trunc", np.trunc)
+    SQRT = OpInfo(
+        "sqrt", type_rules.floats(1), np.sqrt, increasing=True, domain_min=0, cpu_cost=6, gpu_cost=6
+    )
+    FMA = OpInfo("fma", type_rules.floats(3), semantics.multiply_add, range=range_rules.multiply_add)
+    EXP = _transcendental("exp", np.exp, cpu=18, gpu=10, increasing=True)
+    LOG = _transcendental("log", np.log, cpu=22, gpu=25)
+    POW = _transcendental("pow", np.pow, cpu=80, gpu=70)
+    SIN = _transcendental("sin", np.sin, codomain=(-1, 1))
+    COS = _transcendental("cos", np.cos, codomain=(-1, 1))
+    TAN = _transcendental("tan", np.tan)
+    ASIN = _transcendental("asin", np.asin)
+    ACOS = _transcendental("acos", np.acos)
+    ATAN = _transcendental("atan", np.atan, increasing=True)
+    ATAN2 = _transcendental("atan2", np.atan2)
+    SINH = _transcendental("sinh", np.sinh, increasing=True)
+    COSH = _transcendental("cosh", np.cosh)
+    TANH = _transcendental("tanh", np.tanh, increasing=True)
+    HYPOT = _transcendental("hypot", np.hypot)
+    FAST_EXP = _transcendental("fast_exp", np.exp, cpu=11, gpu=3, increasing=True)
+    FAST_LOG = _transcendental("fast_log", np.log, cpu=14, gpu=25)
+    FAST_POW = _transcendental("fast_pow", np.pow, cpu=26, gpu=70)
+
+    # What only lowered code holds.
+    BROADCAST = OpInfo("broadcast", type_rules.BROADCAST, range=range_rules.same, selects=True)
+    """A vector with its one operand in every lane."""
+    SHUFFLE = OpInfo("shuffle", type_rules.SHUFFLE, range=range_rules.union, selects=True)
+    """A choice among the lanes of its operands, which are numbered end to end."""
+    IOTA = OpInfo("iota", type_rules.IOTA)
+    """The vector 0, 1, 2 and so on."""
+    LANE = OpInfo("lane", type_rules.LANE)
+    """One lane of a vector."""
+    ALL = OpInfo("all", type_rules.ALL_LANES)
+    """Whether a condition holds in every lane."""
+    TOGETHER = OpInfo("together", type_rules.any_type(None))
+    """The values that one store writes side by side. It exists only while a loop is being vectorised."""
+    SATURATE = OpInfo("saturate", type_rules.CAST)
+    """A device's own saturating conversion of a float to an integer."""
+    GLSL = OpInfo("glsl", type_rules.FUNCTION_CALL)
+    """A call of a GLSL function."""
+
+
+COMPARISONS = tuple(op for op in Op if op.info.comparison)
+ROUNDINGS = tuple(op for op in Op if op.info.rounding)
+TRANSCENDENTALS = tuple(op for op in Op if op.info.transcendental)

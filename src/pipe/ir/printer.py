@@ -11,10 +11,7 @@ from pipe.ir.node import Node, is_const, walk
 from pipe.ir.ops import Op
 from pipe.ir.types import Type, short_name
 
-INFIX = {
-    **{Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.MOD: "%", Op.SHL: "<<", Op.SHR: ">>"},
-    **{Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.NE: "!=", Op.AND: "&", Op.OR: "|", Op.XOR: "^"},
-}
+INFIX = {op: op.info.infix for op in Op if op.info.infix}
 _PREFIX = {Op.NEG: "-", Op.NOT: "~"}
 _RANKS = ("< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %")
 _BINDING = {symbol: rank for rank, symbols in enumerate(_RANKS) for symbol in symbols.split()}

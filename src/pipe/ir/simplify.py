@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 from pipe.ir.ops import Op
 
 from pipe.ir import node as nodes  # isort: skip
-from pipe.ir import linear, semantics
+from pipe.ir import evaluate, linear
 from pipe.ir.ranges import fits
 from pipe.ir.types import BOOL, INDEX, Type, with_lanes
 
 if TYPE_CHECKING:
     from pipe.ir.node import Node
 
-_COMMUTATIVE = frozenset((Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR, Op.EQ, Op.NE))
 _NEGATED = {Op.LT: Op.LE, Op.LE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
 
 
@@ -25,12 +24,12 @@ def make(op: Op, type: Type, *args: Node) -> Node:
     if type is INDEX and op in _INDEX_RULES:
         return _INDEX_RULES[op](*args)
     if all(arg.op == Op.CONST for arg in args):
-        value = semantics.apply_to_numbers(op, type, [arg.type for arg in args], [arg.attr for arg in args])
+        value = evaluate.apply_to_numbers(op, type, [arg.type for arg in args], [arg.attr for arg in args])
         # A NaN's payload would not survive as a Python float.
         if op != Op.REINTERPRET or value == value:
             return nodes.const(value, type)
     on_floats = args[-1].type.kind == "float"
-    if op in _COMMUTATIVE and not (on_floats and op in (Op.MIN, Op.MAX)):
+    if op.info.commutative and not (on_floats and op in (Op.MIN, Op.MAX)):
         a, b = args
         if (a.op == Op.CONST, a.order) > (b.op == Op.CONST, b.order):
             args = b, a
@@ -47,7 +46,7 @@ def remake(old: Node, args: Sequence[Node]) -> Node:
     """`old` with other operands, simplified."""
     if old.op == Op.SUM and old.type is INDEX:
         return linear.combine(zip(args, old.attr[0]), old.attr[1])
-    if old.op in semantics.MEANING or old.op in (Op.CAST, Op.REINTERPRET):
+    if old.op.info.meaning:
         return make(old.op, old.type, *args)
     return nodes.with_args(old, args)
 

@@ -11,7 +11,7 @@ from pipe.graph.stage import Stage
 from pipe.lang.expr import number
 from pipe.lang.loop_directives import LoopDirectives, LoopVar, name_of
 from pipe.transforms.block_scan import block_scan
-from pipe.transforms.peel import MOST_PEELED, can_peel, peeled
+from pipe.transforms.peel import MOST_PEELED, can_peel, peel
 from pipe.transforms.rfactor import rfactor
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Update(LoopDirectives):
                 f"peel takes the outermost RVar of {self._label}, if it has constant ends and 1 to "
                 f"{MOST_PEELED} steps; call it before any other directive, or use unroll"
             )
-        self._stage.definitions[self._number : self._number + 1] = peeled(self._stage, update)
+        peel(self._stage, self._number)
         self._record("peel", var)
         return Func._of(self._stage)
 

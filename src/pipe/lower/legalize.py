@@ -13,7 +13,6 @@ import numpy as np
 from pipe.ir.node import Node, Rewriter, is_const, node, with_args
 from pipe.ir.ops import Op
 from pipe.ir.ranges import ANY_FLOAT, fits
-from pipe.ir.semantics import MEANING
 from pipe.ir.simplify import cast, compare, make, maximum, minimum, reinterpret, select
 from pipe.ir.types import F32, F64, I32, I64, U8, U16, U32, Type, signed, unsigned, with_lanes
 
@@ -157,7 +156,9 @@ def legalizer(expansions: Mapping[Op, Expansion], strict: bool) -> Rewriter:
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
         return (
-            legal(old.op, old.type, args) if old.op in MEANING or old.op == Op.CAST else with_args(old, args)
+            legal(old.op, old.type, args)
+            if old.op.info.meaning and old.op != Op.REINTERPRET
+            else with_args(old, args)
         )
 
     return Rewriter(rule)

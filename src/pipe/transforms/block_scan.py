@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pipe.analysis.recurrences import Recurrence
-from pipe.analysis.reductions import IDENTITY
+from pipe.analysis.reductions import identity_of
 from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
+from pipe.graph.verify import verify_stages
 from pipe.ir.node import Node, const, node, replaced, substitution
 from pipe.ir.ops import Op
 from pipe.ir.simplify import clamp, compare, maximum, minimum, select
@@ -30,7 +31,7 @@ class _Cutter:
         (self._axis,), self._step = update.domain, scan.step
         self._own, self._rvar = stage.definitions[0].coords, coordinate(self._axis.name)
         self._place = self._own[scan.dimension]
-        self._identity = const(IDENTITY[scan.op](stage.types[0]), stage.types[0])
+        self._identity = identity_of(scan.op, stage.types[0])
         self._start, self._end = (0, size - 1)[:: scan.step]
         # The point that the first step reads counts as a term, so that the scan starts from nothing.
         seed, last = (self._position(self._axis.min + r) for r in (const(-1, I32), self._axis.extent - 1))
@@ -124,4 +125,5 @@ def block_scan(stage: Stage, number: int, scan: Recurrence, size: int) -> list[S
     blocks = cutter.blocks(terms)
     carries = cutter.carries(blocks)
     stage.definitions[: number + 1] = [cutter.result(before, blocks, carries)]
+    verify_stages([before, terms, blocks, carries, stage], "block_scan")
     return [before, terms, blocks, carries]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pipe.graph.stage import Axis, Definition, Stage, define
+from pipe.graph.verify import verify_stages
 from pipe.ir.node import Node, Rewriter, const, is_const, with_args
 from pipe.ir.ops import Op
 from pipe.ir.simplify import remake
@@ -42,3 +43,9 @@ def peeled(stage: Stage, update: Definition) -> list[Definition]:
     steps = (at_step(outer, const(first + i, I32)) for i in range(outer.extent.attr))
     parts = (update.map_nodes(step) for step in steps)
     return [define(stage, p.coords, p.values, inner, p.predicate, p.location) for p in parts]
+
+
+def peel(stage: Stage, number: int) -> None:
+    """Replaces definition `number` of a stage with its peeled steps."""
+    stage.definitions[number : number + 1] = peeled(stage, stage.definitions[number])
+    verify_stages([stage], "peel")

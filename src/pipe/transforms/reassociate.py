@@ -16,6 +16,7 @@ from pipe.ir.node import Node, is_const, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import remake
 from pipe.ir.types import F16
+from pipe.ir.verify import is_verifying, verify
 from pipe.transforms.weighted_sums import as_term, weighted_sum
 
 _SUMS = (Op.ADD, Op.SUB)
@@ -96,4 +97,6 @@ class Reassociator:
             self._done[definition, fuse] = _regroup(
                 definition.values, set(self._in_indices[definition]), floats_too, fuse
             )
+            if is_verifying():
+                verify(self._done[definition, fuse], "reassociation")
         return self._done[definition, fuse]

@@ -17,6 +17,7 @@ from pipe.analysis.arguments import Arguments
 from pipe.graph.inputs import Image
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
+from pipe.graph.verify import verify_stages
 from pipe.ir.node import TRUE, Node, Rewriter, const, node, substitution, walk, with_args
 from pipe.ir.ops import Op
 from pipe.ir.ranges import ANY_FLOAT
@@ -43,6 +44,7 @@ def reroll(pipeline: Pipeline, strict: bool) -> Pipeline:
     for stage in copy.stages:
         if stage not in indexing:
             stage.definitions = [roller.roll(stage, d) if _may_be_long(d) else d for d in stage.definitions]
+    verify_stages(copy.stages, "rerolling")
     return copy.copy()
 
 

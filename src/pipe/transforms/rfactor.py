@@ -8,9 +8,9 @@ from dataclasses import replace
 from pipe.analysis.reductions import Reduction, as_reduction
 from pipe.graph.loops import Fuse, Loop, LoopNest, Split
 from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
+from pipe.graph.verify import verify_stages
 from pipe.ir.node import Node, const, node, substitution, walk
-from pipe.ir.ops import Op
-from pipe.ir.semantics import COMPARISONS
+from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.simplify import all_of, maximum, minimum
 from pipe.ir.types import I32
 
@@ -124,4 +124,5 @@ def rfactor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:
     ]
     loops += [Loop(c.attr, c.attr) for c, given in zip(own, update.pure) if given is None]
     stage.definitions[number] = replace(merge, nest=LoopNest(tuple(loops), pure_steps))
+    verify_stages([partial, stage], "rfactor")
     return partial

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pipe.graph.stage import Definition, Stage, call, define
+from pipe.graph.verify import verify_stages
 from pipe.ir.node import Node, Rewriter, node
 
 
@@ -26,4 +27,5 @@ def staged(stage: Stage, name: str) -> Stage:
     coords = stage.definitions[0].coords
     values = [call(new, coords, i) for i in range(len(new.types))]
     stage.definitions = [define(stage, coords, values, location=new.definitions[0].location)]
+    verify_stages([new, stage], "staged")
     return new

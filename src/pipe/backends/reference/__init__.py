@@ -14,10 +14,10 @@ from pipe.analysis.arguments import Key
 from pipe.analysis.bounds import Bounds
 from pipe.analysis.regions import Interval
 from pipe.graph.stage import Definition, Source, Stage, call
-from pipe.ir.evaluate import Evaluator
+from pipe.ir.evaluate import Evaluator, apply
 from pipe.ir.node import Node, walk
 from pipe.ir.ops import Op
-from pipe.ir.semantics import MEANING, Array, apply
+from pipe.ir.semantics import Array
 
 _LARGEST_STORED = 1 << 28
 """A pure stage with a larger region, as a sparsely read one has, is evaluated where it is read."""
@@ -151,7 +151,7 @@ def _accumulation(stage: Stage, update: Definition) -> tuple[Any, Node] | None:
         return None
     term = value.args[value.args[0] is own]
     is_independent = all(stage not in root.free for root in (term, update.predicate, *update.coords))
-    return (MEANING[value.op], term) if is_independent else None
+    return (value.op.info.meaning, term) if is_independent else None
 
 
 def evaluate(

@@ -13,10 +13,9 @@ import numpy as np
 from pipe.backends.rendering.values import Values
 from pipe.ir.linear import split_constant
 from pipe.ir.node import TRUE, Node
-from pipe.ir.ops import Op
+from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.printer import INFIX, linear_text, number_text
 from pipe.ir.ranges import never_wraps
-from pipe.ir.semantics import COMPARISONS
 from pipe.ir.types import F16, F64, I32, I64, U8, U16, U32, U64, Type, with_lanes
 from pipe.lower.program import Block, Buffer, For, If, Kernel, Let, Produce, Statement, Store, assigned
 

@@ -13,8 +13,7 @@ from pipe.analysis.indices import IndexConverter
 from pipe.analysis.inequalities import solve
 from pipe.ir.linear import split_constant, terms_of
 from pipe.ir.node import Node, Rewriter, substitution, walk
-from pipe.ir.ops import Op
-from pipe.ir.semantics import COMPARISONS
+from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.simplify import all_of, compare, remake
 from pipe.ir.types import I32, INDEX
 from pipe.lower.loops.partitioning import partition_interior

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from pipe.ir.node import Node, Rewriter, is_const
-from pipe.ir.ops import Op
+from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import narrowest, never_wraps
-from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import cast, make, maximum, minimum, remake
 from pipe.ir.types import F32, I32, U8, U16
 

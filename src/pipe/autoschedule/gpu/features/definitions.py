@@ -11,14 +11,8 @@ from pipe.autoschedule.model import Model, depends_on_data, is_gather
 from pipe.graph.stage import Definition, Source
 from pipe.ir.node import Node, Rewriter, is_const, walk, with_args
 from pipe.ir.ops import Op
-from pipe.ir.semantics import TRANSCENDENTALS
 from pipe.ir.types import BOOL, INDEX
 
-_INSTRUCTIONS: dict[Op, float] = {
-    **dict.fromkeys(TRANSCENDENTALS, 40),
-    **{Op.EXP: 10, Op.LOG: 25, Op.POW: 70, Op.FAST_EXP: 3, Op.FAST_LOG: 25, Op.FAST_POW: 70},
-    **{Op.SQRT: 6, Op.DIV: 8, Op.MOD: 12, Op.REINTERPRET: 0, Op.CALL: 0, Op.VAR: 0},
-}
 _INTEGER_SLOWNESS = 0.6
 
 
@@ -53,7 +47,7 @@ def _instructions(part: Node) -> float:
         return 3 if part.args[0].type.is_float() else 1 if part.type.is_float() else 0
     if part.op in (Op.DIV, Op.MOD) and is_const(part.args[1]):
         return 8 if part.type.is_float() else 2
-    return _INSTRUCTIONS.get(part.op, 1) * (2 if part.type.width == 64 and part.type is not INDEX else 1)
+    return part.op.info.gpu_cost * (2 if part.type.width == 64 and part.type is not INDEX else 1)
 
 
 def _live_parts(model: Model, definition: Definition, values: Sequence[Node]) -> list[Node]:

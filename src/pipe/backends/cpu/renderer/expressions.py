@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pipe.backends.rendering.values import Values
 from pipe.ir.linear import split_constant
 from pipe.ir.node import Node
-from pipe.ir.ops import Op
+from pipe.ir.ops import TRANSCENDENTALS, Op
 from pipe.ir.ranges import fits
-from pipe.ir.semantics import TRANSCENDENTALS
 from pipe.ir.types import BOOL, I32, U32, Type, with_lanes
 from pipe.lower.program import Buffer
 

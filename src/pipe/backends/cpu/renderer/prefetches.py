@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from pipe.backends.cpu.renderer.expressions import Expressions
 from pipe.ir.linear import split_constant
 from pipe.ir.node import Node, is_const, walk
-from pipe.ir.ops import Op
-from pipe.ir.semantics import TRANSCENDENTALS
+from pipe.ir.ops import TRANSCENDENTALS, Op
 from pipe.ir.types import Type
 from pipe.lower.program import Buffer, For
 

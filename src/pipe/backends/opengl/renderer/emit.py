@@ -16,8 +16,7 @@ from pipe.backends.opengl.renderer.library import definitions
 from pipe.backends.opengl.renderer.writer import Uniform
 from pipe.graph.stage import Definition
 from pipe.ir.node import Node, Rewriter, var
-from pipe.ir.ops import Op
-from pipe.ir.semantics import COMPARISONS
+from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.simplify import cast, compare, make, remake
 from pipe.ir.types import F64, INDEX, U8
 from pipe.lower.host.hoisting import capture

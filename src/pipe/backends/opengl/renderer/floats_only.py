@@ -9,9 +9,8 @@ from pipe.analysis.arguments import Key, uses_any
 from pipe.backends.opengl.renderer import whole_numbers as whole
 from pipe.backends.opengl.renderer.whole_numbers import Whole, sealed
 from pipe.ir.node import Node, const, node, var, walk, with_args
-from pipe.ir.ops import Op
+from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import ANY_FLOAT
-from pipe.ir.semantics import COMPARISONS
 from pipe.ir.simplify import cast, clamp, compare, remake, select
 from pipe.ir.types import F16, F32, I32, INDEX, U8, Type, with_lanes
 from pipe.lower.program import Allocate, Block, Buffer, For, If, Let, Statement, Store, load

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from pipe.backends.rendering.values import Values
 from pipe.ir.node import Node, const
-from pipe.ir.ops import Op
+from pipe.ir.ops import COMPARISONS, TRANSCENDENTALS, Op
 from pipe.ir.printer import INFIX, number_text
-from pipe.ir.semantics import COMPARISONS, TRANSCENDENTALS
 from pipe.ir.simplify import cast
 from pipe.ir.types import F32
 from pipe.lower.program import Allocate, Block, Buffer, For, If, Let, Statement, Store, assigned, statements
