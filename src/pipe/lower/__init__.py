@@ -1,1 +1,1 @@
-"""From a scheduled pipeline to a Program: loop nests, and the host's steps around them."""
+"""Lowers a scheduled pipeline to a Program: its kernels' loop nests, and the host's steps around them."""

@@ -1,7 +1,8 @@
-"""Spells out the language's rules for corner cases, so that what is left is safe on any machine.
+"""Legalization: rewrites the language's corner cases into operations that are safe on any machine.
 
-Afterwards, integer division is unsigned and never by zero, shifts are within the width, a float that is
-converted to an integer fits it, and Float(16) is only moved and converted to and from Float(32).
+Afterwards, integer division is unsigned and never by zero, shift amounts are less than the type's width, a
+float that is converted to an integer fits it, and Float(16) is only moved and converted to and from
+Float(32).
 """
 
 from __future__ import annotations
@@ -17,14 +18,19 @@ from pipe.ir.simplify import cast, compare, make, maximum, minimum, reinterpret,
 from pipe.ir.types import F32, F64, I32, I64, U8, U16, U32, Type, signed, unsigned, with_lanes
 
 Expansion = Callable[..., Node]
+"""A backend's own way to compute an op: a function from the operands to an equivalent expression."""
 
 
 def _magnitude(value: Node) -> Node:
+    """Gives an integer's absolute value, in the unsigned type of the same width."""
     type = unsigned(value.type)
     return cast(type, value) if value.range[0] >= 0 else make(Op.ABS, type, value)
 
 
 def _divide(op: Op, a: Node, b: Node) -> Node:
+    """Expresses the language's integer division or remainder, where dividing by 0 gives 0, in unsigned
+    division.
+    """
     constant: int = b.attr if is_const(b) else 0
     if constant > 0 and constant & constant - 1 == 0:
         return a >> constant.bit_length() - 1 if op == Op.DIV else a & constant - 1
@@ -47,6 +53,7 @@ def _divide(op: Op, a: Node, b: Node) -> Node:
 
 
 def _shift(op: Op, value: Node, amount: Node) -> Node:
+    """Expresses a shift by any amount, negative or too large included, in shifts by less than the width."""
     width = value.type.width
 
     def one_way(op: Op, steps: Node) -> Node:
@@ -60,6 +67,7 @@ def _shift(op: Op, value: Node, amount: Node) -> Node:
 
 
 def _float_to_integer(type: Type, value: Node) -> Node:
+    """Converts a float to an integer type, saturating at the type's limits and turning NaN into 0."""
     if type.width < 32:
         return cast(
             type,
@@ -79,7 +87,7 @@ def _float_to_integer(type: Type, value: Node) -> Node:
 
 
 def _not_nan(value: Node, type: Type) -> Node:
-    """For an unsigned type, the `max` with 0 that follows does this."""
+    """Replaces NaN by 0 for a signed type. For an unsigned one, the caller's `max` with 0 does that."""
     return (
         select(compare(Op.EQ, value, value), value, 0)
         if type.is_int() and value.range == ANY_FLOAT
@@ -88,7 +96,7 @@ def _not_nan(value: Node, type: Type) -> Node:
 
 
 def _double_to_half(value: Node) -> Node:
-    """Rounding to odd on the way keeps the two roundings from differing from one."""
+    """Rounds a Float(64) to odd in Float(32), so that going on to Float(16) does not round twice."""
     near = cast(F32, value)
     back, bits = cast(F64, near), reinterpret(U32, near)
     size, wanted = (make(Op.ABS, value.type, part) for part in (back, value))
@@ -121,9 +129,10 @@ def _cast(type: Type, value: Node) -> Node:
 
 
 def legalizer(expansions: Mapping[Op, Expansion], strict: bool) -> Rewriter:
-    """`expansions` rewrite the ops on Float(32) for which a backend has no good instruction.
+    """Gives a function that legalizes an expression.
 
-    One for "saturate" takes a type too, and stands for the conversion to UInt(8) or UInt(16).
+    `expansions` replace the ops on Float(32) for which a backend has no good instruction. The one for
+    `Op.SATURATE` takes a type and a value, and replaces the conversion to UInt(8) or UInt(16).
     """
 
     def legal(op: Op, type: Type, args: tuple[Node, ...]) -> Node:

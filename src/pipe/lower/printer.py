@@ -1,4 +1,4 @@
-"""Loop nests as text."""
+"""Prints the outline of loop nests that `loop_nest()` shows to users: loops, storage and stores."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Statements, kernels and the Program that holds them."""
+"""The lowered IR: buffers, statements, kernels and the Program, with helpers to walk and rewrite them.
+
+Expressions are the `Node`s of `pipe.ir`. Loads and stores start with one coordinate for each dimension of
+their buffer, and `flatten` turns those into a single index.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,14 @@ from pipe.ir.ranges import Range
 from pipe.ir.types import Type, with_lanes
 
 Memory = Literal["external", "heap", "private", "local"]
-"""The caller's; allocated when needed; on the stack or in registers; shared by a work-group."""
+"""Where a buffer lives. "external" is a caller's array, "heap" is allocated at run time, "private" is the
+stack or a work-item's registers, and "local" is shared by a GPU work-group.
+"""
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory for one value of a stage. Its coordinates start at 0."""
+    """The memory for one value of a stage or an input. Its coordinates start at 0."""
 
     name: str
     type: Type
@@ -29,63 +35,73 @@ class Buffer:
     strides: list[Node] = field(default_factory=list)
     offset: Node = ZERO
     size: Node = ONE
+    """The number of elements to allocate, padding included."""
     folds: dict[int, int] = field(default_factory=dict)
-    """The dimensions that are rings, with their lengths."""
+    """The dimensions that are circular buffers, each with the length at which its coordinate wraps."""
     scattered: bool = False
-    """Updates write it at computed places, so stores whose indices differ may still meet."""
+    """Whether updates write it at computed coordinates, so that stores with different indices may alias."""
     is_compensation: bool = False
-    """It holds the second floats of an accurate sum, and no schedule asked for it."""
+    """Whether it holds the error terms of a compensated sum. No schedule asks for such a buffer."""
 
 
 def load(buffer: Buffer, coords: Sequence[Node], limits: Range | None = None, lanes: int = 1) -> Node:
-    """With lanes, a scalar index reads that many elements in a row, and a vector of them gathers."""
+    """Makes a node that reads a buffer.
+
+    With several `lanes`, a scalar index reads that many consecutive elements, and a vector index gathers.
+    """
     return node(Op.LOAD, with_lanes(buffer.type, lanes), coords, ref=buffer, limits=limits)
 
 
 def temporary(label: str, type: Type, limits: Range | None = None) -> Node:
-    """A var for a pass's own use. Every loop's name has a dot, so none can clash with it."""
+    """Makes a var for a pass's own use. Its name has no dot, so it cannot clash with a loop's var."""
     return var(label.replace(".", " "), type, limits)
 
 
 @dataclass(frozen=True)
 class Store:
+    """Writes a value to a buffer. A vector value fills consecutive elements, or scatters if its index is a
+    vector too.
+    """
+
     buffer: Buffer
     coords: tuple[Node, ...]
     value: Node
     predicate: Node = TRUE
-    """The value is worked out in any case, and written where this holds."""
+    """The store takes effect only where this is true, but the value is evaluated in any case."""
     atomic: Op | None = None
-    """The op that combines the value with what is there, in one indivisible step."""
+    """For an atomic update, the op that combines the value with the element's old one."""
     is_apart: bool = False
-    """No other store of its block is to the same point."""
+    """Whether it is known that no other store in its block writes the same element."""
 
 
 @dataclass(frozen=True)
 class Let:
+    """Evaluates a value here, and names it for the rest of the enclosing block."""
+
     var: Node
     value: Node
 
 
 @dataclass(frozen=True)
 class For:
-    """Runs `var` from 0 up to `extent`."""
+    """A loop in which `var` counts from 0 to `extent - 1`."""
 
     var: Node
     extent: Node
     body: Block
     kind: LoopKind = "serial"
     lanes: int = 1
-    """Of a vectorized loop."""
+    """The vector width that the schedule gave a vectorized loop, or 1 if it gave none."""
     repeatable: bool = False
-    """Running an iteration twice does no harm."""
+    """Whether iterations are idempotent, so that running one twice does no harm."""
     axis: int = 0
-    """Of the grid or the work-group."""
+    """For a GPU loop, the axis of the grid or work-group that it runs along."""
     longest: Node = ZERO
-    """The extent, but for the tails of splits."""
+    """The extent of a full tile. `extent` is smaller in the last tile of a split that does not divide."""
     ordered: bool = False
-    """Its iterations may touch the same point."""
+    """Whether iterations may touch the same element, and so must run in order."""
     may_overrun: bool = False
-    """What it would store past its end falls in padding."""
+    """Whether iterations past `extent` are harmless, because what they store lands in padding."""
 
 
 @dataclass(frozen=True)
@@ -94,34 +110,40 @@ class If:
     body: Block
     otherwise: Block = ()
     speculative: bool = False
-    """The body may be run with its stores masked: its loads are safe whatever the condition, and no store
-    but the last can change the condition."""
+    """Whether the branch may be replaced by predicating its stores (if-conversion).
+
+    Its loads are then safe whatever the condition, and no store but the last can change the condition.
+    """
     is_shortcut: bool = False
-    """The body is only quicker: `otherwise` is right whatever the condition."""
+    """Whether `body` is only a fast path, and `otherwise` is correct whatever the condition."""
 
 
 @dataclass(frozen=True)
 class Allocate:
+    """Makes a buffer of `size` elements available to the statements that follow."""
+
     buffer: Buffer
     size: Node
 
 
 @dataclass(frozen=True)
 class Free:
+    """Marks the end of a buffer's life. It releases heap memory, and does nothing to any other kind."""
+
     buffer: Buffer
 
 
 @dataclass(frozen=True)
 class Barrier:
-    """Waits for the whole work-group, and for its writes to local memory."""
+    """Makes each work-item wait for the rest of its work-group, and for their writes to local memory."""
 
     is_global: bool = False
-    """It waits for those to the device's memory too."""
+    """Whether it also waits for their writes to global memory."""
 
 
 @dataclass(frozen=True)
 class Produce:
-    """Marks the code of a stage, for people."""
+    """Marks which stage some code computes. It does nothing at run time."""
 
     name: str
     body: Block
@@ -133,48 +155,62 @@ Block = tuple[Statement, ...]
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Code that the host starts: a native function, or a launch on a device."""
+    """A unit of code that the host starts: a native function, or one launch on a device."""
 
     name: str
     device: str
+    """The name of the device that runs it, which is "cpu" for the host."""
     body: Block
     buffers: tuple[Buffer, ...] = ()
-    """Those that the host provides."""
+    """The buffers that the host passes to it."""
     written: frozenset[Buffer] = frozenset()
+    """Those of `buffers` that it writes."""
     fixed: tuple[tuple[Node, Node], ...] = ()
-    """Vars of the body, and the values that the host works out for them once for each shape of call."""
+    """Invariants hoisted out of the body, as pairs of a var and its value. The host evaluates them once for
+    each shape of call, and passes them as arguments.
+    """
     params: tuple[Node, ...] = ()
-    """The args of the Params that no bound depends on, which are passed at each call."""
+    """The `arg` nodes of its runtime parameters: Params that no bound depends on, passed at each call."""
     groups: tuple[Node, ...] = ()
+    """On a GPU, the number of work-groups along each axis."""
     threads: tuple[int, ...] = ()
+    """On a GPU, the size of a work-group along each axis. If it is empty, the driver chooses."""
     extern: Extern | None = None
-    """The hand-written kernel that stands in for the body. If it has no `threads`, the driver chooses."""
+    """The hand-written kernel, if any, that runs in place of the body."""
     positions: tuple[int, ...] = ()
-    """Of the buffers, the params and the fixed values, among a hand-written kernel's parameters."""
+    """For a hand-written kernel, the argument number of each of `buffers`, `params` and `fixed`."""
 
 
 @dataclass(frozen=True)
 class Program:
+    """A lowered pipeline: its kernels, in the order in which they run, and the arrays that it takes."""
+
     kernels: tuple[Kernel, ...]
     externals: tuple[Buffer, ...]
-    """One for each image, then one for each result."""
+    """The caller's arrays: a buffer for each input image, then one for each value of each output."""
     loops: Block
-    """The loops as they were scheduled, before any pass rewrote them."""
+    """The loop nests as scheduled, before the passes of each kernel rewrote them. `show_loops` prints them.
+    """
     wide: bool
+    """Whether indices need 64 bits."""
     exact_division: bool
-    """Float division and square root must be correctly rounded."""
+    """Whether float division and square root must be correctly rounded."""
 
 
 def when(
     condition: Node, body: Sequence[Statement], otherwise: Sequence[Statement] = (), speculative: bool = False
 ) -> Block:
+    """Makes an `If`, or gives just the branch that is taken if the condition is a constant."""
     if condition is TRUE or condition is FALSE:
         return tuple(body if condition is TRUE else otherwise)
     return (If(condition, tuple(body), tuple(otherwise), speculative),)
 
 
 def store_at_once(stores: Sequence[Store], condition: Node, new_name: Callable[[], str]) -> Block:
-    """Code that makes the stores where `condition` holds, and reads all that it needs before the first."""
+    """Makes several conditional stores simultaneous, as in a tuple assignment.
+
+    Whatever reads one of the written buffers is evaluated into a `Let` before the first store.
+    """
     written = {store.buffer for store in stores} if len(stores) > 1 else set()
     lets: list[Statement] = []
 
@@ -191,14 +227,14 @@ def store_at_once(stores: Sequence[Store], condition: Node, new_name: Callable[[
 
 
 def statements(block: Block) -> Iterator[Statement]:
-    """Every statement in a block, outer ones first."""
+    """Yields every statement in a block, nested ones included, each before those inside it."""
     for statement in block:
         yield statement
         yield from statements(getattr(statement, "body", ()) + getattr(statement, "otherwise", ()))
 
 
 def own_nodes(statement: Statement) -> tuple[Node, ...]:
-    """The expressions that a statement itself evaluates."""
+    """Gives the expressions that a statement evaluates itself, leaving out those of its nested blocks."""
     match statement:
         case Store():
             return (*statement.coords, statement.value, statement.predicate)
@@ -208,15 +244,17 @@ def own_nodes(statement: Statement) -> tuple[Node, ...]:
 
 
 def nodes_in(block: Block, enter: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Lists each node in a block once, operands first, skipping the subtrees that `enter` refuses."""
     return walk([root for statement in statements(block) for root in own_nodes(statement)], enter)
 
 
 def rewrite(block: Block, rule: Callable[[Statement], Sequence[Statement]]) -> Block:
-    """Replaces each statement by what `rule` gives, inner ones first."""
+    """Replaces each statement by the statements that `rule` gives for it, working from the inside out."""
     return tuple(new for old in block for new in rule(with_blocks(old, lambda inner: rewrite(inner, rule))))
 
 
 def with_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    """Gives a statement with `change` applied to each block directly inside it."""
     match statement:
         case If():
             return replace(statement, body=change(statement.body), otherwise=change(statement.otherwise))
@@ -226,7 +264,7 @@ def with_blocks(statement: Statement, change: Callable[[Block], Block]) -> State
 
 
 def with_nodes(statement: Statement, change: Callable[[Node], Node]) -> Block:
-    """A statement with `change` applied to its own expressions, less whatever can then never run."""
+    """Applies `change` to a statement's own expressions, and drops any code that is then dead."""
     match statement:
         case Store(buffer, coords, value, predicate, atomic, is_apart):
             if change(predicate) is FALSE:
@@ -247,15 +285,20 @@ def with_nodes(statement: Statement, change: Callable[[Node], Node]) -> Block:
 
 
 def map_nodes(block: Block, change: Callable[[Node], Node]) -> Block:
+    """Applies `change` to every expression in a block."""
     return rewrite(block, lambda statement: with_nodes(statement, change))
 
 
 def allocated(block: Block) -> list[Buffer]:
+    """Lists the buffers that a block allocates, each once."""
     return list({s.buffer: None for s in statements(block) if isinstance(s, Allocate)})
 
 
 def assigned(block: Block) -> set[object]:
-    """The buffers that a block writes and the names that it binds: what may differ each time it runs."""
+    """Gives the buffers that a block writes and the names of the vars that it binds.
+
+    An expression is invariant in the block if its `free` set has none of these.
+    """
     found: set[object] = set()
     for statement in statements(block):
         if isinstance(statement, Store):

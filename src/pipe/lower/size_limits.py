@@ -1,4 +1,4 @@
-"""Refuses loop nests that the later passes would never get through."""
+"""Refuses loop nests that are too deep, or unroll to too much code, to compile in reasonable time."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pipe.lower.program import For, Kernel, nodes_in
 
 
 def check_size(kernel: Kernel) -> None:
+    """Raises a LimitError if a kernel's loops are nested or unrolled beyond the stated limits."""
     subject, unrolled = repr(kernel.name), []
     pending = [(statement, 0, 1) for statement in kernel.body]
     while pending:

@@ -8,9 +8,12 @@ from pipe.analysis.arguments import Arguments
 @dataclass(frozen=True)
 class Variant:
     arguments: Arguments
+    """What the build assumes about the call's arguments, such as channel counts and strides."""
     side: int
     """The width and height to schedule for. The code is right at every size."""
     spilled: tuple[str, ...] = ()
-    """The outputs that are computed on more than their arrays hold, and so are copied out."""
+    """The outputs that must be computed over a larger region than the caller's array. Each gets a buffer of
+    its own, from which the array is then copied.
+    """
     wide: bool = False
-    """Some index may need more than 32 bits."""
+    """Whether some index may need more than 32 bits."""

@@ -1,7 +1,7 @@
-"""Takes barriers out from under `if`s, where PoCL miscompiles them even though a whole group branches alike.
+"""Lifts barriers out of `if`s, where PoCL miscompiles them even though a whole work-group branches alike.
 
-The conditions go around the code between the barriers. So do the tests that a work-group is within its
-loop, which afterwards runs for every group of the grid.
+Each condition is moved onto the code between the barriers. A loop over work-groups afterwards runs for every
+group of the grid, so the test that a group is within the loop's extent is moved likewise.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ def has_barrier(block: Sequence[Statement]) -> bool:
 
 
 def _is_region_bound(statement: Statement) -> bool:
-    """Whether it names a part of a region. That is safe to work out anywhere, and needed past a barrier."""
+    """Whether a statement names a bound of a region, which is safe anywhere and needed after barriers."""
     if not isinstance(statement, Let) or statement.var.type is not INDEX:
         return False
     loads = (found for found in walk([statement.value]) if found.op == Op.LOAD)
@@ -29,12 +29,13 @@ def _is_region_bound(statement: Statement) -> bool:
 
 
 def _without_markers(block: Block) -> Iterator[Statement]:
+    """Yields a block's statements, with each `Produce` replaced by its body."""
     for statement in block:
         yield from _without_markers(statement.body) if isinstance(statement, Produce) else [statement]
 
 
 def split_at_barriers(block: Block) -> list[Block] | None:
-    """The code between a block's barriers, unless a loop goes around some."""
+    """Splits a block into the phases between its barriers. None if a barrier is in a nested block."""
     found: list[Block] = [()]
     for statement in _without_markers(block):
         if isinstance(statement, Barrier):
@@ -47,7 +48,7 @@ def split_at_barriers(block: Block) -> list[Block] | None:
 
 
 def _lifted(block: Block, condition: Node) -> Block:
-    """Code that runs `block` where `condition` holds, and its barriers in any case."""
+    """Gives code that runs `block` only where `condition` holds, but its barriers in any case."""
     code: list[Statement] = []
     guarded: list[Statement] = []
     for statement in _without_markers(block):
@@ -69,6 +70,7 @@ def _lifted(block: Block, condition: Node) -> Block:
 
 
 def _guard_work_group(statement: Statement) -> Sequence[Statement]:
+    """Guards the body of a work-group loop whose extent may be less than the grid's."""
     if (
         not isinstance(statement, For)
         or statement.kind != "gpu_block"

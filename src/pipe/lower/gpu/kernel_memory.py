@@ -1,4 +1,4 @@
-"""The local and private memory of a GPU kernel: what can be used twice, and whether it all fits."""
+"""Manages a GPU kernel's local and private memory: reuses it, moves arrays, and checks the limits."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ from pipe.schedule.machine import WIDEST_ACCESS, Gpu
 from pipe.schedule.storage import share_memory
 
 _LARGEST_PRIVATE = 1 << 14
+"""The most private memory that a work-item may have, in bytes."""
 _MOST_JOINED_ARGUMENTS = 48
 
 
@@ -38,13 +39,17 @@ def _bytes(buffer: Buffer) -> int:
 
 
 def fit_in_one_kernel(*kernels: Kernel) -> bool:
-    """Whether these would fit as one kernel. Each buffer and number brings arguments, which are limited."""
+    """Whether these kernels, if merged, would stay within the limits on arguments and memory."""
     body = tuple(statement for kernel in kernels for statement in kernel.body)
     outside = {part.ref or part for part in nodes_in(body) if part.op in (Op.LOAD, Op.ARG)}
     return len(outside) <= _MOST_JOINED_ARGUMENTS and sum(map(_bytes, allocated(body))) <= _LARGEST_PRIVATE
 
 
 def _shared_allocations(parts: Sequence[Block], buffers: Sequence[Buffer]) -> dict[Buffer, Buffer]:
+    """Maps each buffer to the one whose memory it will use, given the phases in which each is live.
+
+    The buffers that are used by others grow to fit them.
+    """
     uses = [assigned(part) | {found.ref for found in nodes_in(part)} for part in parts]
     lives = {b: [i for i, used in enumerate(uses) if b in used] or [0] for b in buffers}
     buffers = sorted(buffers, key=lambda buffer: lives[buffer][0])
@@ -55,6 +60,8 @@ def _shared_allocations(parts: Sequence[Block], buffers: Sequence[Buffer]) -> di
 
 
 def _redirected(body: Block, homes: Mapping[Buffer, Buffer], place: Callable[[Node], Node]) -> Block:
+    """Redirects each buffer's flat accesses to its entry in `homes`, with `place` applied to the index."""
+
     def load(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op == Op.LOAD and old.ref in homes:
             return node(Op.LOAD, old.type, [place(args[0])], ref=homes[old.ref], limits=old.limits)
@@ -71,7 +78,7 @@ def _redirected(body: Block, homes: Mapping[Buffer, Buffer], place: Callable[[No
 
 
 def reuse_local_memory(body: Block) -> Block:
-    """In flattened code, a stage takes over the memory of one that is no longer read."""
+    """Lets a stage take over the local memory of one that is no longer read. The code must be flattened."""
     buffers = [b for b in allocated(body) if b.memory == "local" and is_const(b.size)]
     inner = body
     while len(inner) == 1 and isinstance(inner[0], For) and inner[0].kind == "gpu_block":
@@ -82,9 +89,10 @@ def reuse_local_memory(body: Block) -> Block:
 
 
 def move_scatters_to_local_memory(kernel: Kernel, work_item: Node, gpu: Gpu) -> Kernel:
-    """An array that a work-item scatters into cannot be registers, and is quicker in local memory.
+    """Moves private arrays that are written at computed indices to local memory, while there is room.
 
-    Each work-item's elements lie a work-group apart, so that no two of them meet in a bank.
+    Such an array cannot stay in registers, and local memory is faster than spilling. The work-items' copies
+    are interleaved, which avoids bank conflicts.
     """
     buffers, threads, homes = allocated(kernel.body), math.prod(kernel.threads), {}
     spare = gpu.local_budget * gpu.has_local_memory - sum(_bytes(b) for b in buffers if b.memory == "local")
@@ -103,6 +111,7 @@ def move_scatters_to_local_memory(kernel: Kernel, work_item: Node, gpu: Gpu) -> 
 
 
 def check_memory(kernel: Kernel, gpu: Gpu) -> None:
+    """Raises a ScheduleError if a kernel's buffers have no constant size, or do not fit the device."""
     buffers = allocated(kernel.body)
     for buffer in buffers:
         if not is_const(buffer.size):

@@ -1,4 +1,4 @@
-"""Finishes the code that a GPU's work-items run between barriers."""
+"""Optimises and flattens the code that a GPU's work-items run between barriers."""
 
 from __future__ import annotations
 
@@ -29,12 +29,18 @@ from pipe.lower.program import (  # fmt: skip
 from pipe.lower.simd.wide_access import widen_aligned_accesses
 
 _FEWEST_MOVING = 4
+"""An axis of the grid needs more work-groups than this to have an interior worth its own code."""
 _LEAST_SAVING = 1.2
+"""The factor by which the interior's code must cut operations, loads or stores to be kept."""
 _LARGEST_MASKED = 40
+"""The most operations in a branch that is replaced by predicated stores."""
 
 
 def _if_converted(statement: Statement) -> Sequence[Statement]:
-    """A branch around a cheap step of a sum would make each load wait for the step before."""
+    """Replaces a small branch that only updates registers by predicated stores.
+
+    With a branch around each step of a sum, each load would have to wait for the step before.
+    """
     if not isinstance(statement, If) or not statement.speculative or statement.otherwise:
         return [statement]
     body = statement.body
@@ -53,7 +59,7 @@ def _finished(block: Block) -> Block:
 
 
 def _counts(block: Block) -> tuple[int, int, int]:
-    """Of its operations, loads and stores."""
+    """Gives the numbers of operations, loads and stores in a block."""
     parts = [part for part in nodes_in(block, lambda value: bool(value.free)) if part.op != Op.SHUFFLE]
     return (
         len(parts),
@@ -63,7 +69,10 @@ def _counts(block: Block) -> tuple[int, int, int]:
 
 
 def _with_interior(block: Block, moving: Set[str]) -> Block:
-    """Each work-item chooses for itself. A whole warp's narrow loads and stores would cost far more."""
+    """Optimises a work-item's code, adding a version without edge handling if that saves enough.
+
+    Each work-item chooses its version at run time, so few of them are left with narrow accesses.
+    """
     simple, slacks = partition_interior(block, moving, lambda _: True) if moving else (block, [])
     plain = _finished(block)
     quick = _finished(simple) if slacks else plain
@@ -72,6 +81,7 @@ def _with_interior(block: Block, moving: Set[str]) -> Block:
 
 
 def _involves_whole_group(statement: Statement) -> bool:
+    """Whether a statement contains a barrier, or a loop over work-groups or work-items."""
     return any(
         isinstance(each, Barrier) or (isinstance(each, For) and each.kind in ("gpu_block", "gpu_thread"))
         for each in statements((statement,))
@@ -79,7 +89,10 @@ def _involves_whole_group(statement: Statement) -> bool:
 
 
 def optimize_work_items(block: Block, moving: Set[str] = frozenset()) -> Block:
-    """Flattens a kernel's accesses, and widens them. Work-items away from the edges get quicker code."""
+    """Applies if-conversion, loop partitioning, store sinking, flattening and wide accesses to a kernel.
+
+    `moving` names the enclosing work-group loops whose interiors are worth partitioning.
+    """
     if not any(map(_involves_whole_group, block)):
         return _with_interior(block, moving)
     code: list[Statement] = []

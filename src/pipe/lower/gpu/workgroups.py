@@ -1,4 +1,4 @@
-"""Shapes a kernel for a GPU: its grid and its work-group."""
+"""Maps a kernel's loops to a GPU's grid and work-groups, and merges kernels of a single work-group."""
 
 from __future__ import annotations
 
@@ -36,11 +36,12 @@ _UNBOUNDED = 1 << 20
 
 
 def thread_index(axis: int) -> Node:
-    """A work-item's place in its group."""
+    """Gives the var that holds a work-item's local id along an axis. The renderer defines it."""
     return var(f" thread {axis}", INDEX, (0, _UNBOUNDED))
 
 
 def work_item_number(threads: Sequence[int]) -> Node:
+    """Gives a work-item's linear id within a work-group of this size."""
     return combine(
         (thread_index(axis), math.prod(threads[:axis])) for axis, size in enumerate(threads) if size > 1
     )
@@ -51,7 +52,7 @@ def _loops(block: Block, kind: str) -> list[For]:
 
 
 def _own_thread_loops(block: Block, depth: int = 0) -> list[For]:
-    """Those of the kernel's own stage, leaving out the stages that are computed within it."""
+    """Lists the work-item loops of the kernel's own stage, leaving out those of its producers."""
     found = []
     for statement in block:
         found += [statement] if isinstance(statement, For) and statement.kind == "gpu_thread" else []
@@ -61,7 +62,10 @@ def _own_thread_loops(block: Block, depth: int = 0) -> list[For]:
 
 
 def _work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...]:
-    """The extents of the stage's own loops over work-items. Longer loops of its producers go round again."""
+    """Chooses the work-group size: the extents of the work-item loops of the kernel's own stage.
+
+    Where a producer's loop is longer, each work-item runs several of its iterations.
+    """
     own = _own_thread_loops(kernel.body)
     loops = own or _loops(kernel.body, "gpu_thread")
     sizes = [
@@ -80,13 +84,17 @@ def _work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...]:
 
 
 def _for_one_work_item(statement: Statement) -> Sequence[Statement]:
+    """Drops a barrier, or makes a local buffer private, for a work-group of one work-item."""
     if isinstance(statement, Allocate) and statement.buffer.memory == "local":
         statement.buffer.memory = "private"
     return [] if isinstance(statement, Barrier) else [statement]
 
 
 def _guard_redundant_stores(block: Block, idle: frozenset[int]) -> Block:
-    """Along an axis that no loop uses, only the first work-item runs the code that writes shared memory."""
+    """Lets only the first work-item along each `idle` axis run the code that writes shared memory.
+
+    An axis is idle where no enclosing loop runs along it, so its work-items would all do the same.
+    """
 
     def needs_others(statement: Statement) -> bool:
         return any(
@@ -111,6 +119,7 @@ def _axes_of(statement: Statement) -> set[int]:
 
 
 def map_to_work_groups(kernel: Kernel, gpu: Gpu) -> Kernel:
+    """Sets a kernel's grid and work-group size, and makes its body correct for that work-group."""
     threads = _work_group(kernel, gpu)
     blocks = {loop.axis: loop for loop in _loops(kernel.body, "gpu_block")}
     body = kernel.body if math.prod(threads) > 1 else rewrite(kernel.body, _for_one_work_item)
@@ -120,7 +129,7 @@ def map_to_work_groups(kernel: Kernel, gpu: Gpu) -> Kernel:
 
 
 def _single_work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...] | None:
-    """The work-group of a kernel that has only one, and uses no local memory."""
+    """Gives the work-group size of a GPU kernel that has one group and no barrier, or else None."""
     if (
         kernel.device == "cpu"
         or kernel.extern
@@ -133,7 +142,7 @@ def _single_work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...] | None:
 
 
 def merge_single_group_kernels(kernels: Sequence[Kernel], gpu: Gpu) -> list[Kernel]:
-    """Kernels of one work-group each become one launch, since a barrier is then all that they need."""
+    """Merges consecutive kernels of one work-group each into one launch, with a barrier between them."""
     joined: list[Kernel] = []
     last = None
     for kernel in kernels:

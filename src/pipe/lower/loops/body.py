@@ -1,4 +1,4 @@
-"""The code for one point of a definition: inline stages are substituted, and other reads become loads."""
+"""Builds the innermost body of a definition: inline stages are substituted, and other reads become loads."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from pipe.transforms.reassociate import Reassociator
 
 T = TypeVar("T")
 Task = Generator["Task[Any]", Any, T]
-"""Work that yields the subtasks whose results it needs, so that deep pipelines need no deep stack."""
+"""A generator that yields subtasks and is sent their results, so that deep pipelines need no recursion."""
 
 
 def _run_task(task: Task[T]) -> T:
@@ -45,14 +45,17 @@ def _run_task(task: Task[T]) -> T:
 
 @dataclass
 class _Emitted:
-    """The statements gathered so far in one block, and the inline values that are known there."""
+    """The statements emitted so far in one block, and the inlined values that can be reused there."""
 
     known: MutableMapping[Any, Sequence[Node]] = field(default_factory=dict)
     statements: list[Statement] = field(default_factory=list)
 
 
 def _stencil_reach(read: Node, guards: Mapping[Node, Node]) -> list[tuple[int, int]]:
-    """In each dimension, how far before and after a read lie those like it that are always made with it."""
+    """Gives, for each dimension, how far the stencil that a read is part of extends before and after it.
+
+    The stencil is the unconditional reads of the same source at constant offsets from this one.
+    """
     found = []
     for d, (base, offset) in enumerate(map(split_constant, read.args)):
         others = (
@@ -64,6 +67,8 @@ def _stencil_reach(read: Node, guards: Mapping[Node, Node]) -> list[tuple[int, i
 
 
 class BodyBuilder:
+    """Generates the statements that compute one point of a stage, with its inline producers."""
+
     def __init__(
         self,
         analysis: Analysis,
@@ -76,8 +81,9 @@ class BodyBuilder:
         self._storage, self._name = storage, name
         self.has_fma = True
         self._unfilled: Definition | None = None
+        """The update being built, if its pure definition skipped the points that it writes."""
         self._subject, self._operations = "", 0
-        """The stage whose code is being made, and how much has gone into it."""
+        """The stage being built, and the operations inlined into it so far, for the limit on those."""
 
     def code(
         self,
@@ -87,14 +93,17 @@ class BodyBuilder:
         is_first_to_write: bool,
         summation: Summation | None,
     ) -> Block:
-        """If `is_first_to_write`, an update's own point may not hold its pure value yet."""
+        """Gives the statements that compute and store a definition at one point.
+
+        If `is_first_to_write`, the point's pure value may not have been stored, so the update computes it.
+        """
         body = self._begin(stage)
         self._unfilled = definition if is_first_to_write else None
         _run_task(self._assign(stage, definition, point, self._storage[stage], summation, False, body))
         return tuple(body.statements)
 
     def values(self, stage: Stage, points: Sequence[Sequence[Node]]) -> tuple[Block, list[list[Node]]]:
-        """A stage's values at each of some points, as if it were inline, and the code that they need."""
+        """Computes a stage inline at several points. Gives the statements needed, and each point's values."""
         body = self._begin(stage)
         results = [_run_task(self._inline(stage, point, False, body)) for point in points]
         return tuple(body.statements), results
@@ -104,7 +113,7 @@ class BodyBuilder:
         return _Emitted()
 
     def _loops(self, definition: Definition) -> LoopNest:
-        """Those of a definition that is computed inline."""
+        """Gives the loops of a definition that is computed inline, which are only its reduction loops."""
         return replace(definition.nest, loops=tuple(loop for loop in definition.nest.loops if loop.reduces))
 
     def _assign(
@@ -117,7 +126,11 @@ class BodyBuilder:
         unused: bool,
         body: _Emitted,
     ) -> Task[None]:
-        """If `unused`, the result may be thrown away, so bounds inference does not cover its reads."""
+        """Emits the stores of a definition at one point.
+
+        `unused` means that the result may be discarded, so bounds inference has not covered its reads and
+        they must be clamped.
+        """
         is_shared = definition.nest.needs_atomics and storage is self._storage.get(stage)
         reduction = as_reduction(stage, definition) if is_shared else None
         values = reduction.terms if reduction else self._reassociator.values(stage, definition, self.has_fma)
@@ -152,6 +165,7 @@ class BodyBuilder:
         unused: bool,
         body: _Emitted,
     ) -> Task[list[Node]]:
+        """Gives expressions of a definition at one point, with each call inlined or turned into a load."""
         done: dict[Node, Node] = {}
         guards = self._analysis.reads[definition]
         for old in walk(roots, lambda value: bool(value.free)):
@@ -187,6 +201,7 @@ class BodyBuilder:
         return self._evaluate(stage, definition, values, dict(zip(stage.vars, coords)), None, unused, body)
 
     def _inline(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Emitted) -> Task[list[Node]]:
+        """Gives an inline stage's values at some coordinates, emitting its reduction loops if it has any."""
         if not stage.updates:
             results: list[Node] = yield self._pure(stage, coords, unused, body)
             return results

@@ -1,4 +1,4 @@
-"""Builds the loop nests of a Plan, with each stage's code and memory where its schedule puts them."""
+"""Builds the loop nests of a Plan, with each stage computed and stored where its schedule says."""
 
 from __future__ import annotations
 
@@ -57,30 +57,33 @@ from pipe.schedule.plan import Place, Plan
 from pipe.transforms.reassociate import Reassociator
 
 _AS_CPU: dict[LoopKind, LoopKind] = {"gpu_block": "parallel", "gpu_thread": "serial"}
+"""What the GPU's kinds of loop become on a CPU. `_AS_GPU` is the reverse."""
 _AS_GPU: dict[LoopKind, LoopKind] = {"parallel": "serial", "vectorized": "unrolled"}
 _MOST_PADDING = 32
+"""The longest unrolled loop whose tail is given padding to write into."""
 
 
 @dataclass(frozen=True)
 class _Enclosing:
-    """What is around the code being built."""
+    """Describes the loops around the code that is being built."""
 
     on_gpu: bool
     limits: Mapping[Stage, Region]
-    """What the nearest level further out needs of each erratic stage, and so has made room for."""
+    """For each stage with non-monotonic bounds, the region that the enclosing level computed or allocated."""
     threads: IterationSpace | None = None
-    """The nest whose loops over work-items it is in."""
+    """The loop nest whose `gpu_thread` loops are around the code, if any."""
     in_vector: bool = False
     loops: tuple[str, ...] = ()
+    """The names of the enclosing loops' vars, outermost first."""
 
     @property
     def is_shared(self) -> bool:
-        """A whole work-group runs it together."""
+        """Whether the code is in a GPU kernel but outside its work-item loops, so a whole group runs it."""
         return self.on_gpu and self.threads is None
 
 
 def _shader_nest(stage: Stage, scope: Scope) -> LoopNest:
-    """The loops that `glsl` stands for on other targets: a work-item for each pixel, with its channels."""
+    """Gives the loops that the `glsl` directive means on other targets: one work-item for each pixel."""
     long, channels = stage.vars[:2], stage.vars[2:]
     kinds: list[tuple[str, LoopKind]] = [
         (c, "unrolled" if upper_bound(scope.spans[c].extent) <= 4 else "serial") for c in channels
@@ -92,6 +95,8 @@ def _shader_nest(stage: Stage, scope: Scope) -> LoopNest:
 
 
 class LoopBuilder:
+    """Makes the first form of a pipeline's kernels: scalar loop nests that follow the schedule."""
+
     def __init__(self, analysis: Analysis, plan: Plan, reassociator: Reassociator, cpu_has_fma: bool) -> None:
         self._analysis, self._plan, self._cpu_has_fma = analysis, plan, cpu_has_fma
         self._reassociator, self._erratic = reassociator, non_monotonic_stages(analysis) - plan.inline
@@ -105,6 +110,7 @@ class LoopBuilder:
         self.externals = {source: external_storage(analysis, source) for source in sources}
 
     def _name(self, wanted: str) -> str:
+        """Gives a name that no other var has, by adding `$2`, `$3` and so on if need be."""
         while self._names[wanted]:
             self._names[wanted] += 1
             wanted = f"{wanted}${self._names[wanted]}"
@@ -112,7 +118,10 @@ class LoopBuilder:
         return wanted
 
     def root_kernels(self, spilled: Sequence[str]) -> list[Kernel]:
-        """One for each definition of each root stage, in order."""
+        """Builds a kernel for each definition of each root stage, producers first.
+
+        `spilled` names the outputs that are computed in a buffer of their own and then copied out.
+        """
         bounds, kernels = whole_pipeline(self._analysis), []
         limits = self._limits(bounds)
         self._storage |= self.externals
@@ -142,6 +151,8 @@ class LoopBuilder:
         return {stage: bounds.needed[stage] for stage in self._erratic if stage in bounds.needed}
 
     def _pass(self, stage: Stage, bounds: Bounds) -> Kernel:
+        """Builds the render pass of a stage that runs as a fragment shader."""
+
         def surface_of(source: Source) -> Surface:
             assert self._plan.shaders is not None
             if source not in self._surfaces:
@@ -155,6 +166,7 @@ class LoopBuilder:
         return lower_pass(self._analysis, self._reassociator, stage, inline, surface_of, self._name)
 
     def _copy_out(self, stage: Stage, on_gpu: bool) -> Block:
+        """Builds the loops that copy a spilled output from its own buffer to the caller's array."""
         spans = dict(zip(stage.vars, buffer_spans(self._analysis, stage)))
         loops = [Loop(name, name) for name in stage.vars]
         steps = [Split(name, "block", "thread", const(64)) for name in stage.vars[:1] if on_gpu]
@@ -179,6 +191,7 @@ class LoopBuilder:
 
     @staticmethod
     def _loop(nest: IterationSpace, depth: int, kind: LoopKind, body: Block) -> For:
+        """Wraps a body in the loop at `depth` of a nest."""
         extent, condition = nest.trimmed_extent(depth)
         axis = sum(inner.kind == nest.loops[depth].kind for inner in nest.loops[depth + 1 :])
         return For(
@@ -191,6 +204,8 @@ class LoopBuilder:
         )
 
     def _definition(self, stage: Stage, definition: Definition, scope: Scope, context: _Enclosing) -> Block:
+        """Builds the loops of one definition over `scope`, with the producers computed inside them."""
+
         def contains_a_stage(loop: Loop) -> bool:
             return any(
                 Place(stage, definition, loop) in table
@@ -218,6 +233,7 @@ class LoopBuilder:
         built: dict[int, For] = {}
 
         def over_points(depth: int, code: Block) -> Block:
+            """Wraps code in copies of the loops from `depth` inwards, leaving out the reduction loops."""
             for inner in reversed(range(depth, len(nest.loops))):
                 if not nest.loops[inner].ordered:
                     code = (replace(built[inner], body=when(nest.trimmed_extent(inner)[1], code)),)
@@ -227,7 +243,7 @@ class LoopBuilder:
         summation = None if self._reassociator.strict else summation_of(*parts)
 
         def inside(depth: int, context: _Enclosing) -> Block:
-            """The code within the first `depth` loops."""
+            """Builds everything inside the first `depth` loops: producers, then the remaining loops."""
             place = Place(stage, definition, nest.loops[depth - 1] if depth else None)
             code = self._level(place, nest, depth, context, lambda inner: rest(depth, inner))
             if overwrite and is_pure and depth == overwrite.depth_of_test(nest):
@@ -235,6 +251,7 @@ class LoopBuilder:
             return code
 
         def rest(depth: int, context: _Enclosing) -> Block:
+            """Builds the loop at `depth`, or the innermost body if no loop is left."""
             if depth == len(nest.loops):
                 point = {v: span.low for v, span in nest.scope(depth).spans.items()}
                 return self._points.code(stage, definition, point, is_first_to_write, summation)
@@ -262,7 +279,7 @@ class LoopBuilder:
         return when(scope.used, inside(0, context))
 
     def _pad(self, stage: Stage, definition: Definition, loop: Loop, code: For) -> bool:
-        """Makes room in a stage's storage for the tail of an unrolled loop, if it can."""
+        """Pads a stage's storage so that an unrolled loop may run past its end. False if it cannot."""
         storage, count = self._storage[stage], code.var.range[1] + 1
         dimension = padded_dimension(stage, definition, loop)
         if dimension is None or storage is self.externals.get(stage) or count > _MOST_PADDING:
@@ -274,7 +291,10 @@ class LoopBuilder:
         return True
 
     def _overwrite(self, stage: Stage, context: _Enclosing) -> OverwrittenBox | None:
-        """Only if the update can reach all that the pure definition reads."""
+        """Gives the box that the pure definition may skip because the first update overwrites it.
+
+        The update then computes the pure values itself, so it must be able to read all that they read.
+        """
         devices = {self._plan.devices.get(each) for each in stage.definitions[:2]}
         is_plain = len(devices) == 1 and not context.in_vector and (not context.on_gpu or None not in devices)
         contains_a_stage = self._plan.inside.get(Place(stage, stage.definitions[0], None))
@@ -282,7 +302,7 @@ class LoopBuilder:
 
     @staticmethod
     def _kind(nest: IterationSpace, depth: int, context: _Enclosing) -> LoopKind:
-        """What a loop's marking comes to where it stands."""
+        """Gives the kind that a loop really has, given its device and the loops around and inside it."""
         loop = nest.loops[depth]
         kind = (_AS_GPU if context.on_gpu else _AS_CPU).get(loop.kind, loop.kind)
         is_nested = kind == "gpu_thread" and context.threads not in (None, nest)
@@ -301,7 +321,7 @@ class LoopBuilder:
         context: _Enclosing,
         rest: Callable[[_Enclosing], Block],
     ) -> Block:
-        """The stages that are stored and computed in a place, then the `rest` of what is there."""
+        """Builds one loop level: it allocates and computes the stages scheduled there, then runs `rest`."""
         stored, computed = self._plan.stored_at.get(place, []), self._plan.computed_at.get(place, [])
         if not stored and not computed:
             return rest(context)
@@ -339,6 +359,7 @@ class LoopBuilder:
     def _slide(
         self, stages: Sequence[Stage], bounds: Bounds, context: _Enclosing
     ) -> tuple[list[Statement], dict[Stage, Region]]:
+        """Gives the statements that advance these stages' sliding windows, and the regions to compute."""
         code: list[Statement] = []
         slid = {}
         for stage in stages:

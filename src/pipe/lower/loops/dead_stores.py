@@ -1,6 +1,7 @@
-"""Spares a pure definition the box that the first update overwrites, which saves a pass through memory.
+"""Dead store elimination: a pure definition skips the box that the stage's first update overwrites.
 
-Where the update reads the point that it is about to write, it works the pure value out on the spot.
+That saves a pass through memory. Where the update reads the point that it is about to write, it computes the
+pure value inline.
 """
 
 from __future__ import annotations
@@ -21,14 +22,20 @@ _CONCURRENT_KINDS: tuple[LoopKind, ...] = ("vectorized", "parallel", "gpu_block"
 
 
 class OverwrittenBox(NamedTuple):
+    """The points that a stage's first update is sure to write, as an interval for some of its vars."""
+
     box: Mapping[str, Interval]
 
     def covers(self, scope: Scope) -> Node:
+        """Gives the condition that all of `scope` lies inside the box."""
         pairs = ((scope.spans[name], box) for name, box in self.box.items())
         return all_of([(span.low >= box.low) & (span.high <= box.high) for span, box in pairs])
 
     def depth_of_test(self, nest: IterationSpace) -> int:
-        """How many of the pure definition's loops go around the test. To fill too much is harmless."""
+        """Gives how many of the pure definition's loops go around the test of `covers`.
+
+        The test stays outside vectorized loops. That may keep some dead stores, which is harmless.
+        """
         for depth, loop in enumerate(nest.loops):
             spans = nest.scope(depth).spans
             if loop.kind == "vectorized" or all(spans[name].low is spans[name].high for name in self.box):
@@ -37,6 +44,7 @@ class OverwrittenBox(NamedTuple):
 
 
 def overwritten_by_update(stage: Stage) -> OverwrittenBox | None:
+    """Gives the box that a stage's pure definition can skip, or None if skipping would not be faster."""
     if (box := overwritten_box(stage)) is None:
         return None
     pure, update = (definition.nest for definition in stage.definitions[:2])

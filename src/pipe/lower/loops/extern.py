@@ -1,4 +1,4 @@
-"""The launch of a hand-written kernel: one work-item for each point of its stage."""
+"""Builds the launch of a hand-written kernel, with one work-item for each point of its stage."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from pipe.lower.program import Kernel, Produce
 
 
 def extern_kernel(stage: Stage, region: Region, storage: Mapping[Source, Storage]) -> Kernel:
+    """Makes the Kernel that computes `region` of an extern stage, with its arguments and its grid."""
     extern = stage.extern
     assert extern is not None
     stages, scalars = [stage, *extern.inputs(stage)], extern.arguments(stage)

@@ -1,4 +1,4 @@
-"""Turns each access's coordinates into one index into its buffer."""
+"""Storage flattening: turns the coordinates of each load and store into one index into its buffer."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _loads() -> Rewriter:
 
 
 def flatten_own(statement: Statement, loads: Rewriter | None = None) -> Block:
-    """Flattens the accesses that a statement itself makes, and none in its body."""
+    """Flattens the loads and stores of a statement itself, but not those in its nested blocks."""
     if isinstance(statement, Store):
         statement = replace(statement, coords=(_index(statement.buffer, statement.coords),))
     return with_nodes(statement, loads or _loads())

@@ -1,4 +1,4 @@
-"""The geometry of one definition's loops: their extents, and the points that they cover."""
+"""The iteration space of one definition: the extents of its loops, and the points that they cover."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ from pipe.ir.types import I32, INDEX
 def merge_vector_split(
     nest: LoopNest, contains_a_stage: Callable[[Loop], bool]
 ) -> tuple[LoopNest, dict[str, int]]:
-    """Undoes a split whose parts only step along in vectors: one loop with lanes handles its ends better.
+    """Undoes a split into a vectorized inner loop and a serial outer one, giving one loop with lanes.
 
-    Gives the nest, and the lanes of such a loop by its id.
+    The vectorizer handles the edges and the tail of a single loop better. Gives the new nest, and the merged
+    loop's lanes by its id.
     """
     places = {loop.id: i for i, loop in enumerate(nest.loops)}
     for step in nest.steps:
@@ -45,16 +46,20 @@ def merge_vector_split(
 
 
 class IterationSpace:
-    """Each loop runs from 0. The tail of a split that does not divide is cut off, so any size works."""
+    """Works out the vars and extents of a definition's loops, after its splits and fusions.
+
+    Each loop counts from 0. Where a split does not divide its extent, the last tile is cut short, so any size
+    works.
+    """
 
     def __init__(
         self, nest: LoopNest, scope: Scope, most: Mapping[str, int], name: Callable[[str], str]
     ) -> None:
-        """`most` holds any known limits on the extents of the definition's variables."""
+        """`most` has any known upper bounds on the extents of the definition's vars."""
         self._steps, self._scope = nest.steps, scope
         self._known: dict[int, dict[str, Interval]] = {}
         self.loops: Sequence[Loop] = nest.loops[::-1]
-        """Outermost first."""
+        """The loops, outermost first. `vars` is in the same order."""
         self.extents = {variable: span.extent for variable, span in scope.spans.items()}
         limits = {v: min(upper_bound(extent), most.get(v, I32.high)) for v, extent in self.extents.items()}
         for step in nest.steps:
@@ -69,7 +74,10 @@ class IterationSpace:
         self.vars = [var(name(loop.name), INDEX, (0, max(limits[loop.id] - 1, 0))) for loop in self.loops]
 
     def _offsets(self, depth: int) -> dict[str, Interval]:
-        """The range of every loop that there ever was, within the first `depth` loops."""
+        """Gives the interval that each loop covers in one iteration of the first `depth` loops.
+
+        The loops that splits and fusions replaced are included.
+        """
         if depth in self._known:
             return self._known[depth]
         offsets = self._known[depth] = {
@@ -88,7 +96,7 @@ class IterationSpace:
                     low, high if high is low else minimum(high, self.extents[step.old] - 1)
                 )
             else:
-                # What was seen to be one point further out stays so, since storage there holds no more.
+                # If an outer level found a single point, keep it: the storage there holds no more.
                 before = self._offsets(depth - 1)[step.fused] if depth else offsets[step.fused]
                 if before.low is before.high and offsets[step.fused].low is not offsets[step.fused].high:
                     offsets[step.fused] = before
@@ -102,14 +110,17 @@ class IterationSpace:
         return offsets
 
     def scope(self, depth: int) -> Scope:
-        """The points of the definition that one iteration of the first `depth` loops covers."""
+        """Gives the points of the definition that one iteration of the first `depth` loops covers."""
         offsets = self._offsets(depth)
         return Scope(
             {v: Interval(*(s.low + end for end in offsets[v])) for v, s in self._scope.spans.items()}, TRUE
         )
 
     def trimmed_extent(self, depth: int) -> tuple[Node, Node]:
-        """A loop's extent without the tails of splits, and a condition for those that cannot be cut off."""
+        """Gives a loop's extent, cut short in a partial tile, and a condition to guard its body.
+
+        The condition covers the partial tiles that no extent can express.
+        """
         name, offsets = self.vars[depth].attr, self._offsets(depth + 1)
         extent, condition = self.extents[self.loops[depth].id], TRUE
         for step in self._steps:

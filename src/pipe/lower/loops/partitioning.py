@@ -1,6 +1,8 @@
-"""Finds the interior of a loop: the iterations, away from the edges, where clamps and tails do nothing.
+"""Loop partitioning: finds a loop's interior, where boundary clamps and tail tests have no effect.
 
-Each guess at how a test goes becomes a condition on the loop's variable, so a bad one costs only time.
+It guesses which way each clamp and test goes away from the edges, and turns each guess into a condition on
+the loop's var. A bad guess only makes the interior small. A "slack" is such a condition: an index that must
+be 0 or more.
 """
 
 from __future__ import annotations
@@ -18,9 +20,15 @@ from pipe.ir.types import INDEX
 from pipe.lower.program import Block, For, If, Let, Statement, Store, statements, with_blocks, with_nodes
 
 _WIDEST_BORDER = 32
+"""A test against a constant beyond this is taken to be for the far edge of an image, not the near one."""
 
 
 class _Partitioner:
+    """Simplifies code for the interior of the `moving` vars, and collects the slacks that this assumes.
+
+    `unknown` names the vars that are bound inside the loop, which no slack may use.
+    """
+
     def __init__(self, moving: Set[str], unknown: Set[str], usable: Callable[[Node], bool]) -> None:
         self._moving, self._unknown, self._usable = moving, unknown, usable
         self.slacks: dict[Node, None] = {}
@@ -32,11 +40,13 @@ class _Partitioner:
         return all(isinstance(name, str) and name not in self._unknown for name in value.free)
 
     def _falls(self, index: Node) -> bool:
+        """Whether an index decreases as some moving var increases."""
         return any(
             side == "high" for name in self._moving & index.free for side, _ in solve(index, str(name)) or ()
         )
 
     def _assume(self, slack: Node, intervals: Intervals) -> bool:
+        """Records that a slack is 0 or more throughout the inner loops. False if that cannot be used."""
         least = intervals(slack).low
         if least.range[1] < 0 or not self._usable(least):
             return False
@@ -44,7 +54,7 @@ class _Partitioner:
         return True
 
     def _edge_test(self, slack: Node) -> bool | None:
-        """Whether a comparison holds in the interior, if it looks like a test for an edge."""
+        """Guesses whether `slack >= 0` holds in the interior. None if it does not look like an edge test."""
         terms, constant = terms_of(slack)
         numbers = {
             part.attr[0] for part in walk(atom for atom in terms if not atom.free) if part.op == Op.ARG
@@ -55,6 +65,10 @@ class _Partitioner:
         return self._falls(slack) == is_far_edge
 
     def _decide(self, value: Node, intervals: Intervals, guarding: bool) -> Node:
+        """Replaces a min, max or comparison by its result in the interior.
+
+        If it is `guarding` a statement, a comparison is assumed to be true.
+        """
         if not self._moves(value) or not self._is_known_in_advance(value):
             return value
         if (
@@ -110,6 +124,9 @@ class _Partitioner:
 def partition_interior(
     body: Block, moving: Set[str], usable: Callable[[Node], bool]
 ) -> tuple[Block, list[Node]]:
-    """A simpler body, and indices that are all 0 or more where it is right. Each must be `usable`."""
+    """Gives a body simplified for the interior of the `moving` vars, and the slacks that define it.
+
+    The new body is correct wherever every slack is 0 or more. Only slacks that are `usable` are assumed.
+    """
     finder = _Partitioner(moving, {s.var.attr for s in statements(body) if isinstance(s, Let)}, usable)
     return finder.block(body, {}), list(finder.slacks)

@@ -1,4 +1,4 @@
-"""The memory of a stage: its layout, reads and writes of it, and the window that slides through it."""
+"""The storage of a stage: its buffers, their layout and allocation, and the coordinates within them."""
 
 from __future__ import annotations
 
@@ -22,13 +22,16 @@ from pipe.schedule.machine import WIDEST_ACCESS
 from pipe.schedule.storage import stored_type, stored_types
 
 LARGEST_ON_STACK = 1 << 14
+"""The size in bytes above which a CPU buffer goes on the heap."""
 _LONGEST_CONSTANT = 1 << 13
+"""The largest bound on an extent that counts as known, and not as depending on the image."""
 LONGEST_FIXED_ROW = 1 << 10
+"""On a CPU, a dimension is allocated at its constant upper bound only if that is at most this."""
 _CACHE_LINE = 64
 
 
 def value_names(source: Source) -> list[str]:
-    """The name of the buffer that holds each of a source's values."""
+    """Gives the name of the buffer that holds each value of a stage or an input."""
     return (
         [source.name] if len(source.types) == 1 else [f"{source.name}.{i}" for i in range(len(source.types))]
     )
@@ -40,23 +43,29 @@ def _is_scattered(source: Source) -> bool:
 
 @dataclass
 class Storage:
+    """The buffers of one stage or input, one for each of its values, and the region that they hold."""
+
     spans: Sequence[Interval]
     buffers: list[Buffer]
     windows: list[tuple[Region, int | None]] = field(default_factory=list)
-    """What is computed at a time in each place that fills it, and the dimension along which that slides."""
+    """For each loop level that fills it: the region computed in one iteration, and the dimension along which
+    that region slides, if any.
+    """
     held: Buffer | None = None
-    """Where a sliding window keeps the ends of the box that it computed last."""
+    """For a sliding window, a small buffer with the bounds of the region that was computed last."""
     longest: Sequence[int] = ()
-    """What the extents of memory of our own never exceed."""
+    """A constant upper bound on each extent. It is empty for a caller's array."""
     multiples: dict[int, int] = field(default_factory=dict)
-    """What the extents of some dimensions are rounded up to, so that whole tiles fit."""
+    """For some dimensions, a multiple to which the extent is rounded up, so that whole tiles fit."""
 
     def place(
         self, coords: Sequence[Node], unsure: Sequence[bool], reach: Sequence[tuple[int, int]] | None = None
     ) -> tuple[Node, ...]:
-        """Coordinates within the buffers. Those that bounds inference does not vouch for are clamped.
+        """Converts a stage's coordinates to its buffers' coordinates, which start at 0.
 
-        Reads that `reach` before and after them are clamped with them, and so stay their neighbours.
+        A coordinate is clamped if it is `unsure`: bounds inference does not guarantee that it is in range.
+        `reach` gives the halo of the stencil that the read belongs to. The stencil is clamped as a whole, so
+        that its taps stay adjacent in memory.
         """
         return tuple(
             (clamp_to(c - before, Interval(low, high - before - after)) + before if doubt else c) - low
@@ -66,15 +75,18 @@ class Storage:
         )
 
     def read(self, index: int, place: Sequence[Node], type: Type, limits: Range | None) -> Node:
+        """Loads the value with this index at buffer coordinates `place`, as the stage's own type."""
         return cast(type, load(self.buffers[index], place, None if type.is_bool() else limits))
 
 
 def clamp_to(coord: Node, span: Interval) -> Node:
+    """Clamps a coordinate to an interval, leaving out any side that it provably never crosses."""
     below = coord if proves_at_most(coord, span.high) else minimum(coord, span.high)
     return below if proves_at_most(span.low, below) else maximum(below, span.low)
 
 
 def external_storage(analysis: Analysis, source: Source) -> Storage:
+    """Gives the storage of a caller's array, whose strides and offset are arguments of the call."""
     number, spans, dimensions = analysis.arguments, buffer_spans(analysis, source), range(source.dimensions)
     buffers = [
         Buffer(
@@ -92,14 +104,14 @@ def external_storage(analysis: Analysis, source: Source) -> Storage:
 
 
 def register_storage(stage: Stage) -> Storage:
-    """For a reduction that is computed inline, one point at a time."""
+    """Gives a scalar accumulator for each value of a reduction that is computed inline."""
     return Storage(
         (), [Buffer(name, stored_type(t), "private") for name, t in zip(value_names(stage), stage.types)]
     )
 
 
 def own_storage(stage: Stage, region: Region, memory: Memory) -> Storage:
-    """Its layout is settled later by `allocate`, once it is known how it is filled."""
+    """Gives new storage for a region of a stage. `allocate` lays it out later, once its uses are known."""
     # Where nothing is needed, there is still one element for clamped reads to land on.
     spans = [Interval(select(region.used, s.low, 0), select(region.used, s.high, 0)) for s in region.spans]
     buffers = [
@@ -110,6 +122,8 @@ def own_storage(stage: Stage, region: Region, memory: Memory) -> Storage:
 
 
 def _folds(stage: Stage, storage: Storage, order: Sequence[int], longest: Sequence[int]) -> dict[int, int]:
+    """Chooses the dimensions that become circular buffers, and checks those that `fold_storage` asked for."""
+
     def needed(dimension: int) -> int:
         return max(
             (upper_bound(region.spans[dimension].extent) for region, _ in storage.windows),
@@ -131,7 +145,7 @@ def _folds(stage: Stage, storage: Storage, order: Sequence[int], longest: Sequen
     folds = dict(stage.folds)
     sliding = {d for _, d in storage.windows}
     along = sliding.pop() if len(sliding) == 1 else None
-    # A ring along the innermost dimension would break vectors apart.
+    # A circular buffer along the innermost dimension would break vectors apart.
     if along is not None and along != order[0] and needed(along) <= _LONGEST_CONSTANT:
         length = 1 << (max(needed(along), 1) - 1).bit_length()
         if length < longest[along]:
@@ -153,13 +167,13 @@ def _lay_out(buffer: Buffer, order: Sequence[int], on_gpu: bool, packed: bool) -
 
 
 def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu: bool) -> list[Statement]:
-    """Lays out a stage's own storage, and gives the statements that make it."""
+    """Lays out a stage's own storage, and gives the statements that allocate and initialise it."""
     order = stage.storage_order or range(stage.dimensions)
     if stage.packed:
         order = tuple(sorted(order, key=array_axes(stage.dimensions, "image").__getitem__, reverse=True))
     longest = storage.longest
     folds = _folds(stage, storage, order, longest)
-    # Room for the longest gives constant strides, but long rows that are part empty would crowd the cache.
+    # Allocating the upper bound gives constant strides, but long, half-empty rows would waste cache.
     most_fixed = (
         0 if storage.buffers[0].memory == "heap" else _LONGEST_CONSTANT if on_gpu else LONGEST_FIXED_ROW
     )
@@ -183,7 +197,7 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
             buffer.memory = "heap"
         made.append(Allocate(buffer, buffer.size))
     if held := storage.held:
-        # An empty box, which nothing can be taken from.
+        # The window starts as an empty region, so the first iteration reuses nothing.
         ends = [I32.high] + [I32.low] * (2 * stage.dimensions - 1)
         made.append(Allocate(held, held.size))
         made += [Store(held, (const(i),), const(end, I32)) for i, end in enumerate(ends)]
@@ -191,7 +205,10 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
 
 
 def sliding_dimension(stage: Stage, needed: Region, loops: Sequence[str]) -> int | None:
-    """The one dimension, if any, in which a region moves with the innermost of these loops that moves it."""
+    """Gives the dimension along which a stage's region slides, or None if it cannot slide.
+
+    It slides if the innermost of `loops` that moves it moves just one dimension, which must be pure.
+    """
     for name in reversed(loops):
         moved = [d for d, span in enumerate(needed.spans) if name in span.low.free | span.high.free]
         if moved:
@@ -206,9 +223,9 @@ def sliding_dimension(stage: Stage, needed: Region, loops: Sequence[str]) -> int
 def slide(
     stage: Stage, storage: Storage, needed: Region, d: int, name: Callable[[str], str]
 ) -> tuple[list[Statement], Region]:
-    """The part of `needed` that the last step did not leave behind, and the statements that find it.
+    """Gives the statements that advance a sliding window along `d`, and the part of `needed` that is new.
 
-    That is decided as the loop runs, so it is right however the region moves.
+    The overlap with the previous iteration is found at run time, so it is right however the region moves.
     """
     count = 2 * stage.dimensions
     held = storage.held = storage.held or Buffer(

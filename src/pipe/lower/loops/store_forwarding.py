@@ -1,4 +1,8 @@
-"""Passes what straight code stores on to its later loads in registers, as in an unrolled sum or scan."""
+"""Store-to-load forwarding in straight-line code, such as an unrolled sum or scan.
+
+A load of an element that the block has just stored uses the stored value, and only the last store to each
+element is kept.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,7 @@ _MOST_PAIRS = 1 << 16
 
 
 def _never_alias(buffer: Buffer, stored: Set[tuple[Node, ...]], loaded: Set[tuple[Node, ...]]) -> bool:
-    """Whether each place that is stored to is never the same point as any other place."""
+    """Whether each stored element provably differs from every other element that is stored or loaded."""
     parts = {
         coords: [split_constant(coord) for d, coord in enumerate(coords) if d not in buffer.folds]
         for coords in stored | loaded
@@ -46,9 +50,10 @@ def _never_alias(buffer: Buffer, stored: Set[tuple[Node, ...]], loaded: Set[tupl
 
 
 def _plain_stores(block: Block, is_wanted: Callable[[Counter[_Point], int], bool]) -> Counter[_Point]:
-    """How often each point is stored, in the buffers whose accesses can all be told apart.
+    """Counts a block's unconditional stores to each element, in the buffers where no accesses alias.
 
-    `is_wanted` is given a buffer's stores, and the number of places in it that are loaded.
+    `is_wanted` chooses among those buffers. It is given one buffer's counts, and the number of different
+    elements loaded from it.
     """
     stores = [s for s in block if isinstance(s, Store) and s.coords and s.predicate is TRUE and not s.atomic]
     if len(stores) < 2:
@@ -70,7 +75,10 @@ def _plain_stores(block: Block, is_wanted: Callable[[Counter[_Point], int], bool
 
 
 def _forwarded(block: Block, left: Counter[_Point], defers: bool) -> Block:
-    """Of each of these points' stores, only the last is left. If `defers`, it goes to the block's end."""
+    """Forwards the stores counted in `left` to later loads, and keeps only the last to each element.
+
+    If `defers`, those last stores move to the end of the block.
+    """
     held: dict[_Point, Node] = {}
     buffers = {buffer for buffer, _ in left}
 
@@ -94,7 +102,7 @@ def _forwarded(block: Block, left: Counter[_Point], defers: bool) -> Block:
 
 
 def keep_in_registers(block: Block) -> Block:
-    """For the points that are stored again and again."""
+    """Keeps each element that a block stores more than once in a register until its last store."""
     block = tuple(with_blocks(s, keep_in_registers) if isinstance(s, For | If) else s for s in block)
     counts = _plain_stores(
         block, lambda stores, loads: max(stores.values()) > 1 and max(len(stores), loads) <= _MOST_POINTS
@@ -104,7 +112,7 @@ def keep_in_registers(block: Block) -> Block:
 
 
 def sink_stores(block: Block) -> Block:
-    """For a GPU, which then has all the loads of a run of steps under way at once."""
+    """Moves a block's stores after its loads, so that a GPU can have all of the loads in flight at once."""
     block = tuple(with_blocks(statement, sink_stores) for statement in block)
 
     def is_wanted(stores: Counter[_Point], loads: int) -> bool:

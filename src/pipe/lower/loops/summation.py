@@ -1,8 +1,9 @@
 """Compensated summation, which keeps a float sum accurate however many terms it has.
 
-Each sum gets a second float, and the two together hold it with about twice the precision. A plain reduction
-runs as it would have, and every 64 steps moves what it has gathered into the second float. Scatters and
-prefix sums, which have no such pause, keep there what each addition has lost, as in Kahan's method.
+Each sum gets a second float, its compensation, and the two together hold it with about twice the precision. A
+plain reduction is summed in blocks: every 64 steps, the partial sum moves into the compensation. Scatters and
+prefix sums cannot be blocked, so their compensation holds the rounding error of each addition, as in Kahan's
+method.
 """
 
 from __future__ import annotations
@@ -43,11 +44,11 @@ _BLOCK = 64
 _LARGEST_IN_A_WORK_ITEM = 1 << 10
 
 OverPoints = Callable[[int, Block], Block]
-"""Puts code inside a nest's loops from some depth on, leaving out those that the sum runs along."""
+"""Wraps code in a nest's loops from some depth inwards, leaving out the reduction loops."""
 
 
 def _two_sum(total: Node, addend: Node) -> tuple[Node, Node]:
-    """Their sum, and what rounding it loses. An infinite sum loses nothing, where the formula gives NaN."""
+    """Gives the rounded sum and its rounding error. The error of an infinite sum is 0, and not NaN."""
     rounded = total + addend
     lost = addend - (rounded - total)
     is_finite = make(Op.ABS, lost.type, lost) <= float(np.finfo(lost.type.dtype).max)
@@ -55,7 +56,7 @@ def _two_sum(total: Node, addend: Node) -> tuple[Node, Node]:
 
 
 def _steps(extents: Sequence[Node], most: int) -> Node:
-    """The product of some extents, or `most` if that is less."""
+    """Gives the product of some extents, capped at `most`."""
     product = ONE
     for extent in extents:
         product = minimum(product * minimum(maximum(extent, 0), most), most)
@@ -63,19 +64,20 @@ def _steps(extents: Sequence[Node], most: int) -> Node:
 
 
 class _Layout(NamedTuple):
-    """The memory of the second floats: one for each iteration of some loops over points, and for each bin."""
+    """The shape and memory of a compensation buffer: an element for each sum that is in progress at once."""
 
     points: tuple[Node, ...]
-    """The variables of those loops."""
+    """The vars of the pure loops that index it. A scatter's bins are further dimensions after these."""
     extents: list[Node]
     memory: Memory
     is_from_the_host: bool = False
+    """Whether the host allocates it, because it is too large for a work-item."""
 
 
 def _layout(
     nest: IterationSpace, first: int, storage: Storage, bins: Sequence[int], on_gpu: bool
 ) -> _Layout | None:
-    """None if a GPU kernel has nowhere to keep them."""
+    """Chooses where the compensations are kept. None if a GPU kernel has nowhere to keep them."""
 
     def from_depth(depth: int) -> tuple[tuple[Node, ...], list[Node]]:
         inner = [i for i in reversed(range(depth, len(nest.loops))) if not nest.loops[i].ordered]
@@ -101,7 +103,7 @@ def _layout(
 
 @dataclass
 class Summation:
-    """The code that makes the sums of one update accurate, and where in its loops that goes."""
+    """Generates the code that compensates the sums of one update, for the loop builder to put in place."""
 
     update: Definition
     nest: IterationSpace
@@ -109,12 +111,13 @@ class Summation:
     name: Callable[[str], str]
     over_points: OverPoints
     sums: dict[int, Accumulation]
+    """The values that are sums, by their index in the stage's tuple."""
     first: int
-    """The depth of the outermost loop that the sums run along."""
+    """The depth of the outermost reduction loop."""
     is_blocked: bool
-    """They are compensated every `_BLOCK` steps, and not at each."""
+    """Whether the sums are compensated every `_BLOCK` steps, and not at every step."""
     bins: list[int]
-    """The dimensions in which a scatter moves."""
+    """The dimensions in which a scatter writes at computed coordinates."""
     layout: _Layout
 
     def __post_init__(self) -> None:
@@ -150,7 +153,11 @@ class Summation:
         return _steps(self._extents_along(0), _LONGEST_PLAIN_SUM + 1) > _LONGEST_PLAIN_SUM
 
     def _at_each_point(self, depth: int, change: Callable[[Node, Node], Sequence[Node]]) -> Block:
-        """`change` takes a blocked sum's total and its current block, and gives new ones, the block first."""
+        """Builds code that updates every blocked sum inside the loop at `depth`.
+
+        `change` takes the running total and the partial sum. It gives the new partial sum, and may give a new
+        total after that.
+        """
         spans = self.nest.scope(len(self.nest.loops)).spans
         at = substitution({name: span.low for name, span in spans.items()})
         coords = [at(coord) for coord in self.update.coords]
@@ -167,7 +174,7 @@ class Summation:
         return self.over_points(depth, sum(code, ()))
 
     def around(self, loop: Block) -> Block:
-        """The outermost loop that the sums run along, with what comes before and after it."""
+        """Wraps the outermost reduction loop in code that clears the compensations and adds them back."""
         buffers = list(self._seconds.values())
         extents = buffers[0].extents[len(self._points) :]
         bins = [var(self.name("sum.bin"), INDEX, (0, extent.range[1] - 1)) for extent in extents]
@@ -182,7 +189,7 @@ class Summation:
         return (*self._sizing, *(Allocate(b, b.size) for b in own), *start, *loop, *end, *map(Free, own))
 
     def before_iteration(self, depth: int) -> Block:
-        """What starts the body of the loop at this depth: the end of a block, if one is due."""
+        """Gives the code that starts each iteration of the loop at `depth`, ending a block if due."""
         if not self.is_blocked or not self.nest.loops[depth].ordered:
             return ()
         index, steps = self.nest.vars[depth], _steps(self._extents_along(depth + 1), _BLOCK)
@@ -190,7 +197,7 @@ class Summation:
         return when(is_due, self._at_each_point(depth, lambda total, block: _two_sum(total, block)[::-1]))
 
     def add(self, index: int, total: Node, term: Node, place: Sequence[Node]) -> tuple[Node, Store]:
-        """One step of a sum that is not blocked: the new total, and the store of what it has lost."""
+        """Makes one step of Kahan summation. Gives the new total, and the store of its rounding error."""
         second, point = self._seconds[index], (*self._points, *(place[d] for d in self.bins))
         rounded, lost = _two_sum(total, term + load(second, point))
         return rounded, Store(second, point, lost)
@@ -205,7 +212,10 @@ def summation_of(
     over_points: OverPoints = lambda _, code: code,
     on_gpu: bool = False,
 ) -> Summation | None:
-    """None if an update has no long float sum, or if its directives share or interleave its steps."""
+    """Plans the compensation of an update's float sums.
+
+    Gives None if it has no long one, or if its schedule shares or interleaves the steps of one.
+    """
     along = [i for i, loop in enumerate(nest.loops) if loop.ordered]
     if math.prod(nest.vars[i].range[1] + 1 for i in along) <= _LONGEST_PLAIN_SUM:
         return None

@@ -1,4 +1,4 @@
-"""Makes it safe to run a loop past its end, so that the tail of a tile needs no code of its own."""
+"""Tail predication: makes it safe to run a loop past its end, so that a partial tile needs no epilogue."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ from pipe.lower.program import (
 )
 
 _MOST_PADDING = 64
-"""In elements, that one loop may add to the end of a buffer."""
+"""The most elements that one loop may add to the end of a buffer."""
 
 
 def padded_dimension(stage: Stage, definition: Definition, loop: Loop) -> int | None:
-    """The dimension, if any, in which padding a stage's own storage makes room for a loop's tail."""
+    """Gives the dimension of a stage's storage that could be padded to take a loop's tail, if any."""
     if stage.store is not None or stage.folds or stage.packed or definition.nest.needs_atomics:
         return None
     splits = {step.inner: step for step in definition.nest.steps if isinstance(step, Split)}
@@ -46,7 +46,10 @@ def padded_dimension(stage: Stage, definition: Definition, loop: Loop) -> int | 
 
 
 def stores_in_step(loop: For, dimension: int) -> bool:
-    """Whether each iteration stores one place further on. A clamped store would land on the last point."""
+    """Whether every store advances by one along `dimension` in each iteration.
+
+    A clamped store does not: past the end, it would overwrite the last point and miss the padding.
+    """
     stores = [
         each.coords
         for each in statements(loop.body)
@@ -58,7 +61,7 @@ def stores_in_step(loop: For, dimension: int) -> bool:
 
 
 def _growth(index: Node, name: str) -> float:
-    """The most that an index gains for each step of a var, if it never falls."""
+    """Gives the most that an index can increase when a var increases by 1, or infinity if it may decrease."""
     if name not in index.free or index.op == Op.VAR:
         return name in index.free
     if index.op == Op.DIV and is_const(index.args[1]):
@@ -72,6 +75,7 @@ def _growth(index: Node, name: str) -> float:
 def _clamped(
     buffer: Buffer, coords: Sequence[Node], varying: Set[object], spared: Set[int] = frozenset()
 ) -> list[Node]:
+    """Clamps the `varying` coordinates to a buffer's extents, except in circular or `spared` dimensions."""
     return [
         coord
         if d in buffer.folds or d in spared or varying.isdisjoint(coord.free)
@@ -81,15 +85,17 @@ def _clamped(
 
 
 def predicate_tail(loop: For, may_pad: bool) -> Block:
-    """The loop's body, with its loads clamped, and its stores masked unless they fall in padding.
+    """Gives a loop's body with its loads clamped, and its stores predicated unless they land in padding.
 
-    A clamp along a row would keep loads from being wide. So if `may_pad`, a buffer of ours is made longer.
+    A clamp along a row would prevent wide loads. So if `may_pad`, a buffer that is not the caller's is
+    lengthened instead, and its loads may run a little past the end.
     """
     name, changed = loop.var.attr, assigned(loop.body)
     varying, slack = {name} | changed, dict[Buffer, int]()
     computed = changed - {each.var.attr for each in statements(loop.body) if isinstance(each, For)}
 
     def overruns(buffer: Buffer, coords: Sequence[Node]) -> dict[int, int]:
+        """Gives the dimensions in which a load may go unclamped, and by how many elements it overruns."""
         if not may_pad or buffer.memory not in ("heap", "local") or buffer in changed:
             return {}
         found = {

@@ -1,4 +1,4 @@
-"""Writes out unrolled loops as straight code, in which equal values are shared."""
+"""Loop unrolling: replaces each unrolled loop by copies of its body, which then share equal values."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from pipe.lower.program import (
 )
 
 LONGEST_UNROLLED = 1 << 10
+"""The most iterations that a loop may have and still be unrolled."""
 _MOST_STATEMENTS = 1 << 14
 
 
@@ -31,7 +32,10 @@ def _copies(loop: For, body: Block, first: Node, count: int) -> Block:
 
 
 def _unrolled_remainder(loop: For, count: int) -> Block:
-    """Fewer than `count` iterations, in straight runs, each of which waits for memory only once."""
+    """Unrolls a loop of fewer than `count` iterations as runs of 1, 2, 4... chosen by its extent's bits.
+
+    Each run is straight-line code, so it waits for memory only once.
+    """
     code: list[Statement] = []
     for size in (1 << bit for bit in reversed(range((count - 1).bit_length()))):
         done = loop.extent // (2 * size) * (2 * size)
@@ -46,7 +50,7 @@ def _unrolled(loop: For, device: str) -> Block:
         raise LimitError(
             f"unrolling {name} would make over {_MOST_STATEMENTS} statements; unroll by a smaller factor"
         )
-    # An `if` around each iteration would hide its values from the next, so a plain body runs in any case.
+    # An `if` around each iteration would hide its values from the next, so avoid one where possible.
     is_plain = not any(isinstance(statement, Produce) for statement in inner)
     speculates, is_short = (loop.repeatable or loop.may_overrun) and is_plain, loop.extent.range[0] < count
     if is_plain and is_short and (device == "cpu" or (device == "opencl" and not speculates)):

@@ -1,4 +1,4 @@
-"""Lowers a stage to a pass: the code of its fragments, and what any box of it reads."""
+"""Lowers a stage to a render pass: the code of its fragment shaders, and the regions that it reads."""
 
 from __future__ import annotations
 
@@ -29,14 +29,19 @@ from pipe.schedule.shaders import Unsupported
 from pipe.transforms.reassociate import Reassociator
 
 FRAGMENT = tuple(var(f"fragment {axis}", INDEX, (0, LARGEST_TEXTURE)) for axis in "xy")
-"""The texel that a fragment writes."""
+"""The vars that hold the x and y of the texel that a fragment writes. The renderer defines them."""
 _LARGEST_UNROLLED = 49
+"""The most steps in a reduction that a shader unrolls."""
 _MOST_ITERATIONS = 1 << 15
 """Mesa's software renderer ends a fragment's loops after twice this many, with no error."""
 
 
 class Fragment(NamedTuple):
-    """The code for one plane of one value. It stores each component of the texel, by its number."""
+    """The code of the shader that draws one plane of one of a stage's values.
+
+    Each of its stores to the stage's buffer writes one component of the texel, and has that component's
+    number as its only coordinate.
+    """
 
     value: int
     plane: int
@@ -45,21 +50,27 @@ class Fragment(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pass(Kernel):
-    """Its `body` only shows the loops that it stands for."""
+    """A render pass: a kernel that draws a stage into textures with fragment shaders.
+
+    Its code is in `fragments`. Its `body` is never run, and only gives `show_loops` something to print.
+    """
 
     surface: Surface
+    """The textures that it draws into."""
     fragments: tuple[Fragment, ...]
     wide: Callable[[], Fragment | None]
-    """The code that writes wide texels instead, if that is faster. It is lowered when first asked for."""
+    """Gives a fragment that writes wide texels, or None if that would be no faster. It is lowered on first
+    use.
+    """
     reads: Mapping[Surface, Region] = field(default_factory=dict)
-    """In terms of the box that is drawn."""
+    """The region that it reads of each texture, in terms of the box that is drawn."""
     inline: Mapping[Stage, Region] = field(default_factory=dict)
-    """What it computes of other stages, likewise."""
+    """The region that it computes of each inline stage, in the same terms."""
 
 
 class _FragmentBodyBuilder(BodyBuilder):
     def _loops(self, definition: Definition) -> LoopNest:
-        """A fragment has no use for directives: it takes its steps in order, written out if they are few."""
+        """Ignores the schedule: a fragment runs a reduction in order, unrolled if it is short."""
         extents = [axis.extent for axis in definition.domain]
         is_few = all(map(is_const, extents)) and math.prod(e.attr for e in extents) <= _LARGEST_UNROLLED
         kind: LoopKind = "unrolled" if is_few else "serial"
@@ -69,7 +80,7 @@ class _FragmentBodyBuilder(BodyBuilder):
 
 
 def _point(surface: Surface) -> list[Node]:
-    """The coordinates of a fragment, at its first channel."""
+    """Gives the stage's coordinates for the fragment's texel, at its first channel."""
     offsets = {d: texture_number("slice", d) for d in surface.long}
     across, down = (texel - texture_number("corner", axis) for axis, texel in enumerate(FRAGMENT))
     box = surface.box()
@@ -82,6 +93,7 @@ def _point(surface: Surface) -> list[Node]:
 
 
 def _iterations(block: Block) -> int:
+    """Gives an upper bound on the loop iterations that a block runs, counted as Mesa counts them."""
     return sum(
         (each.var.range[1] + 2) * (1 + _iterations(each.body))
         if isinstance(each, For)
@@ -91,6 +103,7 @@ def _iterations(block: Block) -> int:
 
 
 def _display_loops(stage: Stage, surface: Surface) -> Block:
+    """Gives the loops that a render pass is equivalent to, for `show_loops`."""
     block: Block = tuple(Store(buffer, (), const(0)) for buffer in surface.storage.buffers)
     for d in sorted(range(stage.dimensions), key=lambda d: d != surface.channel):
         extent, kind = surface.box()[d].extent, "unrolled" if d == surface.channel else "gpu_thread"
@@ -107,7 +120,7 @@ def lower_pass(
     surface_of: Callable[[Source], Surface],
     name: Callable[[str], str],
 ) -> Pass:
-    """`inline` lists the stages that are not stored, producers first."""
+    """Builds the render pass of a stage. `inline` lists the stages computed within it, producers first."""
     surface = surface_of(stage)
     needed = infer(analysis, [(stage, Region(tuple(surface.box())))], [*inline, stage]).needed
     reads = {surface_of(s): region for s, region in needed.items() if s is not stage and s not in inline}

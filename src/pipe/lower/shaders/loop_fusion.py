@@ -1,4 +1,4 @@
-"""Joins loops that take the same steps, so that a fragment's channels share their fetches."""
+"""Loop fusion for shaders: merges loops of equal extent, so that a fragment's channels share fetches."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ def _used(block: Block) -> set[object]:
 
 
 def _commute(a: Block, b: Block) -> bool:
+    """Whether two blocks are independent, so that they can run in either order."""
     return assigned(a).isdisjoint(_used(b) | assigned(b)) and assigned(b).isdisjoint(_used(a))
 
 
 def _joined(first: Statement, second: Statement) -> Statement | None:
+    """Fuses two independent loops of equal extent, or branches on one condition. Otherwise gives None."""
     match first, second:
         case For(), For() if first.extent is second.extent and _commute((first,), (second,)):
             body = map_nodes(second.body, substitution({second.var.attr: first.var}))
@@ -27,7 +29,10 @@ def _joined(first: Statement, second: Statement) -> Statement | None:
 
 
 def _fuse_with_earlier(code: list[Statement], last: Statement) -> list[Statement] | None:
-    """What lies between the two goes before them if it can, and otherwise after."""
+    """Gives `code` with `last` fused into one of its statements, or None if none will do.
+
+    Each statement between the two moves before the fused one if it can, and otherwise after it.
+    """
     for i, first in enumerate(code):
         if (both := _joined(first, last)) is None:
             continue

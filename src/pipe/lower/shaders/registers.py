@@ -1,4 +1,4 @@
-"""Passes what is stored in a register straight to its loads, so that ranges are known of it."""
+"""Store-to-load forwarding for a shader's accumulators, which lets range analysis see through them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from pipe.lower.program import (
 
 
 def _without_branches(statement: Statement) -> Block:
-    """A condition around a lone store becomes part of its value."""
+    """Turns a branch around a single store to an accumulator into a `select`."""
     match statement:
         case If(condition, (Store(buffer, (), value, predicate),), (), True) if predicate is TRUE:
             return (Store(buffer, (), select(condition, value, load(buffer, ()))),)
@@ -33,6 +33,8 @@ def _without_branches(statement: Statement) -> Block:
 
 
 def _forward(block: Block, known: dict[Buffer, Node]) -> Block:
+    """Replaces loads of accumulators by the values that they are `known` to hold."""
+
     def forget(changed: Set[object]) -> None:
         for buffer in [b for b, value in known.items() if b in changed or not changed.isdisjoint(value.free)]:
             del known[buffer]
@@ -56,7 +58,7 @@ def _forward(block: Block, known: dict[Buffer, Node]) -> Block:
 
 
 def forward_registers(block: Block) -> Block:
-    """Each private buffer of the block holds one value."""
+    """Forwards stores to private buffers, which must be scalars, and removes those that are never loaded."""
     block = _forward(rewrite(block, _without_branches), {})
     loaded = {part.ref for part in nodes_in(block) if part.op == Op.LOAD}
 

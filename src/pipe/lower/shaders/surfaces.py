@@ -1,8 +1,8 @@
-"""How a stored stage or an input lies in textures.
+"""Describes how a stored stage or an input is laid out in textures.
 
 A texture holds a box of one value. Up to four channels share a texel, and the first two other dimensions run
-across and down. Any further ones, and channels that a texel has no room for, are slices side by side in an
-atlas. A lone long dimension is folded into rows.
+across and down. Further dimensions, and channels that do not fit in a texel, become slices that lie side by
+side in an atlas. One-dimensional data is wrapped into rows.
 """
 
 from __future__ import annotations
@@ -23,12 +23,13 @@ from pipe.lower.program import Buffer, load
 from pipe.schedule.shaders import Shaders
 
 LARGEST_TEXTURE = 1 << 15
+"""The most texels along a side of a texture, on any device."""
 PLANE = -1
-"""Stands for a dimension, in an atlas: that of the groups of channels which each fill a texel."""
+"""The number of an atlas's extra dimension of planes. A plane is a group of channels that share a texel."""
 
 
 def texture_number(*key: Any) -> Node:
-    """A number that differs from draw to draw. It is one of:
+    """Gives the node for a number that the host passes to each draw. Its key is one of:
 
     ("box_min", source, dimension) and ("box_extent", ...): the box that is drawn, or that a texture holds
     ("across", source, value, dimension) and ("down", ...): the texels from one slice of an atlas to the next
@@ -42,20 +43,24 @@ def texture_number(*key: Any) -> Node:
 
 @dataclass(eq=False)
 class Surface:
+    """The texture layout of one stage or input."""
+
     source: Source
     storage: Storage
-    """In the host's memory."""
+    """Its buffers in the host's memory."""
     whole: Region
-    """What the pipeline needs of it."""
+    """The region of it that the whole pipeline needs."""
     channel: int | None
-    """The dimension whose few values share a texel."""
+    """The dimension whose coordinates are the components of a texel, if any."""
     channels: range
+    """The coordinates along that dimension."""
     shaders: Shaders
 
     @staticmethod
     def of(
         source: Source, storage: Storage, held: Sequence[Interval], whole: Region, shaders: Shaders
     ) -> Surface:
+        """Lays out a source whose storage spans `held`. A short, constant dimension becomes the channels."""
         candidates = (2, *reversed(range(len(held)))) if len(held) > 2 else ()
         for d in candidates:
             if all(map(is_const, held[d])) and 1 <= held[d].extent.attr <= 4:
@@ -70,16 +75,17 @@ class Surface:
 
     @property
     def long(self) -> list[int]:
-        """The other dimensions."""
+        """The dimensions other than the channels'."""
         return [d for d in range(self.source.dimensions) if d != self.channel]
 
     def planes(self, value: int) -> list[range]:
-        """The channels in each texel of a pixel, counted from 0."""
+        """Gives the channels, counted from 0, that each plane of a value holds."""
         size, count = self.storage.buffers[value].type.bytes(), len(self.channels)
         together = max(4 // size, 1) if self.shaders.has_only_bytes else 4
         return [range(first, min(first + together, count)) for first in range(0, count, together)]
 
     def box(self) -> list[Interval]:
+        """Gives the region that a texture holds or a draw covers, in terms of `texture_number`s."""
         return [
             Interval(const(self.channels[0]), const(self.channels[-1]))
             if d == self.channel
@@ -88,7 +94,7 @@ class Surface:
         ]
 
     def read(self, value: int, place: Sequence[Node], limits: Range | None) -> Node:
-        """The value at coordinates within the box."""
+        """Gives the texture fetch that reads a value, at coordinates relative to the box."""
         channel = ZERO if self.channel is None else place[self.channel]
         buffer: Buffer = self.storage.buffers[value]
         choices = [
@@ -109,7 +115,11 @@ class Surface:
         return result
 
     def _address(self, value: int, place: Sequence[Node], plane: int) -> list[Node]:
-        """Across and down within a slice; then, for each dimension of the atlas, a slice and its steps."""
+        """Gives the operands of a texture fetch.
+
+        They are x and y within a slice, and then three for each dimension of the atlas: the slice's number,
+        and the distances across and down from one slice to the next.
+        """
         coords = {d: place[d] for d in self.long}
         address = [coords.pop(d) for d in self.long[:2]] or [ZERO, ZERO]
         if len(address) == 1:

@@ -1,4 +1,7 @@
-"""Lines vectors up with the blocks of `x // 8` and `x % 8`, so that each lane keeps its place in a block."""
+"""Aligns a vectorized loop with the blocks of indices such as `x // 8` and `x % 8`.
+
+When each vector starts at the start of a block, such indices are constant patterns across its lanes.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +14,26 @@ from pipe.ir.types import INDEX
 from pipe.lower.program import Block, Let, assigned, map_nodes, nodes_in, temporary
 
 _SHORTEST = 4
-"""Shorter blocks take a cheap shuffle wherever they start."""
+"""The shortest block worth aligning to. Shorter ones need only a cheap shuffle wherever they start."""
 
 
 class Alignment(NamedTuple):
-    """A block starts wherever `var + offset` is a multiple of `length`."""
+    """Says that a block starts wherever `var + offset` is a multiple of `length`."""
 
     var: Node
     offset: Node
     length: int
 
     def whole_blocks(self, start: Node, count: Node) -> tuple[Node, Node]:
-        """The start and the count of a loop's steps, less the parts of blocks at either end."""
+        """Shrinks a range of iterations, given as a start and a count, to the whole blocks within it."""
         skipped = (ZERO - start - self.offset) % self.length
         return start + skipped, maximum(count - skipped, 0) // self.length * self.length
 
     def by_lane(self, body: Block, lanes: int) -> tuple[Node, Block, Block]:
-        """A var for the lanes alone, what must come before a vector, and the body in those terms."""
+        """Rewrites a body in terms of a block number and a lane.
+
+        Gives the lane's var, the statements that bind both for one vector, and the new body.
+        """
         number = (self.var + self.offset) // self.length
         block = temporary(f"{self.var.attr} block", INDEX, number.range)
         lane = temporary(f"{self.var.attr} lane", INDEX, (0, lanes - 1))
@@ -36,7 +42,7 @@ class Alignment(NamedTuple):
 
 
 def alignment_of(body: Block, var: Node, lanes: int) -> Alignment | None:
-    """That of the longest blocks that divide a vector."""
+    """Finds the longest blocks in a body's indices whose length divides `lanes`, if there are any."""
     changing, found = assigned(body) | {var.attr}, []
     for part in nodes_in(body):
         if part.op in (Op.DIV, Op.MOD) and part.type is INDEX and var.attr in part.free:

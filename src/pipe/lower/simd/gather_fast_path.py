@@ -1,7 +1,7 @@
-"""Gives a warp a shortcut for the points whose taps all fall inside the image.
+"""Adds a fast path to a vectorized image warp, for vectors whose taps all fall inside the image.
 
-No loop bound can tell which those are, so each vector tests its own places. Without their clamps, the
-taps are neighbours in memory.
+The coordinates are computed from data, so loop partitioning cannot find those vectors, and each one tests its
+own at run time. Without their clamps, the taps are adjacent in memory.
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ from pipe.lower.program import Block, If, assigned, map_nodes, temporary, with_b
 from pipe.lower.simd.wide_access import direct_loads
 
 _FARTHEST = I32.high // 2
-"""The test must not overflow a lane of 32 bits."""
+"""The largest coordinate for which the test cannot overflow a 32-bit lane."""
 
 
 def _computed_places(body: Block, name: str) -> list[Node]:
-    """The converted values around which a body reads an image at several offsets, each under an edge rule.
+    """Lists the computed coordinates around which a body reads several taps with boundary handling.
 
-    They are worked out first, so only reads that are made in any case count.
+    The fast path's test evaluates them first, so only unconditional reads count.
     """
     changing, offsets = assigned(body), defaultdict(set)
     coords = [coord for found in direct_loads(body) if found.args[1:] for coord in found.args[:2]]
@@ -41,7 +41,7 @@ def _computed_places(body: Block, name: str) -> list[Node]:
 
 
 def _comparing_indices(places: Sequence[Node]) -> Rewriter:
-    """Makes Int(32) tests on these places tests of indices, where nothing in them can wrap."""
+    """Turns Int(32) comparisons of these coordinates into index comparisons, where nothing can wrap."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op in COMPARISONS and args[0].type is I32:
@@ -56,7 +56,7 @@ def _comparing_indices(places: Sequence[Node]) -> Rewriter:
 
 
 def add_gather_fast_path(body: Block, name: str) -> Block:
-    """`name` is that of the vector's loop."""
+    """Gives a loop's body with the fast path added, if it applies. `name` is the vectorized loop's var."""
     places = _computed_places(body, name)
     names = {place: temporary(f"{name}.place{i}", INDEX, place.range) for i, place in enumerate(places)}
     if not names:

@@ -1,4 +1,4 @@
-"""Rewrites a loop's body so that each value has a lane for each of several iterations."""
+"""Rewrites a loop's body from scalars to vectors, with one lane for each of several iterations."""
 
 from __future__ import annotations
 
@@ -38,11 +38,13 @@ from pipe.lower.simd.wide_access import (
 )
 
 _LONGEST_STRIDE = 8
+"""The longest stride that is read with dense loads and shuffles, and not with a gather."""
 _SHORTEST_RUN = 4
+"""The fewest adjacent elements for each lane that are worth a transpose."""
 
 
 class NotVectorizable(Exception):
-    """The lanes would take different paths through the code."""
+    """Raised when the lanes would diverge or conflict, so that the loop must stay scalar."""
 
 
 def _broadcast(value: Node, lanes: int) -> Node:
@@ -53,7 +55,7 @@ def _broadcast(value: Node, lanes: int) -> Node:
 
 
 def _complete_runs(offsets: Sequence[int], length: int) -> list[int]:
-    """The starts of disjoint runs of consecutive offsets."""
+    """Gives the start of each disjoint run of `length` consecutive offsets."""
     starts: list[int] = []
     for offset in sorted(offsets):
         if (not starts or offset >= starts[-1] + length) and all(
@@ -64,13 +66,13 @@ def _complete_runs(offsets: Sequence[int], length: int) -> list[int]:
 
 
 class Vectorizer:
-    """Within the result, the loop's var is the first lane's."""
+    """Vectorizes flattened code along one loop's var. In the result, that var is the first lane's value."""
 
     def __init__(self, loop_var: Node, lanes: int, body: Block, vector_bytes: int) -> None:
         self._var, self._lanes, self._vector_bytes = loop_var, lanes, vector_bytes
         self._varying: set[Hashable] = {loop_var.attr}
         self._copies: dict[Buffer, Buffer] = {}
-        """For what is allocated in the loop, buffers with an element for each lane."""
+        """For each buffer allocated in the loop, a replacement with a copy of each element for each lane."""
         for statement in statements(body):
             if isinstance(statement, Allocate):
                 self._varying.add(statement.buffer)
@@ -88,25 +90,25 @@ class Vectorizer:
         return substitution({self._var.attr: self._var + steps})(index)
 
     def _stride(self, index: Node, period: int = 1) -> int | None:
-        """How far an index moves in `period` lanes, if that is a small constant."""
+        """Gives how far an index moves in `period` lanes, if that is a small constant."""
         if self._varying & index.free != {self._var.attr}:
             return None
         step = self._shifted(index, period) - index
         return step.attr if is_const(step) and 0 < abs(step.attr) <= _LONGEST_STRIDE else None
 
     def _native(self, buffer: Buffer) -> int:
-        """The lanes of a transpose: those of a register, or 1 if there can be none."""
+        """Gives the lanes of one register for a buffer's transposes, or 1 if none is possible."""
         return (
             min(self._vector_bytes // buffer.type.bytes(), self._lanes) if self._lanes.bit_count() == 1 else 1
         )
 
     def _block(self, buffer: Buffer) -> int:
-        """The lanes among which any shuffle is quick."""
+        """Gives the number of adjacent lanes within which any shuffle is fast."""
         quick_bytes = 16 if self._vector_bytes == 32 else self._vector_bytes
         return min(self._native(buffer), max(quick_bytes // buffer.type.bytes(), _SHORTEST_RUN))
 
     def _of_lane(self, value: Node, lane: int) -> Node:
-        """As a scalar."""
+        """Gives the scalar that a value has in one lane."""
         if not self._varies(value):
             return value
         if value.type is INDEX and self._varying & value.free == {self._var.attr}:
@@ -120,7 +122,7 @@ class Vectorizer:
         return node(Op.LANE, value.type, [self._vector(value)], lane, limits=value.range)
 
     def _from_runs(self, old: Node) -> Node | None:
-        """Where each lane reads several neighbouring elements, loads those together and transposes them."""
+        """If each lane reads several adjacent elements, loads them together and transposes them."""
         (base, offset), block = split_constant(old.args[0]), self._block(old.ref)
         runs = power_of_two_runs(self._offsets.get((old.ref, base), {offset}) | {offset}, block)
         run = next(run for run in runs if offset in run)
@@ -138,7 +140,9 @@ class Vectorizer:
         return columns_of(pieces, len(run), self._native(old.ref), block)[offset - run.start]
 
     def _strided(self, old: Node, first: Node, stride: int, lanes: int) -> Node:
-        """Reads no element beyond those that the lanes themselves read."""
+        """Makes a strided load from dense loads and a shuffle, reading nothing past its first or last
+        element.
+        """
         base, offset = split_constant(first)
         for start in (
             _complete_runs(list(self._offsets.get((old.ref, base), ())), stride) if stride > 1 else ()
@@ -154,10 +158,11 @@ class Vectorizer:
         return shuffle(parts, (place // lanes * lanes + place - starts[place // lanes] for place in places))
 
     def _own_lane(self, index: Node) -> Node:
-        """An index into a buffer that has an element for each lane."""
+        """Converts an index into a buffer to the index into its replacement in `_copies`."""
         return index * self._lanes + self._iota if index.type.lanes > 1 else index * self._lanes
 
     def _load(self, old: Node, index: Node) -> Node:
+        """Vectorizes a load as a transpose, as dense or strided loads, or failing those as a gather."""
         if old.ref in self._copies:
             return load(self._copies[old.ref], [self._own_lane(index)], old.limits, self._lanes)
         stride = self._stride(old.args[0])
@@ -194,7 +199,7 @@ class Vectorizer:
         return make(old.op, type, *(_broadcast(arg, self._lanes) for arg in args))
 
     def _merge_interleaved(self, block: Block) -> Block:
-        """Stores that together fill a run, as the channels of a pixel do, become one."""
+        """Merges stores to adjacent elements, such as the channels of a pixel, into one store."""
         runs = []
         for (buffer, base), positions in mergeable_stores(block).items():
             stride = self._stride(base) or 0
@@ -211,7 +216,7 @@ class Vectorizer:
         )
 
     def in_order(self, block: Block) -> Block:
-        """Runs a block for one lane after another. What does not depend on its stores is still in vectors."""
+        """Runs a block one lane at a time. Values that do not depend on its stores are still vectors."""
         if not all(isinstance(s, Store | Let) or getattr(s, "speculative", False) for s in statements(block)):
             raise NotVectorizable
         changing = assigned(block)
@@ -265,6 +270,7 @@ class Vectorizer:
         return Store(store.buffer, (index if self._stride(index) == 1 else vector(index),), value, predicate)
 
     def block(self, block: Block, mask: Node = TRUE) -> Block:
+        """Vectorizes a block whose iterations are independent. It stores only in the lanes of `mask`."""
         block = self._merge_interleaved(block) if mask is TRUE else block
         offsets = offsets_by_base((found.ref, found.args[0]) for found in direct_loads(block))
         vector = Rewriter(self._rule, self._varies)

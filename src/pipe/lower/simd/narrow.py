@@ -1,4 +1,4 @@
-"""Does integer arithmetic in the narrowest type that holds it, so that more of it fits in a vector."""
+"""Type narrowing: does integer arithmetic in the narrowest type that holds it, for more lanes in a vector."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from pipe.ir.simplify import cast, make, maximum, minimum, remake
 from pipe.ir.types import F32, I32, U8, U16
 
 _MODULAR = (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR)
-"""Their low bits depend only on the low bits of their operands."""
+"""The ops whose low bits depend only on the low bits of their operands."""
 _NEED_WHOLE_OPERANDS = (Op.MIN, Op.MAX, Op.DIV, Op.MOD, Op.SHL, Op.SHR, Op.SELECT, *COMPARISONS)
 _SLOW_ON_BYTES = (Op.MUL, Op.DIV, Op.MOD, Op.SHL, Op.SHR)
 
 
 def _computed_width(value: Node) -> int:
+    """Gives the width in bits that a value had before any widening cast."""
     if value.op == Op.CAST and value.args[0].type.kind in ("int", "uint", "bool"):
         return min(value.type.width, value.args[0].type.width)
     return 8 if is_const(value) else value.type.width

@@ -1,7 +1,7 @@
-"""Turns the short runs of memory that each lane wants into whole vectors, and back.
+"""Register transposes: turns a short run of elements for each lane into a vector for each element, and back.
 
-It takes rounds of shuffles of two native vectors, which every instruction set has. AVX2's are quick only
-within a `block` of 16 bytes, so there each half of a vector holds a transpose of its own.
+They are rounds of shuffles of two `native` vectors, which every instruction set has. AVX2's shuffles are fast
+only within a `block` of 16 bytes, so there each half of a vector is transposed by itself.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from pipe.lower.simd.wide_access import shuffle
 
 
 def power_of_two_runs(offsets: Iterable[int], longest: int) -> list[range]:
-    """Cuts offsets into runs of consecutive ones, each as long a power of two as may be."""
+    """Splits offsets into runs of consecutive ones, each the longest power of two up to `longest`."""
     left, runs = set(offsets), []
     while left:
         start, length = min(left), longest
@@ -36,6 +36,7 @@ def _in_blocks(pair: Sequence[Node], picks: Sequence[int], block: int) -> Node:
 
 
 def _unzipped(vectors: Sequence[Node], block: int) -> list[Node]:
+    """Deinterleaves n vectors, so that result i holds every nth element from element i."""
     if len(vectors) == 1:
         return list(vectors)
     pairs = list(zip(vectors[::2], vectors[1::2]))
@@ -46,6 +47,7 @@ def _unzipped(vectors: Sequence[Node], block: int) -> list[Node]:
 
 
 def _zipped(columns: Sequence[Node], block: int) -> list[Node]:
+    """Interleaves vectors, which undoes `_unzipped`."""
     if len(columns) == 1:
         return list(columns)
     picks = [part * block + lane for lane in range(block) for part in (0, 1)]
@@ -62,7 +64,10 @@ def _batches(items: Sequence[Node], length: int) -> list[Sequence[Node]]:
 
 
 def columns_of(pieces: Sequence[Node], count: int, native: int, block: int) -> list[Node]:
-    """Vector i holds element i of every run. End to end, `pieces` are the runs, of `count` elements each."""
+    """Transposes runs of `count` elements, so that vector i of the result holds element i of every run.
+
+    `pieces`, laid end to end, hold the runs.
+    """
     blocks = [*map(_joined, _batches(pieces, block // pieces[0].type.lanes))]
     transposes = [
         _unzipped([_joined(batch[i::count]) for i in range(count)], block)
@@ -72,7 +77,7 @@ def columns_of(pieces: Sequence[Node], count: int, native: int, block: int) -> l
 
 
 def runs_of(columns: Sequence[Node], native: int, block: int) -> list[Node]:
-    """The reverse: a run for each lane."""
+    """Transposes vectors into a run for each lane, which undoes `columns_of`."""
     runs = []
     for natives in zip(*(_cut(column, native) for column in columns)):
         for blocks in zip(*(_cut(vector, block) for vector in _zipped(natives, block))):

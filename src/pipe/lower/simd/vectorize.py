@@ -1,4 +1,4 @@
-"""Turns a vectorized loop into explicit vectors over its interior, and a scalar loop over what is left."""
+"""Turns each vectorized loop into a vector loop over its interior, and a scalar loop over the rest."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ _MOST_LANES = 256
 
 
 def _lanes(loop: For, vector_bytes: int) -> int:
+    """Chooses a loop's vector width: the schedule's, or a register's worth of its narrowest load."""
     if not vector_bytes:
         return 1
     if loop.lanes > 1 or loop.var.range[1] < _MOST_LANES:
@@ -47,12 +48,15 @@ def _lanes(loop: For, vector_bytes: int) -> int:
 
 
 def _without_fast_path(statement: Statement) -> Block:
-    """Scalar code runs too seldom to be worth its shortcuts."""
+    """Keeps only the general side of a fast path. Scalar code runs too seldom to need both."""
     return statement.otherwise if isinstance(statement, If) and statement.is_shortcut else (statement,)
 
 
 def _widths(loop: For, vector_bytes: int) -> list[int]:
-    """The lanes to try. A narrower vector takes a reduction's thin tiles, and the tail of a wide update."""
+    """Lists the vector widths to generate, widest first.
+
+    A second, narrower width handles a reduction's thin tiles, or the tail of an update.
+    """
     lanes, has_loops = _lanes(loop, vector_bytes), any(isinstance(each, For) for each in loop.body)
     has_spare = has_loops and loop.repeatable and lanes >= 2 * _SPARE_LANES and not is_const(loop.extent)
     has_tail = not loop.repeatable and lanes >= 4 * _TAIL_LANES and known_factor(loop.extent) % lanes
@@ -60,7 +64,7 @@ def _widths(loop: For, vector_bytes: int) -> list[int]:
 
 
 def _unswitched(head: For, body: Block) -> Statement:
-    """The loop with this body added. A test that it does not change goes outside, to free registers."""
+    """Appends a body to a loop. An invariant fast-path test moves outside the loop, which frees registers."""
     changing = assigned((head, *body))
     match body:
         case (If(condition, quick, plain, is_shortcut=True),) if changing.isdisjoint(condition.free):
@@ -71,7 +75,7 @@ def _unswitched(head: For, body: Block) -> Statement:
 def _in_lanes(
     loop: For, body: Block, lanes: int, alignment: Alignment | None, vector_bytes: int
 ) -> tuple[Block, Block]:
-    """What comes before one vector's code, and that code."""
+    """Vectorizes a body at one width. Gives the statements that must come first, and the vector code."""
     lane, before, body = alignment.by_lane(body, lanes) if alignment else (loop.var, (), body)
     vectorizer = Vectorizer(lane, lanes, body, vector_bytes)
     return before, (vectorizer.in_order if loop.ordered else vectorizer.block)(body)
@@ -114,7 +118,7 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
 
 
 def vectorize(block: Block, vector_bytes: int) -> Block:
-    """Flattens a block, and vectorizes the loops in it that are so marked."""
+    """Vectorizes the loops that are marked for it, and flattens all of the block's loads and stores."""
     code: list[Statement] = []
     for statement in block:
         if isinstance(statement, For) and statement.kind == "vectorized":

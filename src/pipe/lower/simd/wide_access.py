@@ -1,4 +1,4 @@
-"""Joins neighbouring loads and stores into wide ones."""
+"""Merges loads and stores of adjacent elements into vector accesses."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ from pipe.schedule.machine import WIDEST_ACCESS
 
 
 def shuffle(parts: Sequence[Node], picks: Iterable[int]) -> Node:
-    """Lanes picked from vectors of one length, or from scalars, numbered end to end."""
+    """Makes a vector of lanes picked from `parts`, whose lanes are numbered end to end.
+
+    The parts are scalars, or vectors of one length.
+    """
     chosen = tuple(picks)
     if len(parts) == 1 and chosen == tuple(range(parts[0].type.lanes)):
         return parts[0]
@@ -37,11 +40,13 @@ def shuffle(parts: Sequence[Node], picks: Iterable[int]) -> Node:
 
 
 def interleave(parts: Sequence[Node]) -> Node:
+    """Makes one vector of the first lane of each part, then the second lane of each, and so on."""
     lanes = parts[0].type.lanes
     return shuffle(parts, (part * lanes + lane for lane in range(lanes) for part in range(len(parts))))
 
 
 def offsets_by_base(accesses: Iterable[tuple[Buffer, Node]]) -> dict[tuple[Buffer, Node], set[int]]:
+    """Groups accesses by buffer and by the variable part of their index, and gives the constant parts."""
     found = defaultdict(set)
     for buffer, index in accesses:
         base, offset = split_constant(index)
@@ -50,13 +55,13 @@ def offsets_by_base(accesses: Iterable[tuple[Buffer, Node]]) -> dict[tuple[Buffe
 
 
 def direct_loads(block: Block) -> list[Node]:
-    """The loads that are made whenever a block runs."""
+    """Lists the loads that a block always makes, leaving out those in nested blocks."""
     roots = [root for statement in block for root in own_nodes(statement)]
     return [found for found in walk(roots, lambda value: bool(value.free)) if found.op == Op.LOAD]
 
 
 def _loaded_after_storing(block: Block) -> set[Hashable]:
-    """The buffers that a block may read once it has begun to write them."""
+    """Gives the buffers that a block may read after it has written them."""
     found: set[Hashable] = set()
     written: set[Hashable] = set()
     for statement in block:
@@ -69,7 +74,10 @@ def _loaded_after_storing(block: Block) -> set[Hashable]:
 
 
 def mergeable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
-    """The positions of the stores that may be put off until a block's end, by buffer, base and offset."""
+    """Finds the stores that can safely be delayed to the end of a block, and so be merged.
+
+    The result maps a buffer and a base index to each constant offset's position in the block.
+    """
     if any(isinstance(statement, Barrier) for statement in statements(block)):
         return {}
     changing = assigned(block)
@@ -93,7 +101,7 @@ def mergeable_stores(block: Block) -> dict[tuple[Buffer, Node], dict[int, int]]:
 def merge_stores(
     block: Block, runs: Iterable[Sequence[int]], join: Callable[[Store, list[Node]], Store]
 ) -> Block:
-    """Replaces the stores at each run of positions by `join(first, values)`, where the last of them was."""
+    """Replaces each run of stores, given by position, with `join(first, values)` in place of the last."""
     code: list[list[Statement]] = [[statement] for statement in block]
     for run in runs:
         stores = [store for position in run if isinstance(store := block[position], Store)]
@@ -108,6 +116,7 @@ def merge_stores(
 
 
 def _alignment(buffer: Buffer, base: Node) -> int:
+    """Gives the most lanes that an aligned access at this base index can have."""
     return (
         1
         if buffer.memory == "private"
@@ -116,14 +125,17 @@ def _alignment(buffer: Buffer, base: Node) -> int:
 
 
 def _ends_on_a_multiple(buffer: Buffer, lanes: int) -> bool:
-    """Whether a load may take more than is wanted. A caller's memory ends with a row, and has no padding."""
+    """Whether an aligned load of this many lanes cannot cross the end of a buffer.
+
+    The lowering pads its own buffers, but a caller's array ends with its last row.
+    """
     return buffer.memory != "external" or any(
         (factor := known_factor(stride)) and factor % lanes == 0 for stride in buffer.strides
     )
 
 
 def widen_aligned_accesses(block: Block) -> Block:
-    """For a GPU, where a wide access must be aligned, and is quick only then."""
+    """Merges a work-item's adjacent loads and stores where they are aligned, as a GPU requires."""
     block = tuple(with_blocks(statement, widen_aligned_accesses) for statement in block)
     written, busy = assigned(block), _loaded_after_storing(block)
     offsets = offsets_by_base(
