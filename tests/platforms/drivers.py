@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+from tests.platforms.pipelines import check_random_pipelines
+
 FAILED_LINKS = """
 import gc, numpy as np, pytest, pipe
 
@@ -16,6 +18,10 @@ out = np.zeros(1, "i4")
 pipe.opencl.Kernel("kernel void k(global int *out) { out[0] = 7; }", "k")(1, out=out)
 assert out[0] == 7
 """
+
+
+def test_random_pipelines():
+    check_random_pipelines("opencl", 30)
 
 
 def test_the_process_survives_kernels_that_fail_to_link():

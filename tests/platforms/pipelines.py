@@ -1,8 +1,40 @@
 """Pipelines that lean on what differs between systems."""
 
+import numpy as np
+from numpy.testing import assert_array_equal
+
 import pipe
+from tests.fuzz.checking import check
+from tests.fuzz.schedules import random_case
 
 x, y, c = pipe.vars("x y c")
+
+
+def check_random_pipelines(target, count):
+    """Runs the fuzzer's first cases in this process."""
+    ran = 0
+    for seed in range(count):
+        outcome = check(random_case(seed, target))
+        assert not outcome.failed, f"seed {seed}: {outcome.detail}"
+        ran += target in outcome.devices
+    assert ran > count / 3
+
+
+def check_half_casts(run):
+    """Widens every half, and narrows each tie and its neighbours. `run` takes a Func and its input."""
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    steps = np.append(halves[:0x7C00].astype(float), 65536)
+    for wide, cast in ((np.float32, pipe.f32), (np.float64, pipe.f64)):
+        ties = ((steps[:-1] + steps[1:]) / 2).astype(wide)
+        others = np.array([*steps, 1e-40, 1e30, np.inf, np.nan], wide)
+        values = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), others])
+        for given, convert, dtype in ((halves, cast, wide), (np.append(values, -values), pipe.f16, "f2")):
+            src, out = pipe.ImageParam(pipe.Float(8 * given.itemsize), 1, "src"), pipe.Func("cast")
+            out[x] = convert(src[x])
+            with np.errstate(over="ignore", invalid="ignore"):
+                got, expected = run(out, given), given.astype(dtype)
+            assert_array_equal(got, expected, strict=True)
+            assert_array_equal(np.signbit(got)[~np.isnan(given)], np.signbit(given)[~np.isnan(given)])
 
 
 def deep_stack():
