@@ -21,6 +21,7 @@ from pipe.analysis.checks import Check, enforce
 from pipe.graph.extern import Extern
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, node, walk
+from pipe.ir.ops import Op
 from pipe.ir.types import Type
 from pipe.limits import STORED_POINTS
 from pipe.lower.program import Buffer, Kernel, Program
@@ -87,6 +88,8 @@ def to_bytes(code: Code) -> bytes:
 
     def plain(value: Any) -> Any:
         kind = type(value).__name__
+        if isinstance(value, Op):
+            return ["op", value]
         if value is None or isinstance(value, str | int | float):
             return value
         if kind in _COLLECTIONS:
@@ -110,7 +113,7 @@ def to_bytes(code: Code) -> bytes:
 
 def from_bytes(data: bytes) -> Code:
     made: list[Any] = []
-    makers: dict[str, Any] = _RECORDS | {"node": node, "type": Type, "row": made.__getitem__}
+    makers: dict[str, Any] = _RECORDS | {"node": node, "op": Op, "type": Type, "row": made.__getitem__}
     makers["error"] = vars(errors).__getitem__
 
     def restored(value: Any) -> Any:
