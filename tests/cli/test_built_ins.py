@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 
+from pipe import filters
 from pipe.cli import reports
 from pipe.cli.built_ins import NAMES
 from pipe.io import load, save
@@ -66,7 +67,7 @@ def test_colours_are_weighed_by_alpha(shell, target):
 def test_alpha_is_carried_past_a_change_of_tone(shell, channels):
     image = noise(u8, (6, 8, channels))
     save("alpha.png", image)
-    assert "alpha carried" in shell("run threshold alpha.png -o out.png --set level=99 --set invert=true").err
+    shell("run threshold alpha.png -o out.png --set level=99 --set invert=true")
     EXACT.check(load("out.png"), np.dstack([(image[..., :-1] <= 99) * u8(255), image[..., -1]]))
 
 
@@ -90,10 +91,9 @@ def test_filters_of_several_images(shell, photo):
     EXACT.check(load("out.png"), photo[:, ::-1])
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("box", "complex64")])
-def test_a_type_that_is_refused_names_its_file(shell, name, dtype):
-    tifffile.imwrite("odd.tif", np.zeros((2, 2), dtype))
-    assert "error: odd.tif: " in shell(f"run {name} odd.tif in.png -o out/", 1).err
+def test_a_type_that_is_refused_names_its_file(shell):
+    tifffile.imwrite("odd.tif", np.zeros((2, 2), "complex64"))
+    assert "odd.tif: TIFF of complex64" in shell("run box odd.tif in.png -o out/", 1).err
     assert Path("out/in.png").exists()
 
 
@@ -130,3 +130,19 @@ def test_the_list(shell):
 def test_a_mistake_is_one_message_and_no_file(shell, line, message):
     assert message in shell(f"run {line} in.png -o out.png", 1).err
     assert not Path("out.png").exists()
+
+
+def test_a_comma_that_may_be_a_decimal_point_is_not_guessed(shell, photo):
+    assert (
+        "1.5 for one number, or 1x5 for a pair"
+        in shell("run gaussian in.png -o out.png --set sigma=1,5", 1).err
+    )
+    shell("run gaussian in.png -o out.png --set sigma=1.5x0.5")
+    EXACT.check(load("out.png"), filters.gaussian(photo, (1.5, 0.5)).realize(target="reference"))
+
+
+def test_a_quarter_turn_loses_nothing(shell, photo):
+    shell("run rotate in.png -o out.png --set angle=-90")
+    EXACT.check(load("out.png"), np.rot90(photo, -1))
+    shell("run rotate in.png -o out.png --set angle=90 --set expand=false")
+    assert load("out.png").shape == photo.shape

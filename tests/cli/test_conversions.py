@@ -123,4 +123,3 @@ def test_the_profile_is_kept_and_the_rotation_applied_once(shell, photo):
     shell("run invert.py in.jpg -o out.jpg")
     with Image.open("out.jpg") as image:
         assert (image.info["icc_profile"], image.size, dict(image.getexif())) == (profile, (6, 8), {})
-    assert "profile dropped" in shell("run invert.py in.jpg -o out.bmp").err

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from PIL import Image
 
 from pipe.io import load, save
 
@@ -52,12 +51,12 @@ def test_a_bad_file_does_not_stop_a_batch(shell, photo):
     Path("photos").mkdir()
     Path("photos/[a].png").write_bytes(Path("in.png").read_bytes()[:60])
     Path("photos/notes.txt").write_text("holiday")
-    Path("photos/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    Path("photos/camera.CR3").write_bytes(b"\0\0\0\x18ftypcrx ")
     Path("photos/scan").write_bytes(Path("in.png").read_bytes())
     save("photos/z.TIF", photo)
     err = shell("run invert.py photos in.png -o out", 1).err
     assert "[a].png: the PNG file is truncated" in err
-    assert "phone.HEIC: HEIC is not supported" in err
+    assert "camera.CR3: a camera's raw file is unsupported" in err
     assert "not an image file: notes.txt" in err
     assert "3 of 5 files done, 2 failed" in err
     assert sorted(path.name for path in Path("out").iterdir()) == ["in.png", "scan.png", "z.TIF"]
@@ -84,13 +83,6 @@ def test_an_input_is_replaced_only_when_told(shell, photo, out):
     assert_array_equal(load("in.png"), photo)
     shell(f"run invert.py in.png -o {out} --overwrite")
     assert_array_equal(load("in.png"), 255 - photo)
-
-
-def test_an_animation_is_not_replaced_by_its_first_frame(shell, photo):
-    Image.fromarray(photo).save("in.gif", save_all=True, append_images=[Image.fromarray(~photo)])
-    before = Path("in.gif").read_bytes()
-    assert "all but its first" in shell("run invert.py in.gif -o in.gif --overwrite", 1).err
-    assert Path("in.gif").read_bytes() == before
 
 
 def test_quality(shell, photo):

@@ -11,7 +11,9 @@ from PIL import Image, ImageCms
 
 import pipe
 from pipe.cli import streaming
-from pipe.io import chunks, zarrs
+from pipe.io import chunks
+from pipe.io.formats import zarr as zarrs
+from pipe.io.options import Reading
 from tests.lang.table import noise, same
 
 IMAGE = noise((300, 270, 3))
@@ -70,7 +72,7 @@ TIFFS = {
 def test_tiffs_stream_as_they_load(kind, tmp_path):
     (pixels, options), path, copy = TIFFS[kind], tmp_path / "in.tif", tmp_path / "out.tif"
     tifffile.imwrite(path, pixels, **{"tile": (32, 64), **options})
-    streamed = streaming.open_picture(path, 100).pixels
+    streamed = streaming.open_document(path, Reading(100)).pictures[0].pixels
     assert streamed.npartitions > 4
     pipe.save(copy, streamed)
     same(pipe.load(copy), pipe.load(path))

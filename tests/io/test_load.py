@@ -10,7 +10,6 @@ from PIL import Image, ImageOps
 
 from pipe.errors import InputError, LimitError
 from pipe.io import load, save
-from pipe.io.files import read
 from pipe.io.pillow import pixels
 
 
@@ -163,7 +162,7 @@ def test_an_animation_gives_its_first_frame(path):
     red, blue = Image.new("RGB", (2, 1), "red"), Image.new("RGB", (2, 1), "blue")
     red.save(path, "GIF", save_all=True, append_images=[blue])
     assert_same(load(path), np.asarray(red))
-    assert read(path).notes == ("only the first of its images was read",)
+    assert_same(load(path, page=1), np.asarray(blue))
 
 
 def test_a_tiffs_thumbnail_is_not_its_image(path):
@@ -180,10 +179,33 @@ def test_a_tiffs_thumbnail_is_not_its_image(path):
 
 
 @pytest.mark.parametrize("kept", [0.02, 0.5, 0.95])
-@pytest.mark.parametrize("name", ["png", "16.png", "jpg", "tif", "webp", "bmp", "gif", "ppm", "hdr", "npy"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "png",
+        "16.png",
+        "jpg",
+        "tif",
+        "webp",
+        "bmp",
+        "gif",
+        "ppm",
+        "hdr",
+        "npy",
+        "avif",
+        "heic",
+        "jxl",
+        "jp2",
+        "exr",
+        "tga",
+        "pfm",
+    ],
+)
 def test_truncated(tmp_path, name, kept):
     path = tmp_path / f"cut.{name}"
-    save(path, noise(40, 50, 3).astype({"hdr": "f4", "16.png": "u2"}.get(name, "u1")))
+    save(
+        path, noise(40, 50, 3).astype({"hdr": "f4", "exr": "f4", "pfm": "f4", "16.png": "u2"}.get(name, "u1"))
+    )
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
     with pytest.raises(InputError, match=rf"cut\.{name}.*truncated"):
         load(path)
@@ -215,7 +237,9 @@ def test_no_image(tmp_path, make, cause):
         load(tmp_path / "a.png")
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "bmp", "gif", "ppm", "hdr"])
+@pytest.mark.parametrize(
+    "suffix", ["png", "jpg", "tif", "bmp", "gif", "ppm", "hdr", "avif", "jxl", "jp2", "tga"]
+)
 def test_the_limit_on_pixels_is_ours_alone(tmp_path, monkeypatch, suffix):
     path = tmp_path / f"big.{suffix}"
     save(path, np.zeros((10, 10, 3), "f4" if suffix == "hdr" else "u1"))

@@ -2,13 +2,12 @@ import os
 
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image, ImageCms
+from PIL import Image
 
 from pipe.errors import InputError
 from pipe.io import load, save
-from pipe.io.files import read, write
-from pipe.io.picture import Picture
 
 GREY, GREY_ALPHA, RGB, RGBA = (5, 7), (5, 7, 2), (5, 7, 3), (5, 7, 4)
 THIN = [(1, 1), (1, 3), (4, 1), (1, 1, 3), (3, 1, 3)]
@@ -28,12 +27,18 @@ def noise(shape, dtype):
         (
             ".tif",
             "u1 u2 i4 u8 f2 f4 f8",
-            [GREY, GREY_ALPHA, RGB, RGBA, (5, 7, 6), (3, 5, 7, 1), (2, *RGB), *THIN],
+            [GREY, GREY_ALPHA, RGB, RGBA, (8, 7, 6), (3, 5, 7, 1), (2, *RGB), *THIN],
         ),
         (".ppm", "u1 u2", [GREY, RGB, *THIN]),
         (".webp", "u1", [RGB, RGBA]),
         (".bmp", "u1", [GREY, RGB]),
         (".gif", "u1", [RGB]),
+        (".bmp", "u1", [RGBA]),
+        (".tga", "u1", [GREY, GREY_ALPHA, RGB, RGBA]),
+        (".jxl", "u1 u2 f4", [GREY, GREY_ALPHA, RGB, RGBA, *THIN]),
+        (".jp2", "u1 u2 i2", [GREY, GREY_ALPHA, RGB, RGBA, *THIN]),
+        (".exr", "f2 f4", [GREY, RGB, *THIN]),
+        (".pfm", "f4", [GREY, RGB, *THIN]),
         (".npy", "bool i8 f2", [(), (4,), (0, 3), (5, 7, 1)]),
         (".png", "bool", [GREY]),
         (".pbm", "bool", [GREY]),
@@ -67,7 +72,7 @@ def test_quality(tmp_path, suffix):
     assert paths[0].stat().st_size < paths[1].stat().st_size < paths[2].stat().st_size
     with pytest.raises(InputError, match="1 to 100"):
         save(paths[0], image, quality=0.9)
-    with pytest.raises(InputError, match="only JPEG and WebP"):
+    with pytest.raises(InputError, match="only these take a quality: JPEG, WebP"):
         save(tmp_path / "a.png", image, quality=90)
 
 
@@ -90,22 +95,13 @@ def test_a_palette_image_is_saved_by_its_colours(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [("png", "u1"), ("png", "u2"), ("jpg", "u1"), ("tif", "u2"), ("webp", "u1")]
-)
-def test_the_profile_is_kept(tmp_path, name, dtype):
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    write(tmp_path / f"a.{name}", Picture(noise(RGB, dtype), profile))
-    assert read(tmp_path / f"a.{name}").profile == profile
-
-
-@pytest.mark.parametrize(
     ("name", "image", "cause"),
     [
         ("a.jpg", noise(RGB, "u2"), "cannot hold uint16.*257"),
         ("a.png", noise(RGB, "f4"), "cannot hold float32"),
         ("a.jpg", noise(RGBA, "u1"), "alpha"),
         ("a.gif", noise(RGBA, "u1"), "between clear and opaque"),
-        ("a.png", noise((3, 5, 7), "u1"), "7 channels"),
+        ("a.png", noise((8, 9, 7), "u1"), "7 channels"),
         ("a.png", noise((0, 5), "u1"), "shape"),
         ("a.hdr", -noise(RGB, "f4"), "negative"),
         ("a.webp", noise((1, 20000), "u1"), "limit"),
@@ -135,3 +131,15 @@ def test_permissions_and_links_are_as_open_leaves_them(tmp_path):
     link.symlink_to(path)
     save(link, noise(RGB, "u1"))
     assert (link.is_symlink(), load(path).shape, path.stat().st_mode & 0o777) == (True, RGB, 0o640)
+
+
+def test_a_shape_that_may_be_planes_needs_axes(tmp_path):
+    path, stack = tmp_path / "a.tif", noise((6, 20, 30), "u2")
+    with pytest.raises(InputError, match='axes="reversed"'):
+        save(path, stack)
+    for axes, pages, samples in (("reversed", 6, 1), ("image", 1, 30)):
+        save(path, stack, axes=axes)
+        with tifffile.TiffFile(path) as file:
+            first = file.pages.first
+            assert (len(file.pages), first.samplesperpixel, first.compression) == (pages, samples, 8)
+            assert_array_equal(file.asarray(), stack)

@@ -8,7 +8,7 @@ import pytest
 
 import pipe
 from pipe import limits
-from pipe.io.files import MAX_PIXELS
+from pipe.io.options import MAX_PIXELS
 from tests.robustness import children
 from tests.robustness.samples import compile_and_check, x, y
 

@@ -4,6 +4,7 @@ import ast
 import difflib
 import inspect
 import re
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,20 +14,29 @@ import numpy as np
 
 import pipe
 from pipe.errors import DefinitionError, InputError
+from pipe.io.cube import read_cube
 from pipe.io.formats import BY_SUFFIX
+from pipe.io.picture import Picture
+from pipe.io.samples import channels
 
 DType = np.dtype[Any]
+Alpha = bool | tuple[bool | None, bool | None] | None
 
 NAMES = [name for name in pipe.filters.__all__ if name != "collapse_pyramid"]  # That one takes a list.
 WHAT_A_FILTER_IS = "the first argument is FILE.py, FILE.py:FUNC or a name that `pipe filters` lists"
 
-_CARRY_ALPHA = (
-    *("bilateral", "convolve", "convolve_separable", "correlate", "equalise", "gamma", "linear_to_srgb"),
-    *("lut", "sobel", "srgb_to_linear", "threshold", "unsharp"),
-)
-"""They change tones, so alpha is none of their business."""
 _BLEND = ("box", "gaussian", "pyramid_down", "pyramid_up", "remap", "resize", "rotate", "warp_affine")
 """They take means of pixels, in which the colour of a transparent one must not count."""
+_OTHERS_KEEPING_LIGHT = (
+    "bilateral",
+    "composite",
+    "dilate",
+    "erode",
+    "gaussian_pyramid",
+    "grey",
+    "median",
+    "unsharp",
+)
 _TYPES = ("uint8", "uint16", "uint32", "uint64", "int16", "int32", "int64", "float32", "float64")
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -43,23 +53,43 @@ class BuiltIn:
         self.defaults = {each.name: each.default for each in parameters if each.name not in self.inputs}
         self.required = [key for key, value in self.defaults.items() if value is inspect.Parameter.empty]
         self.help = inspect.getdoc(self._function) or ""
+        self._compiling = threading.Lock()
+        self._annotations = {each.name: each.annotation for each in parameters}
         self._values = {key: self._value(key, text) for key, text in settings}
         self._compiled: dict[tuple[object, ...], pipe.Executable] = {}
 
     @property
-    def carries_alpha(self) -> bool:
-        return self.name in _CARRY_ALPHA
-
-    @property
-    def reads_alpha(self) -> bool:
-        return self.name == "composite"
+    def main(self) -> int:
+        """Which input the result takes after."""
+        return self.inputs.index("background") if "background" in self.inputs else 0
 
     @property
     def blends(self) -> bool:
-        return self.name in _BLEND and self._values.get("interpolation") != "nearest"
+        return self.name in _BLEND
 
-    def output(self, dtypes: Sequence[DType] = (), by_alpha: bool = False) -> pipe.Func | list[pipe.Func]:
-        """For inputs of these types, by default of 8 bits. `by_alpha` weighs colours by the last channel."""
+    @property
+    def keeps_light(self) -> bool:
+        """Whether a number in the result stands for the same light as that number in the image."""
+        return self.name in (*_BLEND, *_OTHERS_KEEPING_LIGHT)
+
+    def setting(self, key: str) -> Any:
+        return self._values.get(key, self.defaults[key])
+
+    def expand_quarter_turns(self) -> None:
+        """Nobody who turns a photo on its side wants it cropped."""
+        angle = self._values.get("angle")
+        if self.name == "rotate" and isinstance(angle, int | float) and angle % 90 == 0:
+            self._values.setdefault("expand", True)
+
+    def alpha_of(self, pictures: Sequence[Picture]) -> Alpha:
+        """The filter's `alpha=` for these files. Where one cannot say, a fourth channel is not weighed by."""
+        if self.name == "composite":
+            return pictures[0].has_alpha, pictures[1].has_alpha
+        has_alpha = pictures[0].has_alpha
+        return channels(pictures[0].pixels) == 4 and not self.blends if has_alpha is None else has_alpha
+
+    def output(self, dtypes: Sequence[DType] = (), alpha: Alpha = None) -> pipe.Func | list[pipe.Func]:
+        """For inputs of these types, by default of 8 bits."""
         for key in self.required:
             if key not in self._values:
                 raise InputError(f"{self.name} needs `{key}`; give it with --set {key}=VALUE")
@@ -69,7 +99,7 @@ class BuiltIn:
             dtype = dtypes[index] if dtypes else np.dtype("float32" if is_map else "uint8")
             images.append(pipe.ImageParam("uint8" if dtype.kind == "b" else dtype, 2 if is_map else 3, name))
         try:
-            values = {"alpha": None if self.reads_alpha else by_alpha} | self._values
+            values = {"alpha": alpha or (None if self.name == "composite" else False)} | self._values
             output: pipe.Func | list[pipe.Func] = self._function(*images, **values)
         except DefinitionError as error:
             raise InputError(
@@ -78,18 +108,23 @@ class BuiltIn:
         return output
 
     def compile(
-        self, target: pipe.Target | str, dtypes: Sequence[DType] = (), by_alpha: bool = False, **options: Any
+        self, target: pipe.Target | str, dtypes: Sequence[DType] = (), alpha: Alpha = None, **options: Any
     ) -> pipe.Executable:
-        key = (target, by_alpha, *dtypes, *options.items())
-        if key not in self._compiled:
-            self._compiled[key] = pipe.compile(self.output(dtypes, by_alpha), target, **options)
-        return self._compiled[key]
+        key = (target, alpha, *dtypes, *options.items())
+        with self._compiling:
+            if key not in self._compiled:
+                self._compiled[key] = pipe.compile(self.output(dtypes, alpha), target, **options)
+            return self._compiled[key]
 
     def _value(self, key: str, text: str) -> Any:
         if key not in self.defaults:
             raise InputError(
                 f"--set {key}={text}: no such setting ({self.name} has: {', '.join(self.defaults) or 'none'})"
             )
+        if re.fullmatch(r"-?[0-9]+,[0-9]+", text) and self._annotations[key].startswith("Real"):
+            # Many languages write a decimal comma.
+            pair = f", or {text.replace(',', 'x')} for a pair" * ("tuple" in self._annotations[key])
+            raise InputError(f"--set {key}={text}: write {text.replace(',', '.')} for one number{pair}")
         value = _parsed(text)
         if isinstance(self.defaults[key], bool) and str(value) not in ("True", "False", "1", "0"):
             raise InputError(f"--set {key}={text}: the value must be true or false")
@@ -106,6 +141,10 @@ def _parsed(text: str) -> Any:
         return _WORDS[text.lower()]
     if re.fullmatch(r"[0-9]{1,20}x[0-9]{,20}|x[0-9]{1,20}", text):
         return tuple(int(side) if side else None for side in text.split("x"))
+    if re.fullmatch(r"[0-9.]+x[0-9.]+", text):
+        text = text.replace("x", ",")
+    if Path(text).suffix.lower() == ".cube":
+        return read_cube(Path(text))
     if Path(text).suffix.lower() in BY_SUFFIX:
         return pipe.load(text)
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):

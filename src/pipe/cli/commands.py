@@ -10,12 +10,13 @@ import typer
 
 import pipe
 from pipe.cli import built_ins, jobs, reports
-from pipe.cli.batch import run_jobs
-from pipe.cli.calls import Call, Filter
+from pipe.cli.batch import Saving, at_once, run_jobs
+from pipe.cli.calls import Call
 from pipe.cli.console import counted, say
-from pipe.cli.loading import compile_filter, find_built_in, load_filter, parse_params
+from pipe.cli.filter import Filter
+from pipe.cli.loading import compile_filter, files_opened, find_built_in, load_filter, parse_params
 from pipe.errors import InputError
-from pipe.io.files import MAX_PIXELS
+from pipe.io.options import MAX_PIXELS, SUBSAMPLINGS, Writing
 
 app = typer.Typer(
     help="Run, explain, time and export image filters written with pipe.",
@@ -95,7 +96,25 @@ def run(
     ] = None,
     quality: Annotated[
         int | None,
-        typer.Option(metavar="Q", min=1, max=100, help="Of JPEG (95) and WebP (lossless) results."),
+        typer.Option(
+            metavar="Q", min=1, max=100, help="Of JPEG, HEIC (95), WebP, AVIF and JPEG XL (their best)."
+        ),
+    ] = None,
+    subsampling: Annotated[
+        str | None,
+        typer.Option(metavar="S", help="Of a JPEG's colours: 4:4:4 (the default), 4:2:2 or 4:2:0."),
+    ] = None,
+    progressive: Annotated[bool, typer.Option("--progressive", help="Write progressive JPEG.")] = False,
+    srgb: Annotated[bool, typer.Option("--srgb", help="Convert the colours to sRGB, for the web.")] = False,
+    metadata: Annotated[
+        str | None,
+        typer.Option(
+            metavar="all|none", help="By default, a copy drops GPS position, serial numbers and previews."
+        ),
+    ] = None,
+    axes: Annotated[
+        str | None,
+        typer.Option(metavar="image|reversed", help="Whether a 3-D .npy or zarr is (H, W, C) or (Z, Y, X)."),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Let a result replace its input.")] = False,
     max_pixels: MaxPixels = MAX_PIXELS,
@@ -106,21 +125,24 @@ def run(
 
     \b
     pipe run gaussian photo.jpg -o soft.jpg --set sigma=2
-    pipe run resize photos/ -o small/ --size 800x --set interpolation=area
+    pipe run resize photos/ -o web/ --set fit=1600x1600 --srgb --format jpg --quality 85
     pipe run sharpen.py photo.jpg -o sharp.jpg --set amount=2
     """
     if spec == "resize" and size is not None:
         settings, size = [*(settings or []), f"size={size.lower()}"], None
-    filter = _filter(
-        spec, _options(pipe.Target(target, glsl=glsl), tune, tune_seconds), settings, size, max_pixels
-    )
+    writing = Writing(quality, _choice("subsampling", subsampling, *SUBSAMPLINGS), progressive)
+    saving = Saving(writing, _choice("metadata", metadata, "all", "none"), srgb)
+    options = _options(pipe.Target(target, glsl=glsl), tune, tune_seconds)
+    with files_opened() as also_read:
+        filter = _filter(spec, options, settings, size, max_pixels)
+    filter = replace(filter, axes=_choice("axes", axes, "image", "reversed"))
     if len(outs) != len(filter.run.outputs):
         raise InputError(
             f"the filter has {counted(len(filter.run.outputs), 'output')}; give -o once for each"
         )
-    planned = jobs.plan([image.name for image in filter.run.inputs], paths or [], outs, format)
-    jobs.check_nothing_is_lost(planned, overwrite)
-    if not run_jobs(replace(filter, quality=quality), planned):
+    planned = jobs.plan([image.name for image in filter.run.inputs], filter.main, paths or [], outs, format)
+    jobs.check_nothing_is_lost(planned, also_read, overwrite)
+    if not run_jobs(filter, planned, saving, 1 if options["schedule"] else at_once(planned)):
         raise typer.Exit(1)
 
 
@@ -178,10 +200,11 @@ def bench(
     if paths:
         jobs.check_count([image.name for image in filter.run.inputs], paths)
         call = Call(filter, paths)
-        filter, images = call.filter, call.pages[0].planes()[0]
-        if len(call.pages) > 1:
+        page = next(call.pages())
+        filter, images = page.filter, page.planes()[0]
+        if call.count > 1:
             say("note: the file is a stack, so the filter is timed on its first image")
-        if call.pages[0].by_channel:
+        if page.by_channel:
             say("note: the filter takes one channel, so it is timed on the first")
     elif filter.run.inputs:
         extents, filter = filter.size or _BENCH_SIZE, replace(filter, size=None)
@@ -231,6 +254,14 @@ def export(
     say(f"exported to {folder}")
 
 
+def _choice(flag: str, text: str | None, *choices: str) -> Any:
+    """The choice that a flag names. Its colons may be left out."""
+    known = {choice.replace(":", ""): choice for choice in choices}
+    if text is not None and text.replace(":", "") not in known:
+        raise typer.BadParameter(f"use {' or '.join(choices)}, not {text}", param_hint=f"--{flag}")
+    return text and known[text.replace(":", "")]
+
+
 def _options(target: pipe.Target, tune: bool, seconds: float | None = None) -> dict[str, Any]:
     """For `pipe.compile`."""
     tunes = tune or seconds is not None
@@ -244,6 +275,7 @@ def _filter(
         raise InputError(f"--size {size}: write it as WxH or WxHxC, such as 1920x1080")
     extents = None if size is None else [int(extent) for extent in size.lower().split("x")]
     if built_in := find_built_in(spec, settings or []):
+        built_in.expand_quarter_turns()
         return Filter(built_in.compile(**options), {}, extents, max_pixels, built_in, options)
     compiled = compile_filter(spec, **options)
     params = parse_params(compiled, settings or [])

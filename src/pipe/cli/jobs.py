@@ -1,13 +1,13 @@
 """Which files go in and which come out, settled before any is touched."""
 
+import mimetypes
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipe.cli.console import counted, say
 from pipe.errors import InputError
-from pipe.io.formats import BY_SUFFIX, UNREAD_SUFFIXES, ZARR, format_of_content, format_of_name
-from pipe.io.zarrs import is_zarr
+from pipe.io.formats import BY_SUFFIX, OTHER, UNREAD, ZARR, format_of_content, format_of_name, is_zarr
 
 _MOST_NAMED = 5
 
@@ -19,27 +19,26 @@ class Job:
     sources: tuple[Path, ...]
     destinations: tuple[Path, ...]
     keeps_format: bool = False
-    """The results have the first input's name and format, whatever its extension says."""
-
-    def replaces(self, source: Path) -> bool:
-        return _identity(source) in map(_identity, self.destinations)
+    """The results have the main input's name and format, whatever its extension says."""
 
 
-def plan(takes: list[str], paths: list[Path], outs: list[str], format: str | None) -> list[Job]:
-    """The calls of a filter whose inputs are named `takes`."""
+def plan(takes: list[str], main: int, paths: list[Path], outs: list[str], format: str | None) -> list[Job]:
+    """The calls of a filter whose inputs are named `takes`. In a batch, input `main` takes each file."""
     suffix = None if format is None else "." + format.lower().lstrip(".")
     if suffix is not None and suffix not in BY_SUFFIX:
         raise InputError(f"--format {format}: use one of {' '.join(key[1:] for key in BY_SUFFIX)}")
-    if len(takes) == 1 and paths and (len(paths) > 1 or _is_folder(paths[0])):
+    before, many = paths[:main], paths[main:]
+    if main == len(takes) - 1 and many and (len(many) > 1 or _is_folder(many[0])):
         for out in map(Path, outs):
             if not _is_folder(out) and (out.exists() or out.suffix.lower() in BY_SUFFIX):
                 raise InputError(f"a batch needs a folder to write to, and -o {out} names a file")
-        files = dict.fromkeys(file for path in paths for file in _images_in(path))
+        files = dict.fromkeys(file for path in many for file in _images_in(path))
         return [
-            Job((file,), tuple(Path(out, _name(file, suffix)) for out in outs), not suffix) for file in files
+            Job((*before, file), tuple(Path(out, _name(file, suffix)) for out in outs), not suffix)
+            for file in files
         ]
     check_count(takes, paths)
-    destinations = tuple(_destination(out, paths, suffix) for out in outs)
+    destinations = tuple(_destination(out, many, suffix) for out in outs)
     into_folders = all(path != Path(out) for path, out in zip(destinations, outs))
     return [Job(tuple(paths), destinations, into_folders and not suffix)]
 
@@ -50,8 +49,15 @@ def check_count(takes: list[str], paths: list[Path]) -> None:
         raise InputError(f"the filter takes {counted(len(takes), 'image')}{names} and was given {len(paths)}")
 
 
-def check_nothing_is_lost(jobs: list[Job], overwrite: bool) -> None:
-    sources = {_identity(source): job for job in jobs for source in job.sources if source.exists()}
+def check_nothing_is_lost(jobs: list[Job], also_read: list[Path], overwrite: bool) -> None:
+    """`also_read` is what the filter read by itself, or through its settings."""
+    sources: dict[object, Job | None] = {_identity(path): None for path in also_read if path.exists()}
+    sources |= {_identity(path): job for job in jobs for path in job.sources if path.exists()}
+    holders = {
+        each
+        for path in {*also_read, *(path for job in jobs for path in job.sources)}
+        for each in _holders(path)
+    }
     written: dict[object, Job] = {}
     for job in jobs:
         for path in job.destinations:
@@ -63,10 +69,22 @@ def check_nothing_is_lost(jobs: list[Job], overwrite: bool) -> None:
                     "give each its own -o"
                 )
             written[identity] = job
-            if identity in sources and not overwrite:
+            is_within = path.exists() and not sources.keys().isdisjoint(_holders(path))
+            if (identity in sources or identity in holders or is_within) and not overwrite:
                 raise InputError(f"{path} is an input; choose another -o, or allow it with --overwrite")
-            if sources.get(identity, job) is not job:
-                raise InputError(f"the result of {job.sources[0]} would replace {path}, another input")
+            if sources.get(identity) not in (None, job):
+                raise InputError(f"the result of {job.sources[-1]} would replace {path}, another input")
+
+
+def overlaps(destination: Path, source: Path) -> bool:
+    """Whether they are one file, or one lies within the other, as in a zarr group."""
+    written, read = _identity(destination), _identity(source)
+    return destination.exists() and (written in (read, *_holders(source)) or read in _holders(destination))
+
+
+def _holders(path: Path) -> list[object]:
+    """The identities of the folders that it lies in."""
+    return [_identity(folder) for folder in Path(os.path.realpath(path)).parents]
 
 
 def _is_zarr(path: Path) -> bool:
@@ -105,9 +123,16 @@ def _name(source: Path, suffix: str | None) -> str:
 
 def _suffix_by_content(path: Path) -> str | None:
     try:
-        return format_of_content(path).suffixes[0]
+        format = format_of_content(path)
+        return format.suffixes[0] if format.is_written else None
     except InputError:
         return None
+
+
+def _is_named_like_an_image(path: Path) -> bool:
+    if path.suffix.lower() in (*BY_SUFFIX, *OTHER.suffixes, *UNREAD):
+        return True
+    return (mimetypes.guess_type(f"image{path.suffix}")[0] or "").startswith("image/")
 
 
 def _images_in(path: Path) -> list[Path]:
@@ -118,8 +143,11 @@ def _images_in(path: Path) -> list[Path]:
     images = [
         entry
         for entry in entries
-        if (entry.is_file() or _is_zarr(entry))
-        and (entry.suffix.lower() in (*BY_SUFFIX, *UNREAD_SUFFIXES) or _suffix_by_content(entry))
+        if (not entry.is_dir() or _is_zarr(entry))
+        and (
+            _is_named_like_an_image(entry)
+            or ((entry.is_file() or entry.is_dir()) and _suffix_by_content(entry))
+        )
     ]
     if not images:
         raise InputError(f"the folder {path} holds no images (folders within it are not searched)")

@@ -1,9 +1,12 @@
 """From `FILE.py[:FUNC]` or a built-in's name, and `--set`, to a compiled filter and its Params."""
 
+import os
 import re
 import runpy
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,23 @@ from pipe.errors import InputError, PipeError
 Params = dict[str, Any]
 
 _BOOLS = {"true": True, "1": True, "false": False, "0": False}
+
+
+@contextmanager
+def files_opened() -> Iterator[list[Path]]:
+    """Collects the paths that are opened within the block, by any library. They are inputs too."""
+    paths: list[Path] = []
+    is_listening = True
+
+    def listen(event: str, arguments: tuple[Any, ...]) -> None:
+        if is_listening and event == "open" and isinstance(arguments[0], str | os.PathLike):
+            paths.append(Path(arguments[0]).absolute())
+
+    sys.addaudithook(listen)  # Python cannot remove one.
+    try:
+        yield paths
+    finally:
+        is_listening = False
 
 
 def find_built_in(spec: str, settings: list[str]) -> BuiltIn | None:

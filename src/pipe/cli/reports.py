@@ -12,9 +12,9 @@ from rich.table import Column, Table
 
 import pipe
 from pipe.cli.built_ins import BuiltIn
-from pipe.cli.calls import Filter
 from pipe.cli.console import results
-from pipe.io.picture import Array, white
+from pipe.cli.filter import Filter
+from pipe.io.samples import Array, white
 
 Report = dict[str, Any]
 

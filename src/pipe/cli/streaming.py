@@ -2,41 +2,51 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rich.progress import Progress
 
-from pipe.errors import LimitError
-from pipe.io import tiled_tiff, zarrs
+from pipe.errors import InputError, LimitError
 from pipe.io.chunks import INSTALL, has_dask
-from pipe.io.files import read
-from pipe.io.formats import TIFF, ZARR, format_of_content
-from pipe.io.picture import Picture
+from pipe.io.formats import CAMERA_RAW, TIFF, ZARR, format_of_content
+from pipe.io.options import Reading
+from pipe.io.picture import Document
+from pipe.io.reading import read
 
 _MOST_TILED_PIXELS = 4096 * 4096
 """A tiled TIFF up to this size is quicker read whole."""
 
 
-def open_picture(path: Path, max_pixels: int | None) -> Picture:
+def may_stream(path: Path) -> bool:
+    try:
+        return format_of_content(path) in (TIFF, ZARR)
+    except InputError:
+        return False
+
+
+def open_document(path: Path, reading: Reading) -> Document:
     """Its pixels are a dask array if the file is worth streaming."""
     format = format_of_content(path)
     if format is ZARR:
-        return zarrs.read(path)
-    if format is TIFF and (layout := tiled_tiff.layout_of(path)):
-        is_over = max_pixels is not None and layout.pixels > max_pixels
+        document: Document = format.codec.read(path, reading)
+        return document
+    if format is not TIFF or path.suffix.lower() in CAMERA_RAW:
+        return read(path, reading)
+    from pipe.io.formats.tiff import streaming
+
+    if layout := streaming.layout_of(path):
+        is_over = reading.max_pixels is not None and layout.pixels > reading.max_pixels
         if is_over or (layout.page.is_tiled and layout.pixels > _MOST_TILED_PIXELS):
             if has_dask():
-                return tiled_tiff.read(path, layout)
+                return streaming.read(path, layout, reading)
             advice = f"to stream it in little memory, {INSTALL}"
             if is_over:
                 raise LimitError(
                     f"cannot read {path}: it has {layout.pixels:,} pixels, over --max-pixels; {advice}"
                 )
-            picture = read(path, max_pixels)
-            return replace(picture, notes=(*picture.notes, f"read whole; {advice}"))
-    return read(path, max_pixels)
+            reading.notes.append(f"read whole; {advice}")
+    return read(path, reading)
 
 
 @contextmanager

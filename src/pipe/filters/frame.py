@@ -13,6 +13,7 @@ from pipe.filters.arithmetic import rounded
 from pipe.filters.settings import Real, Whole, choice, pair, real
 from pipe.graph.inputs import AXES_ARE_REVERSED, array_axes
 from pipe.graph.stage import Requirement
+from pipe.io.axes import is_ambiguous
 from pipe.io.chunks import is_lazy
 from pipe.ir.ops import Op
 from pipe.ir.types import Type
@@ -50,7 +51,7 @@ class Span(NamedTuple):
 
 def _refuse_ambiguous(name: str, image: Any) -> None:
     shape = tuple(getattr(image, "shape", ()))
-    if len(shape) == 3 and shape[2] > 4 and not (shape[2] <= 32 and shape[2] < min(shape[:2])):
+    if is_ambiguous(shape):
         wrapped = "pipe.ImageParam(array.dtype, 3" if is_lazy(image) else "pipe.Buffer(array"
         raise DefinitionError(
             f"{name} has the shape {shape}, which may be a stack of planes or an image of {shape[2]} "

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pipe.errors import InputError
-from pipe.io.picture import Array
+from pipe.io.samples import Array
 
 INSTALL = 'run: pip install "dask[array]" zarr'
 _SIDE = 2048
@@ -63,6 +63,19 @@ def in_chunks(
     places = zip(np.ndindex(*map(len, sizes)), da.core.slices_from_chunks(sizes))
     graph = {(name, *at): (partial(read, slices),) for at, slices in places}
     return da.Array(graph, name, sizes, meta=np.empty((0,) * len(shape), dtype))
+
+
+def blockwise(function: Callable[[Array], Array], pixels: Any, dtype: Any) -> Any:
+    """Apply a function of single pixels that gives `dtype`. A lazy array stays lazy."""
+    if not is_lazy(pixels):
+        return function(pixels)
+    whole_pixels = (
+        pixels.rechunk({pixels.ndim - 1: -1}) if pixels.ndim > 2 and pixels.shape[-1] <= 4 else pixels
+    )
+    # Naming it by its contents would copy whatever the function refers to.
+    return whole_pixels.map_blocks(
+        function, name=f"map-{uuid.uuid4().hex}", meta=np.empty((0,) * pixels.ndim, dtype)
+    )
 
 
 def store(pixels: Any, target: Any, *, is_local: bool) -> None:

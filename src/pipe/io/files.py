@@ -1,127 +1,112 @@
-"""Loading and saving: every failure names the file and the cause."""
+"""`pipe.load` and `pipe.save`: between files and bare arrays."""
 
+import io
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pipe.errors import InputError
-from pipe.io import pillow, tiled_tiff, zarrs
-from pipe.io.atomic import replacing
+from pipe.io import pillow
+from pipe.io.axes import is_ambiguous
 from pipe.io.chunks import as_dask, is_lazy
-from pipe.io.formats import NPY, TIFF, WITH_QUALITY, ZARR, Format, format_of_content, format_of_name
-from pipe.io.picture import Array, Picture, channels, check_size, decoding, pixel_count
+from pipe.io.formats import FORMATS, JPEG, NPY, ZARR, Format, format_of_name
+from pipe.io.options import MAX_PIXELS, SUBSAMPLINGS, Reading, Writing
+from pipe.io.picture import Document, Picture
+from pipe.io.reading import read, read_stream
+from pipe.io.samples import Array, native
+from pipe.io.writing import write
 
-MAX_PIXELS = 500_000_000
 
+def load(
+    path: str | os.PathLike[str] | BinaryIO,
+    *,
+    max_pixels: int | None = MAX_PIXELS,
+    raw: bool = False,
+    page: int | None = None,
+) -> Array:
+    """Read an image, from a path or an open binary file, at its full depth and upright.
 
-def load(path: str | os.PathLike[str], *, max_pixels: int | None = MAX_PIXELS) -> Array:
-    """Read an image file at its full depth, upright, as `(H, W)` or `(H, W, C)`.
-
-    The content decides the format. Colours are grey, grey and alpha, RGB or RGBA. A file that
+    The result is `(H, W)` or `(H, W, C)`, or `(N, H, W, C)` for a stack. `raw=True` gives stored counts
+    and palette indices in place of colours. `page` picks one of a file's pages or frames, from 0. A file that
     cannot be read is an `InputError`; one over `max_pixels` (`None` for no limit) is a `LimitError`.
     """
-    return read(Path(path), max_pixels).pixels
+    reading = Reading(max_pixels, raw, most=1 if page is None else page + 1 if page >= 0 else None)
+    if isinstance(path, str | os.PathLike):
+        name, document = str(path), read(Path(path), reading)
+    elif hasattr(path, "read") and not isinstance(path, io.TextIOBase):
+        name = str(getattr(path, "name", "the open file"))
+        document = read_stream(io.BytesIO(path.read()), name, reading)
+    else:
+        raise InputError(
+            f"cannot read a {type(path).__name__}: give a path, a file opened with 'rb', or io.BytesIO(data)"
+        )
+    pictures = (
+        [replace(each, premultiplied=False) for each in document.pictures] if raw else document.pictures
+    )
+    if page is not None:
+        images = [image for picture in pictures for image in picture.images()]
+        if not -len(images) <= page < len(images):
+            raise InputError(f"cannot read {name}: it has no page {page}; the last is {len(images) - 1}")
+        pictures = [images[page]]
+    picture = Document(pictures if document.kind == "pages" else pictures[:1]).stacked()
+    if picture is None:
+        raise InputError(
+            f"cannot read {name}: its pages differ in size or type; pick one with page=0, 1, ..."
+        )
+    return native(picture.straight().pixels, "CW")
 
 
-def save(path: str | os.PathLike[str], array: ArrayLike, *, quality: int | None = None) -> None:
+def save(
+    path: str | os.PathLike[str],
+    array: ArrayLike,
+    *,
+    quality: int | None = None,
+    subsampling: str | None = None,
+    progressive: bool = False,
+    axes: str | None = None,
+) -> None:
     """Write an image in the format that the extension names. The file appears whole or not at all.
 
     An array whose depth or channels the format cannot hold is an `InputError`. A dask array goes to zarr or
-    TIFF a chunk at a time. `quality`, from 1 to 100, is for JPEG (95) and WebP (lossless).
+    TIFF a chunk at a time. `axes` is "image" for `(H, W, C)`, or "reversed" for planes, `(Z, Y, X)`.
+    `quality` runs from 1 to 100. `subsampling`, such as "4:2:0", and `progressive` are for JPEG.
     """
-    if quality is not None:
-        if format_of_name(Path(path)) not in WITH_QUALITY:
-            raise InputError(f"cannot write {path}: only JPEG and WebP take a quality; leave it out")
-        if quality not in range(1, 101):
-            raise InputError(f"cannot write {path}: quality is a whole number from 1 to 100, not {quality!r}")
-        quality = int(quality)
-    pixels = as_dask(array) if is_lazy(array) else pillow.as_array(array)
-    write(Path(path), Picture(pixels, quality=quality))
-
-
-def read(path: Path, max_pixels: int | None = MAX_PIXELS) -> Picture:
-    format = format_of_content(path)
-    if format is ZARR:
-        picture = zarrs.read(path)
-        with decoding(path, format.name):
-            check_size(pixel_count(picture.pixels), max_pixels)
-        return replace(picture, pixels=_native(picture.pixels, "CW"))
-    with decoding(path, format.name), path.open("rb") as file:
-        picture = format.read(file, max_pixels)
-        return replace(picture, pixels=_native(picture.pixels, "CW"))
-
-
-def can_stream(pixels: Array, format: Format) -> bool:
-    """Whether `write` takes these pixels a chunk at a time."""
-    return is_lazy(pixels) and (format is ZARR or (format is TIFF and tiled_tiff.can_write(pixels)))
-
-
-def write(path: Path, picture: Picture, format: Format | None = None, make_folder: bool = False) -> None:
-    format = format or format_of_name(path)
+    format = format_of_name(path := Path(path))
     try:
-        picture = replace(picture, pixels=_storable(picture.pixels, format))
-        if make_folder:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        if format is ZARR:
-            zarrs.write(path, picture)
-            return
-        with replacing(path) as file:
-            (tiled_tiff.write if is_lazy(picture.pixels) else format.write)(file, picture)
-    except FileNotFoundError:
-        raise InputError(f"cannot write {path}: the folder {path.parent} does not exist") from None
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
-    except ImportError:
-        raise
-    except Exception as error:  # an encoder's own limits, such as WebP's on size, come as every kind
-        raise InputError(f"cannot write {path}: {error}") from error
+        writing = _writing(format, quality, subsampling, progressive)
+        picture = _picture(as_dask(array) if is_lazy(array) else pillow.as_array(array), axes, format)
+    except InputError as error:
+        raise InputError(f"cannot write {path}: {error}") from None
+    write(path, Document([picture]), format, writing)
 
 
-def _native(pixels: Array, requirements: str) -> Array:
-    return np.require(pixels, pixels.dtype.newbyteorder("="), list(requirements))  # type: ignore[arg-type]
+def _writing(format: Format, quality: int | None, subsampling: str | None, progressive: bool) -> Writing:
+    if quality is not None and not format.takes_quality:
+        names = ", ".join(each.name for each in FORMATS if each.takes_quality)
+        raise InputError(f"only these take a quality: {names}; leave it out")
+    if quality not in (None, *range(1, 101)):
+        raise InputError(f"quality is a whole number from 1 to 100, not {quality!r}")
+    if (subsampling is not None or progressive) and format is not JPEG:
+        raise InputError("only JPEG takes subsampling and progressive; leave them out")
+    if subsampling not in (None, *SUBSAMPLINGS):
+        raise InputError(f"subsampling is one of {', '.join(SUBSAMPLINGS)}, not {subsampling!r}")
+    return Writing(quality and int(quality), subsampling, progressive)
 
 
-def _storable(pixels: Array, format: Format) -> Array:
-    """The same image as the format's encoder takes it, or an error that says what would be lost."""
-    if pixels.dtype.kind not in "biuf":
-        raise InputError(f"an image holds real numbers, not {pixels.dtype}")
-    if is_lazy(pixels) and not can_stream(pixels, format):
-        pixels = np.asarray(pixels)
-    if format in (NPY, ZARR):
-        return pixels
-    if pixels.ndim < 2 or (pixels.ndim > 3 and format.channels) or pixels.size == 0:
-        others = ".tif or .npy" if pixels.ndim > 3 and pixels.size else ".npy"
-        raise InputError(f"{format.name} cannot hold an array of shape {pixels.shape}; use {others}")
-    if pixels.ndim == 3 and channels(pixels) == 1:
-        pixels = pixels[..., 0]
-    count = channels(pixels)
-    if pixels.dtype == bool and format.dtypes and (count > 1 or "bool" not in format.dtypes):
-        pixels = np.where(pixels, np.uint8(255), np.uint8(0))
-    if format.dtypes and pixels.dtype.name not in format.dtypes:
+def _picture(pixels: Array, axes: str | None, format: Format) -> Picture:
+    if axes not in (None, "image", "reversed"):
+        raise InputError(f'axes is "image" or "reversed", not {axes!r}')
+    if format in (NPY, ZARR):  # They store an array as it is, and say nothing of its axes.
+        return Picture.bare(pixels)
+    if axes is None and is_ambiguous(pixels.shape):
         raise InputError(
-            f"{format.name} cannot hold {pixels.dtype.name}; {_way_to_keep_depth(pixels, format)}"
+            f"the shape {pixels.shape} may be a stack of planes or an image of {pixels.shape[2]} channels; "
+            'pass axes="reversed" for (Z, Y, X), or axes="image" for (H, W, C)'
         )
-    if count == 1 and format.channels == (3,):
-        pixels = np.dstack([pixels] * 3)
-    elif format.channels and count not in format.channels:
-        if count in (2, 4):
-            raise InputError(f"{format.name} cannot hold this image's alpha channel; use .png or .tif")
-        raise InputError(
-            f"{format.name} cannot hold the {count} channels of shape {pixels.shape}; use .tif or .npy"
-        )
-    return pixels if is_lazy(pixels) else _native(pixels, "C")
-
-
-def _way_to_keep_depth(pixels: Array, format: Format) -> str:
-    if "uint8" not in format.dtypes:
-        conversion = "array.astype('float32')"
-    elif pixels.dtype.kind == "f":
-        conversion = "(array.clip(0, 1) * 255).round().astype('uint8')"
-    elif pixels.dtype.name == "uint16":
-        conversion = "(array / 257).round().astype('uint8')"
-    else:
-        conversion = "array.clip(0, 255).astype('uint8')"
-    return f"use .tif or .npy to keep every bit, or convert first: {conversion}"
+    if axes == "reversed" and pixels.ndim == 3 and len(pixels) in format.channels:
+        return Picture.bare(np.moveaxis(pixels, 0, -1))  # With no pages, the planes can only be channels.
+    return Picture.planes(pixels) if axes == "reversed" else Picture.bare(pixels)

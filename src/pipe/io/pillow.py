@@ -1,19 +1,23 @@
-"""Pillow images, and the formats that Pillow holds without loss of depth: JPEG, WebP, BMP and GIF."""
+"""Between Pillow's images and our pictures."""
 
 import importlib
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from pipe.errors import InputError, LimitError
-from pipe.io.picture import FIRST_ONLY, Array, Picture, channels, check_size, cmyk_to_rgb, upright, white
+from pipe.errors import LimitError
+from pipe.io.colour import cmyk_to_rgb
+from pipe.io.options import Reading
+from pipe.io.picture import Document, Loss, Picture
+from pipe.io.samples import Array, white
+from pipe.io.tags import embedding
+from pipe.io.tags.metadata import Metadata
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_ORIENTATION = 0x0112
-_CLEAR = 255
 _PLAIN_MODE = {
     "P": "RGB",
     "PA": "RGBA",
@@ -24,10 +28,6 @@ _PLAIN_MODE = {
     "HSV": "RGB",
     "LAB": "RGB",
 }
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "JPEG": {"quality": 95, "subsampling": "4:4:4"},
-    "WebP": {"lossless": True, "exact": True},
-}
 
 
 def as_array(value: Any) -> Array:
@@ -36,78 +36,80 @@ def as_array(value: Any) -> Array:
     return pixels(value) if module and isinstance(value, module.Image) else np.asarray(value)
 
 
-def pixels(image: "Image") -> Array:
-    """A Pillow image's colours as grey, grey and alpha, RGB or RGBA."""
-    if image.mode == "CMYK":
-        return cmyk_to_rgb(np.asarray(image), image.info.get("icc_profile"))
-    if image.mode in ("1", "L", "P", "RGB") and image.has_transparency_data:
-        image = image.convert("LA" if image.mode in ("1", "L") else "RGBA")
-    elif image.mode in _PLAIN_MODE:
-        image = image.convert(_PLAIN_MODE[image.mode])
+def pixels(image: "Image", raw: bool = False) -> Array:
+    """A Pillow image's colours as grey, grey and alpha, RGB or RGBA; or with `raw`, its samples."""
+    if not raw:
+        if image.mode == "CMYK":
+            return cmyk_to_rgb(np.asarray(image), image.info.get("icc_profile"))
+        if image.mode in ("1", "L", "P", "RGB") and image.has_transparency_data:
+            image = image.convert("LA" if image.mode in ("1", "L") else "RGBA")
+        elif image.mode in _PLAIN_MODE:
+            image = image.convert(_PLAIN_MODE[image.mode])
     array = np.asarray(image)
     if image.mode == "1":  # Pillow's true is the byte 255
         return array.view(np.uint8).astype(bool)
-    if image.mode == "I;16" and "transparency" in image.info:
+    if image.mode == "I;16" and "transparency" in image.info and not raw:
         opaque = array != image.info["transparency"]
         return np.dstack([array, opaque * np.uint16(white(array.dtype))])
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def open_image(name: str, file: BinaryIO, max_pixels: int | None) -> "Image":
+def open_image(plugin: str, file: BinaryIO, reading: Reading) -> Any:
     """Read a header. This skips `Image.open`, whose limit on pixels is one for the whole process."""
     from PIL.Image import DecompressionBombError
 
-    plugin = "WebP" if name == "WebP" else name.capitalize()
     module = importlib.import_module(f"PIL.{plugin}ImagePlugin")
+    file.seek(0)
     try:
-        image: Image = getattr(module, f"{plugin}ImageFile")(file)
+        image = module.jpeg_factory(file) if plugin == "Jpeg" else getattr(module, f"{plugin}ImageFile")(file)
     except DecompressionBombError as error:  # the WebP reader applies that limit itself
         raise LimitError("it has more pixels than Pillow allows; raise PIL.Image.MAX_IMAGE_PIXELS") from error
-    check_size(image.width * image.height, max_pixels)
+    reading.check(image.width * image.height)
     return image
 
 
-def picture_of(image: "Image", colours: Array) -> Picture:
-    """Join decoded colours to what the image's header says of them."""
-    profile, notes = image.info.get("icc_profile"), []
-    if image.mode == "CMYK":
+def metadata_of(image: "Image", notes: list[str]) -> Metadata:
+    info = image.info
+    tags = embedding.parse_exif(info.get("exif"), notes)
+    return Metadata(tags, info.get("xmp") or None, comment=info.get("comment") or None)
+
+
+def picture_of(image: "Image", reading: Reading, decoded: Array | None = None) -> Picture:
+    """The image's current frame, upright. `decoded` is its pixels, if another library decodes them."""
+    samples = pixels(image, reading.raw) if decoded is None else decoded
+    metadata, profile = metadata_of(image, reading.notes), image.info.get("icc_profile")
+    if image.mode in ("CMYK", "LAB"):
         profile = None
-        notes.append("CMYK converted to RGB")
-    if getattr(image, "is_animated", False):
-        notes.append(FIRST_ONLY)
-    try:
-        orientation = image.getexif().get(_ORIENTATION)
-    except Exception:  # Pillow raises many kinds, and the pixels are sound
-        orientation = None
-        notes.append("damaged EXIF data ignored")
-    return Picture(upright(colours, orientation), profile, tuple(notes), channels(colours) in (2, 4))
+        reading.notes.append(Loss(f"{image.mode} converted to RGB"))
+    resolution = embedding.resolution_of(*image.info.get("dpi", (0, 0)))
+    picture = Picture.of(samples, resolution=resolution, duration=image.info.get("duration"))
+    return embedding.described(picture, metadata, profile).upright(embedding.orientation_of(metadata))
 
 
-def read(name: str, file: BinaryIO, max_pixels: int | None) -> Picture:
-    image = open_image(name, file, max_pixels)
-    return picture_of(image, pixels(image))
+def frames_of(image: Any, reading: Reading, plays: int = 0, first: int = 0) -> Document:
+    """An animation's frames as they are shown, each with what the first says of itself."""
+    end = getattr(image, "n_frames", 1) if reading.most != 1 else first + 1
+    indices = range(first, end)[: reading.most]
+    reading.check(len(indices) * image.width * image.height)
+    pictures = []
+    for index in indices:
+        image.seek(index)
+        pictures.append(picture_of(image, reading))
+    shared = pictures[0].metadata
+    return Document([replace(picture, metadata=shared) for picture in pictures], "frames", plays)
 
 
-def write(name: str, file: BinaryIO, picture: Picture) -> None:
+def image_of(picture: Picture) -> "Image":
     from PIL import Image
 
-    image = Image.fromarray(picture.pixels)
-    if name == "GIF" and image.mode in ("LA", "RGBA"):
-        image = _with_clear_colour(image)
-    options = _OPTIONS.get(name, {})
-    if picture.quality is not None:
-        options = options | {"quality": picture.quality, "lossless": False}
-    image.save(file, name, icc_profile=picture.profile, **options)
+    return Image.fromarray(picture.pixels)
 
 
-def _with_clear_colour(image: "Image") -> "Image":
-    """A palette image, whose last entry is for the transparent pixels."""
-    alpha = image.getchannel("A")
-    if any(alpha.histogram()[1:-1]):
-        raise InputError("GIF cannot hold alpha between clear and opaque; use .png or .tif")
-    indexed = image.convert("RGB").quantize(_CLEAR)
-    palette = indexed.getpalette() or []
-    indexed.putpalette(palette + [0] * (3 * (_CLEAR + 1) - len(palette)))
-    indexed.paste(_CLEAR, mask=alpha.point(lambda level: 255 - level))
-    indexed.info["transparency"] = _CLEAR
-    return indexed
+def save_frames(file: BinaryIO, name: str, document: Document, notes: list[str], **options: Any) -> None:
+    """Write one image or an animation, with the first's profile, EXIF and XMP."""
+    first, *others = document.pictures
+    if others:
+        durations = [round(picture.duration or 0) for picture in document.pictures]
+        options |= {"save_all": True, "append_images": list(map(image_of, others)), "duration": durations}
+    exif, profile = embedding.exif_block(first, notes), embedding.profile_block(first)
+    image_of(first).save(file, name, icc_profile=profile, exif=exif, xmp=first.metadata.xmp or b"", **options)

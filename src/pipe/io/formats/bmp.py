@@ -1,0 +1,48 @@
+"""BMP. Pillow has palettes and run lengths; imagecodecs has bit fields, and so alpha."""
+
+import struct
+from dataclasses import replace
+from typing import BinaryIO
+
+import imagecodecs
+
+from pipe.io import pillow
+from pipe.io.colour import ColourSpace
+from pipe.io.options import Reading, Unsupported, Writing
+from pipe.io.picture import Document, Picture
+from pipe.io.samples import channels
+from pipe.io.tags import embedding
+
+_FILE_HEADER, _OLDEST_HEADER, _OS2_HEADER, _NEWEST_HEADER = 14, 12, 64, 124
+_BIT_FIELDS_OR_EMBEDDED = (3, 4, 5)
+_RESOLUTION = 38
+
+
+def read(file: BinaryIO, reading: Reading) -> Document:
+    data = file.read()
+    (header,) = struct.unpack_from("<I", data, _FILE_HEADER)
+    if header == _OLDEST_HEADER:
+        return Document([pillow.picture_of(pillow.open_image("Bmp", file, reading), reading)])
+    width, height, _, bits, compression, _, x, y = struct.unpack_from("<iiHHIIii", data, 18)
+    if bits == 64 or compression > 5 or (header == _OS2_HEADER and compression > 2):
+        raise Unsupported(f"BMP of {bits} bits with compression {compression}")
+    if compression in _BIT_FIELDS_OR_EMBEDDED:
+        reading.check(abs(width * height))
+        picture = Picture.of(imagecodecs.bmp_decode(data))
+    else:
+        picture = pillow.picture_of(pillow.open_image("Bmp", file, reading), reading)
+    if header == _NEWEST_HEADER and data[70:74] == b"DEBM":
+        start, length = struct.unpack_from("<II", data, 126)
+        picture = replace(picture, colour=ColourSpace(data[_FILE_HEADER + start :][:length]))
+    return Document([replace(picture, resolution=embedding.resolution_of(x / 100, y / 100, 3))])
+
+
+def write(file: BinaryIO, document: Document, writing: Writing) -> None:
+    (picture,) = document.pictures
+    if channels(picture.pixels) == 4:
+        file.write(imagecodecs.bmp_encode(picture.pixels))
+    else:
+        pillow.image_of(picture).save(file, "BMP")
+    dpi = (picture.resolution and picture.resolution.dpi) or (0, 0)
+    file.seek(_RESOLUTION)  # Each library would make one up.
+    file.write(struct.pack("<ii", *(round(each / 0.0254) for each in dpi)))

@@ -1,0 +1,29 @@
+"""The rarer formats that Pillow recognises and reads by itself."""
+
+from typing import BinaryIO
+
+from PIL import Image, UnidentifiedImageError
+
+from pipe.errors import InputError, LimitError
+from pipe.io import pillow
+from pipe.io.formats import FORMATS_AND_ARRAYS
+from pipe.io.options import Reading
+from pipe.io.picture import Document, Loss
+
+_PLUGINS = ("ICO", "ICNS", "PSD", "PCX", "QOI", "SGI", "DDS", "TGA")
+
+
+def read(file: BinaryIO, reading: Reading) -> Document:
+    try:
+        image = Image.open(file, formats=_PLUGINS)
+    except UnidentifiedImageError:
+        names = ", ".join(format.name for format in FORMATS_AND_ARRAYS)
+        raise InputError(
+            f"it is not an image, or its format is unsupported (these are read: {names})"
+        ) from None
+    except Image.DecompressionBombError:
+        raise LimitError("it has more pixels than Pillow allows; raise PIL.Image.MAX_IMAGE_PIXELS") from None
+    reading.check(image.width * image.height)
+    if image.format in ("ICO", "ICNS", "PSD"):
+        reading.notes.append(Loss("only its main image is read, without other sizes or layers"))
+    return Document([pillow.picture_of(image, reading)])
