@@ -227,7 +227,7 @@ def summation_of(
     if not sums or is_shared or not ordered.isdisjoint(update.pure):
         return None
     spans, steps = nest.scope(len(nest.loops)).spans, {nest.vars[i].attr for i in along}
-    if any(not steps.isdisjoint(spans[name].low.free) for name in update.pure if name):
+    if any(not steps.isdisjoint(spans[name].low.free) for name in update.pure if name in spans):
         return None  # A loop over points is fused with one that the sum runs along.
     is_scan = any(each.total.args != update.coords for each in sums.values())
     moving = [d for d, c in enumerate(update.coords) if c.free and (c.op != Op.VAR or c.attr in ordered)]
