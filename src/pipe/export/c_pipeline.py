@@ -95,7 +95,7 @@ def _serves(interface: Interface, variant: Exported) -> str:
     for need in variant.needs:
         code.line(f"if (!call->context->device->has_{need}) return false;")
     for holds in variant.when:
-        code.line(f"if (!{code(holds)}) return false;")
+        code.line(f"if (!{code.operand(holds)}) return false;")
     return code.function(f"bool suits_{variant.name}(const struct call *call)", "true")
 
 

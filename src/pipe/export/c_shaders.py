@@ -73,7 +73,7 @@ class _FrameFormulas(Formulas):
             case ("slice" | "corner" as what, index):
                 return f"frame->{what}[{index}]", what
             case ("box_min" | "box_extent" as what, name, d):
-                member = f"seen.{'min' if what == 'box min' else 'extent'}[{d}]"
+                member = f"seen.{'min' if what == 'box_min' else 'extent'}[{d}]"
             case ("width" | "height" as what, name, value):
                 member = f"atlas[{value}].{what}"
             case ("across" | "down" as what, name, value, d):

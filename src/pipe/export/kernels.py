@@ -9,7 +9,7 @@ from pipe.backends.cpu.renderer import emit as llvm
 from pipe.backends.opencl import renderer as opencl
 from pipe.backends.opengl.renderer.emit import Shader, vertex_shader
 from pipe.backends.portable import emit as portable
-from pipe.backends.rendering.c_writer import identifier
+from pipe.backends.rendering.names import identifier
 from pipe.export.drawing import Use
 from pipe.export.targets import Destination
 from pipe.export.text import Namer, c_word

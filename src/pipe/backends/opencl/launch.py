@@ -13,7 +13,8 @@ import pyopencl as cl
 from pipe.backends.opencl.commands import Launch, largest_group
 from pipe.backends.opencl.device import Device
 from pipe.backends.opencl.errors import driver_errors
-from pipe.backends.rendering.c_writer import argument_type, identifier, scalar_arguments
+from pipe.backends.rendering.c_writer import argument_type, scalar_arguments
+from pipe.backends.rendering.names import identifier
 from pipe.backends.runner import GroupTooLarge
 from pipe.errors import LimitError
 from pipe.ir.evaluate import Evaluator

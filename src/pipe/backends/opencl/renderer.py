@@ -1,12 +1,27 @@
-"""Writes a kernel as OpenCL C 1.2. Its arguments are its buffers, then its Params, then its fixed values."""
+"""Writes a kernel as OpenCL C 1.2. It takes its buffers, then its Params, then its hoisted values."""
 
 from __future__ import annotations
 
-from pipe.backends.rendering.c_writer import CWriter, argument_type, scalar_arguments
+from contextlib import AbstractContextManager, nullcontext
+
+from pipe.backends.rendering.c_writer import MATH_FUNCTIONS, CWriter, argument_type
+from pipe.backends.rendering.expressions import (
+    UNARY,
+    Expression,
+    call,
+    infix,
+    literal,
+    member,
+    pinned,
+    ternary,
+)
+from pipe.backends.rendering.names import comment
+from pipe.backends.rendering.summaries import buffer_summary, kernel_summary
+from pipe.backends.rendering.writer import commented
 from pipe.ir.node import Node, Rewriter, is_const, node, var, with_args
 from pipe.ir.ops import Op
 from pipe.ir.simplify import cast
-from pipe.ir.types import F16, F64, I16, U32, Type, with_lanes
+from pipe.ir.types import F16, F32, F64, I16, I32, INDEX, U32, Type, with_lanes
 from pipe.lower.gpu.workgroups import thread_index
 from pipe.lower.legalize import legalizer
 from pipe.lower.program import (  # fmt: skip
@@ -25,13 +40,16 @@ from pipe.lower.program import (  # fmt: skip
 from pipe.schedule.machine import WIDEST_ACCESS
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
-_FUNCTIONS = {Op.ROUND: "rint", Op.FAST_EXP: "native_exp", Op.FAST_LOG: "log", Op.FAST_POW: "pow"}
-_FLOAT_FUNCTIONS = _FUNCTIONS | {Op.MIN: "fmin", Op.MAX: "fmax", Op.ABS: "fabs"}
+_INTEGER_FUNCTIONS = {Op.MIN: "min", Op.MAX: "max", Op.ABS: "abs", Op.POPCOUNT: "popcount", Op.CLZ: "clz"}
+_DOUBLE_FUNCTIONS = MATH_FUNCTIONS | {Op.MIN: "fmin", Op.MAX: "fmax"}
+_FUNCTIONS = {F64: _DOUBLE_FUNCTIONS, F32: _DOUBLE_FUNCTIONS | {Op.FAST_EXP: "native_exp"}}
+_SIGN_BLIND = {Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.SHL, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SELECT, Op.SHUFFLE}
 _HALF_FUNCTIONS = """\
 float half_to_float(ushort bits) { return vload_half(0, (const half *)&bits); }
 ushort float_to_half(float value) { ushort bits; vstore_half_rte(value, 0, (half *)&bits); return bits; }
 """
 _HIDDEN_ZERO = """\
+// A zero that the compiler cannot see through, to avoid faults in the assembler of NVIDIA.
 #ifdef __NV_CL_C_VERSION
 #define ZERO (int)get_global_offset(0)
 #else
@@ -44,22 +62,11 @@ def _reads_sign(value: Node) -> bool:
     """Whether an op needs more of a 16-bit operand than its low 16 bits."""
     if value.op == Op.CAST:
         return value.type.is_float() or value.type.width > 16
-    return value.op not in (
-        Op.ADD,
-        Op.SUB,
-        Op.MUL,
-        Op.NEG,
-        Op.SHL,
-        Op.AND,
-        Op.OR,
-        Op.XOR,
-        Op.NOT,
-        Op.SELECT,
-        Op.SHUFFLE,
-    )
+    return value.op not in _SIGN_BLIND
 
 
 def _may_be_negated_minimum(value: Node) -> bool:
+    """Whether a value is an Int(16) that the kernel may have computed as -(-32768)."""
     source = value.args[0] if value.op == Op.SHUFFLE and len(value.args) == 1 else value
     is_computed = (
         source.ref.memory == "private" if source.op == Op.LOAD else source.op not in (Op.CONST, Op.ARG)
@@ -73,68 +80,78 @@ class _Writer(CWriter):
     def __init__(self, kernel: Kernel, wide: bool) -> None:
         super().__init__(wide)
         self._kernel, self.hides_zero = kernel, False
-        self._names |= {thread_index(axis).attr: f"(int)get_local_id({axis})" for axis in range(3)}
+        for axis in range(3):
+            self._names[thread_index(axis).attr] = self._cast(INDEX, literal(f"get_local_id({axis})"))
 
     def _integer(self, type: Type) -> str:
         return "u" * type.is_uint() + _INTEGERS[type.width]
 
-    def _write(self, value: Node, args: list[str]) -> str:
+    def _write(self, value: Node, args: list[Expression]) -> Expression:
         if value.op == Op.SHUFFLE and value.type.lanes == 1:
-            return f"{args[0]}.s{value.attr[0]:x}"
+            return member(pinned(args[0]), f"s{value.attr[0]:x}")
         if _reads_sign(value) and any(map(_may_be_negated_minimum, value.args)):
             # NVIDIA's assembler moves a 16-bit negation past a sign extension, so -(-32768) does not wrap.
             self.hides_zero = True
             args = [
-                f"(short)({text} ^ ZERO)" if _may_be_negated_minimum(arg) else text
-                for arg, text in zip(value.args, args)
+                self._cast(I16, infix(code, "^", "ZERO")) if _may_be_negated_minimum(arg) else code
+                for arg, code in zip(value.args, args)
             ]
         return super()._write(value, args)
 
-    def _call(self, value: Node, args: list[str]) -> str:
+    def _call(self, value: Node, args: list[Expression]) -> Expression:
         op, type, operand = value.op, self._type(value.type), value.args[-1].type
+        if operand.is_bool():  # A comparison is an `int`, which would pick another overload.
+            args = [self._cast(operand, arg) for arg in args]
         match op:
             case Op.SHUFFLE:
-                return f"({type})({', '.join(args)})"
+                vector = call(f"({type})", *args)
+                return Expression(vector.template, args, UNARY)
             case Op.SATURATE:
-                return f"convert_{type}_sat({args[0]})"
+                return call(f"convert_{type}_sat", *args)
             case Op.REINTERPRET:
-                return f"as_{type}({args[0]})"
+                return call(f"as_{type}", *args)
             case Op.ABS if operand.is_int() and operand.width >= 32 and value.args[0].range[0] == operand.low:
                 # PoCL takes the result of `abs` to be positive even as a signed number.
-                return f"min(({type}){args[0]}, 0 - ({type}){args[0]})"
+                bits = self._cast(value.type, args[0])
+                return call("min", bits, infix(literal("0"), "-", bits))
             case Op.EXP if operand is F64:
-                # PoCL's overflows just before the result does.
-                return f"exp({args[0]} - ({args[0]} > 709)) * ({args[0]} > 709 ? M_E : 1.0)"
+                # PoCL's `exp` overflows just before the result does.
+                is_large = infix(args[0], ">", "709")
+                factor = ternary(is_large, literal("M_E"), literal("1.0"))
+                return infix(call("exp", infix(args[0], "-", is_large)), "*", factor)
         if operand.is_float():
-            name = _FLOAT_FUNCTIONS.get(op, op).removeprefix("native_" * (operand is F64))
-            return f"{name}({', '.join(args)})"
+            return call(_FUNCTIONS[operand][op], *args)
         if op in (Op.MIN, Op.MAX, Op.ABS) and argument_type(operand, self._wide).width <= 32:
             args = self._safe_operands(value, args)
-        return f"{op}({', '.join(args)})"
+        result = call(_INTEGER_FUNCTIONS[op], *args)
+        return (
+            result if op in (Op.MIN, Op.MAX) and operand.width >= 32 else self._converted(value.type, result)
+        )
 
-    def _safe_operands(self, value: Node, args: list[str]) -> list[str]:
+    def _safe_operands(self, value: Node, args: list[Expression]) -> list[Expression]:
         """NVIDIA's assembler gets `min(a, b) == b` wrong in 16 bits, and when a max with 0 comes between."""
         type = value.args[0].type
         if type.width < 32:
-            args = [f"(int){arg}" for arg in args]
+            args = [
+                self._constant(I32, arg.attr) if is_const(arg) else self._cast(I32, code)
+                for arg, code in zip(value.args, args)
+            ]
         if value.op == Op.MAX and not type.is_uint() and any(is_const(arg, 0) for arg in value.args):
             self.hides_zero = True
-            args = ["ZERO" if is_const(arg, 0) else text for arg, text in zip(value.args, args)]
+            args = [literal("ZERO") if is_const(arg, 0) else code for arg, code in zip(value.args, args)]
         return args
 
     def _space(self, buffer: Buffer) -> str:
         return buffer.memory if buffer.memory in ("local", "private") else "global"
 
-    def _access(self, buffer: Buffer, index: str, type: Type, qualifier: str = "") -> str:
-        if type.lanes > 1:
-            return (
-                f"*({qualifier}{self._space(buffer)} {self._type(type)} *)({self._names[buffer]} + {index})"
-            )
-        return super()._access(buffer, index, type)
+    def _element(self, buffer: Buffer, index: Node, type: Type, qualifier: str = "") -> Expression:
+        element = super()._element(buffer, index, type)
+        pointer = f"{qualifier}{self._space(buffer)} {self._type(type)} *"
+        return Expression(f"*({pointer})&{{}}", [element], UNARY) if type.lanes > 1 else element
 
     def _statement(self, statement: Statement) -> None:
         if isinstance(statement, Barrier):
-            self._line(f"barrier(CLK_{'GLOBAL' if statement.is_global else 'LOCAL'}_MEM_FENCE);")
+            self.code.statement(f"barrier(CLK_{'GLOBAL' if statement.is_global else 'LOCAL'}_MEM_FENCE);")
         else:
             super()._statement(statement)
 
@@ -142,68 +159,78 @@ class _Writer(CWriter):
         if loop.kind not in ("gpu_block", "gpu_thread"):
             super()._loop(loop)
             return
-        type, axis, threads = self._type(loop.var.type), loop.axis, self._kernel.threads[loop.axis % 3]
-        extent = "" if loop.kind == "gpu_block" else self._value(loop.extent)
-        name, header = self._counter(loop), ""
-        if loop.kind == "gpu_block":
-            self._line(f"const {type} {name} = get_group_id({axis});")
-        elif loop.var.range[1] >= threads:
-            header = f"for ({type} {name} = get_local_id({axis}); {name} < {extent}; {name} += {threads})"
+        type, threads = self._type(loop.var.type), self._kernel.threads[loop.axis % 3]
+        is_block, repeats = loop.kind == "gpu_block", loop.var.range[1] >= threads
+        place = f"get_{'group' if is_block else 'local'}_id({loop.axis})"
+        extent = literal("0") if is_block else self._extent(loop)
+        name = self._counter(loop)
+        test = infix(literal(name), "<", extent)
+        scope: AbstractContextManager[None]
+        if repeats and not is_block:
+            scope = self._braces(f"for ({type} {name} = {place}; {{}}; {name} += {threads})", pinned(test))
         else:
-            self._line(f"const {type} {name} = get_local_id({axis});")
-            header = "" if is_const(loop.extent, threads) else f"if ({name} < {extent})"
-        with self._braces(header) if header else self._value.block():
+            self.code.declaration(f"const {type} {name} = {place};")
+            is_whole = is_block or is_const(loop.extent, threads)
+            scope = nullcontext() if is_whole else self._braces("if ({})", test)
+        with scope, self._value.block():
             self._block(loop.body)
 
-    def _assign(self, store: Store, guard: str, place: str, value: str) -> None:
+    def _assign(self, store: Store, guard: Expression, place: Expression, value: Expression) -> None:
         type = store.value.type
-        if not store.atomic or store.buffer.memory == "private":
-            super()._assign(
-                store, guard, place, self._combined(store, place, value) if store.atomic else value
-            )
+        if not store.atomic:
+            super()._assign(store, guard, place, value)
+        elif store.buffer.memory == "private":
+            super()._assign(store, guard, place, self._combined(store, place, value))
         elif store.atomic != Op.MUL and not type.is_float():
-            self._line(f"{guard}atomic_{store.atomic}(&{place}, {value});")
+            self.code.statement(f"{{}}atomic_{store.atomic}(&{{}}, {{}});", guard, place, value)
         else:
-            with self._braces(f"{guard}for (uint seen = 0, was;; seen = was)"):
-                new = self._combined(store, f"as_{self._type(type)}(seen)", value)
-                pointer = f"(volatile {self._space(store.buffer)} uint *)&{place}"
-                self._line(f"was = atomic_cmpxchg({pointer}, seen, as_uint({new}));")
-                self._line("if (was == seen) break;")
+            with self._braces("{}for (uint seen = 0, was;; seen = was)", guard):
+                new = self._combined(store, literal(f"as_{self._type(type)}(seen)"), value)
+                pointer = f"(volatile {self._space(store.buffer)} uint *)"
+                self.code.statement(f"was = atomic_cmpxchg({pointer}&{{}}, seen, as_uint({{}}));", place, new)
+                self.code.statement("if (was == seen) break;")
 
-    def _combined(self, store: Store, old: str, value: str) -> str:
+    def _combined(self, store: Store, old: Expression, value: Expression) -> Expression:
+        """The value that an atomic store leaves in memory."""
         type = store.value.type
         assert store.atomic is not None
         return self._expression(node(store.atomic, type, [var("old", type), var("new", type)]), [old, value])
 
-    def kernel(self, name: str, body: Block) -> None:
+    def _signature(self, name: str, body: Block) -> list[str]:
         kernel = self._kernel
         # A compiler may move the accesses of a `restrict` pointer across a barrier.
         is_shared = any(isinstance(each, Barrier) and each.is_global for each in statements(body))
         parameters = [
-            f"global {'const ' * (b not in kernel.written)}{self._type(b.type)} "
-            f"*{'restrict ' * (not is_shared or b not in kernel.written)}{self._name(b, b.name)}"
+            (
+                f"global {'const ' * (b not in kernel.written)}{self._type(b.type)} "
+                f"*{'restrict ' * (not is_shared or b not in kernel.written)}{self._declare(b, b.name)}",
+                buffer_summary(b, kernel),
+            )
             for b in kernel.buffers
         ]
-        parameters += [
-            f"const {self._type(scalar.type)} {self._name(scalar.attr, label)}"
-            for scalar, label in scalar_arguments(kernel)
+        parameters += self._scalar_declarations(kernel)
+        ends = [*"," * (len(parameters) - 1), ")"]
+        return [
+            *map(comment, kernel_summary(kernel)),
+            f"kernel __attribute__((reqd_work_group_size({', '.join(map(str, kernel.threads))})))",
+            f"void {name}(" + ")" * (not parameters),
+            *commented([(f"    {code}{end}", text) for (code, text), end in zip(parameters, ends)]),
         ]
-        self.lines.append(
-            f"kernel __attribute__((reqd_work_group_size({', '.join(map(str, kernel.threads))})))"
-        )
-        self.lines += [f"void {name}(", ",\n".join(f"    {parameter}" for parameter in parameters) + ")", "{"]
+
+    def function(self, name: str, body: Block) -> list[str]:
+        signature = self._signature(name, body)
         for buffer in allocated(body):
             # C has no empty arrays, and a wide load of local memory may reach past the last element.
             step = WIDEST_ACCESS // buffer.type.bytes() if buffer.memory == "local" else 1
             size = -(-max(buffer.size.attr, 1) // step) * step
-            declaration = f"{self._type(buffer.type)} {self._name(buffer, buffer.name)}[{size}]"
-            self._line(
+            declaration = f"{self._type(buffer.type)} {self._declare(buffer, buffer.name)}[{size}]"
+            self.code.statement(
                 f"local {declaration} __attribute__((aligned({WIDEST_ACCESS})));"
                 if buffer.memory == "local"
                 else f"{declaration};"
             )
         self._block(body)
-        self.lines.append("}")
+        return [*signature, "{", *self.code.lines(), "}"]
 
 
 def _saturated(type: Type, value: Node) -> Node:
@@ -211,7 +238,7 @@ def _saturated(type: Type, value: Node) -> Node:
 
 
 def _by_multiplying(old: Node, args: tuple[Node, ...]) -> Node:
-    """A small number's quotient is the upper half of a product, which a store of bytes takes as it lies."""
+    """Divides a small unsigned number by a constant with a multiplication and a shift by whole bytes."""
     if old.op == Op.DIV and old.type.is_uint() and is_const(args[1]):
         most, divisor = args[0].range[1], args[1].attr
         for shift in (16, 24):
@@ -222,15 +249,16 @@ def _by_multiplying(old: Node, args: tuple[Node, ...]) -> Node:
 
 
 def emit(kernel: Kernel, name: str, *, wide: bool, strict: bool) -> str:
+    """The source of a program with one kernel of this name. `wide` gives it 64-bit indices."""
     body = map_nodes(kernel.body, legalizer({Op.SATURATE: _saturated}, strict))
     body = map_nodes(body, Rewriter(_by_multiplying))
     types = {with_lanes(value.type, 1) for value in nodes_in(body)}
     writer = _Writer(kernel, wide)
-    writer.kernel(name, body)
+    lines = writer.function(name, body)
     preambles = {
         "#pragma OPENCL FP_CONTRACT OFF": True,
         "#pragma OPENCL EXTENSION cl_khr_fp64 : enable": F64 in types,
         _HALF_FUNCTIONS: F16 in types,
         _HIDDEN_ZERO: writer.hides_zero,
     }
-    return "\n".join([*(text for text, is_needed in preambles.items() if is_needed), *writer.lines]) + "\n"
+    return "\n".join([*(text.rstrip() for text, is_needed in preambles.items() if is_needed), "", *lines, ""])

@@ -1,7 +1,7 @@
 """Writes a kernel that has no vectors as C99, which runs on one thread and needs `support.c` before it.
 
 Its function is `int name(void *const *buffers, const slot *arguments)`, which gives 0, or 1 if memory ran
-out. `arguments` holds the number of threads, then the Params, then the fixed values.
+out. `arguments` holds the number of threads, then the Params, then the hoisted values.
 """
 
 from __future__ import annotations
@@ -9,7 +9,18 @@ from __future__ import annotations
 from dataclasses import replace
 from importlib.resources import files
 
-from pipe.backends.rendering.c_writer import CWriter, argument_type, scalar_arguments
+from pipe.backends.rendering.c_writer import MATH_FUNCTIONS, CWriter, argument_type, scalar_arguments
+from pipe.backends.rendering.expressions import (
+    CONDITIONAL,
+    Expression,
+    Precedence,
+    call,
+    infix,
+    literal,
+    ternary,
+)
+from pipe.backends.rendering.summaries import buffer_summary
+from pipe.backends.rendering.writer import commented
 from pipe.ir.node import Node, node
 from pipe.ir.ops import Op
 from pipe.ir.types import F16, F32, U16, U32, U64, Type, short_name, unsigned
@@ -27,10 +38,9 @@ from pipe.lower.program import (
     statements,
 )
 
-_FLOAT_FUNCTIONS = {Op.ROUND: "rint", Op.ABS: "fabs"}
-
 
 def support_source() -> str:
+    """The C functions and types that the generated code uses."""
     return files(__package__).joinpath("support.c").read_text(encoding="utf-8")
 
 
@@ -40,36 +50,54 @@ def slot_member(type: Type, wide: bool = True) -> str:
 
 
 class PortableWriter(CWriter):
+    """Writes C99. By itself it writes formulas: call `expression` for each, and take `code.lines()`."""
+
     _LONG = "ll"
 
     def __init__(self) -> None:
         super().__init__(wide=True)
+        self._legal = legalizer({}, strict=True)
+
+    def expression(self, value: Node, least: Precedence = CONDITIONAL) -> str:
+        """A node as C, in parentheses if it binds less than `least`. The statements it needs go to `code`."""
+        return self.code.text_of(Expression("{}", [self._value(self._legal(value))], least=[least]))
 
     def _integer(self, type: Type) -> str:
         return f"{'u' * type.is_uint()}int{type.width}_t"
 
-    def _call(self, value: Node, args: list[str]) -> str:
-        op, operand, (a, *_) = value.op, value.args[-1].type, args
+    def _float_operation(self, value: Node, args: list[Expression]) -> Expression:
+        # Some processors keep extra precision until a cast or an assignment.
+        return self._converted(value.type, self._operation(value, args))
+
+    def _operation(self, value: Node, args: list[Expression]) -> Expression:
+        if value.type.is_bool() and value.op in (Op.AND, Op.OR):  # Compilers warn of `&` between conditions.
+            return infix(args[0], "&&" if value.op == Op.AND else "||", args[1])
+        return super()._operation(value, args)
+
+    def _call(self, value: Node, args: list[Expression]) -> Expression:
+        op, operand, a, b = value.op, value.args[-1].type, args[0], args[-1]
+        if op == Op.REINTERPRET and (value.type.width < 32 or value.type.is_float() == operand.is_float()):
+            return self._cast(value.type, a)
         if op == Op.REINTERPRET:
-            if value.type.width < 32 or value.type.is_float() == operand.is_float():
-                return f"({self._type(value.type)}){a}"
             name = self._type(operand if operand.is_float() else value.type)
-            return f"{name}_to_bits({a})" if operand.is_float() else f"bits_to_{name}({a})"
-        if op in (Op.MIN, Op.MAX):
-            is_nan = f" || {a} != {a}" * operand.is_float()
-            return f"{args[1]} {'<' if op == Op.MIN else '>'} {a}{is_nan} ? {args[1]} : {a}"
-        if operand.is_float():
-            name = _FLOAT_FUNCTIONS.get(op, op.removeprefix("fast_")) + "f" * (operand is F32)
-            return f"{name}({', '.join(args)})"
-        if op == Op.ABS:
-            bits = f"({self._type(U64 if operand.width == 64 else U32)}){a}"
-            return f"{a} < 0 ? 0 - {bits} : {bits}"
-        bits = f"({self._type(operand if operand.is_bool() else unsigned(operand))}){a}"
-        return {Op.POPCOUNT: f"count_ones({bits})", Op.CLZ: f"{operand.width} - count_bits({bits})"}[op]
+            result = call(f"{name}_to_bits" if operand.is_float() else f"bits_to_{name}", a)
+        elif op in (Op.MIN, Op.MAX):
+            takes_b = infix(b, "<" if op == Op.MIN else ">", a)
+            result = ternary(infix(takes_b, "||", infix(a, "!=", a)) if operand.is_float() else takes_b, b, a)
+        elif operand.is_float():
+            result = call(MATH_FUNCTIONS[op] + "f" * (operand is F32), *args)
+        elif op == Op.ABS:
+            bits = self._cast(U64 if operand.width == 64 else U32, a)
+            result = ternary(infix(a, "<", "0"), infix(literal("0"), "-", bits), bits)
+        else:
+            bits = self._cast(operand if operand.is_bool() else unsigned(operand), a)
+            leading_zeros = infix(literal(str(operand.width)), "-", call("count_bits", bits))
+            result = {Op.POPCOUNT: call("count_ones", bits), Op.CLZ: leading_zeros}[op]
+        return self._converted(value.type, result)
 
 
 def _without_atomics(statement: Statement) -> list[Statement]:
-    """One thread has no need of them."""
+    """Turns an atomic store into a load and a store, which is enough for one thread."""
     if not isinstance(statement, Store) or not statement.atomic:
         return [statement]
     old = load(statement.buffer, statement.coords)
@@ -90,11 +118,12 @@ class _KernelWriter(PortableWriter):
             case Allocate(buffer, size):
                 if buffer.memory == "heap":
                     name, block = self._names[buffer], f"&heap[{self._on_heap.index(buffer)}]"
-                    self._line(f"{name} = grow_scratch({block}, {self._value(size)}, sizeof *{name});")
-                    self._line(f"if (!{name}) goto done;")
+                    count = self._value_as(size, f"{buffer.name} size")
+                    self.code.statement(f"{name} = grow_scratch({block}, {{}}, sizeof *{name});", count)
+                    self.code.statement(f"if (!{name}) goto done;")
                 self._value.forget({buffer})
             case Free(buffer) if buffer.memory == "heap" and not self._loop_depth:
-                self._line(f"free_scratch(&heap[{self._on_heap.index(buffer)}], 1);")
+                self.code.statement(f"free_scratch(&heap[{self._on_heap.index(buffer)}], 1);")
             case _:
                 super()._statement(statement)
 
@@ -105,22 +134,26 @@ class _KernelWriter(PortableWriter):
 
     def function(self, name: str) -> str:
         kernel, count = self._kernel, len(self._on_heap)
-        self.lines += [f"static int {name}(void *const *buffers, const slot *arguments)", "{"]
+        arguments = []
         for number, buffer in enumerate(kernel.buffers):
             type = "const " * (buffer not in kernel.written) + self._type(buffer.type)
-            self._line(f"{type} *restrict {self._name(buffer, buffer.name)} = buffers[{number}];")
-        for number, (scalar, label) in enumerate(scalar_arguments(kernel), 1):
-            declared = f"const {self._type(scalar.type)} {self._name(scalar.attr, label)}"
-            self._line(f"{declared} = arguments[{number}].{slot_member(scalar.type)};")
+            declared = f"{type} *restrict {self._declare(buffer, buffer.name)}"
+            arguments.append((f"    {declared} = buffers[{number}];", buffer_summary(buffer, kernel)))
+        scalars = zip(scalar_arguments(kernel), self._scalar_declarations(kernel))
+        for number, ((scalar, _), (declared, text)) in enumerate(scalars, 1):
+            arguments.append((f"    {declared} = arguments[{number}].{slot_member(scalar.type)};", text))
         for buffer, size in self._sizes.items():
-            type, own = self._type(buffer.type), self._name(buffer, buffer.name)
-            self._line(f"{type} *{own};" if buffer.memory == "heap" else f"{type} {own}[{size.attr}];")
+            type, own = self._type(buffer.type), self._declare(buffer, buffer.name)
+            self.code.statement(
+                f"{type} *{own};" if buffer.memory == "heap" else f"{type} {own}[{size.attr}];"
+            )
         if count:
-            self._line(f"struct scratch heap[{count}] = {{{{NULL, 0}}}};")
-            self._line("int status = 1;")
+            self.code.statement(f"struct scratch heap[{count}] = {{{{NULL, 0}}}};")
+            self.code.statement("int status = 1;")
         self._block(self._body)
         ending = ["    status = 0;", "done:", f"    free_scratch(heap, {count});", "    return status;"]
-        return "\n".join([*self.lines, *(ending if count else ["    return 0;"]), "}"])
+        body = [*commented(arguments), *self.code.lines(), *(ending if count else ["    return 0;"])]
+        return "\n".join([f"static int {name}(void *const *buffers, const slot *arguments)", "{", *body, "}"])
 
 
 def emit(kernel: Kernel, name: str, *, strict: bool) -> str:

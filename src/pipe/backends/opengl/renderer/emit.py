@@ -13,7 +13,10 @@ from pipe.backends.opengl.renderer.floats_only import FloatsOnly
 from pipe.backends.opengl.renderer.glsl_100 import Writer100
 from pipe.backends.opengl.renderer.glsl_300 import LARGEST_COORDINATE, Writer300, in_32_bits
 from pipe.backends.opengl.renderer.library import definitions
-from pipe.backends.opengl.renderer.writer import Uniform
+from pipe.backends.opengl.renderer.writer import Hoisted, Uniform
+from pipe.backends.rendering import host_values
+from pipe.backends.rendering.names import comment
+from pipe.backends.rendering.writer import commented
 from pipe.graph.stage import Definition
 from pipe.ir.node import Node, Rewriter, var
 from pipe.ir.ops import COMPARISONS, Op
@@ -28,7 +31,6 @@ from pipe.schedule.shaders import Shaders, Unsupported
 
 DIALECTS = ("330", "300 es", "100")
 _ON_BOOLS = (Op.AND, Op.OR, Op.XOR, Op.NOT, Op.EQ, Op.NE, Op.SELECT, Op.CAST)
-Uniforms = dict[Node, tuple[Node, int | None]]
 
 
 class Sampler(NamedTuple):
@@ -76,21 +78,24 @@ def _arithmetic_on_bools(old: Node, args: tuple[Node, ...]) -> Node:
     )
 
 
-def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tuple[Block, Uniforms]:
+def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tuple[Block, dict[Node, Hoisted]]:
     """Code of only the types and ops that a dialect has. Whatever all fragments share is left to the host."""
     kernel = capture(Kernel("", "opengl", map_nodes(body, Rewriter(_arithmetic_on_bools))), frozenset())
     if any(part.type is F64 for part in nodes_in(kernel.body)):
         raise Unsupported("GLSL has no Float(64)")
     if shaders.has_only_bytes:
         floats = FloatsOnly(dict(kernel.fixed), runtime_params)
-        return floats.block(kernel.body), floats.uniforms
+        return floats.block(kernel.body), floats.hoisted
     narrowed = in_32_bits()
     body = map_nodes(map_nodes(kernel.body, narrowed), legalizer({}, strict=False))
     limited = {
         value for _, value in kernel.fixed if value.type is INDEX and not uses_any(value, runtime_params)
     }
     return body, {
-        narrowed(v): (value, LARGEST_COORDINATE if value in limited else None) for v, value in kernel.fixed
+        narrowed(v): Hoisted(
+            host_values.label(value), value, LARGEST_COORDINATE if value in limited else None
+        )
+        for v, value in kernel.fixed
     }
 
 
@@ -101,11 +106,24 @@ def _preamble(dialect: str) -> list[str]:
 @cache
 def vertex_shader(dialect: str) -> str:
     """For a triangle that covers the viewport. In GLSL 100, `viewport` must be set to that."""
-    lines = ["in vec2 corner;", "", "void main() {"]
+    lines = ["in vec2 corner;  // of a triangle that covers the viewport", "", "void main() {"]
     if dialect == "100":
-        lines = ["attribute vec2 corner;", "uniform vec4 viewport;", "varying vec2 position;", *lines[1:]]
+        viewport = "uniform vec4 viewport;  // its x, y, width and height, as given to glViewport"
+        lines = ["attribute" + lines[0].removeprefix("in"), viewport, "varying vec2 position;", *lines[1:]]
         lines.append("    position = viewport.xy + (corner * 0.5 + 0.5) * viewport.zw;")
     return "\n".join([*_preamble(dialect), *lines, "    gl_Position = vec4(corner, 0.0, 1.0);", "}", ""])
+
+
+def _summary(each: Pass, fragment: Fragment, format: Format) -> str:
+    """Says what a shader computes, and how much of it one fragment does."""
+    surface = each.surface
+    channels = [str(surface.channels[i]) for i in surface.planes(fragment.value)[fragment.plane]]
+    part = "one value"
+    if format.is_wide:
+        part = "the next bytes of a row, which belong to several pixels"
+    elif surface.channel is not None:
+        part = f"channel{'s' * (len(channels) > 1)} {', '.join(channels)} of one pixel"
+    return f"Computes {surface.storage.buffers[fragment.value].name}. Each fragment writes {part}."
 
 
 def _shader(
@@ -113,24 +131,33 @@ def _shader(
 ) -> Shader:
     values = {b: (source, i) for source in each.reads for i, b in enumerate(source.storage.buffers)}
     target = each.surface.storage.buffers[fragment.value]
-    body, uniforms = _in_dialect(fragment.body, glsl, runtime_params)
+    body, hoisted = _in_dialect(fragment.body, glsl, runtime_params)
     writer = (
-        Writer100(uniforms, values) if glsl.has_only_bytes else Writer300(uniforms, values, formats, target)
+        Writer100(hoisted, values) if glsl.has_only_bytes else Writer300(hoisted, values, formats, target)
     )
-    writer.write(body)
+    code = writer.write(body)
     for count, most, what in (
         (len(writer.samplers), glsl.samplers, "textures"),
         (len(writer.uniforms), glsl.uniforms, "uniforms"),
     ):
         if count > most:
             raise Unsupported(f"its shader would need {count} {what}, and the device has {most}")
-    declared, last_line = writer.output()
-    main = "\n".join(["void main() {", f"    {writer.PIXEL}", *writer.lines, f"    {last_line}", "}", ""])
-    lines = [*_preamble(glsl.dialect), ""]
+    main = "\n".join(["void main() {", f"    {writer.PIXEL}", *code, "}", ""])
     highp = "highp " * (glsl.dialect != "330")  # whose specification gives samplers no precision
-    lines += [f"uniform {highp}{writer.sampler_type(b)} {name};" for b, name in writer.samplers.items()]
-    lines += [f"uniform {uniform.type} {uniform.name};" for uniform in writer.uniforms]
-    lines += [declared, "", *filter(None, [definitions(main, glsl.dialect)]), main]
+    uniforms = [
+        (f"uniform {highp}{writer.sampler_type(b)} {name};", f"the texture that holds {b.name}")
+        for b, name in writer.samplers.items()
+    ]
+    uniforms += [(f"uniform {u.type} {u.name};", host_values.explanation(u.value)) for u in writer.uniforms]
+    version, *precisions = _preamble(glsl.dialect)
+    lines = [version, comment(_summary(each, fragment, formats[target])), *precisions, ""]
+    lines += [
+        *commented(uniforms),
+        writer.interface,
+        "",
+        *filter(None, [definitions(main, glsl.dialect)]),
+        main,
+    ]
     planes = len(each.surface.planes(fragment.value))
     return Shader(
         target.name + f".plane{fragment.plane}" * (planes > 1),

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pipe.analysis.arguments import Key, uses_any
 from pipe.backends.opengl.renderer import whole_numbers as whole
 from pipe.backends.opengl.renderer.whole_numbers import Whole, sealed
+from pipe.backends.opengl.renderer.writer import Hoisted
+from pipe.backends.rendering import host_values
 from pipe.ir.node import Node, const, node, var, walk, with_args
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import ANY_FLOAT
@@ -60,16 +62,18 @@ class FloatsOnly:
     def __init__(self, fixed: Mapping[Node, Node], runtime_params: Set[Key]) -> None:
         """`fixed` maps vars to what the host works out for them."""
         self._fixed, self._runtime_params = fixed, runtime_params
-        self.uniforms: dict[Node, tuple[Node, int | None]] = {}
+        self.hoisted: dict[Node, Hoisted] = {}
         self._done: dict[Node, Value] = {}
         self._registers: dict[Buffer, list[Buffer]] = {}
 
-    def _uniform(self, name: str, formula: Node, type: Type, limit: int | None = None) -> Node:
+    def _uniform(
+        self, name: str, formula: Node, type: Type, limit: int | None = None, label: str = ""
+    ) -> Node:
         limits = (
             formula.range if limit is None else (max(formula.range[0], -limit), min(formula.range[1], limit))
         )
         uniform = var(name, type, limits if limits[0] <= limits[1] else formula.range)
-        self.uniforms[uniform] = formula, limit
+        self.hoisted[uniform] = Hoisted(label or host_values.label(formula), formula, limit)
         return uniform
 
     def _from_host(self, name: str, formula: Node) -> Value:
@@ -81,9 +85,9 @@ class FloatsOnly:
         is_coordinate = type is INDEX or (formula.op == Op.CAST and formula.args[0].type is INDEX)
         if is_coordinate and not uses_any(formula, self._runtime_params):
             return Whole(self._uniform(name, formula, INDEX, LARGEST_COORDINATE))
-        formula = cast(I32, formula) if type is INDEX else formula
+        label, formula = host_values.label(formula), cast(I32, formula) if type is INDEX else formula
         parts = [
-            self._uniform(f"byte{i}.{name}", cast(U8, formula >> 8 * i), INDEX)
+            self._uniform(f"byte{i}.{name}", cast(U8, formula >> 8 * i), INDEX, label=f"{label} byte{i}")
             for i in range(formula.type.bytes())
         ]
         return Whole(self._uniform(name, formula, INDEX), tuple(parts)).within(formula.range)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from pipe.backends.opengl.formats import Format
-from pipe.backends.opengl.renderer.writer import Writer
-from pipe.ir.linear import split_constant
+from pipe.backends.opengl.renderer.writer import GlslWriter, Hoisted
+from pipe.backends.rendering.expressions import Conversion, Expression, call, infix, literal, prefix, ternary
+from pipe.backends.rendering.writer import binary
 from pipe.ir.node import Node, Rewriter, const, node, var
 from pipe.ir.ops import Op
-from pipe.ir.printer import INFIX, linear_text
 from pipe.ir.ranges import fits, never_wraps
 from pipe.ir.simplify import cast, make, remake
 from pipe.ir.types import F16, I32, INDEX, U32, Type
@@ -47,41 +47,54 @@ def in_32_bits() -> Rewriter:
     return Rewriter(rule)
 
 
-def _wrapped(text: str, type: Type) -> str:
-    """A `uint`'s low bits, as a value of a type."""
+def _wrapped(bits: Expression, type: Type) -> Expression:
+    """The low bits of a `uint`, as a value of an integer type."""
     spare = max(32 - type.width, 0)
     if type.is_uint():
-        return f"({text}) & {type.high}u" if spare else text
-    return f"int(({text}) << {spare}) >> {spare}" if spare else f"int({text})"
+        return infix(bits, "&", f"{type.high}u") if spare else bits
+    if spare:
+        return infix(call("int", infix(bits, "<<", str(spare))), ">>", str(spare))
+    return Conversion("int", bits, as_call=True, back="uint")
 
 
-class Writer300(Writer):
+def _as_uint(value: Node, code: Expression) -> Expression:
+    return code if value.type.kind == "uint" else Conversion("uint", code, as_call=True)
+
+
+def _from_bits(type: Type, bits: Expression) -> Expression:
+    return call("pipe_half_from_bits" if type is F16 else "uintBitsToFloat", bits)
+
+
+def _to_bits(type: Type, number: Expression) -> Expression:
+    return call("pipe_half_to_bits" if type is F16 else "floatBitsToUint", number)
+
+
+class Writer300(GlslWriter):
     PIXEL = "ivec2 pixel = ivec2(gl_FragCoord.xy);"
 
     def __init__(
         self,
-        uniforms: Mapping[Node, tuple[Node, int | None]],
-        values: Mapping[Buffer, tuple[Surface, int]],
+        hoisted: Mapping[Node, Hoisted],
+        textures: Mapping[Buffer, tuple[Surface, int]],
         formats: Mapping[Buffer, Format],
         target: Buffer,
     ) -> None:
-        super().__init__(uniforms, values)
+        super().__init__(hoisted, textures)
         self._formats, self._target = formats, target
+        self._texel_type = f"{_PREFIXES[formats[target].kind]}vec4"
+        self.interface = f"out {self._texel_type} result;"
 
     def sampler_type(self, buffer: Buffer) -> str:
         return f"{_PREFIXES[self._formats[buffer].kind]}sampler2D"
 
-    def output(self) -> tuple[str, str]:
-        """The declarations that the fragment's result needs, and the line that sets it."""
+    def _write_result(self) -> None:
         format, type = self._formats[self._target], self._target.type
-        encode = "{}"
+        parts = [code for _, code in sorted(self._components.items())]
         if type.is_float() and format.kind != "float" and not format.is_wide:
-            encode = "pipe_half_to_bits({})" if type is F16 else "floatBitsToUint({})"
-        parts = [encode.format(text) for _, text in sorted(self.components.items())]
-        parts += ["0", "0", "0", str(format.scale)][len(parts) :]
-        vector = f"{_PREFIXES[format.kind]}vec4"
+            parts = [_to_bits(type, part) for part in parts]
+        parts += map(literal, ["0", "0", "0", str(format.scale)][len(parts) :])
         scaled = f" / {format.scale}.0" if format.scale > 1 else ""
-        return f"out {vector} result;", f"result = {vector}({', '.join(parts)}){scaled};"
+        self.code.statement(f"result = {{}}{scaled};", call(self._texel_type, *parts))
 
     def _type(self, value: Node | Buffer) -> str:
         if isinstance(value, Node) and value.type.lanes > 1:
@@ -95,66 +108,51 @@ class Writer300(Writer):
         # Only a comparison of indices can need more than 32 bits, and the nearest value decides it alike.
         return "int(0x80000000u)" if value.attr <= I32.low else str(min(value.attr, I32.high))
 
-    def _fetch(self, buffer: Buffer, args: list[str]) -> str:
-        text = f"textureLod({self._texel(buffer, args)}, 0.0)"
-        scale = self._formats[buffer].scale
-        return f"uvec4(ivec4({text} * {scale}.0 + 0.5))" if scale > 1 else text
+    def _fetch(self, load: Node, args: list[Expression]) -> Expression:
+        texel = call("textureLod", *self._texel(load, args), literal("0.0"))
+        scale = self._formats[load.ref].scale
+        return Expression(f"uvec4(ivec4({{}} * {scale}.0 + 0.5))", [texel]) if scale > 1 else texel
 
-    @staticmethod
-    def _from_bits(type: Type, bits: str) -> str:
-        return f"pipe_half_from_bits({bits})" if type is F16 else f"uintBitsToFloat({bits})"
-
-    def _cast(self, value: Node, arg: str) -> str:
+    def _cast(self, value: Node, arg: Expression) -> Expression:
         type, source = value.type, value.args[0].type
         if type is F16:
-            return f"pipe_round_to_half({arg})"
+            return call("pipe_round_to_half", arg)
         if type.width < 32 and not source.is_float() and not never_wraps(value):
-            return _wrapped(self._as_uint(value.args[0], arg), type)
-        return arg if _SCALARS[type.kind] == _SCALARS[source.kind] else f"{_SCALARS[type.kind]}({arg})"
+            return _wrapped(_as_uint(value.args[0], arg), type)
+        return arg if _SCALARS[type.kind] == _SCALARS[source.kind] else call(_SCALARS[type.kind], arg)
 
-    @staticmethod
-    def _as_uint(value: Node, text: str) -> str:
-        return text if value.type.kind == "uint" else f"uint({text})"
-
-    def _expression(self, value: Node, args: list[str]) -> str:
-        if (text := self._common(value, args)) is not None:
-            return text
+    def _expression(self, value: Node, args: list[Expression]) -> Expression:
         op, type, operand = value.op, value.type, value.args[0].type
-        bits = [self._as_uint(*pair) for pair in zip(value.args, args)]
+        bits = _as_uint(value.args[0], args[0])
         match op:
             case Op.LOAD:
-                return self._fetch(value.ref, args)
+                return self._fetch(value, args)
             case Op.SHUFFLE:
-                text, format = f"{args[0]}.{'xyzw'[value.attr[0]]}", self._formats[value.args[0].ref]
-                return self._from_bits(type, text) if type.is_float() and format.kind != "float" else text
+                part, format = self._component(value, args[0]), self._formats[value.args[0].ref]
+                return _from_bits(type, part) if type.is_float() and format.kind != "float" else part
             case Op.SUM:
-                base, constant = split_constant(value)
-                if constant and base.op == Op.SUM:
-                    return linear_text([self._value(base)], [1], _low_bits(constant))
-                return linear_text(args, list(map(_low_bits, value.attr[0])), _low_bits(constant))
+                return self._sum(value, args, list(map(_low_bits, value.attr[0])), _low_bits(value.attr[1]))
             case Op.CAST:
                 return self._cast(value, args[0])
             case Op.REINTERPRET if type.is_float():
-                return self._from_bits(type, f"{bits[0]} & 65535u" if type is F16 else bits[0])
+                return _from_bits(type, infix(bits, "&", "65535u") if type is F16 else bits)
             case Op.REINTERPRET:
-                return _wrapped(
-                    f"{'pipe_half_to_bits' if operand is F16 else 'floatBitsToUint'}({args[0]})", type
-                )
+                return _wrapped(_to_bits(operand, args[0]), type)
             case Op.ABS:
-                return f"{args[0]} < 0 ? 0u - {bits[0]} : {bits[0]}"
+                return ternary(infix(args[0], "<", "0"), infix(literal("0u"), "-", bits), bits)
             case Op.POPCOUNT | Op.CLZ:
                 spare = 32 - operand.width if op == Op.CLZ else 0
-                count = f"pipe_{op}({bits[0]} & {(1 << operand.width) - 1}u)" + f" - {spare}u" * bool(spare)
-                return f"{_SCALARS[type.kind]}({count})"
+                count = call(f"pipe_{op}", infix(bits, "&", f"{(1 << operand.width) - 1}u"))
+                return call(_SCALARS[type.kind], infix(count, "-", f"{spare}u") if spare else count)
             case Op.NOT:
-                return f"~{args[0]}" if type.is_int() else _wrapped(f"~{args[0]}", type)
+                return prefix("~", args[0]) if type.is_int() else _wrapped(prefix("~", args[0]), type)
             case Op.NEG:
-                return _wrapped(f"0u - {bits[0]}", type)
+                return _wrapped(infix(literal("0u"), "-", bits), type)
             case Op.ADD | Op.SUB | Op.MUL | Op.SHL if not never_wraps(value):
-                return _wrapped(f" {INFIX[op]} ".join(bits), type)
-        return f" {INFIX[op]} ".join(args)
+                return _wrapped(binary(value, [bits, _as_uint(value.args[1], args[1])]), type)
+        return binary(value, args)
 
 
 def _low_bits(number: int) -> int:
-    """Sums wrap, so this changes none that fits."""
+    """A factor or a constant of a sum, wrapped to 32 bits. That changes no sum whose result fits."""
     return int(const(number, I32).attr)
