@@ -289,7 +289,7 @@ def test_the_interior_is_not_set_apart_when_a_loop_around_the_groups_has_barrier
     g.compute_at(f, "block")
     run, image = pipe.compile(f, opencl), np.arange(5 * 40, dtype=np.int32).reshape(5, 40)
     assert np.array_equal(run(image), 2 * image + 2) and run.placement["g"] == "opencl"
-    assert "barrier(" in run.source["f"] and run.source["f"].count("= src_") == 1
+    assert "barrier(" in run.source["f"] and run.source["f"].count("src[") == 1
 
 
 def test_the_magnitude_of_the_least_integer_is_negative_again_as_a_signed_one(target):
