@@ -29,6 +29,8 @@ from pipe.io.writing import can_stream, write
 from pipe.runtime.tuning.progress import making_way
 
 _MOST_AT_ONCE, _MOST_SMALL_BYTES = 8, 32 << 20
+_BEST_LOSSY_QUALITY = 90
+"""Up to this `--quality`, the error of coding is larger than that of decoding a JPEG at a smaller size."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,10 @@ def _attempt(filter: Filter, saving: Saving, progress: Progress, job: Job) -> li
 
 
 def _run_job(filter: Filter, saving: Saving, progress: Progress, job: Job) -> list[str]:
-    call = Call(filter, job.sources, streaming.open_document)
+    is_lossy = (saving.writing.quality or 100) <= _BEST_LOSSY_QUALITY and all(
+        format_of_name(path).takes_quality for path in job.destinations
+    )
+    call = Call(filter, job.sources, streaming.open_document, is_lossy)
     inputs = [picture.pixels for document in call.documents for picture in document.pictures]
     if not any(map(is_lazy, inputs)):
         return _write(call, call.results(), job, saving)

@@ -1,6 +1,7 @@
 """`pipe.filters` by name: their settings from `--set`, and a pipeline for each type of file."""
 
 import ast
+import copy
 import difflib
 import inspect
 import re
@@ -53,6 +54,7 @@ class BuiltIn:
         self.defaults = {each.name: each.default for each in parameters if each.name not in self.inputs}
         self.required = [key for key, value in self.defaults.items() if value is inspect.Parameter.empty]
         self.help = inspect.getdoc(self._function) or ""
+        self._usual_types = [np.dtype("float32" if _is_map(name) else "uint8") for name in self.inputs]
         self._compiling = threading.Lock()
         self._annotations = {each.name: each.annotation for each in parameters}
         self._values = {key: self._value(key, text) for key, text in settings}
@@ -75,6 +77,12 @@ class BuiltIn:
     def setting(self, key: str) -> Any:
         return self._values.get(key, self.defaults[key])
 
+    def with_setting(self, key: str, value: Any) -> "BuiltIn":
+        """A copy that differs in one setting, and shares what has been compiled."""
+        other = copy.copy(self)
+        other._values = self._values | {key: value}
+        return other
+
     def expand_quarter_turns(self) -> None:
         """Nobody who turns a photo on its side wants it cropped."""
         angle = self._values.get("angle")
@@ -93,11 +101,10 @@ class BuiltIn:
         for key in self.required:
             if key not in self._values:
                 raise InputError(f"{self.name} needs `{key}`; give it with --set {key}=VALUE")
-        images = []
-        for index, name in enumerate(self.inputs):
-            is_map = name.startswith("map_")
-            dtype = dtypes[index] if dtypes else np.dtype("float32" if is_map else "uint8")
-            images.append(pipe.ImageParam("uint8" if dtype.kind == "b" else dtype, 2 if is_map else 3, name))
+        images = [
+            pipe.ImageParam("uint8" if dtype.kind == "b" else dtype, 2 if _is_map(name) else 3, name)
+            for name, dtype in zip(self.inputs, dtypes or self._usual_types)
+        ]
         try:
             values = {"alpha": alpha or (None if self.name == "composite" else False)} | self._values
             output: pipe.Func | list[pipe.Func] = self._function(*images, **values)
@@ -110,7 +117,7 @@ class BuiltIn:
     def compile(
         self, target: pipe.Target | str, dtypes: Sequence[DType] = (), alpha: Alpha = None, **options: Any
     ) -> pipe.Executable:
-        key = (target, alpha, *dtypes, *options.items())
+        key = (target, alpha or None, *(dtypes or self._usual_types), *options.items(), repr(self._values))
         with self._compiling:
             if key not in self._compiled:
                 self._compiled[key] = pipe.compile(self.output(dtypes, alpha), target, **options)
@@ -133,6 +140,10 @@ class BuiltIn:
         if key == "type" and text not in _TYPES:
             raise InputError(f"--set {key}={text}: the value must be one of {', '.join(_TYPES)}")
         return value
+
+
+def _is_map(name: str) -> bool:
+    return name.startswith("map_")
 
 
 def _parsed(text: str) -> Any:

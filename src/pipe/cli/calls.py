@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipe.cli import conversions
+from pipe.cli import conversions, shrinking
 from pipe.cli.filter import Filter
 from pipe.cli.pages import Page
 from pipe.errors import InputError
@@ -22,8 +22,12 @@ Opener = Callable[[Path, Reading], Document]
 class Call:
     """A filter and its files. It runs on each frame, page or plane of the main one."""
 
-    def __init__(self, filter: Filter, paths: Sequence[Path], opener: Opener = read) -> None:
+    def __init__(
+        self, filter: Filter, paths: Sequence[Path], opener: Opener = read, is_lossy: bool = False
+    ) -> None:
+        """`is_lossy` says that the results' coding will hide a small error."""
         self.filter, self.paths = filter, paths
+        self._spare_factor = shrinking.spare_factor(filter) if is_lossy else None
         self.notes: list[str] = []
         self.documents = [self._opened(index, opener) for index in range(len(paths))]
         self.main = self.documents[filter.main] if paths else None
@@ -59,7 +63,7 @@ class Call:
         ]
 
     def _opened(self, index: int, opener: Opener) -> Document:
-        path, reading = self.paths[index], Reading(self.filter.max_pixels)
+        path, reading = self.paths[index], Reading(self.filter.max_pixels, spare_factor=self._spare_factor)
         document = opener(path, reading)
         self.notes += (
             reading.notes if index == self.filter.main else (f"{path}: {note}" for note in reading.notes)

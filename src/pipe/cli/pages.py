@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from pipe.cli import conversions, meaning
+from pipe.cli import conversions, meaning, shrinking
+from pipe.cli.built_ins import BuiltIn
 from pipe.cli.filter import Filter
 from pipe.errors import InputError, LimitError, PipeError
 from pipe.io.picture import Loss, Picture
@@ -23,6 +26,8 @@ class Page:
         self.source = pictures[filter.main] if pictures else None
         self.by_channel = False
         self.images: list[Array] = []
+        self._kinds: dict[str, Any] = {}
+        """The types and the alpha that a built-in is compiled for."""
         self._carried: Array | None = None
         """Alpha, or a fourth band, that the filter does not read."""
         built_in = filter.built_in
@@ -32,13 +37,9 @@ class Page:
         try:
             self.pictures = [self._prepared(index, picture) for index, picture in enumerate(pictures)]
             if built_in:  # It is compiled for the types of its files, so that they keep their depth.
-                dtypes, alpha = (
-                    [each.pixels.dtype for each in self.pictures],
-                    built_in.alpha_of(self.pictures),
-                )
-                self.filter = replace(
-                    filter, run=built_in.compile(dtypes=dtypes, alpha=alpha, **filter.options)
-                )
+                dtypes = [each.pixels.dtype for each in self.pictures]
+                self._kinds = {"dtypes": dtypes, "alpha": built_in.alpha_of(self.pictures)}
+                self.filter = replace(filter, run=built_in.compile(**self._kinds, **filter.options))
         except PipeError as error:
             raise InputError(f"{self._names}: {error}") from error
         for index, path in enumerate(paths):
@@ -54,9 +55,8 @@ class Page:
         return [self.images]
 
     def results(self) -> list[Picture]:
-        run, size, params = self.filter.run, self.filter.size, self.filter.params
         try:
-            runs = [run(*images, size=size, **params) for images in self.planes()]
+            runs = [self._run(images) for images in self.planes()]
         except (PipeError, MemoryError) as error:
             if not self._names:
                 raise
@@ -65,6 +65,13 @@ class Page:
         by_output = zip(*(each if isinstance(each, tuple) else (each,) for each in runs))
         results = [np.dstack(planes) if self.by_channel else planes[0] for planes in by_output]
         return [self._described(number, result) for number, result in enumerate(results)]
+
+    def _run(self, images: list[Array]) -> Any:
+        filter = self.filter
+        if (key := shrinking.size_setting(filter)) and filter.built_in and isinstance(images[0], np.ndarray):
+            compile = partial(BuiltIn.compile, **self._kinds, **filter.options)
+            return shrinking.resized_as_stored(filter.built_in, key, images[0], compile)
+        return filter.run(*images, size=filter.size, **filter.params)
 
     def _prepared(self, index: int, picture: Picture) -> Picture:
         assert self.source is not None

@@ -1,5 +1,6 @@
 """What a format's reader and writer are asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pipe.errors import InputError, LimitError
@@ -24,6 +25,8 @@ class Reading:
     """Give stored counts and palette indices."""
     most: int | None = None
     """How many frames or views are wanted. A reader may give more."""
+    spare_factor: Callable[[int, int], float] | None = None
+    """From an upright image's width and height, how many times smaller a reader may give it."""
     notes: list[str] = field(default_factory=list)
     """The reader adds what a user should know."""
 

@@ -10,7 +10,7 @@ import imagecodecs
 
 from pipe.io import pillow
 from pipe.io.options import Reading, Unsupported, Writing
-from pipe.io.picture import Document, Loss, Picture, Resolution
+from pipe.io.picture import Document, Loss, Picture, Resolution, affine
 from pipe.io.samples import stretch
 from pipe.io.tags import embedding, photoshop
 
@@ -78,9 +78,11 @@ def _views(image: Any, notes: list[str]) -> list[int]:
 
 
 def _picture(image: Any, data: bytes, largest: int, reading: Reading) -> Picture:
-    decoded = None
-    if image.mode != "CMYK":
-        if data.find(_END, _frame_header(data)) < 0:  # libjpeg would fill the rest with grey
+    decoded, factor = None, _factor(image, reading) if largest == 255 and not image.tell() else 1
+    if factor > 1:
+        image.draft(None, (image.width // factor, image.height // factor))
+    elif image.mode != "CMYK":
+        if data.rfind(_END, _frame_header(data)) < 0:  # libjpeg would fill the rest with grey
             raise EOFError("pixels are missing")
         decoded = imagecodecs.jpeg8_decode(data)
         decoded = decoded if reading.raw else stretch(decoded, largest)
@@ -92,7 +94,16 @@ def _picture(image: Any, data: bytes, largest: int, reading: Reading) -> Picture
         shape = replace(picture, resolution=Resolution(across, down, 1)).moved(picture.transform)
         picture = replace(picture, resolution=shape.resolution)
     iptc = image.info.get("photoshop", {}).get(photoshop.IPTC)
+    picture = picture.moved(affine(factor, 0, 0, 0, factor, 0))
     return replace(picture, largest=largest, metadata=replace(picture.metadata, iptc=iptc))
+
+
+def _factor(image: Any, reading: Reading) -> int:
+    """How many times smaller libjpeg is to decode it. Only what divides both sides keeps pixels in place."""
+    if reading.spare_factor is None or image.mode == "CMYK":
+        return 1
+    most = min(reading.spare_factor(*image.size), reading.spare_factor(*image.size[::-1]))
+    return next((n for n in (8, 4, 2) if n <= most and image.width % n == image.height % n == 0), 1)
 
 
 def write(file: BinaryIO, document: Document, writing: Writing) -> None:
