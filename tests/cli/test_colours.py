@@ -110,3 +110,12 @@ def test_a_colour_cube(shell, photo):
     assert_array_equal(pipe.load("out.png"), photo[..., [2, 0, 1]])
     Path("look.cube").write_text("LUT_3D_SIZE 2\n0 0 0,5\n")
     assert "look.cube: line 2" in shell("run lut3d in.png -o out.png --set table=look.cube", 1).err
+
+
+def test_a_jpeg_repacked_as_jpeg_xl_keeps_its_profile(shell, photo):
+    Image.fromarray(photo).save("in.jpg", icc_profile=ADOBE)
+    Path("in.jxl").write_bytes(imagecodecs.jpegxl_encode_jpeg(Path("in.jpg").read_bytes()))
+    shell("run box in.jxl -o out.png --set size=1")
+    with Image.open("out.png") as result:
+        assert result.info["icc_profile"] == ADOBE
+        np.testing.assert_array_equal(result, pipe.load("in.jpg"))

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image, JpegImagePlugin
+from PIL import Image, IptcImagePlugin, JpegImagePlugin, PngImagePlugin
 
 from pipe.io.tags import exif
 from tests.io.samples import CAMERA, COPYRIGHT, DATE_TAKEN, GPS, SERIAL_NUMBER, XMP, camera_exif
@@ -78,3 +78,20 @@ def test_web_copies_are_upright_and_not_aliased(shell):
         copy = np.asarray(Image.open(f"web/{name}.jpg"))
         assert copy.shape[:2] == inner
         assert np.abs(copy[1:-1, 1:-1].astype(int) - 223).max() <= 3
+
+
+@pytest.mark.parametrize("name", ["iptc", "IPTC profile"])
+def test_a_caption_in_png_as_imagemagick_and_exiftool_write_it(shell, photo, name):
+    block = b"8BIM\x04\x04\0\0\0\0\0\x08\x1c\x02\x78\0\x03cat"
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Raw profile type iptc", f"\n{name}\n      20\n{block.hex()}\n")
+    Image.fromarray(photo).save("in.png", pnginfo=text)
+    shell(f"{SAME} in.png -o out.jpg")
+    with Image.open("out.jpg") as result:
+        assert IptcImagePlugin.getiptcinfo(result) == {(2, 120): b"cat"}
+
+
+def test_a_video_after_a_photo_is_not_lost(shell):
+    Path("in.jpg").write_bytes(data := Path("in.jpg").read_bytes() + b"\0\0\0\x18ftypmp42" + bytes(range(99)))
+    assert "video" in shell(f"{SAME} in.jpg -o in.jpg --overwrite", 1).err
+    assert Path("in.jpg").read_bytes() == data

@@ -70,7 +70,7 @@ def by_pillow(path):
             dpi = (exif.get(282, 1), exif.get(283, 1)) if file.format == "TIFF" else info.get("dpi", (1, 1))
             dpi = dpi[::-1] if is_turned else dpi
             is_stated = file.format != "JPEG" or info.get("jfif_unit")
-            is_indexed = frame.mode == "P" and file.format in ("PNG", "TIFF")
+            is_indexed = frame.mode == "P" and file.format in ("PNG", "TIFF", "BMP", "TGA")
             facts.append(
                 {
                     "pixels": np.asarray(upright.convert("RGBA") if frame.mode != "I;16" else upright),

@@ -4,6 +4,7 @@ from PIL import Image
 
 import pipe
 from benchmarks import web_copies
+from pipe.cli import shrinking
 from tests.io.samples import camera_exif
 
 
@@ -42,3 +43,17 @@ def test_a_lossy_thumbnail_has_the_size_place_and_resolution_of_an_exact_one(she
 def test_the_benchmark_checks_its_copies(capsys):
     assert web_copies.main(["--count", "2", "--width", "800", "--sides", "160", "--rounds", "1"]) == 0
     assert "| 160 |" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("flags", "width"), [("--quality 85", 80), ("--quality 95", 320), ("", 320)])
+def test_only_a_lossy_thumbnail_is_decoded_small(shell, monkeypatch, flags, width):
+    photo_file()
+    widths, resize = [], shrinking.resized_as_stored
+
+    def watched(built_in, key, image, compile):
+        widths.append(image.shape[1])
+        return resize(built_in, key, image, compile)
+
+    monkeypatch.setattr(shrinking, "resized_as_stored", watched)
+    shell(f"run resize in.jpg -o out.jpg --set fit=40x40 {flags}")
+    assert widths == [width]

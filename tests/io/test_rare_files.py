@@ -1,5 +1,6 @@
 """Sound files of kinds that one library or another misreads."""
 
+import base64
 import io
 import struct
 
@@ -95,3 +96,14 @@ def test_an_open_file(tmp_path):
 
 def test_a_pfm_whose_first_byte_is_a_line_end():
     assert load(io.BytesIO(b"Pf\n1 1\n-1.0\n\n\0\x80\x3f")).tobytes() == b"\n\0\x80\x3f"
+
+
+def test_a_lossy_jpeg_xl_with_a_profile_is_not_dark():
+    """cjxl made it from (128, 100, 60) in Adobe RGB."""
+    data = base64.b64decode(
+        "/wpBQApvFQNyYiKAsBpugwolhmzO9/MltjN1gXv52SKG2tILGnYbMEYaIGYaML72jyUsaD8lFYlMDBaZEN/7w5tsPACQOWzO5Sd4"
+        "iWOtBBsHGwUAHXhPNLQqZCZHQROfzWDS8Yd8B4lPYSlo2adFQaHDZxMapCaFzFLJE/J0QIIPBRYKaEkfWlBAIQ582BBiQIoJBTIs"
+        "VPJGOOlkM3gsDp/E4nA+zdEJGwY8WHDgQ8J9OHkP/Gt+HmvuSPzukV4MLzHcN6DflPC5eLhoGhiwGM6ngrIrIFEP4w8HxHYNAAAS"
+        "iAIA1ABd5RIAABUqo4wbvJzr+fJDh8W0jesMbbVtYUmiyDg2SSdwSBJLwMYFGIZtAMxcH5qBYFWSAA=="
+    )
+    assert_allclose(load(io.BytesIO(data))[4, 4], (139, 100, 55), atol=3)

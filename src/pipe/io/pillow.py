@@ -83,7 +83,15 @@ def picture_of(image: "Image", reading: Reading, decoded: Array | None = None) -
         reading.notes.append(Loss(f"{image.mode} converted to RGB"))
     resolution = embedding.resolution_of(*image.info.get("dpi", (0, 0)))
     picture = Picture.of(samples, resolution=resolution, duration=image.info.get("duration"))
+    if image.mode == "P" and not getattr(image, "is_animated", False):
+        picture = replace(picture, palette=_palette(image))
     return embedding.described(picture, metadata, profile).upright(embedding.orientation_of(metadata))
+
+
+def _palette(image: "Image") -> Array:
+    swatch = image.crop((0, 0, len(image.getpalette() or ()) // 3, 1))
+    swatch.putdata(range(swatch.width))
+    return np.asarray(pixels(swatch)[0])
 
 
 def frames_of(image: Any, reading: Reading, plays: int = 0, first: int = 0) -> Document:
@@ -103,6 +111,16 @@ def image_of(picture: Picture) -> "Image":
     from PIL import Image
 
     return Image.fromarray(picture.pixels)
+
+
+def indexed_image_of(picture: Picture) -> "Image":
+    """With the file's palette and indices, which may be labels, if that still has all of the colours."""
+    palette, indices = picture.palette, picture.indices()
+    if palette is None or indices is None or palette.dtype != np.uint8 or len(palette) > 256:
+        return image_of(picture)
+    image = image_of(Picture(indices[..., 0]))
+    image.putpalette(palette.tobytes(), "RGBA"[: palette.shape[1]])
+    return image
 
 
 def save_frames(file: BinaryIO, name: str, document: Document, notes: list[str], **options: Any) -> None:

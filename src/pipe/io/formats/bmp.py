@@ -42,7 +42,7 @@ def write(file: BinaryIO, document: Document, writing: Writing) -> None:
     if channels(picture.pixels) == 4:
         file.write(imagecodecs.bmp_encode(picture.pixels))
     else:
-        pillow.image_of(picture).save(file, "BMP")
+        pillow.indexed_image_of(picture).save(file, "BMP")
     dpi = (picture.resolution and picture.resolution.dpi) or (0, 0)
     file.seek(_RESOLUTION)  # Each library would make one up.
     file.write(struct.pack("<ii", *(round(each / 0.0254) for each in dpi)))

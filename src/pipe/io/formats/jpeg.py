@@ -18,6 +18,7 @@ _FRAME = re.compile(rb"\xff[\xc0-\xc3\xc5-\xc7\xc9-\xcb\xcd-\xcf\xf7]")
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _UNREAD_FRAMES = {0xF7: "JPEG-LS"} | dict.fromkeys(b"\xc5\xc6\xc7\xcd\xce\xcf", "hierarchical JPEG")
 _END = b"\xff\xd9"
+_VIDEO = re.compile(rb"ftyp(mp4|iso|qt )")
 _MOST_SEGMENT_BYTES = 65500
 _AUXILIARY = re.compile(rb"hdrgm:|HDRGainMap|AuxiliaryImageType|urn:iso:std:iso:ts:21496")
 _ATTACHMENTS = {
@@ -39,7 +40,10 @@ def read(file: BinaryIO, reading: Reading) -> Document:
     image = pillow.open_image("Jpeg", io.BytesIO(header), reading)
     if image.mode == "CMYK" and bits != 8:
         raise Unsupported("CMYK JPEG of over 8 bits")
-    reading.notes.extend(Loss(note) for note, pattern in _ATTACHMENTS.items() if _says(image, pattern))
+    attachments = [note for note, pattern in _ATTACHMENTS.items() if _says(image, pattern)]
+    if not attachments and not data.endswith(_END) and _VIDEO.search(data):  # Some phones just append it.
+        attachments.append("the video that follows its image is not kept")
+    reading.notes.extend(map(Loss, attachments))
     pictures, count = [], 0
     for index in _views(image, reading.notes)[: reading.most]:
         image.seek(index)

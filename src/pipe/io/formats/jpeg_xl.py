@@ -1,5 +1,6 @@
 """JPEG XL, through imagecodecs, which turns the pixels upright. It writes only sRGB or linear light."""
 
+import io
 import math
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -8,9 +9,10 @@ import imagecodecs
 import numpy as np
 
 from pipe.io.colour import LINEAR, ColourSpace, convert
+from pipe.io.formats import jpeg
 from pipe.io.options import Reading, Writing
 from pipe.io.picture import Document, Loss, Picture
-from pipe.io.samples import stretch, unstretch
+from pipe.io.samples import Array, stretch, unstretch
 from pipe.io.tags import embedding, exif
 from pipe.io.tags.boxes import box, boxes, find
 from pipe.io.tags.metadata import Metadata
@@ -20,6 +22,7 @@ _FRAME_MILLISECONDS = 100  # what imagecodecs writes
 _RATIOS = (None, (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 _ENUM = ((0, 0), (1, 0), (2, 4), (18, 6))
 _ALPHA, _DISPLAY_P3 = 0, 12
+_TWELVE_BITS = 2
 _LINEAR_CURVE, _SRGB_CURVE = 8, 13
 
 
@@ -32,10 +35,13 @@ class _Header:
     taken: int = 0
     curve_at: int = 0
     """The bit at which the transfer curve's number starts."""
+    depth_at: int = 0
     pixels: int = 0
     depth: int = 8
     is_animated: bool = False
     colour: ColourSpace | None = None
+    gives_light: bool = False
+    """It is lossy and has a profile, which libjxl does not apply: it gives sRGB's linear light instead."""
     is_understood: bool = True
     """False if it has a profile, a preview or extra channels of its own, past which this does not read."""
 
@@ -56,7 +62,7 @@ class _Header:
                 self._choice((1, 0), (1001, 0), (1, 8), (1, 10))
                 self._choice((0, 0), (0, 3), (0, 16), (0, 32))
                 self._take(1)
-        self.depth = self._depth()
+        self.depth_at, self.depth = self.taken, self._depth()
         self._take(1)
         extra = self._choice((0, 0), (1, 0), (2, 4), (1, 12))
         self.is_understood = (
@@ -98,10 +104,13 @@ class _Header:
 
     def _colour(self) -> bool:
         """Whether the colour space is one that has code points."""
-        self._take(1)
+        stores_light = self._take(1)
         if self._take(1):
             return True
         has_profile, space = self._take(1), self._choice(*_ENUM)
+        if has_profile and stores_light:
+            self.gives_light = True
+            return True
         if has_profile or space > 1 or self._choice(*_ENUM) != 1:  # Its white is not D65.
             return False
         primaries = 1 if space else self._choice(*_ENUM)
@@ -123,15 +132,19 @@ class _Header:
 def read(file: BinaryIO, reading: Reading) -> Document:
     data = file.read()
     found = {} if data.startswith(_CODESTREAM) else dict(reversed(list(boxes(data))))
-    header = _Header(int.from_bytes(_codestream(data)[2:2048], "little"))
+    header = _header_of(data)
     reading.check(header.pixels)
+    if b"jbrd" in found and not header.is_understood:  # It is a repacked JPEG, which tells its profile.
+        return jpeg.read(io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1)), reading)
     if not header.is_understood:
         reading.notes.append(Loss("its colour profile or extra channels cannot be read, and sRGB is assumed"))
+    if header.gives_light:
+        reading.notes.append(Loss("its colour profile cannot be read, so its colours are converted to sRGB"))
     if header.is_animated and reading.most != 1:
         reading.notes.append(
             Loss(f"the frames' times cannot be read, and {_FRAME_MILLISECONDS} ms is assumed")
         )
-    decoded = imagecodecs.jpegxl_decode(data, index=0 if reading.most == 1 else None)
+    decoded = _decode(data, header, 0 if reading.most == 1 else None)
     is_several = decoded.ndim == 4 or (decoded.ndim == 3 and math.prod(decoded.shape[:2]) != header.pixels)
     is_several |= header.is_animated and decoded.ndim == 3 and decoded.shape[2] > 4
     for name, content in () if data.startswith(_CODESTREAM) else boxes(data):
@@ -146,6 +159,22 @@ def read(file: BinaryIO, reading: Reading) -> Document:
         picture = Picture.of(pixels, largest=largest, colour=header.colour, duration=_FRAME_MILLISECONDS)
         pictures.append(embedding.described(picture, Metadata(tags, found.get(b"xml "))))
     return Document(pictures, "frames")
+
+
+def _decode(data: bytes, header: _Header, index: int | None) -> Array:
+    """The counts, at the file's own depth."""
+    if not header.gives_light:
+        return imagecodecs.jpegxl_decode(data, index=index)
+    is_shallow = header.depth == 8
+    if is_shallow:  # Linear light would band. A lossy file's depth is only a hint, so this asks for more.
+        data = _with_added(data, header.depth_at + 1, _TWELVE_BITS)
+    light = imagecodecs.jpegxl_decode(data, index=index)
+    if light.dtype.kind == "u":
+        light = stretch(light, 4095 if is_shallow else 2**header.depth - 1)
+    layers = light[..., np.newaxis] if light.ndim == 2 or light.shape[-1] > 4 else light
+    shown = convert(layers, 3 if layers.shape[-1] > 2 else 1, LINEAR, None).reshape(light.shape)
+    counts = unstretch(shown, 2**header.depth - 1) if light.dtype.kind == "u" else shown
+    return counts.astype(np.uint8) if is_shallow else counts
 
 
 def write(file: BinaryIO, document: Document, writing: Writing) -> None:
@@ -172,9 +201,17 @@ def write(file: BinaryIO, document: Document, writing: Writing) -> None:
 
 def _labelled_srgb(data: bytes) -> bytes:
     """imagecodecs calls all 16-bit samples linear. The number for sRGB's curve takes the same four bits."""
-    start = data.index(_CODESTREAM + _codestream(data)[2:8]) + 2
-    header = int.from_bytes(data[start : start + 64], "little")
-    header += (_SRGB_CURVE - _LINEAR_CURVE) << (_Header(header).curve_at + 2)
+    return _with_added(data, _header_of(data).curve_at + 2, _SRGB_CURVE - _LINEAR_CURVE)
+
+
+def _header_of(data: bytes) -> _Header:
+    return _Header(int.from_bytes(_codestream(data)[2:2048], "little"))
+
+
+def _with_added(data: bytes, bit: int, amount: int) -> bytes:
+    """The file, with an amount added to the header's field that starts at this bit."""
+    start = data.index(_codestream(data)[:8]) + 2
+    header = int.from_bytes(data[start : start + 64], "little") + (amount << bit)
     return data[:start] + header.to_bytes(64, "little")[: len(data) - start] + data[start + 64 :]
 
 

@@ -21,6 +21,8 @@ def read(file: BinaryIO, reading: Reading) -> Document:
         raise InputError(
             f"it is not an image, or its format is unsupported (these are read: {names})"
         ) from None
+    except OSError as error:  # Pillow knows the format, but not this variant of it.
+        raise NotImplementedError(str(error)) from error
     except Image.DecompressionBombError:
         raise LimitError("it has more pixels than Pillow allows; raise PIL.Image.MAX_IMAGE_PIXELS") from None
     reading.check(image.width * image.height)

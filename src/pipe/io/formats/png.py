@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def _decode(data: bytes, reading: Reading) -> Document:
     if image.is_animated or not (bits == 16 or (bits in (2, 4) and colour_type == _GREY)):
         document = pillow.frames_of(image, reading, image.info.get("loop", 0), int(skips_first))
         if bits < 16:
-            return document if image.is_animated else _with_palette(document, image)
+            return document
         frames = _by_libpng(data, "apng")[int(skips_first) :]
         pictures = [Picture.of(deep, duration=each.duration) for deep, each in zip(frames, document.pictures)]
         return replace(document, pictures=pictures)
@@ -79,14 +79,6 @@ def _decode(data: bytes, reading: Reading) -> Document:
     if reading.raw and "transparency" in image.info:
         pixels = pixels[..., 0] if colour_type == _GREY else pixels[..., :3]
     return Document([Picture.of(unstretch(pixels, 2**bits - 1) if reading.raw else pixels)])
-
-
-def _with_palette(document: Document, image: Any) -> Document:
-    if image.mode != "P":
-        return document
-    swatch = image.crop((0, 0, len(image.getpalette()) // 3, 1))
-    swatch.putdata(range(swatch.width))
-    return Document([replace(document.pictures[0], palette=pillow.pixels(swatch)[0])])
 
 
 def _by_libpng(data: bytes, codec: str) -> Array:
@@ -157,9 +149,9 @@ def _texts(chunks: list[Chunk]) -> dict[str, str]:
 
 
 def _raw_profile(text: dict[str, str], kind: str) -> bytes | None:
-    """Take out a block that ImageMagick stores as text: its name, its length, and then hexadecimal."""
+    """Take out a block that ImageMagick stores as text: lines of name, length and hexadecimal."""
     try:
-        return bytes.fromhex(text.pop(f"Raw profile type {kind}").split(None, 2)[2])
+        return bytes.fromhex(text.pop(f"Raw profile type {kind}").lstrip().split("\n", 2)[2])
     except (KeyError, IndexError, ValueError):
         return None
 
@@ -209,12 +201,7 @@ def _encode(picture: Picture, is_animated: bool) -> bytes:
         import imagecodecs
 
         return bytes(imagecodecs.png_encode(picture.pixels))
-    palette, indices = picture.palette, None if is_animated else picture.indices()
-    if palette is None or indices is None or indices.dtype != np.uint8:
-        image = pillow.image_of(picture)
-    else:
-        image = pillow.image_of(Picture(indices[..., 0]))
-        image.putpalette(palette.tobytes(), "RGBA"[: palette.shape[1]])
+    image = pillow.image_of(picture) if is_animated else pillow.indexed_image_of(picture)
     image.save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 

@@ -22,6 +22,5 @@ def write(file: BinaryIO, document: Document, writing: Writing) -> None:
     comment = picture.metadata.comment or b""
     if len(comment) > _MOST_COMMENT_BYTES:
         writing.notes.append(Loss(f"comment cut short: TGA holds {_MOST_COMMENT_BYTES} bytes"))
-    pillow.image_of(picture).save(
-        file, "TGA", compression="tga_rle", id_section=comment[:_MOST_COMMENT_BYTES]
-    )
+    image = pillow.image_of(picture) if picture.is_transparent else pillow.indexed_image_of(picture)
+    image.save(file, "TGA", compression="tga_rle", id_section=comment[:_MOST_COMMENT_BYTES])
