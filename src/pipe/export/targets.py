@@ -36,14 +36,13 @@ ROOMY_GPU = Gpu(
     1024,
     (1024, 1024, 64),
     48 << 10,
-    has_double=True,
     has_exact_floats=True,
     wanted_threads=128,
     wanted_local_bytes=24 << 10,
 )
 """A hand schedule may go up to the limits, and the host checks it against the device's own. The scheduler
 keeps to what any device has."""
-PLAIN_GPU = replace(ROOMY_GPU, has_double=False, has_exact_floats=False)
+PLAIN_GPU = replace(ROOMY_GPU, unsupported_types=("float64",), has_exact_floats=False)
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ def _needs(plan: Plan, machine: Machine, strict: bool) -> tuple[str, ...]:
     if machine.gpu is None:
         return ("highp",) if taken and machine.shaders and machine.shaders.has_only_bytes else ()
     lesser = {
-        "double": replace(machine.gpu, has_double=False),
+        "double": replace(machine.gpu, unsupported_types=("float64",)),
         "exact_floats": replace(machine.gpu, has_exact_floats=False),
     }
     return tuple(

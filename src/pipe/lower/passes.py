@@ -48,7 +48,7 @@ def lower(
     def for_gpu(kernel: Kernel) -> Kernel:
         assert machine.gpu is not None
         kernel = map_to_work_groups(kernel, machine.gpu)
-        body = unroll(kernel.body, checking, "opencl")
+        body = unroll(kernel.body, checking, "gpu")
         body = optimize_work_items(body)
         body = lift_barriers(body)
         kernel = replace(kernel, body=reuse_local_memory(body))
@@ -64,7 +64,7 @@ def lower(
     kernels = list(join_cpu_kernels(kernels))
     kernels = merge_single_group_kernels(kernels, machine.gpu) if machine.gpu else kernels
     loops = tuple(statement for kernel in kernels for statement in kernel.body)
-    finish = {"cpu": for_cpu, "opencl": for_gpu}
+    finish = {"cpu": for_cpu} | ({machine.gpu.target: for_gpu} if machine.gpu else {})
     kernels = [
         capture(finish[k.device](k), runtime_params) if k.device in finish and not k.extern else k
         for k in kernels

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import colorsys
 import unicodedata
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from html import escape
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from pipe.ir.types import short_name
 from pipe.schedule.graph_layout import Spot, lay_out
 from pipe.schedule.plan import Plan
 
-_DEVICES = {"cpu": "#0072b2", "opencl": "#009e73", "opengl": "#d55e00"}
+_CPU, _GPU, _SHADERS = "#0072b2", "#009e73", "#d55e00"
 _INK, _FAINT, _PLAIN = "#1a1a1a", "#6b7280", "#ffffff"
 _HEIGHT, _PITCH, _MARGIN, _LEGEND = 38, 62, 12, 32
 _LONGEST_NAME = 32
@@ -79,13 +79,13 @@ def _rect(x: float, y: float, width: float, height: float, style: str) -> str:
     return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" {style}/>'
 
 
-def _node(box: _Box, spot: Spot) -> str:
+def _node(box: _Box, spot: Spot, stripes: Mapping[str, str]) -> str:
     left, top = spot.x - box.width / 2, spot.row * _PITCH
     outline = ' stroke-dasharray="4 3"' if box.is_inline else "" if box.devices else f' rx="{_HEIGHT / 2}"'
     parts = [_rect(left, top, box.width, _HEIGHT, f'fill="{box.fill}" stroke="{_FAINT}"{outline}')]
     for i, device in enumerate(box.devices):
         height = _HEIGHT / len(box.devices)
-        parts.append(_rect(left, top + i * height, 6, height, f'fill="{_DEVICES[device]}"'))
+        parts.append(_rect(left, top + i * height, 6, height, f'fill="{stripes[device]}"'))
     parts += [
         _text(spot.x + 2, top + 16, box.name, 13, _INK),
         _text(spot.x + 2, top + 30, box.caption, 10, "#444"),
@@ -102,11 +102,11 @@ def _link(upper: Spot, lower: Spot, is_bend: bool) -> str:
     return f'<path d="{curve}" fill="none" stroke="{_FAINT}"/>{head}'
 
 
-def _legend(devices: list[str]) -> tuple[str, float]:
+def _legend(stripes: Mapping[str, str]) -> tuple[str, float]:
     parts, x = [], 0.0
-    for device in devices:
+    for device, colour in stripes.items():
         parts += [
-            _rect(x, 0, 6, 13, f'fill="{_DEVICES[device]}"'),
+            _rect(x, 0, 6, 13, f'fill="{colour}"'),
             _text(x + 10, 10, device, 10, _INK, "start"),
         ]
         x += 22 + 6.1 * len(device)
@@ -120,7 +120,10 @@ def draw(pipeline: Pipeline, plan: Plan | None) -> str:
     boxes: dict[Hashable, _Box] = dict(_boxes(pipeline, plan))
     sources = {each: each.sources() if isinstance(each, Stage) else [] for each in boxes}
     spots, links = lay_out(sources, {each: box.width for each, box in boxes.items()})
-    legend, least = _legend([d for d in _DEVICES if any(d in box.devices for box in boxes.values())])
+    used = {device for box in boxes.values() for device in box.devices}
+    colour = _SHADERS if plan and plan.shaders else _GPU
+    stripes = {d: _CPU if d == "cpu" else colour for d in sorted(used, key=lambda d: d != "cpu")}
+    legend, least = _legend(stripes)
     needed = max(spot.x + (boxes[each].width / 2 if each in boxes else 0) for each, spot in spots.items())
     width = round(max(needed, least)) + 2 * _MARGIN
     height = max(spot.row for spot in spots.values()) * _PITCH + _HEIGHT + _LEGEND + 2 * _MARGIN
@@ -132,7 +135,7 @@ def draw(pipeline: Pipeline, plan: Plan | None) -> str:
             f'<g transform="translate({_MARGIN} {_MARGIN})">{legend}</g>',
             f'<g transform="translate({(width - needed) / 2:.1f} {_MARGIN + _LEGEND})">',
             *(_link(spots[upper], spots[lower], lower not in boxes) for upper, lower in links),
-            *(_node(box, spots[each]) for each, box in boxes.items()),
+            *(_node(box, spots[each], stripes) for each, box in boxes.items()),
             "</g></svg>",
         ]
     )

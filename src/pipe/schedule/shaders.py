@@ -33,12 +33,14 @@ class Shaders(ABC):
     refused: tuple[tuple[str, str], ...] = ()
     """Stages, by name, that turned out not to suit it once lowered or tiled, and why."""
     target: str = field(kw_only=True)
-    """The name that placements give this device."""
+    """The name that kernels and placements give this device. The compiler only passes it on."""
+    most_iterations: int = field(default=1 << 15, kw_only=True)
+    """The most loop iterations in one fragment. Some drivers end its loops at twice this, with no error."""
 
     @property
+    @abstractmethod
     def has_only_bytes(self) -> bool:
         """Whether every texture is RGBA8, so that wider values are packed."""
-        return self.dialect == "100"
 
     @abstractmethod
     def unsupported_arithmetic(self, definition: Definition) -> str | None: ...
@@ -49,7 +51,7 @@ class Shaders(ABC):
             return reason
         roots = [root for definition in stage.definitions for root in definition.roots]
         if strict and any(part.type.is_float() for part in walk(roots, lambda part: bool(part.free))):
-            return "GLSL does not round floats as strict=True asks"
+            return "shaders do not round floats as strict=True asks"
         return next(filter(None, map(self.unsupported_arithmetic, stage.definitions)), None)
 
 

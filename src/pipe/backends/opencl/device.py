@@ -72,7 +72,7 @@ class Device:
             most_threads=info.max_work_group_size,
             most_threads_by_axis=tuple(info.max_work_item_sizes),
             local_bytes=info.local_mem_size,
-            has_double="cl_khr_fp64" in info.extensions,
+            unsupported_types=() if "cl_khr_fp64" in info.extensions else ("float64",),
             has_exact_floats=self._rounds_division and bool(floats & cl.device_fp_config.DENORM),
             has_local_memory=info.local_mem_type == cl.device_local_mem_type.LOCAL,
             units=info.max_compute_units,

@@ -1,4 +1,4 @@
-"""Lifts barriers out of `if`s, where PoCL miscompiles them even though a whole work-group branches alike.
+"""Lifts barriers out of `if`s, where some drivers miscompile them though a work-group branches alike.
 
 Each condition is moved onto the code between the barriers. A loop over work-groups afterwards runs for every
 group of the grid, so the test that a group is within the loop's extent is moved likewise.

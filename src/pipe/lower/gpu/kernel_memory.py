@@ -29,20 +29,18 @@ from pipe.lower.program import (  # fmt: skip
 from pipe.schedule.machine import WIDEST_ACCESS, Gpu
 from pipe.schedule.storage import share_memory
 
-_LARGEST_PRIVATE = 1 << 14
-"""The most private memory that a work-item may have, in bytes."""
-_MOST_JOINED_ARGUMENTS = 48
-
 
 def _bytes(buffer: Buffer) -> int:
     return -(-int(buffer.size.range[1]) * buffer.type.bytes() // WIDEST_ACCESS) * WIDEST_ACCESS
 
 
-def fit_in_one_kernel(*kernels: Kernel) -> bool:
+def fit_in_one_kernel(gpu: Gpu, *kernels: Kernel) -> bool:
     """Whether these kernels, if merged, would stay within the limits on arguments and memory."""
     body = tuple(statement for kernel in kernels for statement in kernel.body)
     outside = {part.ref or part for part in nodes_in(body) if part.op in (Op.LOAD, Op.ARG)}
-    return len(outside) <= _MOST_JOINED_ARGUMENTS and sum(map(_bytes, allocated(body))) <= _LARGEST_PRIVATE
+    return (
+        len(outside) <= gpu.most_merged_arguments and sum(map(_bytes, allocated(body))) <= gpu.private_bytes
+    )
 
 
 def _shared_allocations(parts: Sequence[Block], buffers: Sequence[Buffer]) -> dict[Buffer, Buffer]:
@@ -120,7 +118,7 @@ def check_memory(kernel: Kernel, gpu: Gpu) -> None:
                 "constant limit; compute it in a loop further in, give the Params it depends on a set_range, "
                 "or use compute_root()"
             )
-    for memory, most in (("local", gpu.local_bytes), ("private", _LARGEST_PRIVATE)):
+    for memory, most in (("local", gpu.local_bytes), ("private", gpu.private_bytes)):
         sizes = {b.name: _bytes(b) for b in buffers if b.memory == memory and not b.is_compensation}
         if sum(sizes.values()) > most:
             raise ScheduleError(

@@ -151,7 +151,7 @@ def merge_single_group_kernels(kernels: Sequence[Kernel], gpu: Gpu) -> list[Kern
             last
             and threads
             and (threads == last or (1, 1, 1) in (threads, last))
-            and fit_in_one_kernel(joined[-1], kernel)
+            and fit_in_one_kernel(gpu, joined[-1], kernel)
         ):
             joined[-1] = replace(kernel, body=(*joined[-1].body, Barrier(is_global=True), *kernel.body))
             last = max(last, threads)

@@ -128,8 +128,8 @@ class LoopBuilder:
         for stage in self._plan.roots:
             if stage not in self.externals or stage.name in spilled:
                 self._storage[stage] = own_storage(stage, bounds.computed[stage], "heap")
-            is_pass = self._plan.devices[stage.definitions[0]] == "opengl"
-            device = "cpu"
+            device = self._plan.devices[stage.definitions[0]]
+            is_pass = self._plan.shaders is not None and device != "cpu"
             for number, definition in enumerate(() if is_pass or stage.extern else stage.definitions):
                 device = self._plan.devices[definition]
                 self._points.has_fma = device != "cpu" or self._cpu_has_fma
@@ -140,9 +140,10 @@ class LoopBuilder:
             if self._storage[stage] is not self.externals.get(stage):
                 allocate(stage, self._storage[stage], self._name, on_gpu=False)
             if stage.extern:
-                kernels.append(extern_kernel(stage, bounds.computed[stage], self._storage))
+                kernels.append(extern_kernel(stage, device, bounds.computed[stage], self._storage))
             elif is_pass:
                 kernels.append(self._pass(stage, bounds))
+                device = "cpu"  # Shaders do not copy.
             if stage.name in spilled and not stage.extern:
                 kernels.append(Kernel(f"{stage.name}.copy", device, self._copy_out(stage, device != "cpu")))
         return kernels

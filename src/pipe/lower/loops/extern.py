@@ -15,7 +15,7 @@ from pipe.lower.loops.storage import Storage
 from pipe.lower.program import Kernel, Produce
 
 
-def extern_kernel(stage: Stage, region: Region, storage: Mapping[Source, Storage]) -> Kernel:
+def extern_kernel(stage: Stage, device: str, region: Region, storage: Mapping[Source, Storage]) -> Kernel:
     """Makes the Kernel that computes `region` of an extern stage, with its arguments and its grid."""
     extern = stage.extern
     assert extern is not None
@@ -32,7 +32,7 @@ def extern_kernel(stage: Stage, region: Region, storage: Mapping[Source, Storage
     extents = [select(region.used, span.extent, 0) for span in region.spans]
     return Kernel(
         stage.name,
-        "opencl",
+        device,
         (Produce(stage.name, ()),),
         buffers,
         frozenset(buffers[:1]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 from pipe.errors import LimitError, ScheduleError
 from pipe.ir.node import ZERO, Node, const, substitution
@@ -20,6 +21,8 @@ from pipe.lower.program import (
     statements,
     when,
 )
+
+DeviceKind = Literal["cpu", "gpu", "shader"]
 
 LONGEST_UNROLLED = 1 << 10
 """The most iterations that a loop may have and still be unrolled."""
@@ -43,7 +46,7 @@ def _unrolled_remainder(loop: For, count: int) -> Block:
     return when(loop.extent > 0, code)
 
 
-def _unrolled(loop: For, device: str) -> Block:
+def _unrolled(loop: For, kind: DeviceKind) -> Block:
     count, name = loop.var.range[1] + 1, loop.var.attr
     inner = list(statements(loop.body))
     if count * len(inner) > _MOST_STATEMENTS:
@@ -53,24 +56,24 @@ def _unrolled(loop: For, device: str) -> Block:
     # An `if` around each iteration would hide its values from the next, so avoid one where possible.
     is_plain = not any(isinstance(statement, Produce) for statement in inner)
     speculates, is_short = (loop.repeatable or loop.may_overrun) and is_plain, loop.extent.range[0] < count
-    if is_plain and is_short and (device == "cpu" or (device == "opencl" and not speculates)):
-        whole = _unrolled(replace(loop, extent=const(count)), device)
-        if device == "cpu":
+    if is_plain and is_short and (kind == "cpu" or (kind == "gpu" and not speculates)):
+        whole = _unrolled(replace(loop, extent=const(count)), kind)
+        if kind == "cpu":
             return (If(loop.extent >= count, whole, (replace(loop, kind="serial"),), is_shortcut=True),)
         rest = _unrolled_remainder(loop, count) if loop.ordered else (replace(loop, kind="serial"),)
         return when(loop.extent >= count, whole, rest)
     match loop.body:
         case (If(condition, quick, plain, is_shortcut=True),) if name not in condition.free and speculates:
-            quick, plain = (_unrolled(replace(loop, body=side), device) for side in (quick, plain))
+            quick, plain = (_unrolled(replace(loop, body=side), kind) for side in (quick, plain))
             return (If(condition, quick, plain, is_shortcut=True),)
     if speculates:
-        body = predicate_tail(loop, may_pad=device == "opencl") if is_short else loop.body
+        body = predicate_tail(loop, may_pad=kind == "gpu") if is_short else loop.body
         return when(loop.extent > 0, _copies(loop, body, ZERO, count))
     steps = (when(loop.extent > i, _copies(loop, loop.body, const(i), 1)) for i in range(count))
     return tuple(statement for step in steps for statement in step)
 
 
-def unroll(block: Block, strictly: bool, device: str) -> Block:
+def unroll(block: Block, strictly: bool, kind: DeviceKind) -> Block:
     """A loop with no constant limit is an error if `strictly`, and otherwise stays a loop.
 
     On a CPU, a loop that falls short runs rolled. Elsewhere it runs whole if it can, with its stores masked.
@@ -80,10 +83,10 @@ def unroll(block: Block, strictly: bool, device: str) -> Block:
         if not isinstance(statement, For) or statement.kind != "unrolled":
             return [statement]
         if statement.var.range[1] < LONGEST_UNROLLED:
-            # Nothing is shared across a barrier, and PoCL takes exponential time over a row of them.
+            # Nothing is shared across a barrier, and some drivers take exponential time over a row of them.
             if has_barrier(statement.body):
                 return [replace(statement, kind="serial")]
-            return _unrolled(statement, device)
+            return _unrolled(statement, kind)
         if strictly:
             raise ScheduleError(
                 f"cannot unroll {statement.var.attr}, whose extent is not known to be {LONGEST_UNROLLED} "

@@ -32,8 +32,6 @@ FRAGMENT = tuple(var(f"fragment {axis}", INDEX, (0, LARGEST_TEXTURE)) for axis i
 """The vars that hold the x and y of the texel that a fragment writes. The renderer defines them."""
 _LARGEST_UNROLLED = 49
 """The most steps in a reduction that a shader unrolls."""
-_MOST_ITERATIONS = 1 << 15
-"""Mesa's software renderer ends a fragment's loops after twice this many, with no error."""
 
 
 class Fragment(NamedTuple):
@@ -93,7 +91,7 @@ def _point(surface: Surface) -> list[Node]:
 
 
 def _iterations(block: Block) -> int:
-    """Gives an upper bound on the loop iterations that a block runs, counted as Mesa counts them."""
+    """Gives an upper bound on the loop iterations that a block runs, with each exit test counted as one."""
     return sum(
         (each.var.range[1] + 2) * (1 + _iterations(each.body))
         if isinstance(each, For)
@@ -149,9 +147,9 @@ def lower_pass(
 
     def fragment(value: int, plane: int, code: Block, components: Sequence[Node]) -> Fragment:
         code += tuple(Store(surface.storage.buffers[value], (const(i),), c) for i, c in enumerate(components))
-        code = fuse_loops(forward_registers(unroll(code, strictly=False, device="opengl")))
-        if _iterations(code) > _MOST_ITERATIONS:
-            raise Unsupported(f"each of its fragments may take over {_MOST_ITERATIONS} steps", stage.name)
+        code = fuse_loops(forward_registers(unroll(code, strictly=False, kind="shader")))
+        if _iterations(code) > (most := surface.shaders.most_iterations):
+            raise Unsupported(f"each of its fragments may take over {most} steps", stage.name)
         return Fragment(value, plane, map_nodes(code, Rewriter(from_texture)))
 
     fragments = tuple(
@@ -172,7 +170,7 @@ def lower_pass(
 
     return Pass(
         stage.name,
-        "opengl",
+        surface.shaders.target,
         (Produce(stage.name, _display_loops(stage, surface)),),
         (*values, *surface.storage.buffers),
         frozenset(surface.storage.buffers),

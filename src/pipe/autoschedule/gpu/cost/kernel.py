@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pipe.autoschedule.gpu.cost.work_item import Item
-from pipe.autoschedule.gpu.features.coalescing import WARP, Layout
+from pipe.autoschedule.gpu.features.coalescing import Layout
 from pipe.graph.stage import Source
 from pipe.schedule.machine import Gpu
 
@@ -56,12 +56,14 @@ class Crew(NamedTuple):
     """The share of work-groups that meet the left or the right edge."""
 
 
-def _accesses(item: Item, columns: int, local: frozenset[Source]) -> tuple[float, float, float]:
+def _accesses(item: Item, columns: int, local: frozenset[Source], warp: int) -> tuple[float, float, float]:
     """A warp's turns at the cache, its instructions that go beyond local memory, and its clamped elements."""
     far = [access for access in (*item.loads, *item.stores) if access.source not in local]
     near = [access for access in (*item.loads, *item.stores) if access.source in local]
-    lines = sum(access.instructions * access.lines(columns) for access in far)
-    lines += sum(access.instructions * access.lines(WARP if access.along[0] else columns) for access in near)
+    lines = sum(access.instructions * access.lines(columns, warp) for access in far)
+    lines += sum(
+        access.instructions * access.lines(warp if access.along[0] else columns, warp) for access in near
+    )
     return lines, sum(a.instructions for a in far), sum(a.elements for a in far if a.is_clamped)
 
 
@@ -80,7 +82,7 @@ class Effort(NamedTuple):
     def of(cls, item: Item, crew: Crew, local: frozenset[Source], gpu: Gpu) -> Effort:
         key = crew.columns, local & item.sources
         if key not in item.weighed:
-            item.weighed[key] = _accesses(item, *key)
+            item.weighed[key] = _accesses(item, *key, gpu.subgroup_size)
         lines, fetches, at_edges = item.weighed[key]
         # A warp at an edge runs a second kind of code too, in which each element has a load of its own.
         work = item.work + _FINDING_A_PLACE * (3 if local else 1)

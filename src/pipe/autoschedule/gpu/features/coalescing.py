@@ -14,7 +14,6 @@ from pipe.ir.node import is_const
 from pipe.schedule.machine import WIDEST_ACCESS
 from pipe.schedule.storage import stored_types
 
-WARP = 32
 SECTOR = 32
 """The bytes that move together between the caches."""
 _LINE = 128
@@ -154,13 +153,13 @@ class Access(NamedTuple):
         is_scattered = self.is_data or self.rows[0] or not self.along[0]
         return self.instructions * (SECTOR if is_scattered else min(max(self.along[0], self.width), SECTOR))
 
-    def lines(self, columns: int) -> float:
+    def lines(self, columns: int, warp: int) -> float:
         """The turns that one instruction takes at the cache, in a warp with so many columns."""
-        lanes = columns, WARP // columns
+        lanes = columns, warp // columns
         rows, run = 1.0, float(self.width)
         for count, along, step in zip(lanes, self.along, self.rows):
             if step:
                 rows *= 1 + (count - 1) * min(step, 1)
             run += (count - 1) * along / (1 + (count - 1) * min(step, 1))
         lines = rows * (max(run / _LINE, 1) + self.is_adrift) * (_GATHER_LINES if self.is_data else 1)
-        return min(max(lines, self.width * WARP / _LINE), WARP)
+        return min(max(lines, self.width * warp / _LINE), warp)

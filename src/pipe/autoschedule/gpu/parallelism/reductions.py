@@ -7,7 +7,6 @@ import math
 from pipe.analysis.reductions import as_reduction
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.factoring import MOST_PARTIAL_POINTS, factor, may_factor, open_to_factoring
-from pipe.autoschedule.gpu.features.coalescing import WARP
 from pipe.autoschedule.model import Model, bytes_per_point, depends_on_data
 from pipe.graph.loops import Loop
 from pipe.graph.stage import Definition, Stage
@@ -37,14 +36,14 @@ def _rvars(update: Definition) -> list[Loop]:
     return [loop for loop in update.nest.loops if loop.reduces]
 
 
-def scatters_atomically(model: Model, stage: Stage, update: Definition) -> bool:
+def scatters_atomically(model: Model, stage: Stage, update: Definition, gpu: Gpu) -> bool:
     """Whether a scatter takes its steps in parallel. Floats would differ from run to run."""
     is_scatter = update.domain and any(map(depends_on_data, update.coords))
     reduction = as_reduction(stage, update) if is_scatter else None
     if reduction is None or reduction.ops is None or update.nest.steps or not update.nest.loops[0].ordered:
         return False
-    has_atomics = all(type.width == 32 and not type.is_float() for type in stage.types)
-    is_long = model.extents(update)[update.nest.loops[0].id] >= 2 * WARP
+    has_atomics = all(gpu.has_atomics(type) and not type.is_float() for type in stage.types)
+    is_long = model.extents(update)[update.nest.loops[0].id] >= 2 * gpu.subgroup_size
     return has_atomics and is_long and model.parallel_points(update) < _ENOUGH_POINTS
 
 
@@ -71,7 +70,7 @@ def _count_locally(draft: Draft, stage: Stage, update: Definition, bins: int, gp
         draft.new_var(stage, v) for v in ("across", "down", "run", "r_part", "part")
     )
     threads = min(gpu.largest_group, gpu.most_threads_by_axis[0], 256)
-    rows = max(threads // WARP, 1) if len(rvars) > 1 else 1
+    rows = max(threads // gpu.subgroup_size, 1) if len(rvars) > 1 else 1
     columns, inner, outer = threads // rows, rvars[0].name, rvars[-1].name
     per_row = model.steps(update) // model.extents(update)[rvars[-1].id]
     merge.split(outer, r_part, outer, -(-max(8 * bins, 4 * _RUN * threads) // per_row // rows) * rows)
@@ -108,12 +107,12 @@ def _preserved(
     model, loops, rvars = draft.model, draft.loops(stage, update), _rvars(update)
     extents, steps, points = model.extents(update), model.steps(update), model.points(stage)
     lane, part, r_part = (draft.new_var(stage, name) for name in ("lane", "part", "r_part"))
-    is_atomic, width = scatters_atomically(model, stage, update), model.parallel_points(update)
+    is_atomic, width = scatters_atomically(model, stage, update, gpu), model.parallel_points(update)
     wanted = _ATOMIC_PARTS if is_atomic else 2 * gpu.units * _ITEMS_PER_UNIT // width
     most = min(MOST_PARTIAL_POINTS // points, steps * width // points // 2)
     parts: float = min(wanted, most, steps / (_FAN_IN / 2))
     preserved, inner, outer = [], extents[rvars[0].id], extents[rvars[-1].id]
-    if commutes and not is_atomic and len(rvars) > 1 and WARP <= inner <= min(wanted, most):
+    if commutes and not is_atomic and len(rvars) > 1 and gpu.subgroup_size <= inner <= min(wanted, most):
         # Neighbouring steps go to neighbouring work-items, so that they read memory together.
         preserved, parts = [(rvars[0].name, lane)], parts / inner if steps > 2 * _FAN_IN * inner else 1
     if (count := _power_of_two(min(parts, outer))) < 2:
@@ -133,7 +132,7 @@ def _spread(draft: Draft, stage: Stage, update: Definition, gpu: Gpu, strict: bo
         or model.steps(update) < _FEWEST_STEPS
     ):
         return False
-    if scatters_atomically(model, stage, update) and (bins := _local_bins(model, stage, update, gpu)):
+    if scatters_atomically(model, stage, update, gpu) and (bins := _local_bins(model, stage, update, gpu)):
         _count_locally(draft, stage, update, bins, gpu)
         return True
     return factor(draft, stage, update, _preserved(draft, stage, update, gpu, bool(reduction.ops)))

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from pipe.analysis.arguments import uses_any
 from pipe.autoschedule.gpu.cost import kernel as costs
 from pipe.autoschedule.gpu.cost.kernel import Crew, Effort, Traffic
-from pipe.autoschedule.gpu.features.coalescing import WARP
 from pipe.autoschedule.gpu.features.footprints import typical_extents
 from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, Survey
 from pipe.autoschedule.gpu.features.tile_bounds import longest_extents
@@ -44,12 +43,12 @@ class Kernel:
     ) -> None:
         """`stages` has all that it computes but the host. Both have consumers first."""
         self.host, self.members, self.stages = host, members, stages
-        self._survey, self._gpu = survey, survey.gpu
+        self._survey, self._gpu, self._warp = survey, survey.gpu, survey.gpu.subgroup_size
         self._local, self._memory = frozenset[Source](m.stage for m in members), LocalMemory(host, members)
         self._estimates: dict[Shape, Estimate] = {}
         self._regions: dict[tuple[int, ...], dict[Source, list[int]]] = {}
         threads = min(self._gpu.largest_group, _USUAL_THREADS) if host.axes else 1
-        across = min(WARP, threads) if host.axes == 2 else threads
+        across = min(self._warp, threads) if host.axes == 2 else threads
         self.shape = Shape(host.smallest, (across, min(threads // across, self._gpu.most_threads_by_axis[1])))
 
     @property
@@ -74,7 +73,7 @@ class Kernel:
             most_rows = self._gpu.most_threads_by_axis[1] if self.host.axes == 2 else 1
             for wider, taller in _RESHAPINGS if with_threads and self.host.axes else ():
                 across, down = int(shape.threads[0] * wider), int(shape.threads[1] * taller)
-                if WARP <= across * down <= self._gpu.largest_group and down <= most_rows:
+                if self._warp <= across * down <= self._gpu.largest_group and down <= most_rows:
                     yield shape._replace(threads=(across, down))
 
         return climb(start, neighbours, self._cycles)
@@ -157,11 +156,11 @@ class Kernel:
 
     def _effort(self, phase: Phase, region: Sequence[int], shape: Shape, edges: float, tile: Tile) -> Effort:
         counts = [-(-extent // size) for extent, size in zip(region, tile.sizes)]
-        items, columns = math.prod(counts), min(*counts[:1], WARP) if counts else 1
-        warps = -(-items // WARP)
+        items, columns = math.prod(counts), min(*counts[:1], self._warp) if counts else 1
+        warps = -(-items // self._warp)
         if phase is self.host and not shape.is_lone and phase.axes == 2:
-            columns = min(shape.threads[0], WARP)
-            warps = -(-counts[0] // columns) * -(-counts[1] * columns // WARP)
+            columns = min(shape.threads[0], self._warp)
+            warps = -(-counts[0] // columns) * -(-counts[1] * columns // self._warp)
         crew = Crew(items, warps, columns, math.prod(shape.threads), edges)
         return Effort.of(phase.item(tile), crew, self._local, self._gpu)
 

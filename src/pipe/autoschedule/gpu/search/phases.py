@@ -73,7 +73,9 @@ class Phase:
             else dict(zip(stage.vars, model.bounds.needed[stage].spans))
         )
         is_kept = survey.draft.is_kept(stage)
-        self.is_atomic = bool(definition) and not is_kept and scatters_atomically(model, stage, first)
+        self.is_atomic = (
+            bool(definition) and not is_kept and scatters_atomically(model, stage, first, survey.gpu)
+        )
         names = [loop.id for loop in first.nest.loops if not loop.ordered or self.is_atomic]
         if is_kept:
             names = list(spans)

@@ -58,6 +58,10 @@ class Glsl(Shaders):
     has_highp: bool = True
     """Whether a fragment's `highp` floats are IEEE's singles, which GLSL 100 does not promise."""
 
+    @property
+    def has_only_bytes(self) -> bool:
+        return self.dialect == "100"
+
     def unsupported_arithmetic(self, definition: Definition) -> str | None:
         if self.has_only_bytes and not self.has_highp:
             return "the device's highp floats have too few bits for exact results"
