@@ -4,6 +4,8 @@ import pytest
 
 import pipe
 
+os.environ.setdefault("PIPE_VERIFY", "1")  # Child processes inherit it.
+
 
 def require(target):
     """Skips a test whose driver is missing, except in CI, where that is a failure."""

@@ -53,6 +53,8 @@ def _open_without_waiting(path: str, flags: int) -> int:
 
 def read(key: str) -> bytes | None:
     """What was last written under a key, if it is still there and whole."""
+    if os.environ.get("PIPE_DUMP"):
+        return None  # Stored code would leave no passes to dump.
     with suppress(*_TROUBLE):
         path = _path(key)
         with open(path, "rb", opener=_open_without_waiting) as file:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ _PREFIX = {Op.NEG: "-", Op.NOT: "~"}
 _RANKS = ("< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %")
 _BINDING = {symbol: rank for rank, symbols in enumerate(_RANKS) for symbol in symbols.split()}
 _UNARY, _ATOM = len(_RANKS), len(_RANKS) + 1
-_LONGEST = 600
+_LONGEST, _LONGEST_SHARED, _LONGEST_IN_A_LISTING = 600, 24, 80
 
 
 def linear_text(atoms: Sequence[str], factors: Sequence[int], constant: int) -> str:
@@ -111,8 +112,10 @@ def _text(node: Node, texts: Mapping[Node, _Text]) -> _Text:
         case Op.MAX if node.args[0].op == Op.MIN and node.type.kind != "index":
             value, high = (texts[arg].text for arg in node.args[0].args)
             return _Text(f"clamp({value}, {args[1].text}, {high})")
-        case Op.SELECT if node.args[2].op == Op.SELECT:
+        case Op.SELECT if node.args[2].op == Op.SELECT and args[2].text.startswith("select("):
             return _Text(f"select({args[0].text}, {args[1].text}, {args[2].text.removeprefix('select(')}")
+        case Op.SHUFFLE | Op.LANE:
+            return _Text(f"{node.op}({listed}, {node.attr})")
         case op if op in INFIX:
             return _operator(node, *args)
         case op if op in _PREFIX:
@@ -129,3 +132,33 @@ def show(root: Node) -> str:
             text = f"{text[: _LONGEST // 2]} ... {text[-_LONGEST // 4 :]}"
         texts[node] = _Text(text, binding)
     return texts[root].text
+
+
+class Listing:
+    """Prints many expressions in full. Shared or long parts are named %1, %2... and defined once."""
+
+    def __init__(self, roots: Iterable[Node]) -> None:
+        """`roots` are all of the expressions that will be printed."""
+        self._uses = Counter(roots)
+        self._uses.update(arg for node in walk(self._uses) for arg in node.args)
+        self._texts: dict[Node, _Text] = {}
+        self._named = 0
+        self._definitions: list[str] = []
+
+    def __call__(self, root: Node) -> str:
+        for node in walk([root], lambda each: each not in self._texts):
+            text = _text(node, self._texts)
+            is_long = len(text.text) > (_LONGEST_SHARED if self._uses[node] > 1 else _LONGEST_IN_A_LISTING)
+            if node.op == Op.VAR:
+                text = _Text("_".join(text.text.split()))
+            elif (is_long and node.args) or (node.op == Op.LOAD and node.type.lanes > 1):
+                self._named += 1
+                self._definitions.append(f"%{self._named}: {node.type} = {text.text}")
+                text = _Text(f"%{self._named}")
+            self._texts[node] = text
+        return self._texts[root].text
+
+    def new_definitions(self) -> list[str]:
+        """Gives the lines that define the names made since it was last called."""
+        lines, self._definitions = self._definitions, []
+        return lines

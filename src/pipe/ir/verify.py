@@ -45,8 +45,13 @@ def _describe(node: Node) -> str:
     return f"{node.op}({operands}) -> {node.type}{attr}{ref}"
 
 
-def verify(roots: Iterable[Node], after: str = "") -> None:
-    """Raises VerificationError if a node under `roots` is malformed. `after` names the pass that ran last."""
-    for node in walk(roots):
+def verify(roots: Iterable[Node], after: str = "", verified: set[Node] | None = None) -> None:
+    """Raises VerificationError if a node under `roots` is malformed. `after` names the pass that ran last.
+
+    The nodes in `verified` are skipped, and those that pass are added to it.
+    """
+    seen = set() if verified is None else verified
+    for node in walk(roots, lambda each: each not in seen):
         if requirement := _requirement_missed(node):
             raise VerificationError(f"{node.op} needs {requirement}, but found {_describe(node)}", after)
+        seen.add(node)

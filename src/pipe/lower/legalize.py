@@ -16,6 +16,7 @@ from pipe.ir.ops import Op
 from pipe.ir.ranges import ANY_FLOAT, fits
 from pipe.ir.simplify import cast, compare, make, maximum, minimum, reinterpret, select
 from pipe.ir.types import F32, F64, I32, I64, U8, U16, U32, Type, signed, unsigned, with_lanes
+from pipe.ir.verify import is_verifying, verify
 
 Expansion = Callable[..., Node]
 """A backend's own way to compute an op: a function from the operands to an equivalent expression."""
@@ -170,4 +171,9 @@ def legalizer(expansions: Mapping[Op, Expansion], strict: bool) -> Rewriter:
             else with_args(old, args)
         )
 
-    return Rewriter(rule)
+    def verified_rule(old: Node, args: tuple[Node, ...]) -> Node:
+        new = rule(old, args)
+        verify([new] if old.op.info.meaning else [], "legalize", set(args))  # Only what the rule made.
+        return new
+
+    return Rewriter(verified_rule if is_verifying() else rule)

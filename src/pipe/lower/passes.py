@@ -1,28 +1,66 @@
-"""The lowering, pass by pass. Backends finish with `legalize`, each giving its own expansions."""
+"""The lowering: builds loop nests from a schedule, and runs each kernel through a list of passes.
+
+A pass is a function from a Kernel and a PassContext to a Kernel. To add one, put it in a list below; the
+verifier and the dump then cover it. Renderers finish with `legalize`, each giving its own expansions.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Set
-from dataclasses import replace
+from collections.abc import Callable, Set
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
+from pipe.lower.context import PassContext
+from pipe.lower.dump import PassLog
 from pipe.lower.gpu.barriers import lift_barriers
 from pipe.lower.gpu.kernel_memory import check_memory, move_scatters_to_local_memory, reuse_local_memory
 from pipe.lower.gpu.work_items import optimize_work_items
-from pipe.lower.gpu.workgroups import map_to_work_groups, merge_single_group_kernels, work_item_number
+from pipe.lower.gpu.workgroups import map_to_work_groups, merge_single_group_kernels
 from pipe.lower.host.hoisting import capture
 from pipe.lower.host.steps import join_cpu_kernels
 from pipe.lower.loops.builder import LoopBuilder
 from pipe.lower.loops.unroll import unroll
-from pipe.lower.program import Kernel, Program, map_nodes
-from pipe.lower.simd.narrow import narrowing
+from pipe.lower.program import Kernel, Program
+from pipe.lower.shaders.loop_fusion import fuse_loops
+from pipe.lower.shaders.registers import forward_registers
+from pipe.lower.simd.narrow import narrow_types
 from pipe.lower.simd.vectorize import vectorize
 from pipe.lower.size_limits import check_size
 from pipe.lower.variant import Variant
+from pipe.lower.verify import verify_finished
 from pipe.schedule.machine import Machine
 from pipe.schedule.plan import Plan
 from pipe.transforms.reassociate import Reassociator
+
+
+def hoist_invariants(kernel: Kernel, context: PassContext) -> Kernel:
+    return capture(kernel, context.runtime_params)
+
+
+PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
+    "cpu": [
+        narrow_types,
+        unroll,
+        vectorize,
+        hoist_invariants,
+    ],
+    "gpu": [
+        map_to_work_groups,
+        unroll,
+        optimize_work_items,
+        lift_barriers,
+        reuse_local_memory,
+        move_scatters_to_local_memory,
+        check_memory,
+        hoist_invariants,
+    ],
+    "shader": [
+        unroll,
+        forward_registers,
+        fuse_loops,
+    ],
+}
+"""The passes for each kind of device, in order. Those for shaders run on each fragment as it is built."""
 
 
 def lower(
@@ -35,39 +73,37 @@ def lower(
     strict: bool,
     checking: bool,
 ) -> Program:
-    """`runtime_params` are those that no bound depends on.
+    """Turns a scheduled pipeline into a Program. PassContext explains `runtime_params` and `checking`."""
+    context, log = PassContext(machine, runtime_params, checking), PassLog(analysis.pipeline)
 
-    `checking` refuses directives that cannot apply."""
+    def run_passes(kind: str, kernel: Kernel) -> Kernel:
+        for each in PASSES[kind]:
+            kernel = each(kernel, context)
+            log.after(f"{kind}.{each.__name__}", [kernel])
+        return kernel
 
-    def for_cpu(kernel: Kernel) -> Kernel:
-        body = map_nodes(kernel.body, narrowing())
-        body = unroll(body, checking, "cpu")
-        body = vectorize(body, machine.cpu.vector_bytes if machine.cpu.has_vectors else 0)
-        return replace(kernel, body=body)
+    def optimize_fragment(fragment: Kernel) -> Kernel:
+        log.after("shader.build_fragment", [fragment])
+        return run_passes("shader", fragment)
 
-    def for_gpu(kernel: Kernel) -> Kernel:
-        assert machine.gpu is not None
-        kernel = map_to_work_groups(kernel, machine.gpu)
-        body = unroll(kernel.body, checking, "gpu")
-        body = optimize_work_items(body)
-        body = lift_barriers(body)
-        kernel = replace(kernel, body=reuse_local_memory(body))
-        kernel = move_scatters_to_local_memory(kernel, work_item_number(kernel.threads), machine.gpu)
-        check_memory(kernel, machine.gpu)
+    def finish(kernel: Kernel) -> Kernel:
+        if kernel.extern or (machine.shaders and kernel.device != "cpu"):
+            return kernel  # It is hand-written, or its fragments have had their passes.
+        kernel = run_passes("cpu" if kernel.device == "cpu" else "gpu", kernel)
+        verify_finished(kernel)
         return kernel
 
     reassociator = Reassociator(analysis, strict)
-    builder = LoopBuilder(analysis, plan, reassociator, machine.cpu.has_fma)
+    builder = LoopBuilder(analysis, plan, reassociator, machine.cpu.has_fma, optimize_fragment)
     kernels = builder.root_kernels(variant.spilled)
     for kernel in kernels:
         check_size(kernel)
+    log.after("build_loops", kernels)
+
     kernels = list(join_cpu_kernels(kernels))
     kernels = merge_single_group_kernels(kernels, machine.gpu) if machine.gpu else kernels
+    log.after("merge_kernels", kernels)
+
     loops = tuple(statement for kernel in kernels for statement in kernel.body)
-    finish = {"cpu": for_cpu} | ({machine.gpu.target: for_gpu} if machine.gpu else {})
-    kernels = [
-        capture(finish[k.device](k), runtime_params) if k.device in finish and not k.extern else k
-        for k in kernels
-    ]
     externals = tuple(buffer for storage in builder.externals.values() for buffer in storage.buffers)
-    return Program(tuple(kernels), externals, loops, variant.wide, reassociator.exact_division)
+    return Program(tuple(map(finish, kernels)), externals, loops, variant.wide, reassociator.exact_division)

@@ -120,7 +120,10 @@ class If:
 
 @dataclass(frozen=True)
 class Allocate:
-    """Makes a buffer of `size` elements available to the statements that follow."""
+    """Makes a buffer of `size` elements available to the statements that follow.
+
+    On a GPU, allocation is static, so the buffer lasts for the whole kernel.
+    """
 
     buffer: Buffer
     size: Node

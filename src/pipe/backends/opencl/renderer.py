@@ -22,7 +22,7 @@ from pipe.ir.node import Node, Rewriter, is_const, node, var, with_args
 from pipe.ir.ops import Op
 from pipe.ir.simplify import cast
 from pipe.ir.types import F16, F32, F64, I16, I32, INDEX, U32, Type, with_lanes
-from pipe.lower.gpu.workgroups import thread_index
+from pipe.lower.gpu.thread_ids import thread_index
 from pipe.lower.legalize import legalizer
 from pipe.lower.program import (  # fmt: skip
     Barrier,

@@ -13,7 +13,20 @@ from pipe.ir.node import TRUE, Node, is_const, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import select
 from pipe.ir.types import INDEX
-from pipe.lower.program import Barrier, Block, For, If, Let, Produce, Statement, rewrite, statements, when
+from pipe.lower.context import PassContext
+from pipe.lower.program import (
+    Barrier,
+    Block,
+    For,
+    If,
+    Kernel,
+    Let,
+    Produce,
+    Statement,
+    rewrite,
+    statements,
+    when,
+)
 
 
 def has_barrier(block: Sequence[Statement]) -> bool:
@@ -80,5 +93,5 @@ def _guard_work_group(statement: Statement) -> Sequence[Statement]:
     return [replace(statement, body=when(statement.var < statement.extent, statement.body))]
 
 
-def lift_barriers(body: Block) -> Block:
-    return _lifted(rewrite(body, _guard_work_group), TRUE)
+def lift_barriers(kernel: Kernel, context: PassContext) -> Kernel:
+    return replace(kernel, body=_lifted(rewrite(kernel.body, _guard_work_group), TRUE))

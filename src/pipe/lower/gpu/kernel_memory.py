@@ -10,12 +10,15 @@ from pipe.errors import ScheduleError
 from pipe.ir.node import Node, Rewriter, is_const, node, with_args
 from pipe.ir.ops import Op
 from pipe.ir.simplify import maximum
+from pipe.lower.context import PassContext
 from pipe.lower.gpu.barriers import split_at_barriers
+from pipe.lower.gpu.thread_ids import work_item_number
 from pipe.lower.program import (  # fmt: skip
     Allocate,
     Block,
     Buffer,
     For,
+    Free,
     Kernel,
     Statement,
     Store,
@@ -68,30 +71,31 @@ def _redirected(body: Block, homes: Mapping[Buffer, Buffer], place: Callable[[No
     def other(statement: Statement) -> Sequence[Statement]:
         if isinstance(statement, Store) and statement.buffer in homes:
             return [replace(statement, buffer=homes[statement.buffer], coords=(place(statement.coords[0]),))]
-        if isinstance(statement, Allocate) and statement.buffer in homes:
+        if isinstance(statement, Allocate | Free) and statement.buffer in homes:
             return [replace(statement, buffer=homes[statement.buffer])]
         return [statement]
 
     return rewrite(map_nodes(body, Rewriter(load, lambda value: bool(value.free))), other)
 
 
-def reuse_local_memory(body: Block) -> Block:
+def reuse_local_memory(kernel: Kernel, context: PassContext) -> Kernel:
     """Lets a stage take over the local memory of one that is no longer read. The code must be flattened."""
-    buffers = [b for b in allocated(body) if b.memory == "local" and is_const(b.size)]
-    inner = body
+    buffers = [b for b in allocated(kernel.body) if b.memory == "local" and is_const(b.size)]
+    inner = kernel.body
     while len(inner) == 1 and isinstance(inner[0], For) and inner[0].kind == "gpu_block":
         inner = inner[0].body
     if len(buffers) < 3 or (parts := split_at_barriers(inner)) is None:
-        return body
-    return _redirected(body, _shared_allocations(parts, buffers), lambda index: index)
+        return kernel
+    return replace(kernel, body=_redirected(kernel.body, _shared_allocations(parts, buffers), lambda i: i))
 
 
-def move_scatters_to_local_memory(kernel: Kernel, work_item: Node, gpu: Gpu) -> Kernel:
+def move_scatters_to_local_memory(kernel: Kernel, context: PassContext) -> Kernel:
     """Moves private arrays that are written at computed indices to local memory, while there is room.
 
     Such an array cannot stay in registers, and local memory is faster than spilling. The work-items' copies
     are interleaved, which avoids bank conflicts.
     """
+    gpu, work_item = context.gpu, work_item_number(kernel.threads)
     buffers, threads, homes = allocated(kernel.body), math.prod(kernel.threads), {}
     spare = gpu.local_budget * gpu.has_local_memory - sum(_bytes(b) for b in buffers if b.memory == "local")
     stores = (s for s in statements(kernel.body) if isinstance(s, Store) and s.buffer.memory == "private")
@@ -108,9 +112,9 @@ def move_scatters_to_local_memory(kernel: Kernel, work_item: Node, gpu: Gpu) -> 
     )
 
 
-def check_memory(kernel: Kernel, gpu: Gpu) -> None:
+def check_memory(kernel: Kernel, context: PassContext) -> Kernel:
     """Raises a ScheduleError if a kernel's buffers have no constant size, or do not fit the device."""
-    buffers = allocated(kernel.body)
+    gpu, buffers = context.gpu, allocated(kernel.body)
     for buffer in buffers:
         if not is_const(buffer.size):
             raise ScheduleError(
@@ -126,3 +130,4 @@ def check_memory(kernel: Kernel, gpu: Gpu) -> None:
                 f"{', '.join(sizes)}, but may have {most}; "
                 "use a smaller tile, or compute_root() for some of them"
             )
+    return kernel

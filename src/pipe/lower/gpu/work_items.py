@@ -9,6 +9,7 @@ from functools import partial
 
 from pipe.ir.ops import Op
 from pipe.ir.simplify import minimum
+from pipe.lower.context import PassContext
 from pipe.lower.loops.flatten import flatten, flatten_own
 from pipe.lower.loops.partitioning import partition_interior
 from pipe.lower.loops.store_forwarding import sink_stores
@@ -17,6 +18,7 @@ from pipe.lower.program import (  # fmt: skip
     Block,
     For,
     If,
+    Kernel,
     Let,
     Statement,
     Store,
@@ -88,11 +90,8 @@ def _involves_whole_group(statement: Statement) -> bool:
     )
 
 
-def optimize_work_items(block: Block, moving: Set[str] = frozenset()) -> Block:
-    """Applies if-conversion, loop partitioning, store sinking, flattening and wide accesses to a kernel.
-
-    `moving` names the enclosing work-group loops whose interiors are worth partitioning.
-    """
+def _optimized(block: Block, moving: Set[str]) -> Block:
+    """Optimises a block. `moving` names the enclosing work-group loops that are worth partitioning."""
     if not any(map(_involves_whole_group, block)):
         return _with_interior(block, moving)
     code: list[Statement] = []
@@ -105,5 +104,10 @@ def optimize_work_items(block: Block, moving: Set[str] = frozenset()) -> Block:
                 isinstance(each, For) and each.kind == "gpu_block" and each.var.range[1] >= _FEWEST_MOVING
             )
             inner = moving | {each.var.attr} if isinstance(each, For) and is_moving else moving
-            code += flatten_own(with_blocks(each, partial(optimize_work_items, moving=inner)))
+            code += flatten_own(with_blocks(each, partial(_optimized, moving=inner)))
     return tuple(code)
+
+
+def optimize_work_items(kernel: Kernel, context: PassContext) -> Kernel:
+    """Applies if-conversion, loop partitioning, store sinking, flattening and wide accesses to a kernel."""
+    return replace(kernel, body=_optimized(kernel.body, frozenset()))

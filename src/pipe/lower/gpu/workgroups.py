@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import partial
 
 from pipe.errors import ScheduleError
-from pipe.ir.linear import combine
-from pipe.ir.node import ONE, Node, var
+from pipe.ir.node import ONE
 from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, compare, maximum
-from pipe.ir.types import INDEX
+from pipe.lower.context import PassContext
 from pipe.lower.gpu.barriers import has_barrier
 from pipe.lower.gpu.kernel_memory import fit_in_one_kernel
+from pipe.lower.gpu.thread_ids import UNBOUNDED_THREADS, thread_index
 from pipe.lower.program import (
     Allocate,
     Barrier,
@@ -31,20 +31,6 @@ from pipe.lower.program import (
     with_blocks,
 )
 from pipe.schedule.machine import Gpu
-
-_UNBOUNDED = 1 << 20
-
-
-def thread_index(axis: int) -> Node:
-    """Gives the var that holds a work-item's local id along an axis. The renderer defines it."""
-    return var(f" thread {axis}", INDEX, (0, _UNBOUNDED))
-
-
-def work_item_number(threads: Sequence[int]) -> Node:
-    """Gives a work-item's linear id within a work-group of this size."""
-    return combine(
-        (thread_index(axis), math.prod(threads[:axis])) for axis, size in enumerate(threads) if size > 1
-    )
 
 
 def _loops(block: Block, kind: str) -> list[For]:
@@ -71,7 +57,7 @@ def _work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...]:
     sizes = [
         max((loop.var.range[1] + 1 for loop in loops if loop.axis == axis), default=1) for axis in range(3)
     ]
-    sizes = [size if size < _UNBOUNDED else 64 if len(loops) == 1 else 8 for size in sizes]
+    sizes = [size if size < UNBOUNDED_THREADS else 64 if len(loops) == 1 else 8 for size in sizes]
     while not own and math.prod(sizes) > min(gpu.most_threads, 256):
         sizes[sizes.index(max(sizes))] = (max(sizes) + 1) // 2
     if math.prod(sizes) > gpu.most_threads or any(map(int.__gt__, sizes, gpu.most_threads_by_axis)):
@@ -118,9 +104,9 @@ def _axes_of(statement: Statement) -> set[int]:
     return {statement.axis} if isinstance(statement, For) and statement.kind == "gpu_thread" else set()
 
 
-def map_to_work_groups(kernel: Kernel, gpu: Gpu) -> Kernel:
+def map_to_work_groups(kernel: Kernel, context: PassContext) -> Kernel:
     """Sets a kernel's grid and work-group size, and makes its body correct for that work-group."""
-    threads = _work_group(kernel, gpu)
+    threads = _work_group(kernel, context.gpu)
     blocks = {loop.axis: loop for loop in _loops(kernel.body, "gpu_block")}
     body = kernel.body if math.prod(threads) > 1 else rewrite(kernel.body, _for_one_work_item)
     groups = tuple(maximum(blocks[axis].longest, 0) if axis in blocks else ONE for axis in range(3))

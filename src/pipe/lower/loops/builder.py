@@ -97,9 +97,17 @@ def _shader_nest(stage: Stage, scope: Scope) -> LoopNest:
 class LoopBuilder:
     """Makes the first form of a pipeline's kernels: scalar loop nests that follow the schedule."""
 
-    def __init__(self, analysis: Analysis, plan: Plan, reassociator: Reassociator, cpu_has_fma: bool) -> None:
+    def __init__(
+        self,
+        analysis: Analysis,
+        plan: Plan,
+        reassociator: Reassociator,
+        cpu_has_fma: bool,
+        optimize_fragment: Callable[[Kernel], Kernel],
+    ) -> None:
+        self._optimize_fragment = optimize_fragment
         self._analysis, self._plan, self._cpu_has_fma = analysis, plan, cpu_has_fma
-        self._reassociator, self._erratic = reassociator, non_monotonic_stages(analysis) - plan.inline
+        self._reassociator, self._non_monotonic = reassociator, non_monotonic_stages(analysis) - plan.inline
         self._names: Counter[str] = Counter()
         self._surfaces: dict[Source, Surface] = {}
         self._storage: dict[Source, Storage] = {}
@@ -149,7 +157,7 @@ class LoopBuilder:
         return kernels
 
     def _limits(self, bounds: Bounds) -> dict[Stage, Region]:
-        return {stage: bounds.needed[stage] for stage in self._erratic if stage in bounds.needed}
+        return {stage: bounds.needed[stage] for stage in self._non_monotonic if stage in bounds.needed}
 
     def _pass(self, stage: Stage, bounds: Bounds) -> Kernel:
         """Builds the render pass of a stage that runs as a fragment shader."""
@@ -164,7 +172,9 @@ class LoopBuilder:
             return self._surfaces[source]
 
         inline = self._plan.within(stage, stage.definitions)
-        return lower_pass(self._analysis, self._reassociator, stage, inline, surface_of, self._name)
+        return lower_pass(
+            self._analysis, self._reassociator, stage, inline, surface_of, self._name, self._optimize_fragment
+        )
 
     def _copy_out(self, stage: Stage, on_gpu: bool) -> Block:
         """Builds the loops that copy a spilled output from its own buffer to the caller's array."""

@@ -8,12 +8,14 @@ from typing import Literal
 
 from pipe.errors import LimitError, ScheduleError
 from pipe.ir.node import ZERO, Node, const, substitution
+from pipe.lower.context import PassContext
 from pipe.lower.gpu.barriers import has_barrier
 from pipe.lower.loops.tail_predication import predicate_tail
 from pipe.lower.program import (
     Block,
     For,
     If,
+    Kernel,
     Produce,
     Statement,
     map_nodes,
@@ -22,7 +24,7 @@ from pipe.lower.program import (
     when,
 )
 
-DeviceKind = Literal["cpu", "gpu", "shader"]
+_DeviceKind = Literal["cpu", "gpu", "shader"]
 
 LONGEST_UNROLLED = 1 << 10
 """The most iterations that a loop may have and still be unrolled."""
@@ -46,7 +48,7 @@ def _unrolled_remainder(loop: For, count: int) -> Block:
     return when(loop.extent > 0, code)
 
 
-def _unrolled(loop: For, kind: DeviceKind) -> Block:
+def _unrolled(loop: For, kind: _DeviceKind) -> Block:
     count, name = loop.var.range[1] + 1, loop.var.attr
     inner = list(statements(loop.body))
     if count * len(inner) > _MOST_STATEMENTS:
@@ -73,11 +75,13 @@ def _unrolled(loop: For, kind: DeviceKind) -> Block:
     return tuple(statement for step in steps for statement in step)
 
 
-def unroll(block: Block, strictly: bool, kind: DeviceKind) -> Block:
-    """A loop with no constant limit is an error if `strictly`, and otherwise stays a loop.
+def unroll(kernel: Kernel, context: PassContext) -> Kernel:
+    """Unrolls the loops that are marked for it. One whose extent has no small constant bound stays a loop.
 
-    On a CPU, a loop that falls short runs rolled. Elsewhere it runs whole if it can, with its stores masked.
+    In a partial tile, a CPU runs the loop rolled. Other devices run it whole if they can, with its stores
+    predicated.
     """
+    kind: _DeviceKind = "cpu" if kernel.device == "cpu" else "gpu" if context.machine.gpu else "shader"
 
     def rule(statement: Statement) -> Sequence[Statement]:
         if not isinstance(statement, For) or statement.kind != "unrolled":
@@ -87,11 +91,11 @@ def unroll(block: Block, strictly: bool, kind: DeviceKind) -> Block:
             if has_barrier(statement.body):
                 return [replace(statement, kind="serial")]
             return _unrolled(statement, kind)
-        if strictly:
+        if context.checking:
             raise ScheduleError(
                 f"cannot unroll {statement.var.attr}, whose extent is not known to be {LONGEST_UNROLLED} "
                 "or less; give unroll a factor, split the loop first, or promise its extent with bound"
             )
         return [replace(statement, kind="serial")]
 
-    return rewrite(block, rule)
+    return replace(kernel, body=rewrite(kernel.body, rule))

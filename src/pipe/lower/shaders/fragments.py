@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -19,10 +19,7 @@ from pipe.ir.simplify import cast, minimum, remake
 from pipe.ir.types import INDEX
 from pipe.lower.loops.body import BodyBuilder
 from pipe.lower.loops.storage import Storage
-from pipe.lower.loops.unroll import unroll
 from pipe.lower.program import Block, Buffer, For, Kernel, Produce, Store, map_nodes
-from pipe.lower.shaders.loop_fusion import fuse_loops
-from pipe.lower.shaders.registers import forward_registers
 from pipe.lower.shaders.surfaces import LARGEST_TEXTURE, Surface, texture_number
 from pipe.lower.shaders.wide_texels import WideTexel, may_widen
 from pipe.schedule.shaders import Unsupported
@@ -37,8 +34,8 @@ _LARGEST_UNROLLED = 49
 class Fragment(NamedTuple):
     """The code of the shader that draws one plane of one of a stage's values.
 
-    Each of its stores to the stage's buffer writes one component of the texel, and has that component's
-    number as its only coordinate.
+    Each of its stores that has a coordinate writes one component of the texel, and has that component's
+    number as that coordinate.
     """
 
     value: int
@@ -102,7 +99,7 @@ def _iterations(block: Block) -> int:
 
 def _display_loops(stage: Stage, surface: Surface) -> Block:
     """Gives the loops that a render pass is equivalent to, for `show_loops`."""
-    block: Block = tuple(Store(buffer, (), const(0)) for buffer in surface.storage.buffers)
+    block: Block = tuple(Store(buffer, (), const(0, buffer.type)) for buffer in surface.storage.buffers)
     for d in sorted(range(stage.dimensions), key=lambda d: d != surface.channel):
         extent, kind = surface.box()[d].extent, "unrolled" if d == surface.channel else "gpu_thread"
         index = var(f"{stage.name}.{stage.vars[d]}", INDEX, (0, extent.range[1] - 1))
@@ -117,8 +114,12 @@ def lower_pass(
     inline: Sequence[Stage],
     surface_of: Callable[[Source], Surface],
     name: Callable[[str], str],
+    optimize: Callable[[Kernel], Kernel],
 ) -> Pass:
-    """Builds the render pass of a stage. `inline` lists the stages computed within it, producers first."""
+    """Builds the render pass of a stage. `inline` lists the stages computed within it, producers first.
+
+    `optimize` runs the compiler's passes on the code of one fragment.
+    """
     surface = surface_of(stage)
     needed = infer(analysis, [(stage, Region(tuple(surface.box())))], [*inline, stage]).needed
     reads = {surface_of(s): region for s, region in needed.items() if s is not stage and s not in inline}
@@ -146,8 +147,9 @@ def lower_pass(
         return code, [cast(surface.storage.buffers[value].type, each[value]) for each in results]
 
     def fragment(value: int, plane: int, code: Block, components: Sequence[Node]) -> Fragment:
-        code += tuple(Store(surface.storage.buffers[value], (const(i),), c) for i, c in enumerate(components))
-        code = fuse_loops(forward_registers(unroll(code, strictly=False, kind="shader")))
+        texel = replace(surface.storage.buffers[value], type=components[0].type)  # A wide one holds words.
+        code += tuple(Store(texel, (const(i),), component) for i, component in enumerate(components))
+        code = optimize(Kernel(stage.name, surface.shaders.target, code)).body
         if _iterations(code) > (most := surface.shaders.most_iterations):
             raise Unsupported(f"each of its fragments may take over {most} steps", stage.name)
         return Fragment(value, plane, map_nodes(code, Rewriter(from_texture)))

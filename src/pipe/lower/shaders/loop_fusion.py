@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pipe.ir.node import substitution
-from pipe.lower.program import Block, For, If, Statement, assigned, map_nodes, nodes_in, with_blocks
+from pipe.lower.context import PassContext
+from pipe.lower.program import Block, For, If, Kernel, Statement, assigned, map_nodes, nodes_in, with_blocks
 
 
 def _used(block: Block) -> set[object]:
@@ -45,8 +46,12 @@ def _fuse_with_earlier(code: list[Statement], last: Statement) -> list[Statement
     return None
 
 
-def fuse_loops(block: Block) -> Block:
+def _fused(block: Block) -> Block:
     code: list[Statement] = []
     for statement in block:
         code = (isinstance(statement, For | If) and _fuse_with_earlier(code, statement)) or [*code, statement]
-    return tuple(with_blocks(statement, fuse_loops) for statement in code)
+    return tuple(with_blocks(statement, _fused) for statement in code)
+
+
+def fuse_loops(kernel: Kernel, context: PassContext) -> Kernel:
+    return replace(kernel, body=_fused(kernel.body))

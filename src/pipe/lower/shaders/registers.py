@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from dataclasses import replace
 
 from pipe.ir.node import TRUE, Node, Rewriter
 from pipe.ir.ops import Op
 from pipe.ir.simplify import remake, select
+from pipe.lower.context import PassContext
 from pipe.lower.program import (
     Allocate,
     Block,
     Buffer,
     For,
     If,
+    Kernel,
     Statement,
     Store,
     assigned,
@@ -57,13 +60,13 @@ def _forward(block: Block, known: dict[Buffer, Node]) -> Block:
     return tuple(code)
 
 
-def forward_registers(block: Block) -> Block:
+def forward_registers(kernel: Kernel, context: PassContext) -> Kernel:
     """Forwards stores to private buffers, which must be scalars, and removes those that are never loaded."""
-    block = _forward(rewrite(block, _without_branches), {})
+    block = _forward(rewrite(kernel.body, _without_branches), {})
     loaded = {part.ref for part in nodes_in(block) if part.op == Op.LOAD}
 
     def is_dead(statement: Statement) -> bool:
         is_access = isinstance(statement, Store | Allocate)
         return is_access and statement.buffer.memory == "private" and statement.buffer not in loaded  # type: ignore[union-attr]
 
-    return rewrite(block, lambda statement: [] if is_dead(statement) else [statement])
+    return replace(kernel, body=rewrite(block, lambda statement: [] if is_dead(statement) else [statement]))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from pipe.ir.node import Node, Rewriter, is_const
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import narrowest, never_wraps
 from pipe.ir.simplify import cast, make, maximum, minimum, remake
 from pipe.ir.types import F32, I32, U8, U16
+from pipe.lower.context import PassContext
+from pipe.lower.program import Kernel, map_nodes
 
 _MODULAR = (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR)
 """The ops whose low bits depend only on the low bits of their operands."""
@@ -42,5 +46,5 @@ def _rule(old: Node, args: tuple[Node, ...]) -> Node:
     return cast(new.type, make(new.op, new.type if new.op in COMPARISONS else type, *condition, *narrowed))
 
 
-def narrowing() -> Rewriter:
-    return Rewriter(_rule, lambda value: bool(value.free))
+def narrow_types(kernel: Kernel, context: PassContext) -> Kernel:
+    return replace(kernel, body=map_nodes(kernel.body, Rewriter(_rule, lambda value: bool(value.free))))

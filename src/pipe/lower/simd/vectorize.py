@@ -12,6 +12,7 @@ from pipe.ir.node import ZERO, is_const
 from pipe.ir.ops import Op
 from pipe.ir.simplify import clamp, maximum, minimum, select
 from pipe.ir.types import INDEX
+from pipe.lower.context import PassContext
 from pipe.lower.loops.flatten import flatten, flatten_own
 from pipe.lower.loops.partitioning import partition_interior
 from pipe.lower.loops.store_forwarding import keep_in_registers
@@ -19,6 +20,7 @@ from pipe.lower.program import (  # fmt: skip
     Block,
     For,
     If,
+    Kernel,
     Let,
     Statement,
     assigned,
@@ -117,12 +119,17 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
     return tuple(code)
 
 
-def vectorize(block: Block, vector_bytes: int) -> Block:
-    """Vectorizes the loops that are marked for it, and flattens all of the block's loads and stores."""
+def _vectorized_block(block: Block, vector_bytes: int) -> Block:
     code: list[Statement] = []
     for statement in block:
         if isinstance(statement, For) and statement.kind == "vectorized":
             code += _vectorized(statement, vector_bytes)
         else:
-            code += flatten_own(with_blocks(statement, lambda inner: vectorize(inner, vector_bytes)))
+            code += flatten_own(with_blocks(statement, lambda inner: _vectorized_block(inner, vector_bytes)))
     return tuple(code)
+
+
+def vectorize(kernel: Kernel, context: PassContext) -> Kernel:
+    """Vectorizes the loops that are marked for it, and flattens all of the kernel's loads and stores."""
+    cpu = context.machine.cpu
+    return replace(kernel, body=_vectorized_block(kernel.body, cpu.vector_bytes if cpu.has_vectors else 0))
