@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pipe
 
-from . import measure, published, report, workloads
+from . import halide_times, measure, report, workloads
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -24,7 +24,7 @@ def main(argv: list[str] | None = None) -> int:
     except pipe.PipeError as error:
         sys.exit(str(error))
 
-    names, results = options.names or list(workloads.UNSEEN if options.unseen else published.HALIDE_MS), []
+    names, results = options.names or list(workloads.UNSEEN if options.unseen else halide_times.HALIDE_MS), []
     for result in (_on_opencl if options.target == "opencl" else _on_cpu)(names, options):
         results.append(result)
         outcome = result.error or f"agrees with {result.checked_against}"

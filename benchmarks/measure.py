@@ -11,7 +11,7 @@ import numpy as np
 import pipe
 from tests.tolerances import EXAMPLES, UNSEEN
 
-from . import published, workloads
+from . import halide_times, workloads
 from .timing import best_ms
 
 Size = tuple[int, int]
@@ -67,7 +67,7 @@ def on_opencl(name: str, size: Size, *, tune: bool = False, timed: bool = True) 
         _TOLERANCES[name].check(np.asarray(outs[label]), expected, f"opencl ({label}) and cpu")
     on_cpu = [stage for stage, device in runs["pipe"].placement.items() if device == "cpu"]
     if size == workloads.SIZE:
-        ms |= published.on_card(name, target.device_name)
+        ms |= halide_times.on_card(name, target.device_name)
     return Result(name, ms, "cpu", on_cpu)
 
 
@@ -102,7 +102,7 @@ def _halide(
     call, expected = by_hand.prepare(*images)
     call()
     peers = {"halide": call}
-    if yardstick and published.yardstick(name)[0] == "copy":
+    if yardstick and halide_times.yardstick(name)[0] == "copy":
         peers["copy"] = partial(np.copyto, np.empty_like(images[0]), images[0])
     elif yardstick:
         automatic = unscheduled()

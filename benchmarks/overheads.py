@@ -24,7 +24,7 @@ import numpy as np
 import pipe
 from tests.tolerances import EXAMPLES
 
-from . import published, workloads
+from . import halide_times, workloads
 from .report import markdown
 from .timing import best_ms
 
@@ -159,10 +159,10 @@ def memory() -> Iterator[Row]:
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.overheads", description=__doc__)
     parser.add_argument("--only", choices=["first", "tiny", "memory"])
-    parser.add_argument("--example", choices=list(published.HALIDE_MS), action="append", help="for first")
+    parser.add_argument("--example", choices=list(halide_times.HALIDE_MS), action="append", help="for first")
     options = parser.parse_args(argv)
     parts = {
-        "first": (first_results, [options.example or list(published.HALIDE_MS)]),
+        "first": (first_results, [options.example or list(halide_times.HALIDE_MS)]),
         "tiny": (tiny_calls, []),
         "memory": (memory, []),
     }

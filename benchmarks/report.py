@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import geometric_mean
 
-from . import published
+from . import halide_times
 from .measure import Result
 
 _PEERS = {"halide": "Halide", "cuda": "Halide CUDA", "opencl": "Halide OpenCL"}
@@ -59,7 +59,7 @@ def _row(result: Result) -> dict[str, str]:
         row["tuned ms"] = figure(ms["tuned"])
         row |= {_TUNED: f"{ms['cuda'] / ms['tuned']:.2f}x"} if "cuda" in ms else {}
     if "halide" in ms:
-        yardstick, needed = published.yardstick(result.name)
+        yardstick, needed = halide_times.yardstick(result.name)
         if yardstick in ms:
             lead = ms[yardstick] / ms["halide"]
             row["yardstick ms"] = f"{figure(ms[yardstick])} {yardstick}"

@@ -12,7 +12,7 @@ from PIL import Image
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 _UNSEEN = Path(__file__).resolve().parent / "unseen"
-SIZE = (1536, 2560)  # width and height, as in the published figures
+SIZE = (1536, 2560)  # width and height, as in halide_times.py
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 

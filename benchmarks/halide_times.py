@@ -1,4 +1,4 @@
-"""Halide 21 with its authors' own hand schedules, in ms, on 1536x2560 planar images.
+"""Halide 21 with its authors' own schedules, as measured for this project: ms on 1536x2560 planar images.
 
 Each is the best time of a call plus the wait for it, with the data on the device and allocations reused.
 The GPU figures stand for their cards. The CPU figures, from two Xeon cores, serve only as a ratio: how far a
