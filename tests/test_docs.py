@@ -15,8 +15,9 @@ def text_of(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(text_of(p))], ids=lambda page: page.name)
 def test_the_python_blocks_run_in_order(page, tmp_path, monkeypatch, request):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    shutil.copy(ROOT / "examples" / "photo.jpg", tmp_path)
+    if page.name != "README.md":  # Its example must run outside a clone.
+        shutil.copytree(ROOT / "examples", tmp_path / "examples")
+        shutil.copy(ROOT / "examples" / "photo.jpg", tmp_path)
     monkeypatch.chdir(tmp_path)
     text, names = text_of(page), {}
     exec("import pipe", names)
