@@ -9,14 +9,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 from PIL import Image
 
-from . import timing, web_copies_pillow
+from . import web_copies_pillow
 
 QUALITY = 85
 PHOTO = Path(__file__).parent.parent / "examples" / "photo.jpg"
@@ -68,38 +67,40 @@ def _rms(image: object, exact: object) -> float:
     return float(np.sqrt(np.square(np.asarray(image, np.float32) - np.asarray(exact)).mean()))
 
 
-def _run(arguments: list[object]) -> None:
-    command = [sys.executable, *map(str, arguments)]
+def _seconds(arguments: list[object]) -> tuple[float, float]:
+    """A command's elapsed time, and the processor time of all its threads and processes."""
+    command, before = [sys.executable, *map(str, arguments)], os.times()
     as_installed = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     done = subprocess.run(command, capture_output=True, text=True, env=as_installed, check=False)
     if done.returncode:
         raise RuntimeError(done.stderr)
+    _, _, user, system, elapsed = np.subtract(os.times(), before)
+    return elapsed, user + system
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.web_copies", description=__doc__)
     parser.add_argument("--count", type=int, default=48, help="of photos (48)")
     parser.add_argument("--width", type=int, default=4032, help="of the photos, which are 4:3 (4032)")
-    parser.add_argument("--sides", type=int, nargs="+", default=[2048, 1600, 400], help="to fit within")
+    parser.add_argument("--sides", type=int, nargs="+", default=[1600, 400], help="to fit within")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args(argv)
-    print("| Longest side | `pipe` | Pillow | Ratio | Pillow, aliased | Ratio | RMS errors |")
-    print("| --- " * 7 + "|")
+    print("| Longest side | Seconds | `pipe` | Pillow | Ratio | Pillow, aliased | Ratio | RMS errors |")
+    print("| --- " * 8 + "|")
     with tempfile.TemporaryDirectory() as name:
         (photos := Path(name, "photos")).mkdir()
         make_photos(photos, options.count, (options.width, options.width * 3 // 4))
         for side in options.sides:
-            runs = {key: partial(_run, each) for key, each in commands(photos, Path(name), side).items()}
-            ms = timing.best_ms(runs, options.rounds)
+            runs = commands(photos, Path(name), side)
+            best = np.min([list(map(_seconds, runs.values())) for _ in range(options.rounds)], axis=0)
             found = [
                 errors(photo, [Path(name, key, photo.name) for key in runs], side)
                 for photo in photos.iterdir()
             ]
             levels = ", ".join(f"{each:.2f}" for each in np.mean(found, axis=0))
-            peers = " | ".join(
-                f"{ms[key]:.0f} | {ms[key] / ms['pipe']:.2f}x" for key in ("Pillow", "aliased")
-            )
-            print(f"| {side} | {ms['pipe']:.0f} | {peers} | {levels} |", flush=True)
+            for clock, (ours, *peers) in zip(("elapsed", "processor"), best.T):
+                ratios = " | ".join(f"{peer:.2f} | {peer / ours:.2f}x" for peer in peers)
+                print(f"| {side} | {clock} | {ours:.2f} | {ratios} | {levels} |", flush=True)
     return 0
 
 
