@@ -1,4 +1,4 @@
-"""The public names, signatures and flags, which every later release must keep.
+"""The names, signatures and flags that the user docs show, which every later release must keep.
 
 `python -m tests.test_public` adds new ones to `public.txt`. What is gone stays there, since it is a break.
 """
@@ -21,9 +21,27 @@ from pipe.runtime.devices import DeviceInfo, PlatformInfo
 from pipe.runtime.executable import ImageSpec, ParamSpec
 
 RECORD = Path(__file__).with_name("public.txt")
-MADE_BY_PIPE = pipe.Executable, pipe.Type, pipe.RVar, pipe.opencl.Command, pipe.opencl.Event
+ROOT = Path(__file__).parents[1]
+FOR_CONTRIBUTORS = {"architecture.md", "testing.md"}
+MADE_BY_PIPE = pipe.Executable, pipe.Type, pipe.RVar, pipe.DeviceError, pipe.opencl.Command, pipe.opencl.Event
 """Their constructors are not public."""
-FOR_THE_COMPILER = {f"pipe.Type.{field}" for field in ("high", "kind", "lanes", "low", "width")}
+UNDOCUMENTED = re.compile(
+    r"""pipe\.(
+      # For the compiler.
+        Type\.(high|kind|lanes|low|width)
+      # These only explain a mistake.
+      | (Func|ImageParam|Buffer)\.__(call|iter)__ | (ImageParam|Buffer)\.__setitem__
+      # Halide's other spellings of what the docs show.
+      | Expr\.logical_not | Param\.set_(min|max)_value | ImageParam\.dim\(\)\.dim | Type\.bytes
+      | Func\.(outputs|has_update_definition) | Func\.update\(\)\.unscheduled
+      | Tuple\.(size|types|__setitem__)
+      # What was passed to a constructor, and how a device lays out an image.
+      | Window\.\w+ | opencl\.Sampler\.\w+ | opencl\.Image\.normalized
+      | Target\.(name|device|context|glsl|max_texture_size|threads) | (DeviceImage|to_device\S+)\.strides
+    )\b""",
+    re.VERBOSE,
+)
+"""Members with no underscore that users do not need, and that may change."""
 SPECIAL = re.compile(
     r"__([ri]?(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|lshift|rshift)|neg|pos|abs|invert|lt|le|gt|ge"
     r"|call|getitem|setitem|len|iter|enter|array)__"
@@ -36,7 +54,6 @@ def handed_out():
     f[x] = 0
     f[x] += 1
     return {
-        "Func[]": type(f[x]),
         "Func.update()": type(f.update(0)),
         "ImageParam.dim()": type(image.dim(0)),
         "Executable.inputs[]": ImageSpec,
@@ -59,7 +76,12 @@ def is_ours(thing):
 
 
 def members(name, cls):
+    """What a class inherits from an exported one is listed only there."""
+    bases = [base for base in cls.__mro__[1:] if base.__name__ in pipe.__all__]
+    yield from (f"{name} derives from {base.__name__}" for base in bases)
     for owner in filter(is_ours, cls.__mro__):
+        if any(issubclass(base, owner) for base in bases):
+            continue
         yield from (f"{name}.{field}" for field in inspect.get_annotations(owner) if field[0] != "_")
         if "__init__" in vars(owner) and not dataclasses.is_dataclass(owner):
             assigned = re.findall(r"\bself\.([a-z]\w*)(?=[\w, .]*(?::[^=\n]+)? = )", inspect.getsource(owner))
@@ -83,8 +105,6 @@ def described(name, thing):
         has_constructor = inspect.isfunction(thing.__init__) and not issubclass(thing, enum.Enum)
         is_made_by_users = has_constructor and thing not in MADE_BY_PIPE
         yield name + (signature(thing.__init__, skip=1) if is_made_by_users else "")
-        bases = (base.__name__ for base in thing.__mro__[1:] if base.__name__ in pipe.__all__)
-        yield from (f"{name} derives from {base}" for base in bases)
         yield from members(name, thing)
 
 
@@ -101,7 +121,7 @@ def commands():
 def interface():
     found = {*described("pipe", pipe), *described("pipe.opencl", pipe.opencl), *commands()}
     found.update(*(members(f"pipe.{name}", cls) for name, cls in handed_out().items()))
-    return found - FOR_THE_COMPILER
+    return {line for line in found if not UNDOCUMENTED.match(line)}
 
 
 def recorded():
@@ -119,6 +139,24 @@ def broken(now):
     return {old for old in recorded() - now if not any(extends(new, old) for new in now)}
 
 
+def documented():
+    """The words and flags in the user docs' code."""
+    pages = [
+        page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if page.name not in FOR_CONTRIBUTORS
+    ]
+    text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
+    code = " ".join(span for _, span in re.findall(r"(`+)(.*?)\1", text, re.DOTALL))
+    return {*re.findall(r"\w+", code), *re.findall(r"-[-\w]+", code)}
+
+
+def words_to_document(line):
+    """A line's flag, or its name and keyword-only parameters. Operators have no name."""
+    if line.startswith("$"):
+        return set(re.findall(r" (-[-\w]+)", line))
+    name = re.findall(r"\.([A-Za-z_]\w*)", line)[-1]
+    return {word for word in (name, *re.findall(r"(\w+)=", line.partition("*")[2])) if word[0] != "_"}
+
+
 def test_only_optional_parameters_extend_a_signature():
     assert extends("f(a, b=(0, 0), *, c=None)", "f(a)") and extends("f(a=1)", "f()")
     assert not any(
@@ -133,7 +171,13 @@ def test_nothing_public_is_gone_or_changed():
 
 def test_nothing_is_public_by_accident():
     new = sorted(interface() - recorded())
-    assert not new, "make these private, or keep them for good with: python -m tests.test_public"
+    assert not new, "make these private, or document them and run: python -m tests.test_public"
+
+
+def test_the_docs_show_what_is_public():
+    shown = documented()
+    missing = {line: absent for line in sorted(recorded()) if (absent := words_to_document(line) - shown)}
+    assert not missing, "the user docs must show these"
 
 
 if __name__ == "__main__":
