@@ -7,6 +7,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FENCED = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 
 
 def text_of(page):
@@ -28,7 +29,16 @@ def test_the_python_blocks_run_in_order(page, tmp_path, monkeypatch, request):
         exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", FENCED.sub("", text_of(page)), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    paths = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", text_of(page)))
-    assert [path for path in paths if not (page.parent / path).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", FENCED.sub("", text_of(page)))
+    targets = [(page.parent / path if path else page, anchor) for path, anchor in links]
+    assert [path for path, _ in targets if not path.exists()] == []
+    assert [
+        (path.name, anchor) for path, anchor in targets if anchor and anchor not in anchors_of(path)
+    ] == []
