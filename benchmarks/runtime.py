@@ -14,7 +14,7 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 import pipe
-from pipe.runtime.replay import replay_of
+from pipe.backends.opencl.driver.device import as_command
 
 CALLS_PER_BATCH = 50
 STREAMED_FRAMES = 90
@@ -82,9 +82,10 @@ def warm_calls(_: tuple[int, int]) -> None:
 def _warm_call(run: pipe.Executable, passes: int) -> None:
     frame, queue, batch = noise(64, 64)[0], pipe.opencl.queue(), range(CALLS_PER_BATCH)
     image, out, peers = (pipe.to_device(each) for each in (frame, ~frame, ~frame))
-    script = replay_of(run._caller.prepare([image], [1.0], None, None, peers)[0].run).script
-    scratch = script.new_scratch()
-    launches = [(k.new_handle(), k.grid, k.group) for k in script.commands([image, peers], [1.0], scratch)]
+    executor = run._dispatcher.prepare([image], [1.0], None, None, peers)[0].executor
+    scratch = executor.plan.new_scratch()
+    captured = executor.plan.capture(executor.actions, [image, peers], [1.0], scratch)
+    launches = [(as_command(each).new_handle(), each.grid, each.group) for each in captured]
     enqueue = cl.enqueue_nd_range_kernel
 
     def plain() -> None:

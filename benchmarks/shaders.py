@@ -78,7 +78,7 @@ def main(arguments: list[str] | None = None) -> int:
 
     # Both work in pipe's headless context, so they are sure to have the same device.
     target = pipe.Target("opengl", glsl=options.glsl)
-    context = target._opengl()
+    context = target._open().context
     print(f"{context.name}, {options.size} RGB, GLSL {options.glsl}; best of {ROUNDS}, in ms\n")
     print("| filter | pipe | moderngl | moderngl / pipe | its upload, fetch and download |")
     print("| --- | --- | --- | --- | --- |")

@@ -14,11 +14,11 @@ import typer.main
 
 import pipe
 import pipe.opencl
-from pipe.backends.opencl.memory import OpenCLImage
-from pipe.backends.runner import Timing
+from pipe.backends.listing import DeviceInfo, PlatformInfo
+from pipe.backends.opencl.driver.images import OpenCLImage
 from pipe.cli.commands import app
-from pipe.runtime.devices import DeviceInfo, PlatformInfo
 from pipe.runtime.executable import ImageSpec, ParamSpec
+from pipe.runtime.executor import Timing
 
 RECORD = Path(__file__).with_name("public.txt")
 ROOT = Path(__file__).parents[1]

@@ -5,6 +5,7 @@ import typing as _typing
 
 from pipe import filters
 from pipe.backends.device_image import DeviceImage
+from pipe.backends.target import Target
 from pipe.errors import (
     BoundsError,
     DefinitionError,
@@ -91,10 +92,8 @@ from pipe.lang.rdom import RDom, RVar
 from pipe.lang.reductions import argmax, argmin, maximum, minimum, product, sum
 from pipe.lang.storage_directives import MemoryType
 from pipe.runtime.arrays import Window
-from pipe.runtime.devices import devices
-from pipe.runtime.empty import empty
+from pipe.runtime.devices import available, devices, empty, to_device
 from pipe.runtime.executable import Executable, compile
-from pipe.runtime.target import Target, available, to_device
 
 if _typing.TYPE_CHECKING:
     from pipe import opencl as opencl

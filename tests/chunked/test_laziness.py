@@ -102,7 +102,7 @@ def test_a_second_pass_repeats_the_work_before_it():
 def builds_here():
     """For each Executable that this process was sent, how many variants of it were built."""
     codes = [code for code in tasks._kept.values() if code.run._options.target.name == "cpu"]
-    return [len(code.run._caller._engine._builds) for code in codes]
+    return [len(code.run._dispatcher.engine._builds) for code in codes]
 
 
 def test_each_worker_of_a_cluster_compiles_once(tmp_path):

@@ -2,8 +2,8 @@ import json
 import shutil
 from pathlib import Path
 
+from pipe.backends.opengl.capabilities import ShaderRenderer
 from pipe.io import load
-from pipe.runtime import shading
 from tests.tolerances import EXAMPLES, ONE_STEP
 
 FOLDER = Path(__file__).parents[2] / "examples"
@@ -32,8 +32,8 @@ def test_a_read_outside_is_one_message_and_no_file(shell, write_filter, target):
 
 
 def test_glsl_picks_the_dialect(shell, opengl, monkeypatch):
-    dialects, describe = set(), shading.describe
-    monkeypatch.setattr(shading, "describe", lambda *args: dialects.add(args[0].glsl) or describe(*args))
+    dialects, describe = set(), ShaderRenderer.of
+    monkeypatch.setattr(ShaderRenderer, "of", lambda *args: dialects.add(args[0]) or describe(*args))
     shell("run gaussian in.png -o expected.png")
     shell("run gaussian in.png -o out.png --glsl 100", target=opengl)
     ONE_STEP.check(load("out.png"), load("expected.png"))

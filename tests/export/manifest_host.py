@@ -36,11 +36,13 @@ class Host:
             return formula
         op, type, *operands = formula
         if op == "const":
-            return int(operands[0])
+            return float(operands[0]) if type == "f32" else int(operands[0])
         if op == "shared":
             return self._shared(operands[0])
-        if op == "param" or op.startswith("array_"):
+        if op not in _OPS:
             return self._numbers[op, *operands]
+        if type == "f32":
+            return (operator.truediv if op == "div" else _OPS[op])(*map(self._value, operands))
         value = int(_OPS[op](*map(self._value, operands)))
         if type in ("index", "bool"):
             return value & 1 if type == "bool" else value
@@ -83,6 +85,10 @@ class Host:
         memory = {name: array.ravel("K") for name, array in arrays.items()}
         for table in manifest["tables"]:
             memory[table["name"]] = np.fromfile(self.folder / table["file"], dtype_of(table["type"]))
+        self.run(variant, memory)
+        return variant["name"]
+
+    def run(self, variant, memory):
         for step in variant["passes"]:
             for each in step["allocate"]:
                 memory[each["buffer"]] = np.empty(self._value(each["count"]), dtype_of(each["type"]))
@@ -90,7 +96,6 @@ class Host:
             self.launch(step, [memory[binding["buffer"]] for binding in step["bindings"]], scalars)
             for name in step["free"]:
                 del memory[name]
-        return variant["name"]
 
 
 class OpenCLHost(Host):
@@ -120,3 +125,62 @@ class NativeHost(Host):
         library[f"{name}_pool_open"]()
         assert library[step["entry"]](pointers, slots) == 0
         library[f"{name}_pool_close"]()
+
+
+class ShaderHost(Host):
+    """For GLSL 330, images of unsigned integers that each fit one texture, and no stage on the CPU."""
+
+    def run(self, variant, memory):
+        import moderngl
+
+        ctx = moderngl.create_standalone_context(backend="egl", libgl="libGL.so.1", libegl="libEGL.so.1")
+        try:
+            surfaces = {each["name"]: self._surface(ctx, each, memory) for each in variant["surfaces"]}
+            for step in variant["passes"]:
+                texture, pixels = surfaces[step["name"]]
+                ctx.framebuffer([texture]).use()
+                self._draw(ctx, step["shaders"][0], surfaces)
+                if pixels is not None:
+                    texels = np.frombuffer(texture.read(), pixels.dtype).reshape(*pixels.shape[:2], 4)
+                    pixels[...] = texels[..., : pixels.shape[2]]
+        finally:
+            ctx.release()
+
+    def _surface(self, ctx, surface, memory):
+        """A texture of the whole box, and that box in the caller's array if there is one."""
+        (value,), name, pixels = surface["values"], surface["name"], None
+        mins, extents = (
+            [self._value(span[end]) for span in surface["whole"]["box"]] for end in ("min", "extent")
+        )
+        for d, span in enumerate(zip(mins, extents)):
+            self._numbers["box_min", name, d], self._numbers["box_extent", name, d] = span
+        self._numbers["width", name, 0], self._numbers["height", name, 0] = extents[:2]
+        texels = np.zeros((extents[1], extents[0], 4), dtype_of(value["type"]))
+        if value["buffer"] in memory:
+            strides = list(map(self._value, value["strides"]))
+            first = sum(
+                (low - self._value(start)) * step
+                for low, start, step in zip(mins, surface["stored"], strides)
+            )
+            box = np.lib.stride_tricks.as_strided(
+                memory[value["buffer"]][first:], extents, [step * texels.itemsize for step in strides]
+            )
+            pixels = texels[..., : extents[2]] = box.swapaxes(0, 1)
+        code = "f1" if value["kind"] == "normalized" else f"u{texels.itemsize}"
+        texture = ctx.texture(extents[:2], 4, texels, dtype=code)
+        texture.filter = ctx.NEAREST, ctx.NEAREST
+        return texture, pixels
+
+    def _draw(self, ctx, shader, surfaces):
+        files = self.manifest["vertex_shader"], shader["file"]
+        program = ctx.program(*((self.folder / file).read_text() for file in files))
+        self._numbers["corner", 0] = self._numbers["corner", 1] = 0
+        self._shared.cache_clear()
+        assert self._value(shader["exact"])
+        for unit, sampler in enumerate(shader["samplers"]):
+            surfaces[sampler["surface"]][0].use(unit)
+            program[sampler["name"]] = unit
+        for uniform in shader["uniforms"]:
+            program[uniform["name"]] = self._value(uniform["value"])
+        corners = ctx.buffer(np.array([-1, -1, 3, -1, -1, 3], np.float32))
+        ctx.vertex_array(program, [(corners, "2f", "corner")]).render()

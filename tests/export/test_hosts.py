@@ -173,8 +173,14 @@ def test_several_outputs_a_tuple_and_an_output_that_is_computed_beyond_its_array
             assert_array_equal(actual, wanted)
         with pytest.raises(Refused, match=r"'pair\.1' must have the same min and extent as 'pair\.0'"):
             job(pixels, out=[placed[0], *outs[1:]])
-        with pytest.raises(Refused, match="'counts' has no usual extent in dimension 0"):
-            job(pixels)
+        assert_array_equal(job(pixels)[2], np.bincount(pixels.ravel(), minlength=256))
+
+
+def test_an_output_with_no_usual_extent_needs_a_size(tmp_path):
+    ramp = pipe.Func("ramp")
+    ramp[x] = x
+    with Job(ramp, tmp_path, "cpu") as job, pytest.raises(Refused, match="'ramp' has no usual extent"):
+        job()
 
 
 def test_sizes_beyond_64_bits_are_refused(tmp_path):

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 import pipe
 from tests.export import pipelines
-from tests.export.manifest_host import NativeHost, OpenCLHost
+from tests.export.manifest_host import NativeHost, OpenCLHost, ShaderHost
 from tests.export.pipelines import image, reference, x
 from tests.export.running import HERE, manifest_of, shell
 
@@ -27,6 +27,13 @@ def test_another_host_runs_a_cpu_export(tmp_path):
     pixels, out = image((300, 400)) // 2, image((300, 400), seed=1)
     NativeHost(tmp_path)([pixels], [out])
     assert_array_equal(out, reference(pipelines.equalise(), pixels))
+
+
+def test_another_host_draws_an_opengl_export(tmp_path, opengl):
+    pipe.export(pipelines.blur(pipelines.in_shaders), tmp_path, pipe.Target(opengl, glsl="330"))
+    pixels, out = image((9, 16, 3)), image((9, 16, 3), seed=1)
+    assert ShaderHost(tmp_path)([pixels], [out], gain=3) == "channels3"
+    assert_array_equal(out, reference(pipelines.blur(), pixels, gain=3))
 
 
 def test_the_same_host_runs_the_stored_export(opencl):

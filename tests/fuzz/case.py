@@ -8,7 +8,7 @@ from tests.fuzz import arrays, calling
 
 _PRETENDING = """import dataclasses, pyopencl
 target = pipe.Target("opencl", context=pyopencl.CommandQueue(pipe.opencl.queue().context), threads={})
-device = target._opencl()
+device = target._open()
 device.gpu = dataclasses.replace(device.gpu, has_local_memory=True, {})"""
 
 _ODD_STATE = ['np.seterr(all="raise")', 'np.set_printoptions(legacy="1.13", precision=2, suppress=True)']

@@ -19,13 +19,13 @@ def own_target():
 
 @pytest.fixture
 def own_device(own_target):
-    return own_target._opencl()
+    return own_target._open()
 
 
 @pytest.fixture(params=["shared", "discrete"])
 def memory_target(request, own_target, own_device, monkeypatch):
     """A device that is taken to share the host's memory, or to have its own. Small copies are staged too."""
-    from pipe.backends.opencl import copiers, transfers
+    from pipe.backends.buffers import copiers, transfers
 
     own_device.shares_memory = request.param == "shared"
     monkeypatch.setattr(transfers, "SMALLEST_STAGED", 1000)

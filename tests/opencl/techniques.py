@@ -16,7 +16,7 @@ _devices = []  # The device of a caller's queue lasts only while something holds
 def as_a_large_gpu(**fields):
     """The default device, scheduled for as if it had local memory and many units."""
     target = pipe.Target("opencl", context=cl.CommandQueue(pipe.opencl.queue().context))
-    device = target._opencl()
+    device = target._open()
     device.gpu = replace(device.gpu, has_local_memory=True, units=128, **fields)
     _devices.append(device)
     return target

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.backends.opencl import extensions, native
+from pipe.backends.opencl.driver import command_buffers, extensions
 from pipe.opencl import CommandBuffer, Image, Kernel, LocalMemory, copy, fill
 from tests.opencl.pipelines import blur, blurred, equal, frames, half_on_the_cpu
 
@@ -114,7 +114,7 @@ def test_replays_and_updates_need_no_waiting_between(new, profile):
 
 
 def test_a_driver_that_refuses_a_pending_command_buffer(new, monkeypatch):
-    if driver := native.driver_for(pipe.opencl.queue()):
+    if driver := command_buffers.driver_for(pipe.opencl.queue()):
         monkeypatch.setattr(driver, "is_simultaneous", False)
     total = zeros(1 << 16)
     with new() as commands:

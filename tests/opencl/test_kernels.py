@@ -7,7 +7,7 @@ import pyopencl.array as cla
 import pytest
 
 import pipe
-from pipe.backends.opencl import programs
+from pipe.backends.opencl.driver import programs
 from pipe.opencl import Kernel, LocalMemory
 from tests.opencl.pipelines import blur, blurred, equal, frames
 

@@ -6,8 +6,8 @@ import pytest
 
 import pipe
 from benchmarks import runtime
-from pipe.backends.opencl import copiers
-from pipe.backends.opencl.pool import Pool
+from pipe.backends.buffers import copiers
+from pipe.backends.pool import Pool
 from tests.opencl.pipelines import blur, blurred, equal, frames, x
 
 
@@ -140,19 +140,23 @@ def test_the_pool_stays_under_its_cap():
         def __del__(self):
             Memory.alive -= self.size
 
-    pool = Pool(Memory, 100_000, 1 << 20)
+    pool = Pool(Memory, 100_000)
     leases = [pool.take(size) for size in range(1000, 200_000, 7000)]
-    pool.park("owner", leases[:2], sum(lease.size for lease in leases[:2]))
+    pool.park("owner", leases[:2], sum(lease.memory.size for lease in leases[:2]))
     del leases
     gc.collect()
     assert 0 < Memory.alive == pool.idle_bytes <= 100_000
     pool.park("large", [pool.take(150_000)], 150_000)
     assert Memory.alive == pool.idle_bytes <= 100_000 and pool.reclaim("large") is None
-    assert pool.take((1 << 20) - 1).size == 1 << 20
+
+
+def test_a_size_is_not_rounded_up_past_the_largest_allocation(own_device):
+    own_device.largest_buffer = 1 << 20
+    assert own_device.take((1 << 20) - 1).memory._buffer.size == 1 << 20
 
 
 def test_an_image_beyond_the_largest_allocation_says_so(own_target, own_device):
-    own_device.pool.largest = 1000
+    own_device.largest_buffer = 1000
     with pytest.raises(pipe.DeviceError, match="largest allocation is 1000") as error:
         pipe.to_device(frames(1)[0], own_target)
     assert (error.value.code, error.value.name) == (-61, "CL_INVALID_BUFFER_SIZE")

@@ -66,11 +66,11 @@ def test_it_is_pickled_recorded_and_tiled_like_any_pipeline(own_target, own_devi
     commands.update(times=2)
     commands.replay()
     equal(result, expected(image, 2))
-    own_device.pool.largest = 8000
+    own_device.largest_buffer = 8000
     tiled = pipe.compile(pipeline(), own_target)
     equal(tiled(image), expected(image))
     assert [step.name for step in tiled.profile(image)].count("brightest.kernel") > 1
-    own_device.pool.largest = 4
+    own_device.largest_buffer = 4
     with pytest.raises(pipe.LimitError, match="tiles would not fit either"):
         tiled(image[1:])
 

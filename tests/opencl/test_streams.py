@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.backends.opencl import conveyor, transfers
+from pipe.backends.buffers import overlap
 from tests.opencl.pipelines import blur, blurred, equal, frames, half_on_the_cpu, x
 
 
@@ -31,17 +31,17 @@ def test_frames_come_in_order_even_from_one_array_that_is_filled_again(memory_ta
 
 
 def test_copies_have_queues_of_their_own_and_are_under_way_together(own_target, own_device, monkeypatch):
-    log, write, read = [], transfers._enqueue_write, transfers._enqueue_read
-    names = {own_device.upload_queue: "up", own_device.download_queue: "down"}
-    monkeypatch.setattr(transfers, "_enqueue_write", lambda q, *rest: log.append(names[q]) or write(q, *rest))
-    monkeypatch.setattr(transfers, "_enqueue_read", lambda q, *rest: log.append(names[q]) or read(q, *rest))
+    log, write, read = [], own_device.write, own_device.read
+    names = dict(zip(own_device.transfer_queues, ("up", "down")))
+    monkeypatch.setattr(own_device, "write", lambda q, *rest: log.append(names[q]) or write(q, *rest))
+    monkeypatch.setattr(own_device, "read", lambda q, *rest: log.append(names[q]) or read(q, *rest))
     for _ in pipe.compile(blur(), own_target).map(frames(4)):
         log.append("result")
     assert " ".join(log) == "up up down up down result up down result down result result"
 
 
 def test_results_stop_being_pinned_at_a_limit(memory_target, own_device, monkeypatch):
-    monkeypatch.setattr(conveyor, "MOST_PINNED", 30_000)
+    monkeypatch.setattr(overlap, "MOST_PINNED", 30_000)
     frame = pipe.empty(frames(1)[0].shape, np.uint8, memory_target)
     frame[...] = frames(1)[0]
     results = list(pipe.compile(blur(), memory_target).map([frame] * 9))

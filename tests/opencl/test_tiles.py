@@ -14,10 +14,10 @@ def tiny(request, own_target, own_device, monkeypatch):
     if request.param == "memory":
         own_device.job_bytes = 8000
     else:
-        pool.largest = 4000
+        own_device.largest_buffer = 4000
 
     def strictly(size):
-        assert size <= min(pool.largest, own_device.job_bytes)
+        assert size <= min(own_device.largest_buffer, own_device.job_bytes)
         return make(size)
 
     monkeypatch.setattr(pool, "_make", strictly)
@@ -52,7 +52,7 @@ def test_a_window_with_an_origin_is_tiled(tiny):
 
 
 def test_a_device_image_whose_stages_do_not_fit(own_target, own_device):
-    own_device.pool.largest = 8000
+    own_device.largest_buffer = 8000
     run, (image,) = pipe.compile(blur(), own_target), frames(1)
     result = run(pipe.to_device(image, own_target))
     assert isinstance(result, pipe.DeviceImage) and launches(run, pipe.to_device(image, own_target)) > 2

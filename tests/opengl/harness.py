@@ -15,6 +15,7 @@ import pytest
 import pipe
 from pipe.backends.opengl.driver import textures
 from pipe.backends.opengl.renderer.emit import vertex_shader
+from pipe.backends.pool import Pool
 from tests.opengl.raw_gl import need
 from tests.tolerances import EXACT
 
@@ -90,17 +91,22 @@ class Usage:
 
 @contextmanager
 def watching_textures():
-    usage, take, give_back = Usage(), textures.Pool.take, textures.Pool.give_back
+    usage, take, give_back = Usage(), textures.TexturePool.take, Pool.give_back
 
     def taking(pool, *kind):
-        usage.held.add(texture := take(pool, *kind))
+        lease = take(pool, *kind)
+        usage.held.add(lease.memory)
         usage.most_bytes = max(usage.most_bytes, sum(each.bytes for each in usage.held))
-        usage.longest_side = max(usage.longest_side, *texture.native.size)
-        return texture
+        usage.longest_side = max(usage.longest_side, *lease.memory.native.size)
+        return lease
 
-    def giving_back(pool, texture):
-        usage.held.discard(texture)
-        give_back(pool, texture)
+    def giving_back(pool, kind, memory):
+        if isinstance(memory, textures.Texture):
+            usage.held.discard(memory)
+        give_back(pool, kind, memory)
 
-    with mock.patch.multiple(textures.Pool, take=taking, give_back=giving_back):
+    with (
+        mock.patch.object(textures.TexturePool, "take", taking),
+        mock.patch.object(Pool, "give_back", giving_back),
+    ):
         yield usage

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import moderngl
 import pytest
 
-from pipe.backends.opengl.driver.context import all_devices, open_context
+from pipe.backends.opengl.driver.context import open_context, own_contexts
 from pipe.backends.opengl.driver.current import current, make_current
 from pipe.errors import DeviceError, InputError
 from tests.opengl import raw_gl
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the callers her
 
 @pytest.fixture(autouse=True)
 def bare_thread(monkeypatch):
-    need(all_devices(), "OpenGL driver")
+    need(own_contexts(), "OpenGL driver")
     monkeypatch.setattr(moderngl._store, "default_context", None)
     before = current()
     make_current(None)
@@ -74,10 +74,10 @@ def test_unknown_device_lists_those_here(device):
 
 def test_limits_are_the_drivers():
     context = open_context()
-    device, limits = all_devices()[0], context.limits
+    device, limits = own_contexts()[0], context.limits
     with context.entered():
         info = context.ctx.info
-    assert [device[key] for key in ("name", "vendor", "version", "limits")] == [
+    assert [getattr(device, key) for key in ("name", "vendor", "version", "limits")] == [
         *(info[f"GL_{key}"] for key in ("RENDERER", "VENDOR", "VERSION")),
         limits,
     ]
@@ -178,24 +178,15 @@ def test_new_context_at_an_old_address_is_new(foreign, shares):
     pytest.skip("the driver gave no address twice")
 
 
-def test_owns_only_live_textures_of_its_context(standalone):
+def test_a_texture_belongs_to_the_context_that_made_it(standalone):
     other = standalone().texture((1, 1), 4)
-    ctx = standalone()
-    texture, released, context = ctx.texture((1, 1), 4), ctx.texture((1, 1), 4), open_context()
-    released.release()
-    with context.entered():
-        assert [context.owns(item) for item in (texture, released, other)] == [True, False, False]
+    texture = standalone().texture((1, 1), 4)
+    assert open_context(texture.ctx) is open_context() is not open_context(other.ctx)
 
 
 def test_window_texture_is_not_taken_for_ours_on_another_thread(foreign):
     texture = moderngl.get_context().texture((1, 1), 4)
-
-    def is_ours():
-        with open_context().entered():
-            return open_context().owns(texture)
-
-    assert not on_thread(is_ours)
-    assert open_context().owns(texture)
+    assert open_context(texture.ctx) is open_context() is not on_thread(open_context)
 
 
 @pytest.mark.parametrize("is_known", [False, True])

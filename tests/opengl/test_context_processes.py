@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pipe.backends.opengl.driver.context import all_devices
+from pipe.backends.opengl.driver.context import own_contexts
 from tests.opengl.raw_gl import need
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the callers here use EGL and GLX")
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the callers her
 
 @pytest.fixture(autouse=True)
 def driver():
-    need(all_devices(), "OpenGL driver")
+    need(own_contexts(), "OpenGL driver")
 
 
 def run(script, **environment):
@@ -58,7 +58,7 @@ def test_plain_opengl_33_has_one_dialect():
         "clip_control",
         "transform_feedback2",
     )
-    need(any("llvmpipe" in device["name"] for device in all_devices()), "llvmpipe")
+    need(any("llvmpipe" in device.name for device in own_contexts()), "llvmpipe")
     run(
         """
         from pipe.backends.opengl.driver.context import open_context
@@ -79,8 +79,8 @@ def test_plain_opengl_33_has_one_dialect():
 def test_no_driver_says_what_to_install(tmp_path):
     run(
         """
-        from pipe.backends.opengl.driver.context import all_devices, open_context
-        assert all_devices() == []
+        from pipe.backends.opengl.driver.context import own_contexts, open_context
+        assert own_contexts() == []
         with pytest.raises(DeviceError, match="install .*libegl1"):
             open_context()
         """,

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.runtime import shader_replay
+from pipe.backends.opengl import drawer
 from tests.opengl.harness import agrees, c, each_writer, func, noise, shaded, shaders, x, y
 
 
 @pytest.fixture
 def always_wide(monkeypatch):
-    monkeypatch.setattr(shader_replay, "_FEWEST_WIDE_PIXELS", 0)
+    monkeypatch.setattr(drawer, "_FEWEST_WIDE_PIXELS", 0)
 
 
 def difference(dtype):
@@ -84,5 +84,5 @@ def test_floats_do_not_depend_on_the_kind_of_texel(monkeypatch):
     src = pipe.ImageParam(pipe.Float(32), 2, "src")
     f, image = func(lambda x, y: src[x, y] * 0.3 + src[x + 1, y] * 0.6 + src[x + 2, y]), noise((4, 50), "f4")
     plain = shaded(f)(image, size=[48, 4])
-    monkeypatch.setattr(shader_replay, "_FEWEST_WIDE_PIXELS", 0)
+    monkeypatch.setattr(drawer, "_FEWEST_WIDE_PIXELS", 0)
     np.testing.assert_array_equal(shaded(f)(image, size=[48, 4]), plain)

@@ -2,14 +2,13 @@
 
 import pickle
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import pipe
 from benchmarks import workloads
-from pipe.runtime import shader_code, shading
+from pipe.backends.opengl import capabilities
 from tests.opengl.harness import (
     agrees,
     c,
@@ -113,7 +112,7 @@ def test_a_fallback_is_explained_and_warns_only_if_marked_by_hand(reason):
 
 
 def test_a_device_with_a_short_highp_gets_no_glsl_100(monkeypatch):
-    context = pipe.Target("opengl")._opengl()
+    context = pipe.Target("opengl")._open().context
     monkeypatch.setattr(context, "limits", context.limits._replace(highp_bits=16))
     run = shaded(two_stages()[1], "100")
     np.testing.assert_array_equal(run(IMAGE), IMAGE * 3 + IMAGE[..., :1] * 3)
@@ -121,8 +120,8 @@ def test_a_device_with_a_short_highp_gets_no_glsl_100(monkeypatch):
 
 
 def test_a_shader_reads_no_more_textures_than_the_device_has(monkeypatch):
-    describe = shading.describe
-    monkeypatch.setattr(shading, "describe", lambda *args: replace(describe(*args), samplers=2))
+    context = pipe.Target("opengl")._open().context
+    monkeypatch.setattr(context, "limits", context.limits._replace(samplers=2))
     images = [pipe.ImageParam(pipe.UInt(8), 2, f"image{i}") for i in range(4)]
     total = images[0]
     for image in images[1:]:
@@ -147,9 +146,9 @@ def test_halides_spellings(name, capsys):
 
 
 def test_a_shader_that_fails_to_build_is_a_device_error_with_the_log(monkeypatch):
-    emit = shader_code.emit
+    emit = capabilities.emit
     with monkeypatch.context() as patch:
-        patch.setattr(shader_code, "emit", lambda *a: [s._replace(text=s.text + "oops") for s in emit(*a)])
+        patch.setattr(capabilities, "emit", lambda *a: [s._replace(text=s.text + "oops") for s in emit(*a)])
         with pytest.raises(pipe.DeviceError, match="could not build the shader 'second'") as caught:
             shaded(two_stages()[1])(IMAGE)
     assert "syntax error" in caught.value.log

@@ -4,9 +4,9 @@ import warnings
 from dataclasses import replace
 
 import pipe
+from pipe.backends.opengl import drawer
 from pipe.graph.pipeline import snapshot
 from pipe.lang.func import output_stages
-from pipe.runtime import shader_replay
 from tests.fuzz.checking import define
 from tests.fuzz.pipelines import random_algorithm
 from tests.opengl.harness import each_dialect, shaded, shaders, validate
@@ -16,7 +16,7 @@ LIMITS = None, 64, 2048, 16
 
 @each_dialect
 def test_random_pipelines_agree_with_the_reference(dialect, monkeypatch):
-    monkeypatch.setattr(shader_replay, "_FEWEST_WIDE_PIXELS", 0 if dialect == "330" else 1 << 30)
+    monkeypatch.setattr(drawer, "_FEWEST_WIDE_PIXELS", 0 if dialect == "330" else 1 << 30)
     texts, in_shaders = [], 0
     for seed in range(12):
         case = random_algorithm(seed, "opengl")[0]
@@ -36,7 +36,7 @@ def test_most_map_stages_are_in_shaders():
     for seed in range(50):
         outputs = define(random_algorithm(seed, "opengl")[0])["outputs"]
         run = shaded(outputs, "300 es")
-        plan = run._caller.latest()._code.compilation.plan
+        plan = run._dispatcher.latest().build.compilation.plan
         devices = {}
         for root in plan.roots:
             for stage in (root, *plan.within(root, root.definitions)):

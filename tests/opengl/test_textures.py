@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import pipe
+from pipe.backends.opengl import drawer
 from pipe.backends.opengl.driver import textures
 from pipe.backends.opengl.formats import FORMATS
-from pipe.runtime import shader_replay
 from tests.opengl import raw_gl
 from tests.opengl.harness import c, each_dialect, func, noise, on_cpu, shaded, watching_textures, x, y
 
@@ -114,18 +114,17 @@ def test_the_wrong_texture_is_an_input_error(new_context):
     here = pipe.compile(shifting(), pipe.Target("opengl", context=ctx))
     wide = texture(ctx, RGBA.astype(np.uint16), "u2")
     calls = {
-        "also uses": lambda: run(good, out=good),
         "must be uint8 but is uint16": lambda: run(wide),
         "out must be uint8": lambda: run(good, out=wide),
         "out has the shape": lambda: run(good, out=texture(ctx, RGBA[:3]), size=[7, 5]),
         "released": lambda: run(gone),
         "not multisampled": lambda: run(ctx.texture((7, 5), 4, samples=4)),
         "colour texture": lambda: run(ctx.depth_texture((7, 5))),
-        "target's context": lambda: run(foreign, out=good),
-        "must all belong": lambda: here(foreign),
+        "target's device": lambda: run(foreign, out=good),
+        "must all be on": lambda: here(foreign),
         "only 8-bit textures": lambda: shaded(shifting(np.uint16), "100")(wide),
         "compiled for 'cpu'": lambda: pipe.compile(shifting(), "cpu")(good),
-        "OpenGL": lambda: pipe.compile(shifting(), "auto")(good),
+        'image of "opengl"': lambda: pipe.compile(shifting(), "auto")(good),
     }
     for message, call in calls.items():
         with pytest.raises(pipe.InputError, match=message):
@@ -177,6 +176,13 @@ def alive():
     return sum(raw_gl.gl.IsTexture(name) + raw_gl.gl.IsFramebuffer(name) for name in range(1, 2000))
 
 
+def test_a_texture_can_be_filtered_in_place(ctx):
+    run, image = shaded(shifting()), texture(ctx, RGBA)
+    run(image, out=image)
+    np.testing.assert_array_equal(pixels(image, RGBA), pipe.compile(shifting(), "reference")(RGBA))
+    assert "cpu" not in run.placement.values()
+
+
 def test_textures_are_pooled_and_freed(ctx, monkeypatch):
     monkeypatch.setattr(textures, "_MOST_SPARE", 4)
     run, source, out = shaded(shifting()), texture(ctx, RGBA), texture(ctx, RGBA)
@@ -197,7 +203,7 @@ def test_textures_are_pooled_and_freed(ctx, monkeypatch):
 
 
 def test_the_least_used_programs_are_freed(ctx, monkeypatch):
-    monkeypatch.setattr("pipe.backends.opengl.driver.launch._MOST_PROGRAMS", 2)
+    monkeypatch.setattr("pipe.backends.opengl.driver.programs._MOST_PROGRAMS", 2)
     runs = [shaded(func(lambda x, y: pipe.u8(x + y) * step)) for step in range(2, 7)]  # noqa: B023
     assert [run(size=[2, 1])[0, 1] for run in runs * 2] == [*range(2, 7)] * 2
     assert sum(map(raw_gl.gl.IsProgram, range(1, 100))) <= 3
@@ -206,7 +212,7 @@ def test_the_least_used_programs_are_freed(ctx, monkeypatch):
 @pytest.mark.parametrize("shape", [(1, 1, 3), (4, 5, 3), (9, 5, 3), (3, 40, 3), (200, 300, 3)])
 def test_rgb_goes_up_in_bands_and_every_texture_is_used_again(shape, monkeypatch):
     monkeypatch.setattr(textures, "_BAND_PIXELS", 20)
-    monkeypatch.setattr(shader_replay, "_FEWEST_WIDE_PIXELS", 100)
+    monkeypatch.setattr(drawer, "_FEWEST_WIDE_PIXELS", 100)
     box = pipe.filters.box(pipe.ImageParam(pipe.UInt(8), 3))
     run, image = shaded(box), noise(shape)
     image.flags.writeable = False

@@ -155,7 +155,7 @@ def test_20000_by_600_at_the_drivers_own_limit(dialect):
     image = np.tile(noise((600, 1000), np.uint16) >> 2, 20) + np.arange(20000, dtype=np.uint16) // 1000
     with watching_textures() as usage:
         agrees(workloads.load("blur", pipe), [image], dialect, tolerance=EXAMPLES["blur"], judge="cpu")
-    assert 9000 < usage.longest_side <= pipe.Target("opengl")._opengl().limits.texture_size
+    assert 9000 < usage.longest_side <= pipe.Target("opengl")._open().context.limits.texture_size
 
 
 def test_coordinates_beyond_what_floats_hold_fall_back():

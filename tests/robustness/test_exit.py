@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.runtime.replay import replay_of
+from pipe.backends import exits
 from tests.robustness import children
 from tests.robustness.samples import DAYS, blur, check_blur, churn, compile_and_check, noise, x, y
 
@@ -104,24 +104,35 @@ def test_a_kernel_that_never_ends_costs_neither_the_status_nor_the_output(opencl
     assert sorted(printed.splitlines()) == ["from C", "from Python"]
 
 
+def leaving_with_a_handler_in_c():
+    LIBC.strdup.restype = ctypes.c_void_p
+    LIBC["__cxa_atexit"](LIBC.puts, ctypes.c_void_p(LIBC.strdup(b"from a handler")), None)
+    leaving_a_kernel_running(False)
+
+
+def test_other_libraries_exit_handlers_run_even_while_a_kernel_does(opencl):
+    assert "from a handler" in children.finish(children.start(leaving_with_a_handler_in_c), status=7)
+
+
 def test_kernels_that_may_be_running_outlive_their_executable_until_a_wait(opencl):
     """Freeing one would block on NVIDIA's driver."""
     run, out = pipe.compile(churn(), opencl), pipe.to_device(np.zeros((8, 16), np.uint32), opencl)
     run(out=out)
-    script = weakref.ref(replay_of(run._caller.prepare([], [3, 3], None, None, out)[0].run).script)
+    plan = weakref.ref(run._dispatcher.prepare([], [3, 3], None, None, out)[0].executor.plan)
     del run
     gc.collect()
-    assert script() is not None
+    assert plan() is not None
     out.wait()
     gc.collect()
-    assert script() is None
+    assert plan() is None
 
 
 def compiling_at_exit(target):
     """Handlers run last first, so these come after `pipe`'s own."""
-    assert "pipe.backends.exits" not in sys.modules
+    atexit.unregister(exits._wait_for_native_work)
     atexit.register(print, "done")
     atexit.register(compile_and_check, target, 2)
+    atexit.register(exits._wait_for_native_work)
     compile_and_check(target)
 
 

@@ -15,7 +15,6 @@ import pytest
 import pipe
 from pipe.backends.cpu.driver import jit
 from pipe.backends.cpu.renderer.emit import ENTRY
-from pipe.runtime.replay import replay_of
 from tests.robustness import children
 from tests.robustness.samples import DAYS, blur, check_blur, churn, compile_and_check, noise, x, y
 
@@ -39,15 +38,13 @@ def test_a_slow_call_is_not_judged_by_the_time_of_another(opencl, monkeypatch):
     """A wait for a call that is taken to be quick cannot be interrupted."""
     run = pipe.compile(churn(), opencl)
     slow, other = (pipe.to_device(np.zeros((rows, 16), np.uint32), opencl) for rows in (8, 4))
-    monkeypatch.setattr("pipe.backends.opencl.backlog.QUICK_SECONDS", 0)
+    monkeypatch.setattr("pipe.backends.buffers.backlog.QUICK_SECONDS", 0)
     for _ in range(10):
         run(out=slow).wait()
-    monkeypatch.setattr("pipe.backends.opencl.backlog.QUICK_SECONDS", 1e9)
+    monkeypatch.setattr("pipe.backends.buffers.backlog.QUICK_SECONDS", 1e9)
     run(out=other).wait()
-    scripts = (
-        replay_of(run._caller.prepare([], [3, 3], None, None, out)[0].run).script for out in (slow, other)
-    )
-    assert [script.is_quick for script in scripts] == [False, True]
+    plans = (run._dispatcher.prepare([], [3, 3], None, None, out)[0].executor.plan for out in (slow, other))
+    assert [plan.is_quick for plan in plans] == [False, True]
 
 
 def interrupted(target, schedule):

@@ -110,9 +110,9 @@ def test_between_guard_pages(work):
 
 
 def with_exact_buffers(work):
-    from pipe.backends.opencl import pool
+    from pipe.backends.buffers import device
 
-    pool.size_class = lambda size: max(size, 1)
+    device.size_class = lambda size: max(size, 1)
     globals()[work]("opencl", "Oclgrind")
 
 
@@ -159,7 +159,7 @@ def test_an_out_that_overlaps_the_input(view, every_target):
 
 
 def test_a_kernel_with_more_arguments_than_the_device_takes(opencl):
-    count = pipe.Target(opencl)._opencl().queue.device.max_parameter_size // 8
+    count = pipe.Target(opencl)._open().queue.device.max_parameter_size // 8
     params = [pipe.Param(pipe.Int(64), f"p{i}", i) for i in range(count)]
     with pytest.raises(pipe.LimitError, match="bytes of arguments"):
         hostile.stage(sum(p ^ hostile.x for p in params)).realize([2, 2], opencl)

@@ -18,7 +18,7 @@ cl_array = pytest.importorskip("pyopencl.array")
 @pytest.fixture
 def lesser_device(opencl):
     target = pipe.Target(opencl, context=cl.CommandQueue(pipe.opencl.queue().context))
-    device = target._opencl()
+    device = target._open()
 
     def with_properties(**properties):
         device.gpu = replace(device.gpu, **properties)

@@ -16,7 +16,7 @@ import pipe
 from pipe.cli import built_ins, loading
 from pipe.export.targets import destination
 from pipe.runtime.tuning.engine import TuningEngine
-from pipe.runtime.tuning.winners import Shelf
+from pipe.runtime.tuning.records import TuningCache
 from tests.robustness.samples import x
 from tests.tuning.samples import IMAGE, check, rarity
 
@@ -135,8 +135,8 @@ def winner(tmp_path, monkeypatch):
     monkeypatch.setenv("PIPE_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(
         TuningEngine,
-        "shelf",
-        lambda self, variant, _: Shelf(self.analysis.original, False, STORED["device"], variant),
+        "cache",
+        lambda self, variant, _: TuningCache(self.analysis.original, False, STORED["device"], variant),
     )
     (tmp_path / "tuned").mkdir()
     return tmp_path / "tuned" / WINNER.name
@@ -180,14 +180,14 @@ C_WORDS += "typedef ", "unsigned ", "long ", "int ", "const ", "*", "t", ";", " 
 @given(phrases(*C_WORDS), phrases(*C_WORDS), st.booleans())
 @example("\0", "", False)
 def test_the_includes_and_typedefs_of_a_kernel(opencl, tmp_path, text, name, is_a_file):
-    from pipe.backends.opencl.programs import _Builder
+    from pipe.backends.opencl.driver.programs import _Builder
     from pipe.opencl.parameters import typedefs
 
     source = f'#include "{name}"\n{text}' if is_a_file else text
     (file := tmp_path / "a.cl").write_bytes(source.encode(errors="surrogateescape"))
     with suppress(pipe.InputError):
         loaded = pipe.opencl.Kernel(file if is_a_file else source, "k", {name: text})._source
-        _Builder(pipe.Target(opencl)._opencl(), *loaded, "")
+        _Builder(pipe.Target(opencl)._open(), *loaded, "")
         assert all(key in source for key in typedefs([source]))
 
 

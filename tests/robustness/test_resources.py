@@ -33,7 +33,7 @@ def usage(target):
     heap, counts = libc.mallinfo2(), {"threads": children.status("Threads")}
     counts["files"] = len(os.listdir("/proc/self/fd"))
     if target == "opengl":
-        context = pipe.Target(target)._opengl()
+        context = pipe.Target(target)._open().context
         with context.entered():
             is_texture = ctypes.CDLL("libGL.so.1").glIsTexture
             counts["textures"] = sum(is_texture(name) & 1 for name in range(1, 4 * REPEATS * (SHAPES + WARM)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.runtime import auto
+from pipe.runtime.builds import auto
 from tests.lang.table import noise, same
 
 x, y = pipe.vars("x y")
@@ -16,7 +16,7 @@ def clock(opencl, monkeypatch, tmp_path):
     """Holds the seconds to report, the CPU's first. Each trial is still run."""
     seconds = []
     monkeypatch.setenv("PIPE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(pipe.Target("opencl")._opencl(), "is_gpu", True)
+    monkeypatch.setattr(pipe.Target("opencl")._open(), "is_gpu", True)
     monkeypatch.setattr(auto, "_seconds", lambda call: (call(), seconds.pop(0))[1])
     return seconds
 
@@ -65,7 +65,7 @@ def test_heavy_work_goes_to_the_gpu_untimed(clock):
 
 
 def test_a_cpu_driver_is_never_chosen(clock, monkeypatch):
-    monkeypatch.setattr(pipe.Target("opencl")._opencl(), "is_gpu", False)
+    monkeypatch.setattr(pipe.Target("opencl")._open(), "is_gpu", False)
     clock += [9]
     for run, image in ((tripled(), IMAGE), (tripled(), np.tile(IMAGE, (2, 2)))):
         same(run(image), image * 3)
@@ -73,7 +73,7 @@ def test_a_cpu_driver_is_never_chosen(clock, monkeypatch):
 
 
 def test_a_gpu_that_was_missing_is_looked_for_again_the_next_day(clock, monkeypatch):
-    device = pipe.Target("opencl")._opencl()
+    device = pipe.Target("opencl")._open()
     monkeypatch.setattr(device, "is_gpu", False)
     clock += [9, 9, 1]
     tripled()(IMAGE)

@@ -65,7 +65,7 @@ def test_an_image_that_is_never_read_shifts_no_argument(define, any_target):
 def lowered(monkeypatch):
     """The program of a sum of two images, and the signature that it was checked against."""
     seen = []
-    monkeypatch.setattr("pipe.runtime.compilation.verify_arguments", lambda *pair: seen.append(pair))
+    monkeypatch.setattr("pipe.runtime.builds.compilation.verify_arguments", lambda *pair: seen.append(pair))
     a, b, f = pipe.ImageParam(np.uint8, 2, "a"), pipe.ImageParam(np.uint8, 2, "b"), pipe.Func("f")
     f[x, y] = a[x, y] + b[x, y]
     pipe.compile(f, "cpu").loop_nest()

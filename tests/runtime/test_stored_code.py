@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.runtime.compilation import Compilation
+from pipe.runtime.builds.compilation import Compilation
 
 x, y, c, xi = pipe.vars("x y c xi")
 IMAGE = np.random.default_rng(0).integers(0, 256, (20, 30), np.uint8)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pipe
-from pipe.runtime import strips
+from pipe.runtime.partition import tiles
 
 x, y = pipe.vars("x y")
 IMAGE = np.random.default_rng(0).integers(0, 256, (400, 300), np.uint8)
@@ -13,8 +13,8 @@ src = pipe.ImageParam(pipe.UInt(8), 2, "src")
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr(strips, "_FEWEST_PIXELS", IMAGE.size)
-    monkeypatch.setattr(strips, "_MOST_SCRATCH", IMAGE.size // 2)
+    monkeypatch.setattr(tiles, "_FEWEST_PIXELS_FOR_STRIPS", IMAGE.size)
+    monkeypatch.setattr(tiles, "_MOST_SCRATCH", IMAGE.size // 2)
 
 
 def stencil(reach, is_stored=True):

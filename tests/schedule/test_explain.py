@@ -6,7 +6,7 @@ import pytest
 import pipe
 from benchmarks import workloads
 from pipe.autoschedule.candidates import Candidate, Pin, moves
-from pipe.runtime.tuning.winners import Winner
+from pipe.runtime.tuning.records import TuningRecord
 from tests.lower.pipelines import blur, brightest, equalise
 
 PIPELINES = {"own_blur": blur, "equalise": equalise, "brightest": brightest} | {
@@ -35,12 +35,13 @@ def test_so_does_a_tuned_one(name, target, tmp_path, monkeypatch):
     """The winner is a candidate a few moves away, put on disk without any timing."""
     monkeypatch.setenv("PIPE_CACHE_DIR", str(tmp_path))
     untuned = pipe.compile(PIPELINES[name]()["output"], target, schedule="tune")
-    pipeline, build = untuned._pipeline, untuned._caller.latest()
+    pipeline, build = untuned._pipeline, untuned._dispatcher.latest().build
     every, candidate = list(moves(pipeline, build.machine, [])), Candidate(build.machine)
     for move in [every[0], every[2], *[move for move in every if isinstance(move, Pin)][:1]]:
         candidate = move(candidate)
     steps = candidate.steps(pipeline, build.variant.arguments, build.variant.side, strict=False)
-    untuned._caller._engine.shelf(build.variant, build.device).write(Winner(steps, 1.0, 1, 2.0))
+    device = build.renderer and build.target._open()
+    untuned._dispatcher.engine.cache(build.variant, device).write(TuningRecord(steps, 1.0, 1, 2.0))
 
     tuned = pipe.compile(PIPELINES[name]()["output"], target, schedule="tune")
     assert tuned.explain().startswith("# Tuned")

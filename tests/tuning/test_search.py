@@ -5,13 +5,14 @@ import os
 import pty
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import pipe
 from pipe.cli import main
-from pipe.runtime.builds import CompiledBuild
+from pipe.runtime.builds.build import Build
 from pipe.runtime.tuning import search, trials
 from tests.tuning.samples import IMAGE, check, rarity, x, y
 
@@ -57,16 +58,16 @@ def test_no_candidate_starts_once_the_time_is_up(shelf):
 
 
 def test_a_candidate_that_writes_nothing_never_wins(target, contests, monkeypatch):
-    bind, bound = CompiledBuild.bind, []
+    bind, bound = Build.bind, []
 
     def idle_but_for_the_untuned(build, *arguments):
-        if type(build) is CompiledBuild:
+        if type(build) is Build and build.request.steps is not None:
             bound.append(build)
             if len(bound) > 1:
-                return lambda *_: None
+                return SimpleNamespace(run=lambda *_: None)
         return bind(build, *arguments)
 
-    monkeypatch.setattr(CompiledBuild, "bind", idle_but_for_the_untuned)
+    monkeypatch.setattr(Build, "bind", idle_but_for_the_untuned)
     run = tuned(rarity(), target)
     check(run(IMAGE))
     assert len(bound) > 1 and not contests and "1.00x" in run.explain()

@@ -1,1 +1,8 @@
-"""The targets. In each, what emits code imports no driver."""
+"""The targets. Each device's folder has a renderer, which imports no driver, and a driver."""
+
+from pipe.backends.base import register
+from pipe.backends.opencl import OPENCL
+from pipe.backends.opengl import OPENGL
+
+register(OPENCL)
+register(OPENGL)

@@ -1,7 +1,7 @@
 """Lets the process end cleanly while other threads are in a compiler or a driver.
 
 The C library's `exit` destroys LLVM's globals under any thread that is still compiling, be it one of Python's
-or one of PoCL's. And a daemon thread that comes back from pyopencl while Python shuts down aborts.
+or a driver's. And a daemon thread that comes back from a driver's bindings while Python shuts down aborts.
 """
 
 from __future__ import annotations
@@ -12,77 +12,101 @@ import gc
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from pipe.backends.forks import ForkGuard
+
+State = Literal["idle", "running", "compiling"]
 
 _PATIENCE = 2
-"""Seconds."""
-_HOLDERS = ("pipe.backends.opencl", "pipe.opencl", "pyopencl")
-_inside: list[int] = []
+"""How many seconds the exit waits for kernels, which may never end. It waits for any compiler to finish."""
 _exiting: list[int] = []
 """The thread that is ending the process, once there is one."""
-watchers: set[Callable[[], Callable[[], bool]]] = set()
-"""Each is called at exit, and gives a test of whether a driver's own threads are still at work."""
+watchers: set[Callable[[], Callable[[], State]]] = set()
+"""Each is called at exit, and gives a function that tells what a driver's own threads are doing."""
+holders: set[str] = set()
+"""The packages whose objects own a driver's resources."""
 
 
 class _NativeWork:
-    """A block that the exit waits for. Once that has begun, other threads end here."""
+    """A block that the exit waits for. Once the exit has begun, other threads end on entering it."""
+
+    def __init__(self) -> None:
+        self.threads: list[int] = []
 
     def __enter__(self) -> None:
         thread = threading.get_ident()
-        _inside.append(thread)
+        self.threads.append(thread)
         if _exiting and thread not in _exiting:
-            _inside.remove(thread)
+            self.threads.remove(thread)
             raise SystemExit
 
     def __exit__(self, *_: object) -> None:
-        _inside.remove(threading.get_ident())
+        self.threads.remove(threading.get_ident())
 
 
-native_work = _NativeWork()
+in_a_driver, in_a_compiler = _NativeWork(), _NativeWork()
+
+
+@contextmanager
+def guarded(
+    fork_guard: ForkGuard,
+    errors: tuple[type[Exception], ...],
+    translate: Callable[[Exception, str], Exception],
+    action: str,
+) -> Iterator[None]:
+    """Keeps a thread out of a driver after a fork and at exit, and translates the driver's exceptions."""
+    fork_guard.refuse_if_forked()
+    try:
+        with in_a_driver:
+            yield
+    except errors as error:
+        raise translate(error, action) from error
 
 
 def has_begun() -> bool:
     return bool(_exiting)
 
 
-def _skip_destructors() -> None:
-    """Python still shuts down in full. Then `exit` flushes C's files and ends, with the same status."""
-    libc = ctypes.CDLL(None) if os.name == "posix" else None
-    if libc is not None and hasattr(libc, "on_exit"):
-        libc.on_exit(libc["_exit"], None)
-        libc["__cxa_atexit"](libc.fflush, None, None)  # The last to be registered runs first.
+def _state_of_threads() -> State:
+    if set(in_a_compiler.threads) - set(_exiting):
+        return "compiling"
+    return "running" if set(in_a_driver.threads) - set(_exiting) else "idle"
 
 
-def _keep_the_drivers_objects() -> None:
-    """NVIDIA's driver frees nothing until its kernels end, so Python must not ask it to."""
-    ours = [each for each in gc.get_objects() if str(type(each).__module__).startswith(_HOLDERS)]
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(ours))
-
-
-def _ends_by(deadline: float, is_busy: Callable[[], bool]) -> bool:
-    while is_busy():
-        if time.monotonic() > deadline:
+def _wait_until_idle(state: Callable[[], State]) -> bool:
+    deadline = time.monotonic() + _PATIENCE
+    while (now := state()) != "idle":
+        if now == "compiling":
+            deadline = time.monotonic() + _PATIENCE
+        elif time.monotonic() > deadline:
             return False
         time.sleep(0.001)
     return True
 
 
+def _keep_the_drivers_objects() -> None:
+    """NVIDIA's driver frees nothing until its kernels end, so Python must not ask it to."""
+    ours = [each for each in gc.get_objects() if str(type(each).__module__).startswith(tuple(holders))]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(ours))
+
+
 @atexit.register
 def _wait_for_native_work() -> None:
     _exiting.append(threading.get_ident())
-    deadline, is_quiet = time.monotonic() + _PATIENCE, False
+    is_idle = False
     try:
-        is_quiet = _ends_by(deadline, lambda: bool(set(_inside) - set(_exiting))) and all(
-            _ends_by(deadline, watch()) for watch in watchers
-        )
+        is_idle = _wait_until_idle(_state_of_threads) and all(_wait_until_idle(watch()) for watch in watchers)
     finally:  # A second Ctrl-C ends the wait.
-        if not is_quiet:
-            _skip_destructors()
+        if not is_idle:
             _keep_the_drivers_objects()
 
 
 def _forget_other_threads() -> None:
-    _inside[:] = [thread for thread in _inside if thread == threading.get_ident()]
+    for work in (in_a_driver, in_a_compiler):
+        work.threads[:] = [thread for thread in work.threads if thread == threading.get_ident()]
     watchers.clear()
 
 

@@ -29,8 +29,3 @@ class ForkGuard:
 
     def _after_fork(self) -> None:
         self.is_forked = self._is_used or any(name in sys.modules for name in self._modules)
-
-
-OPENCL = ForkGuard("OpenCL", "pyopencl")
-OPENGL = ForkGuard("OpenGL", "glcontext.egl", "glcontext.x11", "glcontext.darwin")
-"""moderngl imports one of these when it makes a context."""

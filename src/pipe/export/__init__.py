@@ -6,12 +6,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from pipe.backends.target import Target
 from pipe.errors import InputError
 from pipe.graph.extern import refuse_externs
 from pipe.graph.pipeline import reachable
 from pipe.lang.func import Func, output_stages
 from pipe.runtime.executable import compile
-from pipe.runtime.target import Target
 
 __all__ = ["export"]
 

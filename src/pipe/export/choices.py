@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pipe.analysis.arguments import Arguments, Fact, Key
+from pipe.backends.base import Renderer
 from pipe.errors import ScheduleError
 from pipe.export.interface import Interface
 from pipe.export.layouts import Numbers, typical_calls
-from pipe.export.targets import PLAIN_GPU, PORTABLE_CPU, Destination
+from pipe.export.targets import PLAIN_GPU, Destination
 from pipe.export.text import Namer
 from pipe.export.variants import ROW_ALIGNMENT, Exported, build, fits_its_array
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import TRUE
 from pipe.lower.variant import Variant
-from pipe.runtime.variants import SIDES, classify
-from pipe.schedule.machine import Machine
+from pipe.runtime.builds.variants import SIDES, classify
 
 
 def _with_facts(interface: Interface, variant: Variant, facts: Mapping[Key, Fact]) -> Variant:
@@ -78,9 +78,11 @@ class _Chooser:
             self._by_channels.setdefault(_for_any_layout(interface, variant, True), f"channels{channels}")
         self._general = _for_any_layout(interface, next(iter(self._by_layout)), False)
 
-    def _build(self, variant: Variant, name: str, machine: Machine | None, checking: bool) -> Exported | None:
+    def _build(
+        self, variant: Variant, name: str, renderer: Renderer | None, checking: bool
+    ) -> Exported | None:
         """A hand schedule has to suit the first variant. It may not suit other counts of channels."""
-        destination = replace(self._destination, machine=machine or self._destination.machine)
+        destination = replace(self._destination, renderer=renderer or self._destination.renderer)
         try:
             built = build(self._interface, name, variant, destination, checking and not self.found)
             if destination.is_web:
@@ -91,20 +93,20 @@ class _Chooser:
             return None
         return replace(built, name=self._namer(name))
 
-    def _add(self, variant: Variant, name: str, machine: Machine | None = None) -> bool:
+    def _add(self, variant: Variant, name: str, renderer: Renderer | None = None) -> bool:
         """As in `compile`, directives are checked with the Params' defaults."""
         plain = _for_any_params(variant)
-        if not (built := self._build(plain, name, machine, checking=variant == plain)):
+        if not (built := self._build(plain, name, renderer, checking=variant == plain)):
             return False
-        if variant != plain and (twin := self._build(variant, f"{name}_defaults", machine, checking=True)):
+        if variant != plain and (twin := self._build(variant, f"{name}_defaults", renderer, checking=True)):
             self.for_defaults.append(twin)
         self.found.append(built)
         return True
 
-    def _add_general(self, name: str, machine: Machine | None = None) -> None:
-        if not self._add(self._general, name, machine):
+    def _add_general(self, name: str, renderer: Renderer | None = None) -> None:
+        if not self._add(self._general, name, renderer):
             for variant in self._by_channels:
-                self._add(_for_any_params(variant), name, machine)
+                self._add(_for_any_params(variant), name, renderer)
 
     def for_kernels(self) -> None:
         for variant, name in self._by_layout.items():
@@ -115,14 +117,14 @@ class _Chooser:
             self._add(parts, f"{name}_part")
         self._add_general("general")
         if any(each.needs for each in self.found):
-            self._add_general("fallback", Machine(PORTABLE_CPU, PLAIN_GPU))
+            self._add_general("fallback", PLAIN_GPU)
 
     def for_shaders(self) -> None:
         """Layouts make no difference to a texture."""
         for variant, name in (self._by_channels | {self._general: "general"}).items():
             self._add(variant, name)
         if not self._destination.is_web and any(each.drawing for each in self.for_defaults + self.found):
-            on_cpu = replace(self._destination, machine=Machine(PORTABLE_CPU))
+            on_cpu = replace(self._destination, renderer=None)
             self.found.append(build(self._interface, "fallback", self._general, on_cpu, checking=False))
 
 
@@ -148,8 +150,6 @@ def exported_variants(interface: Interface, destination: Destination) -> list[Ex
         chooser.for_shaders()
     else:
         chooser.for_kernels()
-    plan = chooser.found[0].compilation.plan
-    by_hand = {stage.name for stage in interface.pipeline.stages if stage.is_for_gpu}
-    for name in (stage.name for stage in plan.fallen_back if stage.name in by_hand):
-        warnings.warn(f"{name!r} is marked for the GPU, but {plan.notes[name]}", stacklevel=4)
+    for message, _ in chooser.found[0].compilation.fallbacks():
+        warnings.warn(message, stacklevel=4)
     return chooser.for_defaults + chooser.found

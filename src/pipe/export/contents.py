@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from pipe.export.c_host import CHost
 from pipe.export.choices import exported_variants
+from pipe.export.hosts.c_host import CHost
+from pipe.export.hosts.javascript import JavaScriptPrinter
+from pipe.export.hosts.web import web_files
 from pipe.export.interface import Interface
 from pipe.export.kernels import Kernels
 from pipe.export.manifest import manifest, table_files
 from pipe.export.targets import Destination
 from pipe.export.text import export_name
-from pipe.export.web import web_files
 from pipe.runtime.executable import Executable
 
 
@@ -26,5 +27,7 @@ def contents(
     parts = name, destination, interface, variants, kernels
     described, files = manifest(*parts), kernels.files() | table_files(interface)
     return described, files | (
-        web_files(interface, described, files) if destination.is_web else CHost(*parts).files()
+        web_files(JavaScriptPrinter(interface, variants, kernels), interface, described, files)
+        if destination.is_web
+        else CHost(*parts).files()
     )

@@ -21,9 +21,9 @@ from pipe.ir.ops import Op
 from pipe.ir.printer import number_text
 from pipe.ir.simplify import all_of
 from pipe.ir.types import Type
+from pipe.runtime.builds.variants import call_arrays
 from pipe.runtime.executable import Executable
 from pipe.runtime.geometry import Geometry
-from pipe.runtime.variants import call_arrays
 
 MEMBERS = {"min": "min", "buffer_extent": "extent", "extent": "whole", "stride": "stride", "offset": "offset"}
 """What a `pipe_buffer` calls each of an array's numbers."""
@@ -56,8 +56,7 @@ class Span(NamedTuple):
 class Interface:
     def __init__(self, run: Executable) -> None:
         self.pipeline = pipeline = run._pipeline
-        self.automatic, self.strict = run._options.automatic, run._options.strict
-        self.runtime_params = run._caller._engine.runtime_params
+        self.request, self.strict = run._dispatcher.engine.request, run._options.strict
         self.winners = Winners(run)
         self.params = pipeline.parameters
         self.typical = Geometry.typical(Analysis(pipeline)).numbers

@@ -8,13 +8,14 @@ from typing import Any
 from pipe.analysis.arguments import Key
 from pipe.analysis.checks import Check
 from pipe.analysis.regions import Region
+from pipe.backends.opengl.drawer import is_exact
 from pipe.backends.rendering.c_writer import argument_type
 from pipe.errors import BoundsError, InputError, LimitError
-from pipe.export.drawing import Drawing, Use, is_exact, uniform_value
+from pipe.export.drawing import Drawing, Use, kind_of, uniform_value
 from pipe.export.formulas import json_number, with_formulas
 from pipe.export.interface import MEMBERS, Array, Interface
 from pipe.export.kernels import VERTEX_FILE, Kernels, arguments, local_bytes
-from pipe.export.passes import Passes, Step
+from pipe.export.passes import ManifestPass, Passes
 from pipe.export.targets import Destination
 from pipe.export.text import c_word
 from pipe.export.variants import Exported
@@ -104,9 +105,9 @@ def _surface(surface: Surface, drawing: Drawing, passes: Passes) -> dict[str, An
         "stored": [span.low for span in surface.storage.spans],
         "values": [
             {
-                "buffer": passes.buffers[buffer].name,
+                "buffer": passes.names[buffer],
                 "type": short_name(buffer.type),
-                "kind": drawing.kind(buffer),
+                "kind": kind_of(drawing.renderer.format(buffer, drawing.usual)),
                 "strides": buffer.strides,
             }
             for buffer in surface.storage.buffers
@@ -146,21 +147,20 @@ def _work(kernel: Kernel, kernels: Kernels, variant: Exported) -> dict[str, Any]
     return work
 
 
-def _pass(step: Step, passes: Passes, kernels: Kernels, variant: Exported) -> dict[str, Any]:
+def _pass(step: ManifestPass, passes: Passes, kernels: Kernels, variant: Exported) -> dict[str, Any]:
     kernel = step.kernel
     return {
         "name": kernel.name,
         "device": kernel.device,
         "allocate": [
-            {"buffer": passes.buffers[buffer].name, "type": short_name(buffer.type), "count": buffer.size}
+            {"buffer": passes.names[buffer], "type": short_name(buffer.type), "count": buffer.size}
             for buffer in step.makes
         ],
         "bindings": [
-            {"buffer": passes.buffers[buffer].name, "writes": buffer in kernel.written}
-            for buffer in kernel.buffers
+            {"buffer": passes.names[buffer], "writes": buffer in kernel.written} for buffer in kernel.buffers
         ],
         **_work(kernel, kernels, variant),
-        "free": [passes.buffers[buffer].name for buffer in step.frees],
+        "free": [passes.names[buffer] for buffer in step.frees],
     }
 
 
@@ -182,7 +182,7 @@ def manifest(
 ) -> dict[str, Any]:
     def leaf(key: Key) -> list[Any]:
         if key[0] not in MEMBERS:
-            return [{"box_min": "box_min", "box_extent": "box_extent"}.get(key[0], key[0]), *key[1:]]
+            return list(key)
         return [f"array_{MEMBERS[key[0]]}", interface.array_of(key).name, *key[-1:] * (key[0] != "offset")]
 
     document: dict[str, Any] = {"name": name, "target": destination.kind, "strict": interface.strict}

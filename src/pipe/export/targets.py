@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from pipe.backends.base import Renderer
 from pipe.backends.cpu.machine import Processor, host
-from pipe.backends.opengl.renderer.emit import Glsl
+from pipe.backends.opencl.capabilities import OpenCLRenderer
+from pipe.backends.opengl.capabilities import ShaderRenderer
+from pipe.backends.target import Target
 from pipe.errors import InputError
 from pipe.lower.shaders.surfaces import LARGEST_TEXTURE
-from pipe.runtime.target import Target
 from pipe.schedule.machine import Cpu, Gpu, Machine
 
 _CORES = 8
@@ -27,7 +29,6 @@ _X86_LEVELS = {
 }
 _DEVICES = ("opencl", "opengl", "webgl", "webgl2")
 _DIALECTS = {"opengl": "300 es", "webgl": "100", "webgl2": "300 es"}
-_TABLE_ROW = 64
 _OTHER_WORDS = ("host", "cpu", "x86", "arm", "64", "debug", "gpu_debug")
 
 PORTABLE_CPU = Cpu(vector_bytes=16, cache_bytes=512 << 10, cores=1, has_fma=False, has_vectors=False)
@@ -42,16 +43,20 @@ ROOMY_GPU = Gpu(
 )
 """A hand schedule may go up to the limits, and the host checks it against the device's own. The scheduler
 keeps to what any device has."""
-PLAIN_GPU = replace(ROOMY_GPU, unsupported_types=("float64",), has_exact_floats=False)
+PLAIN_GPU = OpenCLRenderer(replace(ROOMY_GPU, unsupported_types=("float64",), has_exact_floats=False))
 
 
 @dataclass(frozen=True)
 class Destination:
     kind: str
-    machine: Machine
+    cpu: Cpu
+    renderer: Renderer | None = None
     processor: Processor | None = None
     """Of the `cpu` kind."""
-    max_texture_size: int = LARGEST_TEXTURE
+
+    @property
+    def machine(self) -> Machine:
+        return self.renderer.machine(self.cpu) if self.renderer else Machine(self.cpu)
 
     @property
     def is_web(self) -> bool:
@@ -79,14 +84,10 @@ def _processor(name: str, words: list[str]) -> Processor:
 
 
 def _for_shaders(kind: str, options: Target) -> Destination:
-    dialect, limit = (
-        options.glsl or _DIALECTS[kind],
-        min(options.max_texture_size or LARGEST_TEXTURE, LARGEST_TEXTURE),
-    )
+    dialect, limit = options.glsl or _DIALECTS[kind], options.max_texture_size or LARGEST_TEXTURE
     # What every device of the dialect has, but that ES 2.0 promises too few uniforms for any real one.
     samplers, uniforms = (8, 224) if dialect == "100" else (16, 896)
-    glsl = Glsl(dialect, samplers, min(_TABLE_ROW, 1 << limit.bit_length() - 1), uniforms=uniforms)
-    return Destination(kind, Machine(PORTABLE_CPU, shaders=glsl), max_texture_size=limit)
+    return Destination(kind, PORTABLE_CPU, ShaderRenderer.of(dialect, limit, samplers, uniforms))
 
 
 def destination(target: Target | str) -> Destination:
@@ -96,8 +97,8 @@ def destination(target: Target | str) -> Destination:
     if len(devices) > 1 or set(words) - {*_DEVICES, *_OTHER_WORDS, *_SYSTEMS, *_X86_LEVELS}:
         raise _unknown(name)
     if devices == ["opencl"]:
-        return Destination("opencl", Machine(PORTABLE_CPU, ROOMY_GPU))
+        return Destination("opencl", PORTABLE_CPU, OpenCLRenderer(ROOMY_GPU))
     if devices:
         return _for_shaders(devices[0], options)
     processor = _processor(name, words)
-    return Destination("cpu", Machine(processor.described(options.threads or _CORES)), processor)
+    return Destination("cpu", processor.described(options.threads or _CORES), None, processor)

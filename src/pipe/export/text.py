@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-import textwrap
 import unicodedata
 from importlib.resources import files
 
+_WIDTH = 84
+"""The most characters of a list on one line, which leaves room for what stands before it."""
 _KEYWORDS = frozenset(
     files(__package__).joinpath("templates/reserved.txt").read_text(encoding="utf-8").split()
 )
@@ -89,9 +90,13 @@ def c_array(declaration: str, items: list[str]) -> str:
 
 def wrapped(items: list[str]) -> str:
     """Items with commas, on as many indented lines as they need."""
-    text = ", ".join(item.replace(" ", "\0") for item in items)
-    lines = textwrap.wrap(text, 100, break_long_words=False, break_on_hyphens=False)
-    return "\n    ".join(lines).replace("\0", " ")
+    lines: list[str] = []
+    for item in items:
+        if lines and "\n" not in lines[-1] + item and len(lines[-1]) + len(item) < _WIDTH:
+            lines[-1] += f", {item}"
+        else:
+            lines.append(item)
+    return ",\n".join(lines).replace("\n", "\n    ")
 
 
 def fill(template: str, name: str, **slots: object) -> str:

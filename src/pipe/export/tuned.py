@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pipe.backends.cpu.machine import host
+from pipe.backends.target import Target
 from pipe.errors import InputError
 from pipe.export.targets import Destination
 from pipe.lower.variant import Variant
+from pipe.runtime.builds.variants import SIDES
 from pipe.runtime.executable import Executable
-from pipe.runtime.target import Target
 from pipe.runtime.tuning.engine import TuningEngine
-from pipe.runtime.variants import SIDES
 from pipe.schedule.steps import ScheduleStep
 
 
@@ -27,15 +27,15 @@ def tuned_on(target: Target | str, destination: Destination) -> Target:
 
 class Winners:
     def __init__(self, run: Executable) -> None:
-        self._engine, self._target = run._caller._engine, run._options.target
+        self._engine, self._target = run._dispatcher.engine, run._options.target
         self._found = False
 
     def steps(self, variant: Variant) -> list[ScheduleStep] | None:
         """Those for the largest images of this layout that have been tuned, if any."""
         if isinstance(self._engine, TuningEngine):
-            device = self._target._opencl() if self._target._kind == "opencl" else None
+            device = self._target._open() if self._target._backend else None
             for side in sorted(SIDES, reverse=True):
-                if winner := self._engine.shelf(replace(variant, side=side), device).read():
+                if winner := self._engine.cache(replace(variant, side=side), device).read():
                     self._found = True
                     return winner.steps
         return None

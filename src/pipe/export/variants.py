@@ -11,20 +11,22 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Fact, Key
 from pipe.analysis.bounds import Bounds, buffer_spans, whole_pipeline
 from pipe.analysis.checks import Check
-from pipe.backends.opengl.renderer.emit import Glsl
-from pipe.errors import LimitError
+from pipe.backends.opengl.capabilities import ShaderRenderer, passes_of
+from pipe.backends.opengl.host_program import shader_host_program
 from pipe.export.drawing import Drawing
 from pipe.export.interface import Interface
+from pipe.export.passes import Passes
 from pipe.export.targets import Destination
 from pipe.graph.stage import Stage
-from pipe.ir.node import ONE, TRUE, Node
+from pipe.ir.node import FALSE, ONE, TRUE, Node, node
 from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, compare, maximum
-from pipe.limits import STORED_POINTS
-from pipe.lower.program import Program
+from pipe.ir.types import BOOL
+from pipe.lower.host import program as host
+from pipe.lower.host.coherence import kernel_host_program
+from pipe.lower.program import Buffer, Program
 from pipe.lower.variant import Variant
-from pipe.runtime.compilation import Compilation
-from pipe.runtime.shader_code import ShaderCode
+from pipe.runtime.builds.compilation import Compilation
 from pipe.schedule.machine import Machine
 from pipe.schedule.plan import Plan
 
@@ -43,6 +45,7 @@ class Exported:
     checks: list[Check]
     drawing: Drawing | None
     """If it has shader passes."""
+    host_program: host.Block
     compilation: Compilation
 
     @property
@@ -94,54 +97,50 @@ def _narrow_conditions(bounds: Bounds, program: Program) -> Iterator[Node]:
             yield from (_is_small(value) for _, value in kernel.fixed if value.type.kind == "index")
 
 
-def _size_check(bounds: Bounds, stage: Stage) -> Check:
-    points = _points(bounds, stage)
-    advice = " points, too many to store; ask for a smaller size, or clamp the indices that read it"
-    holds = ~bounds.computed[stage].used | (points <= STORED_POINTS.most)
-    return Check(holds, LimitError, (f"{stage.name!r} is needed at ", points, advice))
+def _residence(interface: Interface, program: Program, destination: Destination) -> dict[Buffer, Node]:
+    """Whether each of the caller's arrays is on the device. Only a call can tell, where it can be."""
+    numbers = {
+        each.name: i for i, each in enumerate(interface.arrays) if destination.kind in ("opencl", "opengl")
+    }
+    names = Passes(interface, program).names
+    return {
+        buffer: node(Op.ARG, BOOL, attr=("is_resident", numbers[names[buffer]]))
+        if names[buffer] in numbers
+        else FALSE
+        for buffer in program.externals
+    }
 
 
 def build(
     interface: Interface, name: str, variant: Variant, destination: Destination, checking: bool
 ) -> Exported:
     """`checking` refuses directives that cannot apply."""
-
-    def compile(glsl: Glsl | None) -> Compilation:
-        return Compilation(
-            interface.pipeline,
-            variant,
-            replace(machine, shaders=glsl),
-            interface.runtime_params,
-            automatic=interface.automatic,
-            strict=interface.strict,
-            steps=interface.winners.steps(variant),
-        )
-
-    machine = destination.machine
-    code = ShaderCode(compile, machine.shaders) if isinstance(machine.shaders, Glsl) else None
-    compilation = code.compilation if code else compile(None)
+    request = replace(interface.request, steps=interface.winners.steps(variant))
+    compilation = Compilation(request, variant, destination.cpu, destination.renderer)
     if checking:
         compilation.validate()
-    final, program, placement = compilation.final, compilation.program, compilation.placement
+    final, program, renderer = compilation.final, compilation.program, compilation.renderer
     bounds = whole_pipeline(final)
     facts = [(key, fact) for key, fact in variant.arguments.facts if key not in interface.table_facts]
     when = [_holds(interface, key, fact) for key, fact in facts]
     when += [
         fits_its_array(final, bounds, o) for o in final.pipeline.outputs if o.name not in variant.spilled
     ]
-    checks = list(compilation.own_checks)
-    if variant.wide:
-        checks += [
-            _size_check(bounds, stage) for stage in bounds.computed if placement[stage.name] != "inline"
-        ]
-    else:
+    if not variant.wide:
         when += _narrow_conditions(bounds, program)
+    resident, drawing = _residence(interface, program, destination), None
+    if isinstance(renderer, ShaderRenderer) and passes_of(program):
+        drawing = Drawing(renderer, program, interface.pipeline, resident, not destination.is_web)
+        steps = shader_host_program(drawing, interface.pipeline, resident)
+    else:
+        steps = kernel_host_program(program, interface.pipeline, resident)
     return Exported(
         name,
-        _needs(compilation.plan, machine, interface.strict),
+        _needs(compilation.plan, compilation.machine, interface.strict),
         [holds for holds in dict.fromkeys(when) if holds is not TRUE],
-        [check for check in checks if check.holds is not TRUE],
-        Drawing(code, for_c=not destination.is_web) if code and code.passes else None,
+        compilation.checks,
+        drawing,
+        (*compilation.checks, *steps),
         compilation,
     )
 

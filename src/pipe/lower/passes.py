@@ -17,7 +17,7 @@ from pipe.lower.gpu.kernel_memory import check_memory, move_scatters_to_local_me
 from pipe.lower.gpu.work_items import optimize_work_items
 from pipe.lower.gpu.workgroups import map_to_work_groups, merge_single_group_kernels
 from pipe.lower.host.hoisting import capture
-from pipe.lower.host.steps import join_cpu_kernels
+from pipe.lower.host.joining import join_cpu_kernels
 from pipe.lower.loops.builder import LoopBuilder
 from pipe.lower.loops.unroll import unroll
 from pipe.lower.program import Kernel, Program
@@ -106,4 +106,5 @@ def lower(
 
     loops = tuple(statement for kernel in kernels for statement in kernel.body)
     externals = tuple(buffer for storage in builder.externals.values() for buffer in storage.buffers)
-    return Program(tuple(map(finish, kernels)), externals, loops, variant.wide, reassociator.exact_division)
+    settings = variant.wide, reassociator.exact_division, strict, frozenset(runtime_params)
+    return Program(tuple(map(finish, kernels)), externals, loops, *settings)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from pipe.graph.extern import Extern
 from pipe.graph.loops import LoopKind
@@ -184,7 +184,7 @@ class Kernel:
     """For a hand-written kernel, the argument number of each of `buffers`, `params` and `fixed`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     """A lowered pipeline: its kernels, in the order in which they run, and the arrays that it takes."""
 
@@ -198,6 +198,10 @@ class Program:
     """Whether indices need 64 bits."""
     exact_division: bool
     """Whether float division and square root must be correctly rounded."""
+    strict: bool
+    """Whether floats must keep to IEEE's bits."""
+    runtime_params: frozenset[tuple[Any, ...]]
+    """The keys of the Params that may differ between calls of one shape."""
 
 
 def when(

@@ -6,19 +6,19 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from pipe.backends.opencl.commands import Launch
-from pipe.backends.opencl.extensions import suggested_group
-from pipe.backends.opencl.native import driver_for
+from pipe.backends.opencl.driver.command_buffers import driver_for
+from pipe.backends.opencl.driver.commands import Launch
+from pipe.backends.opencl.driver.extensions import suggested_group
+from pipe.backends.target import Target
 from pipe.errors import InputError
 from pipe.opencl.calls import Call, check
 from pipe.opencl.events import Event
 from pipe.opencl.pipelines import PipelineCall
-from pipe.opencl.targets import opencl_target
+from pipe.opencl.targets import opencl_device
 from pipe.opencl.work import Sequencer, Work
 from pipe.runtime.arrays import Window
-from pipe.runtime.calls import recording
+from pipe.runtime.calls.dispatch import recording
 from pipe.runtime.executable import Executable
-from pipe.runtime.target import Target
 
 
 def _is_image(value: Any) -> bool:
@@ -67,7 +67,7 @@ class CommandBuffer:
         check: bool = False,
         profile: bool = False,
     ) -> None:
-        self._device = device = opencl_target(target)._opencl()
+        self._device = device = opencl_device(target)
         self._driver = None if emulate else driver_for(device.timed_queue if profile else device.queue)
         self._sequencer = Sequencer(device, timed=bool(profile), driver=self._driver)
         self._checks_each, self._lock = check, threading.RLock()
@@ -195,7 +195,7 @@ class CommandBuffer:
         call = PipelineCall.of(run, images, named)
         self._add(call)
         out = call.arguments.get("out")
-        return None if out is None else run._caller.returned(out if isinstance(out, tuple) else (out,))
+        return None if out is None else run._dispatcher.returned(out if isinstance(out, tuple) else (out,))
 
     def _replace(self, calls: Mapping[int, Call]) -> None:
         works = {number: self._work(call) for number, call in calls.items()}

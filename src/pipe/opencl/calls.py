@@ -7,14 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import pyopencl.array
-
-from pipe.backends.opencl.commands import Launch
-from pipe.backends.opencl.device import Device
-from pipe.backends.opencl.memory import adopt
+from pipe.backends.opencl import OPENCL
+from pipe.backends.opencl.driver.commands import Launch
+from pipe.backends.opencl.driver.device import OpenCLDevice
 from pipe.errors import InputError
 from pipe.opencl.work import Sequencer, Work
-from pipe.runtime.calls import recording
+from pipe.runtime.calls.dispatch import recording
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Call(ABC):
         """Checks one argument, and gives what is kept of it."""
 
     @abstractmethod
-    def work(self, device: Device) -> Work:
+    def work(self, device: OpenCLDevice) -> Work:
         """Once no argument is open."""
 
     def refusal(self, problem: str) -> InputError:
@@ -58,7 +56,7 @@ class Call(ABC):
         raise InputError(f"only a Kernel has work sizes, and this command is {self.label}; use update")
 
 
-def run_or_record(call: Call, device: Device) -> Any:
+def run_or_record(call: Call, device: OpenCLDevice) -> Any:
     """An Event or, while this thread records a command buffer, a Command."""
     if recording.buffer is not None:
         return recording.buffer._add(call)
@@ -69,7 +67,7 @@ def run_or_record(call: Call, device: Device) -> Any:
 
 def adopted(value: Any) -> Any:
     """A device image for a pyopencl array, and anything else as it is."""
-    return adopt(value) if isinstance(value, pyopencl.array.Array) else value
+    return OPENCL.adopt(value, "an argument") or value
 
 
 def _demands(launch: Launch) -> tuple[Any, ...]:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from pipe.backends.opencl.commands import Command, Fill, Other
-from pipe.backends.opencl.device import Device
-from pipe.backends.opencl.memory import OpenCLImage
+from pipe.backends.host_memory import byte_span, is_dense
+from pipe.backends.opencl.driver.commands import Command, Fill, Other
+from pipe.backends.opencl.driver.device import OpenCLDevice
+from pipe.backends.opencl.driver.images import OpenCLImage
 from pipe.errors import InputError
 from pipe.ir.semantics import Array
 from pipe.opencl.calls import Call, adopted, run_or_record
@@ -20,7 +21,6 @@ from pipe.opencl.images import Image
 from pipe.opencl.parameters import is_in_c_order
 from pipe.opencl.targets import one_device
 from pipe.opencl.work import HostStep, Work
-from pipe.runtime.arrays import is_dense
 
 
 def _memory(name: str, value: Any, on_host: bool) -> Any:
@@ -28,14 +28,14 @@ def _memory(name: str, value: Any, on_host: bool) -> Any:
     if not isinstance(value, OpenCLImage | Image) and not (on_host and isinstance(value, np.ndarray)):
         kinds = "a device image or an Image" + ", or a NumPy array" * on_host
         raise InputError(f"the {name} must be {kinds}, not a {type(value).__name__}")
-    if isinstance(value, OpenCLImage) and not is_dense(value.shape, value.strides, value.dtype.itemsize):
+    if isinstance(value, OpenCLImage) and not is_dense(value):
         raise InputError(f"the {name} must fill one block of memory; pass a whole array, not a slice")
     if isinstance(value, np.ndarray) and name == "destination" and not value.flags.writeable:
         raise InputError("the destination is read-only; pass an array that can be written")
     return value
 
 
-def _devices(call: Call) -> list[Device]:
+def _devices(call: Call) -> list[OpenCLDevice]:
     found = [value._device for value in call.arguments.values() if isinstance(value, OpenCLImage | Image)]
     if not found:
         raise InputError("neither side of the copy is on a device; use np.copyto")
@@ -79,7 +79,7 @@ class _CopyCall(Call):
     def accept(self, name: str, value: Any) -> Any:
         return _memory(name, value, on_host=True)
 
-    def work(self, device: Device) -> Work:
+    def work(self, device: OpenCLDevice) -> Work:
         work = Work(one_device(None, [device, *_devices(self)]))
         destination, source = (self.arguments[name] for name in self.names)
         if (destination.shape, destination.dtype) != (source.shape, source.dtype):
@@ -128,7 +128,7 @@ class _FillCall(Call):
             raise InputError(f"a fill takes a number, or four for an Image, not {value!r}")
         return np.array(value, None if all(abs(each) < 1 << 64 for each in numbers.flat) else float)
 
-    def work(self, device: Device) -> Work:
+    def work(self, device: OpenCLDevice) -> Work:
         work, image = Work(one_device(None, [device, *_devices(self)])), self.arguments["destination"]
         value = _exactly(self.arguments["value"], image.dtype)
         if value.shape not in ((), (4,) * isinstance(image, Image)):
@@ -141,7 +141,7 @@ class _FillCall(Call):
             )
             place = image.image, colour, image._origin, image._region
             work.main.append(Other("fill an image", lambda queue: cl.enqueue_fill_image(queue, *place)))
-        elif size := image._reach()[1]:
+        elif size := byte_span(image)[1]:
             work.main.append(Fill(image._buffer, image._offset, value.tobytes(), size))
         return work
 

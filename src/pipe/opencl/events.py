@@ -7,7 +7,7 @@ from typing import Self
 
 import pyopencl as cl
 
-from pipe.backends.opencl.errors import driver_errors
+from pipe.backends.opencl.driver.errors import driver_errors
 from pipe.errors import InputError
 
 

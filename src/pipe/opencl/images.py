@@ -12,14 +12,14 @@ import numpy as np
 import pyopencl as cl
 from numpy.lib.stride_tricks import as_strided
 
-from pipe.backends.opencl.errors import STATUS, driver_errors, failure
-from pipe.backends.opencl.pinned import READ_AND_WRITE
+from pipe.backends.opencl.driver.errors import STATUS, driver_errors, failure
+from pipe.backends.opencl.driver.images import READ_AND_WRITE
+from pipe.backends.target import Target
 from pipe.errors import InputError
 from pipe.ir.semantics import Array
 from pipe.ir.types import Type
-from pipe.opencl.targets import opencl_target
+from pipe.opencl.targets import opencl_device
 from pipe.runtime.arrays import as_operand
-from pipe.runtime.target import Target
 
 _ORDERS = {"RGBA": cl.channel_order.RGBA, "BGRA": cl.channel_order.BGRA}
 _CHANNELS = {
@@ -95,7 +95,7 @@ class Image:
                 "add any channel that is missing, as in np.dstack([rgb, alpha])"
             )
         self.shape, self.dtype, self.order, self.normalized = shape, dtype, order, bool(normalized)
-        format, self._device = _format(dtype, order, self.normalized), opencl_target(target)._opencl()
+        format, self._device = _format(dtype, order, self.normalized), opencl_device(target)
         self._origin, self._region = (0,) * (len(shape) - 1), shape[-2::-1]
         action, info = f"make a {order} {dtype} image of the shape {shape}", self._device.queue.device
         with driver_errors(action):

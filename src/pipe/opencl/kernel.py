@@ -12,11 +12,12 @@ from typing import Any, Self
 import numpy as np
 import pyopencl as cl
 
-from pipe.backends.opencl import programs
-from pipe.backends.opencl.commands import Launch, Sizes
-from pipe.backends.opencl.device import Device
-from pipe.backends.opencl.errors import driver_errors, failure
-from pipe.backends.opencl.memory import OpenCLImage
+from pipe.backends.opencl.driver import programs
+from pipe.backends.opencl.driver.commands import Launch, Sizes
+from pipe.backends.opencl.driver.device import OpenCLDevice
+from pipe.backends.opencl.driver.errors import driver_errors, failure
+from pipe.backends.opencl.driver.images import OpenCLImage
+from pipe.backends.target import Target
 from pipe.errors import DeviceError, InputError
 from pipe.lang.expr import Var
 from pipe.lang.func import Func
@@ -25,16 +26,15 @@ from pipe.opencl.calls import Call, adopted, check
 from pipe.opencl.images import Image, Sampler
 from pipe.opencl.parameters import Mismatch, Parameter, typedefs
 from pipe.opencl.stages import extern_func
-from pipe.opencl.targets import one_device, opencl_target
+from pipe.opencl.targets import one_device, opencl_device, opencl_target
 from pipe.opencl.work import Sequencer, Work
-from pipe.runtime.calls import recording
-from pipe.runtime.target import Target
+from pipe.runtime.calls.dispatch import recording
 
 
 class BuiltKernel:
     """A kernel on one device."""
 
-    def __init__(self, device: Device, source: sources.Source, name: str, options: str) -> None:
+    def __init__(self, device: OpenCLDevice, source: sources.Source, name: str, options: str) -> None:
         self.name, self.source, self.options = name, source, options
         self.program, self.log = programs.build(device, name, *source, options)
         known, info = typedefs([source.text, *source.headers.values()]), cl.kernel_work_group_info
@@ -52,7 +52,7 @@ class BuiltKernel:
 
     def _handle(self) -> cl.Kernel:
         try:
-            return cl._cl.Kernel(self.program, self.name)
+            return cl.Kernel(self.program, self.name)
         except cl.Error as error:
             names = self.program.get_info(cl.program_info.KERNEL_NAMES).replace(";", ", ")
             why = f"the kernels in {self.source.label} are: {names or 'none'}"
@@ -145,7 +145,7 @@ class _KernelCall(Call):
             mirrors |= dict.fromkeys(names, work.mirror(array, is_read=True, is_written=bool(writers)))
         return mirrors
 
-    def _raw(self, value: Any, device: Device) -> Any:
+    def _raw(self, value: Any, device: OpenCLDevice) -> Any:
         if isinstance(value, OpenCLImage):
             buffer, start = value._buffer, value._offset
             with driver_errors("point into the middle of a buffer"):
@@ -159,7 +159,7 @@ class _KernelCall(Call):
             )
         return value.image if isinstance(value, Image) else value
 
-    def work(self, device: Device) -> Work:
+    def work(self, device: OpenCLDevice) -> Work:
         one_device(None, [device, *_devices(self.arguments)])
         work, kernel = Work(device), self.kernel
         given = {**self.arguments, **self._mirrors(work)}
@@ -173,7 +173,7 @@ class _KernelCall(Call):
         return work
 
 
-def _devices(arguments: Mapping[str, Any]) -> list[Device]:
+def _devices(arguments: Mapping[str, Any]) -> list[OpenCLDevice]:
     return [value._device for value in arguments.values() if isinstance(value, OpenCLImage | Image)]
 
 
@@ -196,9 +196,9 @@ class Kernel:
             raise InputError(f"a Kernel's name and options are text, not {name!r} and {options!r}")
         self._source = sources.load(source_or_path, {} if headers is None else headers)
         self._name, self._options, self._target = name, options, opencl_target(target)
-        self._built: dict[Device, BuiltKernel] = {}
+        self._built: dict[OpenCLDevice, BuiltKernel] = {}
 
-    def _on(self, device: Device) -> BuiltKernel:
+    def _on(self, device: OpenCLDevice) -> BuiltKernel:
         if device not in self._built:
             self._built.setdefault(device, BuiltKernel(device, self._source, self._name, self._options))
         return self._built[device]
@@ -206,7 +206,7 @@ class Kernel:
     @property
     def log(self) -> str:
         """What the compiler and the linker said, whether or not the build worked."""
-        device = self._target._opencl()
+        device = opencl_device(self._target)
         try:
             return str(self._on(device).log)
         except DeviceError as error:
@@ -248,7 +248,7 @@ class Kernel:
         An input is a Func or an image with the region that one point reads of it, as in
         `src=(f, [(x - 1, x + 1), y])`. The one pointer that is not given gets the result.
         """
-        return extern_func(self._on(self._target._opencl()), type, vars, arguments)
+        return extern_func(self._on(opencl_device(self._target)), type, vars, arguments)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_built": {}}

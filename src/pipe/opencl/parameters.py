@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from pipe.backends.opencl.memory import OpenCLImage
+from pipe.backends.opencl.driver.images import OpenCLImage
 from pipe.errors import InputError
 from pipe.opencl.images import Image, Sampler
 from pipe.runtime.arrays import as_operand

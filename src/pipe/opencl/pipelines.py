@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pipe.backends.opencl.device import Device
-from pipe.backends.opencl.pool import Lease
-from pipe.backends.opencl.script import Script
+from pipe.backends.buffers.launch_plan import BufferPlan, Scratch
+from pipe.backends.opencl.driver.device import OpenCLDevice, as_command
 from pipe.errors import InputError
 from pipe.graph.pipeline import RESERVED_NAMES
 from pipe.lang.inputs import parameter_value
@@ -21,15 +20,15 @@ from pipe.opencl.images import Image
 from pipe.opencl.targets import one_device
 from pipe.opencl.work import HostStep, Work
 from pipe.runtime.arrays import Window
-from pipe.runtime.calls import CallPlan
+from pipe.runtime.calls.dispatch import CallPlan
 from pipe.runtime.executable import Executable
-from pipe.runtime.replay import replay_of
+from pipe.runtime.executor import Executor
 
 
 @dataclass(frozen=True)
 class PipelineCall(Call):
     run: Executable
-    scratch: dict[Script, list[Lease]] = field(default_factory=dict)
+    scratch: dict[Executor, Scratch] = field(default_factory=dict)
     """It lasts through updates, while the shapes do."""
 
     @staticmethod
@@ -41,10 +40,8 @@ class PipelineCall(Call):
         call = PipelineCall({}, run).given({**given, **named})
         if call.open != ["out"]:
             return call
-        caller = run._caller
-        return call.given(
-            {"out": caller.returned(caller.new_results(caller.prepare(*call._bound(), None)[0]))}
-        )
+        plan = run._dispatcher.prepare(*call._bound(), None)[0]
+        return call.given({"out": run._dispatcher.returned([make() for make in plan.makers])})
 
     @property
     def label(self) -> str:
@@ -82,12 +79,12 @@ class PipelineCall(Call):
         named = {name: value for name, value in self.arguments.items() if name not in RESERVED_NAMES}
         return *self.run._signature.bind((), named), self.arguments.get("size"), self.arguments.get("origin")
 
-    def work(self, device: Device) -> Work:
-        caller, bound, out = self.run._caller, self._bound(), self.arguments["out"]
+    def work(self, device: OpenCLDevice) -> Work:
+        dispatcher, bound, out = self.run._dispatcher, self._bound(), self.arguments["out"]
         images, rest = bound[0], bound[1:]
-        plan, arrays, outs = caller.prepare(images, *rest, out)
+        plan, arrays, outs = dispatcher.prepare(images, *rest, out)
         work = Work(device)
-        if _script(plan, device):
+        if _capturable(plan, device):
             inputs = [
                 given if image.data is not None else _on_device(work, given, array)
                 for image, given, array in zip(self.run._pipeline.images, images, arrays)
@@ -98,29 +95,29 @@ class PipelineCall(Call):
                 else each
                 for each in outs
             ]
-            plan, arrays, outs = caller.prepare(inputs, *rest, results)
-        caller.note_latest(plan.build)
-        script = _script(plan, device)
-        if script is None or plan.copied_outputs:
+            plan, arrays, outs = dispatcher.prepare(inputs, *rest, results)
+        dispatcher.note_latest(plan.report)
+        executor = _capturable(plan, device)
+        if executor is None or plan.copied_outputs:
             # It needs the host between its kernels, so each replay makes the whole call.
             work = Work(device)
-            work.main.append(HostStep(partial(caller.call, images, *rest, out)))
+            work.main.append(HostStep(partial(dispatcher.call, images, *rest, out)))
             return work
-        scratch = self.scratch.get(script) or script.new_scratch()
+        assert isinstance(executor.plan, BufferPlan)
+        scratch = self.scratch.get(executor) or executor.plan.new_scratch()
         self.scratch.clear()
-        self.scratch[script] = scratch
-        work.kept += script, scratch, arrays, outs
-        work.main += [each for each in script.commands(arrays + outs, rest[0], scratch) if 0 not in each.grid]
+        self.scratch[executor] = scratch
+        work.kept += executor, scratch, arrays, outs
+        launches = executor.plan.capture(executor.actions, arrays + outs, rest[0], scratch)
+        work.main += [as_command(each) for each in launches if 0 not in each.grid]
         return work
 
 
-def _script(plan: CallPlan, device: Device) -> Script | None:
-    """That of a call whose stages all run on the device."""
-    replay = replay_of(plan.run)
-    if replay is None or replay.script is None:
-        return None
-    one_device(None, [device, replay.script.device])
-    return None if replay.has_cpu_stages else replay.script
+def _capturable(plan: CallPlan, device: OpenCLDevice) -> Executor | None:
+    """The executor of a call whose stages all run on the device, which must be the command buffer's."""
+    if isinstance(used := getattr(plan.executor, "device", None), OpenCLDevice):
+        one_device(None, [device, used])
+    return plan.on_device_alone
 
 
 def _on_device(work: Work, given: Any, array: Any) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipe.backends.opencl.programs import INCLUDE, header_names
+from pipe.backends.opencl.driver.programs import INCLUDE, header_names
 from pipe.errors import InputError
 
 

@@ -6,19 +6,19 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pyopencl as cl
 
-from pipe.backends.opencl.commands import Command, Other
-from pipe.backends.opencl.device import Device
-from pipe.backends.opencl.errors import driver_errors
-from pipe.backends.opencl.memory import OpenCLImage
-from pipe.backends.opencl.native import Driver, NativePlayback
-from pipe.backends.opencl.playback import Playback
+from pipe.backends.host_memory import is_dense
+from pipe.backends.opencl.driver.command_buffers import Driver, NativePlayback
+from pipe.backends.opencl.driver.commands import Command, Other
+from pipe.backends.opencl.driver.device import OpenCLDevice
+from pipe.backends.opencl.driver.errors import driver_errors
+from pipe.backends.opencl.driver.images import OpenCLImage
+from pipe.backends.opencl.driver.playback import Playback
 from pipe.ir.semantics import Array
 from pipe.opencl.events import Event
-from pipe.runtime.arrays import is_dense
 from pipe.runtime.geometry import Layout
 
 
@@ -30,7 +30,7 @@ class HostStep(NamedTuple):
 class Work:
     """The steps of one call, and the memory that they use."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: OpenCLDevice) -> None:
         self.device = device
         self.main: list[Command | HostStep] = []
         self.kept: list[Any] = []
@@ -45,12 +45,12 @@ class Work:
         self, array: Array, *, is_read: bool, is_written: bool, any_order: bool = False
     ) -> OpenCLImage:
         """A device image that stands for a host array each time that the steps are played."""
-        keeps_strides = any_order and is_dense(array.shape, array.strides, array.itemsize)
+        keeps_strides = any_order and is_dense(array)
         strides = array.strides if keeps_strides else Layout.dense(array.shape, array.itemsize).strides
-        image = OpenCLImage(self.device, array.shape, strides, array.dtype)
+        image: Any = self.device.new_image(array.shape, strides, array.dtype)
         self._before += [HostStep(partial(image._assign, array), is_timed=False)] * is_read
         self._after += [HostStep(partial(image._read, array), is_timed=False)] * is_written
-        return image
+        return cast(OpenCLImage, image)
 
 
 def _seconds(first: cl.Event, last: cl.Event) -> float:
@@ -60,7 +60,7 @@ def _seconds(first: cl.Event, last: cl.Event) -> float:
 class Sequencer:
     """Plays steps in order. Each run of commands between the host's steps is one recording."""
 
-    def __init__(self, device: Device, *, timed: bool, driver: Driver | None = None) -> None:
+    def __init__(self, device: OpenCLDevice, *, timed: bool, driver: Driver | None = None) -> None:
         """With a `driver`, the recordings are its command buffers."""
         self._device, self._timed, self._driver = device, timed, driver
         self.queue = device.timed_queue if timed else device.queue

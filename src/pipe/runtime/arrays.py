@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from pipe.backends.base import BACKENDS
 from pipe.backends.device_image import DeviceImage
 from pipe.errors import InputError
 from pipe.io.chunks import is_lazy
@@ -39,14 +39,9 @@ def as_operand(value: Any, what: str) -> Operand:
     """An array for anything that holds pixels, without a copy where it can be had."""
     if isinstance(value, DeviceImage):
         return value
-    if "pyopencl.array" in sys.modules and isinstance(value, sys.modules["pyopencl.array"].Array):
-        from pipe.backends.opencl.memory import adopt
-
-        return adopt(value)
-    if (moderngl := sys.modules.get("moderngl")) and isinstance(value, moderngl.Texture):
-        from pipe.backends.opengl.driver import textures
-
-        return textures.adopt(value, what)
+    for backend in BACKENDS.values():
+        if (image := backend.adopt(value, what)) is not None:
+            return image
     if not isinstance(value, np.ndarray) and is_lazy(value):
         raise LazyInput(f"{what} must be in memory here, but is a lazy array; pass np.asarray(array)")
     if isinstance(value, str | bytes) or hasattr(value, "__fspath__"):
@@ -82,19 +77,17 @@ def check_operand(operand: Operand, what: str, type: Type, dimensions: int, axes
         )
 
 
-def is_dense(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
-    """Whether the elements fill one block of memory, in any order of the axes."""
-    step = itemsize
-    for stride, extent in sorted(zip(strides, shape)):
-        if extent > 1 and stride != step:
-            return False
-        step *= extent
-    return True
-
-
 def dense_strides(shape: Sequence[int], innermost_first: Sequence[int], itemsize: int) -> tuple[int, ...]:
     strides = [0] * len(shape)
     for axis in innermost_first:
         strides[axis] = itemsize
         itemsize *= max(shape[axis], 1)
     return tuple(strides)
+
+
+def assign(destination: Any, source: Any) -> None:
+    """Copies between arrays and device images of one shape."""
+    if isinstance(destination, np.ndarray):
+        np.copyto(destination, source)
+    else:
+        destination._assign(source)

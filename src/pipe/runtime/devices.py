@@ -1,85 +1,23 @@
-"""`pipe.devices`: what this machine can run pipelines on."""
+"""What users ask of devices outside a call: which there are, and arrays on them or pinned for them."""
 
 from __future__ import annotations
 
 import platform
-import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from pipe.backends.base import BACKENDS
 from pipe.backends.cpu.machine import host
-from pipe.errors import DeviceError
-from pipe.runtime.target import Target
-
-_WIDTH = 100
-_UNITS = ((30, "GiB"), (20, "MiB"), (10, "KiB"))
-
-
-@dataclass(frozen=True)
-class PlatformInfo:
-    """A driver."""
-
-    name: str
-    vendor: str
-    version: str
-    extensions: tuple[str, ...] = field(default=(), repr=False)
-    """Those that all of its devices have."""
-
-
-@dataclass(frozen=True)
-class DeviceInfo:
-    kind: str
-    """The name of the target that runs on it."""
-    index: int
-    """Among those of its kind. The default is 0."""
-    name: str
-    version: str
-    is_gpu: bool
-    platform: PlatformInfo
-    limits: Mapping[str, Any] = field(hash=False)
-    extensions: tuple[str, ...] = field(default=(), repr=False)
-
-    @property
-    def target(self) -> Target:
-        return Target(self.kind, None if self.kind == "cpu" else self.index)
-
-
-def _amount(name: str, value: Any) -> str:
-    if not isinstance(value, int):
-        return ", ".join(map(str, value))
-    shift, unit = next(((shift, unit) for shift, unit in _UNITS if value >> shift), (0, "bytes"))
-    return f"{value / (1 << shift):.4g} {unit}" if name.endswith("_bytes") else str(value)
-
-
-def _extensions(names: list[str], indent: str) -> list[str]:
-    text = "extensions: " + " ".join(names) if names else ""
-    return textwrap.wrap(
-        text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False
-    )
-
-
-class Devices(list[DeviceInfo]):
-    """A list that prints as a tree of platforms and their devices."""
-
-    def __repr__(self) -> str:
-        return "\n".join(self._lines())
-
-    def _lines(self) -> Iterator[str]:
-        for kind, driver in dict.fromkeys((device.kind, device.platform) for device in self):
-            yield f"{kind}: {driver.name}" + f" ({driver.vendor})" * bool(driver.vendor)
-            yield f"  version: {driver.version}"
-            yield from _extensions(list(driver.extensions), "  ")
-            for device in self:
-                if (device.kind, device.platform) == (kind, driver):
-                    yield f"  device {device.index}: {device.name}" + " (GPU)" * device.is_gpu
-                    yield from [f"    version: {device.version}"] * (device.version != driver.version)
-                    for name, value in device.limits.items():
-                        yield f"    {name.removesuffix('_bytes').replace('_', ' ')}: {_amount(name, value)}"
-                    yield from _extensions(
-                        [e for e in device.extensions if e not in driver.extensions], "    "
-                    )
+from pipe.backends.device_image import DeviceImage
+from pipe.backends.listing import DeviceInfo, Devices, PlatformInfo
+from pipe.backends.target import Target, as_target
+from pipe.errors import DeviceError, InputError, LimitError
+from pipe.ir.semantics import Array
+from pipe.ir.types import Type
+from pipe.runtime.arrays import as_operand
 
 
 def _cpu() -> Iterator[DeviceInfo]:
@@ -94,25 +32,58 @@ def _cpu() -> Iterator[DeviceInfo]:
     )
 
 
-def _opencl() -> Iterator[DeviceInfo]:
-    from pipe.backends.opencl.survey import survey
-
-    for index, (driver, device) in enumerate(survey()):
-        yield DeviceInfo("opencl", index, platform=PlatformInfo(**driver), **device)
-
-
-def _opengl() -> Iterator[DeviceInfo]:
-    from pipe.backends.opengl.driver.context import all_devices
-
-    for index, found in enumerate(all_devices()):
-        driver, limits = PlatformInfo("OpenGL", found["vendor"], found["version"]), found["limits"]._asdict()
-        yield DeviceInfo("opengl", index, found["name"], found["version"], found["is_gpu"], driver, limits)
-
-
 def devices() -> Devices:
-    """Every CPU, OpenCL and OpenGL device here, with its limits. It prints as a tree."""
-    found = Devices()
-    for kind in (_cpu, _opencl, _opengl):
+    """Every device here, the CPU first, with its limits. It prints as a tree."""
+    found = Devices(_cpu())
+    for backend in BACKENDS.values():
         with suppress(ImportError, DeviceError):
-            found += kind()
+            found += backend.devices()
     return found
+
+
+def available(target: Target | str) -> bool:
+    """Whether a target works on this machine."""
+    try:
+        chosen = as_target(target)
+        if chosen._kind in BACKENDS:
+            chosen._open().renderer(chosen)
+    except (DeviceError, InputError):
+        return False
+    return True
+
+
+def to_device(array: Any, target: Target | str = "opencl") -> DeviceImage:
+    """A copy of an array on a target's device. Calls on it keep their results there too."""
+    chosen = as_target(target)
+    if chosen._backend is None:
+        names = " and ".join(f'"{name}"' for name in BACKENDS)
+        raise InputError(
+            f"the {chosen.name!r} target works on NumPy arrays as they are; to_device is for {names}"
+        )
+    pixels = np.asarray(as_operand(array, "the image"))
+    if pixels.dtype.kind == "c" or not pixels.dtype.isnative:
+        raise InputError(f"a device cannot hold {pixels.dtype}; convert it, as in array.astype(np.float32)")
+    return chosen._open().upload(pixels, chosen)
+
+
+def _pinned_bytes(target: Target, size: int) -> Array | None:
+    if target._kind != "auto":
+        return target._open().pinned_bytes(size) if target._backend else None
+    with suppress(DeviceError):
+        return target._open().pinned_bytes(size) if target._open().is_gpu else None
+    return None
+
+
+def empty(shape: int | Sequence[int], dtype: Any, target: Target | str = "auto") -> Array:
+    """An uninitialised NumPy array. It is in pinned memory if the target's device copies that faster."""
+    chosen = as_target(target)
+    try:
+        like = np.broadcast_to(np.zeros((), dtype.dtype if isinstance(dtype, Type) else dtype), shape)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"no array has the shape {shape!r} and the dtype {dtype!r}: {error}") from None
+    if like.dtype.hasobject:
+        raise InputError("an array for a device holds numbers, not objects; give a dtype such as np.uint8")
+    try:
+        return np.ndarray(like.shape, like.dtype, _pinned_bytes(chosen, like.size * like.itemsize))
+    except MemoryError:
+        raise LimitError(f"there is no memory for an array of the shape {like.shape}") from None

@@ -6,28 +6,29 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipe.backends.runner import Timing
+from pipe.backends.target import Target, as_target
 from pipe.errors import InputError, ScheduleError, UnboundedReadError
 from pipe.graph.inputs import check_axes
 from pipe.graph.pipeline import Pipeline, snapshot
 from pipe.graph.serialize import from_data, to_data
 from pipe.graph.stage import Source
-from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import is_const
 from pipe.ir.types import Type
 from pipe.lang.func import Func, output_stages
 from pipe.runtime.arrays import LazyInput, Window, as_operand
-from pipe.runtime.calls import Caller, recording
-from pipe.runtime.engines import Options
-from pipe.runtime.geometry import Geometry, Layout
-from pipe.runtime.signature import Signature
-from pipe.runtime.streams import stream
-from pipe.runtime.target import Target, as_target
+from pipe.runtime.builds.engine import Options
+from pipe.runtime.calls.dispatch import Dispatcher, recording
+from pipe.runtime.calls.signature import Signature
+from pipe.runtime.calls.streams import stream
+from pipe.runtime.executor import Timing
+from pipe.runtime.geometry import Geometry
+from pipe.runtime.partition.survey import Survey
 from pipe.transforms.reroll import reroll
 
 
@@ -58,7 +59,7 @@ class Executable:
     def __init__(self, pipeline: Pipeline, options: Options) -> None:
         self._pipeline, self._options = pipeline, options
         self._signature = Signature(pipeline)
-        self._caller = Caller(pipeline, options)
+        self._dispatcher = Dispatcher(pipeline, options)
 
     def __call__(
         self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any
@@ -74,7 +75,7 @@ class Executable:
             )
         try:
             arrays, values = self._signature.bind(images, named)
-            return self._caller.call(arrays, values, size, origin, out)
+            return self._dispatcher.call(arrays, values, size, origin, out)
         except LazyInput:
             from pipe.runtime.chunked.call import call
         return call(self, arrays, values, size, origin, out)
@@ -82,18 +83,18 @@ class Executable:
     def map(
         self, frames: Iterable[Any], /, *, size: Any = None, origin: Any = None, **named: Any
     ) -> Iterator[Any]:
-        """Gives each frame's result, in order. On OpenCL, copies overlap with each other and with the work.
+        """Gives each frame's result, in order. On a GPU, copies overlap with each other and with the work.
 
         A frame is an image, a tuple of images, or a dict of images and Params. `named` is for every frame.
         """
-        return stream(self._caller, self._signature, frames, size, origin, named)
+        return stream(self._dispatcher, self._signature, frames, size, origin, named)
 
     def profile(
         self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any
     ) -> list[Timing]:
         """Makes a call, and gives the `name`, `device` and `seconds` of each kernel and copy in it."""
         timings: list[Timing] = []
-        self._caller.call(*self._signature.bind(images, named), size, origin, out, timings)
+        self._dispatcher.call(*self._signature.bind(images, named), size, origin, out, timings)
         return timings
 
     def required(
@@ -103,32 +104,21 @@ class Executable:
 
         `shapes` gives the array shape of each whole input. Pass just those parts, each as a `pipe.Window`.
         """
-        analysis, layouts = self._caller.analysis, []
-        for image in self._pipeline.images:
-            shape = tuple(shapes.get(image.name, ()) if image.data is None else image.data.shape)
+        pipeline, dispatcher = self._pipeline, self._dispatcher
+        for image in pipeline.inputs:
+            shape = tuple(shapes.get(image.name, ()))
             if len(shape) != image.dimensions and (len(shape), image.dimensions) != (2, 3):
                 raise InputError(
                     f"shapes needs {image.dimensions} numbers for input {image.name!r}, not {shape}"
                 )
-            layouts.append(Layout.dense(shape, image.type.bytes()))
-        values = self._signature.parameters(params)
-        geometry = Geometry(
-            analysis, {("param", p.name): value for p, value in zip(self._pipeline.parameters, values)}
-        )
-        geometry.add_inputs(layouts, [None] * len(layouts))
-        geometry.add_outputs(size, origin, [None] * len(self.outputs))
-        evaluate, regions = Evaluator(geometry.numbers), {}
-        for image in self._pipeline.inputs:
-            region = self._caller.bounds.needed.get(image)
-            is_read = (
-                region and evaluate(region.used) and any(0 not in result.shape for result in geometry.results)
-            )
-            spans = [
-                (evaluate(span.low) - geometry.numbers["min", image.name, d], evaluate(span.extent))
-                for d, span in enumerate(region.spans if region and is_read else ())
-            ]
-            regions[image.name] = tuple(spans or [(0, 0)] * image.dimensions)
-        return regions
+        values = {p.name: value for p, value in zip(pipeline.parameters, self._signature.parameters(params))}
+        geometry = Geometry.of_shapes(dispatcher.analysis, shapes, values, size, origin)
+        survey = Survey(dispatcher.analysis, dispatcher.bounds, geometry.numbers)
+        windows = {image: None if geometry.is_empty else survey.window(image) for image in pipeline.inputs}
+        return {
+            image.name: tuple((span.start, len(span)) for span in window or [range(0)] * image.dimensions)
+            for image, window in windows.items()
+        }
 
     @property
     def inputs(self) -> tuple[ImageSpec, ...]:
@@ -146,24 +136,26 @@ class Executable:
     @property
     def placement(self) -> dict[str, str]:
         """Where each stage ran at the latest call: `"inline"`, `"cpu"`, `"opencl"` or `"opengl"`."""
-        return dict(self._caller.latest().placement)
+        return dict(self._dispatcher.latest().build.placement)
 
     @property
     def source(self) -> dict[str, str]:
         """The text of each kernel of the latest call: LLVM IR, OpenCL C or GLSL."""
-        return dict(self._caller.latest().source)
+        build, sources, _ = self._dispatcher.latest()
+        return {**build.source, **sources}
 
     def explain(self) -> str:
         """Where each stage runs and why, and the schedule as Python to paste."""
-        return self._caller.latest().explain()
+        build, _, note = self._dispatcher.latest()
+        return note + build.explain()
 
     def loop_nest(self) -> str:
         """The loops of the latest call."""
-        return self._caller.latest().loop_nest()
+        return self._dispatcher.latest().build.loop_nest()
 
     def _repr_svg_(self) -> str:
         """What a notebook shows: the stages of the latest call, by device and fused group."""
-        return self._caller.latest().drawing()
+        return self._dispatcher.latest().build.drawing()
 
     def _repr_html_(self) -> str:
         return f'<div style="overflow: auto; max-height: 60em">{self._repr_svg_()}</div>'
@@ -193,14 +185,16 @@ def _restore(data: Any, defaults: Sequence[Any], options: Options) -> Executable
     return Executable(pipeline, options)
 
 
-def _check_tuning(options: Options) -> None:
+def _with_tuning_checked(options: Options) -> Options:
     seconds = options.tune_seconds
     if seconds is not None and not options.tuning:
         raise InputError('tune_seconds is the time that schedule="tune" may take; pass that too')
     if seconds is not None and not (isinstance(seconds, Real) and 0 <= float(seconds) < math.inf):
         raise InputError(f"tune_seconds must be a number of seconds, 0 or more, not {seconds!r}")
-    if options.tuning and options.target._kind == "opengl":
-        warnings.warn('only "cpu" and "opencl" are tuned; on "opengl", "tune" is "auto"', stacklevel=3)
+    if options.tuning and (backend := options.target._backend) and not backend.is_general:
+        warnings.warn(f'"{backend.name}" is not tuned; there, "tune" is "auto"', stacklevel=3)
+        return replace(options, tuning=False)
+    return options
 
 
 def compile(
@@ -229,7 +223,7 @@ def compile(
     options = Options(
         as_target(target), schedule != "manual", bool(strict), always_tuple, schedule == "tune", tune_seconds
     )
-    _check_tuning(options)
+    options = _with_tuning_checked(options)
     rolled = pipeline if options.target._kind == "reference" else reroll(pipeline, options.strict)
     if rolled is not pipeline:
         # A loop, unlike straight code, needs bounds, and may lie outside the levels that the user chose.

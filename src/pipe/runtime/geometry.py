@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -103,6 +103,32 @@ class Geometry:
         ]
         geometry.add_outputs(sizes, None, [None for output in pipeline.outputs for _ in output.types])
         return geometry
+
+    @staticmethod
+    def of_shapes(
+        analysis: Analysis,
+        shapes: Mapping[str, Sequence[int]],
+        params: Mapping[str, Any],
+        size: Any,
+        origin: Any,
+    ) -> Geometry:
+        """The geometry of a call on dense arrays, whose shapes are given by the inputs' names."""
+        pipeline = analysis.pipeline
+        geometry = Geometry(analysis, {("param", name): value for name, value in params.items()})
+        layouts = [
+            Layout.dense(
+                shapes.get(image.name, ()) if image.data is None else image.data.shape, image.type.bytes()
+            )
+            for image in pipeline.images
+        ]
+        geometry.add_inputs(layouts, [None] * len(layouts))
+        geometry.add_outputs(size, origin, [None for output in pipeline.outputs for _ in output.types])
+        return geometry
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the call asks for no point at all."""
+        return all(0 in layout.shape for layout in self.results)
 
     def _add_strides(
         self, name: str, index: int, layout: Layout, dimensions: int, axes: str, itemsize: int

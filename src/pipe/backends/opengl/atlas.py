@@ -1,72 +1,72 @@
-"""Where a box of a surface lies in a texture, in plain numbers."""
+"""Where a box of a surface lies in a texture, as formulas."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from pipe.lower.shaders.surfaces import PLANE, Surface
+from pipe.analysis.regions import Interval
+from pipe.ir.node import ONE, TRUE, Node, const
+from pipe.ir.simplify import maximum, minimum, select
+from pipe.lower.shaders.surfaces import PLANE, Surface, texture_number
 
-Box = tuple[tuple[int, int], ...]
-"""The min and the extent in each dimension."""
-Numbers = dict[tuple[Any, ...], Any]
+TEXTURE_LIMIT = texture_number("texture_limit")
+"""The longest side that a texture may have. The host gives this number."""
+_LARGEST_TEXTURE_BYTES = 1 << 28
 
 
 class Atlas(NamedTuple):
-    width: int
-    height: int
-    slice_size: tuple[int, int]
-    steps: dict[int, tuple[int, int]]
-    """The texels across and down from one slice to the next, by dimension."""
+    width: Node
+    height: Node
+    slice_size: tuple[Node, Node]
+    steps: tuple[tuple[int, Node, Node], ...]
+    """Each dimension that counts slices, with the texels across and down from one slice to the next."""
 
 
-def atlas_of(surface: Surface, value: int, box: Box, limit: int) -> Atlas:
+def atlas_of(surface: Surface, value: int, box: Sequence[Interval]) -> Atlas:
     """Slices go below each other while there is room, since that is how an array has them."""
-    extents = {d: box[d][1] for d in surface.long}
-    width, height, *_ = [*extents.values(), 1, 1]
-    if is_folded := len(extents) == 1:
-        width, height = min(width, surface.shaders.table_row), -(-width // surface.shaders.table_row)
-    size, steps = (width, height), {}
-    for d, count in [*list(extents.items())[2:], (PLANE, len(surface.planes(value)))]:
-        if is_folded or height * count <= limit or height <= width:
-            steps[d], height = (0, height), height * count
-        else:
-            steps[d], width = (width, 0), width * count
-    return Atlas(width, height, size, steps)
+    extents, row = {d: box[d].extent for d in surface.long}, surface.shaders.table_row
+    width, height, *_ = [*extents.values(), ONE, ONE]
+    if len(extents) == 1:
+        width, height = minimum(width, row), (width + row - 1) // row
+    size, steps = (width, height), []
+    for d, count in [*list(extents.items())[2:], (PLANE, const(len(surface.planes(value))))]:
+        is_below = (
+            TRUE
+            if len(extents) == 1 or count is ONE
+            else (height * count <= TEXTURE_LIMIT) | (height <= width)
+        )
+        steps.append((d, select(is_below, 0, width), select(is_below, height, 0)))
+        width, height = select(is_below, width, width * count), select(is_below, height * count, height)
+    return Atlas(width, height, size, tuple(steps))
 
 
-def box_numbers(surface: Surface, box: Box) -> Numbers:
-    return {
-        (end, surface.name, d): span[i]
-        for d, span in enumerate(box)
-        for i, end in enumerate(("box_min", "box_extent"))
-    }
+def held_atlas(surface: Surface, value: int) -> Atlas:
+    """The atlas of the box that a surface's textures hold, in the numbers that shaders read."""
+    atlas, name = atlas_of(surface, value, surface.box()), surface.name
+    width, height = (texture_number(side, name, value) for side in ("width", "height"))
+    steps = tuple(
+        (d, texture_number("across", name, value, d), texture_number("down", name, value, d))
+        for d, *_ in atlas.steps
+    )
+    return Atlas(width, height, atlas.slice_size, steps)
 
 
-def texture_numbers(surface: Surface, box: Box, limit: int) -> Numbers:
-    """What a shader must know to read the textures that hold a box."""
-    numbers = box_numbers(surface, box)
+def atlas_numbers(surface: Surface) -> Iterator[tuple[Node, Node]]:
+    """Each number of `held_atlas`, with its formula."""
     for value in range(len(surface.storage.buffers)):
-        atlas = atlas_of(surface, value, box, limit)
-        numbers |= {
-            ("width", surface.name, value): atlas.width,
-            ("height", surface.name, value): atlas.height,
-        }
-        for d, (across, down) in atlas.steps.items():
-            numbers |= {("across", surface.name, value, d): across, ("down", surface.name, value, d): down}
-    return numbers
+        numbers, formulas = held_atlas(surface, value), atlas_of(surface, value, surface.box())
+        yield from zip(numbers[:2], formulas[:2])
+        for ours, theirs in zip(numbers.steps, formulas.steps):
+            yield from zip(ours[1:], theirs[1:])
 
 
-def slices(surface: Surface, atlas: Atlas, held: Box, box: Box, plane: int) -> Iterator[tuple[Box, Numbers]]:
-    """The viewport and the numbers of each draw that fills one plane of a box. The texture has `held`."""
-    further = surface.long[2:]
-    corner, size = [0, 0], atlas.slice_size
-    if len(surface.long) > 1:
-        corner = [box[d][0] - held[d][0] for d in surface.long[:2]]
-        size = box[surface.long[0]][1], box[surface.long[1]][1]
-    for place in itertools.product(*(range(box[d][1]) for d in further)):
-        moves = [*zip(further, place), (PLANE, plane)]
-        start = [corner[axis] + sum(atlas.steps[d][axis] * at for d, at in moves) for axis in (0, 1)]
-        numbers: Numbers = {("slice", d): at for d, at in zip(further, place)}
-        yield tuple(zip(start, size)), numbers | {("corner", 0): start[0], ("corner", 1): start[1]}
+def excess(surface: Surface, box: Sequence[Interval]) -> Node:
+    """By how much the textures for a box would be too wide, too tall and too heavy, or 0 if they fit."""
+    total = const(0)
+    for value, buffer in enumerate(surface.storage.buffers):
+        width, height, *_ = atlas_of(surface, value, box)
+        size = width * height * (buffer.type.bytes() * len(surface.planes(value)[0]))
+        for over in (width - TEXTURE_LIMIT, height - TEXTURE_LIMIT, size - _LARGEST_TEXTURE_BYTES):
+            total += maximum(over, 0)
+    return total

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pipe.ir.types import Type
+from pipe.ir.types import F32, I32, U32, Type
 
 
 class Format(NamedTuple):
@@ -30,6 +30,7 @@ FORMATS = {
         *(Format(f"{k[0]}{size}", k, f"{k}{8 * size}") for k in ("int", "uint") for size in (1, 2, 4)),
     )
 }
+UNIFORM_TYPES = {"float": F32, "int": I32, "uint": U32}
 BYTES = FORMATS["f1"]
 WIDE = FORMATS["u4"]._replace(is_wide=True)
 

@@ -1,6 +1,6 @@
 /* The host of the image pipeline NAME, exported by pipe for the target @target@. See NAME.h.
  *
- * First comes the code that is the same for every pipeline, then this pipeline's kernels, checks and passes,
+ * First comes the code that is the same for every pipeline, then this pipeline's kernels, checks and steps,
  * and last the public functions.
  */
 
@@ -16,11 +16,17 @@
 enum {
     INPUTS = @input_count@,
     ARRAYS = @array_count@, /* the inputs, then the outputs */
-    FIRST_STAGE = @first_stage@, /* buffers are numbered: the arrays, then the tables, then the stored stages */
-    BUFFERS = @buffer_count@,
-    SCRATCH = BUFFERS, /* one more, for the host's own use */
+    FIRST_STAGE = @first_stage@,
     MOST_BINDINGS = @most_bindings@,
     ROW_ALIGNMENT = @row_alignment@ /* in bytes, which the fast variants rely on */
+};
+
+/* The buffers: the arrays, then the tables, then the stored stages. */
+enum {
+    END = -1, /* of a list of them */
+    @buffers@,
+    BUFFERS,
+    SCRATCH = BUFFERS /* one more, for the host's own use */
 };
 
 @support@
@@ -85,7 +91,7 @@ static pipe_status compute(struct call *call, const pipe_buffer *const *given)
     TRY(check_bounds(call));
     for (int i = 0; i < ARRAYS; i++) TRY(take_array(call, i));
     TRY(dispatch(call));
-    for (int i = INPUTS; i < ARRAYS; i++) TRY(deliver(call, i));
+    for (int i = INPUTS; i < ARRAYS; i++) deliver(call, i);
     return PIPE_OK;
 }
 
@@ -108,6 +114,8 @@ void NAME_destroy(NAME_context *context)
 {
     if (!context) return;
     trim_pool(context, true);
+    for (int id = 0; id < FIRST_STAGE; id++)
+        if (context->kept[id]) free_on_device(context, context->kept[id]);
     close_device(context);
     free(context);
 }

@@ -30,7 +30,7 @@ export function create({ maxTextureSize = LARGEST_SIDE } = {}) {
     run(images = [], params = {}, window = {}) {
       if (!device) throw new PipeError("input", "the pipeline has been destroyed; create another");
       if (device.gl.isContextLost()) device = new Device(maxTextureSize);
-      return call(device, [images].flat(), params, window);
+      return runOn(device, [images].flat(), params, window);
     },
     destroy() {
       device?.destroy();
@@ -42,6 +42,11 @@ export function create({ maxTextureSize = LARGEST_SIDE } = {}) {
 @parts@
 
 // ---- The pipeline ----
+
+const @buffers@;
+const FIRST_STAGE = @first_stage@;
+
+@pipeline@
 
 /** As manifest.json has it. Its `inputs`, `params` and `outputs` tell what a run takes and gives. */
 export const manifest = @manifest@;

@@ -211,27 +211,20 @@ static pipe_status take_array(struct call *call, int i)
     const bool is_copied = array->host && (is_in_the_way || !can_use_in_place(call, i));
     if (is_copied) *array = tidied(array);
     find_span(array, &buffer->first, &buffer->end);
-    buffer->memory[HOST] = array->host;
+    buffer->memory[HOST] = is_copied ? NULL : array->host;
     buffer->memory[DEVICE] = array->texture ? &array->texture : array->mem;
-    if (is_copied) {
-        TRY(allocate(call, i, HOST));
-        array->host = buffer->memory[HOST];
-        if (i < INPUTS) copy_array(array, &call->given[i]);
-    }
-    /* What lies between an output's elements on the device has to survive a trip to the host. */
-    const bool has_gaps = (uint64_t)(buffer->end - buffer->first) != pipe_bytes(array);
-    buffer->is_current[array->host ? HOST : DEVICE] = i < INPUTS || (array->mem && has_gaps);
+    if (is_resident(call, i)) return PIPE_OK;
+    TRY(allocate(call, i, HOST, buffer->end));
+    buffer->block[HOST] = NULL; /* It stands for the caller's memory, so it is kept until the run ends. */
+    if (is_copied) array->host = buffer->memory[HOST];
+    if (is_copied && i < INPUTS) copy_array(array, &call->given[i]);
     return PIPE_OK;
 }
 
-/* Leaves an output where the caller wants it. */
-static pipe_status deliver(struct call *call, int i)
+/* Moves an output from its tidy copy, if it has one, to where the caller wants it. */
+static void deliver(struct call *call, int i)
 {
-    const pipe_buffer *given = &call->given[i];
-    if (pipe_bytes(given) == 0) return PIPE_OK;
-    TRY(bring(call, i, given->host ? HOST : DEVICE));
-    if (given->host != call->array[i].host) copy_array(given, &call->array[i]);
-    return PIPE_OK;
+    if (call->given[i].host != call->array[i].host) copy_array(&call->given[i], &call->array[i]);
 }
 
 /* For an input whose bounds are promised to start elsewhere than at 0. */
@@ -262,7 +255,13 @@ HELPER pipe_status size_dimension(struct call *call, int i, int d, int64_t min, 
     return PIPE_OK;
 }
 
-HELPER void lay_out_like_the_input(struct call *call, int i)
+HELPER pipe_status lack_usual_extent(struct call *call, int i, int d)
+{
+    return refuse(call, i, "has no usual extent in dimension %d; choose its size", d);
+}
+
+/* An output is planar if the first input is. */
+HELPER pipe_status lay_out_output(struct call *call, int i)
 {
     const pipe_dim *first = call->array[0].dim;
     const bool is_planar = INPUTS && call->specs[0]->has_channels && first[2].extent > 1
@@ -271,4 +270,5 @@ HELPER void lay_out_like_the_input(struct call *call, int i)
     call->array[i].type = call->specs[i]->type;
     call->array[i].dimensions = call->specs[i]->dimensions;
     lay_out(&call->array[i], call->specs[i]->has_channels && !is_planar ? interleaved : planar, 1);
+    return PIPE_OK;
 }

@@ -18,6 +18,7 @@ struct NAME_context {
     struct device *device;
     int threads;
     struct block *pool;
+    void *kept[FIRST_STAGE]; /* the tables' copies on the device */
     const char *variant;
     char message[4096];
 };
@@ -33,9 +34,13 @@ struct array_spec {
 /* An array, a table or a stored stage during one run. It may have a copy on each side. */
 struct buffer {
     void *memory[2];
-    bool is_current[2];
     struct block *block[2]; /* NULL where the memory is not the pool's */
     int64_t first, end;     /* the bytes that matter */
+};
+
+/* The numbers that the host program sets as it runs. */
+struct numbers {
+    @numbers@
 };
 
 struct call {
@@ -45,13 +50,10 @@ struct call {
     pipe_buffer array[ARRAYS]; /* as the kernels see them */
     pipe_buffer given[ARRAYS]; /* as the caller has them */
     struct buffer buffer[BUFFERS + 1];
+    struct numbers number;
 };
 
-/* A list of them ends with END. */
-struct binding {
-    enum { END, READS, WRITES } access;
-    int buffer;
-};
+typedef pipe_status procedure(struct call *call);
 
 /* Each target defines these. */
 static pipe_status open_device(NAME_context *context, const NAME_options *options);
@@ -95,12 +97,13 @@ HELPER int64_t times_by(int64_t a, int64_t b)
 
 enum { ALIGNMENT = 64 };
 
-/* Gives a buffer memory on one side. */
-static pipe_status allocate(struct call *call, int id, enum side side)
+/* Gives a buffer memory on one side, unless it has some. */
+static pipe_status allocate(struct call *call, int id, enum side side, int64_t end)
 {
     NAME_context *context = call->context;
     struct buffer *buffer = &call->buffer[id];
-    const int64_t bytes = plus(buffer->end, ALIGNMENT); /* room to align it, or for a wide load at the end */
+    if (buffer->memory[side]) return PIPE_OK;
+    const int64_t bytes = plus(buffer->end = end, ALIGNMENT); /* room to align it, or for a wide load at the end */
     struct block *block = context->pool;
     while (block && (block->is_taken || block->side != side || block->bytes < bytes || block->bytes / 2 > bytes))
         block = block->next;
@@ -145,55 +148,77 @@ static void trim_pool(NAME_context *context, bool frees_all)
     }
 }
 
-HELPER void declare_stage(struct call *call, int id, int64_t count, int64_t size)
-{
-    call->buffer[id].end = times_by(count, size);
-}
+/* ---- The operations of the host program ---- */
 
 HELPER void declare_table(struct call *call, int id, const void *data, int64_t bytes)
 {
-    struct buffer *buffer = &call->buffer[id];
-    memcpy(&buffer->memory[HOST], &data, sizeof data);
-    buffer->is_current[HOST] = true;
-    buffer->end = bytes;
+    memcpy(&call->buffer[id].memory[HOST], &data, sizeof data);
+    call->buffer[id].end = bytes;
 }
 
-HELPER void discard_stage(struct call *call, int id)
-{
-    for (int side = HOST; side <= DEVICE; side++)
-        if (call->buffer[id].block[side]) call->buffer[id].block[side]->is_taken = false;
-    memset(&call->buffer[id], 0, sizeof call->buffer[id]);
-}
+HELPER bool is_resident(const struct call *call, int i) { return call->array[i].mem || call->array[i].texture; }
 
-/* Makes a buffer's copy on one side the current one. */
-static pipe_status bring(struct call *call, int id, enum side side)
+HELPER bool is_flag_set(const struct call *call, int id) { return *(const uint8_t *)call->buffer[id].memory[HOST]; }
+
+/* Gives a buffer's memory on one side back to the pool, if it came from there. */
+HELPER pipe_status release(struct call *call, int id, enum side side)
 {
     struct buffer *buffer = &call->buffer[id];
-    if (!buffer->memory[side]) TRY(allocate(call, id, side));
-    if (!buffer->is_current[side] && buffer->is_current[!side] && buffer->end > buffer->first)
-        TRY(transfer(call, id, side));
-    buffer->is_current[side] = true;
+    if (!buffer->block[side]) return PIPE_OK;
+    buffer->block[side]->is_taken = false;
+    buffer->block[side] = NULL;
+    buffer->memory[side] = NULL;
     return PIPE_OK;
 }
 
-/* Readies the buffers of a pass, and lists their memory. */
-static pipe_status bring_all(struct call *call, const struct binding *bindings, enum side side, void **memory)
+HELPER pipe_status copy_to(struct call *call, int id, enum side side)
 {
-    for (; bindings->access != END; bindings++) {
-        struct buffer *buffer = &call->buffer[bindings->buffer];
-        TRY(bring(call, bindings->buffer, side));
-        if (bindings->access == WRITES) buffer->is_current[!side] = false;
-        *memory++ = buffer->memory[side];
-    }
+    return call->buffer[id].end > call->buffer[id].first ? transfer(call, id, side) : PIPE_OK;
+}
+
+/* Gives one of the caller's arrays memory on the side where it has none. */
+HELPER pipe_status mirror(struct call *call, int i, enum side side)
+{
+    struct buffer *buffer = &call->buffer[i];
+    if (buffer->memory[side]) return PIPE_OK;
+    TRY(allocate(call, i, side, buffer->end));
+    /* What lies between an output's elements on the device has to survive a trip to the host. */
+    const bool has_gaps = (uint64_t)(buffer->end - buffer->first) != pipe_bytes(&call->array[i]);
+    return i >= INPUTS && call->array[i].mem && has_gaps ? copy_to(call, i, HOST) : PIPE_OK;
+}
+
+/* Gives a table a copy on the device, which lasts as long as the context. */
+HELPER pipe_status persist(struct call *call, int id)
+{
+    void **kept = &call->context->kept[id];
+    const bool is_new = !*kept;
+    if (is_new) TRY(allocate_on_device(call->context, call->buffer[id].end + ALIGNMENT, kept));
+    call->buffer[id].memory[DEVICE] = *kept;
+    const pipe_status status = is_new ? copy_to(call, id, DEVICE) : PIPE_OK;
+    if (status != PIPE_OK) free_on_device(call->context, *kept), *kept = NULL;
+    return status;
+}
+
+HELPER pipe_status swap(struct call *call, int first, int second, enum side side)
+{
+    struct buffer *a = &call->buffer[first], *b = &call->buffer[second], old = *a;
+    a->memory[side] = b->memory[side], a->block[side] = b->block[side];
+    b->memory[side] = old.memory[side], b->block[side] = old.block[side];
     return PIPE_OK;
 }
 
 /* The first argument is left for the number of threads. */
-HELPER pipe_status run_on_cpu(struct call *call, cpu_kernel *kernel, const struct binding *bindings, slot *arguments)
+HELPER pipe_status run_on_cpu(struct call *call, cpu_kernel *kernel, const int *buffers, slot *arguments)
 {
     void *memory[MOST_BINDINGS];
-    TRY(bring_all(call, bindings, HOST, memory));
+    for (int i = 0; buffers[i] != END; i++) memory[i] = call->buffer[buffers[i]].memory[HOST];
     arguments[0].i64 = call->context->threads;
     if (call_kernel(kernel, memory, arguments) == 0) return PIPE_OK;
     return fail(call->context, PIPE_ERROR_LIMIT, "there is no memory for a stage; ask for a smaller size at a time");
+}
+
+static pipe_status run_steps(struct call *call, const char *name, procedure *steps)
+{
+    call->context->variant = name;
+    return steps(call);
 }

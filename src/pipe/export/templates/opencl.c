@@ -251,19 +251,17 @@ static pipe_status explain_failed_launch(NAME_context *context, const struct ker
                 "export it with a smaller gpu_tile", kernel->entry, threads, (unsigned long long)most);
 }
 
-HELPER pipe_status run_on_device(struct call *call, const struct kernel *kernel, const struct binding *bindings,
+HELPER pipe_status run_on_device(struct call *call, const struct kernel *kernel, const int *buffers,
                                  const slot *arguments, const int64_t *groups)
 {
     struct device *device = call->context->device;
-    void *memory[MOST_BINDINGS];
     size_t grid[3];
     uint32_t number = 0;
     int32_t code = 0;
     if (!device->kernels[kernel->number]) TRY(build_kernel(call->context, kernel));
     void *handle = device->kernels[kernel->number];
-    TRY(bring_all(call, bindings, DEVICE, memory));
-    for (; code == 0 && bindings[number].access != END; number++)
-        code = device->cl.SetKernelArg(handle, number, sizeof *memory, &memory[number]);
+    for (; code == 0 && buffers[number] != END; number++)
+        code = device->cl.SetKernelArg(handle, number, sizeof(void *), &call->buffer[buffers[number]].memory[DEVICE]);
     for (const char *size = kernel->argument_sizes; code == 0 && *size; size++)
         code = device->cl.SetKernelArg(handle, number++, (size_t)(*size - '0'), arguments++);
     for (int axis = 0; axis < 3; axis++) grid[axis] = (size_t)groups[axis] * kernel->threads[axis];

@@ -190,7 +190,8 @@ static pipe_status enter_device(NAME_context *context)
     gl->VertexAttribPointer(0, 2, GL_FLOAT, 0, 0, NULL);
     gl->EnableVertexAttribArray(0);
     memset(device->given, 0, sizeof device->given);
-    device->draws_floats = device->does_not_fit = false;
+    memset(device->texture, 0, sizeof device->texture);
+    device->does_not_fit = false;
     return PIPE_OK;
 }
 

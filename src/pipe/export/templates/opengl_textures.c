@@ -76,6 +76,7 @@ static pipe_status take_texture(NAME_context *context, struct texture wanted, st
         *(device->textures = texture) = wanted;
     }
     texture->is_taken = texture->was_taken = true;
+    texture->is_wide = wanted.is_wide;
     *taken = texture;
     return PIPE_OK;
 }
@@ -111,8 +112,8 @@ static struct texture readable_form(const struct device *device, struct texture 
 struct placement {
     pipe_buffer pixels;
     int channel, per_texel; /* the dimension of the channels, or -1, and how many share a texel */
-    int64_t across[PLANE + 1], down[PLANE + 1];
-    bool fills_alpha, is_wide;
+    const int64_t *across, *down; /* as in a box */
+    bool fills_alpha;
 };
 
 /* One plane's pixels, and the same among a texture's texels, if those are in `memory`. */
@@ -120,7 +121,7 @@ static void view_plane(const struct placement *where, const struct texture *text
                        pipe_buffer *pixels, pipe_buffer *texels)
 {
     const int64_t size = element_size(&where->pixels), texel = texture->components * texture->size / size;
-    const int64_t across = where->is_wide ? where->per_texel : texel, down = texture->width * texel;
+    const int64_t across = texture->is_wide ? where->per_texel : texel, down = texture->width * texel;
     *pixels = where->pixels;
     if (where->channel >= 0) {
         pipe_dim *channels = &pixels->dim[where->channel];
@@ -129,7 +130,8 @@ static void view_plane(const struct placement *where, const struct texture *text
         if (channels->extent > where->per_texel) channels->extent = where->per_texel;
     }
     *texels = *pixels;
-    if (memory) texels->host = memory + plane * (where->across[PLANE] * across + where->down[PLANE] * down) * size;
+    const int last = pixels->dimensions;
+    if (memory) texels->host = memory + plane * (where->across[last] * across + where->down[last] * down) * size;
     for (int d = 0; d < pixels->dimensions; d++)
         texels->dim[d].stride = d == where->channel ? 1 : where->across[d] * across + where->down[d] * down;
 }
@@ -175,8 +177,7 @@ static pipe_status move_texels(struct call *call, const struct texture *texture,
     const bool is_widened = texture_bytes(&form) > texture_bytes(texture);
     const bool is_direct = !is_widened && lies_as_texels(where, texture);
     const int channels = where->channel < 0 ? 1 : where->pixels.dim[where->channel].extent;
-    call->buffer[SCRATCH] = (struct buffer){.end = texture_bytes(&form)};
-    if (!is_direct) TRY(allocate(call, SCRATCH, HOST));
+    if (!is_direct) TRY(allocate(call, SCRATCH, HOST, texture_bytes(&form)));
     char *memory = is_direct ? where->pixels.host : call->buffer[SCRATCH].memory[HOST];
     if (to == HOST) {
         device->gl.ReadPixels(0, 0, form.width, form.height, pixel_format(&form), pixel_type(&form), memory);
@@ -194,7 +195,7 @@ static pipe_status move_texels(struct call *call, const struct texture *texture,
         device->gl.TexSubImage2D(GL_TEXTURE_2D, 0, 0, 0, form.width, form.height, pixel_format(&form),
                                  pixel_type(&form), memory);
     }
-    discard_stage(call, SCRATCH);
+    release(call, SCRATCH, HOST);
     return opengl_status(call->context, to == HOST ? "read a texture" : "write a texture");
 }
 
@@ -273,7 +274,6 @@ static pipe_status check_device_array(struct call *call, int i)
     if (!has_its_size(device, &texture))
         return refuse(call, i, "is said to be %d x %d, which its texture is not", texture.width, texture.height);
     device->given[i] = texture;
-    device->draws_floats |= i >= INPUTS && texture.kind == FLOATING;
     /* This is the layout of its copy on the host, should it need one. */
     array->offset = 0;
     lay_out(array, array->dimensions == 3 ? (const int[]){2, 0, 1} : (const int[]){0, 1}, 1);
@@ -282,7 +282,8 @@ static pipe_status check_device_array(struct call *call, int i)
 
 static pipe_status transfer(struct call *call, int id, enum side to)
 {
-    struct placement where = {call->array[id], call->array[id].dimensions == 3 ? 2 : -1, 4, {1}, {0, 1}, true, false};
+    static const int64_t across[4] = {1}, down[4] = {0, 1};
+    struct placement where = {call->array[id], call->array[id].dimensions == 3 ? 2 : -1, 4, across, down, true};
     where.pixels.host = call->buffer[id].memory[HOST];
     return move_texels(call, &call->context->device->given[id], &where, to);
 }

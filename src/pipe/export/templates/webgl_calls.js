@@ -2,7 +2,7 @@
 
 const INT32_LIMIT = 2 ** 31;
 const product = (numbers) => numbers.reduce((a, b) => a * b, 1);
-const decodedTables = new Map();
+let tables;
 
 function refuse(message) {
   throw new PipeError("input", message);
@@ -50,85 +50,74 @@ function takeParams(given) {
     }
     values.set(name, taken);
   }
-  return values;
-}
-
-function allocate(type, count) {
-  try {
-    return new ARRAY_TYPES[type](count);
-  } catch {
-    throw new PipeError("limit", `there is no memory for ${count} values; ask for a smaller size at a time`);
-  }
+  return names.map((name) => values.get(name));
 }
 
 /** `size` and `origin` are x first. For outputs of different shapes, they have an array for each. */
-function placeOutput({ name, window }, index, { size = [], origin = [] }, evaluate) {
+function takeWindow({ dimensions }, index, { size = [], origin = [] }) {
   const [extents, mins] = [size, origin].map((given) => {
     const list = Array.isArray(given) && given.some(Array.isArray) ? given[index] : given;
-    if (!Array.isArray(list) || list.length > window.length || !list.every((n) => n == null || Number.isInteger(n))) {
-      refuse(`size and origin must be arrays of up to ${window.length} whole numbers, x first`);
+    if (!Array.isArray(list) || list.length > dimensions || !list.every((n) => n == null || Number.isInteger(n))) {
+      refuse(`size and origin must be arrays of up to ${dimensions} whole numbers, x first`);
     }
     return [...list];
   });
-  window.forEach((usual, d) => {
-    if (!usual && extents[d] == null) refuse(`output '${name}' has no usual extent in dimension ${d}; give a size`);
-    if (extents[d] < 0) refuse(`size must not be negative, but is ${extents[d]}`);
-    mins[d] ??= usual ? Number(evaluate(usual.min)) : 0;
-    extents[d] ??= Math.max(Number(evaluate(usual.extent)), 0);
-    if (mins[d] < -INT32_LIMIT || mins[d] + extents[d] > INT32_LIMIT || extents[d] >= INT32_LIMIT) {
-      throw new PipeError("bounds", `output '${name}' would leave Int(32); ask for less`);
-    }
-  });
-  return denseArray(null, extents, mins);
+  return { extents, mins };
 }
 
-/** Gives a buffer's memory by name. A stage gets its own only if it has to pass through the host. */
-function memoryOf(variant, arrays, evaluate) {
-  const stages = new Map(variant.passes.flatMap((pass) => pass.allocate).map((spec) => [spec.buffer, { ...spec }]));
-  return (name) => {
-    if (arrays.has(name)) return arrays.get(name).data;
-    const stage = stages.get(name);
-    if (stage) return (stage.data ??= allocate(stage.type, Number(evaluate(stage.count))));
-    const { file } = manifest.tables.find((table) => table.name === name);
-    if (!decodedTables.has(file)) decodedTables.set(file, Uint8Array.from(atob(tablesInBase64[file]), (c) => c.charCodeAt(0)));
-    return decodedTables.get(file);
-  };
+const outputName = (i) => manifest.outputs[i - manifest.inputs.length].name;
+
+function move_input(call, i, d, origin) {
+  call.arrays[i].mins[d] = Number(origin);
 }
 
-function call(device, images, params, window) {
+/** Gives one dimension of an output its usual min and extent, unless the caller chose others. */
+function size_dimension(call, i, d, min, extent) {
+  const { mins, extents } = call.arrays[i];
+  if (extents[d] < 0) refuse(`size must not be negative, but is ${extents[d]}`);
+  mins[d] ??= Number(min);
+  extents[d] ??= Math.max(Number(extent), 0);
+  if (mins[d] < -INT32_LIMIT || mins[d] + extents[d] > INT32_LIMIT || extents[d] >= INT32_LIMIT) {
+    throw new PipeError("bounds", `output '${outputName(i)}' would leave Int(32); ask for less`);
+  }
+}
+
+function lack_usual_extent(call, i, d) {
+  if (call.arrays[i].extents[d] == null) {
+    refuse(`output '${outputName(i)}' has no usual extent in dimension ${d}; give a size`);
+  }
+  size_dimension(call, i, d, 0, 0);
+}
+
+function lay_out_output(call, i) {
+  call.arrays[i] = denseArray(null, call.arrays[i].extents, call.arrays[i].mins);
+}
+
+function runOn(device, images, params, window) {
   if (images.length !== manifest.inputs.length) {
     refuse(`${images.length} images were given, but the inputs are: ${manifest.inputs.map(({ name }) => name).join(", ")}`);
   }
-  const values = takeParams(params);
-  const arrays = new Map(manifest.inputs.map((spec, i) => [spec.name, takeInput(images[i], spec)]));
-  const numbers = {
-    param: (name) => values.get(name),
-    array_min: (name, d) => arrays.get(name).mins[d],
-    array_extent: (name, d) => arrays.get(name).extents[d],
-    array_whole: (name, d) => arrays.get(name).extents[d],
-    array_stride: (name, d) => arrays.get(name).strides[d],
-    array_offset: () => 0,
-  };
-  const evaluate = evaluator(numbers);
-  for (const { name, origin } of manifest.inputs) arrays.get(name).mins = origin.map((min) => Number(evaluate(min)));
+  const call = { device, params: takeParams(params), number: {}, textures: [] };
   const funcs = [...new Set(manifest.outputs.map(({ func }) => func))];
-  for (const spec of manifest.outputs) arrays.set(spec.name, placeOutput(spec, funcs.indexOf(spec.func), window, evaluate));
-  const isEmpty = manifest.outputs.every(({ name }) => product(arrays.get(name).extents) === 0);
-  if (!isEmpty) enforce(manifest.checks, evaluate);
-  const results = manifest.outputs.map(({ name, type }) => {
-    const array = arrays.get(name), [width = 1, height = 1, channels = 1] = array.extents;
-    array.data = allocate(type, product(array.extents));
+  call.arrays = [
+    ...manifest.inputs.map((spec, i) => takeInput(images[i], spec)),
+    ...manifest.outputs.map((spec) => takeWindow(spec, funcs.indexOf(spec.func), window)),
+  ];
+  place_inputs(call);
+  size_outputs(call);
+  const outputs = call.arrays.slice(images.length), isEmpty = outputs.every(({ extents }) => product(extents) === 0);
+  if (!isEmpty) check_bounds(call);
+  const results = outputs.map((array, i) => {
+    const [width = 1, height = 1, channels = 1] = array.extents;
+    array.data = newArray(ARRAY_TYPES[manifest.outputs[i].type], product(array.extents));
     return { data: array.data, shape: array.extents, width, height, channels };
   });
-  if (!isEmpty) {
-    const variant = manifest.variants.find(({ when }) => when.every(evaluate));
-    if (!variant) refuse("the pipeline was not exported for this number of channels");
-    enforce(variant.checks, evaluate);
-    try {
-      new Drawing(device, variant, numbers, memoryOf(variant, arrays, evaluate)).run();
-    } finally {
-      device.trim();
-    }
+  tables ??= manifest.tables.map(({ file }) => Uint8Array.from(atob(tablesInBase64[file]), (c) => c.charCodeAt(0)));
+  call.memory = [...call.arrays.map(({ data }) => data), ...tables];
+  try {
+    if (!isEmpty) dispatch(call);
+  } finally {
+    device.trim();
   }
   return results.length === 1 ? results[0] : results;
 }

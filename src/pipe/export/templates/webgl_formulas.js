@@ -1,4 +1,4 @@
-// ---- Formulas. Every integer is a BigInt, and so is a Bool. ----
+// ---- Formulas. Every integer is a BigInt. A Bool is a BigInt or a boolean. ----
 
 const ARRAY_TYPES = {
   bool: Uint8Array, u8: Uint8Array, u16: Uint16Array, u32: Uint32Array, u64: BigUint64Array,
@@ -8,7 +8,6 @@ const ARRAY_TYPES = {
 
 const isFloat = (type) => type[0] === "f";
 const bitsOf = (type) => ({ bool: 1, index: 64 })[type] ?? Number(type.slice(1));
-const typeOf = (formula) => (Array.isArray(formula) ? formula[1] : "index");
 const magnitude = (a) => (a < 0 ? -a : a);
 
 function roundToEven(a) {
@@ -66,21 +65,23 @@ function reinterpret(type, from, a) {
   return type === "f16" ? halfFromBits(value) : value;
 }
 
-const remainder = (a, b) => (b ? ((a % b) + magnitude(b)) % magnitude(b) : 0n);
+const modulo = (a, b) => (b ? ((a % b) + magnitude(b)) % magnitude(b) : 0n);
+const divide = (a, b) => (b ? (a - modulo(a, b)) / b : 0n);
+const lesser = (a, b) => (b < a || a !== a ? b : a);
+const greater = (a, b) => (b > a || a !== a ? b : a);
 const shiftLeft = (a, b) => a << (b > 64n ? 64n : b < -64n ? -64n : b);
 
 const OPS = {
-  add: (...terms) => terms.reduce((a, b) => a + b),
+  add: (a, b) => a + b,
   sub: (a, b) => a - b,
   mul: (a, b) => a * b,
   neg: (a) => -a,
-  min: (a, b) => (b < a || a !== a ? b : a),
-  max: (a, b) => (b > a || a !== a ? b : a),
+  min: lesser,
+  max: greater,
   lt: (a, b) => a < b,
   le: (a, b) => a <= b,
   eq: (a, b) => a === b,
   ne: (a, b) => a !== b,
-  select: (test, a, b) => (test ? a : b),
   and: (a, b) => a & b,
   or: (a, b) => a | b,
   xor: (a, b) => a ^ b,
@@ -91,15 +92,15 @@ const OPS = {
   fma: (a, b, c) => a * b + c,
 };
 
-function apply(op, type, from, values) {
+function exactly(op, type, from, values) {
   const [a, b] = values;
   const digits = () => BigInt.asUintN(bitsOf(from), a).toString(2).replace(/^0$/, "");
   switch (op) {
     case "cast": return cast(type, a);
     case "reinterpret": return reinterpret(type, from, a);
     case "abs": return isFloat(from) ? Math.abs(a) : magnitude(a);
-    case "div": return isFloat(type) ? a / b : b ? (a - remainder(a, b)) / b : 0n;
-    case "mod": return isFloat(type) ? a - fitted(type, b * Math.floor(fitted(type, a / b))) : remainder(a, b);
+    case "div": return isFloat(type) ? a / b : divide(a, b);
+    case "mod": return isFloat(type) ? a - fitted(type, b * Math.floor(fitted(type, a / b))) : modulo(a, b);
     case "pow": return a === 1 || (a === -1 && Math.abs(b) === Infinity) ? 1 : a ** b;
     case "popcount": return digits().replace(/0/g, "").length;
     case "clz": return bitsOf(from) - digits().length;
@@ -107,23 +108,7 @@ function apply(op, type, from, values) {
   }
 }
 
-/** Evaluates formulas. `numbers` has a function for each kind of leaf, which must not change meanwhile. */
-function evaluator(numbers) {
-  const shared = new Map();
-  return function evaluate(formula) {
-    if (!Array.isArray(formula)) return BigInt(formula);
-    const [op, type, ...operands] = formula;
-    if (op === "const") return parsed(type, operands[0]);
-    if (op in numbers) return fitted(type, numbers[op](...operands));
-    if (op !== "shared") return fitted(type, apply(op, type, typeOf(operands[0]), operands.map(evaluate)));
-    if (!shared.has(operands[0])) shared.set(operands[0], evaluate(manifest.shared[operands[0]]));
-    return shared.get(operands[0]);
-  };
-}
-
-function enforce(checks, evaluate) {
-  for (const { holds, error, message } of checks) {
-    if (evaluate(holds)) continue;
-    throw new PipeError(error, message.map((part) => (typeof part === "string" ? part : evaluate(part))).join(""));
-  }
+/** Computes an op whose first operand has the type `from`, and rounds or wraps the result to `type`. */
+function apply(op, type, from, ...values) {
+  return fitted(type, exactly(op, type, from, values.map((a) => (typeof a === "boolean" ? BigInt(a) : a))));
 }

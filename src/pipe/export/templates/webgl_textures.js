@@ -116,7 +116,8 @@ class Device {
 
   /**
    * Copies between a texture and `pixels`: a box of `extents` in `data`, with an `offset` and `strides`.
-   * `where` has the steps `across` and `down` of each dimension, the `channel` dimension, and channels `perTexel`.
+   * `where` has the steps `across` and `down` of each dimension and then of a plane, the
+   * `channel` dimension, and channels `perTexel`.
    */
   move(texture, pixels, where, isUpload) {
     // Only four full-width components can be read on every device.
@@ -138,7 +139,7 @@ class Device {
     for (let first = 0; !isDirect && first < channels; first += where.perTexel) {
       const extents = pixels.extents.map((n, d) => (d === where.channel ? Math.min(n - first, where.perTexel) : n));
       const theirs = { ...pixels, offset: pixels.offset + first * (pixels.strides[where.channel] ?? 0) };
-      const ours = { data, strides, offset: (first / where.perTexel) * step(PLANE) };
+      const ours = { data, strides, offset: (first / where.perTexel) * step(extents.length) };
       copyBox(isUpload ? ours : theirs, isUpload ? theirs : ours, extents);
     }
     if (isUpload) {
@@ -147,15 +148,16 @@ class Device {
     }
   }
 
-  /** Builds a shader's program when it is first needed, and gives the locations of its uniforms. */
-  use(shader) {
-    if (!this.programs.has(shader.file)) this.programs.set(shader.file, this.build(shader));
-    const { program, locations } = this.programs.get(shader.file);
-    this.gl.useProgram(program);
-    return locations;
+  /** Builds a shader's program when it is first needed, and gives the functions that set its uniforms. */
+  use(file) {
+    if (!this.programs.has(file)) this.programs.set(file, this.build(file));
+    this.gl.useProgram(this.programs.get(file).program);
+    return this.programs.get(file);
   }
 
-  build({ file, samplers, uniforms }) {
+  build(file) {
+    const shaders = manifest.variants.flatMap(({ passes }) => passes.flatMap((pass) => pass.shaders));
+    const { samplers, uniforms } = shaders.find((shader) => shader.file === file);
     const gl = this.gl, program = gl.createProgram();
     const stages = [[gl.VERTEX_SHADER, manifest.vertex_shader], [gl.FRAGMENT_SHADER, file]].map(([kind, name]) => {
       const stage = gl.createShader(kind);
@@ -173,7 +175,9 @@ class Device {
     }
     gl.useProgram(program);
     samplers.forEach(({ name }, unit) => gl.uniform1i(gl.getUniformLocation(program, name), unit));
-    const names = ["viewport", ...uniforms.map(({ name }) => name)];
-    return { program, locations: new Map(names.map((name) => [name, gl.getUniformLocation(program, name)])) };
+    const setter = (name, suffix) => gl[`uniform${suffix}`].bind(gl, gl.getUniformLocation(program, name));
+    const setters = uniforms.map(({ name, type }) => setter(name, { float: "1f", int: "1i", uint: "1ui" }[type]));
+    const setUniform = setter("viewport", "4f");
+    return { program, setters, setViewport: (...rectangle) => (setUniform(...rectangle), gl.viewport(...rectangle)) };
   }
 }

@@ -46,7 +46,7 @@ class WideTexel(NamedTuple):
         """The number of pixels that one fragment computes."""
         return 6 if self.pixel_bytes == 3 else 4
 
-    def in_a_row(self, pixels: int) -> int:
+    def in_a_row(self, pixels: Node) -> Node:
         """Gives the number of texels that hold a row of this many pixels."""
         return -(-pixels * self.pixel_bytes // (4 * self.words))
 

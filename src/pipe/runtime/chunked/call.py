@@ -12,6 +12,10 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.bounds import whole_pipeline
+from pipe.analysis.checks import enforce, entry_checks
+from pipe.backends.target import Target
 from pipe.errors import InputError
 from pipe.graph.inputs import Image, array_axes
 from pipe.graph.pipeline import Pipeline
@@ -23,14 +27,15 @@ from pipe.runtime.chunked.graphs import Graph
 from pipe.runtime.chunked.grids import Grid, Grids
 from pipe.runtime.chunked.obstacles import Obstacle, first_obstacle
 from pipe.runtime.chunked.rereading import TOTAL
-from pipe.runtime.chunked.survey import Box, Survey, points
-from pipe.runtime.chunked.tasks import Code
+from pipe.runtime.chunked.tasks import SharedExecutable
 from pipe.runtime.executable import Executable
-from pipe.runtime.target import Target
+from pipe.runtime.geometry import Geometry
+from pipe.runtime.partition.bisection import Box, points
+from pipe.runtime.partition.survey import Survey
 
 _MOST_CHANNELS = 4
 _LARGEST_TOTAL = 1 << 27
-_codes: weakref.WeakKeyDictionary[Executable, dict[Hashable, Code]] = weakref.WeakKeyDictionary()
+_codes: weakref.WeakKeyDictionary[Executable, dict[Hashable, SharedExecutable]] = weakref.WeakKeyDictionary()
 """The parts of each Executable, so that a second call compiles nothing."""
 
 
@@ -86,9 +91,8 @@ class _Call:
             for image, given in zip(run._pipeline.images, images)
             if image.data is None
         }
-        self._survey = self._surveyed(pipeline, size, origin)
+        self._survey, self._shapes = self._surveyed(pipeline, size, origin)
         self._boxes = [self._survey.whole(output) for output in pipeline.outputs]
-        self._shapes = self._survey.result_shapes
         self._grids = {
             image.name: _grids_of(image, self._arrays[image.name], self._survey.whole(image))
             for image in pipeline.inputs
@@ -149,13 +153,22 @@ class _Call:
         self._arrays |= dict(zip(cut.images, arrays))
         self._grids |= {image: [g and replace(g, tears=()) for g in obstacle.grids] for image in cut.images}
         self._params |= {param: span.start for param, span in zip(cut.origin, box)}
-        self._pipeline, self._survey = cut.rest, self._surveyed(cut.rest, *_size_and_origin(self._boxes))
+        self._pipeline, self._survey = cut.rest, self._surveyed(cut.rest, *_size_and_origin(self._boxes))[0]
 
-    def _surveyed(self, pipeline: Pipeline, size: Any, origin: Any, **params: int) -> Survey:
-        shapes = {name: array.shape for name, array in self._arrays.items()}
-        return Survey(pipeline, shapes, self._params | params, size, origin)
+    def _surveyed(
+        self, pipeline: Pipeline, size: Any, origin: Any, **params: int
+    ) -> tuple[Survey, list[tuple[int, ...]]]:
+        """A call's survey and its results' shapes. It raises what the same call on NumPy arrays would."""
+        analysis, shapes = Analysis(pipeline), {name: array.shape for name, array in self._arrays.items()}
+        geometry = Geometry.of_shapes(analysis, shapes, self._params | params, size, origin)
+        survey = Survey(analysis, whole_pipeline(analysis), geometry.numbers)
+        if not geometry.is_empty:
+            enforce(entry_checks(analysis, survey.bounds), survey.evaluate)
+        return survey, [layout.shape for layout in geometry.results]
 
-    def _code(self, key: Hashable, part: Pipeline, automatic: bool, target: Target | None = None) -> Code:
+    def _code(
+        self, key: Hashable, part: Pipeline, automatic: bool, target: Target | None = None
+    ) -> SharedExecutable:
         if (self._cuts, key) not in self._codes:
             target = target or self._options.target
             options = replace(
@@ -164,12 +177,12 @@ class _Call:
                 automatic=automatic or self._options.automatic,
                 always_tuple=True,
             )
-            self._codes[self._cuts, key] = Code(Executable(part, options))
+            self._codes[self._cuts, key] = SharedExecutable(Executable(part, options))
         return self._codes[self._cuts, key]
 
-    def _graph(self, code: Code, box: Box, rank: int, params: dict[str, int]) -> Graph:
+    def _graph(self, code: SharedExecutable, box: Box, rank: int, params: dict[str, int]) -> Graph:
         part = code.run._pipeline
-        survey = self._surveyed(part, *_size_and_origin([box] * len(part.outputs)), **params)
+        survey, _ = self._surveyed(part, *_size_and_origin([box] * len(part.outputs)), **params)
         return Graph(code, survey, self._arrays, self._params, rank)
 
 

@@ -18,11 +18,11 @@ from dask.task_spec import DataNode, Task, TaskRef
 from pipe.errors import LimitError
 from pipe.graph.inputs import Image, array_axes
 from pipe.graph.stage import Source
-from pipe.ir.evaluate import Evaluator
 from pipe.runtime.chunked import tasks
 from pipe.runtime.chunked.rereading import is_total, readings
-from pipe.runtime.chunked.survey import Box, Survey, box_of, points
-from pipe.runtime.chunked.tasks import Chunk, Code, Part
+from pipe.runtime.chunked.tasks import Chunk, Part, SharedExecutable
+from pipe.runtime.partition.bisection import Box, points
+from pipe.runtime.partition.survey import Survey
 
 _FAN_IN = 4
 _MOST_BYTES, _MOST_CHUNKS = 1 << 29, 16
@@ -45,7 +45,12 @@ def _overlaps(edges: Sequence[int], span: range) -> Iterator[tuple[Any, ...]]:
 
 class Graph:
     def __init__(
-        self, code: Code, survey: Survey, arrays: Mapping[str, Any], params: Mapping[str, Any], rank: int
+        self,
+        code: SharedExecutable,
+        survey: Survey,
+        arrays: Mapping[str, Any],
+        params: Mapping[str, Any],
+        rank: int,
     ) -> None:
         """`rank` is that of the results."""
         self._code, self._survey, self._rank = code, survey, rank
@@ -68,7 +73,7 @@ class Graph:
         name: str,
         chunks: Sequence[Sequence[range]],
         domain: Sequence[Mapping[str, int]] = ({},),
-        merge: Code | None = None,
+        merge: SharedExecutable | None = None,
     ) -> list[Any]:
         """An array for each value of the outputs. Each chunk merges a call for each Params of `domain`."""
         names = [array.name for array in self._arrays.values()]
@@ -96,7 +101,7 @@ class Graph:
             arrays.append(da.Array(whole, own, sizes, meta=np.empty((0,) * self._rank, spec.type.dtype)))
         return arrays
 
-    def _shared(self, code: Code) -> TaskRef:
+    def _shared(self, code: SharedExecutable) -> TaskRef:
         key = f"pipe-code-{tokenize(self._token, code.token)}"
         self._layer[key] = DataNode(key, code)
         return TaskRef(key)
@@ -107,22 +112,21 @@ class Graph:
         return TaskRef(key)
 
     def _chunk(self, code: TaskRef, box: Box, params: Mapping[str, int]) -> TaskRef:
-        evaluate, blocks = self._survey.narrowed(box, params), list[TaskRef]()
+        survey, blocks = self._survey.narrowed((box,) * len(self._pipeline.outputs), params), list[TaskRef]()
         for output in self._pipeline.outputs:
-            self._check_size(output, box_of(self._survey.bounds.computed[output], evaluate), evaluate)
-        parts = [self._part(image, evaluate, blocks) for image in self._pipeline.inputs]
+            self._check_size(output, survey.box(survey.bounds.computed[output]), survey)
+        parts = [self._part(image, survey, blocks) for image in self._pipeline.inputs]
         shape = in_array_order(list(map(len, box)), self._pipeline.axes, self._rank)
         chunk = Chunk(parts, box, shape, {**self._params, **params})
         return self._add("chunk", tasks.compute, code, chunk, *blocks)
 
-    def _part(self, image: Image, evaluate: Evaluator, blocks: list[TaskRef]) -> Part:
+    def _part(self, image: Image, survey: Survey, blocks: list[TaskRef]) -> Part:
         """Adds the blocks that it is made of to `blocks`."""
         (array, borders), whole = self._readings[image], self._survey.whole(image)
-        needed = box_of(self._survey.bounds.needed.get(image), evaluate)
-        self._check_size(image, needed, evaluate)
-        if needed is None:  # Its size may still be asked.
-            needed = tuple(span[:1] for span in whole)
-        box = [range(part.start - all.start, part.stop - all.start) for part, all in zip(needed, whole)]
+        window = survey.window(image)
+        self._check_size(image, window, survey)
+        # The size of an input that is not read may still be asked.
+        box = [range(len(span))[:1] for span in whole] if window is None else list(window)
         if image.axes == "image" and len(box) > 2 and len(whole[2]) <= 4:
             box[2] = range(len(whole[2]))  # Whole pixels are quicker to copy.
         spans, pieces = in_array_order(box, str(image.axes), array.ndim), []
@@ -136,14 +140,14 @@ class Graph:
             pieces.append((taken, place))
         return Part(tuple(map(len, spans)), [span.start for span in box], list(map(len, whole)), pieces)
 
-    def _check_size(self, source: Source, box: Box | None, evaluate: Evaluator) -> None:
+    def _check_size(self, source: Source, box: Box | None, survey: Survey) -> None:
         count = 0 if box is None else points(box)
         size = count * sum(type.bytes() for type in source.types)
         if size <= self._most_bytes:
             return
 
         def is_large(region: Any) -> bool:
-            found = box_of(region, evaluate)
+            found = survey.box(region)
             return found is not None and 2 * points(found) >= count
 
         bounds = self._survey.bounds

@@ -17,7 +17,7 @@ from pipe.ir.node import var, walk
 from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES
 from pipe.ir.types import INDEX
-from pipe.runtime.chunked.survey import Survey
+from pipe.runtime.partition.survey import Survey
 
 _FAR = 1 << 24
 _ENLARGED_POINTS = 1 << 22

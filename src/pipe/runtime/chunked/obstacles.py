@@ -9,7 +9,8 @@ from pipe.autoschedule.factoring import reassociable_reduction
 from pipe.errors import LimitError
 from pipe.graph.stage import Stage
 from pipe.runtime.chunked.grids import Grid, Grids, Probe, finest
-from pipe.runtime.chunked.survey import Box, Survey, box_of
+from pipe.runtime.partition.bisection import Box
+from pipe.runtime.partition.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def first_obstacle(survey: Survey, grids: dict[str, Grids], strict: bool) -> Obs
     """Adds to `grids`, which has those of the inputs, those of each stage that comes before it."""
     for stage in survey.analysis.pipeline.stages:
         grids[stage.name] = [None] * stage.dimensions
-        box = box_of(survey.bounds.computed[stage], survey.evaluate)
+        box = survey.box(survey.bounds.computed[stage])
         for number, definition in enumerate(stage.definitions):
             if box is None or not survey.evaluate(survey.bounds.scopes[definition].used):
                 continue

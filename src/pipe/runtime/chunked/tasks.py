@@ -11,21 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipe.backends.host_memory import new_array
 from pipe.ir.semantics import Array
 from pipe.locks import new_lock
 from pipe.runtime.arrays import Window
 from pipe.runtime.executable import Executable
 from pipe.runtime.geometry import Layout
-from pipe.runtime.results import new_array
 
 Slices = tuple[Any, ...]
 
 _MOST_KEPT = 64
-_kept: OrderedDict[str, Code] = OrderedDict()
+_kept: OrderedDict[str, SharedExecutable] = OrderedDict()
 _keeping = new_lock()
 
 
-class Code:
+class SharedExecutable:
     """An Executable that each process unpickles, and so compiles, once, however often it is sent."""
 
     def __init__(self, run: Executable, token: str | None = None) -> None:
@@ -42,10 +42,10 @@ class Code:
         return self.token
 
 
-def _revive(token: str, pickled: bytes) -> Code:
+def _revive(token: str, pickled: bytes) -> SharedExecutable:
     with _keeping:
         if token not in _kept:
-            _kept[token] = Code(pickle.loads(pickled), token)
+            _kept[token] = SharedExecutable(pickle.loads(pickled), token)
             _kept[token]._pickled = pickled
         _kept.move_to_end(token)
         if len(_kept) > _MOST_KEPT:
@@ -77,7 +77,7 @@ def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return new_array(shape, dtype, Layout.dense(shape, dtype.itemsize).strides)
 
 
-def compute(code: Code, chunk: Chunk, *blocks: Any) -> tuple[Array, ...]:
+def compute(code: SharedExecutable, chunk: Chunk, *blocks: Any) -> tuple[Array, ...]:
     remaining, windows = iter(blocks), []
     for spec, part in zip(code.run.inputs, chunk.parts):
         pieces = [(np.asarray(next(remaining))[(*taken, ...)], place) for taken, place in part.pieces]
@@ -94,7 +94,7 @@ def compute(code: Code, chunk: Chunk, *blocks: Any) -> tuple[Array, ...]:
     return tuple(results)
 
 
-def merge(code: Code, *partials: tuple[Array, ...]) -> tuple[Array, ...]:
+def merge(code: SharedExecutable, *partials: tuple[Array, ...]) -> tuple[Array, ...]:
     total, *others = ([array.reshape(-1) for array in partial] for partial in partials)
     for other in others:
         total = code.run(*total, *other)

@@ -1,65 +1,68 @@
-"""The engine of `schedule="tune"`: it builds a variant's winner, and finds one if there is none."""
+"""The engine of `schedule="tune"`: it builds a variant's tuned schedule, or searches for one."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import Any
 
+from pipe.backends.base import Device, Renderer
 from pipe.backends.cpu.machine import cores, host
 from pipe.errors import PipeError
 from pipe.lower.variant import Variant
-from pipe.runtime.builds import CompiledBuild
-from pipe.runtime.compiled import CompilingEngine
-from pipe.runtime.engines import Build, Call
-from pipe.runtime.tuning.winners import Shelf, Winner
-
-if TYPE_CHECKING:
-    from pipe.backends.opencl.device import Device
+from pipe.runtime.builds.build import Build
+from pipe.runtime.builds.engine import Engine, FirstCall
+from pipe.runtime.builds.reference import ReferenceBuild
+from pipe.runtime.tuning.records import TuningCache, TuningRecord
 
 _USUAL_SECONDS = 30.0
 
 
-class _UntunedBuild(CompiledBuild):
-    def explain(self) -> str:
-        return f"# Not tuned yet for this layout and class of size.\n{super().explain()}"
+class _TunedBuild(Build):
+    record: TuningRecord
 
 
-class TunedBuild(CompiledBuild):
-    def __init__(self, engine: TuningEngine, variant: Variant, device: Device | None, winner: Winner) -> None:
-        super().__init__(engine, variant, device, winner.steps)
-        self.winner, self._shelf = winner, engine.shelf(variant, device)
+class TuningEngine(Engine):
+    def cache(self, variant: Variant, device: Device | None) -> TuningCache:
+        cpu = f"{host().name}, {self.target.threads or cores()} threads"
+        name = f"cpu: {cpu}" if device is None else f"{device.backend.name}: {device.name}"
+        return TuningCache(self.analysis.original, self.options.strict, name, variant)
 
-    def explain(self) -> str:
-        tried, speedup = self.winner.candidates + 1, self.winner.speedup
-        lines = [f"# Tuned: the best of {tried} timed, at {speedup:.2f}x the speed of the untuned schedule."]
+    def _tuned(self, like: Build, device: Device | None, record: TuningRecord) -> Build:
+        build = _TunedBuild(
+            replace(self.request, steps=record.steps), like.variant, self.target, like.renderer
+        )
+        build.record, tried, speedup = record, record.candidates + 1, record.speedup
+        build.note = (
+            f"# Tuned: the best of {tried} timed, at {speedup:.2f}x the speed of the untuned schedule.\n"
+        )
         with suppress(RuntimeError):  # The user may have no home folder.
-            lines.append(f"# To tune it again, delete {str(self._shelf.path)!r}.")
-        return "\n".join([*lines, super().explain()])
+            build.note += f"# To tune it again, delete {str(self.cache(like.variant, device).path)!r}.\n"
+        return build
 
-
-class TuningEngine(CompilingEngine):
-    def shelf(self, variant: Variant, device: Device | None) -> Shelf:
-        cpu = f"{host().name}, {self.options.target.threads or cores()} threads"
-        name = f"cpu: {cpu}" if device is None else f"opencl: {device.name}"
-        return Shelf(self.analysis.original, self.options.strict, name, variant)
-
-    def _recalled(self, variant: Variant, device: Device | None) -> TunedBuild | None:
-        if winner := self.shelf(variant, device).read():
+    def _recalled(self, untuned: Build, device: Device | None) -> Build:
+        if record := self.cache(untuned.variant, device).read():
             with suppress(PipeError):  # Steps that do not apply count as damage.
-                build = TunedBuild(self, variant, device, winner)
-                return build if build.code else None
-        return None
+                if (build := self._tuned(untuned, device, record)).code:
+                    return build
+        return untuned
 
-    def _new_build(self, variant: Variant, device: Device | None) -> CompiledBuild:
-        return self._recalled(variant, device) or _UntunedBuild(self, variant, device)
+    def _new_build(self, variant: Variant, renderer: Renderer | None, device: Device | None) -> Build:
+        untuned = super()._new_build(variant, renderer, device)
+        untuned.note = "# Not tuned yet for this layout and class of size.\n"
+        return self._recalled(untuned, device)
 
-    def improved(self, build: Build, call: Call) -> Build:
-        assert isinstance(build, CompiledBuild)
-        key, given = (build.variant, build.device), self.options.tune_seconds
-        if not isinstance(build, TunedBuild):
-            # Another variant or process may have found the winner since.
-            build = self._builds[key] = self._recalled(*key) or build
-        earlier = build.winner if isinstance(build, TunedBuild) else None
+    def bind(self, build: Build | ReferenceBuild, call: FirstCall) -> tuple[Build | ReferenceBuild, Any]:
+        build, executor = super().bind(build, call)
+        if not isinstance(build, Build) or (better := self._improved(build, call)) is build:
+            return build, executor
+        self._builds[build.variant, build.renderer, call.device.name if call.device else ""] = better
+        return super().bind(better, call)
+
+    def _improved(self, build: Build, call: FirstCall) -> Build:
+        if not isinstance(build, _TunedBuild):
+            build = self._recalled(build, call.device)  # Another variant or process may have searched since.
+        earlier, given = build.record if isinstance(build, _TunedBuild) else None, self.options.tune_seconds
         seconds = _USUAL_SECONDS if given is None else float(given)
         if not seconds or (earlier and (given is None or given <= earlier.budget_seconds)):
             return build
@@ -67,7 +70,6 @@ class TuningEngine(CompilingEngine):
         from pipe.runtime.tuning.search import Search
 
         with progress(f"tuning {self.analysis.original.outputs[0].name}", seconds) as report:
-            winner = Search(self, call, build, seconds, report).run(earlier)
-        self.shelf(*key).write(winner)
-        self._builds[key] = TunedBuild(self, *key, winner)
-        return self._builds[key]
+            record = Search(call, build, seconds, report).run(earlier)
+        self.cache(build.variant, call.device).write(record)
+        return self._tuned(build, call.device, record)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from pipe.autoschedule.candidates import Candidate, Move, Scale, moves
 from pipe.errors import PipeError
-from pipe.runtime.builds import CompiledBuild
-from pipe.runtime.engines import Call, Engine
+from pipe.runtime.builds.build import Build
+from pipe.runtime.builds.engine import FirstCall
 from pipe.runtime.tuning import trials
-from pipe.runtime.tuning.winners import Winner
+from pipe.runtime.tuning.records import TuningRecord
 from pipe.schedule.steps import ScheduleStep
 
 _LEAST_GAIN = 1.03
@@ -20,14 +21,9 @@ _LEAST_GAIN = 1.03
 
 class Search:
     def __init__(
-        self,
-        engine: Engine,
-        call: Call,
-        untuned: CompiledBuild,
-        seconds: float,
-        report: Callable[[str], None],
+        self, call: FirstCall, untuned: Build, seconds: float, report: Callable[[str], None]
     ) -> None:
-        self._engine, self._call, self._untuned, self._report = engine, call, untuned, report
+        self._request, self._call, self._untuned, self._report = untuned.request, call, untuned, report
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
         self._candidate = Candidate(untuned.machine)
         self._steps = self._steps_of(self._candidate)
@@ -36,10 +32,10 @@ class Search:
         self._longest = 0.0
         """The most that trying one candidate has taken."""
 
-    def run(self, earlier: Winner | None) -> Winner:
+    def run(self, earlier: TuningRecord | None) -> TuningRecord:
         """`earlier` is the winner of a shorter search, which is not to be lost."""
         start, first = time.monotonic(), self._steps
-        self._trial = trials.Trial(self._engine, self._call, self._build(first))
+        self._trial = trials.Trial(self._call, self._build(first))
         self._best, self._longest = self._trial.untuned, time.monotonic() - start
         while self._has_time() and self._climb():
             pass
@@ -50,22 +46,23 @@ class Search:
             # Gains that were measured one by one add up their errors.
             self._speedup = trials.speedup(self._best, self._trial.untuned, self._deadline + self._longest)
         steps, speedup = (self._steps, self._speedup) if self._speedup > 1 else (first, 1.0)
-        return Winner(steps, self._seconds, self._timed, round(speedup, 3))
+        return TuningRecord(steps, self._seconds, self._timed, round(speedup, 3))
 
     def _has_time(self) -> bool:
         return time.monotonic() + self._longest < self._deadline
 
     def _steps_of(self, candidate: Candidate) -> list[ScheduleStep]:
-        pipeline, variant = self._engine.analysis.original, self._untuned.variant
-        return candidate.steps(pipeline, variant.arguments, variant.side, self._engine.options.strict)
+        pipeline, variant = self._request.pipeline, self._untuned.variant
+        return candidate.steps(pipeline, variant.arguments, variant.side, self._request.strict)
 
-    def _build(self, steps: list[ScheduleStep]) -> CompiledBuild:
-        return CompiledBuild(self._engine, self._untuned.variant, self._untuned.device, steps)
+    def _build(self, steps: list[ScheduleStep]) -> Build:
+        untuned = self._untuned
+        return Build(replace(self._request, steps=steps), untuned.variant, untuned.target, untuned.renderer)
 
     def _climb(self) -> bool:
         """Tries each move once. Tells whether any helped."""
         before = self._steps
-        for move in moves(self._engine.analysis.original, self._untuned.machine, before):
+        for move in moves(self._request.pipeline, self._untuned.machine, before):
             self._follow(move)
         return self._steps is not before
 

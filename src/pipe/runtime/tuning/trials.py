@@ -12,8 +12,9 @@ import numpy as np
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.semantics import Array
-from pipe.runtime.builds import CompiledBuild
-from pipe.runtime.engines import Call, Engine
+from pipe.runtime.arrays import assign
+from pipe.runtime.builds.build import Build
+from pipe.runtime.builds.engine import FirstCall
 from pipe.runtime.geometry import Layout
 
 Run = Callable[[], None]
@@ -46,9 +47,9 @@ def _agree(got: Array, expected: Array, exactly: bool) -> bool:
         return np.allclose(got, expected, rtol=0, atol=_REGROUPED * scale, equal_nan=True)
 
 
-def _regroups(pipeline: Pipeline, build: CompiledBuild) -> bool:
+def _regroups(pipeline: Pipeline, build: Build) -> bool:
     methods = {directive.method for stage in pipeline.stages for directive in stage.directives}
-    return not methods.union(step["directive"] for step in build.steps or ()).isdisjoint(
+    return not methods.union(step["directive"] for step in build.request.steps or ()).isdisjoint(
         {"rfactor", "atomic", "block_scan"}
     )
 
@@ -56,17 +57,14 @@ def _regroups(pipeline: Pipeline, build: CompiledBuild) -> bool:
 class Trial:
     """On a device, the arrays are put there first, so that copies do not drown out the kernels."""
 
-    def __init__(self, engine: Engine, call: Call, untuned: CompiledBuild) -> None:
-        self._engine, self._values, self._device = engine, call.values, untuned.device
-        self._pipeline = pipeline = engine.analysis.original
+    def __init__(self, call: FirstCall, untuned: Build) -> None:
+        self._values, self._device, self._target = call.values, call.device, untuned.target
+        self._pipeline = pipeline = untuned.request.pipeline
         self._inputs = [
             array if image.data is not None else self._placed(array)
             for image, array in zip(pipeline.images, call.inputs)
         ]
-        self._results = [
-            _like(*result) if self._device is None else engine.empty(*result, self._device)
-            for result in call.results
-        ]
+        self._results = [self._placed(_like(*result)) for result in call.results]
         offsets = {("offset", out.name, i): 0 for out in pipeline.outputs for i in range(len(out.types))}
         self._evaluate = Evaluator({**call.evaluate.known, **offsets})
         self._untuned_regroups = _regroups(pipeline, untuned)
@@ -77,31 +75,31 @@ class Trial:
     def _placed(self, array: Any) -> Any:
         if self._device is None or not isinstance(array, np.ndarray):
             return array
-        placed = self._engine.empty(Layout(array.shape, array.strides), array.dtype, self._device)
-        self._engine.copy(placed, array)
-        return placed
+        return self._device.upload(array, self._target)
 
-    def _bound(self, build: CompiledBuild) -> Run:
+    def _bound(self, build: Build) -> Run:
         arrays: Sequence[Any] = self._inputs + self._results
-        runner = build.bind(self._evaluate, [not isinstance(array, np.ndarray) for array in arrays])
+        executor = build.bind(
+            self._evaluate, self._device, [getattr(array, "_format", None) for array in arrays]
+        )
 
         def run() -> None:
-            runner(arrays, self._values, None)
+            executor.run(arrays, self._values)
             if self._device is not None:
                 self._device.finish()
 
         return run
 
-    def checked(self, build: CompiledBuild) -> Run | None:
+    def checked(self, build: Build) -> Run | None:
         """A function that runs a build, or None if its results are not the untuned ones."""
         run = self._bound(build)
         for result, expected in zip(self._results, self._expected):
             # Each point starts out wrong, so that one that is not written shows.
             spoilt = ~expected if expected.dtype.kind == "b" else (~_bits(expected)).view(expected.dtype)
-            self._engine.copy(result, np.asarray(spoilt))
+            assign(result, np.asarray(spoilt))
         run()
         may_differ = self._untuned_regroups or _regroups(self._pipeline, build)
-        exactly = self._engine.options.strict or not may_differ
+        exactly = build.request.strict or not may_differ
         pairs = zip(self._results, self._expected)
         return run if all(_agree(np.asarray(got), expected, exactly) for got, expected in pairs) else None
 

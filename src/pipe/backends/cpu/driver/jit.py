@@ -19,7 +19,7 @@ from pipe.backends.cache import cached
 from pipe.backends.cpu.driver import codegen, workers
 from pipe.backends.cpu.driver.support import exports, support_module
 from pipe.backends.cpu.machine import Processor, host
-from pipe.backends.exits import native_work
+from pipe.backends.exits import in_a_compiler
 from pipe.backends.interrupts import interruptibly
 from pipe.errors import DeviceError
 
@@ -39,7 +39,7 @@ def _uses_llvm(function: Callable[_P, _T]) -> Callable[_P, _T]:
     @wraps(function)
     def apart(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         def work() -> _T:
-            with _compiling, native_work:
+            with _compiling, in_a_compiler:
                 return function(*args, **kwargs)
 
         return interruptibly(work)

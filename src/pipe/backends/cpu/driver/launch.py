@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from pipe.backends.cpu.renderer.emit import ENTRY, emit
+from pipe.backends.base import fixed_values
+from pipe.backends.cpu import ENTRY
 from pipe.backends.interrupts import QUICK_SECONDS, interruptibly
 from pipe.errors import LimitError
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.semantics import Array
 from pipe.ir.types import Type
-from pipe.lower.program import Kernel
+from pipe.lower.program import Kernel, Program
 from pipe.schedule.machine import Cpu
 
 
@@ -40,13 +41,19 @@ def _run_stoppably(function: Any, call: bytes, fixed: bytes, arrays: Sequence[Ar
     return interruptibly(work, stop)
 
 
+def render(kernel: Kernel, program: Program, cpu: Cpu) -> str:
+    """A kernel's LLVM IR, which Ctrl-C can stop."""
+    from pipe.backends.cpu.renderer.emit import emit  # A process that finds its code on disk never needs it.
+
+    wide, strict = program.wide, program.strict
+    return emit(kernel, wide=wide, strict=strict, has_fma=cpu.has_fma, stoppable=True, features=cpu.features)
+
+
 class CpuKernel:
-    def __init__(self, kernel: Kernel, cpu: Cpu, *, wide: bool, strict: bool, source: str = "") -> None:
-        """`source` is the kernel's text, if it has been written before."""
-        self._kernel, self._threads = kernel, cpu.cores
-        self.source = source or emit(
-            kernel, wide=wide, strict=strict, has_fma=cpu.has_fma, stoppable=True, features=cpu.features
-        )
+    """A kernel and its text, which is compiled when it is first bound."""
+
+    def __init__(self, kernel: Kernel, source: str, threads: int) -> None:
+        self._kernel, self.source, self._threads = kernel, source, threads
 
     @cached_property
     def _function(self) -> Any:
@@ -55,16 +62,8 @@ class CpuKernel:
         return load_function(self.source, ENTRY)
 
     def bind(self, evaluate: Evaluator) -> CpuLaunch:
-        kernel = self._kernel
-        types, values = (
-            [name.type for name, _ in kernel.fixed],
-            [evaluate(value) for _, value in kernel.fixed],
-        )
-        # A value that nothing uses, such as the size of an empty region, may be out of any range.
-        values = [
-            value if t.is_float() else min(max(value, t.low), t.high) for t, value in zip(types, values)
-        ]
-        fixed = struct.pack(f"=q{_slots(types)}8x", self._threads, *values)
+        kernel, slots = self._kernel, _slots([name.type for name, _ in self._kernel.fixed])
+        fixed = struct.pack(f"=q{slots}8x", self._threads, *fixed_values(kernel, evaluate))
         return CpuLaunch(kernel, self._function, fixed)
 
 

@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from pipe.backends.cpu import ENTRY
 from pipe.backends.cpu.renderer.expressions import Expressions
 from pipe.backends.cpu.renderer.functions import expansions
 from pipe.backends.cpu.renderer.gathers import Gathers
@@ -39,7 +40,6 @@ from pipe.lower.program import (  # fmt: skip
     statements,
 )
 
-ENTRY = "kernel"
 _LONGEST_BLOCK = 7000
 _VECTOR_BYTES = 256
 _STACK_BYTES = 1 << 17

@@ -11,16 +11,14 @@ from typing import Any
 
 import moderngl
 
-from pipe.backends import forks
+from pipe.backends.opengl import OPENGL
 from pipe.backends.opengl.driver import headless
 from pipe.backends.opengl.driver.current import SYSTEMS, Binding, System, current, make_current
-from pipe.backends.opengl.driver.limits import Limits, ask_limits
+from pipe.backends.opengl.driver.limits import ask_limits
 from pipe.backends.opengl.driver.loader import Gl
 from pipe.backends.opengl.driver.mark import Mark
 from pipe.backends.opengl.driver.state import DITHER, Saved, Settings
 from pipe.errors import DeviceError, InputError
-
-__all__ = ["Context", "Limits", "all_devices", "open_context"]
 
 _INSTALL = (
     "install your GPU's driver, or one for the CPU: on Debian, libegl1, libegl-mesa0 and libgl1-mesa-dri"
@@ -100,7 +98,7 @@ class Context:
 
         Nothing that is bound stays so from one outermost entry to the next.
         """
-        forks.OPENGL.refuse_if_forked()
+        OPENGL.fork_guard.refuse_if_forked()
         with self._lock:
             before, is_outermost = current(), self._saved is None
             is_switch = not before or before.key != self._binding.key
@@ -134,6 +132,10 @@ class Context:
         if not self._is_dead:
             self._garbage.extend(objects)
 
+    def collect(self) -> None:
+        while self._garbage:
+            self._garbage.popleft().release()
+
     def wait(self) -> None:
         self._gl.wait()
 
@@ -146,13 +148,6 @@ class Context:
         """Makes a sampler read an sRGB texture as it is stored, which is how the CPU reads it."""
         if "GL_EXT_texture_sRGB_decode" in self._gl.extensions():
             self._gl.SamplerParameteri(sampler._glo, _SRGB_DECODE, _SKIP_DECODE)  # type: ignore[attr-defined]
-
-    def owns(self, item: Any) -> bool:
-        """Whether a moderngl object, such as a caller's texture, is alive and was made in this context."""
-        try:
-            return not _is_released(item) and open_context(item.ctx) is self
-        except (DeviceError, InputError):
-            return False
 
     def _moderngl_contexts(self) -> list[moderngl.Context]:
         """Ours, and those of the caller's that stand for this context."""
@@ -191,8 +186,7 @@ class Context:
         self._gl.take_error()
         if not self._is_own:
             self._saved.set_aside(self._settings.of_passes)
-        while self._garbage:
-            self._garbage.popleft().release()
+        self.collect()
 
     def _free_units(self, samplers: int) -> None:
         if self._saved and not self._is_own:
@@ -220,7 +214,7 @@ _by_index: dict[int, Context | str] = {}
 
 def _register(binding: Binding, is_own: bool) -> Context:
     """Takes in the current context, and lets go of those that have been destroyed."""
-    forks.OPENGL.note_use()
+    OPENGL.fork_guard.note_use()
     for key, other in list(_by_address.items()):
         if key == binding.key or other._is_gone():
             other._bury()
@@ -327,7 +321,7 @@ def _choose(wanted: int | str | None) -> Context:
 
 def open_context(passed: moderngl.Context | None = None, device: int | str | None = None) -> Context:
     """The context that was passed; or, with no device named, the thread's; or our own on that device."""
-    forks.OPENGL.refuse_if_forked()
+    OPENGL.fork_guard.refuse_if_forked()
     if passed is not None:
         return _of_passed(passed)
     if device is None and (context := _of_current()):
@@ -340,11 +334,8 @@ def open_context(passed: moderngl.Context | None = None, device: int | str | Non
     return context
 
 
-def all_devices() -> list[dict[str, Any]]:
-    """The devices in the order that `device` counts them."""
-    forks.OPENGL.refuse_if_forked()
+def own_contexts() -> list[Context]:
+    """Our context on each device, in the order that a target counts them."""
+    OPENGL.fork_guard.refuse_if_forked()
     with _opening:
-        return [
-            {"name": c.name, "vendor": c.vendor, "version": c.version, "is_gpu": c.is_gpu, "limits": c.limits}
-            for c in _own_contexts()
-        ]
+        return list(_own_contexts())

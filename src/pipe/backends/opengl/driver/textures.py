@@ -1,21 +1,21 @@
-"""Textures: their pool, and device images. All of it but finalizers runs within an entered context."""
+"""Textures, their pool, and the device images that lie in them."""
 
 from __future__ import annotations
 
-import sys
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any
 
 import moderngl
 import numpy as np
 
+from pipe.backends.base import Device
 from pipe.backends.device_image import DeviceImage
-from pipe.backends.opengl.driver.context import Context, open_context
+from pipe.backends.opengl.driver.context import Context
 from pipe.backends.opengl.formats import FORMATS, Format
-from pipe.errors import InputError
+from pipe.backends.pool import Lease, Pool
+from pipe.errors import DeviceError
 from pipe.ir.semantics import Array
 
 _MOST_SPARE_BYTES = 1 << 29
@@ -25,9 +25,10 @@ _BAND_PIXELS = 1 << 17
 
 
 class Texture:
+    """All of its methods but `release` need its context to be entered."""
+
     def __init__(self, context: Context, native: moderngl.Texture) -> None:
         self.context, self.native, self.format = context, native, FORMATS[native.dtype]
-        self.kind = (*native.size, native.components, native.dtype)
         self.bytes = native.width * native.height * native.components * np.dtype(self.format.dtype).itemsize
 
     @cached_property
@@ -64,75 +65,52 @@ class Texture:
         self.context.later(*made, *[self.native] * is_ours)
 
 
-class Pool:
-    """Spare textures. They come back from finalizers too, so `give_back` only appends."""
+def _new_texture(
+    context: Context, _charge: int, width: int, height: int, components: int, code: str
+) -> Texture:
+    context.collect()
+    texture = Texture(context, context.ctx.texture((width, height), components, dtype=code))
+    try:
+        context.check(f"make a texture of {width} x {height}")
+    except BaseException:
+        texture.release()
+        raise
+    return texture
 
+
+class TexturePool:
     def __init__(self, context: Context) -> None:
-        self._context = context
-        self._spare: deque[Texture] = deque()
+        self._pool = Pool(partial(_new_texture, context), _MOST_SPARE_BYTES, Texture.release)
 
-    @staticmethod
-    def of(context: Context) -> Pool:
-        pool: Pool = context.cache.get(Pool) or context.cache.setdefault(Pool, Pool(context))
-        return pool
-
-    def take(self, width: int, height: int, components: int, format: Format) -> Texture:
-        for texture in reversed(self._spare.copy()):
-            if texture.kind == (width, height, components, format.code):
-                self._spare.remove(texture)
-                return texture
-        self.trim()
-        texture = Texture(
-            self._context, self._context.ctx.texture((width, height), components, dtype=format.code)
-        )
+    def take(self, width: int, height: int, components: int, format: Format) -> Lease:
+        """Each texture is charged at least a share of the pool, which limits their number too."""
+        size = width * height * components * np.dtype(format.dtype).itemsize
         try:
-            self._context.check(f"make a texture of {width} x {height}")
-        except BaseException:
-            texture.release()
-            self.trim(0)
+            return self._pool.take(
+                max(size, _MOST_SPARE_BYTES // _MOST_SPARE), width, height, components, format.code
+            )
+        except DeviceError:
+            self._pool.trim(0)
             raise
-        return texture
-
-    def give_back(self, texture: Texture) -> None:
-        self._spare.append(texture)
-
-    def trim(self, most_bytes: int = _MOST_SPARE_BYTES) -> None:
-        """Frees the oldest."""
-        while len(self._spare) > _MOST_SPARE or sum(each.bytes for each in self._spare.copy()) > most_bytes:
-            oldest = self._spare.popleft()
-            if "framebuffer" in oldest.__dict__:
-                oldest.framebuffer.release()
-            oldest.native.release()
-
-
-def renderable(components: int) -> int:
-    """No version of OpenGL promises to draw to three components of every format."""
-    return 4 if components == 3 else components
 
 
 class TextureImage(DeviceImage):
-    """An image in one texture, whose row 0 is `y = 0`."""
+    """An image in one texture, whose row 0 is `y = 0`. Its strides are those of its copies on the host."""
 
-    def __init__(self, texture: Texture, shape: Sequence[int], is_ours: bool) -> None:
-        self._texture, self._is_ours, self._offset = texture, is_ours, 0
-        self.shape, self.dtype = tuple(shape), np.dtype(texture.format.dtype)
-        self.strides = tuple(
-            int(np.prod(shape[axis + 1 :])) * self.dtype.itemsize for axis in range(len(shape))
-        )
-        self._place = texture.context, texture.format
+    def __init__(
+        self,
+        device: Device,
+        texture: Texture,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        lease: Lease | None,
+    ) -> None:
+        """The texture is the caller's if there is no `lease`."""
+        super().__init__(device, shape, strides, np.dtype(texture.format.dtype), texture.format)
+        self._texture, self._lease = texture, lease
 
-    @staticmethod
-    def empty(context: Context, shape: Sequence[int], format: Format) -> TextureImage:
-        with context.entered():
-            components = renderable(shape[2] if len(shape) > 2 else 1)
-            return TextureImage(Pool.of(context).take(shape[1], shape[0], components, format), shape, True)
-
-    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if is_exiting():  # This module's names may be gone.
-            return
-        if self._is_ours:
-            Pool.of(self._texture.context).give_back(self._texture)
-        else:
+    def __del__(self) -> None:
+        if self._lease is None:
             self._texture.release(is_ours=False)
 
     @property
@@ -140,15 +118,10 @@ class TextureImage(DeviceImage):
         """It is valid for as long as this image is kept. Three channels lie in four components."""
         return self._texture.native
 
-    def wait(self) -> Self:
-        with self._texture.context.entered():
-            self._texture.context.wait()
-        return self
-
     @contextmanager
     def _unswizzled(self) -> Iterator[Texture]:
         """A caller's swizzle would change what shaders read, but not what the CPU does."""
-        swizzle = "RGBA" if self._is_ours else self.texture.swizzle
+        swizzle = "RGBA" if self._lease else self.texture.swizzle
         if swizzle != "RGBA":
             self.texture.swizzle = "RGBA"
         try:
@@ -157,37 +130,22 @@ class TextureImage(DeviceImage):
             if swizzle != "RGBA":
                 self.texture.swizzle = swizzle
 
-    def _overlaps(self, other: DeviceImage) -> bool:
+    def _overlaps(self, other: Any) -> bool:
         return isinstance(other, TextureImage) and self.texture.mglo is other.texture.mglo
 
-    def _fetch(self) -> Array:
-        pixels = np.empty(self.shape, self.dtype)
+    def _download(self, mirror: Array) -> None:
+        pixels = mirror if mirror.flags.c_contiguous else np.empty(self.shape, self.dtype)
         with self._texture.context.entered():
             self._texture.read(pixels, pixels[0, 0].size)
             self._texture.context.check("fetch an image")
-        return pixels
+        if pixels is not mirror:
+            np.copyto(mirror, pixels)
 
-    def _write(self, pixels: Array) -> Self:
-        pixels = pixels.reshape(*self.shape[:2], -1)
+    def _upload(self, mirror: Array) -> None:
+        pixels = mirror.reshape(*self.shape[:2], -1)
         if pixels.shape[2] < self.texture.components:
             opaque = np.full((*self.shape[:2], 1), self._texture.format.scale, self.dtype)
             pixels = np.concatenate([pixels, opaque], axis=2)
         with self._texture.context.entered():
             self._texture.write(np.ascontiguousarray(pixels))
             self._texture.context.check("copy an image to the device")
-        return self
-
-
-def adopt(texture: Any, what: str) -> TextureImage:
-    """The caller's `moderngl.Texture`, with no copy."""
-    if type(texture.mglo).__name__ == "InvalidObject":
-        raise InputError(f"{what} is a texture that was released; pass one that is alive")
-    if texture.samples or texture.depth or texture.dtype not in FORMATS:
-        raise InputError(
-            f"{what} must be a colour texture that is not multisampled, "
-            f"of one of the dtypes {', '.join(FORMATS)}"
-        )
-    shape = texture.height, texture.width, texture.components
-    return TextureImage(
-        Texture(open_context(texture.ctx), texture), shape[: 2 + (shape[2] > 1)], is_ours=False
-    )

@@ -5,54 +5,46 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from pipe.backends.opengl.atlas import Atlas, Box
-from pipe.backends.opengl.driver.textures import Pool, Texture
-from pipe.backends.opengl.formats import BYTES, Format
+from pipe.backends.opengl.driver.textures import Texture
+from pipe.backends.opengl.formats import Format
+from pipe.backends.opengl.operations import CopyBox
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.semantics import Array
-from pipe.lower.shaders.surfaces import PLANE, Surface
+from pipe.lower.shaders.surfaces import PLANE
 
 
 class Transfer:
-    """Of one value of a surface."""
+    """A `CopyBox` in plain numbers."""
 
-    def __init__(
-        self, surface: Surface, value: int, box: Box, atlas: Atlas, format: Format, evaluate: Evaluator
-    ) -> None:
-        buffer, self._surface, self._atlas, self._format = (
-            surface.storage.buffers[value],
-            surface,
-            atlas,
-            format,
-        )
-        self._dtype, self._planes = buffer.type.dtype, surface.planes(value)
-        lows = [evaluate(span.low) for span in surface.storage.spans]
-        self._extents = [evaluate(span.extent) for span in surface.storage.spans]
-        self._strides = [evaluate(stride) * self._dtype.itemsize for stride in buffer.strides]
-        self._crop = tuple(
-            slice(low - first, low - first + extent) for (low, extent), first in zip(box, lows)
-        )
-        self._texels = atlas.height, atlas.width, len(self._planes[0])
-        self.components = self._texels[2] * self._dtype.itemsize // np.dtype(format.dtype).itemsize
+    def __init__(self, copy: CopyBox, format: Format, evaluate: Evaluator) -> None:
+        self._surface, self._is_wide, self._dtype = copy.surface, format.is_wide, copy.buffer.type.dtype
+        size, atlas, self._planes = self._dtype.itemsize, copy.atlas, copy.surface.planes(copy.value)
+        self._offset, self._extents = evaluate(copy.offset) * size, list(map(evaluate, copy.extents))
+        self._strides = [evaluate(stride) * size for stride in copy.buffer.strides]
+        self._steps = {d: (evaluate(across), evaluate(down)) for d, across, down in atlas.steps}
+        self._texels = evaluate(atlas.height), evaluate(atlas.width), len(self._planes[0])
+        self._is_one_column = len(self._planes) == 1 and self._texels[1] == evaluate(atlas.slice_size[0])
+        self._components = self._texels[2] * size // np.dtype(format.dtype).itemsize
 
     def _pixels(self, memory: Array) -> Array:
         """The box, with its long dimensions last to first, and then its channels."""
         surface = self._surface
-        whole = np.lib.stride_tricks.as_strided(memory.view(self._dtype), self._extents, self._strides)
-        box = whole[(*self._crop, None)]
+        box = as_strided(memory.view(self._dtype), (2, *self._extents), (self._offset, *self._strides))[
+            1, ..., None
+        ]
         if surface.channel is None:
             return box.transpose(*surface.long[::-1], -1)
         return box[..., 0].transpose(*surface.long[::-1], surface.channel)
 
     def _lies_as_texels(self, pixels: Array) -> bool:
-        is_one_column = len(self._planes) == 1 and self._atlas.width == self._atlas.slice_size[0]
-        return is_one_column and pixels.flags.c_contiguous and pixels.size == np.prod(self._texels)
+        return self._is_one_column and pixels.flags.c_contiguous and pixels.size == np.prod(self._texels)
 
     def _pairs(self, pixels: Array, texels: Array) -> Iterator[tuple[Array, Array]]:
         """Views of the same values in each."""
         row, texel, size = texels.strides
-        moves = {d: across * texel + down * row for d, (across, down) in self._atlas.steps.items()}
+        moves = {d: across * texel + down * row for d, (across, down) in self._steps.items()}
         strides = [
             moves.get(d, step) for d, step in zip(self._surface.long, [texel, row, *[0] * pixels.ndim])
         ]
@@ -61,40 +53,35 @@ class Transfer:
             ours = np.ndarray(theirs.shape, self._dtype, texels, plane * moves[PLANE], (*strides[::-1], size))
             yield theirs, ours
 
-    def upload(self, memory: Array | None, pool: Pool) -> Texture:
-        """With no memory, the texture is left as it comes."""
-        # Drivers hold three bytes in four, and are slow to spread them.
-        components = 4 if self.components == 3 and self._format is BYTES else self.components
-        texture = pool.take(self._atlas.width, self._atlas.height, components, self._format)
-        if memory is not None:
-            texels = pixels = self._pixels(memory)
-            if not self._lies_as_texels(pixels):
-                texels = np.empty(self._texels, self._dtype)
-                for theirs, ours in self._pairs(pixels, texels):
-                    _copy(ours, theirs)
-            texture.write(texels)
-        return texture
+    def upload(self, texture: Texture, memory: Array) -> None:
+        texels = pixels = self._pixels(memory)
+        if not self._lies_as_texels(pixels):
+            texels = np.empty(self._texels, self._dtype)
+            for theirs, ours in self._pairs(pixels, texels):
+                _copy(ours, theirs)
+        texture.write(texels)
 
     def download(self, texture: Texture, memory: Array) -> None:
         pixels = self._pixels(memory)
+        if self._is_wide:
+            _download_wide(texture, pixels)
+            return
         texels = pixels if self._lies_as_texels(pixels) else np.empty(self._texels, self._dtype)
-        texture.read(texels, self.components)
+        texture.read(texels, self._components)
         if texels is not pixels:
             for theirs, ours in self._pairs(pixels, texels):
                 _copy(theirs, ours)
 
 
-class WideTransfer(Transfer):
-    """From a texture of wide texels, whose rows are those of an interleaved array but for their padding."""
-
-    def download(self, texture: Texture, memory: Array) -> None:
-        pixels, (width, height), words = self._pixels(memory), texture.native.size, texture.native.components
-        if pixels.flags.c_contiguous and pixels.nbytes == texture.bytes:
-            texture.read(pixels, words)
-            return
-        rows = np.empty((height, width * words), np.uint32)
-        texture.read(rows, words)
-        _copy(pixels, rows.view(self._dtype)[:, : pixels[0].size].reshape(pixels.shape))
+def _download_wide(texture: Texture, pixels: Array) -> None:
+    """The rows of wide texels are those of an interleaved array, but for their padding."""
+    (width, height), words = texture.native.size, texture.native.components
+    if pixels.flags.c_contiguous and pixels.nbytes == texture.bytes:
+        texture.read(pixels, words)
+        return
+    rows = np.empty((height, width * words), np.uint32)
+    texture.read(rows, words)
+    _copy(pixels, rows.view(pixels.dtype)[:, : pixels[0].size].reshape(pixels.shape))
 
 
 def _copy(destination: Array, source: Array) -> None:

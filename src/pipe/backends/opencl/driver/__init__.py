@@ -1,0 +1,1 @@
+"""Runs kernels through pyopencl."""

@@ -1,0 +1,195 @@
+"""An OpenCL queue as a device."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from pipe.backends import exits
+from pipe.backends.base import Renderer
+from pipe.backends.buffers.device import BufferDevice, Memory
+from pipe.backends.buffers.images import BufferImage
+from pipe.backends.buffers.launch_plan import Dispatch, Launcher
+from pipe.backends.buffers.renderer import GroupTooLarge
+from pipe.backends.opencl import OPENCL
+from pipe.backends.opencl.capabilities import OpenCLRenderer, entry_name
+from pipe.backends.opencl.driver import programs
+from pipe.backends.opencl.driver.commands import Launch, largest_group, scalar_setter
+from pipe.backends.opencl.driver.errors import STATUS, as_device_error, failure
+from pipe.backends.opencl.driver.images import READ_AND_WRITE, OpenCLImage
+from pipe.backends.rendering.c_writer import argument_type
+from pipe.backends.target import Target
+from pipe.errors import DeviceError, InputError, LimitError
+from pipe.ir.semantics import Array
+from pipe.lower.program import Kernel, Program
+from pipe.schedule.machine import Gpu
+
+_LARGEST_ON_A_CPU = 400
+"""The most instructions in a work-item. A CPU's driver builds long ones slowly, and finds its own vectors."""
+_PROFILING = cl.command_queue_properties.PROFILING_ENABLE
+_EXECUTION = cl.command_execution_status
+
+
+class Function(NamedTuple):
+    """A built kernel. These are the first fields of a `Launch`."""
+
+    label: str
+    program: Any
+    name: str
+
+
+class OpenCLDevice(BufferDevice):
+    queue: cl.CommandQueue
+    backend, errors, image_class = OPENCL, (cl.Error,), OpenCLImage
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.context, self.info = queue.context, queue.device
+        info = self.info
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise InputError(
+                "the OpenCL queue runs out of order; make one without OUT_OF_ORDER_EXEC_MODE_ENABLE"
+            )
+        self.is_pocl = "Portable Computing Language" in info.platform.name
+        if self.is_pocl and os.name == "posix" and not shutil.which("ld"):
+            raise DeviceError(
+                "PoCL needs the system linker; on Debian, install binutils, libgcc-12-dev and libc6-dev"
+            )
+        memory = Memory(info.global_mem_size, info.max_mem_alloc_size, bool(info.host_unified_memory))
+        super().__init__(info.name.strip(), bool(info.type & cl.device_type.GPU), queue, memory)
+        exits.holders.update(("pyopencl", "pipe.opencl", "pipe.backends.opencl"))
+        floats = info.single_fp_config
+        self._rounds_division = bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+        self.gpu = Gpu(
+            OPENCL.name,
+            most_threads=info.max_work_group_size,
+            most_threads_by_axis=tuple(info.max_work_item_sizes),
+            local_bytes=info.local_mem_size,
+            unsupported_types=() if "cl_khr_fp64" in info.extensions else ("float64",),
+            has_exact_floats=self._rounds_division and bool(floats & cl.device_fp_config.DENORM),
+            has_local_memory=info.local_mem_type == cl.device_local_mem_type.LOCAL,
+            units=info.max_compute_units,
+            largest_work_item=Gpu.largest_work_item if self.is_gpu else _LARGEST_ON_A_CPU,
+        )
+
+    def renderer(self, target: Target) -> Renderer:
+        return OpenCLRenderer(self.gpu)
+
+    def as_device_error(self, error: Exception, action: str) -> DeviceError:
+        return as_device_error(error, action)
+
+    def too_large(self, size: int) -> DeviceError:
+        why = (
+            f"the device's largest allocation is {self.largest_buffer}; call on NumPy arrays, which are tiled"
+        )
+        return failure(STATUS.INVALID_BUFFER_SIZE, f"allocate {size} bytes", why)
+
+    def allocate(self, size: int) -> cl.Buffer:
+        # Otherwise PoCL allocates at the first use, and aborts the process if it cannot.
+        at_once = cl.mem_flags.ALLOC_HOST_PTR if self.info.type & cl.device_type.CPU else 0
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | at_once, size)
+
+    def pin(self, size: int) -> Array:
+        """OpenCL's one way to pinned memory is to map a buffer, which then stays mapped and is never used."""
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
+        place = buffer, READ_AND_WRITE, 0, (size,), np.dtype(np.uint8)
+        return np.asarray(cl.enqueue_map_buffer(self._mapping_queue, *place)[0])
+
+    def load(self, kernel: Kernel, source: str, program: Program) -> Function:
+        function = partial(Function, kernel.name, name=entry_name(kernel))
+        if extern := kernel.extern:
+            parts = extern.name, extern.label, extern.text, dict(extern.headers), extern.options
+            return function(programs.build(self, *parts).program)
+        self._check_argument_bytes(kernel, program.wide)
+        rounding = " -cl-fp32-correctly-rounded-divide-sqrt" * (
+            program.exact_division and self._rounds_division
+        )
+        built = programs.build_generated(self, source, f"-cl-std=CL1.2{rounding} -w")
+        with self.calling(f"describe the kernel {kernel.name!r}"):
+            allowed = largest_group(cl.Kernel(built, entry_name(kernel)), self.info)
+        if math.prod(kernel.threads) > allowed:
+            raise GroupTooLarge(
+                f"the work-group of {kernel.name!r} is {' x '.join(map(str, kernel.threads))}, "
+                f"but the device allows this kernel up to {allowed} work-items; use a smaller tile, or store "
+                "some stages with compute_root()",
+                allowed,
+            )
+        return function(built)
+
+    def _check_argument_bytes(self, kernel: Kernel, wide: bool) -> None:
+        needed = len(kernel.buffers) * self.info.address_bits // 8
+        for scalar in (*kernel.params, *(name for name, _ in kernel.fixed)):
+            size = argument_type(scalar.type, wide).bytes()
+            needed += -needed % size + size
+        if needed > self.info.max_parameter_size:
+            raise LimitError(
+                f"the kernel {kernel.name!r} needs {needed} bytes of arguments, and the device takes "
+                f"{self.info.max_parameter_size}; pass many Params as one input array, or store some stages "
+                "with compute_root()"
+            )
+
+    def launcher(self, dispatch: Dispatch) -> Launcher:
+        launch = as_command(dispatch)
+        handle = launch.new_handle()
+        return Launcher(handle.set_arg, scalar_setter(handle), launch.bound(self.queue, handle))
+
+    def new_queue(self, properties: Any = 0) -> cl.CommandQueue:
+        return cl.CommandQueue(self.context, self.info, properties)
+
+    @cached_property
+    def _mapping_queue(self) -> cl.CommandQueue:
+        return self.new_queue()
+
+    @cached_property
+    def timed_queue(self) -> cl.CommandQueue:
+        """A queue for commands whose times are wanted, so that pipelines do not pay for profiling."""
+        with self.calling("make a queue"):
+            return self.queue if self.queue.properties & _PROFILING else self.new_queue(_PROFILING)
+
+    def working_queues(self) -> list[Any]:
+        return list({self.queue, vars(self).get("timed_queue", self.queue)})
+
+    def write(self, queue: Any, buffer: Any, offset: int, block: Array, blocking: bool) -> Any:
+        event = cl.enqueue_copy(queue, buffer, block, dst_offset=offset, is_blocking=blocking)
+        queue.flush()
+        return event
+
+    def read(self, queue: Any, buffer: Any, offset: int, block: Array, blocking: bool) -> Any:
+        event = cl.enqueue_copy(queue, block, buffer, src_offset=offset, is_blocking=blocking)
+        queue.flush()
+        return event
+
+    def copy(self, destination: BufferImage, source: BufferImage) -> None:
+        assert isinstance(destination, OpenCLImage)
+        destination._copy_from(source).bound(self.queue)()
+
+    def marker(self, queue: Any) -> Any:
+        event = cl.enqueue_marker(queue)
+        queue.flush()
+        return event
+
+    def barrier(self, queue: Any, event: Any) -> None:
+        cl.enqueue_barrier(queue, [event])
+
+    def wait_for(self, event: Any) -> None:
+        event.wait()
+
+    def drain(self, queue: Any) -> None:
+        queue.finish()
+
+    def state_of(self, event: Any) -> exits.State:
+        """PoCL compiles a kernel on its own thread, between submitting its first launch and running it."""
+        status = event.command_execution_status
+        if status <= _EXECUTION.COMPLETE:
+            return "idle"
+        return "compiling" if self.is_pocl and status == _EXECUTION.SUBMITTED else "running"
+
+
+def as_command(dispatch: Dispatch) -> Launch:
+    function: Function = dispatch.function
+    return Launch(*function, dispatch.arguments, dispatch.grid, dispatch.group)

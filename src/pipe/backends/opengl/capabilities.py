@@ -1,0 +1,102 @@
+"""The renderer of OpenGL devices."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pipe.backends.base import Renderer
+from pipe.backends.device_image import DeviceImage
+from pipe.backends.opengl.formats import WIDE, Format, natural_format, own_format
+from pipe.backends.opengl.renderer.emit import Glsl, Shader, emit
+from pipe.errors import InputError
+from pipe.ir.types import as_type
+from pipe.lower.program import Buffer, Kernel, Program
+from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.surfaces import LARGEST_TEXTURE
+from pipe.schedule.machine import Cpu, Machine
+from pipe.schedule.shaders import Unsupported
+
+Formats = Mapping[Buffer, Format]
+"""The formats of those textures that are not in `pipe`'s own, such as the caller's."""
+
+_TABLE_ROW = 64
+_written: weakref.WeakKeyDictionary[Pass, dict[tuple[Format, ...], list[Shader]]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def passes_of(program: Program) -> list[Pass]:
+    return [kernel for kernel in program.kernels if isinstance(kernel, Pass)]
+
+
+@dataclass(frozen=True)
+class ShaderRenderer(Renderer):
+    is_cached, takes_dense_arrays = False, False
+
+    glsl: Glsl
+    limit: int
+    """The longest side of a texture."""
+
+    @staticmethod
+    def of(dialect: str, limit: int, samplers: int, uniforms: int, has_highp: bool = True) -> ShaderRenderer:
+        limit = min(limit, LARGEST_TEXTURE)
+        row = min(_TABLE_ROW, 1 << limit.bit_length() - 1)
+        return ShaderRenderer(Glsl(dialect, samplers, row, uniforms=uniforms, has_highp=has_highp), limit)
+
+    def machine(self, cpu: Cpu) -> Machine:
+        return Machine(cpu, shaders=self.glsl)
+
+    def format(self, buffer: Buffer, formats: Formats) -> Format:
+        return formats.get(buffer) or own_format(buffer.type, self.glsl.has_only_bytes)
+
+    def shaders(self, each: Pass, program: Program, formats: Formats) -> list[Shader]:
+        """A pass's shaders for textures of these formats. It may raise Unsupported."""
+        chosen, known = {b: self.format(b, formats) for b in each.buffers}, _written.setdefault(each, {})
+        if (key := tuple(chosen.values())) not in known:
+            known[key] = emit(each, self.glsl, chosen, program.runtime_params)
+        return known[key]
+
+    def can_widen(self, each: Pass, program: Program, formats: Formats) -> bool:
+        """Whether a pass is quicker with wide texels, which only the host can read."""
+        is_read = any(each.surface in other.reads for other in passes_of(program))
+        if not self.glsl.has_only_bytes and not is_read and each.wide():
+            with suppress(Unsupported):  # It may need more uniforms.
+                return bool(self.shaders(each, program, {**formats, each.surface.storage.buffers[0]: WIDE}))
+        return False
+
+    def render(self, kernel: Kernel, program: Program) -> dict[str, str]:
+        assert isinstance(kernel, Pass)
+        return {shader.name: shader.text for shader in self.shaders(kernel, program, {})}
+
+    def check(self, lowered: Callable[[], Program]) -> None:
+        for each in passes_of(lowered()):
+            self.render(each, lowered())
+
+    def avoiding(self, error: Exception) -> Renderer | None:
+        if not isinstance(error, Unsupported):
+            return None
+        assert error.stage is not None and error.stage not in dict(self.glsl.refused)
+        return replace(
+            self, glsl=replace(self.glsl, refused=(*self.glsl.refused, (error.stage, error.reason)))
+        )
+
+    def image_format(self, shape: Sequence[int], dtype: np.dtype[Any], axes: str) -> Format | None:
+        is_image = len(shape) == 2 or (len(shape) == 3 and axes == "image" and shape[2] <= 4)
+        fits = is_image and 0 not in shape and max(shape[:2]) <= self.limit
+        return natural_format(as_type(dtype), self.glsl.has_only_bytes) if fits else None
+
+    def check_image(self, image: DeviceImage, axes: str) -> None:
+        assert isinstance(image._format, Format)
+        if image.ndim == 3 and axes != "image":
+            raise InputError('a texture with channels is [x, y, c], so it does not suit axes="reversed"')
+        if self.glsl.has_only_bytes and image._format.scale != 255:
+            raise InputError(
+                f'GLSL 100 takes only 8-bit textures (dtype="f1"), not {image._format.code}; '
+                'pass an array, or use glsl="300 es"'
+            )

@@ -1,0 +1,170 @@
+"""Binds a host program's operations on textures, for the calls of one shape."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import moderngl
+
+from pipe.analysis.arguments import uses_any
+from pipe.backends.base import Action, Binding, LaunchPlan, Step
+from pipe.backends.opengl.atlas import TEXTURE_LIMIT
+from pipe.backends.opengl.capabilities import ShaderRenderer, passes_of
+from pipe.backends.opengl.drawer import Drawer, is_large
+from pipe.backends.opengl.driver.textures import Texture
+from pipe.backends.opengl.driver.transfers import Transfer
+from pipe.backends.opengl.formats import BYTES, UNIFORM_TYPES, Format
+from pipe.backends.opengl.host_program import shader_host_program
+from pipe.backends.opengl.operations import BorrowTexture, CopyBox, Draw, DropTexture, NewTexture
+from pipe.backends.opengl.renderer.writer import Uniform
+from pipe.backends.pool import Lease
+from pipe.errors import InputError
+from pipe.ir.evaluate import Evaluator
+from pipe.ir.node import TRUE, const
+from pipe.lower.host import program as host
+from pipe.lower.program import Buffer, Program
+
+if TYPE_CHECKING:
+    from pipe.backends.opengl.driver.device import OpenGLDevice
+
+_host_programs: weakref.WeakKeyDictionary[Program, dict[Any, host.Block]] = weakref.WeakKeyDictionary()
+
+
+class _Frame(ExitStack):
+    """The textures of one call, and what must be undone after it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.textures: dict[Buffer, Texture] = {}
+        self.leases: dict[Buffer, Lease] = {}
+        self.callback(self.leases.clear)
+
+
+class DrawPlan(LaunchPlan):
+    def __init__(self, device: OpenGLDevice, renderer: ShaderRenderer, binding: Binding) -> None:
+        super().__init__(binding)
+        self._device, self._renderer, self._samplers = device, renderer, 0
+        self.sources: dict[str, str] = {}
+        self._formats: dict[Buffer, Format] = {}
+        """Of the textures that the operations so far have made."""
+        binding.numbers[TEXTURE_LIMIT.attr] = renderer.limit
+
+    def host_program(self) -> host.Block:
+        binding, program, evaluate = self.binding, self.binding.program, Evaluator(self.binding.numbers)
+        drawer = Drawer(self._renderer, program, binding.pipeline, binding.resident)
+        callers = [surface for surface in drawer.surfaces if drawer.is_callers(surface) is TRUE]
+        formats: Any = {
+            buffer: binding.formats[buffer] for each in callers for buffer in each.storage.buffers
+        }
+        drawer.cases = [(TRUE, formats)]
+        for each in passes_of(program):
+            if (
+                each.surface not in callers
+                and evaluate(is_large(each))
+                and self._renderer.can_widen(each, program, formats)
+            ):
+                drawer.wide[each] = TRUE
+        key, known = (*binding.formats.values(), *drawer.wide), _host_programs.setdefault(program, {})
+        if key not in known:
+            known[key] = shader_host_program(drawer, binding.pipeline, binding.resident)
+        return known[key]
+
+    def bind(self, operation: host.Operation, evaluate: Evaluator) -> Step | None:
+        match operation:
+            case NewTexture(buffer, width, height, components, format):
+                self._formats[buffer] = format
+                # Drivers hold three bytes in four, and are slow to spread them.
+                kind = (
+                    evaluate(width),
+                    evaluate(height),
+                    4 if components == 3 and format is BYTES else components,
+                    format,
+                )
+                return Step("allocate", buffer.name, True, self._taking(buffer, kind))
+            case BorrowTexture(buffer):
+                return Step("borrow", buffer.name, True, self._borrowing(buffer))
+            case DropTexture(buffer) if self._formats.pop(buffer, None):
+                return Step("free", buffer.name, True, lambda _, __, frame: frame.leases.pop(buffer))
+            case CopyBox(to_device=to_device):
+                buffer, slot = operation.buffer, self.binding.slot(host.Place(operation.buffer, False))
+                transfer = Transfer(operation, self._formats[buffer], evaluate)
+                move = transfer.upload if to_device else transfer.download
+                return Step(
+                    "copy", buffer.name, to_device, lambda m, _, frame: move(frame.textures[buffer], m[slot])
+                )
+            case Draw(shader):
+                self._samplers = max(self._samplers, len(shader.samplers))
+                self.sources[shader.name] = shader.text
+                return Step(
+                    "launch", shader.name, True, _BoundDraw(self._device, self.binding, operation, evaluate)
+                )
+        return None
+
+    def _taking(self, buffer: Buffer, kind: tuple[int, int, int, Format]) -> Action:
+        def take(_: list[Any], __: Sequence[Any], frame: _Frame, pool: Any = self._device.textures) -> None:
+            frame.leases.pop(buffer, None)
+            frame.leases[buffer] = pool.take(*kind)
+            frame.textures[buffer] = frame.leases[buffer].memory
+
+        return take
+
+    def _borrowing(self, buffer: Buffer) -> Action:
+        slot = self.binding.slot(host.Place(buffer, True))
+
+        def borrow(memory: list[Any], _: Sequence[Any], frame: _Frame) -> None:
+            frame.textures[buffer] = frame.enter_context(memory[slot]._unswizzled())
+
+        return borrow
+
+    def run(self, actions: Sequence[Action], arrays: Sequence[Any], values: Sequence[Any]) -> None:
+        context, memory = self._device.context, [*arrays, *self._blank_slots]
+        with context.entered(self._samplers):
+            with _Frame() as frame:
+                for action in actions:
+                    action(memory, values, frame)
+            context.collect()
+            context.check("run a pipeline")
+
+
+def _values(uniforms: Iterable[Uniform], evaluate: Evaluator) -> list[tuple[str, Any]]:
+    return [(each.name, const(evaluate(each.value), UNIFORM_TYPES[each.type]).attr) for each in uniforms]
+
+
+class _BoundDraw:
+    """A draw whose uniforms are worked out once, but for those that depend on a Param."""
+
+    def __init__(self, device: OpenGLDevice, binding: Binding, draw: Draw, evaluate: Evaluator) -> None:
+        self._device, self._draw, self._sources, uniforms = device, draw, draw.sources, draw.shader.uniforms
+        self._params = [("param", parameter.name) for parameter in binding.pipeline.parameters]
+        self._varying = [each for each in uniforms if uses_any(each.value, binding.program.runtime_params)]
+        self._numbers = {**evaluate.known} if self._varying else {}
+        self._viewport = tuple(map(evaluate, draw.viewport))
+        steady = (each for each in uniforms if each not in self._varying)
+        self._values = [("viewport", self._viewport), *_values(steady, evaluate)]
+
+    def __call__(self, _: list[Any], params: Sequence[Any], frame: _Frame) -> None:
+        programs, target, values = self._device.programs, frame.textures[self._draw.buffer], self._values
+        triangle, uniforms, __ = programs.get(self._draw.shader, self)
+        try:
+            framebuffer = target.framebuffer
+        except moderngl.Error as error:
+            raise InputError(
+                f"this device cannot draw to a {target.format.code} texture of {target.native.components} "
+                f"components ({error}); pass one of 1, 2 or 4 as out"
+            ) from error
+        for unit, source in enumerate(self._sources):
+            frame.textures[source].native.use(unit)
+            programs.sampler.use(unit)
+        framebuffer.use()
+        framebuffer.viewport = self._viewport
+        if self._varying:
+            values = values + _values(
+                self._varying, Evaluator(self._numbers | dict(zip(self._params, params)))
+            )
+        for name, value in values:
+            if name in uniforms:
+                uniforms[name].value = value
+        triangle.render(moderngl.TRIANGLES, 3)

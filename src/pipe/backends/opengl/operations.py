@@ -1,0 +1,69 @@
+"""The operations on textures that this backend adds to a host program. A buffer has one texture at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pipe.backends.opengl.atlas import Atlas
+from pipe.backends.opengl.formats import Format
+from pipe.backends.opengl.renderer.emit import Shader
+from pipe.ir.node import Node
+from pipe.lower.host.program import Operation
+from pipe.lower.program import Buffer
+from pipe.lower.shaders.surfaces import Surface
+
+
+@dataclass(frozen=True)
+class NewTexture(Operation):
+    """Gives a buffer a new, uninitialised texture. The host may add components to one that it uploads."""
+
+    buffer: Buffer
+    width: Node
+    height: Node
+    components: int
+    format: Format
+
+
+@dataclass(frozen=True)
+class BorrowTexture(Operation):
+    """Makes the texture that the caller gave for a buffer the one that shaders read and draw."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class DropTexture(Operation):
+    """Lets go of a buffer's texture, if it has one."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class CopyBox(Operation):
+    """Copies a box of one value of a surface between its texture and its buffer's memory on the host."""
+
+    surface: Surface
+    value: int
+    to_device: bool
+    offset: Node
+    """The elements from the buffer's first to the box's first."""
+    extents: tuple[Node, ...]
+    atlas: Atlas
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.surface.storage.buffers[self.value]
+
+
+@dataclass(frozen=True)
+class Draw(Operation):
+    """Runs a shader over a rectangle of a buffer's texture: its x, y, width and height."""
+
+    shader: Shader
+    buffer: Buffer
+    viewport: tuple[Node, Node, Node, Node]
+
+    @property
+    def sources(self) -> list[Buffer]:
+        """The buffer whose texture each sampler reads."""
+        return [sampler.surface.storage.buffers[sampler.value] for sampler in self.shader.samplers]

@@ -1,0 +1,155 @@
+"""The part of the C host that is this pipeline's own: its tables, kernels, shaders and host program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pipe.backends.opengl.operations import Draw
+from pipe.backends.portable.emit import slot_member
+from pipe.backends.rendering.c_writer import argument_type
+from pipe.export.drawing import uniform_value
+from pipe.export.hosts.c_formulas import Formulas
+from pipe.export.hosts.printer import Function, HostPrinter
+from pipe.export.interface import Array, Interface
+from pipe.export.kernels import Code, ShaderFile, arguments, local_bytes
+from pipe.export.manifest import table_data
+from pipe.export.text import c_array, c_comment, c_lines, c_string, wrapped
+from pipe.export.variants import Exported
+from pipe.ir.node import Node
+from pipe.ir.types import F16, U16, Type, short_name
+from pipe.lower.host import program as host
+from pipe.lower.program import Kernel
+
+
+def type_code(type: Type) -> str:
+    return f"PIPE_{short_name(type).upper()}"
+
+
+def _array_spec(array: Array) -> str:
+    flags = ", ".join(str(flag).lower() for flag in (array.has_channels, array.index > 0))
+    return f"{{{c_string(array.name)}, {type_code(array.type)}, {array.dimensions}, {flags}}}"
+
+
+def _table(interface: Interface, number: int, table: Array) -> str:
+    code, data = Formulas(interface), table_data(table)
+    type, values = (U16, data.view(np.uint16)) if table.type is F16 else (table.type, data)
+    is_plain = not type.is_float() and type.width < 32
+    items = [str(int(value)) if is_plain else code.constant(value, type) for value in values.tolist()]
+    declaration = f"{code.type_name(type)} table_{number}[]"
+    return f"/* {c_comment(table.name)} */\n" + c_array(declaration, [wrapped(items or ["0"])])
+
+
+def _opencl_kernel(code: Code) -> str:
+    kernel, program = code.kernel, code.variant.program
+    sizes = "".join(str(argument_type(value.type, program.wide).bytes()) for value in arguments(kernel))
+    fields = [
+        f".number = {code.number}",
+        f'.entry = "{code.entry}"',
+        f".lines = source_{code.number}",
+        f'.argument_sizes = "{sizes}"',
+        f".threads = {{{', '.join(map(str, kernel.threads))}}}",
+        f".local_bytes = {local_bytes(kernel)}",
+        f".rounds_division = {str(program.exact_division).lower()}",
+    ]
+    source = c_array(f"char *const source_{code.number}[]", [*c_lines(code.source), "NULL"])
+    return f"/* {code.file} */\n{source}\n" + c_array(f"struct kernel kernel_{code.number}", fields)
+
+
+def _check_ranges(interface: Interface) -> str:
+    code = Formulas(interface)
+    for param in interface.params:
+        if param.default is None:
+            message = c_string(f"Param {param.name!r} has no default, so params must not be NULL")
+            code.line(f'if (are_defaults) return fail(call->context, PIPE_ERROR_INPUT, "%s", {message});')
+    code.enforce(interface.range_checks)
+    return code.function("pipe_status check_ranges(struct call *call, bool are_defaults)", "PIPE_OK")
+
+
+def _program_spec(each: ShaderFile) -> str:
+    def names(listed: list[str]) -> str:
+        return f"(const char *const[]){{{wrapped([*map(c_string, listed), 'NULL'])}}}"
+
+    shader = each.shader
+    fields = [
+        f".number = {each.number}",
+        f'.file = "{each.file}"',
+        f".lines = source_{each.number}",
+        f".samplers = {names([sampler.name for sampler in shader.samplers])}",
+        f".uniforms = {names([uniform.name for uniform in shader.uniforms])}",
+        f'.uniform_types = "{"".join(uniform.type[0] for uniform in shader.uniforms)}"',
+    ]
+    source = c_array(f"char *const source_{each.number}[]", [*c_lines(shader.text), "NULL"])
+    return f"{source}\n" + c_array(f"struct program_spec program_{each.number}", fields)
+
+
+class CPrinter(HostPrinter):
+    def parts(self) -> Iterator[str]:
+        interface, kernels = self._interface, self._kernels
+        yield c_array("struct array_spec array_specs[]", list(map(_array_spec, interface.arrays)))
+        yield from (_table(interface, *numbered) for numbered in enumerate(interface.tables))
+        if native := kernels.of_kind("object"):
+            yield "\n".join(
+                f"int {code.entry}(void *const *buffers, const slot *arguments);" for code in native
+            )
+        yield from (f"/* {c_comment(code.kernel.name)} */\n{code.source}" for code in kernels.of_kind("c"))
+        yield from map(_opencl_kernel, kernels.of_kind("opencl"))
+        yield from map(_program_spec, kernels.shader_files)
+        yield _check_ranges(interface)
+        yield from self.functions
+
+    def _function(self) -> Formulas:
+        return Formulas(self._interface, self.number)
+
+    def _invoke(self, code: Function, function: str, *arguments: object) -> None:
+        code.line(f"TRY({function}({wrapped(['call', *map(str, arguments)])}));")
+
+    def _list(self, c_type: str, items: Sequence[str]) -> str:
+        return f"(const {c_type}[]){{{wrapped(list(items))}}}" if items else "NULL"
+
+    def _record(self, c_type: str, **fields: object) -> str:
+        given = wrapped([f".{name} = {value}" for name, value in fields.items()])
+        return f"&({c_type})" * bool(c_type) + f"{{{given}}}"
+
+    def _variable(self, name: str, as_reference: bool = False) -> str:
+        return "&" * as_reference + f"call->number.{name}"
+
+    def _require(self, code: Function, statement: host.Require) -> None:
+        code.line(f"if (!{code.operand(statement.holds)}) return give_up(call);")
+
+    def _slots(self, code: Function, values: Sequence[Node], wide: bool = True) -> list[str]:
+        return [f"{{.{slot_member(value.type, wide)} = {code(value)}}}" for value in values]
+
+    def _launch(self, code: Function, kernel: Kernel, buffers: str) -> None:
+        compiled, on_cpu = self._kernels[kernel], kernel.device == "cpu"
+        slots = self._slots(code, arguments(kernel), on_cpu or compiled.variant.program.wide)
+        if on_cpu:
+            self._invoke(
+                code, "run_on_cpu", compiled.entry, buffers, f"(slot[]){{{wrapped(['{0}', *slots])}}}"
+            )
+        else:
+            parts = self._list("slot", slots), self._list("int64_t", list(map(code, kernel.groups)))
+            self._invoke(code, "run_on_device", f"&kernel_{compiled.number}", buffers, *parts)
+
+    def _draw(self, code: Function, draw: Draw, target: str, sources: str, viewport: str) -> None:
+        uniforms = self._list("slot", self._slots(code, list(map(uniform_value, draw.shader.uniforms))))
+        program = f"&program_{self._kernels.shader_file(draw.shader).number}"
+        self._invoke(code, "draw", program, target, sources, viewport, uniforms)
+
+    def _write_dispatch(self, variants: Sequence[Exported]) -> None:
+        code = self._function()
+        for number, table in enumerate(self._interface.tables):
+            size = table_data(table).nbytes
+            code.line(f"declare_table(call, {self.buffers[table.name]}, table_{number}, {size});")
+        for variant in variants:
+            tests = [
+                *(f"call->context->device->has_{need}" for need in variant.needs),
+                f"suits_{variant.name}(call)",
+            ]
+            status = f'run_steps(call, "{variant.name}", compute_{variant.name})'
+            status = f"or_else(call, {status}, compute_fallback)" if variant.drawing else status
+            code.line(f"if ({' && '.join(tests)})\n    return {status};")
+        self.functions.append(
+            code.function("pipe_status dispatch(struct call *call)", "refuse_channels(call)")
+        )

@@ -1,0 +1,279 @@
+"""Prints host programs as functions of a `call`, in a language with braces.
+
+Each operation becomes a call of a function that the templates define, under one name in every language.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import numpy as np
+
+from pipe.analysis.arguments import Key
+from pipe.analysis.checks import Check
+from pipe.backends.opengl.operations import BorrowTexture, CopyBox, Draw, DropTexture, NewTexture
+from pipe.export.drawing import kind_of
+from pipe.export.interface import Interface
+from pipe.export.kernels import Kernels
+from pipe.export.passes import Passes
+from pipe.export.text import Namer, c_word
+from pipe.export.variants import Exported
+from pipe.ir.node import FALSE, ONE, ZERO, Node, node
+from pipe.ir.ops import Op
+from pipe.ir.types import BOOL, INDEX
+from pipe.lower.host import program as host
+from pipe.lower.program import Buffer, Kernel
+from pipe.lower.shaders.surfaces import PLANE
+
+_EXCESS, _IS_WASTEFUL = node(Op.ARG, INDEX, attr=("excess",)), node(Op.ARG, BOOL, attr=("is_wasteful",))
+"""Where a partition's measure leaves its results for `for_each_tile`."""
+
+
+class Function(Protocol):
+    """The body of one function, as it is written."""
+
+    def __call__(self, value: Node) -> str:
+        """Writes whatever a formula needs, and gives it as an expression."""
+
+    def operand(self, value: Node) -> str:
+        """Likewise, for use after `!` or a cast."""
+
+    def prepare(self, values: Sequence[Node]) -> None:
+        """Announces formulas that come next, so that what they share gets a variable."""
+
+    def line(self, text: str = "") -> None: ...
+
+    def braces(self, header: str) -> AbstractContextManager[None]: ...
+
+    def forget(self) -> None:
+        """Has later formulas computed anew, since the call's numbers may have changed."""
+
+    def enforce(self, checks: Sequence[Check]) -> None: ...
+
+    def procedure(self, name: str) -> str:
+        """The text of a function that takes the call, and may fail."""
+
+    def predicate(self, name: str) -> str:
+        """The text of a function that takes the call, and gives true if it reaches its end."""
+
+
+class HostPrinter(ABC):
+    def __init__(self, interface: Interface, variants: Sequence[Exported], kernels: Kernels) -> None:
+        self._interface, self._kernels, self._namer = interface, kernels, Namer()
+        self.numbers = {each.attr: each.attr[0] for each in (_EXCESS, _IS_WASTEFUL)}
+        """The name of each number that the host program sets."""
+        self.buffers: dict[str, str] = {}
+        """The constant for each buffer, by its name in the manifest: arrays, then tables, then stages."""
+        for array in (*interface.arrays, *interface.tables):
+            self._buffer_named(array.name)
+        self.functions: list[str] = []
+        self._procedures: dict[host.Procedure, str] = {}
+        self._by_text: dict[str, str] = {}
+        self._write_entry()
+        for variant in variants:
+            self._write_variant(variant)
+        self._write_dispatch(variants)
+
+    @abstractmethod
+    def _function(self) -> Function: ...
+
+    @abstractmethod
+    def _invoke(self, code: Function, function: str, *arguments: object) -> None:
+        """Writes a call of a function that takes the `call` first, and passes on its failure."""
+
+    @abstractmethod
+    def _list(self, c_type: str, items: Sequence[str]) -> str: ...
+
+    @abstractmethod
+    def _record(self, c_type: str, **fields: object) -> str: ...
+
+    @abstractmethod
+    def _variable(self, name: str, as_reference: bool = False) -> str:
+        """One of the call's numbers."""
+
+    @abstractmethod
+    def _require(self, code: Function, statement: host.Require) -> None: ...
+
+    @abstractmethod
+    def _draw(self, code: Function, draw: Draw, target: str, sources: str, viewport: str) -> None: ...
+
+    @abstractmethod
+    def _write_dispatch(self, variants: Sequence[Exported]) -> None: ...
+
+    def _launch(self, code: Function, kernel: Kernel, buffers: str) -> None:
+        raise NotImplementedError("this host has no kernels")
+
+    def number(self, key: Key, as_reference: bool = False) -> str:
+        if key not in self.numbers:
+            parts = (key[1], key[0], *key[2:]) if any(isinstance(part, str) for part in key[1:]) else key
+            words = ["plane" if part == PLANE else str(part) for part in parts]
+            self.numbers[key] = self._namer(c_word("_".join(words), "number"))
+        return self._variable(self.numbers[key], as_reference)
+
+    def _buffer_named(self, name: str) -> str:
+        if name not in self.buffers:
+            self.buffers[name] = self._namer(f"BUFFER_{c_word(name, 'stage')}")
+        return self.buffers[name]
+
+    def _buffer(self, buffer: Buffer) -> str:
+        return self._buffer_named(self._names[buffer])
+
+    def _write_entry(self) -> None:
+        """Writes what comes before the choice of a variant."""
+        interface, code = self._interface, self._function()
+        for i, array in enumerate(interface.inputs):
+            for d, origin in enumerate(interface.origins(array)):
+                if origin is not ZERO:
+                    self._invoke(code, "move_input", i, d, code(origin))
+        self.functions.append(code.procedure("place_inputs"))
+        code = self._function()
+        for i, array in enumerate(interface.outputs, len(interface.inputs)):
+            for d, span in enumerate(interface.usual_window(array)):
+                ends = () if span is None else map(code, span)
+                self._invoke(code, "lack_usual_extent" if span is None else "size_dimension", i, d, *ends)
+            self._invoke(code, "lay_out_output", i)
+        self.functions.append(code.procedure("size_outputs"))
+        code = self._function()
+        code.enforce(interface.checks)
+        self.functions.append(code.procedure("check_bounds"))
+
+    def _write_variant(self, variant: Exported) -> None:
+        code = self._function()
+        for holds in variant.when:
+            code.line(f"if (!{code.operand(holds)}) return false;")
+        self.functions.append(code.predicate(f"suits_{variant.name}"))
+        self._names, code = Passes(self._interface, variant.program).names, self._function()
+        self._block(code, variant.host_program)
+        self.functions.append(code.procedure(f"compute_{variant.name}"))
+
+    def _procedure(self, procedure: host.Procedure) -> str:
+        """The name of a procedure's function. Variants share those that come out the same."""
+        if procedure not in self._procedures:
+            self._block(code := self._function(), procedure.body)
+            if (text := code.procedure(procedure.name)) not in self._by_text:
+                self._by_text[text] = self._namer(f"do_{c_word(procedure.name, 'stage')}")
+                self.functions.append(code.procedure(self._by_text[text]))
+            self._procedures[procedure] = self._by_text[text]
+        return self._procedures[procedure]
+
+    def _block(self, code: Function, block: Sequence[host.Statement]) -> None:
+        for statement in block:
+            match statement:
+                case Check():
+                    code.enforce([statement])
+                case host.Require():
+                    self._require(code, statement)
+                case host.Assign(values):
+                    code.prepare([value for _, value in values])
+                    for number, value in values:
+                        code.line(f"{self.number(number.attr)} = {code(value)};")
+                    code.forget()
+                case host.If(condition, body):
+                    with code.braces(f"if ({code(condition)})"):
+                        self._block(code, body)
+                case host.For(counter, extent, body):
+                    self._loop(code, counter.attr, extent, body)
+                case host.Repeat(count, body, until):
+                    self._loop(code, ("step", len(self.numbers)), count, body, until)
+                case host.Procedure():
+                    self._invoke(code, self._procedure(statement))
+                    code.forget()
+                case host.Partition():
+                    self._partition(code, statement)
+                case host.Operation():
+                    self._operation(code, statement)
+
+    def _loop(
+        self, code: Function, key: Key, extent: Node, body: host.Block, until: Buffer | None = None
+    ) -> None:
+        counter, first, end = self.number(key), code(ZERO), code.operand(extent)
+        code.forget()
+        with code.braces(f"for ({counter} = {first}; {counter} < {end}; {counter}++)"):
+            self._block(code, body)
+            if until is not None:
+                code.line(f"if (is_flag_set(call, {self._buffer(until)})) break;")
+
+    def _partition(self, code: Function, partition: host.Partition) -> None:
+        name, otherwise = partition.name, partition.otherwise
+        results = host.Assign(((_EXCESS, partition.excess), (_IS_WASTEFUL, partition.is_wasteful)))
+        # Where a block ends by giving up, the rest of it only finds which stage is to blame.
+        gives_up = isinstance(otherwise[-1], host.Require) and otherwise[-1].holds is FALSE
+        procedures = (
+            host.Procedure(f"measure {name}", (*partition.measure, results)),
+            host.Procedure(f"tile of {name}", partition.body),
+            host.Procedure(f"untiled {name}", otherwise[-1:] if gives_up else otherwise),
+        )
+        spans = [
+            self._record(
+                "",
+                min=self.number(low.attr, True),
+                extent=self.number(extent.attr, True),
+                smallest=code(least),
+            )
+            for low, extent, least in partition.tile
+        ]
+        tile = self._list("struct tile_span", spans)
+        self._invoke(code, "for_each_tile", len(spans), tile, *map(self._procedure, procedures))
+        code.forget()
+
+    def _operation(self, code: Function, operation: host.Operation) -> None:
+        def place(place: host.Place) -> tuple[str, str]:
+            return self._buffer(place.buffer), "DEVICE" if place.on_device else "HOST"
+
+        def formulas(values: Sequence[Node]) -> str:
+            return self._list("int64_t", list(map(code, values)))
+
+        def buffers(each: Sequence[Buffer]) -> str:
+            return self._list("int", [*map(self._buffer, each), "END"])
+
+        match operation:
+            case host.Allocate(where) if where.buffer.memory == "external":
+                self._invoke(code, "mirror", *place(where))
+            case host.Allocate(where, count):
+                self._invoke(code, "allocate", *place(where), code(count * where.buffer.type.bytes()))
+            case host.Free(where) | host.Copy(where):
+                self._invoke(
+                    code, "release" if isinstance(operation, host.Free) else "copy_to", *place(where)
+                )
+            case host.Swap(first, second):
+                self._invoke(code, "swap", self._buffer(first.buffer), *place(second))
+            case host.Persist(buffer):
+                self._invoke(code, "persist", self._buffer(buffer))
+            case host.Launch(kernel):
+                self._launch(code, kernel, buffers(kernel.buffers))
+            case BorrowTexture(buffer) | DropTexture(buffer):
+                verb = "borrow" if isinstance(operation, BorrowTexture) else "drop"
+                self._invoke(code, f"{verb}_texture", self._buffer(buffer))
+            case NewTexture(buffer, width, height, components, format):
+                form = (
+                    components,
+                    np.dtype(format.dtype).itemsize,
+                    kind_of(format).upper(),
+                    str(format.is_wide).lower(),
+                )
+                self._invoke(code, "new_texture", self._buffer(buffer), code(width), code(height), *form)
+            case CopyBox(surface, value, to_device, offset, extents, atlas):
+                steps = dict(zip(surface.long, ((ONE, ZERO), (ZERO, ONE)))) | {
+                    d: rest for d, *rest in atlas.steps
+                }
+                across, down = zip(*(steps.get(d, (ZERO, ZERO)) for d in (*range(len(extents)), PLANE)))
+                box = self._record(
+                    "struct box",
+                    dimensions=len(extents),
+                    channel=-1 if surface.channel is None else surface.channel,
+                    per_texel=len(surface.planes(value)[0]),
+                    size=operation.buffer.type.bytes(),
+                    offset=code(offset),
+                    extents=formulas(extents),
+                    strides=formulas(operation.buffer.strides),
+                    across=formulas(across),
+                    down=formulas(down),
+                )
+                self._invoke(code, "copy_box", *place(host.Place(operation.buffer, to_device)), box)
+            case Draw(_, buffer, viewport):
+                self._draw(
+                    code, operation, self._buffer(buffer), buffers(operation.sources), formulas(viewport)
+                )

@@ -1,0 +1,46 @@
+"""The JavaScript module of a WebGL export, and its page."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pipe.export.formulas import to_json
+from pipe.export.hosts.printer import HostPrinter
+from pipe.export.interface import Interface
+from pipe.export.layouts import least_channels
+from pipe.export.text import fill
+
+_PARTS = ("formulas", "textures", "operations", "calls")
+
+
+def _script(data: Any) -> str:
+    """JSON that can stand in a page, where `<` might begin an end tag or a comment."""
+    return to_json(data).replace("<", "\\u003c")
+
+
+def web_files(
+    printer: HostPrinter, interface: Interface, manifest: Mapping[str, Any], files: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """`files` are the shaders and the tables."""
+    name = manifest["name"]
+    texts = {file: data.decode().split("\n") for file, data in files.items() if not file.endswith(".bin")}
+    shaders = json.dumps(texts, indent=2).replace("</", "<\\/")
+    tables = {file: base64.b64encode(data).decode() for file, data in files.items() if file not in texts}
+    module = fill(
+        "NAME.js",
+        name,
+        target=manifest["target"],
+        parts="\n".join(fill(f"webgl_{part}.js", name) for part in _PARTS),
+        buffers=", ".join(f"{constant} = {i}" for i, constant in enumerate(printer.buffers.values())),
+        first_stage=len(interface.arrays) + len(interface.tables),
+        pipeline="\n\n".join(printer.functions),
+        manifest=_script(manifest),
+        shaders=shaders,
+        tables=_script(tables),
+    )
+    channels = [least_channels(interface, array) if array.has_channels else 1 for array in interface.inputs]
+    page = fill("index.html", name, module=module, page=fill("page.js", name, channels=channels))
+    return {f"{name}.js": module.encode(), "index.html": page.encode()}

@@ -1,0 +1,1 @@
+"""Sorts calls into variants, and builds the code of each once."""

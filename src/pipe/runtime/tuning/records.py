@@ -1,0 +1,80 @@
+"""Tuned schedules on disk. Their form is kept for good, and docs/scheduling.md gives it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pipe.backends import cache
+from pipe.graph.digest import written_digest
+from pipe.graph.pipeline import Pipeline
+from pipe.io.atomic import replacing
+from pipe.lower.variant import Variant
+from pipe.schedule.steps import ScheduleStep
+
+_VERSION = 1
+_MOST_BYTES = 16 << 20
+
+
+class TuningRecord(NamedTuple):
+    steps: list[ScheduleStep]
+    budget_seconds: float
+    candidates: int
+    """How many were timed, beside the untuned schedule."""
+    speedup: float
+
+
+def _layout(pipeline: Pipeline, variant: Variant) -> list[Any]:
+    """The constant extents, strides and Params. The rest of a variant has little bearing on a schedule."""
+    tables = {image.name for image in pipeline.images if image.data is not None}
+    known = {k: value for k, (kind, value) in variant.arguments.facts if kind == "equals"}
+    extents = {k[1:]: n for k, n in known.items() if k[0] in ("extent", "buffer_extent")}
+    strides = {k[1:]: n for k, n in known.items() if k[0] == "stride" and extents.get((k[1], k[3])) != 1}
+    params = sorted([k[1], n] for k, n in known.items() if k[0] == "param")
+    return sorted([*k, n] for k, n in (extents | strides).items() if k[0] not in tables) + params
+
+
+class TuningCache:
+    """The file that holds one pipeline's tuned schedule for one device and variant."""
+
+    def __init__(self, pipeline: Pipeline, strict: bool, device: str, variant: Variant) -> None:
+        self._subject = {
+            "version": _VERSION,
+            "pipeline": written_digest(pipeline),
+            "strict": strict,
+            "device": device,
+            "side": variant.side,
+            "layout": _layout(pipeline, variant),
+        }
+
+    @property
+    def path(self) -> Path:
+        name = hashlib.sha256(json.dumps(self._subject).encode()).hexdigest()[:32]
+        return cache.folder() / "tuned" / f"{name}.json"
+
+    def read(self) -> TuningRecord | None:
+        """None if there is none, or it is damaged. Whether its steps apply is for the compiler to say."""
+        with suppress(OSError, RuntimeError, ValueError, LookupError, TypeError, OverflowError):
+            if self.path.is_file() and self.path.stat().st_size <= _MOST_BYTES:
+                stored = json.loads(self.path.read_bytes())
+                if all(stored[key] == value for key, value in self._subject.items()):
+                    numbers = float(stored["budget_seconds"]), int(stored["candidates"])
+                    return TuningRecord(list(stored["steps"]), *numbers, float(stored["speedup"]))
+        return None
+
+    def write(self, record: TuningRecord) -> None:
+        fields = self._subject | record._asdict()
+        lines = [f'  "{key}": {json.dumps(value)},' for key, value in fields.items() if key != "steps"]
+        steps = ",".join(f"\n    {json.dumps(step)}" for step in record.steps)
+        try:
+            cache.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.parent.mkdir(exist_ok=True)
+            with replacing(self.path) as file:
+                file.write("\n".join(["{", *lines, f'  "steps": [{steps}', "  ]", "}\n"]).encode())
+        except (OSError, RuntimeError) as error:
+            advice = "set PIPE_CACHE_DIR to a folder that can be written, or paste what explain() gives"
+            warnings.warn(f"the tuned schedule cannot be remembered ({error}); {advice}", stacklevel=1)
