@@ -49,3 +49,9 @@ def test_the_least_short_negated_is_itself(any_target):
     mean[x, y] = pipe.i16_sat((pipe.i64(offset) + pipe.i64(negated[x, y])) // 2)
     result = pipe.compile(mean, any_target)(np.full((19, 68), -32768, np.int16), size=[17, 1])
     assert result.tolist() == [[-12288] * 17]
+
+
+def test_the_least_byte_from_a_float_negated_is_itself(any_target):
+    y, src, f = pipe.Var("y"), pipe.ImageParam(np.float32, 2, "src"), pipe.Func("f")
+    f[x, y] = pipe.i16_sat(-pipe.i8(src[x, y]))
+    assert (pipe.compile(f, any_target)(np.full((13, 63), -500, np.float32)) == -128).all()

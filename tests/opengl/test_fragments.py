@@ -5,7 +5,7 @@ import pytest
 
 import pipe
 from pipe.backends.opengl import drawer
-from tests.opengl.harness import agrees, c, each_writer, func, noise, shaded, shaders, x, y
+from tests.opengl.harness import agrees, c, each_dialect, each_writer, func, noise, shaded, shaders, x, y
 
 
 @pytest.fixture
@@ -86,3 +86,10 @@ def test_floats_do_not_depend_on_the_kind_of_texel(monkeypatch):
     plain = shaded(f)(image, size=[48, 4])
     monkeypatch.setattr(drawer, "_FEWEST_WIDE_PIXELS", 0)
     np.testing.assert_array_equal(shaded(f)(image, size=[48, 4]), plain)
+
+
+@each_dialect
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_the_remainder_of_floats(dialect, dtype):
+    src, values = pipe.ImageParam(dtype, 2, "src"), np.arange(-32, 32).reshape(8, 8).astype(dtype) / 4
+    agrees(func(lambda x, y: src[x, y] % 2 + src[x, y] % -4), [values], dialect)

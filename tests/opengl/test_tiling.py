@@ -163,3 +163,12 @@ def test_coordinates_beyond_what_floats_hold_fall_back():
     window = {"origin": [2**30 - 9, -5], "size": [9, 4]}
     agrees(f, [], "330", **window)
     assert "exact only up to" in agrees(f, [], "100", cpu={"f"}, **window).explain()
+
+
+def test_a_stage_on_the_cpu_may_need_nothing_of_a_pass():
+    src, total, count = grey(), pipe.Func("total"), pipe.Param(pipe.Int(32), "count", 0)
+    drawn, r = func(lambda x, y: src[x, y] + 1, "drawn").compute_root().glsl(x, y), pipe.RDom([(0, count)])
+    total[x, y] = src[x, y]
+    total[x, 0] += drawn[x, r.x]
+    for value in (0, 2):
+        agrees(total, [GREY], "330", cpu={"total"}, count=value)

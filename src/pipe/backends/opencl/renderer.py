@@ -21,7 +21,7 @@ from pipe.backends.rendering.writer import commented
 from pipe.ir.node import Node, Rewriter, is_const, node, var, with_args
 from pipe.ir.ops import Op
 from pipe.ir.simplify import cast
-from pipe.ir.types import F16, F32, F64, I16, I32, INDEX, U32, Type, with_lanes
+from pipe.ir.types import F16, F32, F64, I8, I16, I32, INDEX, U32, Type, with_lanes
 from pipe.lower.gpu.thread_ids import thread_index
 from pipe.lower.legalize import legalizer
 from pipe.lower.program import (  # fmt: skip
@@ -59,19 +59,19 @@ _HIDDEN_ZERO = """\
 
 
 def _reads_sign(value: Node) -> bool:
-    """Whether an op needs more of a 16-bit operand than its low 16 bits."""
+    """Whether an op needs more of a narrow operand than its own bits."""
     if value.op == Op.CAST:
-        return value.type.is_float() or value.type.width > 16
+        return value.type.is_float() or value.type.width > value.args[0].type.width
     return value.op not in _SIGN_BLIND
 
 
 def _may_be_negated_minimum(value: Node) -> bool:
-    """Whether a value is an Int(16) that the kernel may have computed as -(-32768)."""
+    """Whether a value is a narrow integer that the kernel may have computed by negating the least one."""
     source = value.args[0] if value.op == Op.SHUFFLE and len(value.args) == 1 else value
     is_computed = (
         source.ref.memory == "private" if source.op == Op.LOAD else source.op not in (Op.CONST, Op.ARG)
     )
-    return value.type is I16 and value.range[0] == I16.low and is_computed
+    return value.type in (I8, I16) and value.range[0] == value.type.low and is_computed
 
 
 class _Writer(CWriter):
@@ -90,10 +90,10 @@ class _Writer(CWriter):
         if value.op == Op.SHUFFLE and value.type.lanes == 1:
             return member(pinned(args[0]), f"s{value.attr[0]:x}")
         if _reads_sign(value) and any(map(_may_be_negated_minimum, value.args)):
-            # NVIDIA's assembler moves a 16-bit negation past a sign extension, so -(-32768) does not wrap.
+            # NVIDIA's assembler moves a narrow negation past a sign extension, so -(-32768) does not wrap.
             self.hides_zero = True
             args = [
-                self._cast(I16, infix(code, "^", "ZERO")) if _may_be_negated_minimum(arg) else code
+                self._cast(arg.type, infix(code, "^", "ZERO")) if _may_be_negated_minimum(arg) else code
                 for arg, code in zip(value.args, args)
             ]
         return super()._write(value, args)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,7 +28,7 @@ def web_files(
     """`files` are the shaders and the tables."""
     name = manifest["name"]
     texts = {file: data.decode().split("\n") for file, data in files.items() if not file.endswith(".bin")}
-    shaders = json.dumps(texts, indent=2).replace("</", "<\\/")
+    shaders = re.sub("<(?=[/!])", r"\\u003c", json.dumps(texts, indent=2))  # As in `_script`, but readable.
     tables = {file: base64.b64encode(data).decode() for file, data in files.items() if file not in texts}
     module = fill(
         "NAME.js",

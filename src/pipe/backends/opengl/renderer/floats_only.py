@@ -147,6 +147,10 @@ class FloatsOnly:
             return self._converted(old, args[0])
         if numbers:
             return self._integer_op(old, nodes[0], numbers)
+        if op == Op.MOD:
+            a, b = old.args
+            quotient = node(Op.FLOOR, type, [node(Op.DIV, type, [a, b])])
+            return self(node(Op.SUB, type, [a, node(Op.MUL, type, [b, quotient])]))
         if type.is_float():
             is_exact = op in (Op.SELECT, Op.MIN, Op.MAX, Op.NEG, Op.ABS)
             return _rounded_to(F32 if is_exact else type, node(op, F32, nodes, limits=_known(old)))
