@@ -41,8 +41,7 @@ from pipe.schedule.machine import WIDEST_ACCESS
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 _INTEGER_FUNCTIONS = {Op.MIN: "min", Op.MAX: "max", Op.ABS: "abs", Op.POPCOUNT: "popcount", Op.CLZ: "clz"}
-_DOUBLE_FUNCTIONS = MATH_FUNCTIONS | {Op.MIN: "fmin", Op.MAX: "fmax"}
-_FUNCTIONS = {F64: _DOUBLE_FUNCTIONS, F32: _DOUBLE_FUNCTIONS | {Op.FAST_EXP: "native_exp"}}
+_FLOAT_FUNCTIONS = MATH_FUNCTIONS | {Op.MIN: "fmin", Op.MAX: "fmax"}
 _SIGN_BLIND = {Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.SHL, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SELECT, Op.SHUFFLE}
 _HALF_FUNCTIONS = """\
 float half_to_float(ushort bits) { return vload_half(0, (const half *)&bits); }
@@ -119,8 +118,10 @@ class _Writer(CWriter):
                 is_large = infix(args[0], ">", "709")
                 factor = ternary(is_large, literal("M_E"), literal("1.0"))
                 return infix(call("exp", infix(args[0], "-", is_large)), "*", factor)
+            case Op.FAST_EXP if operand is F32:
+                return call("native_exp", *args)
         if operand.is_float():
-            return call(_FUNCTIONS[operand][op], *args)
+            return call(_FLOAT_FUNCTIONS[op], *args)
         if op in (Op.MIN, Op.MAX, Op.ABS) and argument_type(operand, self._wide).width <= 32:
             args = self._safe_operands(value, args)
         result = call(_INTEGER_FUNCTIONS[op], *args)
@@ -191,7 +192,7 @@ class _Writer(CWriter):
                 self.code.statement("if (was == seen) break;")
 
     def _combined(self, store: Store, old: Expression, value: Expression) -> Expression:
-        """The value that an atomic store leaves in memory."""
+        """Spells the value that an atomic store leaves in memory."""
         type = store.value.type
         assert store.atomic is not None
         return self._expression(node(store.atomic, type, [var("old", type), var("new", type)]), [old, value])
@@ -249,7 +250,7 @@ def _by_multiplying(old: Node, args: tuple[Node, ...]) -> Node:
 
 
 def emit(kernel: Kernel, name: str, *, wide: bool, strict: bool) -> str:
-    """The source of a program with one kernel of this name. `wide` gives it 64-bit indices."""
+    """Returns the source of a program with one kernel of this name. `wide` gives it 64-bit indices."""
     body = map_nodes(kernel.body, legalizer({Op.SATURATE: _saturated}, strict))
     body = map_nodes(body, Rewriter(_by_multiplying))
     types = {with_lanes(value.type, 1) for value in nodes_in(body)}

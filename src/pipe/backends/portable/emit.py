@@ -40,12 +40,12 @@ from pipe.lower.program import (
 
 
 def support_source() -> str:
-    """The C functions and types that the generated code uses."""
+    """Returns the C functions and types that the generated code uses."""
     return files(__package__).joinpath("support.c").read_text(encoding="utf-8")
 
 
 def slot_member(type: Type, wide: bool = True) -> str:
-    """The member of a `slot` that holds a value."""
+    """Names the member of a `slot` that holds a value of this type."""
     return short_name(U16 if type is F16 else argument_type(type, wide))
 
 
@@ -59,7 +59,7 @@ class PortableWriter(CWriter):
         self._legal = legalizer({}, strict=True)
 
     def expression(self, value: Node, least: Precedence = CONDITIONAL) -> str:
-        """A node as C, in parentheses if it binds less than `least`. The statements it needs go to `code`."""
+        """Spells a node, in parentheses if it binds less than `least`. Its variables go to `code`."""
         return self.code.text_of(Expression("{}", [self._value(self._legal(value))], least=[least]))
 
     def _integer(self, type: Type) -> str:
@@ -157,4 +157,5 @@ class _KernelWriter(PortableWriter):
 
 
 def emit(kernel: Kernel, name: str, *, strict: bool) -> str:
+    """Returns the source of a C function of this name that runs the kernel."""
     return _KernelWriter(kernel, strict).function(name)

@@ -41,12 +41,12 @@ _MAY_OVERFLOW = (Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.SHL)
 
 
 def argument_type(type: Type, wide: bool) -> Type:
-    """The type in which the host passes a value. `wide` says that indices have 64 bits."""
+    """Returns the type in which the host passes a value. `wide` says that indices have 64 bits."""
     return U8 if type.is_bool() else (I64 if wide else I32) if type.kind == "index" else type
 
 
 def scalar_arguments(kernel: Kernel) -> list[tuple[Node, Node]]:
-    """What a kernel takes after its buffers, each with its formula: its Params, then its hoisted values."""
+    """Lists a kernel's Params and then its hoisted values, each with its formula."""
     return [*((param, param) for param in kernel.params), *kernel.fixed]
 
 
@@ -63,14 +63,14 @@ class CWriter(Writer):
 
     @abstractmethod
     def _integer(self, type: Type) -> str:
-        """The name of an integer type."""
+        """Spells an integer type."""
 
     @abstractmethod
     def _call(self, value: Node, args: list[Expression]) -> Expression:
         """Spells an op that C has no operator for. The result must have the C type of `value`."""
 
     def _type(self, type: Type) -> str:
-        """The name of a type. A Bool is held in a byte, and a Float(16) as its bits."""
+        """Spells a type. A Bool is held in a byte, and a Float(16) as its bits."""
         if type not in self._types:
             scalar = argument_type(with_lanes(type, 1), self._wide)
             scalar = U16 if scalar is F16 else scalar
@@ -82,7 +82,7 @@ class CWriter(Writer):
         return Conversion(self._type(type), operand)
 
     def _converted(self, type: Type, result: Expression) -> Expression:
-        """A result whose C type differs, as it would be after an assignment to a variable of this type."""
+        """Converts a result to a type, as assigning it to a variable of that type would."""
         return Conversion(self._type(type), result, implicit=True)
 
     def _constant(self, type: Type, value: float) -> Expression:
@@ -177,7 +177,7 @@ class CWriter(Writer):
         return found
 
     def _element(self, buffer: Buffer, index: Node, type: Type, qualifier: str = "") -> Expression:
-        """The memory that holds a value of a type. `qualifier` is for a pointer to it."""
+        """Spells the memory at an index. `qualifier` goes on the pointer, if the type needs a cast of it."""
         return Expression("{}[{}]", (self._names[buffer], self._index(buffer, index)))
 
     def _scalar_declarations(self, kernel: Kernel) -> list[tuple[str, str]]:
@@ -203,7 +203,7 @@ class CWriter(Writer):
         guard = Expression("")
         if store.predicate is not TRUE:
             guard = Expression("if ({}) ", [self._value(store.predicate)])
-            place, value = pinned(place), pinned(value)
+            value = pinned(value)  # Its loads stay out of the branch.
         self._assign(store, guard, place, value)
         self._value.forget({store.buffer})
 

@@ -53,7 +53,7 @@ class Expression:
             self.temporaries += operand.temporaries
 
     def resolved(self) -> Expression:
-        """The expression that is printed in this one's place."""
+        """Returns the expression to print in this one's place, after folding and dropping conversions."""
         return self
 
     def __str__(self) -> str:
@@ -123,7 +123,7 @@ class Assigned(Expression):
 
 
 def literal(text: str) -> Expression:
-    """A name or a number."""
+    """Makes an expression of a name or a number."""
     return Expression(text, precedence=UNARY if text[0] == "-" else PRIMARY)
 
 
@@ -155,7 +155,7 @@ def prefix(symbol: str, operand: Expression) -> Expression:
 
 
 def infix(left: Expression, symbol: str, right: Expression | str) -> Expression:
-    """A binary operation. Text on the right is a literal."""
+    """Makes a binary operation. Text on the right is taken as a literal."""
     precedence, *least = OPERATORS[symbol]
     right = literal(right) if isinstance(right, str) else right
     operands = left, _conditional(right) if symbol in ("&&", "||") else right
@@ -170,7 +170,7 @@ def ternary(condition: Expression, if_true: Expression, if_false: Expression) ->
 def linear(
     atoms: Sequence[Expression], factors: Sequence[int], constant: int, suffix: str = ""
 ) -> Expression:
-    """A sum such as `a - 2 * b + 1`, with the positive terms first. `suffix` follows each number."""
+    """Makes a sum such as `a - 2 * b + 1`, with the positive terms first. `suffix` follows each number."""
     terms = sorted(zip(factors, atoms), key=lambda term: term[0] < 0)
     template = "".join(
         f" {'-' if factor < 0 else '+'} {f'{abs(factor)}{suffix} * ' * (abs(factor) != 1)}{{}}"

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import textwrap
+
 from pipe.analysis.arguments import Key
-from pipe.ir.node import Node, is_const, var, walk, with_args
+from pipe.backends.rendering.names import noun
+from pipe.ir.node import Node, Rewriter, is_const, var, walk, with_args
 from pipe.ir.ops import Op
 from pipe.ir.printer import show
+from pipe.ir.types import INDEX
 
-_LONGEST_FORMULA = 72
+_LONGEST_FORMULA = 64
+"""Characters. A longer formula is summed up by what it depends on."""
 _MOST_FORMULA_NODES = 16
 _ARGUMENTS = {
     "param": ("{0}", "the Param {0}"),
@@ -27,16 +32,6 @@ _ARGUMENTS = {
 }
 """For each kind of `Key`, a label and an explanation."""
 _WITHOUT_DIMENSION = ("param", "offset", "width", "height")
-_NOUNS = {
-    **dict.fromkeys((Op.ADD, Op.SUM), "sum"),
-    **dict.fromkeys((Op.MIN, Op.MAX), "limited"),
-    **{Op.SUB: "difference", Op.MUL: "product", Op.DIV: "quotient", Op.MOD: "remainder", Op.SELECT: "choice"},
-}
-
-
-def noun(value: Node) -> str:
-    """A word for the result of a node's op."""
-    return "condition" if value.type.is_bool() else _NOUNS.get(value.op, "value")
 
 
 def _axis(key: Key) -> str:
@@ -51,7 +46,7 @@ def _filled(template: str, key: Key) -> str:
     return template.format(key[1], axis=axis, size=size)
 
 
-def argument_label(key: Key) -> str:
+def _argument_label(key: Key) -> str:
     return _filled(_ARGUMENTS[key[0]][0], key)
 
 
@@ -65,15 +60,18 @@ def _without_rounding(formula: Node) -> Node:
 
 
 def label(formula: Node) -> str:
-    """What to call a value that the host computes: the argument that it is, or else what it is made from."""
+    """Names a value that the host computes, after the argument that it is or those that it is made from."""
     keys = [part.attr for part in walk([formula]) if part.op == Op.ARG]
     formula = _without_rounding(formula)
     while formula.op == Op.CAST:
         formula = formula.args[0]
     if formula.op == Op.ARG:
-        return argument_label(formula.attr)
-    if len(keys) == 1 and keys[0][0] == "extent" and formula.op == Op.SUM and formula.attr == ((1,), -1):
-        return f"{keys[0][1]}_max_{_axis(keys[0])}"
+        return _argument_label(formula.attr)
+    if len(keys) == 1 and formula.args[0].op == Op.ARG:
+        if keys[0][0] == "extent" and formula.op == Op.SUM and formula.attr == ((1,), -1):
+            return f"{keys[0][1]}_max_{_axis(keys[0])}"
+        if formula.op == Op.DIV and formula.type is INDEX and is_const(formula.args[1]):
+            return f"{_argument_label(keys[0])}_div{formula.args[1].attr}"
     if params := [key[1] for key in keys if key[0] == "param"]:
         return f"{params[0]}_{noun(formula)}"
     if strides := [key for key in keys if key[0] in ("stride", "offset")]:
@@ -84,21 +82,20 @@ def label(formula: Node) -> str:
     return f"{axes.pop()}_{role}" if len(axes) == 1 else role
 
 
+def _labelled(old: Node, args: tuple[Node, ...]) -> Node:
+    return var(_argument_label(old.attr), old.type) if old.op == Op.ARG else with_args(old, args)
+
+
 def explanation(formula: Node) -> str:
-    """Words for an argument, or else the formula. The deeper parts of a long one are left out."""
+    """Describes an argument in words. Any other value gets its formula or, if that is long, its inputs."""
     if (plain := _without_rounding(formula)).op == Op.ARG:
         words = _filled(_ARGUMENTS[plain.attr[0]][1], plain.attr)
         return words if plain is formula else f"{words}, a multiple of {formula.attr[0][0]}"
-    shown = [formula]
-    for part in shown:
-        if len(shown) < _MOST_FORMULA_NODES:
-            shown += part.args
-
-    def outline(part: Node) -> Node:
-        if part.op == Op.ARG:
-            return var(argument_label(part.attr), part.type)
-        is_whole = all(arg in shown for arg in part.args)
-        return with_args(part, list(map(outline, part.args))) if is_whole else var("...", part.type)
-
-    text = show(outline(formula))
-    return text if len(text) <= _LONGEST_FORMULA else text[:_LONGEST_FORMULA].rpartition(" ")[0] + " ..."
+    parts = walk([formula])
+    if (
+        len(parts) <= _MOST_FORMULA_NODES
+        and len(text := show(Rewriter(_labelled)(formula))) <= _LONGEST_FORMULA
+    ):
+        return text
+    inputs = ", ".join(sorted({_argument_label(part.attr) for part in parts if part.op == Op.ARG}))
+    return textwrap.shorten(f"computed from {inputs or 'constants'}", _LONGEST_FORMULA, placeholder=" ...")

@@ -18,11 +18,11 @@ _INDENT = "    "
 _LONGEST_FOLDED = 100
 """Characters. A longer value is easier to read as a variable."""
 _DEEPEST_FOLDED = 12
-_BRACKET_OR_BREAK = re.compile(r"[(\[)\]]|(?<=,) | (?=([-+*/%&|^?:<>=!]{1,2}) )")
+_BRACKET_OR_BREAK = re.compile(r"[(\[)\]]|(?<=[,;]) | (?=([-+*/%&|^?:<>=!]{1,2}) )")
 
 
 def _wrapped(text: str, indent: str) -> list[str]:
-    """Breaks a long statement after commas and before operators, at the outermost and loosest that fit."""
+    """Breaks a long statement after separators and before operators, preferring the outermost ones."""
     if len(indent) + len(text) <= COLUMNS:
         return [indent + text]
     depth, breaks = 0, []
@@ -90,13 +90,13 @@ class Listing:
         self.statement("}")
 
     def text_of(self, value: Expression) -> str:
-        """An expression as text. The variables that it needs are declared first."""
+        """Returns an expression as text, and declares the variables that it needs."""
         self._use(value)
         self.lines()
         return str(value)
 
     def lines(self) -> list[str]:
-        """All the code so far. This settles which of the temporaries so far are variables."""
+        """Returns all the code so far, which settles whether each temporary so far is a variable."""
         for indent, entry in self._pending:
             if isinstance(entry, str):
                 self._lines.append((indent + entry).rstrip())

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from functools import cache, lru_cache
 from importlib.resources import files
+
+from pipe.ir.node import Node
+from pipe.ir.ops import Op
 
 _RESERVED_PREFIX = re.compile(
     r"(gl|webgl|pipe|cl|cles|clk|as|convert|atom|atomic|native|get|vload\w*|vstore\w*|(sub|work)_group)_"
@@ -14,6 +16,16 @@ _RESERVED_FAMILY = re.compile(
     r"\w+_t|(u?char|u?short|u?int|u?long|half|fixed|float|double|quad|bool|vload|vstore)\d+(x\d)?"
     r"|([biudhf]|[iuf]\d+)?(vec\d|mat\d(x\d)?)"
 )
+_NOUNS = {
+    **dict.fromkeys((Op.ADD, Op.SUM, Op.FMA), "sum"),
+    **dict.fromkeys((Op.MIN, Op.MAX), "clamped"),
+    **{Op.SUB: "difference", Op.MUL: "product", Op.DIV: "quotient", Op.MOD: "remainder", Op.SELECT: "choice"},
+}
+
+
+def noun(value: Node) -> str:
+    """Returns a word for the result of a node's op, such as `sum`."""
+    return "condition" if value.type.is_bool() else _NOUNS.get(value.op, "value")
 
 
 def _words(name: str) -> str:
@@ -21,13 +33,13 @@ def _words(name: str) -> str:
 
 
 def identifier(name: str) -> str:
-    """The start of an identifier for a name. It needs a suffix to keep it clear of keywords."""
+    """Turns a name into the start of an identifier. The caller's suffix keeps it clear of keywords."""
     stem = _words(name)
     return stem if stem[:1].islower() and not stem.startswith(("cl_", "cles_")) else f"v_{stem}".rstrip("_")
 
 
 def comment(text: str) -> str:
-    """A `//` comment, without the characters that could end it, continue its line or upset a compiler."""
+    """Makes a `//` comment, replacing each character that could end it, extend it or upset a compiler."""
     return "// " + re.sub(r"[^ \w.,:;()\[\]<>=!&|^~%*/+-]|(?<=\*)/|(?<=/)\*", "_", text, flags=re.ASCII)
 
 
@@ -46,12 +58,13 @@ def _stem(label: str) -> str:
 class Namer:
     """Gives out the identifiers of one function or shader. `language` is `c` or `glsl`."""
 
-    def __init__(self, language: str, taken: Iterable[str] = ()) -> None:
-        self._reserved, self._taken = _reserved_words(language), set(taken)
+    def __init__(self, language: str) -> None:
+        self._reserved = _reserved_words(language)
+        self._taken: set[str] = set()
         self._counts: dict[str, int] = {}
 
     def __call__(self, label: str) -> str:
-        """A new identifier that is as like the label as can be: `blur`, then `blur_2`, and `float_`."""
+        """Returns an unused identifier like the label: `blur`, then `blur_2`, or `float_` for a keyword."""
         name = stem = _stem(label)
         if stem not in self._counts and (stem in self._reserved or _RESERVED_FAMILY.fullmatch(stem)):
             name += "_"

@@ -19,7 +19,7 @@ def buffer_summary(buffer: Buffer, kernel: Kernel) -> str:
 
 
 def _stores(block: Block, kernel: Kernel) -> Counter[Buffer]:
-    """The most elements of each buffer that one work-item stores."""
+    """Counts the most elements of each buffer that one work-item can store."""
     counts: Counter[Buffer] = Counter()
     for statement in block:
         if isinstance(statement, Store):
@@ -36,16 +36,11 @@ def _stores(block: Block, kernel: Kernel) -> Counter[Buffer]:
 
 
 def kernel_summary(kernel: Kernel) -> list[str]:
-    """Lines that name a GPU kernel's stage, and say how its work is divided."""
+    """Returns lines that name a GPU kernel's stage and say how its work is divided."""
     lines = [f"Computes {kernel.name}, in work-groups of {' x '.join(map(str, kernel.threads))} work-items."]
     for buffer, count in _stores(kernel.body, kernel).items():
-        amount = (
-            "one value"
-            if count == 1
-            else f"up to {count} values"
-            if count <= _MOST_COUNTED
-            else "many values"
-        )
+        amount = f"up to {count} values" if 1 < count <= _MOST_COUNTED else "many values"
+        amount = "one value" if count == 1 else amount
         if buffer.memory != "private":
             place = " in local memory" * (buffer.memory == "local")
             lines.append(f"Each work-item stores {amount} of {stage_name(buffer)}{place}.")

@@ -9,9 +9,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from pipe.backends.rendering.expressions import Expression, Temporary, infix, linear, literal
-from pipe.backends.rendering.host_values import noun
 from pipe.backends.rendering.listing import COLUMNS, Listing
-from pipe.backends.rendering.names import Namer, comment
+from pipe.backends.rendering.names import Namer, comment, noun
 from pipe.backends.rendering.values import Values
 from pipe.ir.linear import split_constant
 from pipe.ir.node import Node, is_const
@@ -41,18 +40,18 @@ def binary(value: Node, args: Sequence[Expression]) -> Expression:
 
 
 def stage_name(buffer: Buffer) -> str:
-    """The name of a buffer, without the number that tells the values of a Tuple apart."""
+    """Returns a buffer's name without the number that tells the values of a Tuple apart."""
     return re.sub(r"\.\d+$", "", buffer.name)
 
 
 def commented(declarations: Sequence[tuple[str, str]]) -> list[str]:
-    """Lines of code, each with its comment. The comments line up as far as they can."""
+    """Joins each line of code to its comment, and lines the comments up."""
     column = min(max((len(code) for code, _ in declarations), default=0), COLUMNS // 2)
     return [f"{code:{column}}  {comment(text)}" for code, text in declarations]
 
 
 def _stages(block: Block) -> list[str]:
-    """The stage that each statement helps to compute, or "" if that is not just one."""
+    """Finds the stage that each statement helps to compute. It is "" if there are none or several."""
     found, stage = [], ""
     for statement in reversed(block):
         inner = [statement] if isinstance(statement, Store | Let) else list(statements((statement,)))
@@ -95,7 +94,7 @@ class Writer(ABC):
         return self.code.define(type, expression, partial(self._label, value, self._stage))
 
     def _label(self, value: Node, stage: str) -> str:
-        """What to call a value whose use suggests no name."""
+        """Chooses a label for a value from its op, its stage and the loops that it depends on."""
         while value.op in (Op.CAST, Op.REINTERPRET, Op.SHUFFLE) and len(value.args) == 1:
             value = value.args[0]
         if value.op == Op.LOAD:
@@ -105,6 +104,9 @@ class Writer(ABC):
         if value.type.is_bool():
             return f"{axis} condition"
         if value.type.kind == "index" and not any(type(each) is Buffer for each in value.free):
+            terms = zip(value.args, value.attr[0]) if value.op == Op.SUM else ()
+            if axis and any(factor < 0 and atom.attr in self._axes for atom, factor in terms):
+                return f"{axis} remaining"
             return f"{axis} offset" if value.op == Op.MUL else axis or "index"
         return f"{stage} {noun(value)}"
 
@@ -116,7 +118,7 @@ class Writer(ABC):
         return found
 
     def _sum(self, value: Node, args: list[Expression], factors: Sequence[int], constant: int) -> Expression:
-        """Sums that differ only in their constants share the rest."""
+        """Spells a linear sum. Sums that differ only in their constants share the rest."""
         base = split_constant(value)[0]
         if base is not value and base.op == Op.SUM:
             return linear([self._value(base)], [1], constant)
@@ -128,15 +130,19 @@ class Writer(ABC):
             yield
 
     def _extent(self, loop: For) -> Expression:
-        return self._value_as(loop.extent, f"{loop.var.attr} extent")
+        return self._value_as(loop.extent, f"{self._loop_label(loop)} extent")
+
+    def _loop_label(self, loop: For) -> str:
+        """A loop is named `stage.var`. Under the comment that names its stage, the var is enough."""
+        return str(loop.var.attr).removeprefix(f"{self._stage}.")
 
     def _counter(self, loop: For) -> str:
         """Names a loop's var, and forgets the values that differ from one iteration to the next."""
         self._value.forget(assigned((loop,)))
-        # A loop is named `stage.var`, perhaps with the number of an update, or what a split added.
-        words = re.findall(r"\.([A-Za-z]\w*+)(?!\()", loop.var.attr)
-        self._axes[loop.var.attr] = words[0] if words else ""
-        return self._declare(loop.var.attr, loop.var.attr)
+        # The var comes after the number of any update. `x_thread` and `xi` are both parts of a split x.
+        found = re.search(r"\.(?:([a-z])(?:[io]+|_\w+)\b|([A-Za-z]\w*+)(?!\())", loop.var.attr)
+        self._axes[loop.var.attr] = found[1] or found[2] if found else ""
+        return self._declare(loop.var.attr, self._loop_label(loop) + " group" * (loop.kind == "gpu_block"))
 
     def _block(self, block: Block) -> None:
         for statement, stage in zip(block, _stages(block)):

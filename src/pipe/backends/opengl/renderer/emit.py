@@ -34,6 +34,8 @@ _ON_BOOLS = (Op.AND, Op.OR, Op.XOR, Op.NOT, Op.EQ, Op.NE, Op.SELECT, Op.CAST)
 
 
 class Sampler(NamedTuple):
+    """A shader's sampler, which the host binds to the texture of one value of a surface."""
+
     name: str
     surface: Surface
     value: int
@@ -52,6 +54,8 @@ class Shader(NamedTuple):
 
 @dataclass(frozen=True)
 class Glsl(Shaders):
+    """What a dialect of GLSL can do on a device."""
+
     target: str = field(default="opengl", kw_only=True)
     uniforms: int = 1024
     """The most scalar uniforms of a fragment shader."""
@@ -83,7 +87,7 @@ def _arithmetic_on_bools(old: Node, args: tuple[Node, ...]) -> Node:
 
 
 def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tuple[Block, dict[Node, Hoisted]]:
-    """Code of only the types and ops that a dialect has. Whatever all fragments share is left to the host."""
+    """Rewrites code to use only a dialect's types and ops, and hoists what all fragments share."""
     kernel = capture(Kernel("", "opengl", map_nodes(body, Rewriter(_arithmetic_on_bools))), frozenset())
     if any(part.type is F64 for part in nodes_in(kernel.body)):
         raise Unsupported("GLSL has no Float(64)")
@@ -109,7 +113,7 @@ def _preamble(dialect: str) -> list[str]:
 
 @cache
 def vertex_shader(dialect: str) -> str:
-    """For a triangle that covers the viewport. In GLSL 100, `viewport` must be set to that."""
+    """Returns the vertex shader, which draws one triangle over the whole viewport."""
     lines = ["in vec2 corner;  // of a triangle that covers the viewport", "", "void main() {"]
     if dialect == "100":
         viewport = "uniform vec4 viewport;  // its x, y, width and height, as given to glViewport"
@@ -155,13 +159,8 @@ def _shader(
     uniforms += [(f"uniform {u.type} {u.name};", host_values.explanation(u.value)) for u in writer.uniforms]
     version, *precisions = _preamble(glsl.dialect)
     lines = [version, comment(_summary(each, fragment, formats[target])), *precisions, ""]
-    lines += [
-        *commented(uniforms),
-        writer.interface,
-        "",
-        *filter(None, [definitions(main, glsl.dialect)]),
-        main,
-    ]
+    lines += [*commented(uniforms), writer.interface, ""]
+    lines += [*filter(None, [definitions(main, glsl.dialect)]), *writer.readers, main]
     planes = len(each.surface.planes(fragment.value))
     return Shader(
         target.name + f".plane{fragment.plane}" * (planes > 1),
@@ -174,7 +173,7 @@ def _shader(
 
 
 def emit(each: Pass, glsl: Glsl, formats: Mapping[Buffer, Format], runtime_params: Set[Key]) -> list[Shader]:
-    """`formats` has the texture format of each buffer of the pass. It may raise a Refusal."""
+    """Writes a pass's shaders, given each buffer's texture format. Raises `Unsupported` if GLSL cannot."""
     wide = each.wide() if formats[each.surface.storage.buffers[0]].is_wide else None
     try:
         return [

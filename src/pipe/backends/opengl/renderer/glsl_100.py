@@ -33,6 +33,9 @@ class Writer100(GlslWriter):
     def _integer(self, value: Node) -> str:
         return f"{value.attr}.0"
 
+    def _sample(self, buffer: Buffer, arguments: str) -> str:
+        return f"floor(texture2D({arguments}) * 255.0 + 0.5)"
+
     def _quotient(self, value: Node, args: list[Expression]) -> Expression:
         a, b = value.args
         if is_const(b) and b.attr.bit_count() == 1:
@@ -41,17 +44,14 @@ class Writer100(GlslWriter):
             raise Unsupported(_INEXACT)
         if is_const(b) and magnitude(a) <= LARGEST_DIVIDEND // 4:
             # The half keeps a rounded product on the right side of a whole number.
-            return call(
-                "floor", infix(infix(args[0], "+", "0.5"), "*", self._constant(const(1 / b.attr, F32)))
-            )
+            reciprocal = self._constant(const(1 / b.attr, F32))
+            return call("floor", infix(infix(args[0], "+", "0.5"), "*", reciprocal))
         return call("pipe_divide", *args)
 
     def _expression(self, value: Node, args: list[Expression]) -> Expression:
         if value.op in (Op.SUM, Op.MUL) and magnitude(value) > 1 << 24:
             raise Unsupported(_INEXACT)
         match value.op:
-            case Op.LOAD:
-                return Expression("floor(texture2D({}, {}) * 255.0 + 0.5)", self._texel(value, args))
             case Op.SHUFFLE:
                 return self._component(value, args[0])
             case Op.SUM:

@@ -48,7 +48,7 @@ def in_32_bits() -> Rewriter:
 
 
 def _wrapped(bits: Expression, type: Type) -> Expression:
-    """The low bits of a `uint`, as a value of an integer type."""
+    """Wraps a `uint` to an integer type, by masking or by extending the sign."""
     spare = max(32 - type.width, 0)
     if type.is_uint():
         return infix(bits, "&", f"{type.high}u") if spare else bits
@@ -108,10 +108,9 @@ class Writer300(GlslWriter):
         # Only a comparison of indices can need more than 32 bits, and the nearest value decides it alike.
         return "int(0x80000000u)" if value.attr <= I32.low else str(min(value.attr, I32.high))
 
-    def _fetch(self, load: Node, args: list[Expression]) -> Expression:
-        texel = call("textureLod", *self._texel(load, args), literal("0.0"))
-        scale = self._formats[load.ref].scale
-        return Expression(f"uvec4(ivec4({{}} * {scale}.0 + 0.5))", [texel]) if scale > 1 else texel
+    def _sample(self, buffer: Buffer, arguments: str) -> str:
+        texel, scale = f"textureLod({arguments}, 0.0)", self._formats[buffer].scale
+        return f"uvec4(ivec4({texel} * {scale}.0 + 0.5))" if scale > 1 else texel
 
     def _cast(self, value: Node, arg: Expression) -> Expression:
         type, source = value.type, value.args[0].type
@@ -125,8 +124,6 @@ class Writer300(GlslWriter):
         op, type, operand = value.op, value.type, value.args[0].type
         bits = _as_uint(value.args[0], args[0])
         match op:
-            case Op.LOAD:
-                return self._fetch(value, args)
             case Op.SHUFFLE:
                 part, format = self._component(value, args[0]), self._formats[value.args[0].ref]
                 return _from_bits(type, part) if type.is_float() and format.kind != "float" else part
@@ -154,5 +151,5 @@ class Writer300(GlslWriter):
 
 
 def _low_bits(number: int) -> int:
-    """A factor or a constant of a sum, wrapped to 32 bits. That changes no sum whose result fits."""
+    """Wraps a factor or a constant of a sum to 32 bits, which changes no sum whose result fits."""
     return int(const(number, I32).attr)

@@ -29,16 +29,8 @@ from pipe.lower.shaders.fragments import FRAGMENT
 from pipe.lower.shaders.surfaces import Surface, texture_number
 
 _LOGIC = {Op.AND: "&&", Op.OR: "||", Op.XOR: "^^"}
-_FLOAT_FUNCTIONS = {
-    **{Op.ABS: "abs", Op.FLOOR: "floor", Op.CEIL: "ceil", Op.SQRT: "sqrt"},
-    **{op: f"pipe_{op}" for op in (Op.ROUND, Op.TRUNC, Op.HYPOT, Op.EXP, Op.LOG, Op.POW)},
-    **{op: f"pipe_{op}" for op in (Op.SIN, Op.COS, Op.TAN, Op.SINH, Op.COSH, Op.TANH)},
-    **{
-        op: f"pipe_{op}"
-        for op in (Op.ASIN, Op.ACOS, Op.ATAN, Op.ATAN2, Op.FAST_EXP, Op.FAST_LOG, Op.FAST_POW)
-    },
-}
-"""The function for each op on floats that has no operator. Those that start with `pipe_` are in glsl/."""
+_BUILT_IN = {Op.ABS: "abs", Op.FLOOR: "floor", Op.CEIL: "ceil", Op.SQRT: "sqrt"}
+"""The ops on floats whose built-in function is good enough. Any other is `pipe_OP`, which is in glsl/."""
 
 
 class Uniform(NamedTuple):
@@ -71,10 +63,11 @@ class GlslWriter(Writer):
         super().__init__(Namer("glsl"))
         self.uniforms: list[Uniform] = []
         self.samplers: dict[Buffer, str] = {}
+        self.readers: list[str] = []
+        """The source of a function for each sampler, which reads one texel."""
         self._hoisted, self._textures = hoisted, textures
         self._components: dict[int, Expression] = {}
         """What the fragment writes to each component of its texel."""
-        self._texel_sizes: dict[Buffer, Expression] = {}
         for coordinate, axis in zip(FRAGMENT, "xy"):
             self._names[coordinate.attr], self._axes[coordinate.attr] = literal(f"pixel.{axis}"), axis
 
@@ -90,6 +83,10 @@ class GlslWriter(Writer):
         """Spells an op that differs between the dialects."""
 
     @abstractmethod
+    def _sample(self, buffer: Buffer, arguments: str) -> str:
+        """Spells the read of a texel, given the sampler and the position."""
+
+    @abstractmethod
     def _write_result(self) -> None:
         """Writes the statement that sets the fragment's texel."""
 
@@ -97,22 +94,28 @@ class GlslWriter(Writer):
         self.uniforms.append(Uniform(self._namer(hoisted.label), hoisted.formula, type, hoisted.limit))
         return literal(self.uniforms[-1].name)
 
-    def _texel(self, load: Node, address: list[Expression]) -> tuple[Expression, Expression]:
-        """A sampler, and the middle of the texel to read. In software that is faster than `texelFetch`."""
-        buffer = load.ref
-        if buffer not in self.samplers:
-            self.samplers[buffer] = self._declare(buffer, buffer.name)
-            (surface, value), sizes = self._textures[buffer], []
-            for way in ("width", "height"):
-                size = const(1, F32) / cast(F32, texture_number(way, surface.name, value))
-                sizes.append(self._uniform(Hoisted(f"{buffer.name} texel {way}", size), "float"))
-            self._texel_sizes[buffer] = call("vec2", *sizes)
+    def _define_reader(self, load: Node) -> None:
+        """Declares a buffer's sampler, and a function that reads a texel of it."""
+        buffer, (surface, value), sizes = load.ref, self._textures[load.ref], []
+        sampler = self.samplers[buffer] = self._namer(buffer.name)
+        for way in ("width", "height"):
+            size = const(1, F32) / cast(F32, texture_number(way, surface.name, value))
+            sizes.append(self._uniform(Hoisted(f"{buffer.name} texel {way}", size), "float"))
+        # In software, sampling the middle of a texel is faster than `texelFetch`.
+        self.readers.append(
+            f"{self._type(load)} {self._declare(buffer, f'read {buffer.name}')}(vec2 texel) {{\n"
+            f"    vec2 middle = (texel + 0.5) * {call('vec2', *sizes)};\n"
+            f"    return {self._sample(buffer, f'{sampler}, middle')};\n}}\n"
+        )
+
+    def _read(self, load: Node, address: list[Expression]) -> Expression:
+        if load.ref not in self.samplers:
+            self._define_reader(load)
         place = call("vec2", *address[:2])
         for i in range(2, len(address), 3):  # A slice of an atlas, and the steps across and down to the next.
-            place = infix(
-                place, "+", infix(call("float", address[i]), "*", call("vec2", *address[i + 1 : i + 3]))
-            )
-        return self._names[buffer], infix(infix(place, "+", "0.5"), "*", self._texel_sizes[buffer])
+            offset = infix(call("float", address[i]), "*", call("vec2", *address[i + 1 : i + 3]))
+            place = infix(place, "+", offset)
+        return call(str(self._names[load.ref]), place)
 
     def _constant(self, value: Node) -> Expression:
         number = value.attr
@@ -145,14 +148,14 @@ class GlslWriter(Writer):
 
     @staticmethod
     def _component(value: Node, vector: Expression) -> Expression:
-        """The component of a vector that a shuffle picks."""
-        return member(vector, "xyzw"[value.attr[0]])
+        """Spells the component of a vector that a shuffle picks."""
+        return member(vector, "rgba"[value.attr[0]])
 
     def _common(self, value: Node, args: list[Expression]) -> Expression | None:
         """Spells an op, if it is written alike in every dialect."""
         op, operand = value.op, value.args[-1].type if value.args else value.type
-        if op == Op.LOAD and value.ref.memory == "private":
-            return self._names[value.ref]
+        if op == Op.LOAD:
+            return self._names[value.ref] if value.ref.memory == "private" else self._read(value, args)
         if op == Op.GLSL:
             return call(value.attr, *args)
         if op == Op.SELECT:
@@ -168,17 +171,19 @@ class GlslWriter(Writer):
         if op in (Op.MIN, Op.MAX):
             # Given a NaN, GLSL's yields its first operand, where ours must yield the second.
             return call(op, args[1], args[0])
-        if not operand.is_float() or op in (Op.CAST, Op.REINTERPRET, Op.SHUFFLE, Op.LOAD):
+        if not operand.is_float() or op in (Op.CAST, Op.REINTERPRET, Op.SHUFFLE):
             return None
         if op.info.infix:
             return binary(value, args)
-        return prefix("-", args[0]) if op == Op.NEG else call(_FLOAT_FUNCTIONS[op], *args)
+        return prefix("-", args[0]) if op == Op.NEG else call(_BUILT_IN.get(op, f"pipe_{op}"), *args)
 
     def _store(self, store: Store) -> None:
-        value = self._value_as(store.value, f"{store.buffer.name} value")
         if store.coords:
-            self._components[store.coords[0].attr] = value
+            component = store.coords[0].attr
+            value = self._value_as(store.value, f"{store.buffer.name} {'rgba'[component]}")
+            self._components[component] = pinned(value)
         else:
+            value = self._value_as(store.value, f"{store.buffer.name} value")
             self.code.statement("{} = {};", self._names[store.buffer], value)
             self._value.forget({store.buffer})
 
@@ -193,7 +198,7 @@ class GlslWriter(Writer):
             self._block(loop.body)
 
     def write(self, body: Block) -> list[str]:
-        """The lines of `main` that compute a fragment and write its texel."""
+        """Returns the lines of `main` that compute a fragment and write its texel."""
         for buffer in allocated(body):
             self.code.statement(f"{self._type(buffer)} {self._declare(buffer, buffer.name)};")
         self._block(body)
