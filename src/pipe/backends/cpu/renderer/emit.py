@@ -1,22 +1,23 @@
 """Writes a kernel as an LLVM module.
 
-Its entry is `i32 kernel(ptr call, ptr fixed)`, which gives 0, or 1 if memory ran out. Both point to
-slots of 8 bytes: `call` holds the buffers' addresses and then the Params; `fixed` holds the number of threads
-and then the fixed values. In a stoppable kernel one more slot follows: it soon gives 1 once that is not 0.
+Its entry is `i32 kernel(ptr call, ptr fixed)`, which returns 0, or 1 if memory ran out. Both arguments point
+to slots of 8 bytes. `call` holds the buffers' addresses and then the Params. `fixed` holds the number of
+threads and then the hoisted values. A stoppable kernel has one more slot, and returns 1 soon after it is set.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 
 from pipe.backends.cpu import ENTRY
-from pipe.backends.cpu.renderer.expressions import Expressions
-from pipe.backends.cpu.renderer.functions import expansions
+from pipe.backends.cpu.renderer.builder import Builder
 from pipe.backends.cpu.renderer.gathers import Gathers
+from pipe.backends.cpu.renderer.lookup_tables import look_up, table_of
+from pipe.backends.cpu.renderer.polynomials import expansions
 from pipe.backends.cpu.renderer.prefetches import Prefetches
-from pipe.backends.cpu.renderer.tables import look_up, table_of
 from pipe.ir.node import TRUE, Node
 from pipe.ir.ops import Op
 from pipe.ir.types import U8, Type
@@ -41,11 +42,12 @@ from pipe.lower.program import (  # fmt: skip
 )
 
 _LONGEST_BLOCK = 7000
+"""Instructions. LLVM's time grows with the square of a basic block's length."""
 _VECTOR_BYTES = 256
 _STACK_BYTES = 1 << 17
-"""For one function's buffers. Threads on macOS have 512 KiB in all."""
-_BRIEF = 1 << 12
-"""Steps that pass too quickly for anyone to want them stopped."""
+"""The most stack that one function's buffers may take. Threads on macOS have 512 KiB in all."""
+_FEWEST_STOPPABLE_STEPS = 1 << 12
+"""A loop with no more steps than this ends so soon that it need not check for Ctrl-C."""
 _ATOMIC = (Op.ADD, Op.AND, Op.OR, Op.XOR)
 
 
@@ -53,9 +55,8 @@ def _comment(text: str) -> str:
     return "  ; " + ascii(text)[1:-1]
 
 
-def _within_llvms_reach(lines: list[str]) -> tuple[list[str], str]:
-    """A function's body and attributes. LLVM's time grows with the square of a block's length, so a
-    function with a very long one is cut into short ones and left unoptimised."""
+def _split_long_blocks(lines: list[str]) -> tuple[list[str], str]:
+    """Returns a function's body and attributes. One with a very long block is cut up and not optimised."""
     labels = [-1, *(i for i, line in enumerate(lines) if line.endswith(":")), len(lines)]
     if max(end - start for start, end in itertools.pairwise(labels)) <= _LONGEST_BLOCK:
         return lines, "#0"
@@ -71,19 +72,26 @@ def _most_steps(statement: Statement) -> float:
 
 
 def _may_take_long(loop: For) -> bool:
-    """One pass along a row does not count: memory bounds it, and it is where speed matters most."""
+    """Whether a loop should check for Ctrl-C. One along a row does not, as its speed matters most."""
     is_row = loop.repeatable and not any(isinstance(inner, For) for inner in statements(loop.body))
-    return not is_row and _most_steps(loop) > _BRIEF
+    return not is_row and _most_steps(loop) > _FEWEST_STOPPABLE_STEPS
 
 
+@dataclass
 class _Module:
-    def __init__(self, kernel: Kernel, wide: bool, stoppable: bool, features: Sequence[str]) -> None:
-        self.kernel, self.wide, self.stoppable, self.features = kernel, wide, stoppable, features
-        self.declarations: dict[str, str] = {}
-        self.functions: list[str] = []
+    """What the functions of one kernel share."""
+
+    kernel: Kernel
+    wide: bool
+    stoppable: bool
+    features: Sequence[str]
+    declarations: dict[str, str] = field(default_factory=dict)
+    functions: list[str] = field(default_factory=list)
 
 
-class _Function(Expressions):
+class _Function(Builder):
+    """Writes the statements of one function: the kernel's entry, or the body of a parallel loop."""
+
     def __init__(self, module: _Module) -> None:
         super().__init__(module.declarations, module.wide, module.features)
         self._module = module
@@ -99,6 +107,15 @@ class _Function(Expressions):
         self.lines.append(f"{label}:")
         self.label = label
 
+    def _jump(self, target: str, then_begin: str) -> None:
+        self.statement(f"br label %{target}")
+        self._begin(then_begin)
+
+    def _branch(self, condition: str, if_true: str, if_false: str) -> None:
+        """Ends a basic block with a conditional branch, and begins the block `if_true`."""
+        self.statement(f"br i1 {condition}, label %{if_true}, label %{if_false}")
+        self._begin(if_true)
+
     def _on_stack(self, declaration: str) -> str:
         name = self.fresh("%s")
         self._entry.append(f"  {name} = alloca {declaration}")
@@ -107,7 +124,10 @@ class _Function(Expressions):
     def _slot(self, block: str, number: int) -> str:
         return self.emit(f"getelementptr i64, ptr {block}, i64 {number}")
 
-    def _unpack(self, block: str, first: int, things: Sequence[Node | Buffer], wanted: set[object]) -> None:
+    def _unpack(
+        self, block: str, first: int, things: Sequence[Node | Buffer], wanted: Container[object]
+    ) -> None:
+        """Loads those of the buffers and scalars in consecutive slots that are wanted."""
         for number, thing in enumerate(things, first):
             if isinstance(thing, Buffer):
                 if thing in wanted:
@@ -115,25 +135,24 @@ class _Function(Expressions):
             elif thing.attr in wanted:
                 stored = U8 if thing.type.is_bool() else thing.type
                 value = self.emit(f"load {self.type(stored)}, ptr {self._slot(block, number)}")
-                self.names[thing.attr] = (
-                    self.emit(f"trunc i8 {value} to i1") if thing.type.is_bool() else value
-                )
+                self.names[thing.attr] = self.cast(stored, thing.type, value) if stored is U8 else value
 
     def _unpack_arguments(self, body: Block) -> None:
         kernel, wanted = self._module.kernel, _mentioned(body)
-        self._unpack("%call", 0, [*kernel.buffers, *kernel.params], set(wanted))
-        self._unpack("%fixed", 1, [name for name, _ in kernel.fixed], set(wanted))
+        self._unpack("%call", 0, [*kernel.buffers, *kernel.params], wanted)
+        self._unpack("%fixed", 1, [name for name, _ in kernel.fixed], wanted)
 
     def _finish(self, header: str) -> None:
+        """Writes the exits for success and failure, and adds the function to the module."""
         on_heap = self._on_heap.values()
         for label, status in ((None, 0), ("failed", 1)):
             if label:
                 self._begin(label)
             for slot in on_heap:
                 self.call("void", "pipe_release", [("ptr", slot)])
-            self.lines.append(f"  ret i32 {status}")
+            self.statement(f"ret i32 {status}")
         empty = [f"  store [2 x i64] zeroinitializer, ptr {slot}" for slot in on_heap]
-        lines, attributes = _within_llvms_reach([*self._entry, *empty, *self.lines])
+        lines, attributes = _split_long_blocks([*self._entry, *empty, *self.lines])
         self._module.functions.append("\n".join([f"define {header} {attributes} {{", "start:", *lines, "}"]))
 
     def write_kernel(self, name: str, body: Block) -> None:
@@ -142,23 +161,18 @@ class _Function(Expressions):
         self._finish(f"i32 @{name}(ptr noalias %call, ptr %fixed)")
 
     def write_task(self, name: str, loop: For, captured: Sequence[Node | Buffer]) -> None:
-        """A function that runs a parallel loop's steps until none is left, keeping its scratch memory."""
-        self.lines += [
-            "  %call = load ptr, ptr %closure",
-            f"  %fixed = load ptr, ptr {self._slot('%closure', 1)}",
-        ]
+        """Writes a function that runs a parallel loop's steps until none is left, reusing its memory."""
+        self.statement("%call = load ptr, ptr %closure")
+        self.statement(f"%fixed = load ptr, ptr {self._slot('%closure', 1)}")
         self._unpack_arguments(loop.body)
-        self._unpack("%closure", 2, captured, set(_mentioned(loop.body)))
-        self.lines.append("  br label %next")
-        self._begin("next")
+        self._unpack("%closure", 2, captured, _mentioned(loop.body))
+        self._jump("next", "next")
         index = self.names[loop.var.attr] = self.call("i64", "pipe_next", [("ptr", "%job")])
-        self.lines.append(f"  br i1 {self.emit(f'icmp sge i64 {index}, 0')}, label %work, label %done")
-        self._begin("work")
+        self._branch(self.emit(f"icmp sge i64 {index}, 0"), "work", "done")
         self._loops.append(loop)
         self._block(loop.body)
         self._fail_if_stopped()
-        self.lines.append("  br label %next")
-        self._begin("done")
+        self._jump("next", "done")
         self._finish(f"internal i32 @{name}(ptr noalias %closure, ptr %job)")
 
     def _block(self, block: Block) -> None:
@@ -194,17 +208,13 @@ class _Function(Expressions):
     @contextmanager
     def _only_if(self, condition: str) -> Iterator[None]:
         then, after = self.fresh("then"), self.fresh("after")
-        self.lines.append(f"  br i1 {condition}, label %{then}, label %{after}")
-        self._begin(then)
+        self._branch(condition, then, after)
         with self.value.block():
             yield
-        self.lines.append(f"  br label %{after}")
-        self._begin(after)
+        self._jump(after, after)
 
     def _fail_unless(self, condition: str) -> None:
-        good = self.fresh("good")
-        self.lines.append(f"  br i1 {condition}, label %{good}, label %failed")
-        self._begin(good)
+        self._branch(condition, self.fresh("good"), "failed")
 
     def _fail_if_stopped(self) -> None:
         if self._module.stoppable:
@@ -216,56 +226,42 @@ class _Function(Expressions):
         self.value.forget(assigned((loop,)))
         with self._only_if(self.emit(f"icmp sgt i64 {extent}, 0")):
             before, top, end, index = self.label, self.fresh("loop"), self.fresh("end"), self.fresh("%i")
-            self.lines += [_comment(loop.var.attr), f"  br label %{top}"]
-            self._begin(top)
-            self.lines.append(f"  {index} = phi i64 [0, %{before}], [{index}.next, %{end}]")
+            self.lines.append(_comment(loop.var.attr))
+            self._jump(top, top)
+            self.statement(f"{index} = phi i64 [0, %{before}], [{index}.next, %{end}]")
             self.names[loop.var.attr] = index
             self._loops.append(loop)
             self._block(loop.body)
             self._loops.pop()
             if _may_take_long(loop):
                 self._fail_if_stopped()
-            self.lines.append(f"  br label %{end}")
-            self._begin(end)
-            self.lines.append(f"  {index}.next = add nuw nsw i64 {index}, 1")
-            self.lines.append(
-                f"  br i1 {self.emit(f'icmp slt i64 {index}.next, {extent}')}, label %{top}, label %{end}.out"
-            )
+            self._jump(end, end)
+            self.statement(f"{index}.next = add nuw nsw i64 {index}, 1")
+            is_more = self.emit(f"icmp slt i64 {index}.next, {extent}")
+            self.statement(f"br i1 {is_more}, label %{top}, label %{end}.out")
             self._begin(f"{end}.out")
 
     def _parallel(self, loop: For) -> None:
-        kernel, own = (
-            self._module.kernel,
-            set(allocated(loop.body)),
-        )
-        known = {
-            *kernel.buffers,
-            *own,
-            *(thing.attr for thing in (*kernel.params, *(name for name, _ in kernel.fixed))),
-        }
+        """Hands a loop's body to the thread pool, with a closure of the values that it uses."""
+        kernel = self._module.kernel
+        known: set[object] = {*kernel.buffers, *allocated(loop.body)}
+        known |= {scalar.attr for scalar in (*kernel.params, *(name for name, _ in kernel.fixed))}
         known |= {name for name in assigned((loop,)) if isinstance(name, str)}
         captured = [thing for name, thing in _mentioned(loop.body).items() if name not in known]
         closure = self._on_stack(f"[{len(captured) + 2} x i64]")
-        values = [
-            f"ptr {self.names[thing]}" if isinstance(thing, Buffer) else self.typed(thing)
-            for thing in captured
-        ]
+        values = [f"ptr {self.names[it]}" if isinstance(it, Buffer) else self.typed(it) for it in captured]
         for number, value in enumerate(["ptr %call", "ptr %fixed", *values]):
-            self.lines.append(f"  store {value}, ptr {self._slot(closure, number)}")
+            self.statement(f"store {value}, ptr {self._slot(closure, number)}")
         name = f"task{len(self._module.declarations)}"
         self._module.declarations[name] = ""
         _Function(self._module).write_task(name, loop, captured)
-        args = [
-            ("ptr", f"@{name}"),
-            ("ptr", closure),
-            ("i64", self.value(loop.extent)),
-            ("i64", self.emit("load i64, ptr %fixed")),
-        ]
+        extent, threads = self.value(loop.extent), self.emit("load i64, ptr %fixed")
+        args = [("ptr", f"@{name}"), ("ptr", closure), ("i64", extent), ("i64", threads)]
         self._fail_unless(self.emit(f"icmp eq i32 {self.call('i32', 'pipe_parallel', args)}, 0"))
         self.value.forget(assigned((loop,)))
 
     def _claim_stack(self, size: int) -> bool:
-        """A vector's worth always has room, since it will live in registers."""
+        """Reserves stack if there is room. A vector's worth always fits, as it will live in registers."""
         if size > _VECTOR_BYTES and self._stack_bytes + size > _STACK_BYTES:
             return False
         self._stack_bytes += size
@@ -288,7 +284,7 @@ class _Function(Expressions):
 
     def _prefetch(self, buffer: Buffer, index: Node, type: Type, for_writing: bool) -> None:
         if buffer.memory != "private" and buffer not in self._slots:  # A task's own scratch is in the cache.
-            self._prefetches.for_run(buffer, index, type, self._loops, for_writing)
+            self._prefetches.for_dense(buffer, index, type, self._loops, for_writing)
 
     def _load(self, value: Node) -> str:
         if value.args[0].type.lanes == 1:
@@ -303,11 +299,9 @@ class _Function(Expressions):
         index, type = store.coords[0], store.value.type
         value, pointer = self.value(store.value), self.address(store.buffer, index)
         self._prefetch(store.buffer, index, type, for_writing=True)
-        if store.predicate is TRUE or store.predicate.type.lanes > 1:
+        is_branch = store.predicate is not TRUE and store.predicate.type.lanes == 1
+        with self._only_if(self.value(store.predicate)) if is_branch else nullcontext():
             self._write_memory(store, type, value, pointer)
-        else:
-            with self._only_if(self.value(store.predicate)):
-                self._write_memory(store, type, value, pointer)
         self.value.forget({store.buffer})
 
     def _write_memory(self, store: Store, type: Type, value: str, pointer: str) -> None:
@@ -315,39 +309,32 @@ class _Function(Expressions):
         if store.atomic:
             self._atomic(store.atomic, type, value, pointer)
         elif store.coords[0].type.lanes > 1 or is_masked:
-            kind, places = (
-                ("store", "ptr") if store.coords[0].type.lanes == 1 else ("scatter", f"<{lanes} x ptr>")
-            )
+            name, places = f"store.{self.suffix(type)}.p0", "ptr"
+            if store.coords[0].type.lanes > 1:
+                name, places = f"scatter.{self.suffix(type)}.v{lanes}p0", f"<{lanes} x ptr>"
             mask = self.value(store.predicate) if is_masked else "splat (i1 true)"
-            name = f"llvm.masked.{kind}.{self.suffix(type)}.{f'v{lanes}' * (kind == 'scatter')}p0"
-            self.call(
-                "void",
-                name,
-                [(text, value), (places, pointer), ("i32", str(type.bytes())), (f"<{lanes} x i1>", mask)],
-            )
+            args = [(text, value), (places, pointer), ("i32", str(type.bytes())), (f"<{lanes} x i1>", mask)]
+            self.call("void", f"llvm.masked.{name}", args)
         else:
-            self.lines.append(f"  store {text} {value}, ptr {pointer}, align {type.bytes()}")
+            self.statement(f"store {text} {value}, ptr {pointer}, align {type.bytes()}")
 
     def _atomic(self, op: Op, type: Type, value: str, pointer: str) -> None:
+        """Combines a value into memory with one instruction, or else with a compare-and-swap loop."""
         text, bits = self.type(type), f"i{type.width}"
         if op in _ATOMIC and not type.is_float():
             self.emit(f"atomicrmw {op} ptr {pointer}, {text} {value} monotonic")
             return
         retry, done = self.fresh("retry"), self.fresh("swapped")
-        self.lines.append(f"  br label %{retry}")
-        self._begin(retry)
+        self._jump(retry, retry)
         old = self.emit(f"load atomic {bits}, ptr {pointer} monotonic, align {type.bytes()}")
         new = self.operation(op, type, [self.emit(f"bitcast {bits} {old} to {text}"), value])
         new = self.emit(f"bitcast {text} {new} to {bits}")
         swap = self.emit(f"cmpxchg ptr {pointer}, {bits} {old}, {bits} {new} monotonic monotonic")
-        self.lines.append(
-            f"  br i1 {self.emit(f'extractvalue {{{bits}, i1}} {swap}, 1')}, label %{done}, label %{retry}"
-        )
-        self._begin(done)
+        self._branch(self.emit(f"extractvalue {{{bits}, i1}} {swap}, 1"), done, retry)
 
 
 def _mentioned(block: Block) -> dict[object, Node | Buffer]:
-    """The vars and args that a block uses, by name, and its buffers."""
+    """Finds the buffers that a block uses, and its vars and arguments by their names."""
     found: dict[object, Node | Buffer] = {
         s.buffer: s.buffer for s in statements(block) if isinstance(s, Store)
     }
@@ -367,10 +354,9 @@ def emit(
     stoppable: bool = False,
     features: Sequence[str] = (),
 ) -> str:
+    """Returns a kernel's module as text. `wide` gives vectors 64-bit indices, and `features` are LLVM's."""
     module = _Module(kernel, wide, stoppable, features)
     _Function(module).write_kernel(name, map_nodes(kernel.body, legalizer(expansions(has_fma), strict)))
     attributes = 'attributes #0 = { nounwind "prefer-vector-width"="512" }'
-    return (
-        "\n\n".join([*module.functions, "\n".join(filter(None, module.declarations.values())), attributes])
-        + "\n"
-    )
+    declarations = "\n".join(filter(None, module.declarations.values()))
+    return "\n\n".join([*module.functions, declarations, attributes]) + "\n"

@@ -1,4 +1,4 @@
-"""Loads from a vector of places. Narrow elements that lie side by side come a word at a time."""
+"""Writes gathers, which load from a vector of indices. Adjacent narrow elements share one 32-bit gather."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from pipe.backends.cpu.renderer.expressions import Expressions
+from pipe.backends.cpu.renderer.builder import Builder
 from pipe.ir.linear import split_constant
 from pipe.ir.node import ZERO, Node, is_const
 from pipe.ir.ops import Op
@@ -20,20 +20,21 @@ _WORD = 4
 
 
 class _Run(NamedTuple):
-    """Narrow elements that lie side by side, and that every lane gathers."""
+    """Adjacent narrow elements that every lane gathers, and the position of one gather among them."""
 
     start: Node
     length: int
     position: int
 
 
-def _has_quick_gathers(features: Sequence[str]) -> bool:
-    """Intel's instruction is quick from Broadwell on, which brought ADX. Only AMD has SSE4a."""
+def _has_fast_gathers(features: Sequence[str]) -> bool:
+    """Whether the gather instruction beats a load for each lane."""
+    # Intel's is fast from Broadwell on, which brought ADX. Only AMD has SSE4a.
     return "avx512f" in features or ("avx2" in features and "adx" in features and "sse4a" not in features)
 
 
 def _split_uniform(index: Node) -> tuple[tuple[Node, ...], Node]:
-    """The terms of a vector of indices that differ by lane, and the sum of the rest."""
+    """Splits a vector of indices into the terms that differ by lane, and the sum of the rest."""
     if index.op == Op.ADD:
         (a, first), (b, second) = map(_split_uniform, index.args)
         return a + b, first + second
@@ -48,13 +49,13 @@ def _split_uniform(index: Node) -> tuple[tuple[Node, ...], Node]:
 
 
 def _runs(block: Block) -> dict[Node, _Run]:
-    """The gathers of a block that one gather of words can serve."""
+    """Groups the gathers of a block into runs, each of which one gather of words can serve."""
     changes = Counter(name for statement in block for name in assigned((statement,)))
-    unsteady = {name for name, count in changes.items() if count > 1 or isinstance(name, Buffer)}
+    varying = {name for name, count in changes.items() if count > 1 or isinstance(name, Buffer)}
     groups: dict[object, dict[int, Node]] = defaultdict(dict)
     for load in direct_loads(block):
         is_narrow = load.type.bytes() < _WORD and not load.type.is_float() and load.ref.memory != "private"
-        if is_narrow and load.args[0].type.lanes > 1 and unsteady.isdisjoint(load.free):
+        if is_narrow and load.args[0].type.lanes > 1 and varying.isdisjoint(load.free):
             terms, uniform = _split_uniform(load.args[0])
             base, offset = split_constant(uniform)
             groups[load.ref, frozenset(Counter(terms).items()), base][offset] = load
@@ -73,15 +74,18 @@ def _runs(block: Block) -> dict[Node, _Run]:
 
 
 class Gathers:
-    def __init__(self, code: Expressions) -> None:
-        self._code, self._is_quick = code, _has_quick_gathers(code.features)
+    """Writes the gathers of one function, and shares words and index vectors between them."""
+
+    def __init__(self, code: Builder) -> None:
+        self._code, self._is_fast = code, _has_fast_gathers(code.features)
         self._runs: dict[Node, _Run] = {}
         self._words: dict[object, str] = {}
         self._firsts: dict[object, tuple[str, str]] = {}
-        """Of indices that differ by the same in all lanes: the first of them, and its uniform part."""
+        """For index vectors that differ only by a scalar, the first one written and its scalar part."""
 
     @contextmanager
     def within(self, block: Block) -> Iterator[None]:
+        """Finds the runs of a block, for as long as that block is being written."""
         outer, self._runs = self._runs, _runs(block)
         yield
         self._runs = outer
@@ -104,9 +108,9 @@ class Gathers:
         return code.cast(words, load.type, code.operation(Op.SHR, words, [self._words[key], shift]))
 
     def _part_words(self, buffer: Buffer, run: _Run, words: Type) -> str:
-        """Touches only aligned words that hold part of the run, so it cannot stray onto another page."""
+        """Gathers a run that is shorter than a word, without reading from a page that it does not touch."""
         code, index, size = self._code, run.start.type, buffer.type.bytes()
-        type, element, start = code.type(index), f"i{code.width(index)}", code.names[buffer]
+        type, element, start = code.type(index), code.element(index), code.names[buffer]
 
         def apply(op: Op, a: str, b: str | int) -> str:
             return code.operation(op, index, [a, code.constant(index, b) if isinstance(b, int) else b])
@@ -117,12 +121,12 @@ class Gathers:
         address = apply(Op.ADD, code.shuffle(index, [first], [0] * index.lanes), place)
         into_word = apply(Op.AND, address, _WORD - 1)
         fits = apply(Op.LE, into_word, _WORD - run.length * size)
-        back = code.emit(f"select <{index.lanes} x i1> {fits}, {type} {into_word}, {type} zeroinitializer")
+        back = code.select(index.lanes, type, fits, into_word, "zeroinitializer")
         found = self._gather(words, U8, start, index, apply(Op.SUB, place, back), is_signed=True)
         return code.operation(Op.SHR, words, [found, code.cast(index, words, apply(Op.MUL, back, 8))])
 
     def _at_indices(self, result: Type, buffer: Buffer, index: Node) -> str:
-        """Gathers that differ only by a uniform distance share their indices, and move the base instead."""
+        """Writes a gather. Those that differ only by a scalar share their indices and move the pointer."""
         code, (terms, uniform) = self._code, _split_uniform(index)
         is_signed = buffer.memory == "external" and index.range[0] < 0
         key = (code.label, is_signed, *sorted(map(code.value, terms)))
@@ -137,7 +141,7 @@ class Gathers:
         code, lanes, align = self._code, result.lanes, unit.bytes()
         type, element = code.type(result), code.type(with_lanes(result, 1))
         moved = f"getelementptr {code.type(unit)}, ptr {start}"
-        if self._is_quick:
+        if self._is_fast:
             pointers = code.emit(f"{moved}, {code.type(index)} {indices}")
             args = [(f"<{lanes} x ptr>", pointers), ("i32", str(align))]
             args += [(f"<{lanes} x i1>", "splat (i1 true)"), (type, "poison")]

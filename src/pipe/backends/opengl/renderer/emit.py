@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from pipe.analysis.arguments import Key, uses_any
 from pipe.backends.opengl.formats import Format
-from pipe.backends.opengl.renderer.floats_only import FloatsOnly
 from pipe.backends.opengl.renderer.glsl_100 import Writer100
 from pipe.backends.opengl.renderer.glsl_300 import LARGEST_COORDINATE, Writer300, in_32_bits
+from pipe.backends.opengl.renderer.int_to_float import IntToFloat
 from pipe.backends.opengl.renderer.library import definitions
 from pipe.backends.opengl.renderer.writer import Hoisted, Uniform
 from pipe.backends.rendering import host_values
@@ -92,7 +92,7 @@ def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tupl
     if any(part.type is F64 for part in nodes_in(kernel.body)):
         raise Unsupported("GLSL has no Float(64)")
     if shaders.has_only_bytes:
-        floats = FloatsOnly(dict(kernel.fixed), runtime_params)
+        floats = IntToFloat(dict(kernel.fixed), runtime_params)
         return floats.block(kernel.body), floats.hoisted
     narrowed = in_32_bits()
     body = map_nodes(map_nodes(kernel.body, narrowed), legalizer({}, strict=False))

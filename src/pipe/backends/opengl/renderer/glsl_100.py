@@ -1,8 +1,8 @@
-"""Writes code that `floats_only` has rewritten as GLSL ES 1.00."""
+"""Writes code that `int_to_float` has rewritten as GLSL ES 1.00."""
 
 from __future__ import annotations
 
-from pipe.backends.opengl.renderer.whole_numbers import LARGEST_DIVIDEND, magnitude
+from pipe.backends.opengl.renderer.integers import LARGEST_DIVIDEND, magnitude
 from pipe.backends.opengl.renderer.writer import GlslWriter
 from pipe.backends.rendering.expressions import Expression, call, infix, linear, literal
 from pipe.ir.node import Node, const, is_const

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from pipe.analysis.arguments import Key, uses_any
-from pipe.backends.opengl.renderer import whole_numbers as whole
-from pipe.backends.opengl.renderer.whole_numbers import Whole, sealed
+from pipe.backends.opengl.renderer import integers
+from pipe.backends.opengl.renderer.integers import Integer, opaque
 from pipe.backends.opengl.renderer.writer import Hoisted
 from pipe.backends.rendering import host_values
 from pipe.ir.node import Node, const, node, var, walk, with_args
@@ -19,7 +19,7 @@ from pipe.lower.program import Allocate, Block, Buffer, For, If, Let, Statement,
 from pipe.schedule.shaders import Unsupported
 
 LARGEST_COORDINATE = 1 << 20
-Value = Node | Whole
+Value = Node | Integer
 _BYTE = (0, 255)
 
 
@@ -36,7 +36,7 @@ def _components(vector: Node, first: int, count: int) -> list[Node]:
 
 
 def _rounded_to(type: Type, value: Node) -> Node:
-    """A Float(16) is held in a float."""
+    """Rounds a result that should be a Float(16), since those are held in floats."""
     return _glsl("pipe_round_to_half", F32, value) if type is F16 else value
 
 
@@ -45,22 +45,25 @@ def _float_from(type: Type, parts: Sequence[Node]) -> Node:
     return _glsl(f"pipe_{'half' if type is F16 else 'float'}_from_bytes", F32, vector)
 
 
-def _truncated(value: Node, type: Type, limits: tuple[int, int]) -> Whole:
+def _truncated(value: Node, type: Type, limits: tuple[int, int]) -> Integer:
+    """Converts a float to an integer type, rounding toward zero and saturating."""
     if type.is_int() and value.range == ANY_FLOAT:
         value = select(compare(Op.EQ, value, value), value, 0)
     if value.range[0] < type.low or value.range[1] > type.high:
         value = node(Op.MIN, F32, [node(Op.MAX, F32, [value, const(type.low, F32)]), const(type.high, F32)])
-    index = sealed(node(Op.FLOOR if limits[0] >= 0 else Op.TRUNC, F32, [value]), limits)
-    if whole.magnitude(index) <= whole.EXACT:
-        return Whole(index)
+    index = opaque(node(Op.FLOOR if limits[0] >= 0 else Op.TRUNC, F32, [value]), limits)
+    if integers.magnitude(index) <= integers.EXACT:
+        return Integer(index)
     # The highest value is no float, so it was rounded up.
-    parts = zip(whole.constant(type.high).wide, whole.bytes_of(index, type.bytes()))
-    return Whole(index, tuple(select(value >= type.high, top, part) for top, part in parts))
+    parts = zip(integers.constant(type.high).wide, integers.bytes_of(index, type.bytes()))
+    return Integer(index, tuple(select(value >= type.high, top, part) for top, part in parts))
 
 
-class FloatsOnly:
+class IntToFloat:
+    """Translates nodes and statements, and collects in `hoisted` the uniforms that they then need."""
+
     def __init__(self, fixed: Mapping[Node, Node], runtime_params: Set[Key]) -> None:
-        """`fixed` maps vars to what the host works out for them."""
+        """`fixed` maps each hoisted var to its formula."""
         self._fixed, self._runtime_params = fixed, runtime_params
         self.hoisted: dict[Node, Hoisted] = {}
         self._done: dict[Node, Value] = {}
@@ -77,24 +80,25 @@ class FloatsOnly:
         return uniform
 
     def _from_host(self, name: str, formula: Node) -> Value:
+        """Makes a hoisted value a uniform. An integer that may be wide also gets one for each byte."""
         type = formula.type
         if not _is_integer(type):
             return self._uniform(name, formula, F32 if type is F16 else type)
         if max(-formula.range[0], formula.range[1]) <= LARGEST_COORDINATE:
-            return Whole(self._uniform(name, formula, INDEX))
+            return Integer(self._uniform(name, formula, INDEX))
         is_coordinate = type is INDEX or (formula.op == Op.CAST and formula.args[0].type is INDEX)
         if is_coordinate and not uses_any(formula, self._runtime_params):
-            return Whole(self._uniform(name, formula, INDEX, LARGEST_COORDINATE))
+            return Integer(self._uniform(name, formula, INDEX, LARGEST_COORDINATE))
         label, formula = host_values.label(formula), cast(I32, formula) if type is INDEX else formula
         parts = [
             self._uniform(f"byte{i}.{name}", cast(U8, formula >> 8 * i), INDEX, label=f"{label} byte{i}")
             for i in range(formula.type.bytes())
         ]
-        return Whole(self._uniform(name, formula, INDEX), tuple(parts)).within(formula.range)
+        return Integer(self._uniform(name, formula, INDEX), tuple(parts)).within(formula.range)
 
     @staticmethod
     def _part_types(type: Type) -> list[Type]:
-        """A value is kept in one variable, or if it may be wide, in one for each byte."""
+        """Lists the types of the variables that hold a value: one, or one for each byte if it may be wide."""
         if not _is_integer(type):
             return [F32 if type is F16 else type]
         return [INDEX] * (1 if type.width <= 16 else 4 if type is INDEX else type.bytes())
@@ -108,13 +112,13 @@ class FloatsOnly:
         if not _is_integer(type):
             return parts[0]
         if len(parts) == 1:
-            return Whole(sealed(parts[0], (type.low, type.high)))
-        return whole.from_bytes([sealed(part, _BYTE) for part in parts], type.is_int())
+            return Integer(opaque(parts[0], (type.low, type.high)))
+        return integers.from_bytes([opaque(part, _BYTE) for part in parts], type.is_int())
 
     def __call__(self, root: Node) -> Value:
         for old in walk([root], lambda value: value not in self._done):
             new = self._translate(old, [self._done[arg] for arg in old.args])
-            self._done[old] = new.within(old.range) if isinstance(new, Whole) else new
+            self._done[old] = new.within(old.range) if isinstance(new, Integer) else new
         return self._done[root]
 
     def _plain(self, value: Node) -> Node:
@@ -123,19 +127,19 @@ class FloatsOnly:
 
     def _translate(self, old: Node, args: list[Value]) -> Value:
         op, type, nodes = old.op, old.type, [arg if isinstance(arg, Node) else arg.value for arg in args]
-        numbers = [arg for arg in args if isinstance(arg, Whole)]
+        numbers = [arg for arg in args if isinstance(arg, Integer)]
         if op == Op.CONST:
             return (
-                whole.constant(old.attr)
+                integers.constant(old.attr)
                 if _is_integer(type)
                 else const(old.attr, F32 if type is F16 else type)
             )
         if op == Op.VAR:
             if old in self._fixed:
                 return self._from_host(old.attr, self._fixed[old])
-            return Whole(old).within((-LARGEST_COORDINATE, LARGEST_COORDINATE))
+            return Integer(old).within((-LARGEST_COORDINATE, LARGEST_COORDINATE))
         if op == Op.CALL:
-            # Only a definition that is being tried out has these.
+            # Only a definition that is being checked for support still has calls.
             return self._joined([var(" read", each) for each in self._part_types(type)], type)
         if op == Op.LOAD and old.ref in self._registers:
             return self._joined([load(register, ()) for register in self._registers[old.ref]], type)
@@ -161,59 +165,61 @@ class FloatsOnly:
         return (
             _float_from(old.type, parts)
             if old.type.is_float()
-            else whole.from_bytes(parts, old.type.is_int())
+            else integers.from_bytes(parts, old.type.is_int())
         )
 
     @staticmethod
     def _converted(old: Node, value: Value) -> Value:
         type, source = old.type, old.args[0].type
         if isinstance(value, Node) and source.is_bool():
-            value = Whole(select(value, const(1), 0))
+            value = Integer(select(value, const(1), 0))
         if old.op == Op.REINTERPRET:
             if isinstance(value, Node):
                 raise Unsupported('GLSL 100 cannot see all of the bits of a float (use glsl="300 es")')
             return _float_from(type, value.bytes(type.bytes()))
-        if isinstance(value, Whole):
+        if isinstance(value, Integer):
             return (
                 _rounded_to(type, node(Op.CAST, F32, [value.value]))
                 if type.is_float()
-                else whole.wrap(value, type)
+                else integers.wrap(value, type)
             )
         return _rounded_to(type, value) if type.is_float() else _truncated(value, type, old.range)
 
     @staticmethod
-    def _integer_op(old: Node, condition: Node, numbers: Sequence[Whole]) -> Value:
+    def _integer_op(old: Node, condition: Node, numbers: Sequence[Integer]) -> Value:
         op, type, a, b = old.op, old.type, numbers[0], numbers[-1]
         if op in COMPARISONS:
-            return whole.order(op, a, b)
+            return integers.order(op, a, b)
         match op:
             case Op.SUM:
-                return whole.weighted_sum(
-                    [*zip(numbers, old.attr[0]), (whole.constant(old.attr[1]), 1)], type
+                return integers.weighted_sum(
+                    [*zip(numbers, old.attr[0]), (integers.constant(old.attr[1]), 1)], type
                 )
             case Op.ADD | Op.SUB:
-                return whole.weighted_sum([(a, 1), (b, 1 if op == Op.ADD else -1)], type)
+                return integers.weighted_sum([(a, 1), (b, 1 if op == Op.ADD else -1)], type)
             case Op.NEG | Op.NOT:
-                return whole.weighted_sum([(a, -1), (whole.constant(op == Op.NOT), -1)], type)
+                return integers.weighted_sum([(a, -1), (integers.constant(op == Op.NOT), -1)], type)
             case Op.ABS:
-                return whole.choose(a.value < 0, whole.weighted_sum([(a, -1)], type), whole.wrap(a, type))
+                return integers.choose(
+                    a.value < 0, integers.weighted_sum([(a, -1)], type), integers.wrap(a, type)
+                )
             case Op.MUL:
-                return whole.multiply(a, b, type)
+                return integers.multiply(a, b, type)
             case Op.DIV | Op.MOD:
-                return whole.divide(op, a, b, type)
+                return integers.divide(op, a, b, type)
             case Op.MIN | Op.MAX:
-                return whole.extremum(op, a, b)
+                return integers.extremum(op, a, b)
             case Op.SELECT:
-                return whole.choose(condition, a, b)
+                return integers.choose(condition, a, b)
             case Op.SHL | Op.SHR:
-                return whole.shift(op == Op.SHL, a, b, type)
+                return integers.shift(op == Op.SHL, a, b, type)
             case Op.POPCOUNT | Op.CLZ:
-                return whole.count_bits(op, a, old.args[0].type)
-        return whole.bitwise(op, a, b, type)
+                return integers.count_bits(op, a, old.args[0].type)
+        return integers.bitwise(op, a, b, type)
 
     def _stored_bytes(self, value: Node) -> list[Node]:
         found, count = self(value), value.type.bytes()
-        if isinstance(found, Whole):
+        if isinstance(found, Integer):
             return found.bytes(count)
         function = f"pipe_{'half' if value.type is F16 else 'float'}_to_bytes"
         return _components(_glsl(function, with_lanes(F32, count), found), 0, count)
@@ -242,7 +248,7 @@ class FloatsOnly:
                 self._done[name] = self._joined(names, name.type)
                 return [*first, *lets]
             case For(name, extent, body):
-                longest = clamp(sealed(self._plain(extent)), 0, name.range[1] + 1)
+                longest = clamp(opaque(self._plain(extent)), 0, name.range[1] + 1)
                 return [replace(statement, extent=longest, body=self.block(body))]
             case If(condition, body):
                 return [If(self._plain(condition), self.block(body))]

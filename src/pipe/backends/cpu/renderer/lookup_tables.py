@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pipe.backends.cpu.renderer.expressions import Expressions
+from pipe.backends.cpu.renderer.builder import Builder
 from pipe.ir.node import Node, is_const
 from pipe.ir.ops import Op
 from pipe.ir.types import with_lanes
@@ -12,7 +12,7 @@ from pipe.lower.program import Buffer
 
 
 def _known_size(buffer: Buffer) -> int:
-    """How many elements from its start are sure to be memory."""
+    """Counts the elements from a buffer's start that are sure to be readable."""
     if buffer.memory != "external":
         return int(buffer.size.range[0])
     if not all(map(is_const, (*buffer.extents, *buffer.strides))) or not is_const(buffer.offset, 0):
@@ -24,8 +24,9 @@ def _known_size(buffer: Buffer) -> int:
 
 
 def table_of(load: Node, features: Sequence[str]) -> range | None:
-    """Whole registers of bytes that hold all that a gather can reach. LLVM can hang on odd vectors."""
+    """Returns the offsets of the registers that hold all that a gather can reach, if it is a small table."""
     (low, high), lanes = load.args[0].range, load.args[0].type.lanes
+    # LLVM can hang on a vector whose length is no power of two.
     if lanes == 1 or lanes & lanes - 1 or load.type.bytes() > 1 or "avx2" not in features:
         return None
     piece = 64 if "avx512vbmi" in features else 16
@@ -36,18 +37,19 @@ def table_of(load: Node, features: Sequence[str]) -> range | None:
     )
 
 
-def _by_halves(code: Expressions, parts: Sequence[str], keys: str) -> str:
+def _with_permutes(code: Builder, parts: Sequence[str], keys: str) -> str:
+    """Looks keys up in each half of the table with AVX-512 VBMI, and picks a half by their top bit."""
     type, (a, b, c, d, *_) = "<64 x i8>", [*parts] * 4
     lower, upper = (
         code.call(type, "llvm.x86.avx512.vpermi2var.qi.512", [(type, p), (type, keys), (type, q)])
         for p, q in ((a, b), (c, d))
     )
     is_upper = code.emit(f"icmp slt {type} {keys}, zeroinitializer")
-    return code.emit(f"select <64 x i1> {is_upper}, {type} {upper}, {type} {lower}")
+    return code.select(64, type, is_upper, upper, lower)
 
 
-def _by_sixteens(code: Expressions, parts: Sequence[str], keys: str, width: int) -> str:
-    """A key's low four bits pick within every part, and each higher bit between two of those picks."""
+def _with_shuffles(code: Builder, parts: Sequence[str], keys: str, width: int) -> str:
+    """Looks a key's low four bits up in every part with `pshufb`. Its higher bits pick among the parts."""
     type, words = f"<{width} x i8>", f"<{width // 2} x i16>"
     shuffle = "llvm.x86.avx512.pshuf.b.512" if width == 64 else "llvm.x86.avx2.pshuf.b"
     low, wide = code.emit(f"and {type} {keys}, splat (i8 15)"), code.emit(f"bitcast {type} {keys} to {words}")
@@ -60,12 +62,13 @@ def _by_sixteens(code: Expressions, parts: Sequence[str], keys: str, width: int)
         raised = code.emit(f"shl {words} {wide}, splat (i16 {3 - bit})")
         signs = code.emit(f"bitcast {words} {raised} to {type}")
         is_set = code.emit(f"icmp slt {type} {signs}, zeroinitializer")
-        return code.emit(f"select <{width} x i1> {is_set}, {type} {second}, {type} {first}")
+        return code.select(width, type, is_set, second, first)
 
     return pick(parts)
 
 
-def look_up(code: Expressions, load: Node, entries: range) -> str:
+def look_up(code: Builder, load: Node, entries: range) -> str:
+    """Writes a gather as a lookup in the registers that `table_of` found."""
     index, lanes, low, piece = load.args[0], load.type.lanes, entries.start, entries.step
     width, parts = 64 if "avx512bw" in code.features else 32, []
     for first in entries:
@@ -76,5 +79,7 @@ def look_up(code: Expressions, load: Node, entries: range) -> str:
     keys, found = code.cast(index.type, load.type, keys), []
     for first in range(0, lanes, width):
         some = code.shuffle(load.type, [keys], [(first + i) % lanes for i in range(width)])
-        found.append(_by_halves(code, parts, some) if piece == 64 else _by_sixteens(code, parts, some, width))
+        found.append(
+            _with_permutes(code, parts, some) if piece == 64 else _with_shuffles(code, parts, some, width)
+        )
     return code.shuffle(with_lanes(load.type, width), found, range(lanes))

@@ -1,4 +1,4 @@
-"""Writes legal nodes as LLVM IR."""
+"""Writes legalized nodes as LLVM instructions."""
 
 from __future__ import annotations
 
@@ -8,84 +8,103 @@ from collections.abc import Sequence
 from pipe.backends.rendering.values import Values
 from pipe.ir.linear import split_constant
 from pipe.ir.node import Node
-from pipe.ir.ops import TRANSCENDENTALS, Op
+from pipe.ir.ops import Op
 from pipe.ir.ranges import fits
 from pipe.ir.types import BOOL, I32, U32, Type, with_lanes
 from pipe.lower.program import Buffer
 
 _FLOATS = {16: "half", 32: "float", 64: "double"}
-_INSTRUCTIONS = {
-    "float": {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
-    | {Op.LT: "fcmp olt", Op.LE: "fcmp ole", Op.EQ: "fcmp oeq", Op.NE: "fcmp une"},
-    "signed": {Op.LT: "icmp slt", Op.LE: "icmp sle", Op.SHR: "ashr"},
-    "unsigned": {Op.LT: "icmp ult", Op.LE: "icmp ule", Op.SHR: "lshr"},
+_SPELLINGS: dict[Op, tuple[str | None, str | None, str | None]] = {
+    Op.ADD: ("fadd", "add", "add"),
+    Op.SUB: ("fsub", "sub", "sub"),
+    Op.MUL: ("fmul", "mul", "mul"),
+    Op.DIV: ("fdiv", "udiv", "udiv"),
+    Op.MOD: (None, "urem", "urem"),
+    Op.ABS: ("llvm.fabs", "llvm.abs", None),
+    Op.MIN: ("llvm.minnum", "llvm.smin", "llvm.umin"),
+    Op.MAX: ("llvm.maxnum", "llvm.smax", "llvm.umax"),
+    Op.LT: ("fcmp olt", "icmp slt", "icmp ult"),
+    Op.LE: ("fcmp ole", "icmp sle", "icmp ule"),
+    Op.EQ: ("fcmp oeq", "icmp eq", "icmp eq"),
+    Op.NE: ("fcmp une", "icmp ne", "icmp ne"),
+    Op.AND: (None, "and", "and"),
+    Op.OR: (None, "or", "or"),
+    Op.XOR: (None, "xor", "xor"),
+    Op.SHL: (None, "shl", "shl"),
+    Op.SHR: (None, "ashr", "lshr"),
+    Op.POPCOUNT: (None, "llvm.ctpop", "llvm.ctpop"),
+    Op.CLZ: (None, "llvm.ctlz", "llvm.ctlz"),
+    Op.FLOOR: ("llvm.floor", None, None),
+    Op.CEIL: ("llvm.ceil", None, None),
+    Op.TRUNC: ("llvm.trunc", None, None),
+    Op.ROUND: ("llvm.rint", None, None),  # Without SSE4.1 it is a call, and few C libraries have roundeven.
+    Op.SQRT: ("llvm.sqrt", None, None),
+    Op.FMA: ("llvm.fma", None, None),
 }
-for _integers in ("signed", "unsigned"):
-    _INSTRUCTIONS[_integers] |= {op: op for op in (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.SHL)}
-    _INSTRUCTIONS[_integers] |= {Op.DIV: "udiv", Op.MOD: "urem", Op.EQ: "icmp eq", Op.NE: "icmp ne"}
-_INTRINSICS = {
-    # Without SSE4.1 these become calls, and few C libraries have roundeven.
-    "float": {Op.ABS: "fabs", Op.ROUND: "rint"}
-    | {op: op for op in (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.SQRT, Op.FMA)},
-    "signed": {Op.MIN: "smin", Op.MAX: "smax", Op.ABS: "abs", Op.POPCOUNT: "ctpop", Op.CLZ: "ctlz"},
-    "unsigned": {Op.MIN: "umin", Op.MAX: "umax", Op.POPCOUNT: "ctpop", Op.CLZ: "ctlz"},
-}
+"""Each op's instruction or intrinsic for floats, signed integers and unsigned ones. A transcendental op
+needs no row, as it calls the C library."""
 
 
-def family(type: Type) -> str:
-    return "float" if type.is_float() else "signed" if type.is_int() else "unsigned"
+def _vector(element: str, numbers: Sequence[int]) -> str:
+    return f"<{', '.join(f'{element} {number}' for number in numbers)}>"
 
 
-def lanes_text(picks: Sequence[int]) -> str:
-    return f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
-
-
-class Expressions:
-    """The body of one function, as it grows."""
+class Builder:
+    """Appends instructions to the body of one function. Values are passed around as their LLVM text."""
 
     def __init__(self, declarations: dict[str, str], wide: bool, features: Sequence[str]) -> None:
         self._declarations, self._wide, self.features = declarations, wide, features
         self.label = "start"
-        """Of the basic block that is being written."""
+        """The label of the basic block that is being written."""
         self.lines: list[str] = []
         self.names: dict[object, str] = {}
-        """The registers of vars and args, by name, and of buffers' addresses."""
+        """The register that holds each buffer's address, and each var or argument by its name."""
         self.value = Values(self._write)
         self._count = 0
 
     def fresh(self, stem: str) -> str:
+        """Returns an unused name for a register or a label."""
         self._count += 1
         return f"{stem}{self._count}"
 
+    def statement(self, instruction: str) -> None:
+        """Appends an instruction that has no result."""
+        self.lines.append(f"  {instruction}")
+
     def emit(self, instruction: str) -> str:
+        """Appends an instruction, and returns the register of its result."""
         name = self.fresh("%v")
-        self.lines.append(f"  {name} = {instruction}")
+        self.statement(f"{name} = {instruction}")
         return name
 
     def width(self, type: Type) -> int:
-        """Vectors of indices are 32 bits wide, unless the images are very large."""
+        """Returns the bits of one lane. Vectors of indices have 32, unless the images are very large."""
         return 32 if type.kind == "index" and type.lanes > 1 and not self._wide else type.width
 
+    def element(self, type: Type) -> str:
+        return _FLOATS[type.width] if type.is_float() else f"i{self.width(type)}"
+
     def type(self, type: Type) -> str:
-        element = _FLOATS[type.width] if type.is_float() else f"i{self.width(type)}"
-        return element if type.lanes == 1 else f"<{type.lanes} x {element}>"
+        return self.element(type) if type.lanes == 1 else f"<{type.lanes} x {self.element(type)}>"
 
     def typed(self, value: Node) -> str:
         return f"{self.type(value.type)} {self.value(value)}"
 
     def suffix(self, type: Type) -> str:
+        """Spells a type as it appears in the name of an intrinsic, such as `v8f32`."""
         return f"v{type.lanes}" * (type.lanes > 1) + f"{'f' if type.is_float() else 'i'}{self.width(type)}"
 
     def call(self, result: str, function: str, args: Sequence[tuple[str, str]]) -> str:
+        """Declares and calls a function. Each argument is a type and a value."""
         self._declarations[function] = f"declare {result} @{function}({', '.join(type for type, _ in args)})"
         text = f"call {result} @{function}({', '.join(map(' '.join, args))})"
         if result != "void":
             return self.emit(text)
-        self.lines.append("  " + text)
+        self.statement(text)
         return ""
 
     def address(self, buffer: Buffer, index: Node) -> str:
-        """A pointer, or a vector of them. A constant offset is added last, where it folds into the access."""
+        """Computes a pointer or a vector of them. A constant comes last, to fold into the access."""
         element, pointer = self.type(buffer.type), self.names[buffer]
         base, offset = split_constant(index) if index.type.lanes == 1 else (index, 0)
         pointer = self.emit(f"getelementptr {element}, ptr {pointer}, {self.typed(base)}")
@@ -95,17 +114,11 @@ class Expressions:
         if not type.is_float():
             half = 1 << self.width(type) - 1
             text = str(int(value) if type.is_bool() else (int(value) + half) % (2 * half) - half)
+        elif type.width == 16:
+            text = "0xH" + struct.pack(">e", value).hex().upper()
         else:
-            text = (
-                "0x"
-                + (
-                    "H" + struct.pack(">e", value).hex()
-                    if type.width == 16
-                    else struct.pack(">d", value).hex()
-                ).upper()
-            )
-        element = _FLOATS[type.width] if type.is_float() else f"i{self.width(type)}"
-        return text if type.lanes == 1 else f"splat ({element} {text})"
+            text = "0x" + struct.pack(">d", value).hex().upper()
+        return text if type.lanes == 1 else f"splat ({self.element(type)} {text})"
 
     def _write(self, value: Node, args: list[str]) -> str:
         op, type = value.op, self.type(value.type)
@@ -115,11 +128,7 @@ class Expressions:
             case Op.VAR | Op.ARG:
                 return self.names[value.attr]
             case Op.IOTA:
-                return (
-                    "<"
-                    + ", ".join(f"i{self.width(value.type)} {lane}" for lane in range(value.type.lanes))
-                    + ">"
-                )
+                return _vector(self.element(value.type), range(value.type.lanes))
             case Op.LOAD:
                 return self._load(value)
             case Op.SUM:
@@ -138,41 +147,44 @@ class Expressions:
             case Op.SHUFFLE:
                 return self.shuffle(value.args[0].type, args, value.attr)
             case Op.SELECT:
-                return self.emit(
-                    f"select {self.type(value.args[0].type)} {args[0]}, {type} {args[1]}, {type} {args[2]}"
-                )
+                return self.select(value.args[0].type.lanes, type, *args)
             case Op.NOT:
-                return self.emit(
-                    f"xor {type} {args[0]}, {self.constant(value.type, 1 if value.type.is_bool() else -1)}"
-                )
+                ones = self.constant(value.type, 1 if value.type.is_bool() else -1)
+                return self.operation(Op.XOR, value.type, [args[0], ones])
+            case Op.NEG if value.type.is_float():
+                return self.emit(f"fneg {type} {args[0]}")
             case Op.NEG:
-                return self.emit(
-                    f"fneg {type} {args[0]}"
-                    if value.type.is_float()
-                    else f"sub {type} zeroinitializer, {args[0]}"
-                )
+                return self.operation(Op.SUB, value.type, ["zeroinitializer", args[0]])
             case Op.MIN | Op.MAX if value.type.is_float():
                 return self._float_extremum(value, args)
         return self.operation(op, value.args[0].type, args)
 
     def operation(self, op: Op, operand: Type, args: Sequence[str]) -> str:
-        type, kind = self.type(operand), family(operand)
-        if op in _INSTRUCTIONS[kind]:
-            return self.emit(f"{_INSTRUCTIONS[kind][op]} {type} {', '.join(args)}")
-        if op in TRANSCENDENTALS:
+        """Applies an elementwise op to operands of one type."""
+        if op.info.transcendental:
             return self._library_call(op.removeprefix("fast_") + "f" * (operand.width == 32), operand, args)
-        name = f"{op}num" if kind == "float" and op in (Op.MIN, Op.MAX) else _INTRINSICS[kind][op]
-        flags = [("i1", "false")] if name in ("abs", "ctlz") else []
-        return self.call(type, f"llvm.{name}.{self.suffix(operand)}", [(type, arg) for arg in args] + flags)
+        column = 0 if operand.is_float() else 1 if operand.is_int() else 2
+        type, name = self.type(operand), _SPELLINGS[op][column]
+        assert name is not None, f"{op} on {operand} should have been legalized"
+        if not name.startswith("llvm."):
+            return self.emit(f"{name} {type} {', '.join(args)}")
+        flags = [("i1", "false")] if name in ("llvm.abs", "llvm.ctlz") else []  # No operand gives poison.
+        return self.call(type, f"{name}.{self.suffix(operand)}", [(type, arg) for arg in args] + flags)
+
+    def select(self, lanes: int, type: str, condition: str, if_true: str, if_false: str) -> str:
+        """Chooses between two values of a type, by a condition that has this many lanes."""
+        mask = self.type(with_lanes(BOOL, lanes))
+        return self.emit(f"select {mask} {condition}, {type} {if_true}, {type} {if_false}")
 
     def _float_extremum(self, value: Node, args: list[str]) -> str:
-        """One instruction on x86, which gives the second operand if either is NaN."""
-        type, mask = self.type(value.type), self.type(with_lanes(BOOL, value.type.lanes))
+        """Writes a minimum or maximum as x86 has it, which gives the second operand if either is NaN."""
+        type = self.type(value.type)
         first_wins = self.emit(f"fcmp {'olt' if value.op == Op.MIN else 'ogt'} {type} {args[0]}, {args[1]}")
-        return self.emit(f"select {mask} {first_wins}, {type} {args[0]}, {type} {args[1]}")
+        return self.select(value.type.lanes, type, first_wins, *args)
 
     def _library_call(self, function: str, type: Type, args: Sequence[str]) -> str:
-        element, vector, result = _FLOATS[type.width], self.type(type), "poison"
+        """Calls a function of the C library, once for each lane."""
+        element, vector, result = self.element(type), self.type(type), "poison"
         if type.lanes == 1:
             return self.call(element, function, [(element, arg) for arg in args])
         for lane in range(type.lanes):
@@ -182,17 +194,18 @@ class Expressions:
         return result
 
     def _load(self, value: Node) -> str:
-        """Of elements in a row."""
+        """Loads one element, or a vector of consecutive ones."""
         pointer = self.address(value.ref, value.args[0])
         return self.emit(f"load {self.type(value.type)}, ptr {pointer}, align {value.type.bytes()}")
 
     def lane(self, type: Type, vector: str, lane: int, may_be_negative: bool = True) -> str:
+        """Extracts one lane of a vector. An index is widened to 64 bits."""
         part = self.emit(f"extractelement {self.type(type)} {vector}, i32 {lane}")
         narrow = I32 if may_be_negative else U32  # Extending with zeros takes no instruction.
         return part if self.width(type) == type.width else self.cast(narrow, with_lanes(type, 1), part)
 
     def value_later(self, value: Node, loop: Node, steps: int) -> str:
-        """What a value will be once a loop's var has gone on by so many steps."""
+        """Computes what a value will be once a loop's var has advanced by this many steps."""
         known, now = self.value, self.names[loop.attr]
         self.value, self.names[loop.attr] = Values(self._write), self.emit(f"add i64 {now}, {steps}")
         later = self.value(value)
@@ -200,6 +213,7 @@ class Expressions:
         return later
 
     def _sum(self, value: Node, args: list[str]) -> str:
+        """Adds the terms with the fewest vars first, so that LLVM can hoist those out of loops."""
         base, constant = split_constant(value)
         if constant:
             return self.emit(f"add i64 {self.value(base)}, {constant}")
@@ -223,7 +237,7 @@ class Expressions:
         return self.emit(f"{instruction} {self.type(source)} {arg} to {self.type(target)}")
 
     def _within_range(self, narrowing: Node, arg: str) -> str:
-        """LLVM knows no range for a converted float. Told one by a clamp, it packs without masking first."""
+        """Clamps a converted float to the range that it is known to have, so LLVM packs without a mask."""
         (whole,), type = narrowing.args, narrowing.type
         is_converted = whole.op == Op.CAST and whole.args[0].type.is_float() and whole.type.is_int()
         if is_converted and type.lanes > 1 and type.kind == "uint" and type.width < whole.type.width:
@@ -236,17 +250,15 @@ class Expressions:
         if self.width(value.type) != value.type.width:
             arg, element = self.emit(f"trunc i64 {arg} to i32"), "i32"
         first = self.emit(f"insertelement {type} poison, {element} {arg}, i32 0")
-        return self.emit(
-            f"shufflevector {type} {first}, {type} poison, <{value.type.lanes} x i32> zeroinitializer"
-        )
+        mask = f"<{value.type.lanes} x i32> zeroinitializer"
+        return self.emit(f"shufflevector {type} {first}, {type} poison, {mask}")
 
     def shuffle(self, part: Type, args: list[str], picks: Sequence[int]) -> str:
+        """Picks lanes from any number of vectors of type `part`, whose lanes are numbered end to end."""
         while len(args) > 2:
-            type, both = self.type(part), lanes_text(range(2 * part.lanes))
             pairs = zip(args[::2], [*args[1::2], "poison"])
-            args = [self.emit(f"shufflevector {type} {a}, {type} {b}, {both}") for a, b in pairs]
+            args = [self.shuffle(part, list(pair), range(2 * part.lanes)) for pair in pairs]
             part = with_lanes(part, 2 * part.lanes)
-        first, second, *_ = [*args, "poison"]
-        return self.emit(
-            f"shufflevector {self.type(part)} {first}, {self.type(part)} {second}, {lanes_text(picks)}"
-        )
+        type, (first, second, *_) = self.type(part), [*args, "poison"]
+        mask = f"<{len(picks)} x i32> {_vector('i32', picks)}"
+        return self.emit(f"shufflevector {type} {first}, {type} {second}, {mask}")

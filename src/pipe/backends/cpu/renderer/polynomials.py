@@ -20,6 +20,8 @@ _NEAR_EXP = (1.0, 0.99996679, 0.50003018, 0.16787561, 0.041513729)
 
 
 class _Math:
+    """Builds the nodes of each function, with fused multiply-adds if the processor has them."""
+
     def __init__(self, has_fma: bool) -> None:
         self._has_fma = has_fma
 
@@ -28,14 +30,14 @@ class _Math:
         return make(Op.FMA, a.type, a, b, c) if self._has_fma else a * b + c
 
     def _polynomial(self, x: Node, coefficients: Sequence[float]) -> Node:
-        """The coefficients start with the constant one."""
+        """Evaluates a polynomial by Horner's rule. The constant term comes first."""
         total = const(coefficients[-1], x.type)
         for coefficient in coefficients[-2::-1]:
             total = self._multiply_add(total, x, coefficient)
         return total
 
     def _split_exponential(self, x: Node, degree: int) -> tuple[Node, Node]:
-        """`m` and an integer `k` such that exp(x) is m * 2**k."""
+        """Returns `m` and an integer `k` such that exp(x) is m * 2**k."""
         width = x.type.width
         # Adding this leaves the nearest whole number in the low bits.
         shift = const(1.5 * 2 ** _MANTISSA_BITS[width], x.type)
@@ -63,7 +65,7 @@ class _Math:
         return self._polynomial(rest, _NEAR_EXP) * reinterpret(x.type, reinterpret(Int(32), shifted) << 23)
 
     def _log_of_normal(self, x: Node, terms: int, twos: Node | int = 0) -> Node:
-        """The logarithm of x * 2**twos, by the series for 2 atanh((m - 1) / (m + 1)) with m near 1."""
+        """Computes log(x * 2**twos) by the series for 2 atanh((m - 1) / (m + 1)) with m near 1."""
         integer, bits = Int(x.type.width), _MANTISSA_BITS[x.type.width]
         exponent = (reinterpret(integer, x) - reinterpret(integer, const(math.sqrt(0.5), x.type))) >> bits
         f = reinterpret(x.type, reinterpret(integer, x) - (exponent << bits)) - 1
@@ -76,14 +78,14 @@ class _Math:
     def log(self, x: Node) -> Node:
         is_tiny = x < 2.0**-126
         twos = select(is_tiny, const(-24, reinterpret(Int(32), x).type), 0)
-        return _log_at_the_ends(x, self._log_of_normal(select(is_tiny, x * 2.0**24, x), 4, twos))
+        return _log_special_cases(x, self._log_of_normal(select(is_tiny, x * 2.0**24, x), 4, twos))
 
     def fast_log(self, x: Node) -> Node:
         return self._log_of_normal(x, 2)
 
     def pow(self, x: Node, y: Node) -> Node:
         size = cast(F64, make(Op.ABS, x.type, x))
-        product = _log_at_the_ends(size, self._log_of_normal(size, 6)) * cast(F64, y)
+        product = _log_special_cases(size, self._log_of_normal(size, 6)) * cast(F64, y)
         series, k = self._split_exponential(maximum(minimum(product, 200), -200), 8)
         result = select(
             compare(Op.EQ, product, product), cast(F32, series * self._power_of_two(k, size)), math.nan
@@ -100,11 +102,13 @@ class _Math:
         return select(compare(Op.EQ, x, 0), cast(F32, compare(Op.EQ, y, 0)), power)
 
 
-def _log_at_the_ends(x: Node, ordinary: Node) -> Node:
+def _log_special_cases(x: Node, ordinary: Node) -> Node:
+    """Gives a logarithm its results for zero, negative numbers, infinity and NaN."""
     odd = select(compare(Op.EQ, x, 0), const(-math.inf, x.type), select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), ordinary, odd)
 
 
 def expansions(has_fma: bool) -> dict[Op, Expansion]:
+    """Returns the polynomial that the legalizer should put in place of each op."""
     names = (Op.EXP, Op.LOG, Op.POW, Op.FAST_EXP, Op.FAST_LOG, Op.FAST_POW)
     return {name: getattr(_Math(has_fma), name) for name in names}

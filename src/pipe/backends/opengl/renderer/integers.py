@@ -1,8 +1,8 @@
 """Exact integer arithmetic for GLSL ES 1.00, which has only floats.
 
-A float holds every whole number up to 2**24. Such a number is an index node here, since those never wrap and
-know their own range. A wider one is kept as its bytes, and worked on as by hand: with carries, columns of
-products and long division.
+A float holds every whole number up to 2**24. Such a "small" number is an index node here, since those never
+wrap and know their own range. A "wide" number is kept as its bytes, and uses multi-precision arithmetic:
+carries, long multiplication and long division.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ LARGEST_DIVIDEND = 1 << 22
 
 
 def magnitude(index: Node) -> int:
-    """No partial sum of an index is larger, in whatever order a driver adds it up."""
+    """Bounds every partial sum of an index, in whatever order a driver adds it up."""
     terms, constant = terms_of(index)
     low, high = combine(terms.items()).range
     ends = [factor * end for atom, factor in terms.items() for end in atom.range]
@@ -33,15 +33,17 @@ def magnitude(index: Node) -> int:
     return int(max(above + max(constant, 0), -below - min(constant, 0), -low, high))
 
 
-def sealed(value: Node, limits: Range | None = None) -> Node:
-    """An index that algebra will not look into, and so will not spread into sums that are too large."""
+def opaque(value: Node, limits: Range | None = None) -> Node:
+    """Hides a value from the simplifier, which might otherwise expand it into sums that are too large."""
     low, high = limits or value.range
     return const(low) if low == high else node(Op.CAST, INDEX, [value], limits=(low, high))
 
 
-class Whole(NamedTuple):
+class Integer(NamedTuple):
+    """An integer of any type, as floats can hold it."""
+
     value: Node
-    """An index. That of a wide number is rounded: enough for a float, or to compare with a small number."""
+    """The number as an index. If it is wide this is rounded, and serves only to convert or compare it."""
     wide: tuple[Node, ...] = ()
     """A wide number's bytes in two's complement, the lowest first."""
 
@@ -50,79 +52,82 @@ class Whole(NamedTuple):
             return [*self.wide, *[select(self.value < 0, const(255), 0)] * count][:count]
         return bytes_of(self.value, count)
 
-    def within(self, limits: Range) -> Whole:
-        """The same number, given more of its range."""
+    def within(self, limits: Range) -> Integer:
+        """Narrows the number's known range, and drops its bytes if it is then small."""
         low, high = max(limits[0], self.value.range[0]), min(limits[1], self.value.range[1])
         if low > high or ((low, high) == self.value.range and not self.wide):
             return self
-        return Whole(sealed(self.value, (low, high)), self.wide if max(-low, high) > EXACT else ())
+        return Integer(opaque(self.value, (low, high)), self.wide if max(-low, high) > EXACT else ())
 
     def byte_count(self) -> int:
-        """Enough to hold it with its sign."""
+        """Counts the bytes that hold the number with its sign."""
         return int(max(~self.value.range[0], self.value.range[1], 0).bit_length() // 8 + 1)
 
 
 def bytes_of(value: Node, count: int) -> list[Node]:
-    """Exact for any whole float, since it only scales by powers of two."""
-    return [sealed(sealed(sealed(value) // 256**i) % 256) for i in range(count)]
+    """Splits a whole float into bytes. This is always exact, since it only scales by powers of two."""
+    return [opaque(opaque(opaque(value) // 256**i) % 256) for i in range(count)]
 
 
-def constant(number: int) -> Whole:
-    return Whole(const(number), tuple(bytes_of(const(number), 9)) if abs(number) > EXACT else ())
+def constant(number: int) -> Integer:
+    return Integer(const(number), tuple(bytes_of(const(number), 9)) if abs(number) > EXACT else ())
 
 
-def from_bytes(parts: Sequence[Node], signed: bool) -> Whole:
+def from_bytes(parts: Sequence[Node], signed: bool) -> Integer:
+    """Joins bytes, the lowest first, into a number."""
     top = parts[-1]
-    digits = [*parts[:-1], sealed((top + 128) % 256 - 128) if signed and top.range[1] > 127 else top]
+    digits = [*parts[:-1], opaque((top + 128) % 256 - 128) if signed and top.range[1] > 127 else top]
     exact = combine((digit, 256**i) for i, digit in enumerate(digits))
     if is_const(exact):
         return constant(exact.attr)
     if magnitude(exact) <= EXACT:
-        return Whole(exact)
+        return Integer(exact)
     halves = [
         node(Op.CAST, F32, [combine(zip(digits[i : i + 2], (1, 256)))]) for i in range(0, len(digits), 2)
     ]
     rounded = halves[-1]
     for half in reversed(halves[:-1]):
         rounded = rounded * 65536 + half
-    return Whole(sealed(rounded, exact.range), tuple(parts))
+    return Integer(opaque(rounded, exact.range), tuple(parts))
 
 
-def _carried(columns: Sequence[Node], type: Type) -> Whole:
+def _carried(columns: Sequence[Node], type: Type) -> Integer:
+    """Turns a sum for each byte into a number, by propagating the carries."""
     carry, parts = ZERO, []
     for column in columns:
-        total = sealed(column + carry)
-        parts.append(sealed(total % 256))
-        carry = sealed(total // 256)
+        total = opaque(column + carry)
+        parts.append(opaque(total % 256))
+        carry = opaque(total // 256)
     return from_bytes(parts, type.is_int())
 
 
 def _size(type: Type) -> int:
-    """An index is checked to fit in Int(32)."""
+    """Counts a type's bytes. An index has 4, as the host checks that it fits in Int(32)."""
     return 4 if type is INDEX else type.bytes()
 
 
-def wrap(number: Whole, type: Type) -> Whole:
+def wrap(number: Integer, type: Type) -> Integer:
+    """Wraps a number around into the range of a type."""
     if fits(number.value.range, type):
         return number
     if number.wide or type.width > 16:
         return from_bytes(number.bytes(_size(type)), type.is_int())
-    return Whole((number.value - type.low) % (1 << type.width) + type.low)
+    return Integer((number.value - type.low) % (1 << type.width) + type.low)
 
 
 def _unwrapped(index: Node, type: Type) -> Node:
-    """A sum without the wrapping of its terms, which wrapping the whole makes needless."""
+    """Removes the wrapping from the terms of a sum that is about to be wrapped itself."""
     terms, offset = terms_of(index)
     is_wrap = {atom: atom.op == Op.MOD and is_const(atom.args[1], 1 << type.width) for atom in terms}
     bare = combine([(atom.args[0] if is_wrap[atom] else atom, f) for atom, f in terms.items()], offset)
     return bare if not fits(index.range, type) and magnitude(bare) <= EXACT else index
 
 
-def weighted_sum(terms: Sequence[tuple[Whole, int]], type: Type) -> Whole:
+def weighted_sum(terms: Sequence[tuple[Integer, int]], type: Type) -> Integer:
     if not any(number.wide for number, _ in terms):
         total = combine((number.value, factor) for number, factor in terms)
         if magnitude(total) <= EXACT:
-            return wrap(Whole(_unwrapped(total, type)), type)
+            return wrap(Integer(_unwrapped(total, type)), type)
     columns = [ZERO] * _size(type)
     for number, factor in terms:
         term = number if abs(factor) <= 256 else multiply(number, constant(factor), type)
@@ -131,25 +136,25 @@ def weighted_sum(terms: Sequence[tuple[Whole, int]], type: Type) -> Whole:
     return _carried(columns, type)
 
 
-def multiply(a: Whole, b: Whole, type: Type) -> Whole:
+def multiply(a: Integer, b: Integer, type: Type) -> Integer:
     if not a.wide and not b.wide and magnitude(product := a.value * b.value) <= EXACT:
-        return wrap(Whole(_unwrapped(product, type)), type)
+        return wrap(Integer(_unwrapped(product, type)), type)
     p, q = a.bytes(_size(type)), b.bytes(_size(type))
     return _carried([combine((p[i] * q[k - i], 1) for i in range(k + 1)) for k in range(len(p))], type)
 
 
-def choose(condition: Node, a: Whole, b: Whole) -> Whole:
+def choose(condition: Node, a: Integer, b: Integer) -> Integer:
     value = select(condition, a.value, b.value)
     if is_const(condition):
         return a if condition.attr else b
     if not a.wide and not b.wide:
-        return Whole(value)
+        return Integer(value)
     count = max(a.byte_count(), b.byte_count())
-    return Whole(value, tuple(select(condition, p, q) for p, q in zip(a.bytes(count), b.bytes(count))))
+    return Integer(value, tuple(select(condition, p, q) for p, q in zip(a.bytes(count), b.bytes(count))))
 
 
-def order(op: Op, a: Whole, b: Whole) -> Node:
-    """One of the comparisons."""
+def order(op: Op, a: Integer, b: Integer) -> Node:
+    """Compares two numbers, byte by byte if both are wide."""
     if not a.wide or not b.wide:
         return compare(op, a.value, b.value)
     count = max(a.byte_count(), b.byte_count())
@@ -160,46 +165,46 @@ def order(op: Op, a: Whole, b: Whole) -> Node:
     return {Op.LT: below, Op.LE: below | equal, Op.EQ: equal, Op.NE: ~equal}[op]
 
 
-def extremum(op: Op, a: Whole, b: Whole) -> Whole:
-    value = make(op, INDEX, *(sealed(each.value) if each.wide else each.value for each in (a, b)))
+def extremum(op: Op, a: Integer, b: Integer) -> Integer:
+    value = make(op, INDEX, *(opaque(each.value) if each.wide else each.value for each in (a, b)))
     if not a.wide and not b.wide:
-        return Whole(value)
+        return Integer(value)
     picked = choose(order(Op.LT, a, b), *((a, b) if op == Op.MIN else (b, a)))
-    return Whole(value, picked.wide).within(value.range)
+    return Integer(value, picked.wide).within(value.range)
 
 
-def _shift_right(number: Whole, distance: int) -> Whole:
+def _shift_right(number: Integer, distance: int) -> Integer:
     if not number.wide:
-        return Whole(sealed(number.value) // (1 << min(distance, 24)))
+        return Integer(opaque(number.value) // (1 << min(distance, 24)))
     count, (skipped, bits) = number.byte_count(), divmod(distance, 8)
     parts = number.bytes(count + skipped + 1)[skipped:]
     moved = [
-        sealed(parts[i] // (1 << bits) + parts[i + 1] % (1 << bits) * (256 >> bits)) for i in range(count)
+        opaque(parts[i] // (1 << bits) + parts[i + 1] % (1 << bits) * (256 >> bits)) for i in range(count)
     ]
     low, high = number.value.range
     return from_bytes(moved, low < 0).within((low >> distance, high >> distance))
 
 
-def shift(left: bool, number: Whole, amount: Whole, type: Type) -> Whole:
-    def by(left: bool, value: Whole, distance: int) -> Whole:
+def shift(left: bool, number: Integer, amount: Integer, type: Type) -> Integer:
+    def by(left: bool, value: Integer, distance: int) -> Integer:
         return multiply(value, constant(1 << distance), type) if left else _shift_right(value, distance)
 
-    def one_way(left: bool, steps: Node) -> Whole:
-        steps, value = sealed(clamp(steps, 0, type.width)), number
+    def one_way(left: bool, steps: Node) -> Integer:
+        steps, value = opaque(clamp(steps, 0, type.width)), number
         if is_const(steps):
             return by(left, value, steps.attr)
         for bit in range(steps.range[1].bit_length()):
             value = choose(compare(Op.EQ, steps // (1 << bit) % 2, 1), by(left, value, 1 << bit), value)
         return value
 
-    steps = sealed(clamp(sealed(amount.value), -type.width, type.width))
+    steps = opaque(clamp(opaque(amount.value), -type.width, type.width))
     if steps.range[0] >= 0:
         return one_way(left, steps)
     return choose(steps < 0, one_way(not left, -steps), one_way(left, steps))
 
 
-def _long_division(number: Whole, divisor: Node) -> tuple[Whole, Node]:
-    """The floor and the remainder. Each step brings down as many bits as a float can then divide."""
+def _long_division(number: Integer, divisor: Node) -> tuple[Integer, Node]:
+    """Returns the quotient and the remainder. Each step brings down as many bits as a float can divide."""
     bits = next(bits for bits in (8, 4, 2, 1) if divisor.range[1] << bits <= LARGEST_DIVIDEND)
     parts = number.bytes(number.byte_count())
     # Starting from -1 makes the whole dividend negative, as its top byte says.
@@ -208,36 +213,36 @@ def _long_division(number: Whole, divisor: Node) -> tuple[Whole, Node]:
     for part in reversed(parts):
         byte = ZERO
         for place in reversed(range(0, 8, bits)):
-            dividend = sealed(rest * (1 << bits) + part // (1 << place) % (1 << bits))
-            digit = sealed(dividend // divisor, (0, (1 << bits) - 1))
-            rest = sealed(node(Op.MOD, INDEX, (dividend, divisor)), (0, divisor.range[1] - 1))
+            dividend = opaque(rest * (1 << bits) + part // (1 << place) % (1 << bits))
+            digit = opaque(dividend // divisor, (0, (1 << bits) - 1))
+            rest = opaque(node(Op.MOD, INDEX, (dividend, divisor)), (0, divisor.range[1] - 1))
             byte = byte * (1 << bits) + digit
-        quotient.insert(0, sealed(byte))
+        quotient.insert(0, opaque(byte))
     return from_bytes(quotient, number.value.range[0] < 0), rest
 
 
-def divide(op: Op, a: Whole, b: Whole, type: Type) -> Whole:
-    """`div` or `mod`, which are Euclidean and give 0 for a divisor of 0."""
+def divide(op: Op, a: Integer, b: Integer, type: Type) -> Integer:
+    """Computes a Euclidean quotient or remainder, which is 0 for a divisor of 0."""
     if is_const(b.value) and b.value.attr > 0 and b.value.attr.bit_count() == 1:
         if op == Op.DIV:
             return _shift_right(a, b.value.attr.bit_length() - 1)
         if a.wide or b.wide:
             return bitwise(Op.AND, a, constant(b.value.attr - 1), type)
-        return Whole(a.value % b.value)
+        return Integer(a.value % b.value)
     if magnitude(b.value) > LARGEST_DIVIDEND // 2:
         raise Unsupported(
             f"GLSL 100 divides integers exactly only by up to {LARGEST_DIVIDEND // 2}, and a divisor may be "
             'larger (limit it with clamp or set_range, or use glsl="300 es")'
         )
-    size = sealed(maximum(b.value, -b.value, 1))
+    size = opaque(maximum(b.value, -b.value, 1))
     if a.wide or magnitude(a.value) > LARGEST_DIVIDEND:
         quotient, rest = _long_division(a, size)
     else:
-        quotient, rest = Whole(sealed(sealed(a.value) // size)), sealed(sealed(a.value) % size)
+        quotient, rest = Integer(opaque(opaque(a.value) // size)), opaque(opaque(a.value) % size)
     result = (
-        Whole(rest) if op == Op.MOD else choose(b.value < 0, weighted_sum([(quotient, -1)], type), quotient)
+        Integer(rest) if op == Op.MOD else choose(b.value < 0, weighted_sum([(quotient, -1)], type), quotient)
     )
-    return choose(compare(Op.EQ, b.value, 0), Whole(ZERO), result)
+    return choose(compare(Op.EQ, b.value, 0), Integer(ZERO), result)
 
 
 def _and_of_bytes(a: Node, b: Node) -> Node:
@@ -246,24 +251,24 @@ def _and_of_bytes(a: Node, b: Node) -> Node:
         return node(Op.GLSL, INDEX, [a, b], "pipe_and", limits=(0, min(a.range[1], b.range[1])))
     # Each run of ones in a mask is the difference of two remainders.
     changes = [(b.attr << 1 >> i & 1) - (b.attr >> i & 1) for i in range(9)]
-    return sealed(
+    return opaque(
         combine((a % (1 << i), sign) for i, sign in enumerate(changes)), (0, min(a.range[1], b.attr))
     )
 
 
-def bitwise(op: Op, a: Whole, b: Whole, type: Type) -> Whole:
+def bitwise(op: Op, a: Integer, b: Integer, type: Type) -> Integer:
     is_low_mask = is_const(b.value) and b.value.attr >= 0 and b.value.attr & (b.value.attr + 1) == 0
     if op == Op.AND and is_low_mask and not a.wide and not b.wide:
-        return Whole(a.value % (b.value.attr + 1))
+        return Integer(a.value % (b.value.attr + 1))
     parts = []
     for p, q in zip(a.bytes(_size(type)), b.bytes(_size(type))):
         both, most = _and_of_bytes(p, q), (1 << max(p.range[1], q.range[1]).bit_length()) - 1
-        parts.append(both if op == Op.AND else sealed(p + q - both * (1 if op == Op.OR else 2), (0, most)))
+        parts.append(both if op == Op.AND else opaque(p + q - both * (1 if op == Op.OR else 2), (0, most)))
     return from_bytes(parts, type.is_int())
 
 
-def count_bits(op: Op, number: Whole, type: Type) -> Whole:
-    """`popcount` or `clz`."""
+def count_bits(op: Op, number: Integer, type: Type) -> Integer:
+    """Counts a number's set bits or its leading zeros."""
     parts, total = number.bytes(_size(type)), ZERO
     for part in parts:
         if op == Op.POPCOUNT:
@@ -271,4 +276,4 @@ def count_bits(op: Op, number: Whole, type: Type) -> Whole:
         else:
             own = combine((select(part < 1 << i, const(1), 0), 1) for i in range(8))
             total = select(compare(Op.EQ, part, 0), total + 8, own)
-    return Whole(sealed(total))
+    return Integer(opaque(total))
