@@ -19,7 +19,7 @@ def difference(dtype):
 
 
 def fetches(run):
-    return sum(text.count("textureLod(") + text.count("texture2D(") for text in shaders(run).values())
+    return sum(text.count("= read_") for text in shaders(run).values())
 
 
 @pytest.mark.parametrize(

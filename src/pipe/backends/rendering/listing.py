@@ -34,6 +34,7 @@ def _wrapped(text: str, indent: str) -> list[str]:
     lines, start, margin = [], 0, indent
     while len(text) - start > (room := max(COLUMNS - len(margin), COLUMNS // 2)):
         fitting = [each for each in breaks if start + room // 3 < -each[2] <= start + room]
+        fitting = fitting or [each for each in breaks if -each[2] > start + room][:1]
         if not fitting:
             break
         end = -min(fitting)[2]
