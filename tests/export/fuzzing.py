@@ -49,7 +49,7 @@ def check(seed, kind, folder):
         return run
 
     with ExitStack() as stack:
-        names["pipe"] = SimpleNamespace(**vars(pipe) | {"compile": compile})
+        names["pipe"] = SimpleNamespace(**vars(pipe) | {"compile": compile, "opencl": pipe.opencl})
         try:
             exec(case.trial(), names)
         except pipe.ScheduleError:
