@@ -20,9 +20,8 @@ from pipe.backends.rendering.expressions import (
     prefix,
     ternary,
 )
-from pipe.backends.rendering.host_values import noun
 from pipe.backends.rendering.listing import Listing
-from pipe.backends.rendering.names import Namer
+from pipe.backends.rendering.names import Namer, noun
 from pipe.backends.rendering.values import Values
 from pipe.export.drawing import uniform_value
 from pipe.export.hosts.printer import Function, HostPrinter
