@@ -73,6 +73,12 @@ def test_work_stays_out_of_loops_and_branches():
     assert stripped(code)[:3] == ["int copy = p[0];", "int value = f(a);", "int choice = b ? value : c;"]
 
 
+def test_a_long_line_breaks_outside_strings():
+    code, text = Listing(Namer("c")), '"' + 'a, \\"b + (c; ' * 6 + '"'
+    code.statement("{};", call("f", literal(text), literal(text)))
+    assert stripped(code) == [f"f({text},", f"{text});"]
+
+
 def test_names_differ_even_if_a_label_looks_like_a_numbered_one():
     namer = Namer("c")
     labels = ["f", "f", "f_2", "f_3", "f", "F", "int", "int_", "", "2"]

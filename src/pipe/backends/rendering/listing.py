@@ -18,7 +18,8 @@ _INDENT = "    "
 _LONGEST_FOLDED = 100
 """Characters. A longer value is easier to read as a variable."""
 _DEEPEST_FOLDED = 12
-_BRACKET_OR_BREAK = re.compile(r"[(\[)\]]|(?<=[,;]) | (?=([-+*/%&|^?:<>=!]{1,2}) )")
+_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|[(\[)\]]|(?<=[,;]) | (?=([-+*/%&|^?:<>=!]{1,2}) )')
+"""A string, a bracket, or a space at which a line may break."""
 
 
 def _wrapped(text: str, indent: str) -> list[str]:
@@ -26,9 +27,9 @@ def _wrapped(text: str, indent: str) -> list[str]:
     if len(indent) + len(text) <= COLUMNS:
         return [indent + text]
     depth, breaks = 0, []
-    for found in _BRACKET_OR_BREAK.finditer(text):
+    for found in _TOKEN.finditer(text):
         if found[0] != " ":
-            depth += 1 if found[0] in "([" else -1
+            depth += (found[0] in "([") - (found[0] in ")]")
         elif found[1] != "=":
             breaks.append((depth, OPERATORS[found[1]][0] if found[1] in OPERATORS else 0, -found.start()))
     lines, start, margin = [], 0, indent
