@@ -17,14 +17,14 @@ class Accumulation(NamedTuple):
     """One value of an update, of the form `total + term`."""
 
     total: Node
-    """The read of the stage's old value: at the same point or, in a prefix sum, at the one before."""
+    """The read of the running total: at the same point or, in a prefix sum, at the one before."""
     term: Node
     is_observed: bool
-    """Another part of the update reads the total too."""
+    """Whether another part of the update reads the running total too."""
 
 
 def ordered_variables(update: Definition) -> set[str]:
-    """The Vars and RVars that went into the loops whose iterations may touch the same point."""
+    """Gives the Vars and RVars behind the loops whose iterations may touch the same point."""
     ids = {loop.id for loop in update.nest.loops if loop.ordered}
     for step in reversed(update.nest.steps):
         if isinstance(step, Split):
@@ -35,7 +35,7 @@ def ordered_variables(update: Definition) -> set[str]:
 
 
 def _term(value: Node, total: Node) -> Node | None:
-    """What `value` adds to `total`, if that is all that it does with it."""
+    """Gives the term that `value` adds to `total`, or None if it does anything else with it."""
     terms = {total: const(-0.0, total.type)}
     for part in walk([value], lambda each: total.ref in each.free):
         linked = tuple(arg in terms for arg in part.args)
@@ -48,7 +48,7 @@ def _term(value: Node, total: Node) -> Node | None:
 
 
 def _slopes(coord: Node) -> dict[str, int]:
-    """The variable of a coordinate, with its factor, if it is linear in just one."""
+    """Maps a coordinate's variable to its factor. It is empty unless the coordinate is linear in just one."""
     moving = [(atom, factor) for atom, factor in terms_of(coord)[0].items() if atom.free]
     return {atom.attr: factor for atom, factor in moving if atom.op == Op.VAR and len(moving) == 1}
 
@@ -68,7 +68,10 @@ def _is_carried_on(update: Definition, total: Node, ordered: set[str]) -> bool:
 
 
 def accumulations(stage: Stage, update: Definition) -> dict[int, Accumulation]:
-    """By the number of the value. Float(64) has bits to spare, and is left out."""
+    """Finds an update's running float sums, by the index of the value.
+
+    Float(64) needs no help and is left out.
+    """
 
     def reads(roots: tuple[Node, ...], index: int) -> list[Node]:
         return [part for part in walk(roots) if part.ref is stage and part.attr == index]

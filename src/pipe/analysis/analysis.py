@@ -31,7 +31,10 @@ _WILD = 1 << 40
 
 
 class Analysis:
-    """`pipeline` holds the converted copies of the stages; the images and Params are the original's."""
+    """A simplified copy of a pipeline, with indices for its coordinates, and the guards of its reads.
+
+    `pipeline` has the converted stages. Its images and Params are those of `original`.
+    """
 
     def __init__(self, original: Pipeline, arguments: Arguments = Arguments()) -> None:  # noqa: B008
         self.original, self.arguments = original, arguments
@@ -40,7 +43,7 @@ class Analysis:
         self.reads: dict[Definition, dict[Node, Node]] = {}
         """The calls in each definition, with their guards."""
         self.read_anywhere: set[str] = set()
-        """The stages that some read, having no bound, evaluates in place."""
+        """The names of the stages that were inlined at a read whose index has no bound."""
         self._value_intervals: dict[Stage, list[Interval | None]] = {}
         self._copies = {stage: stage.copy() for stage in original.stages}
         for stage in original.stages:
@@ -53,11 +56,14 @@ class Analysis:
         verify_pipeline(self.pipeline.stages, self.pipeline.images, "the analysis")
 
     def size(self, value: Node) -> Node:
-        """The index of an Int(32) that depends on Params and sizes alone. It wraps as the Int(32) does."""
+        """Converts an Int(32) that depends only on Params and sizes to an index.
+
+        It wraps as the Int(32) does.
+        """
         return cast(INDEX, Rewriter(self._simplified)(value))
 
     def condition(self, value: Node) -> Node:
-        """A Bool that depends on Params and sizes alone, in terms of the call's arguments."""
+        """Rewrites a Bool that depends only on Params and sizes in terms of the call's arguments."""
         return Rewriter(self._simplified)(value)
 
     @cached_property
@@ -131,7 +137,7 @@ class Analysis:
         return call(source, coords, old.attr, None if source.updates or source.packed else value.range)
 
     def _in_place(self, read: Node, definition: Definition, consumer: Stage) -> Node:
-        """The value of a read with no bound, which is possible only where nothing has to be stored."""
+        """Inlines a read whose index has no bound, or raises an error if its source must be stored."""
         source = read.ref
         if (
             isinstance(source, Image)
@@ -171,7 +177,7 @@ class Analysis:
         return all(Evaluator(guess)(extent) >= _UNBOUNDED for guess in guesses)
 
     def value_of_call(self, read: Node, spans: Sequence[Interval]) -> Interval | None:
-        """Bounds on what a call gives, from those on its coordinates."""
+        """Gives bounds on the value that a read returns, from the intervals of its coordinates."""
         source: Source = read.ref
         if isinstance(source, Image):
             return None
@@ -223,17 +229,20 @@ class Analysis:
 
 
 def _clamps(limited: Node, coord: Node) -> bool:
-    """Comparing the two is a test for an edge, which the interior of a loop can drop if they are indices."""
+    """Whether `limited` is `coord` clamped.
+
+    Comparing the two is an edge test, which loop partitioning can remove.
+    """
     return coord.op == Op.VAR and limited.op in (Op.MIN, Op.MAX) and coord in limited.args
 
 
 def _tamed(end: Node) -> Node:
-    """A product of Params may seem too large to work with, though coordinates are checked to fit."""
+    """Clamps a huge bound, such as a product of Params, to Int(32). Entry checks make that safe."""
     return clamp(end, *COORDINATES) if max(map(abs, end.range)) > _WILD else end
 
 
 def _outcomes(stage: Stage, index: int, value: Node) -> list[Node]:
-    """The new values that a definition may choose, leaving out its old ones, which add nothing."""
+    """Lists the new values that a definition may select, leaving out the stage's old value."""
     found, pending = [], [value]
     while pending:
         current = pending.pop()

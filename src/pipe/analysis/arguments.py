@@ -33,6 +33,7 @@ Fact = tuple[Literal["equals", "multiple of", "at least", "same as"], Any]
 
 
 def uses_any(value: Node, keys: Set[Key]) -> bool:
+    """Whether a value depends on any of these arguments of the call."""
     return any(part.op == Op.ARG and part.attr in keys for part in walk([value]))
 
 

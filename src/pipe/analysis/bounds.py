@@ -26,15 +26,17 @@ class Scope:
 
 @dataclass
 class Bounds:
+    """The result of bounds inference."""
+
     needed: dict[Source, Region] = field(default_factory=dict)
-    """What consumers read."""
+    """The region of each stage and image that its consumers read."""
     computed: dict[Stage, Region] = field(default_factory=dict)
-    """What is stored: more than is needed, where updates read and write elsewhere."""
+    """The region stored of each stage. It exceeds `needed` where updates read or write elsewhere."""
     scopes: dict[Definition, Scope] = field(default_factory=dict)
 
 
 class _Boxes:
-    """Bounds lists of coordinates over one scope, under any guard."""
+    """Finds the region that a list of coordinates covers over one scope, under any guard."""
 
     def __init__(self, analysis: Analysis, scope: Scope) -> None:
         self._analysis, self._scope = analysis, scope
@@ -49,6 +51,7 @@ class _Boxes:
 
 
 def reads(analysis: Analysis, definition: Definition, scope: Scope) -> Iterator[tuple[Source, Region]]:
+    """Yields each source that a definition reads over `scope`, with the region of one read."""
     box = _Boxes(analysis, scope)
     return ((read.ref, box(read.args, guard)) for read, guard in analysis.reads[definition].items())
 
@@ -66,9 +69,10 @@ def infer(
     adjust: Callable[[Stage, Region], Region] = lambda _, region: region,
     limits: Mapping[Stage, Region] | None = None,
 ) -> Bounds:
-    """Follows `demands` through `stages`, producers first.
+    """Propagates the `demands` back through `stages`, which are listed producers first.
 
-    `adjust` may change what a stage computes. No more is needed of a stage than its region in `limits`.
+    `adjust` may change the region that a stage computes. A stage's needed region is cut to its entry in
+    `limits`.
     """
     bounds = Bounds()
     pending: Mapping[Source, list[Region]] = defaultdict(list)
@@ -101,9 +105,10 @@ def infer(
 
 
 def non_monotonic_stages(analysis: Analysis) -> set[Stage]:
-    """Those whose inferred region may grow when less is asked for.
+    """Finds the stages whose inferred region may grow when less is asked of their consumers.
 
-    An op such as `%` is exact on what is seen to be one point, and a part of that may not be seen as one.
+    The bounds of an op such as `%` are exact for what is provably one point, and loose otherwise. An inner
+    loop may lose that proof, and so ask for more than the outer one allocated.
     """
 
     def is_steady(part: Node) -> bool:
@@ -121,7 +126,7 @@ def non_monotonic_stages(analysis: Analysis) -> set[Stage]:
 
 
 def buffer_spans(analysis: Analysis, source: Source) -> tuple[Interval, ...]:
-    """The part of an input or an output that is in memory."""
+    """Gives the region of an input or an output that the caller's array holds."""
     number = analysis.arguments
     return tuple(
         Interval.starting(number("min", source.name, d), number("buffer_extent", source.name, d))
@@ -130,7 +135,7 @@ def buffer_spans(analysis: Analysis, source: Source) -> tuple[Interval, ...]:
 
 
 def whole_pipeline(analysis: Analysis) -> Bounds:
-    """The bounds of everything, for any windows of the outputs that are not all empty."""
+    """Infers the bounds of every stage from the outputs' arrays, at least one of which must have points."""
     outputs = analysis.pipeline.outputs
     demands = []
     for output in outputs:

@@ -23,6 +23,8 @@ _INT32 = Interval(*map(const, COORDINATES))
 
 @dataclass(frozen=True)
 class Check:
+    """A condition on a call's arguments, and the error that is raised if it is false."""
+
     holds: Node
     error: type[PipeError]
     message: tuple[str | Node, ...]
@@ -108,10 +110,12 @@ def _all_checks(analysis: Analysis, bounds: Bounds) -> Iterator[Check]:
 
 
 def entry_checks(analysis: Analysis, bounds: Bounds) -> list[Check]:
+    """Lists the checks that a call must pass, leaving out those that always hold."""
     return [check for check in _all_checks(analysis, bounds) if check.holds is not TRUE]
 
 
 def enforce(checks: Sequence[Check], evaluate: Evaluator) -> None:
+    """Raises the error of the first check that fails for a call."""
     for check in checks:
         if not evaluate(check.holds):
             raise check.error("".join(p if isinstance(p, str) else str(evaluate(p)) for p in check.message))

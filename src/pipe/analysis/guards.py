@@ -14,12 +14,13 @@ from pipe.ir.types import BOOL, INDEX
 
 
 def compares_a_var(a: Node, b: Node) -> bool:
+    """Whether comparing two indices tests a single var against a value that is fixed for the call."""
     varying = [atom for atom in terms_of(a - b)[0] if atom.free]
     return len(varying) == 1 and varying[0].op == Op.VAR
 
 
 def guards_of(condition: Node) -> tuple[Node, Node]:
-    """A guard that holds wherever `condition` does, and one that holds wherever it does not."""
+    """Gives a guard that holds wherever `condition` does, and one that holds wherever it does not."""
     found: dict[Node, tuple[Node, Node]] = {}
     for part in walk([condition], lambda n: n.type is BOOL):
         holds, fails = TRUE, TRUE
@@ -37,7 +38,7 @@ def guards_of(condition: Node) -> tuple[Node, Node]:
 
 
 def guarded_calls(roots: Sequence[Node], predicate: Node) -> dict[Node, Node]:
-    """Each call under `roots`, with the guard outside which its value is never used."""
+    """Maps each call under `roots` to the guard outside which its value is never used."""
     guard = dict.fromkeys(roots, guards_of(predicate)[0]) | {predicate: TRUE}
     ordered = walk([*roots, predicate], lambda n: bool(n.free))
     for parent in reversed(ordered):
@@ -52,7 +53,7 @@ def guarded_calls(roots: Sequence[Node], predicate: Node) -> dict[Node, Node]:
 
 
 def narrow(scope: Mapping[str, Interval], guard: Node) -> tuple[dict[str, Interval], Node]:
-    """The part of a scope in which a guard may hold, and whether there is any."""
+    """Gives the part of a scope in which a guard may hold, and the condition that this part is not empty."""
     names = [name for name in scope if name in guard.free]
     whole = Region(tuple(scope[name] for name in names))
     parts: dict[Node, Region] = {FALSE: Region(whole.spans, FALSE)}

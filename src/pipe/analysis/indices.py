@@ -35,12 +35,13 @@ class IndexConverter:
         return self._converted(coordinate)[0]
 
     def must_fit(self, *indices: Node) -> None:
+        """Records indices that an entry check must keep within Int(32)."""
         for index in indices:
             if index.op in (Op.SUM, Op.MUL, Op.DIV) and not fits(index.range, I32):
                 self.unwrapped[index] = None
 
     def _converted(self, value: Node) -> tuple[Node, int]:
-        """An index, and its typical magnitude."""
+        """Gives a value as an index, and an estimate of its magnitude."""
         if value in self._done:
             return self._done[value]
         if value.op == Op.CAST and value.args[0].type is INDEX:

@@ -1,4 +1,4 @@
-"""Proving and solving inequalities between indices."""
+"""Proves and solves inequalities between indices."""
 
 from __future__ import annotations
 
@@ -13,18 +13,24 @@ _FUEL = 400
 
 
 def upper_bound(index: Node) -> int:
-    """A constant that `index` never exceeds. Unlike its range, this sees that `min(x + 8, w) - x` <= 8."""
+    """Gives a constant that `index` never exceeds.
+
+    Unlike its range, this sees that `min(x + 8, w) - x` <= 8.
+    """
     quick = _upper_bound(index, _FUEL, is_quick=True) if index.free else index.range[1]
     return min(quick, _upper_bound(index, _FUEL, is_quick=False))
 
 
 def plain_upper_bound(index: Node) -> int:
-    """A bound so easily found that `upper_bound` is sure to find one too, whatever the vars are called."""
+    """Gives a bound that takes so little search that `upper_bound` is sure to find it too."""
     return _upper_bound(index, _FUEL // 4, is_quick=bool(index.free))
 
 
 def _upper_bound(index: Node, fuel: int, is_quick: bool) -> int:
-    """If `is_quick`, it looks only at what varies. The rest can be vast, and mostly just cancels."""
+    """Searches for a bound by splitting cases, for at most `fuel` steps.
+
+    If `is_quick`, it splits only the terms that contain vars. The others can be huge, and mostly cancel.
+    """
     known: dict[Node, int] = {}
 
     def bound(value: Node, depth: int) -> int:
@@ -69,7 +75,7 @@ def proves_at_most(a: Node, b: Node) -> bool:
 
 
 def slacks(condition: Node) -> list[Node] | None:
-    """Indices that are all 0 or more exactly when a comparison of indices holds."""
+    """Turns a comparison of indices into indices that are all 0 or more exactly when it holds."""
     if condition.op not in (Op.LT, Op.LE, Op.EQ) or condition.args[0].type.kind != "index":
         return None
     a, b = condition.args
@@ -77,7 +83,7 @@ def slacks(condition: Node) -> list[Node] | None:
 
 
 def solve(slack: Node, name: str) -> list[tuple[Side, Node]] | None:
-    """The bounds on a var that say exactly where `slack >= 0`, if it can be put that way."""
+    """Solves `slack >= 0` for a var, giving its lower or upper bounds, or None if that is not possible."""
     varying = [(atom, factor) for atom, factor in terms_of(slack)[0].items() if name in atom.free]
     if len(varying) != 1:
         return None

@@ -1,8 +1,8 @@
-"""The interval of one op, from those of its operands.
+"""Interval arithmetic: the symbolic bounds of one op, from those of its operands.
 
-An integer's ends are indices. A float's are floats of its own type, worked out by the same ops as the value:
-rounding is monotonic, so they are exact. A float may be NaN only if its interval is None, or runs from minus
-infinity to infinity, or has NaN at both ends, when it is nothing else.
+An integer's ends are indices. A float's are floats of its own type, computed by the same ops as the value:
+rounding is monotonic, so they are exact. A float may be NaN only if its interval is None or runs from minus
+infinity to infinity. If both ends are NaN, it is always NaN.
 """
 
 from __future__ import annotations
@@ -19,10 +19,12 @@ from pipe.ir.types import INDEX, Type
 
 
 def around(*values: Node) -> Interval:
+    """Gives the smallest interval that contains these values."""
     return Interval(minimum(*values), maximum(*values))
 
 
 def _corners(op: Op, a: Interval, b: Interval) -> Interval:
+    """Bounds a product or a quotient by applying it to each pair of ends."""
     if a.low is a.high and op == Op.MUL:
         a, b = b, a
     type = a.low.type
@@ -95,7 +97,7 @@ def _is_number(value: Node) -> Node:
 
 
 def _is_tame(interval: Interval) -> Node:
-    """Whether a value is sure to be finite, or sure to be NaN."""
+    """Gives the condition that a value is always finite, or always NaN."""
     low, high = interval
     if low is high or not low.type.is_float() or -math.inf < low.range[0] <= high.range[1] < math.inf:
         return TRUE
@@ -103,13 +105,13 @@ def _is_tame(interval: Interval) -> Node:
 
 
 def _widened(interval: Interval, scale: Interval) -> Interval:
-    """Wide enough for a few roundings of numbers as large as `scale`."""
+    """Widens an interval to allow for a few roundings of numbers as large as `scale`."""
     slack = magnitude(scale).high * (2.0**-8 if interval.low.type.width == 16 else 2.0**-16)
     return Interval(interval.low - slack, interval.high + slack)
 
 
 def _float_remainder(a: Interval, b: Interval) -> Interval:
-    """`a - b * floor(a / b)` for a positive `b`. Rounding can take it a little outside 0 to `b`."""
+    """Bounds `a - b * floor(a / b)` for a positive `b`. Rounding can take it a little outside 0 to `b`."""
     whole = Interval(const(0, b.low.type), b.high)
     if b.low is b.high and is_const(b.low) and b.low.attr in (2.0**n for n in range(-10, 11)):
         # Only a quotient that underflows is rounded.
@@ -166,5 +168,5 @@ def float_interval(value: Node, operands: Sequence[Interval | None]) -> Interval
 
 
 def either_float(a: Interval, b: Interval) -> Interval:
-    """The hull of two intervals, of which one may be NaN."""
+    """Gives the hull of two float intervals, either of which may be NaN."""
     return _anything_unless(_is_number(a.low) & _is_number(b.low), a.hull(b))

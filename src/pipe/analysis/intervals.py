@@ -29,7 +29,7 @@ def _constant(value: Node) -> Interval | None:
 
 
 def _wrapped(exact: Interval, type: Type) -> Interval | None:
-    """What is left of an interval once it is held in a type."""
+    """Gives the bounds of a value once it has wrapped to a type, from its exact bounds."""
     if not (exact.low.range[0] > -_SAFE and exact.high.range[1] < _SAFE):
         return None
     if type is INDEX or fits((exact.low.range[0], exact.high.range[1]), type):
@@ -45,7 +45,7 @@ def _is_huge(end: Node) -> bool:
 
 
 def _safe(found: Interval, value: Node) -> Interval:
-    """Kernels work ends out in 64 bits. One that a 64-bit value's limits have got into becomes a constant."""
+    """Replaces by a constant any end that could overflow the 64 bits in which kernels compute bounds."""
     if not any(part.type in (I64, U64) for part in (value, *value.args)):
         return found
     ends = zip(found, value.range)
@@ -53,7 +53,7 @@ def _safe(found: Interval, value: Node) -> Interval:
 
 
 def _within_range(found: Interval, value: Node) -> Interval:
-    """The simplifier drops a clamp that the range makes needless, so an interval must be as tight."""
+    """Cuts an interval to the value's constant range, on which the simplifier relies to drop clamps."""
     (low, high), (least, most) = found, value.range
     return Interval(
         maximum(low, least) if least > -_MODEST else low, minimum(high, most) if most < _MODEST else high
@@ -61,7 +61,7 @@ def _within_range(found: Interval, value: Node) -> Interval:
 
 
 class Intervals:
-    """Bounds nodes over one scope. A var that is not in the scope stands for itself."""
+    """Computes symbolic bounds of nodes over one scope. A var that is not in the scope stands for itself."""
 
     def __init__(
         self, scope: Mapping[str, Interval], value_of_call: ValueOfCall | None = None, depth: int = 0
@@ -130,6 +130,7 @@ class Intervals:
         return exact if exact is None or value.type is INDEX else _wrapped(exact, value.type)
 
     def _either_arm(self, value: Node, a: Interval | None, b: Interval | None) -> Interval | None:
+        """Bounds a `select` by both arms, each over the part of the scope in which it can be chosen."""
         guards = guards_of(value.args[0])
         if a is None or b is None:
             return None

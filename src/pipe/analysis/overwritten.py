@@ -1,4 +1,4 @@
-"""Finds a first update that writes each point of a box once, and reads no other point of it too soon."""
+"""Finds the box that a stage's first update overwrites, so that the pure definition need not store it."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from pipe.ir.ops import Op
 
 
 class _Walk(NamedTuple):
-    """How an RVar moves through a dimension."""
+    """The dimension that an RVar indexes, and its direction: 1 or -1."""
 
     dimension: int
     step: int
 
 
 def _walks(stage: Stage) -> list[_Walk] | None:
-    """For each RVar, innermost first, if each has a dimension to itself and the rest are pure."""
+    """Gives the walk of each RVar, innermost first, or None unless each has a dimension to itself."""
     update, found = stage.updates[0], list[tuple[str, _Walk]]()
     for d, coord in enumerate(update.coords):
         match [(atom, factor) for atom, factor in terms_of(coord)[0].items() if atom.free]:
@@ -43,7 +43,10 @@ def _is_behind(read: Node, coords: Sequence[Node], walks: Sequence[_Walk]) -> bo
 
 
 def overwritten_box(stage: Stage) -> dict[str, Interval] | None:
-    """By the Vars of the pure definition. The box takes in the whole of the others."""
+    """Gives the points that the first update writes once each and never reads too early, or None.
+
+    The box has an interval for some Vars of the pure definition, and covers the others in full.
+    """
     if not stage.updates or (walks := _walks(stage)) is None:
         return None
     update = stage.updates[0]

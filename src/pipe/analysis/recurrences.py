@@ -1,4 +1,4 @@
-"""Recognises scans whose steps may be regrouped, and cuts them into blocks that run in parallel."""
+"""Recognises the scans that are associative, which `block_scan` can run in parallel."""
 
 from __future__ import annotations
 
@@ -20,12 +20,13 @@ class Recurrence:
     step: int
     op: Op
     gain: Node | None
-    """The same at every point. Only a sum has one."""
+    """The factor on the previous value, which is the same at every point. Only a sum has one."""
     previous: Node
+    """The read of `f[p - step]`."""
 
 
 def _terms(index: Node) -> dict[Node | None, int]:
-    """An Int(32) as multiples of its parts. The constant is under None."""
+    """Maps each term of an Int(32) sum to its factor. The constant is under None."""
     terms: dict[Node | None, int] = defaultdict(int)
     pending = [(index, 1)]
     while pending:
@@ -40,7 +41,7 @@ def _terms(index: Node) -> dict[Node | None, int]:
 
 
 def _gain(value: Node, previous: Node) -> Node | None:
-    """What `value` gains for each unit of `previous`, if that is the same at every point."""
+    """Gives the factor of `previous` in `value`, or None unless it is the same at every point."""
     gains, zero = {previous: const(1, value.type)}, const(0, value.type)
     for part in walk([value]):
         linked = [arg in gains for arg in part.args]
@@ -57,7 +58,7 @@ def _gain(value: Node, previous: Node) -> Node | None:
 
 
 def as_recurrence(stage: Stage, update: Definition) -> Recurrence | None:
-    """The update as a Recurrence, if it provably is one."""
+    """Gives an update as a Recurrence, or None if it is not provably one."""
     along = [d for d, name in enumerate(update.pure) if name is None]
     is_plain = len(along) == len(update.domain) == len(update.values) == 1 and update.predicate is TRUE
     others = [read for read in update.calls if read.ref is stage and read.args != update.coords]

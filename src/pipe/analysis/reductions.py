@@ -1,4 +1,4 @@
-"""Recognises updates whose steps may be regrouped, and splits them into partial results and a merge."""
+"""Recognises the updates that are associative, which `rfactor` and atomics can run in parallel."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def identity_of(op: Op, type: Type) -> Node:
 
 
 def operand_of(stage: Stage, value: Node, own: Node) -> tuple[Op, Node] | None:
-    """`op` and `term` such that `value` is `own op term`."""
+    """Gives the associative `op` and the `term` such that `value` is `own op term`, or None."""
     op = Op.ADD if value.op == Op.SUB else value.op
     terms = []
     while value is not own:
@@ -45,7 +45,7 @@ def operand_of(stage: Stage, value: Node, own: Node) -> tuple[Op, Node] | None:
 
 
 def _best_so_far(stage: Stage, values: Sequence[Node], own: Sequence[Node]) -> Reduction | None:
-    """Matches `select(term < own, terms, own)` and its mirror image."""
+    """Matches an argmin, `select(term < own, terms, own)`, or the argmax that mirrors it."""
     condition = values[0].args[0] if values[0].op == Op.SELECT else TRUE
     if condition.op != Op.LT or any(
         v.op != Op.SELECT or v.args[::2] != (condition, o) or stage in v.args[1].free
@@ -70,7 +70,7 @@ def _best_so_far(stage: Stage, values: Sequence[Node], own: Sequence[Node]) -> R
 
 
 def as_reduction(stage: Stage, update: Definition) -> Reduction | None:
-    """The update as a Reduction, if it provably is one."""
+    """Gives an update as a Reduction, or None if it is not provably one."""
     if any(stage in root.free for root in (*update.coords, update.predicate)):
         return None
     own = [call(stage, update.coords, i) for i in range(len(update.values))]

@@ -13,7 +13,7 @@ from pipe.ir.simplify import maximum, minimum, select
 
 
 class Interval(NamedTuple):
-    """From `low` to `high`, both included."""
+    """The values from `low` to `high`, both included."""
 
     low: Node
     high: Node
@@ -32,7 +32,10 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True)
 class Region:
-    """A box. Where `used` is false it is empty and its spans mean nothing."""
+    """A box, with an interval for each dimension.
+
+    Where `used` is false it is empty and its spans mean nothing.
+    """
 
     spans: tuple[Interval, ...]
     used: Node = TRUE
@@ -73,6 +76,7 @@ def _implies(a: Node, b: Node) -> bool:
 
 
 def hull(regions: Iterable[Region]) -> Region:
+    """Gives the bounding box of some regions."""
     # Regions that are used together merge with no select.
     groups: dict[Node, Region] = {}
     for region in regions:

@@ -23,7 +23,7 @@ class Scheduled(NamedTuple):
 def schedule(
     pipeline: Pipeline, arguments: Arguments, side: int, machine: Machine, strict: bool
 ) -> Scheduled:
-    """A copy of the pipeline with directives added, for images of about `side` by `side`."""
+    """Gives a copy of the pipeline with directives added, for images of about `side` by `side`."""
     draft, reasons = Draft(pipeline, arguments, side), {}
     if machine.shaders:
         mark_shader_passes(draft, machine.shaders, strict)

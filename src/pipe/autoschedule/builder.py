@@ -17,6 +17,7 @@ _LEAVE_LOOPS_OPEN = {"compute_root", "compute_inline", "in_", "staged", "block_s
 
 
 def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:
+    """Yields the stages whose loops the user has scheduled, and those that such a schedule constrains."""
     for stage in pipeline.stages:
         if stage.extern or any(directive.method not in _LEAVE_LOOPS_OPEN for directive in stage.directives):
             yield stage
@@ -35,6 +36,8 @@ def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:
 
 
 class Draft:
+    """A copy of a pipeline that the scheduler adds directives to, with its reasons and a Model of it."""
+
     def __init__(self, pipeline: Pipeline, arguments: Arguments, side: int) -> None:
         self._arguments, self._side = arguments, side
         self.pipeline = pipeline
@@ -44,13 +47,13 @@ class Draft:
         self.refresh()
 
     def refresh(self) -> None:
-        """Takes in the stages that directives have made."""
+        """Analyses the pipeline again, to include the stages that directives have made."""
         self.pipeline = self.pipeline.copy()
         self._stages = {stage.name: stage for stage in self.pipeline.stages}
         self.model = Model(Analysis(self.pipeline, self._arguments), self._side)
 
     def func(self, stage: Stage) -> Func:
-        """The Func to schedule for one of the model's stages."""
+        """Gives the Func that takes the directives for one of the model's stages."""
         return Func._of(self._stages[stage.name])
 
     def loops(self, stage: Stage, definition: Definition) -> LoopDirectives:
@@ -59,13 +62,13 @@ class Draft:
 
     @staticmethod
     def new_var(stage: Stage, name: str) -> str:
-        """A name that none of a stage's loops has had."""
+        """Gives a loop name that none of a stage's loops has had."""
         while any(definition.nest.new_id(name) != name for definition in stage.definitions):
             name += "_"
         return name
 
     def settle(self, func: Func, reason: str) -> None:
-        """Marks a stage whose directives are all written, as if by the user."""
+        """Marks a stage as fully scheduled, so that later steps leave it alone."""
         taken = {image.name for image in self.pipeline.images} | self._stages.keys()
         while func.name() in taken and self._stages.get(func.name()) is not func._stage:
             func._stage.name += "_"
@@ -73,11 +76,11 @@ class Draft:
         self.reasons[func.name()] = reason
 
     def is_kept(self, stage: Stage) -> bool:
-        """Whether a stage's loops and place are the user's."""
+        """Whether a stage is already fully scheduled, by the user or by `settle`."""
         return stage.name in self._kept
 
     def is_pinned(self, stage: Stage) -> bool:
-        """Whether a stage's place is the user's."""
+        """Whether the user has chosen where a stage is computed."""
         return stage.name in self._pinned
 
     def is_free(self, stage: Stage) -> bool:
@@ -94,7 +97,7 @@ class Draft:
     def inline(self, stage: Stage) -> None:
         if stage.compute is None:
             self.reasons[stage.name] = INLINE
-        if self.model.is_straight(stage):
+        if self.model.is_unrollable(stage):
             for update in stage.updates:
                 for axis in update.domain:
                     self.loops(stage, update).unroll(axis.name)
@@ -107,7 +110,7 @@ class Draft:
             self.reasons.setdefault(stage.name, reason)
 
     def keep(self, stage: Stage) -> None:
-        """Leaves a stage as the user has it, but for storing one that hosts others."""
+        """Leaves a stage as the user scheduled it, but stores it if others are computed in its loops."""
         hosts = {s.compute.stage for s in self.model.pipeline.stages if isinstance(s.compute, Level)}
         if stage in hosts and stage.compute is None and stage not in self.model.pipeline.outputs:
             self.func(stage).compute_root()

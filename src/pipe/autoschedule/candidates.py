@@ -28,9 +28,11 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class Candidate:
+    """A point in the tuner's search: the machine that the scheduler is told of, and the pinned stages."""
+
     machine: Machine
     pins: tuple[tuple[str, str], ...] = ()
-    """Stages, each with `compute_root` or `compute_inline`."""
+    """The names of stages, each with "compute_root" or "compute_inline"."""
 
     def steps(self, pipeline: Pipeline, arguments: Arguments, side: int, strict: bool) -> list[ScheduleStep]:
         pins = [{"stage": stage, "directive": directive, "args": []} for stage, directive in self.pins]
@@ -39,6 +41,8 @@ class Candidate:
 
 
 class Scale(NamedTuple):
+    """A move that raises or lowers one number of the machine."""
+
     part: str
     field: str
     is_up: bool
@@ -52,6 +56,8 @@ class Scale(NamedTuple):
 
 
 class Pin(NamedTuple):
+    """A move that fixes one stage at the root or inline."""
+
     stage: str
     directive: str
 
@@ -63,7 +69,10 @@ Move = Scale | Pin
 
 
 def moves(pipeline: Pipeline, machine: Machine, steps: list[ScheduleStep]) -> Iterator[Move]:
-    """The changes to try from a schedule, likeliest first. They leave alone what the user has scheduled."""
+    """Yields the changes to try from a schedule, likeliest first.
+
+    They leave alone what the user has scheduled.
+    """
     part = "gpu" if machine.gpu else "cpu"
     yield from (Scale(part, field, is_up) for field in _RANGES[part] for is_up in (False, True))
     stored = {s["stage"]: s["directive"] for s in steps if s["directive"] in ("compute_root", "compute_at")}

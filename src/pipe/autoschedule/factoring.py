@@ -1,4 +1,4 @@
-"""Gives large associative updates pure Vars to run in parallel over, by rfactor."""
+"""Parallelises large associative reductions with `rfactor`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FEWEST_STEPS = 1 << 15
 
 
 def reassociable_reduction(stage: Stage, update: Definition, strict: bool) -> Reduction | None:
-    """The update as a Reduction, if its steps may be taken in groups."""
+    """Gives an update as a Reduction, or None if its steps may not be reordered."""
     reduction = as_reduction(stage, update)
     if reduction and strict and reduction.ops:
         rounds = any(
@@ -30,6 +30,7 @@ def reassociable_reduction(stage: Stage, update: Definition, strict: bool) -> Re
 
 
 def feeds_an_index(draft: Draft, stage: Stage) -> bool:
+    """Whether a stage's values reach any coordinate, directly or through other stages."""
     definitions = [d for each in draft.model.pipeline.stages for d in each.definitions]
     indices = [i for d in definitions for i in (*d.coords, *(arg for read in d.calls for arg in read.args))]
     read = {source: None for index in indices for source in index.free if isinstance(source, Stage)}
@@ -37,13 +38,14 @@ def feeds_an_index(draft: Draft, stage: Stage) -> bool:
 
 
 def may_factor(draft: Draft, stage: Stage, update: Definition, strict: bool) -> Reduction | None:
+    """Gives an update as a Reduction, or None if factoring is illegal or loses bounds that an index needs."""
     reduction = None if update.nest.steps else reassociable_reduction(stage, update, strict)
     loses_bounds = reduction and not keeps_bounds(stage, stage.definitions.index(update))
     return None if loses_bounds and feeds_an_index(draft, stage) else reduction
 
 
 def factor(draft: Draft, stage: Stage, update: Definition, preserved: Sequence[tuple[str, str]]) -> bool:
-    """Tells whether there were any RVars to preserve."""
+    """Applies `rfactor` to the `preserved` RVars, and returns whether there were any."""
     loops = draft.loops(stage, update)
     assert isinstance(loops, Update)
     if preserved:
@@ -54,7 +56,7 @@ def factor(draft: Draft, stage: Stage, update: Definition, preserved: Sequence[t
 
 
 def _parts(draft: Draft, stage: Stage, update: Definition, cpu: Cpu) -> int:
-    """How many partial results are worth having."""
+    """Gives the number of partial results that are worth having on a CPU."""
     model = draft.model
     steps, points = model.steps(update), model.points(stage)
     if model.parallel_points(update) >= 2 * cpu.cores or steps < _FEWEST_STEPS:

@@ -16,29 +16,30 @@ class Group:
     stage: Stage
     definition: Definition
     sizes: dict[str, int]
-    """Of a tile, by Var."""
+    """The size of a tile along each Var that is tiled."""
     is_open: bool
-    """It may take members."""
+    """Whether producers may be computed in its tiles."""
     members: dict[Stage, Bounds] = field(default_factory=dict)
-    """Consumers first, with what one tile needs of each."""
+    """The producers computed in its tiles, consumers first, each with the bounds that one tile needs."""
     is_strip: bool = False
-    """Its tiles run the whole way along x or y, for the sake of a scan."""
+    """Whether its tiles run the whole way along x or y, as a scan among its members needs."""
 
 
 class Demands:
-    """What one tile of each group needs of each stage, gathered from the outputs back."""
+    """Collects the region that one tile of each group needs of each stage, from the outputs back."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
         self._regions: dict[Source, dict[Group, list[Region]]] = defaultdict(lambda: defaultdict(list))
 
     def start(self, group: Group) -> None:
+        """Records what a new group's own definition reads."""
         scope = self._model.tile(group.definition, group.sizes)
         for source, region in reads(self._model.analysis, group.definition, scope):
             self._regions[source][group].append(Region(region.spans))
 
     def of(self, stage: Stage) -> dict[Group, Bounds]:
-        """What computing a stage within each of the groups that read it would take."""
+        """Gives, for each group that reads a stage, the bounds of computing it within one tile."""
         return {
             group: infer(self._model.analysis, [(stage, region) for region in regions], [stage])
             for group, regions in self._regions[stage].items()
@@ -46,6 +47,7 @@ class Demands:
         }
 
     def pass_on(self, stage: Stage, group: Group, bounds: Bounds) -> None:
+        """Records that a stage is computed within a group, which then needs what the stage reads."""
         for source, region in bounds.needed.items():
             if source is not stage:
                 self._regions[source][group].append(Region(region.spans))

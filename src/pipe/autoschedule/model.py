@@ -1,4 +1,7 @@
-"""A pipeline in plain numbers, at a typical size: what the scheduler goes by. Costs are in simple ops."""
+"""The features that all schedulers share: extents and costs as plain numbers, at a typical image size.
+
+Costs are in simple ops, where an addition is 1.
+"""
 
 from __future__ import annotations
 
@@ -27,10 +30,10 @@ def _typical_numbers(analysis: Analysis, side: int) -> dict[Hashable, Any]:
     numbers: dict[Hashable, Any] = {("param", each.name): each.typical for each in pipeline.parameters}
     sources: list[Source] = [*pipeline.images, *pipeline.outputs]
     for source in sources:
-        held = [analysis.arguments("buffer_extent", source.name, d) for d in range(source.dimensions)]
-        free = [d for d, extent in enumerate(held) if not is_const(extent)]
+        extents = [analysis.arguments("buffer_extent", source.name, d) for d in range(source.dimensions)]
+        free = [d for d, extent in enumerate(extents) if not is_const(extent)]
         guesses = dict(zip(free, [side, side] if len(free) > 1 else [side * side]))
-        for d, known in enumerate(held):
+        for d, known in enumerate(extents):
             low, extent = source.estimates.get(d, (0, guesses.get(d, _OTHER_EXTENT)))
             if isinstance(source, Stage) and d in source.bounds:
                 low, extent = map(Evaluator(numbers), source.bounds[d])
@@ -58,7 +61,7 @@ def is_linear(read: Node) -> bool:
 
 
 def own_cost(definition: Definition) -> float:
-    """Of one point, with each read counted as a load. Plain index arithmetic is free."""
+    """Estimates the cost of one point of a definition, with each read as a load. Index arithmetic is free."""
 
     def is_work(part: Node) -> bool:
         return depends_on_data(part) if part.type.kind == "index" else bool(part.free)
@@ -72,6 +75,8 @@ def own_cost(definition: Definition) -> float:
 
 
 class Model:
+    """Answers questions about a pipeline's sizes and costs, for images of about `side` by `side`."""
+
     def __init__(self, analysis: Analysis, side: int) -> None:
         self.analysis, self.pipeline = analysis, analysis.pipeline
         self.bounds = whole_pipeline(analysis)
@@ -82,14 +87,12 @@ class Model:
         return max(int(self._evaluate(span.extent)), 1)
 
     def parallel_points(self, update: Definition) -> int:
-        """How many of an update's points may be worked on at once."""
+        """Gives the number of an update's points that may be computed at once."""
         extents = self.extents(update)
         return math.prod(extents[loop.id] for loop in update.nest.loops if not loop.ordered)
 
-    def in_the_middle(
-        self, definition: Definition, value: Node, moves: Mapping[str, int] | None = None
-    ) -> Any:
-        """A value that reads no memory, at the middle of a definition, or some steps from there."""
+    def at_centre(self, definition: Definition, value: Node, moves: Mapping[str, int] | None = None) -> Any:
+        """Evaluates a value that reads no memory at a definition's centre, or `moves` away from there."""
         point = {
             name: self._evaluate(span.low) + self.extent(span) // 2 + (moves or {}).get(name, 0)
             for name, span in self.bounds.scopes[definition].spans.items()
@@ -106,32 +109,36 @@ class Model:
         return {name: self.extent(span) for name, span in self.bounds.scopes[definition].spans.items()}
 
     def steps(self, definition: Definition) -> int:
-        """The points of a definition's domain."""
+        """Gives the number of points in a definition's reduction domain."""
         extents = self.extents(definition)
         return math.prod(extents[axis.name] for axis in definition.domain)
 
     def work(self, stage: Stage) -> float:
+        """Estimates the cost of computing all of a stage, without its producers."""
         return sum(self.costs[each] * math.prod(self.extents(each).values()) for each in stage.definitions)
 
-    def is_straight(self, stage: Stage) -> bool:
-        """Whether a stage's updates run only over small fixed windows, which can be written out."""
+    def is_unrollable(self, stage: Stage) -> bool:
+        """Whether all of a stage's updates have small constant domains, and so can be fully unrolled."""
         is_fixed = all(is_const(axis.extent) for update in stage.updates for axis in update.domain)
         return is_fixed and all(self.steps(update) <= _LARGEST_WINDOW for update in stage.updates)
 
     def channels(self, definition: Definition) -> list[str]:
-        """The pure Vars that have just a few values, at every size."""
+        """Lists the pure Vars that have at most four values at every image size."""
         extents = {name: span.extent for name, span in self.bounds.scopes[definition].spans.items()}
         return [
             v for v in definition.pure if v and is_const(extents[v]) and extents[v].attr <= _MOST_CHANNELS
         ]
 
     def long_vars(self, definition: Definition) -> list[str]:
-        """The other pure Vars. The first two play the parts of x and y."""
+        """Lists the pure Vars that are not channels. The first two play the parts of x and y."""
         channels = self.channels(definition)
         return [name for name in definition.pure if name and name not in channels]
 
     def tile(self, definition: Definition, sizes: Mapping[str, int]) -> Scope:
-        """A tile of these sizes in the middle of a definition, with all of its other variables."""
+        """Gives the scope of a tile of these sizes at the centre of a definition.
+
+        Other variables run in full.
+        """
         spans = dict(self.bounds.scopes[definition].spans)
         for name, size in sizes.items():
             extent = self.extent(spans[name])
@@ -140,6 +147,7 @@ class Model:
         return Scope(spans, TRUE)
 
     def tiles(self, definition: Definition, sizes: Mapping[str, int]) -> float:
+        """Gives the number of tiles of these sizes that cover a definition."""
         extents = self.extents(definition)
         return math.prod(max(extents[name] / size, 1) for name, size in sizes.items())
 

@@ -14,17 +14,18 @@ from pipe.schedule.shaders import Shaders
 _FETCH = 3
 """What a read of a texture costs beyond a load, in simple ops."""
 _FRAGMENT = 12
+"""The overhead of one fragment. `_BYTE` is that of each byte written, and `_PASS` that of a draw."""
 _BYTE = 4
 _PASS = 1e6
 _LARGEST_SHADER = 1500
 _MOST_FOR_THE_CPU = 12
-"""A stage that costs less is not worth a trip to the device and back, if the CPU reads it."""
+"""A stage that the CPU reads is inlined there if it costs at most this, which saves a transfer."""
 _MOST_LOOPS = 4
-"""Evaluations of a stage with a loop, such as one for each channel. They are joined into one loop."""
+"""The most times that a fragment may evaluate an inline stage with a loop. Loop fusion joins those loops."""
 
 
 class _Scheduler:
-    """Goes from the outputs back. Written out, the channels of a fragment share their common values."""
+    """Chooses for each stage, from the outputs back, between inlining it and giving it a render pass."""
 
     def __init__(self, draft: Draft, shaders: Shaders, strict: bool) -> None:
         self._draft, self._model = draft, draft.model
@@ -32,20 +33,20 @@ class _Scheduler:
         self._reads: dict[tuple[Source, Group], float] = defaultdict(float)
         """How often a fragment of a group would read a source, if no two reads coincided."""
         self._unshared: set[tuple[Source, Group]] = set()
-        """Where the compiler cannot tell which reads coincide."""
+        """The sources and groups for which the compiler cannot tell which reads coincide."""
         self._size: dict[Group, float] = {}
-        """Of a fragment's code so far."""
+        """The size of each group's fragment code so far."""
         self._samplers = shaders.samplers
-        self._objections = {
+        self._unsupported_reasons = {
             stage: shaders.unsupported_reason(stage, strict) for stage in draft.model.pipeline.stages
         }
         self._sources: dict[Group, set[Source]] = defaultdict(set)
         """What each group reads from memory so far."""
 
     def _pays(self, stage: Stage, counts: dict[Group, float], cost: float, size: float) -> bool:
-        """Whether to inline a stage that a fragment of each group would evaluate so many times."""
+        """Whether to inline a stage that a fragment of each group would evaluate `counts` times."""
         model, passes = self._model, [group for group in counts if group.is_open]
-        if self._objections[stage] or (len(passes) < len(counts) and cost > _MOST_FOR_THE_CPU):
+        if self._unsupported_reasons[stage] or (len(passes) < len(counts) and cost > _MOST_FOR_THE_CPU):
             return False
         for group in passes:
             sources = (self._sources[group] | set(stage.sources())) - {stage}
@@ -53,7 +54,7 @@ class _Scheduler:
                 return False
         if not stage.updates and cost <= 1:
             return True
-        most = float("inf") if model.is_straight(stage) else _MOST_LOOPS
+        most = float("inf") if model.is_unrollable(stage) else _MOST_LOOPS
         if any(counts[g] > most or self._size[g] + counts[g] * size > _LARGEST_SHADER for g in passes):
             return False
         cost += _FETCH * sum(len(each.calls) * model.steps(each) for each in stage.definitions)
@@ -69,7 +70,7 @@ class _Scheduler:
             self._draft.reasons[stage.name] = INLINE
 
     def _store(self, stage: Stage) -> None:
-        draft, unsupported_reason = self._draft, self._objections[stage]
+        draft, unsupported_reason = self._draft, self._unsupported_reasons[stage]
         is_pass = not unsupported_reason and (stage.is_for_gpu or not draft.is_kept(stage))
         if draft.is_kept(stage):
             draft.keep(stage)
@@ -95,7 +96,7 @@ class _Scheduler:
         self._count_reads(group.stage, definition.calls, group, evaluations)
 
     def _count_reads(self, stage: Stage, calls: list[Node], group: Group, evaluations: float) -> None:
-        may_share = self._model.is_straight(stage) and (stage, group) not in self._unshared
+        may_share = self._model.is_unrollable(stage) and (stage, group) not in self._unshared
         for read in calls:
             self._reads[read.ref, group] += evaluations / len(read.ref.types)
             if not may_share or not is_linear(read):
@@ -108,7 +109,7 @@ class _Scheduler:
             if (stage, group) not in self._unshared:
                 counts[group] = min(counts[group], model.count(bounds.computed[stage].spans))
         cost = model.work(stage) / model.points(stage)
-        size = cost if model.is_straight(stage) else sum(model.costs[each] for each in stage.definitions)
+        size = cost if model.is_unrollable(stage) else sum(model.costs[each] for each in stage.definitions)
         if stage.compute != "inline" and not self._pays(stage, counts, cost, size):
             return False
         for group, bounds in wanted.items():

@@ -47,6 +47,7 @@ class _Describer:
         if isinstance(value, Stage | Image | Parameter):
             # A directive may name a Func that is no part of the pipeline.
             is_outside = isinstance(value, Stage) and value not in self._stages
+            # Stored tuned schedules depend on the names of these three classes.
             return f"{type(value).__name__}{'?' * is_outside}{value.name!r}"
         if isinstance(value, tuple | list):
             return f"[{','.join(map(self._text, value))}]"
@@ -63,14 +64,14 @@ def _fields(record: Any) -> Mapping[str, Any]:
 
 
 def whole_digest(pipeline: Pipeline, runtime_params: Set[Any]) -> str:
-    """Of all that code can depend on. `runtime_params` names the Params whose values it cannot."""
+    """Hashes all that generated code can depend on, which excludes the values of `runtime_params`."""
     parts: list[Any] = [_fields(each) for each in (pipeline, *pipeline.stages, *pipeline.images)]
     parts += [(_fields(p), ("param", p.name) in runtime_params or p.typical) for p in pipeline.parameters]
     return _Describer(pipeline).digest(parts)
 
 
 def written_digest(pipeline: Pipeline) -> str:
-    """Of just what the user wrote, so that it stays the same from one release to the next."""
+    """Hashes only what the user wrote. Tuned schedules are stored under it, so it must never change."""
     stages = [
         (
             stage.name,

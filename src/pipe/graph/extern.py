@@ -1,8 +1,9 @@
-"""A stage that a hand-written OpenCL kernel computes.
+"""Extern stages: those that a hand-written kernel computes.
 
-Its definition is never evaluated. It is a Tuple of a zero of the result's type, two opposite corners of the
-region that is read of each input, and the kernel's values. So bounds, Params and copying need nothing new.
-The stage and its inputs are `packed`, and other stages see only a copy of its first value.
+The stage's definition is never evaluated. It is a Tuple of a zero of the result's type, two opposite corners
+of the region that is read of each input, and the kernel's scalar arguments. So bounds inference, Params and
+copying need no special case. The stage and its inputs are `packed`, and other stages read only a copy of its
+first value.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Extern:
+    """The source and the signature of a hand-written kernel."""
+
     name: str
     label: str
     text: str
@@ -28,10 +31,11 @@ class Extern:
     group: tuple[int, ...]
     """The local size that the kernel requires, if any."""
     parameters: tuple[str, ...]
-    """All of them, as declared."""
+    """The names of all of the kernel's parameters, in order."""
     pointers: tuple[str, ...]
-    """The result's, then each input's."""
+    """The names of its buffers: the result's, then each input's."""
     values: tuple[str, ...]
+    """The names of the scalars whose values the stage's definition holds."""
 
     def inputs(self, stage: Stage) -> list[Stage]:
         return [read.ref for read in stage.definitions[0].values[1 : 2 * len(self.pointers) - 1 : 2]]
@@ -41,12 +45,15 @@ class Extern:
 
 
 def geometry_names(pointer: str, dimensions: int) -> Iterator[str]:
-    """The parameters that are told a pointer's region: its min and its extent, in each dimension."""
+    """Yields the names of the parameters that receive a pointer's min and extent in each dimension."""
     return (f"{pointer}_{part}{d}" for d in range(dimensions) for part in ("min", "extent"))
 
 
 def refuse_externs(stages: Sequence[Stage], what: str) -> None:
-    """`what` is a target, or a way to run, that has no place for them."""
+    """Raises an InputError if any stage is extern.
+
+    `what` names the target or the feature that cannot run it.
+    """
     for stage in stages:
         if stage.extern:
             raise InputError(

@@ -26,12 +26,14 @@ AXES_ARE_REVERSED = node(Op.AXES_ARE_REVERSED, BOOL)
 
 
 def next_serial() -> int:
-    """A number that tells which of two things was made first."""
+    """Gives a new number, larger than all before, to record the order in which things were made."""
     return next(_serials)
 
 
 @dataclass(eq=False)
 class Parameter:
+    """The data behind a Param."""
+
     name: str
     type: Type
     default: Any = None
@@ -52,6 +54,8 @@ class Parameter:
 
 @dataclass(eq=False)
 class Image:
+    """The data behind an ImageParam or a constant Buffer."""
+
     name: str
     type: Type
     dimensions: int
@@ -67,7 +71,7 @@ class Image:
     estimates: dict[int, tuple[int, int]] = field(default_factory=dict)
     wrappers: dict[Stage | None, Stage] = field(default_factory=dict)
     measured: bool = False
-    """A constant volume's extents were read as numbers, in image order, before its `axes` was known."""
+    """Whether a 3-D constant image's extents were read, in image order, before its `axes` was known."""
     serial: int = field(default_factory=next_serial)
 
     @property
@@ -82,7 +86,7 @@ class Image:
         return self.data.min().item() + 0, self.data.max().item() + 0
 
     def size(self, part: str, dimension: int) -> Node:
-        """The `min` or the `extent` of a dimension."""
+        """Gives the node for the "min" or the "extent" of a dimension."""
         return node(Op.SIZE, I32, attr=(part, dimension), ref=self)
 
 
@@ -93,7 +97,7 @@ def check_axes(axes: str) -> str:
 
 
 def array_axes(dimensions: int, axes: str) -> tuple[int, ...]:
-    """For each dimension of a Func, the axis of the array that holds it."""
+    """Gives, for each dimension of a Func, the axis of the NumPy array that holds it."""
     backwards = tuple(reversed(range(dimensions)))
     if axes == "reversed" or dimensions < 3:
         return backwards

@@ -15,14 +15,14 @@ CONCURRENT: tuple[LoopKind, ...] = ("parallel", "vectorized", "gpu_block", "gpu_
 @dataclass(frozen=True)
 class Loop:
     name: str
-    """What directives call it. A split may reuse the name that it splits."""
+    """The name that directives use. A split may reuse the name that it splits."""
     id: str
-    """Unique among all the loops that the definition ever had."""
+    """A name that is unique among all the loops that the definition ever had."""
     kind: LoopKind = "serial"
     reduces: bool = False
-    """It comes from an RVar."""
+    """Whether it comes from an RVar."""
     ordered: bool = False
-    """Its iterations may touch the same point, so their order matters."""
+    """Whether its iterations may touch the same point, so that their order matters."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class Fuse:
 @dataclass(frozen=True)
 class LoopNest:
     loops: tuple[Loop, ...]
-    """Innermost first."""
+    """The loops, innermost first."""
     steps: tuple[Split | Fuse, ...] = ()
-    """How the definition's variables became these loops, by id."""
+    """The splits and fuses that turned the definition's variables into these loops, which they name by id."""
     atomic: bool = False
     single_thread: bool = False
 

@@ -23,10 +23,10 @@ RESERVED_NAMES = ("size", "origin", "out")
 @dataclass(frozen=True, eq=False)
 class Pipeline:
     stages: tuple[Stage, ...]
-    """Producers first. Names are unique, among the images too."""
+    """The stages, producers first. No two stages or images share a name."""
     outputs: tuple[Stage, ...]
     images: tuple[Image, ...]
-    """Inputs and constants, in the order in which they were made."""
+    """The inputs and the constant images, in the order in which they were made."""
     parameters: tuple[Parameter, ...]
     axes: str
 
@@ -44,7 +44,7 @@ class Pipeline:
         return tuple(image for image in self.images if image.data is None)
 
     def copy(self) -> Pipeline:
-        """A new snapshot, which takes in the stages that directives have added since this one.
+        """Makes a new snapshot, which includes the stages that directives have added since this one.
 
         It has the same images and Params in the same order, even those that nothing reads any more.
         """
@@ -52,6 +52,7 @@ class Pipeline:
 
 
 def producers_first(outputs: Iterable[Stage], sources: Callable[[Stage], Sequence[Source]]) -> list[Stage]:
+    """Sorts topologically all the stages that `outputs` depend on."""
     ordered: dict[Stage, None] = {}
     seen: set[Stage] = set()
     stack = [(stage, False) for stage in outputs][::-1]
@@ -67,7 +68,7 @@ def producers_first(outputs: Iterable[Stage], sources: Callable[[Stage], Sequenc
 
 
 def _stand_in(source: Source, consumer: Stage) -> Source:
-    """What `consumer` reads when it asks for `source`, given the wrappers that `in_` made."""
+    """Gives what `consumer` really reads when it asks for `source`, given the wrappers that `in_` made."""
     while source is not consumer and consumer not in source.wrappers.values():
         wrapper = source.wrappers.get(consumer) or source.wrappers.get(None)
         if wrapper is None:
@@ -90,7 +91,7 @@ def _leaves(stages: Sequence[Stage]) -> tuple[list[Image], list[Parameter]]:
 
 
 def unique_names(stages: Sequence[Stage], leaves: Sequence[Image | Parameter]) -> dict[Any, str]:
-    """A name for each: its own, or `name$2` and so on for repeats."""
+    """Gives each stage, image and Param its own name, adding `$2` and so on to repeats."""
     names: dict[Any, str] = {}
     for leaf in leaves:
         if leaf.named and getattr(leaf, "data", None) is None:
@@ -117,6 +118,7 @@ def unique_names(stages: Sequence[Stage], leaves: Sequence[Image | Parameter]) -
 
 
 def reachable(outputs: Sequence[Stage]) -> tuple[list[Stage], list[Image], list[Parameter]]:
+    """Finds the stages, images and Params that some outputs use, and checks the limits on their size."""
     for output in outputs:
         if not output.definitions:
             raise DefinitionError(
@@ -149,7 +151,10 @@ def copy_stage(stage: Stage, copies: dict[Any, Any], change: Callable[[Node], No
 
 
 def _own_axes(outputs: Sequence[Stage]) -> str:
-    """The order of axes that these outputs have when none is asked for. Below 3-D, both orders are one."""
+    """Gives the default order of axes for these outputs.
+
+    It matters only for those of 3 or more dimensions.
+    """
     found = {output.axes or "image": output.name for output in outputs if output.dimensions >= 3}
     if len(found) > 1:
         raise DefinitionError(
@@ -165,10 +170,10 @@ def snapshot(
     images: Sequence[Image] = (),
     parameters: Sequence[Parameter] = (),
 ) -> Pipeline:
-    """A Pipeline of copies, which later changes to these stages do not reach.
+    """Makes a Pipeline of copies, which later changes to these stages do not affect.
 
-    Its arguments are `images` and `parameters`, followed by any others that the stages use.
-    `axes` is for the results, and for images that have none of their own. With None, the outputs keep theirs.
+    Its arguments are `images` and `parameters`, followed by any others that the stages use. `axes` applies to
+    the results, and to images that have none of their own. With None, the outputs keep theirs.
     """
     stages, used_images, used_parameters = reachable(outputs)
     images = list(dict.fromkeys([*images, *used_images]))

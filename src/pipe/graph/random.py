@@ -15,7 +15,7 @@ def _scramble(bits: Node) -> Node:
 
 
 def random_bits(draw: int, seed_and_coords: Sequence[Node]) -> Node:
-    """The value of the pipeline's `draw`-th random call."""
+    """Builds the 32 bits of the pipeline's `draw`-th random call, as a hash of its seed and coordinates."""
     seed, *coords = seed_and_coords
     bits = _scramble(const(draw + 1, U32))
     # x goes last, so that the rest is worked out once for a row.

@@ -35,7 +35,7 @@ class Definition:
     """For each dimension, the Var that runs over it, if any."""
     nest: LoopNest
     domain: tuple[Axis, ...] = ()
-    """Innermost first."""
+    """The reduction domain, innermost dimension first."""
     predicate: Node = TRUE
     location: str = ""
 
@@ -71,7 +71,7 @@ class Requirement(NamedTuple):
 
 
 class Level(NamedTuple):
-    """Inside the loop `var` of `stage`."""
+    """A loop level: the inside of the loop `var` of `stage`."""
 
     stage: Stage
     var: str
@@ -100,14 +100,20 @@ class Stage:
     store: Level | Literal["root"] | None = None
     memory: str = "Auto"
     storage_order: tuple[int, ...] | None = None
-    """Dimensions, innermost first."""
+    """The order of its dimensions in memory, innermost first."""
     folds: dict[int, int] = field(default_factory=dict)
     shader: bool = False
     extern: Extern | None = None
     packed: bool = False
-    """A hand-written kernel reads or writes it, so it is stored like a NumPy array, and may hold anything."""
+    """Whether a hand-written kernel reads or writes it.
+
+    It is then laid out like a NumPy array, and nothing is assumed of its values.
+    """
     wrappers: dict[Stage | None, Stage] = field(default_factory=dict)
-    """What each consumer, or with None every other one, reads in this stage's place."""
+    """Maps a consumer to the stage that it reads in place of this one.
+
+    The key None covers all other consumers.
+    """
     directives: list[Directive] = field(default_factory=list)
     requirements: tuple[Requirement, ...] = ()
     axes: str | None = None
@@ -131,7 +137,11 @@ class Stage:
 
     @property
     def kind(self) -> Literal["map", "reduce", "scan", "scatter"]:
-        """A `reduce` updates a point from itself, a `scan` from others, a `scatter` at computed places."""
+        """Classifies the stage by its updates.
+
+        A "map" has none. A "reduce" updates each point from itself, a "scan" from its other points, and a
+        "scatter" writes at computed coordinates.
+        """
         if all(None not in update.pure for update in self.updates):
             return "reduce" if self.updates else "map"
         reads_others = any(
@@ -145,20 +155,24 @@ class Stage:
         return self.shader or any(definition.nest.on_gpu for definition in self.definitions)
 
     def name_for(self, part: str, method: str) -> str:
-        """For a stage that a directive makes of it. Each use of the directive gives another."""
+        """Names a stage that the directive `method` derives from this one.
+
+        Each use of it gives a new name.
+        """
         count = sum(directive.method == method for directive in self.directives)
         return f"{self.name}_{part}{count + 1 if count else ''}"
 
     def pack(self) -> Stage:
+        """Marks the stage as one that a hand-written kernel reads or writes."""
         self.packed, self.compute, self.shader = True, "root", True
         return self
 
     def sources(self) -> list[Source]:
-        """The other stages and the images that it reads."""
+        """Lists the images and the other stages that it reads."""
         return list({call.ref: None for d in self.definitions for call in d.calls if call.ref is not self})
 
     def nodes(self) -> Iterator[Node]:
-        """The root of every expression that it holds."""
+        """Yields the root of every expression that it holds."""
         for definition in self.definitions:
             yield from definition.roots
             yield from (end for axis in definition.domain for end in axis[1:])
@@ -183,6 +197,7 @@ Source = Stage | Image
 
 
 def call(source: Source, coords: Sequence[Node], index: int = 0, limits: Range | None = None) -> Node:
+    """Makes the node that reads value `index` of a stage or an image."""
     return node(Op.CALL, source.types[index], coords, index, source, limits)
 
 
@@ -203,7 +218,7 @@ def define(
     predicate: Node = TRUE,
     location: str = "",
 ) -> Definition:
-    """A definition of `stage` with its default loops: the domain innermost, then the pure Vars."""
+    """Makes a definition of `stage` with its default loops: the domain innermost, then the pure Vars."""
     reducing = [axis.name for axis in domain]
     # Where rfactor puts a Var in two places, it runs over the later one, and scatters into the earlier.
     places = {c.attr: d for d, c in enumerate(coords) if c.op == Op.VAR and c.attr not in reducing}
@@ -226,7 +241,7 @@ def define(
 
 
 def copy_of(source: Source, name: str, type: Type = I32) -> Stage:
-    """A new stage whose values are those of `source`."""
+    """Makes a new stage whose values are those of `source`."""
     names = source.vars if isinstance(source, Stage) else tuple(f"_{i}" for i in range(source.dimensions))
     coords = [coordinate(name, type) for name in names]
     stage = Stage(name)

@@ -19,7 +19,7 @@ _LARGEST_JOINT_DIVISOR = 1 << 29
 
 
 def terms_of(index: nodes.Node) -> tuple[Terms, int]:
-    """An index as multiples of atoms, and a constant."""
+    """Splits an index into a map from each atom to its factor, and a constant."""
     if index.op == Op.CONST:
         return {}, index.attr
     if index.op == Op.SUM:
@@ -28,7 +28,7 @@ def terms_of(index: nodes.Node) -> tuple[Terms, int]:
 
 
 def combine(parts: Iterable[tuple[nodes.Node, int]], constant: int = 0) -> nodes.Node:
-    """The sum of `constant` and of each index times its factor."""
+    """Builds the canonical sum of `constant` and of each index times its factor."""
     terms: Terms = {}
     for index, factor in parts:
         if index.op == Op.CONST:
@@ -56,13 +56,13 @@ def combine(parts: Iterable[tuple[nodes.Node, int]], constant: int = 0) -> nodes
 
 
 def split_constant(index: nodes.Node) -> tuple[nodes.Node, int]:
-    """An index without its constant, and that constant."""
+    """Splits an index into its variable part and its constant."""
     terms, constant = terms_of(index)
     return (combine(terms.items()) if constant else index), constant
 
 
 def known_factor(index: nodes.Node) -> int:
-    """The largest number that is sure to divide an index; 0 for the index 0."""
+    """Gives the largest number that is sure to divide an index, or 0 for the index 0."""
     terms, constant = terms_of(index)
     return math.gcd(constant, *terms.values())
 
@@ -77,7 +77,7 @@ def _may_overflow(index: nodes.Node, offset: int) -> bool:
 
 
 def _split_multiples(index: nodes.Node, divisor: int) -> tuple[nodes.Node, nodes.Node]:
-    """`whole` and `rest` such that `index` is `whole * divisor + rest`."""
+    """Gives `whole` and `rest` such that `index` is `whole * divisor + rest`."""
     terms, constant = terms_of(index)
     whole = combine([(a, f // divisor) for a, f in terms.items() if f % divisor == 0], constant // divisor)
     return whole, combine([(a, f) for a, f in terms.items() if f % divisor], constant % divisor)
@@ -129,7 +129,7 @@ def multiply(a: nodes.Node, b: nodes.Node) -> nodes.Node:
 
 
 def difference_range(a: nodes.Node, b: nodes.Node) -> tuple[int, int]:
-    """Constant bounds of `a - b`, without building it."""
+    """Gives constant bounds of `a - b`, without building it."""
     terms, low = terms_of(a)
     others, constant = terms_of(b)
     for atom, factor in others.items():
@@ -142,7 +142,7 @@ def difference_range(a: nodes.Node, b: nodes.Node) -> tuple[int, int]:
 
 
 def _candidates(op: Op, index: nodes.Node) -> list[nodes.Node]:
-    """The operands of a nest of `min`s or `max`es, with any constant offset moved onto them."""
+    """Lists the operands of a nest of `min`s or `max`es, with any constant offset moved onto them."""
     found, pending = [], [index]
     while pending:
         current = pending.pop()
@@ -161,7 +161,7 @@ def _candidates(op: Op, index: nodes.Node) -> list[nodes.Node]:
 
 
 def extremum(op: Op, a: nodes.Node, b: nodes.Node) -> nodes.Node:
-    """`min` or `max`, without the operands that cannot win."""
+    """Builds a `min` or a `max` of indices, without the operands that cannot win."""
 
     def beats(first: nodes.Node, second: nodes.Node) -> bool:
         low, high = difference_range(first, second)

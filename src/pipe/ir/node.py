@@ -1,8 +1,6 @@
 """The one kind of expression node, and walks over graphs of them that use no recursion.
 
-Leaves: `const` (attr is the value), `var` (a coordinate, loop variable or local) and `arg` (a number that the
-host knows before anything runs); attr is their name. `call` reads value attr of the stage or image `ref`, and
-`load` reads the buffer `ref`. `sum` is a linear form of indices. `semantics.MEANING` defines the other ops.
+`ops.py` lists the ops, and `type_rules.py` says what a node's `attr` and `ref` hold for each.
 """
 
 from __future__ import annotations
@@ -37,7 +35,7 @@ class Node:
     attr: Any
     ref: Any
     limits: Range | None
-    """What whoever made a leaf or a read promises about its value."""
+    """For a leaf or a read, bounds on its value that its maker guarantees."""
     range: Range
     """Constant bounds of the value."""
     free: frozenset[Hashable]
@@ -132,7 +130,7 @@ def node(
     ref: Any = None,
     limits: Range | None = None,
 ) -> Node:
-    """The node with these parts, as given."""
+    """Gives the interned node with these parts, without simplifying."""
     # As keys, 0.0 equals -0.0 and NaN equals nothing.
     label = attr.hex() if attr.__class__ is float else attr
     key = (op, type, label, id(ref), limits, *map(id, args))
@@ -177,7 +175,7 @@ def is_const(value: Node, equal_to: float | None = None) -> bool:
 
 
 def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> list[Node]:
-    """Each node under `roots` once, operands first. What `enter` refuses is left out with its operands."""
+    """Lists each node under `roots` once, operands first, skipping the subtrees that `enter` refuses."""
     seen: set[Node] = set()
     ordered: list[Node] = []
     path: list[Node] = []
@@ -199,7 +197,7 @@ def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> 
 
 
 def with_args(old: Node, args: Sequence[Node]) -> Node:
-    """`old` with other operands, not simplified."""
+    """Gives `old` with other operands, without simplifying."""
     return node(old.op, old.type, args, old.attr, old.ref, old.limits)
 
 
@@ -225,7 +223,7 @@ class Rewriter:
 
 
 def substitution(values: Mapping[str, Node], *, simplifying: bool = True) -> Rewriter:
-    """A function that replaces the vars of these names."""
+    """Gives a function that replaces the vars of these names."""
     rebuild = simplify.remake if simplifying else with_args
     names = frozenset(values)
     return Rewriter(

@@ -21,7 +21,7 @@ _LONGEST, _LONGEST_SHARED, _LONGEST_IN_A_LISTING = 600, 24, 80
 
 
 def linear_text(atoms: Sequence[str], factors: Sequence[int], constant: int) -> str:
-    """`a - 2 * b + 1` and the like, with the positive terms first."""
+    """Prints a linear form such as `a - 2 * b + 1`, with the positive terms first."""
     terms = [(f, atom if abs(f) == 1 else f"{abs(f)} * {atom}") for atom, f in zip(atoms, factors)]
     terms.sort(key=lambda term: term[0] < 0)
     if constant:
@@ -124,7 +124,7 @@ def _text(node: Node, texts: Mapping[Node, _Text]) -> _Text:
 
 
 def show(root: Node) -> str:
-    """A node as an expression. Shared operands are written out, so long parts are cut short."""
+    """Prints a node as one expression. Shared operands are repeated, so long parts are cut short."""
     texts: dict[Node, _Text] = {}
     for node in walk([root]):
         text, binding = _text(node, texts)

@@ -20,7 +20,7 @@ _NEGATED = {Op.LT: Op.LE, Op.LE: Op.LT, Op.EQ: Op.NE, Op.NE: Op.EQ}
 
 
 def make(op: Op, type: Type, *args: Node) -> Node:
-    """The simplest node that means `op(*args)`."""
+    """Builds the simplest node that means `op(*args)`."""
     if type is INDEX and op in _INDEX_RULES:
         return _INDEX_RULES[op](*args)
     if all(arg.op == Op.CONST for arg in args):
@@ -43,7 +43,7 @@ def make(op: Op, type: Type, *args: Node) -> Node:
 
 
 def remake(old: Node, args: Sequence[Node]) -> Node:
-    """`old` with other operands, simplified."""
+    """Gives `old` with other operands, simplified."""
     if old.op == Op.SUM and old.type is INDEX:
         return linear.combine(zip(args, old.attr[0]), old.attr[1])
     if old.op.info.meaning:
@@ -59,7 +59,7 @@ def _pair(a: Node | float, b: Node | float) -> tuple[Node, Node]:
 
 
 def cast(type: Type, value: Node) -> Node:
-    """`value` converted to `type`, keeping its lanes."""
+    """Converts `value` to `type`, keeping its lanes."""
     return make(Op.CAST, with_lanes(type, value.type.lanes), value)
 
 
@@ -134,7 +134,7 @@ def _extremum(op: Op) -> Callable[[Type, Node, Node], Node | None]:
 
 
 def _fold_constants(op: Op, type: Type, a: Node, b: Node) -> Node | None:
-    """`(v op 1) op 2` is `v op (1 op 2)`."""
+    """Rewrites `(v op 1) op 2` as `v op (1 op 2)`."""
     if b.op == Op.CONST and a.op == op and a.args[1].op == Op.CONST:
         return make(op, type, a.args[0], make(op, type, a.args[1], b))
     return None

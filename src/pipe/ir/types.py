@@ -20,17 +20,17 @@ _WIDTHS = {
 _NAMES = {"bool": "Bool", "int": "Int", "uint": "UInt", "float": "Float", "index": "Index"}
 
 
-class Limit:
+class TypeLimit:
     """An end of a type's range: a Python number that keeps that type in an expression."""
 
     type: Type
 
 
-class _IntLimit(Limit, int):
+class _IntLimit(TypeLimit, int):
     pass
 
 
-class _FloatLimit(Limit, float):
+class _FloatLimit(TypeLimit, float):
     pass
 
 
@@ -94,7 +94,7 @@ class Type:
         """The highest value, as a Python number: infinity for a float."""
         return self._limit(self.high)
 
-    def _limit(self, value: Any) -> Limit:
+    def _limit(self, value: Any) -> TypeLimit:
         limit = _FloatLimit(value) if self.is_float() else _IntLimit(value)
         limit.type = self
         return limit
@@ -144,12 +144,12 @@ def signed(type: Type) -> Type:
 
 
 def short_name(type: Type) -> str:
-    """`u8`, `f32` and the like."""
+    """Gives a type's short name, such as `u8` or `f32`."""
     return type.kind if type.kind in ("bool", "index") else f"{type.kind[0]}{type.width}"
 
 
 def as_type(value: Any) -> Type:
-    """A Type, given itself or a NumPy dtype."""
+    """Converts a NumPy dtype to a Type. A Type is returned as it is."""
     if isinstance(value, Type):
         return value
     kinds: dict[str, Kind] = {"i": "int", "u": "uint", "f": "float"}

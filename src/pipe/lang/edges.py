@@ -27,7 +27,7 @@ _Span = tuple[Expr, Expr]
 
 
 def _spans(rule: str, image: Any, bounds: _Bounds) -> list[tuple[Var, _Span | None]]:
-    """For each dimension, its Var, and its min and extent if it has edges."""
+    """Gives, for each dimension, its Var, and its min and extent if it has edges."""
     if not isinstance(image, Func | ImageParam | Buffer):
         raise DefinitionError(f"{rule} takes an ImageParam, a Buffer or a Func, not a {type(image).__name__}")
     source = image._source
@@ -67,7 +67,10 @@ def _inside(v: Expr, low: Expr, extent: Expr) -> Expr:
 
 
 def _folded(rule: str, image: Any, bounds: _Bounds, fold: Callable[[Expr, Expr], Expr] | None) -> Func:
-    """`fold` maps an offset from the min, and the extent, to an offset within the image."""
+    """Makes a Func that reads the image at remapped coordinates.
+
+    `fold` maps an offset from the min, and the extent, to an offset within the image.
+    """
 
     def index(v: Expr, low: Expr, extent: Expr) -> Any:
         if fold is None:
@@ -94,7 +97,7 @@ def _mirrored(offset: Expr, period: Expr, repeated: int) -> Any:
 
 
 def repeat_edge(image: Any, bounds: _Bounds = None) -> Func:
-    """Outside, the nearest pixel: `aaa|abcd|ddd`."""
+    """Extends an image with its nearest pixel: `aaa|abcd|ddd`."""
     return _folded("repeat_edge", image, bounds, None)
 
 
@@ -114,7 +117,7 @@ def mirror_interior(image: Any, bounds: _Bounds = None) -> Func:
 
 
 def constant_exterior(image: Any, value: Any, bounds: _Bounds = None) -> Func:
-    """Outside, `value`: `000|abcd|000`."""
+    """Extends an image with `value`: `000|abcd|000`."""
     spans = _spans("constant_exterior", image, bounds)
     inside = reduce(operator.and_, [_inside(v, *span) for v, span in spans if span], Expr(True))
     pixel = image[[_clamped(v, *span) if span else v for v, span in spans]]

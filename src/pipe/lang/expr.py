@@ -13,14 +13,14 @@ from pipe.errors import DefinitionError
 from pipe.graph.stage import coordinate
 from pipe.ir.node import Node, const, node, walk
 from pipe.ir.ops import Op
-from pipe.ir.types import BOOL, F32, I32, I64, U64, Limit, Type, short_name, signed
+from pipe.ir.types import BOOL, F32, I32, I64, U64, Type, TypeLimit, short_name, signed
 
 Value: TypeAlias = "Expr | float | np.generic"
 """An Expr, or a number that takes its type from its place."""
 
 
 def number(value: Any) -> bool | int | float | None:
-    """The Python number that `value` is, if it is one."""
+    """Gives `value` as a Python number, or None if it is not a number."""
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
     return value if isinstance(value, bool | int | float) else None
@@ -53,7 +53,7 @@ def to_node(value: Any) -> Node:
     """The node of an Expr, or of a number that stands alone."""
     if isinstance(value, Expr):
         return value._node
-    if isinstance(value, Limit):
+    if isinstance(value, TypeLimit):
         return const(value, value.type)
     plain = number(value)
     if plain is not None:
@@ -84,8 +84,8 @@ def common_type(a: Type, b: Type) -> Type:
 
 
 def unify(values: Sequence[Any]) -> list[Node]:
-    """The values in one type. Numbers take the type of the Exprs beside them."""
-    numbers = [None if isinstance(value, Limit) else number(value) for value in values]
+    """Converts values to one type. Numbers take the type of the Exprs beside them."""
+    numbers = [None if isinstance(value, TypeLimit) else number(value) for value in values]
     types = [to_node(value).type for value, plain in zip(values, numbers) if plain is None]
     if not types:
         types = [_own_type(plain) for plain in numbers if plain is not None]
@@ -140,7 +140,10 @@ def _shift(op: Op, a: Any, b: Any) -> Expr:
 
 
 def power(base: Any, exponent: Any) -> Expr:
-    """A whole exponent multiplies in the base's own type, as in Halide; any other works in floats."""
+    """Raises to a power.
+
+    A whole exponent multiplies in the base's own type, as in Halide; any other uses floats.
+    """
     whole = number(exponent)
     if not isinstance(whole, int):
         operands = as_floats([base, exponent])
@@ -155,7 +158,7 @@ def power(base: Any, exponent: Any) -> Expr:
 
 
 def as_floats(values: Sequence[Any]) -> list[Node]:
-    """The values in one float type: Float(32), unless one of them is another float."""
+    """Converts values to one float type: Float(32), unless one of them is another float."""
     return unify([*values, 0.0])[:-1]
 
 
@@ -261,7 +264,7 @@ class Expr:
 
 
 _unnamed = itertools.count()
-"""Only Vars draw on it, so a script names them alike whether or not its code was in the cache."""
+"""The counter for unnamed Vars. Nothing else uses it, so their names do not depend on what was cached."""
 
 
 class Var(Expr):
@@ -335,7 +338,7 @@ def check_name(name: Any) -> str:
 
 
 def made_up_coordinate(name: str, beside: Sequence[Node]) -> Node:
-    """A Var of about this name that is none of the user's."""
+    """Makes a Var with a name like this one that cannot clash with the user's."""
     while coordinate(name) in beside:
         name += "'"
     return coordinate(name)
@@ -352,7 +355,7 @@ def vars(names: str) -> Any:
 
 
 def to_coordinate(value: Any, what: str = "an index") -> Node:
-    """An integer as an Int(32)."""
+    """Converts an integer Expr or number to the Int(32) node of a coordinate."""
     if isinstance(value, slice) or value is Ellipsis:
         raise DefinitionError(f"{what} cannot be a slice; write one Var or Expr for each dimension")
     plain = number(value)
@@ -365,7 +368,7 @@ def to_coordinate(value: Any, what: str = "an index") -> Node:
 
 
 def to_size(value: Any, what: str) -> Node:
-    """An integer that is known before anything runs."""
+    """Converts an integer to a node, and checks that it depends only on Params and image sizes."""
     size = to_coordinate(value, what)
     if size.free or any(found.op in (Op.RVAR, Op.RANDOM) for found in walk([size])):
         raise DefinitionError(

@@ -34,7 +34,7 @@ from pipe.transforms.staging import staged
 
 
 class _Undefined(Expr):
-    """A read of a Func with no definition. Its one use is to start one with `+=` and its kin."""
+    """A read of a Func with no definition yet. It is allowed only so that `+=` and the like can start one."""
 
     def __init__(self, stage: Stage, step: tuple[Callable[[Any, Any], Any], int, Any] | None = None) -> None:
         self.stage, self.step = stage, step
@@ -154,7 +154,7 @@ class Func(StorageDirectives):
         return len(self._stage.updates)
 
     def bound(self, var: Var, min: Value, extent: Value) -> Func:
-        """Promises that nothing beyond these is asked for. It is also the default size of an output."""
+        """Promises that the Func is needed only in this range. It is also an output's default size."""
         self._stage.bounds[self._dimension(var)] = (to_size(min, "a bound"), to_size(extent, "a bound"))
         return self
 
@@ -229,7 +229,7 @@ def _end(axis: Axis) -> Node:
 
 
 def _statement(stage: Stage, definition: Definition) -> str:
-    """A definition as it would be written, with its domain as a comment."""
+    """Prints a definition as the user would write it, with its domain as a comment."""
     first, *others = definition.values
     symbol, values = "=", definition.values
     if (
@@ -286,7 +286,7 @@ def output_stages(outputs: Func | Sequence[Func]) -> list[Stage]:
 
 
 def stages(outputs: Func | Sequence[Func]) -> dict[str, Func]:
-    """Every Func of a pipeline, by its name in `placement`: a way to schedule those made for you."""
+    """Gives every Func of a pipeline by its name in `placement`, to schedule those made for you."""
     roots = output_stages(outputs)
     found, images, parameters = reachable(roots)
     names = unique_names([*roots, *found], [*images, *parameters])

@@ -165,7 +165,7 @@ class Dimension:
 
 
 class _Pixels:
-    """What inputs and constant images share."""
+    """The methods that inputs and constant images share."""
 
     _source: Image
     __iter__ = None

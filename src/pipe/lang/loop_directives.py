@@ -60,7 +60,7 @@ def _flatten(args: Sequence[Any]) -> list[Any]:
 
 
 class LoopDirectives:
-    """Each directive builds a new LoopNest and commits it last, so one that fails changes nothing."""
+    """The loop directives of a Func or an update. One that raises an error changes nothing."""
 
     _stage: Stage
     _number: int
@@ -168,7 +168,7 @@ class LoopDirectives:
         return self._commit(self._mark(nest, kind, marked), method, var, factor)
 
     def _tile(self, method: str, args: Sequence[Any]) -> tuple[LoopNest, list[Any], list[Any]]:
-        """The tiled nest, its outer Vars and its inner Vars."""
+        """Gives the tiled nest, its outer Vars and its inner Vars."""
         variables = [arg for arg in args if isinstance(arg, Var | RVar | RDom | str)]
         factors = args[len(variables) :]
         count = len(factors)
@@ -219,7 +219,7 @@ class LoopDirectives:
         return self._mark_part("vectorized", "vectorize", var, factor, "lane")
 
     def unroll(self, var: LoopVar, factor: Any = None, tail: TailStrategy | None = None) -> Self:
-        """Writes out each iteration of a loop, or `factor` of them at a time."""
+        """Unrolls a loop fully, or `factor` iterations of it at a time."""
         return self._mark_part("unrolled", "unroll", var, factor, "copy")
 
     def parallel(self, var: LoopVar, task_size: Any = None, tail: TailStrategy | None = None) -> Self:

@@ -19,7 +19,7 @@ from pipe.lang.rdom import Domain, RDom, RVar, domains_in
 
 
 def _parse(kind: str, args: tuple[Any, ...]) -> tuple[Domain, Node, Func]:
-    """Takes `([rdom,] expr[, name or Func])`."""
+    """Sorts out the arguments of a reduction, which are `([rdom,] expr[, name or Func])`."""
     func = Func(kind)
     if args and isinstance(args[-1], str | Func):
         func, args = Func(args[-1]) if isinstance(args[-1], str) else args[-1], args[:-1]

@@ -86,7 +86,7 @@ class StorageDirectives(LoopDirectives):
         return self._record("reorder_storage", *given)
 
     def fold_storage(self, var: LoopVar, extent: int, fold_forward: bool = True) -> Self:
-        """Stores a dimension in a ring of `extent` places."""
+        """Stores a dimension as a circular buffer of `extent` elements."""
         places = number(extent)
         if not isinstance(places, int) or places < 1:
             raise ScheduleError(f"fold_storage takes a whole number of 1 or more, not {extent!r}")

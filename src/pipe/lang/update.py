@@ -21,7 +21,7 @@ _LONGEST_BLOCK = 1 << 16
 
 
 class Update(LoopDirectives):
-    """What `Func.update(i)` gives."""
+    """The schedule of one update of a Func, which `Func.update(i)` gives."""
 
     def __init__(self, stage: Stage, number: int) -> None:
         self._stage, self._number = stage, number

@@ -114,7 +114,7 @@ class If:
 
     Its loads are then safe whatever the condition, and no store but the last can change the condition.
     """
-    is_shortcut: bool = False
+    is_fast_path: bool = False
     """Whether `body` is only a fast path, and `otherwise` is correct whatever the condition."""
 
 

@@ -1,1 +1,1 @@
-"""Where and in what order stages are computed: what directives may say, and who writes them."""
+"""Checks and resolves a pipeline's directives for a machine, and shows or stores the result."""

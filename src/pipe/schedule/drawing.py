@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Level, Source, Stage
 from pipe.ir.types import short_name
-from pipe.schedule.graph_layout import Spot, lay_out
+from pipe.schedule.graph_layout import Position, lay_out
 from pipe.schedule.plan import Plan
 
 _CPU, _GPU, _SHADERS = "#0072b2", "#009e73", "#d55e00"
@@ -37,13 +37,16 @@ def _columns(text: str) -> int:
 
 
 def _label(name: str) -> str:
-    """XML cannot hold control characters, even escaped."""
+    """Shortens a name for display, and spells out control characters, which XML cannot hold."""
     text = name if name.isprintable() else repr(name)[1:-1]
     return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
 
 
 def _tint(number: int) -> str:
-    """Steps of the golden angle keep neighbouring groups apart, however many there are."""
+    """Gives a group's fill colour.
+
+    Steps of the golden angle keep neighbours apart, however many there are.
+    """
     channels = colorsys.hls_to_rgb((0.58 + number * 0.382) % 1, 0.88, 0.75)
     return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 
@@ -79,21 +82,21 @@ def _rect(x: float, y: float, width: float, height: float, style: str) -> str:
     return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" {style}/>'
 
 
-def _node(box: _Box, spot: Spot, stripes: Mapping[str, str]) -> str:
-    left, top = spot.x - box.width / 2, spot.row * _PITCH
+def _node(box: _Box, position: Position, stripes: Mapping[str, str]) -> str:
+    left, top = position.x - box.width / 2, position.row * _PITCH
     outline = ' stroke-dasharray="4 3"' if box.is_inline else "" if box.devices else f' rx="{_HEIGHT / 2}"'
     parts = [_rect(left, top, box.width, _HEIGHT, f'fill="{box.fill}" stroke="{_FAINT}"{outline}')]
     for i, device in enumerate(box.devices):
         height = _HEIGHT / len(box.devices)
         parts.append(_rect(left, top + i * height, 6, height, f'fill="{stripes[device]}"'))
     parts += [
-        _text(spot.x + 2, top + 16, box.name, 13, _INK),
-        _text(spot.x + 2, top + 30, box.caption, 10, "#444"),
+        _text(position.x + 2, top + 16, box.name, 13, _INK),
+        _text(position.x + 2, top + 30, box.caption, 10, "#444"),
     ]
     return f'<g class="node">{"".join(parts)}</g>'
 
 
-def _link(upper: Spot, lower: Spot, is_bend: bool) -> str:
+def _link(upper: Position, lower: Position, is_bend: bool) -> str:
     start, end = upper.row * _PITCH + _HEIGHT, lower.row * _PITCH
     a, b, middle = f"{upper.x:.1f}", f"{lower.x:.1f}", (start + end - 6) / 2
     curve = f"M{a} {start}C{a} {middle} {b} {middle} {b} {end - 6}V{end + _HEIGHT * is_bend}"
@@ -115,18 +118,20 @@ def _legend(stripes: Mapping[str, str]) -> tuple[str, float]:
 
 
 def draw(pipeline: Pipeline, plan: Plan | None) -> str:
-    """With no plan, each stage is computed whole on the CPU."""
+    """Draws a pipeline as SVG. With no plan, each stage is shown as computed whole on the CPU."""
     pipeline = plan.pipeline if plan else pipeline
     boxes: dict[Hashable, _Box] = dict(_boxes(pipeline, plan))
     sources = {each: each.sources() if isinstance(each, Stage) else [] for each in boxes}
-    spots, links = lay_out(sources, {each: box.width for each, box in boxes.items()})
+    positions, links = lay_out(sources, {each: box.width for each, box in boxes.items()})
     used = {device for box in boxes.values() for device in box.devices}
     colour = _SHADERS if plan and plan.shaders else _GPU
     stripes = {d: _CPU if d == "cpu" else colour for d in sorted(used, key=lambda d: d != "cpu")}
     legend, least = _legend(stripes)
-    needed = max(spot.x + (boxes[each].width / 2 if each in boxes else 0) for each, spot in spots.items())
+    needed = max(
+        position.x + (boxes[each].width / 2 if each in boxes else 0) for each, position in positions.items()
+    )
     width = round(max(needed, least)) + 2 * _MARGIN
-    height = max(spot.row for spot in spots.values()) * _PITCH + _HEIGHT + _LEGEND + 2 * _MARGIN
+    height = max(position.row for position in positions.values()) * _PITCH + _HEIGHT + _LEGEND + 2 * _MARGIN
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
@@ -134,8 +139,8 @@ def draw(pipeline: Pipeline, plan: Plan | None) -> str:
             _rect(0, 0, width, height, f'fill="{_PLAIN}"'),
             f'<g transform="translate({_MARGIN} {_MARGIN})">{legend}</g>',
             f'<g transform="translate({(width - needed) / 2:.1f} {_MARGIN + _LEGEND})">',
-            *(_link(spots[upper], spots[lower], lower not in boxes) for upper, lower in links),
-            *(_node(box, spots[each], stripes) for each, box in boxes.items()),
+            *(_link(positions[upper], positions[lower], lower not in boxes) for upper, lower in links),
+            *(_node(box, positions[each], stripes) for each, box in boxes.items()),
             "</g></svg>",
         ]
     )

@@ -14,7 +14,7 @@ from pipe.graph.stage import Directive, Level, Stage
 
 
 def _variable(name: str) -> str:
-    """The likeliest name of the user's own variable for something."""
+    """Guesses the name of the user's Python variable for a Func or an image."""
     return name if name.isidentifier() and not keyword.iskeyword(name) else "output"
 
 
@@ -35,11 +35,12 @@ def _argument(value: Any) -> str:
 
 
 def _ends_a_chain(directive: Directive) -> int | None:
-    """After these, an update's number stands for another update."""
+    """Gives a unique key for a directive that renumbers the updates, so that no other is chained onto it."""
     return directive.serial if directive.method in ("peel", "block_scan") else None
 
 
 def schedule_text(pipeline: Pipeline) -> list[str]:
+    """Prints a pipeline's directives as lines of Python."""
     outputs = ", ".join(_variable(output.name) for output in pipeline.outputs)
     lines = [f"stages = pipe.stages({outputs if len(pipeline.outputs) == 1 else f'[{outputs}]'})"]
     given = sorted(
@@ -71,7 +72,7 @@ def _plain(text: str) -> str:
 
 
 def explain(pipeline: Pipeline, placement: Mapping[str, str], reasons: Mapping[str, str]) -> str:
-    """All of it is Python: the table is a comment."""
+    """Prints a table of where each stage runs and why, as a Python comment, followed by the schedule."""
     width = max(len(_plain(name)) for name in ("stage", *placement))
     rows = [("stage", "where", "why")]
     for stage in pipeline.stages:

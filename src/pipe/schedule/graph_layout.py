@@ -12,14 +12,15 @@ _GAP, _LANE_GAP = 20, 10
 _SWEEPS = 8
 
 
-class Spot(NamedTuple):
+class Position(NamedTuple):
+    """The position of a node: the x of its centre, and its row."""
+
     x: float
-    """Of the centre."""
     row: int
 
 
 class _Bend(NamedTuple):
-    """Where the edges from one node pass through a row."""
+    """A dummy node, where the edges from one node pass through a row."""
 
     source: Hashable
     row: int
@@ -27,8 +28,11 @@ class _Bend(NamedTuple):
 
 def lay_out(
     sources: Mapping[Hashable, Sequence[Hashable]], widths: Mapping[Hashable, float]
-) -> tuple[dict[Hashable, Spot], list[tuple[Hashable, Hashable]]]:
-    """A spot for each node and each bend, and the links between them. `sources` has producers first."""
+) -> tuple[dict[Hashable, Position], list[tuple[Hashable, Hashable]]]:
+    """Gives a position for each node and each bend, and the links between them.
+
+    `sources` has producers first.
+    """
     depth = dict.fromkeys(sources, 0)
     for node in reversed(list(sources)):
         for source in sources[node]:
@@ -57,13 +61,16 @@ def lay_out(
             nodes.sort(key=wishes.__getitem__)
             x |= _spread(nodes, wishes, widths)
     left = min(x[node] - widths.get(node, 0) / 2 for node in x)
-    return {node: Spot(x[node] - left, row) for node, row in row_of.items()}, list(links)
+    return {node: Position(x[node] - left, row) for node, row in row_of.items()}, list(links)
 
 
 def _spread(
     nodes: Sequence[Hashable], wishes: Mapping[Hashable, float], widths: Mapping[Hashable, float]
 ) -> dict[Hashable, float]:
-    """Each as near its wish as can be, in order and apart: neighbours that collide move as one."""
+    """Places a row's nodes near their wished positions, in order and apart.
+
+    Neighbours that collide move as one.
+    """
     steps = (
         (widths.get(a, 0) + widths.get(b, 0)) / 2 + (_GAP if a in widths or b in widths else _LANE_GAP)
         for a, b in pairwise(nodes)

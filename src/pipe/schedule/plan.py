@@ -1,4 +1,4 @@
-"""Settles and checks what the directives say: in which loop and on which device each stage is."""
+"""Resolves the directives into a Plan of the loop and the device of each stage, and refuses illegal ones."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pipe.schedule.machine import Machine
 
 
 class Place(NamedTuple):
-    """The inside of one loop of a definition, or with no loop, the outside of them all."""
+    """A loop level: the inside of one loop of a definition or, if `loop` is None, the outside of them all."""
 
     stage: Stage
     definition: Definition
@@ -36,7 +36,7 @@ def _only_unrolls_rvars(nest: LoopNest) -> bool:
 
 
 def _has_own_loops(stage: Stage) -> bool:
-    """Whether its directives mean something only if the stage is stored."""
+    """Whether a stage has loop directives, which make sense only if it is stored."""
     pure_loops = [(d, [loop.id for loop in d.nest.loops if not loop.reduces]) for d in stage.definitions]
     reshaped = any(ids != [name for name in d.pure if name] for d, ids in pure_loops)
     return stage.shader or reshaped or not all(_only_unrolls_rvars(d.nest) for d in stage.definitions)
@@ -61,6 +61,11 @@ def _position(path: Path, level: Level) -> int | None:
 
 
 class Plan:
+    """Says where each stage is computed and stored, and on which device.
+
+    An illegal schedule is a ScheduleError.
+    """
+
     def __init__(self, pipeline: Pipeline, machine: Machine, strict: bool) -> None:
         self.pipeline, self.gpu, self.shaders, self._strict = pipeline, machine.gpu, machine.shaders, strict
         self.inline: set[Stage] = set()
@@ -70,13 +75,13 @@ class Plan:
         self.inside: dict[Place, set[Stage]] = {}
         """All of the stages that are computed somewhere within each place."""
         self.devices: dict[Definition, str] = {}
-        """Of each definition of a root stage."""
+        """The name of the device that runs each definition of a root stage."""
         self.notes: dict[str, str] = {}
-        """Why a stage is not where its directives put it."""
+        """For each stage that is not where its directives put it, the reason."""
         self.fallen_back: list[Stage] = []
         """The stages that are marked for the target's GPU, but run on the CPU."""
         self._paths: dict[Stage, list[Path]] = {}
-        """Where each stage is computed; an inline one is at each of its uses."""
+        """The loops around each computation of a stage. An inline stage has one for each of its uses."""
         self._hoisted: set[Stage] = set()
         self._hosts = {
             level.stage for s in pipeline.stages for level in (s.compute, s.store) if isinstance(level, Level)
@@ -92,13 +97,14 @@ class Plan:
                 self.devices |= {each: self._device(stage, each) for each in stage.definitions}
 
     def placement(self, stage: Stage) -> str:
+        """Gives "inline", or the name of the device that computes a stage."""
         if stage in self.inline and not stage.updates:
             return "inline"
         path = self._paths[stage][0]
         return self.devices[path[0].definition if path else stage.definitions[-1]]
 
     def groups(self, stage: Stage) -> list[Stage]:
-        """The root stages in whose loops a stage is computed."""
+        """Lists the root stages in whose loops a stage is computed."""
         return list(dict.fromkeys(path[0].stage if path else stage for path in self._paths[stage]))
 
     def is_computed_once(self, stage: Stage) -> bool:
@@ -142,7 +148,9 @@ class Plan:
             )
             is_stored = _has_own_loops(stage) or (level is None and stage.store is not None)
             level = (
-                "inline" if is_local and not is_stored and not self._spoils_a_pass(stage, uses) else "root"
+                "inline"
+                if is_local and not is_stored and not self._would_disqualify_a_pass(stage, uses)
+                else "root"
             )
         if level == "inline":
             self.inline.add(stage)
@@ -168,8 +176,8 @@ class Plan:
                 "schedule the Funcs that the kernel reads, or the one that it gives"
             )
 
-    def _spoils_a_pass(self, stage: Stage, uses: list[Path]) -> bool:
-        """Whether a stage is better stored by the CPU than inline, where it would drag a pass there too."""
+    def _would_disqualify_a_pass(self, stage: Stage, uses: list[Path]) -> bool:
+        """Whether inlining a stage would make a render pass fall back to the CPU."""
         if not self.shaders or not any(path[0].stage.is_for_gpu for path in uses):
             return False
         is_suspect = stage.updates or stage.name in dict(self.shaders.refused)
@@ -179,6 +187,7 @@ class Plan:
         return bool(unsupported_reason)
 
     def _choices(self, uses: list[Path], root: bool = True) -> str:
+        """Lists the legal levels for a stage with these uses, for an error message."""
         around = [place for place in uses[0] if place.loop]
         shared = [
             p
@@ -188,7 +197,7 @@ class Plan:
         return ", ".join(["compute_root()"] * root + _levels(shared, "compute_at")) or "none"
 
     def _must_hoist(self, stage: Stage, level: Level, uses: list[Path]) -> bool:
-        """Whether a stage would straddle a kernel's boundary where it is, and so has to go to the root."""
+        """Whether a stage's level would straddle a kernel's boundary, so that it has to move to the root."""
         positions = [_position(path, level) for path in uses]
         if None in positions:
             reached = [
@@ -253,7 +262,7 @@ class Plan:
         return path[position]
 
     def within(self, stage: Stage, definitions: Iterable[Definition]) -> list[Stage]:
-        """The stages that some definitions of a root stage compute, inline or in their loops."""
+        """Lists the stages that some definitions of a root stage compute, inline or in their loops."""
         places = {(Place(stage, definition, None),) for definition in definitions}
         return [s for s in self.pipeline.stages if any(path[:1] in places for path in self._paths[s])]
 

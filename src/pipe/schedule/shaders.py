@@ -1,4 +1,4 @@
-"""What a fragment shader can compute."""
+"""The capabilities of a device that runs fragment shaders."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import walk
 
 MOST_STEPS = 4096
-"""Of one update, for each fragment."""
+"""The most steps of one update that a fragment may run."""
 
 
 class Unsupported(Exception):
-    """A shader cannot do what a stage asks. It never reaches the user: the stage goes to the CPU instead."""
+    """Raised when a shader cannot do what a stage needs. It is caught, and the stage goes to the CPU."""
 
     def __init__(self, reason: str, stage: str | None = None) -> None:
         super().__init__(reason)
@@ -24,14 +24,17 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class Shaders(ABC):
-    """A device that runs fragment shaders. The backend knows what its dialect can compute."""
+    """A device that runs fragment shaders.
+
+    Its renderer subclasses this, to say what its dialect can compute.
+    """
 
     dialect: str
     samplers: int
     table_row: int
     """The length of the rows into which a stage with one long dimension is folded."""
     refused: tuple[tuple[str, str], ...] = ()
-    """Stages, by name, that turned out not to suit it once lowered or tiled, and why."""
+    """The names of the stages that proved unsupported once lowered or tiled, each with the reason."""
     target: str = field(kw_only=True)
     """The name that kernels and placements give this device. The compiler only passes it on."""
     most_iterations: int = field(default=1 << 15, kw_only=True)
@@ -46,8 +49,8 @@ class Shaders(ABC):
     def unsupported_arithmetic(self, definition: Definition) -> str | None: ...
 
     def unsupported_reason(self, stage: Stage, strict: bool) -> str | None:
-        """Why a stage cannot be in a shader, if it cannot."""
-        if reason := dict(self.refused).get(stage.name) or _objection_to_updates(stage):
+        """Says why a stage cannot be in a shader, or gives None if it can."""
+        if reason := dict(self.refused).get(stage.name) or _unsupported_updates(stage):
             return reason
         roots = [root for definition in stage.definitions for root in definition.roots]
         if strict and any(part.type.is_float() for part in walk(roots, lambda part: bool(part.free))):
@@ -55,7 +58,7 @@ class Shaders(ABC):
         return next(filter(None, map(self.unsupported_arithmetic, stage.definitions)), None)
 
 
-def _objection_to_updates(stage: Stage) -> str | None:
+def _unsupported_updates(stage: Stage) -> str | None:
     if stage.kind == "scatter":
         return "it is a scatter, and a fragment writes only its own pixel"
     if stage.kind == "scan":

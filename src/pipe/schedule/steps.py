@@ -13,7 +13,7 @@ from pipe.lang.func import Func, wrapper_of
 from pipe.lang.storage_directives import MemoryType
 
 ScheduleStep = dict[str, Any]
-"""As JSON. Tuned schedules are stored so, and docs/scheduling.md gives the form."""
+"""One directive as JSON. Tuned schedules are stored in this form, which docs/scheduling.md describes."""
 
 _DIRECTIVES = frozenset(
     """split fuse reorder tile vectorize unroll parallel gpu_blocks gpu_threads gpu_tile gpu_single_thread
@@ -33,6 +33,7 @@ def _plain(value: Any) -> Any:
 
 
 def added_steps(original: Pipeline, scheduled: Pipeline) -> list[ScheduleStep]:
+    """Lists the directives that `scheduled` has and `original` has not."""
     own = {directive.serial for stage in original.stages for directive in stage.directives}
     added = [(stage, d) for stage in scheduled.stages for d in stage.directives if d.serial not in own]
     steps = []
@@ -73,7 +74,10 @@ def _take(step: ScheduleStep, sources: dict[str, Source]) -> None:
 
 
 def with_steps(pipeline: Pipeline, steps: Sequence[ScheduleStep]) -> Pipeline:
-    """A copy with more directives. Raises a ScheduleError if any of them is malformed or does not apply."""
+    """Copies a pipeline and applies more directives.
+
+    Raises a ScheduleError if one is malformed or illegal.
+    """
     copy = pipeline.copy()
     sources: dict[str, Source] = {image.name: image for image in copy.images}
     sources |= {stage.name: stage for stage in copy.stages}

@@ -14,14 +14,18 @@ def stored_type(type: Type) -> Type:
 
 
 def stored_types(stage: Stage) -> list[Type]:
-    """Those in which a stage's values are kept in memory of our own."""
+    """Gives the types in which an intermediate stage's values are stored: the narrowest that hold them."""
     is_known = stage.kind == "map" and not stage.packed
     types = [narrowest(v.type, v.range) if is_known else v.type for v in stage.definitions[0].values]
     return list(map(stored_type, types))
 
 
 def share_memory(lives: Sequence[tuple[Type, int, int]]) -> list[int]:
-    """For arrays by their type and their first and last use, in order: which one's memory each takes."""
+    """Lets arrays whose lifetimes do not overlap share memory.
+
+    Each is given as its type, its first use and its last, sorted by first use. The result has, for each, the
+    index of the array whose memory it takes.
+    """
     busy_until: dict[int, int] = {}
     homes = []
     for i, (type, first, last) in enumerate(lives):

@@ -23,8 +23,12 @@ def _power(base: Node, exponent: Node, most: int) -> Node:
     return result
 
 
-class _Cutter:
-    """Blocks start at multiples of their size, so that every window of an image has the same ones."""
+class _BlockScanBuilder:
+    """Builds the stages of a blocked scan.
+
+    Blocks start at multiples of their size, so that every crop of an image has the same blocks and the same
+    bits.
+    """
 
     def __init__(self, stage: Stage, update: Definition, scan: Recurrence, size: int) -> None:
         self._stage, self._update, self._scan, self._size = stage, update, scan, size
@@ -114,16 +118,16 @@ class _Cutter:
 
 
 def block_scan(stage: Stage, number: int, scan: Recurrence, size: int) -> list[Stage]:
-    """Makes a stage's first definitions, up to the scan `number`, one pure definition.
+    """Replaces a stage's definitions, up to the scan `number`, by one pure definition.
 
     Gives the new stages: its values before the scan, the scan's terms, the scan of each block by itself, and
-    what each block starts from.
+    the carry into each block.
     """
-    cutter = _Cutter(stage, stage.definitions[number], scan, size)
+    builder = _BlockScanBuilder(stage, stage.definitions[number], scan, size)
     before = moved_to(stage, stage.definitions[:number], stage.name_for("before", "block_scan"))
-    terms = cutter.terms(before)
-    blocks = cutter.blocks(terms)
-    carries = cutter.carries(blocks)
-    stage.definitions[: number + 1] = [cutter.result(before, blocks, carries)]
+    terms = builder.terms(before)
+    blocks = builder.blocks(terms)
+    carries = builder.carries(blocks)
+    stage.definitions[: number + 1] = [builder.result(before, blocks, carries)]
     verify_stages([before, terms, blocks, carries, stage], "block_scan")
     return [before, terms, blocks, carries]

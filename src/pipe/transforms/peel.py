@@ -13,6 +13,7 @@ MOST_PEELED = 16
 
 
 def can_peel(update: Definition) -> bool:
+    """Whether an update is unscheduled, and its outermost RVar has a few steps between constant ends."""
     nest, ends = update.nest, [end for axis in update.domain[-1:] for end in axis[1:]]
     in_order = [loop.id for loop in nest.loops] == [
         *(a.name for a in update.domain),
@@ -28,7 +29,10 @@ def can_peel(update: Definition) -> bool:
 
 
 def at_step(axis: Axis, step: Node) -> Rewriter:
-    """Puts a value for an RVar. It folds only constants, or a Param or an input could leave the pipeline."""
+    """Gives a rewriter that substitutes `step` for an RVar.
+
+    It folds only constants, since more could remove the last use of a Param or an input.
+    """
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
         return step if old.op == Op.VAR else (remake if all(map(is_const, args)) else with_args)(old, args)
@@ -37,7 +41,7 @@ def at_step(axis: Axis, step: Node) -> Rewriter:
 
 
 def peeled(stage: Stage, update: Definition) -> list[Definition]:
-    """An update as one for each step of its outermost RVar, whose ends must be constants."""
+    """Gives one update for each step of an update's outermost RVar, whose ends must be constants."""
     *inner, outer = update.domain
     first = outer.min.attr
     steps = (at_step(outer, const(first + i, I32)) for i in range(outer.extent.attr))

@@ -1,7 +1,7 @@
-"""Regroups the sums in each definition, and fuses float multiplies into them.
+"""Reassociation: reorders the sums in each definition, and forms fused multiply-adds.
 
 It works on one definition at a time, before any inlining, and no later pass touches float arithmetic. So
-every schedule, every window of an image and both the edges and the interior give the same bits.
+every schedule, every crop of an image, and both the edges and the interior give the same bits.
 """
 
 from __future__ import annotations
@@ -26,7 +26,9 @@ def _index_parts(definition: Definition) -> list[Node]:
     return walk([*definition.coords, *(coord for read in definition.calls for coord in read.args)])
 
 
-def _regroup(roots: Sequence[Node], exact: Set[Node], floats_too: bool, fuse: bool) -> list[Node]:
+def _reassociated(roots: Sequence[Node], exact: Set[Node], floats_too: bool, fuse: bool) -> list[Node]:
+    """Rewrites each sum under `roots`, except for the nodes in `exact`. `fuse` allows fused multiply-adds."""
+
     def may_change(value: Node) -> bool:
         is_relaxed = floats_too and value.type is not F16
         return value not in exact and (
@@ -62,7 +64,10 @@ def _divides_by_constant(value: Node) -> bool:
 
 
 class Reassociator:
-    """Floats that an index depends on are left as they are, since bounds inference used those very ops."""
+    """Gives the reassociated values of a pipeline's definitions.
+
+    Floats that an index depends on are left as they are, since bounds inference used those very ops.
+    """
 
     def __init__(self, analysis: Analysis, strict: bool) -> None:
         self.strict = strict
@@ -81,7 +86,7 @@ class Reassociator:
         )
         self.exact_division = strict or any(divides)
         self.from_floats: set[Stage] = set()
-        """The stages whose values come of converting a float."""
+        """The stages that feed an index, and whose values were converted from floats."""
         for stage in stages:
             if stage in self._feeds_indices and self.depends_on_float(
                 [v for d in stage.definitions for v in d.values]
@@ -94,7 +99,7 @@ class Reassociator:
     def values(self, stage: Stage, definition: Definition, fuse: bool) -> list[Node]:
         if (definition, fuse) not in self._done:
             floats_too = not self.strict and stage not in self._feeds_indices
-            self._done[definition, fuse] = _regroup(
+            self._done[definition, fuse] = _reassociated(
                 definition.values, set(self._in_indices[definition]), floats_too, fuse
             )
             if is_verifying():

@@ -1,7 +1,7 @@
-"""Rolls a very long sum, as a Python loop builds one, back into a loop over tables of its constants.
+"""Loop rerolling: turns a very long sum into a loop over tables of its constants.
 
-LLVM and the OpenCL drivers take quadratic time over one long block. Rolling changes no result, and no region
-that bounds inference asks of a source: whatever might is left as it is.
+LLVM and the GPU drivers take quadratic time over one long block. A sum is left alone wherever rolling could
+change its result, or a region that bounds inference asks for.
 """
 
 from __future__ import annotations
@@ -28,15 +28,18 @@ _LONG_SUM = 1200
 """The fewest additions in a sum that is rolled. A 31x31 convolution runs faster as straight code."""
 _LARGE_GROUP = 32
 _MOST_TABLES = 64
-"""For one sum. Each is an argument of a kernel, and OpenCL promises room for only 128."""
+"""The most tables for one sum. Each is a kernel argument, and devices promise room for only 128."""
 _STEP = coordinate("$term")
 
 _Column = tuple[Node, ...]
-"""What stands at one place in each term of a group."""
+"""The nodes that stand at the same position in each term of a group."""
 
 
 def reroll(pipeline: Pipeline, strict: bool) -> Pipeline:
-    """`pipeline` itself, or a copy with loops for its long sums. `strict` keeps the order of floats."""
+    """Gives a copy of a pipeline with loops for its long sums, or itself if it has none.
+
+    `strict` keeps the order of floats.
+    """
     if not any(_may_be_long(definition) for stage in pipeline.stages for definition in stage.definitions):
         return pipeline
     copy = pipeline.copy()
@@ -57,7 +60,10 @@ def _indices(definition: Definition) -> list[Node]:
 
 
 def _used_as_indices(pipeline: Pipeline) -> set[Hashable]:
-    """Holds the stages whose values reach an index. The value of a loop has no bounds to give it."""
+    """Finds the stages whose values reach an index.
+
+    They stay unrolled, since a loop's result has no bounds.
+    """
     found: set[Hashable] = set()
     for stage in reversed(pipeline.stages):
         found.update(*(index.free for definition in stage.definitions for index in _indices(definition)))
@@ -77,7 +83,7 @@ class _Roller:
                 self._simplified(value)
 
     def _simplify(self, old: Node, args: Sequence[Node]) -> Node:
-        """Foresees what analysis will make of a node."""
+        """Simplifies a node as the analysis later will, to learn its range and which reads it keeps."""
         if old.op == Op.PARAM:
             return Arguments().parameter(old.ref)
         if old.op == Op.CALL and isinstance(old.ref, Image):
@@ -95,7 +101,7 @@ class _Roller:
         return any(not refs <= result.free for refs in reads) or (result in args and len(reads) > 1)
 
     def _shape(self, term: Node) -> Hashable:
-        """The same for terms that are one expression but for their constants."""
+        """Gives a key that is equal for terms which differ only in their constants."""
         shapes, numbers = self._shapes, self._shape_numbers
         for part in walk([term], lambda n: n not in shapes):
             attr = None if part.op == Op.CONST else part.attr
@@ -152,7 +158,7 @@ class _Roller:
         return total
 
     def _in_range_of(self, old: Node, total: Node) -> Node:
-        """Restates the range of a sum, which may settle a choice between reads further on."""
+        """Clamps a rolled sum to the range that it had unrolled, on which later simplification may rely."""
         ends = self._simplified(old).range
         widest = ANY_FLOAT if total.type.is_float() else (total.type.low, total.type.high)
         for op, end, limit in zip((Op.MAX, Op.MIN), ends, widest):
@@ -163,7 +169,7 @@ class _Roller:
 
 
 def _terms(total: Node, links: set[Node]) -> list[Node]:
-    """What the additions `links` add up, from left to right."""
+    """Lists the terms of a sum from left to right. `links` are its addition nodes."""
     terms, pending = [], [total]
     while pending:
         part = pending.pop()
@@ -175,7 +181,10 @@ def _terms(total: Node, links: set[Node]) -> list[Node]:
 
 
 def _general_term(group: Sequence[Node], name: str) -> tuple[Node, int] | None:
-    """Term number `_STEP` of a group, and how many tables it reads, unless it would have looser bounds."""
+    """Gives one expression for term number `_STEP` of a group, and the number of tables that it reads.
+
+    Gives None if that expression would have looser bounds than the terms.
+    """
     general: dict[_Column, Node] = {}
     offsets: dict[_Column, int] = {}  # How many differing constants are added in: 2 for any other use too.
     tables, pending = 0, [tuple(group)]
@@ -205,7 +214,7 @@ def _general_term(group: Sequence[Node], name: str) -> tuple[Node, int] | None:
 
 
 def _loop(start: Node, term: Node, count: int, name: str, definition: Definition) -> Node:
-    """A read of a new stage that adds `count` terms to `start`."""
+    """Makes a stage that adds `count` terms to `start`, and gives a read of it."""
     variables = [*definition.pure, *(axis.name for axis in definition.domain)]
     used = [v for v in dict.fromkeys(variables) if v is not None and (v in start.free or v in term.free)]
     coords = [coordinate(f"_{i}") for i in range(len(used))]

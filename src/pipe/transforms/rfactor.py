@@ -16,7 +16,7 @@ from pipe.ir.types import I32
 
 
 def _with_guards_kept(stage: Stage, update: Definition) -> Definition:
-    """The update, with any tests of its RVars moved into an inline stage.
+    """Moves any tests of an update's RVars into an inline stage.
 
     There they still compare plain Vars, and so narrow what is read, once the RVars are split or fused.
     """
@@ -39,7 +39,7 @@ def _with_guards_kept(stage: Stage, update: Definition) -> Definition:
 
 
 def _with_loops_as_domain(update: Definition) -> tuple[Definition, tuple[Split | Fuse, ...]]:
-    """The update with its RVars' splits and fuses written into the algorithm, and the steps left over."""
+    """Writes the splits and fuses of an update's RVars into its domain. Gives it, and the steps left over."""
     extents = {axis.name: maximum(axis.extent, 0) for axis in update.domain}
     applied: list[Split | Fuse] = []
     for step in update.nest.steps:
@@ -77,7 +77,10 @@ def keeps_bounds(stage: Stage, number: int) -> bool:
 
 
 def _start(stage: Stage, number: int, reduction: Reduction, coords: Sequence[Node]) -> Sequence[Node]:
-    """Where a value may count twice, partial results start as the stage does, and so keep its bounds."""
+    """Gives the initial partial results: the identity or, for a min or a max, the stage's own initial value.
+
+    That may safely count twice, and keeps the bounds of the stage's values known.
+    """
     if not keeps_bounds(stage, number):
         return reduction.identity
     first = map(substitution(dict(zip(stage.vars, coords)), simplifying=False), stage.definitions[0].values)

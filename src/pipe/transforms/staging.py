@@ -10,7 +10,7 @@ from pipe.ir.node import Node, Rewriter, node
 
 
 def moved_to(stage: Stage, definitions: Sequence[Definition], name: str) -> Stage:
-    """A new stage with some of another's definitions."""
+    """Makes a new stage of some of another's definitions, with their reads of themselves redirected."""
     new = Stage(name)
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:

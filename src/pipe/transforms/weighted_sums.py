@@ -26,7 +26,7 @@ def as_term(value: Node, sign: int) -> Term:
 
 
 def _chain(terms: Sequence[Term], fuse: bool) -> Node:
-    """Adds terms one by one. Starting from a plain one leaves the products free to be fused."""
+    """Adds terms one by one. It starts from a term that is no product, so that all products can be fused."""
     first = min(terms, key=lambda term: (term.weight < 0, term.weight != 1, term.value.op == Op.MUL))
     total: Node = first.value * first.weight
     for value, weight in (term for term in terms if term is not first):
@@ -40,7 +40,7 @@ def _chain(terms: Sequence[Term], fuse: bool) -> Node:
 
 
 def _by_weight(terms: Sequence[Term], fuse: bool) -> Node:
-    """Terms of equal weight share one multiply."""
+    """Adds terms so that those of equal weight share one multiply."""
     groups: dict[Any, list[Term]] = {}
     for term in terms:
         groups.setdefault(abs(term.weight), []).append(term)
@@ -54,7 +54,7 @@ def _by_weight(terms: Sequence[Term], fuse: bool) -> Node:
 
 
 def _tap(value: Node) -> tuple[Any, int]:
-    """What the taps in one row of a stencil have in common, and a tap's place along its row."""
+    """Gives a key for the stencil row that a value reads, and its offset along that row."""
     while value.op == Op.CAST:
         value = value.args[0]
     if value.op != Op.CALL or len(value.args) < 2:
@@ -63,7 +63,7 @@ def _tap(value: Node) -> tuple[Any, int]:
 
 
 def _by_row(terms: Sequence[Term], fuse: bool) -> Sequence[Term]:
-    """Sums a stencil's rows first, if they are in proportion: the points above and below share those sums."""
+    """Sums a separable stencil row by row, so that the points above and below can share those sums."""
     rows: dict[Any, list[Term]] = {}
     for term in terms:
         rows.setdefault(_tap(term.value)[0], []).append(term)
@@ -89,6 +89,6 @@ def _by_row(terms: Sequence[Term], fuse: bool) -> Sequence[Term]:
 
 
 def weighted_sum(terms: Sequence[Term], fuse: bool) -> Node:
-    """`fuse` allows fused multiply-adds."""
+    """Builds the sum of some terms with few multiplies. `fuse` allows fused multiply-adds."""
     kept = [term for term in terms if not is_const(term.value, 0)]
     return _by_weight(_by_row(kept, fuse), fuse) if kept else terms[0].value

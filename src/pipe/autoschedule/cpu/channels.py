@@ -1,4 +1,4 @@
-"""Tells which definitions treat all channels alike, and so can take interleaved pixels as they lie."""
+"""Finds out how definitions use colour channels, which decides whether interleaved pixels need shuffling."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pipe.ir.ops import Op
 
 
 def is_look_up(read: Node) -> bool:
-    """Whether the values of other reads alone decide where a read is, as in a table."""
+    """Whether a read's coordinates come only from the values of other reads, as in a lookup table."""
     return is_gather(read) and all(part.op != Op.VAR for part in walk(read.args, lambda p: p.op != Op.CALL))
 
 
@@ -28,6 +28,7 @@ def _keeps_channels_apart(read: Node, definition: Definition, channels: Sequence
 
 
 def mixes_channels(model: Model, definition: Definition) -> bool:
+    """Whether a definition treats its channels differently, so that they cannot be vectorized as one row."""
     channels = model.channels(definition)
     arithmetic = walk(definition.values, lambda part: part.op != Op.CALL)
     return bool(channels) and (
@@ -43,7 +44,7 @@ def keeps_to_its_channel(definition: Definition) -> bool:
 
 
 def picks_channels(definition: Definition, source: object) -> bool:
-    """Whether it reads fixed channels of a source, as a change of colour does."""
+    """Whether a definition reads constant channels of a source, as a colour conversion does."""
     return any(
         read.ref is source and len(read.args) > 2 and not read.args[2].free for read in definition.calls
     )

@@ -1,4 +1,4 @@
-"""Weighs, for a CPU, computing a stage wherever it is read against storing it. Costs are in simple ops."""
+"""Decides, for a CPU, which stages are cheaper to inline than to store. Costs are in simple ops."""
 
 from __future__ import annotations
 
@@ -15,31 +15,31 @@ from pipe.ir.node import Node, substitution, walk
 from pipe.ir.ops import Op
 
 _ROWS_AT_ONCE = 4
-"""A stencil computes this many rows together, which share the rows that they read."""
+"""The rows of a stencil that are unrolled together, so that they share their loads."""
 _ROWS_OF_BYTES = 8
-"""A light one on bytes does more: its time goes on unaligned loads and on widening, not on memory."""
+"""The same for a cheap stencil on bytes, whose time goes on unaligned loads and on widening."""
 STORE = 5.0
 """The cost of storing a point, with its share of the loop around it."""
 _LARGEST_INLINE = 600
 _LIGHTEST_UNROLLED = 10
-"""A lighter stencil waits on memory, which is quickest read one row after another."""
+"""The least cost at which rows are unrolled. A cheaper stencil is memory-bound, and best run row by row."""
 _LARGEST_UNROLLED = 150
 _STRIDED = 1.5
-"""How much more a point costs if its loads have to skip along x."""
+"""How many times more a point costs if its loads are strided along x."""
 _MOST_USES = 64
 _Use = tuple[Stage, Definition, tuple[Node, ...]]
-"""A definition that is not inline, and the coordinates at which it comes to read a stage."""
+"""A stored stage, one of its definitions, and the coordinates at which that reads an inline stage."""
 
 
-def _skips_along_x(read: Node) -> bool:
+def _is_strided_in_x(read: Node) -> bool:
     return any(
         abs(f) > 1 for part in walk(read.args[:1]) for atom, f in terms_of(part)[0].items() if atom.free
     )
 
 
 def slicing_rvar(model: Model, stage: Stage) -> str | None:
-    """The outermost RVar of a reduction, if each of its steps reads a slice of a stage that no other does."""
-    if stage.kind != "reduce" or len(stage.updates) > 1 or model.is_straight(stage) or stage.dimensions < 2:
+    """Gives a reduction's outermost RVar if each step reads its own slice of a producer, or else None."""
+    if stage.kind != "reduce" or len(stage.updates) > 1 or model.is_unrollable(stage) or stage.dimensions < 2:
         return None
     update = stage.updates[0]
     outermost = {axis.name for axis in update.domain[-1:]}
@@ -48,21 +48,23 @@ def slicing_rvar(model: Model, stage: Stage) -> str | None:
 
 
 class Inlining:
-    """Settles the plain cases, from the inputs on. Grouping may later add to `inline`."""
+    """Inlines the clear cases, from the inputs on. Grouping may later add to `inline`."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft, self._model = draft, draft.model
         self.inline: set[Stage] = set()
         self.cost: dict[Definition, float] = {}
-        """Of one step, with its inline producers."""
+        """The cost of one step of each definition, with its inline producers."""
         self._stencils: set[Stage] = set()
         """The stages whose neighbouring rows have work in common."""
         self._evaluations: dict[Source, float] = defaultdict(float)
         """How often each stage would be evaluated, if it were inline and its consumers were not."""
         self._uses: dict[Stage, set[_Use] | None] = {}
         stages = self._model.pipeline.stages
-        self._skipped = {r.ref for s in stages for d in s.definitions for r in d.calls if _skips_along_x(r)}
-        self._thins: set[Stage] = set()
+        self._read_strided = {
+            r.ref for s in stages for d in s.definitions for r in d.calls if _is_strided_in_x(r)
+        }
+        self._strided_readers: set[Stage] = set()
         for stage in stages:
             for definition in stage.definitions:
                 self._count_evaluations(stage, definition)
@@ -70,10 +72,11 @@ class Inlining:
             self._consider(stage)
 
     def restart(self, inline: Set[Stage]) -> None:
-        """Forgets what grouping has added."""
+        """Resets the set of inline stages, to undo what grouping has added."""
         self.inline, self._uses = set(inline), {}
 
     def rows_at_once(self, stage: Stage) -> int:
+        """Gives the number of a stage's rows to unroll together."""
         is_stencil = stage in self._stencils and self.point_cost(stage) <= _LARGEST_UNROLLED
         if not is_stencil or self._model.points(stage) < 1 << 16:
             return 1
@@ -83,17 +86,18 @@ class Inlining:
         return max(self._own_rows(stage) if is_light else 1, _ROWS_AT_ONCE)
 
     def _is_tall(self, stage: Stage) -> bool:
-        """Whether it sums along more rows than are computed together, so that most of those sums repeat."""
+        """Whether a stencil is taller than the rows that are unrolled together, so more would pay."""
         columns = self._columns(stage, stage.definitions[0]).values()
         return sum(len(set(rows)) > _ROWS_AT_ONCE for rows in columns) > 1
 
     def _own_rows(self, stage: Stage) -> int:
-        """How many rows it would compute together, if its producers cost nothing."""
+        """Gives the number of rows that a stage would unroll together if its producers cost nothing."""
         if self._model.costs[stage.definitions[0]] >= _LIGHTEST_UNROLLED:
             return _ROWS_AT_ONCE
         return _ROWS_OF_BYTES if bytes_per_point(stage) == 1 else 1
 
     def point_cost(self, stage: Stage) -> float:
+        """Estimates the cost of one point of a stage, with its updates and its inline producers."""
         if stage.kind in ("scan", "scatter"):
             steps = (
                 self.cost[each] * math.prod(self._model.extents(each).values()) for each in stage.definitions
@@ -102,7 +106,7 @@ class Inlining:
         return sum(self._model.steps(definition) * self.cost[definition] for definition in stage.definitions)
 
     def _columns(self, stage: Stage, definition: Definition) -> dict[tuple[object, ...], list[int]]:
-        """The reads of a definition that differ only by a number of rows, with those numbers."""
+        """Groups the reads of a definition that differ only by a row offset, and gives those offsets."""
         columns = defaultdict(list)
         may_share = stage.kind == "map" and self._own_rows(stage) > 1
         y = definition.pure[1] if may_share and stage.dimensions > 1 else None
@@ -114,8 +118,8 @@ class Inlining:
         return columns
 
     def _has_window_down(self, stage: Stage) -> bool:
-        """Whether a stage sums a small window that runs down the rows."""
-        if stage.kind != "reduce" or stage.dimensions < 2 or not self._model.is_straight(stage):
+        """Whether a stage is a small reduction over several rows."""
+        if stage.kind != "reduce" or stage.dimensions < 2 or not self._model.is_unrollable(stage):
             return False
         return any(
             is_linear(read) and read.args[1].free > {update.pure[1]}
@@ -125,7 +129,10 @@ class Inlining:
         )
 
     def _times_read(self, stage: Stage, definition: Definition, free: frozenset[object]) -> int:
-        """Channels are written out side by side, and share what does not depend on them."""
+        """Counts the evaluations of a read that depends on `free`.
+
+        Unrolled channels share one that ignores them.
+        """
         is_looped = stage.kind == "reduce" and not slicing_rvar(self._model, stage)
         shared = [] if is_looped else self._model.channels(definition)
         return math.prod(
@@ -141,7 +148,7 @@ class Inlining:
                 self._evaluations[source] += distinct * self._times_read(stage, definition, free)
 
     def _uses_of(self, stage: Stage) -> set[_Use] | None:
-        """None if there are too many. Those of its consumers must have been asked for already."""
+        """Gives all uses of a stage, or None if there are too many. Its consumers' must be known already."""
         uses: set[_Use] = set()
         for consumer in self._model.pipeline.consumers[stage]:
             is_passed_on = consumer in self.inline and consumer.kind == "map"
@@ -158,7 +165,7 @@ class Inlining:
         return uses
 
     def evaluations_by_host(self, stage: Stage) -> dict[Definition, float] | None:
-        """How often each definition that is not inline would evaluate a stage. Its consumers are settled."""
+        """Counts how often each stored definition would evaluate a stage if it were inline."""
         wanted, stages = {stage}, self._model.pipeline.stages
         for later in stages[stages.index(stage) + 1 :]:
             if later in self.inline and later not in self._uses and not wanted.isdisjoint(later.sources()):
@@ -173,17 +180,17 @@ class Inlining:
             counts[definition] += self._times_read(host, definition, free)
         return counts
 
-    def _is_thinned(self, stage: Stage) -> bool:
-        """Whether a stage is read at only some of the points along x."""
+    def _is_read_strided(self, stage: Stage) -> bool:
+        """Whether a stage is read with a stride along x, directly or through inline stages."""
         pending, seen = [stage], {stage}
-        while pending and pending[-1] not in self._skipped:
+        while pending and pending[-1] not in self._read_strided:
             new = self.inline.intersection(self._model.pipeline.consumers[pending.pop()]) - seen
             pending += new
             seen |= new
         return bool(pending)
 
-    def _is_taken_apart(self, stage: Stage) -> bool:
-        """Whether, inline, a stencil on interleaved pixels would have to pick out channels at every tap."""
+    def _would_deinterleave(self, stage: Stage) -> bool:
+        """Whether inlining a stencil on interleaved pixels would make it shuffle channels at every tap."""
         model, readers = self._model, self._model.pipeline.consumers[stage]
         return (
             stage in self._stencils
@@ -193,17 +200,20 @@ class Inlining:
         )
 
     def allows(self, stage: Stage) -> bool:
-        """Whether a stage could be inline at all without ruining its readers' code."""
-        is_modest = self.point_cost(stage) <= _LARGEST_INLINE or not self._model.is_straight(stage)
+        """Whether a stage can be inlined without making its consumers' code too large or too slow."""
+        is_modest = self.point_cost(stage) <= _LARGEST_INLINE or not self._model.is_unrollable(stage)
         is_seldom_read = self._evaluations[stage] < 0.5 * self._model.points(stage)
         # Strides multiply, and long ones make gathers.
-        is_sparse = stage in self._thins and self._is_thinned(stage)
-        is_unfit = is_sparse or self._is_taken_apart(stage) or slicing_rvar(self._model, stage) is not None
+        is_sparse = stage in self._strided_readers and self._is_read_strided(stage)
+        is_unfit = (
+            is_sparse or self._would_deinterleave(stage) or slicing_rvar(self._model, stage) is not None
+        )
         return self._draft.may_inline(stage) and (is_modest or is_seldom_read) and not is_unfit
 
     def pays(self, stage: Stage, storing: float) -> bool:
+        """Whether inlining a stage costs no more than storing it, at `storing` for each point."""
         repeats, cost = self._evaluations[stage] / self._model.points(stage), self.point_cost(stage)
-        strided = _STRIDED if stage in self._skipped else 1
+        strided = _STRIDED if stage in self._read_strided else 1
         return self.allows(stage) and repeats * cost * strided <= cost + storing + repeats
 
     def _consider(self, stage: Stage) -> None:
@@ -215,8 +225,8 @@ class Inlining:
             has_columns = any(len(set(rows)) > 1 for rows in self._columns(stage, definition).values())
             if stage.kind == "map" and (has_columns or not self._stencils.isdisjoint(inlined)):
                 self._stencils.add(stage)
-            if any(map(_skips_along_x, definition.calls)) or not self._thins.isdisjoint(inlined):
-                self._thins.add(stage)
+            if any(map(_is_strided_in_x, definition.calls)) or not self._strided_readers.isdisjoint(inlined):
+                self._strided_readers.add(stage)
         if (stage.compute == "inline" and self._draft.may_inline(stage)) or self.pays(stage, STORE):
             self.inline.add(stage)
             self._stencils.update([stage] * self._has_window_down(stage))

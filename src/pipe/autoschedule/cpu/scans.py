@@ -14,7 +14,7 @@ from pipe.graph.stage import Stage
 from pipe.schedule.machine import Cpu
 
 _THINNEST, _THICKEST = (32, 64), (64, 256)
-"""Of a strip, by the direction of its scan."""
+"""The limits on a strip's thickness, for a scan along x and for one along y."""
 _MOST_TRANSPOSED = 16
 
 
@@ -23,7 +23,7 @@ def _scanned(stage: Stage) -> set[int]:
 
 
 def scan_direction(model: Model, stage: Stage) -> int | None:
-    """0 if a stage's updates run along x, or 1 if along y, where the other is long and free to be cut."""
+    """Gives 0 for a scan along x and 1 for one along y, or None if the stage cannot be cut into strips."""
     along = _scanned(stage) & {0, 1}
     is_plain = not any(depends_on_data(coord) for update in stage.updates for coord in update.coords)
     has_plane = stage.dimensions > 1 and model.long_vars(stage.definitions[0])[:2] == list(stage.vars[:2])
@@ -31,7 +31,7 @@ def scan_direction(model: Model, stage: Stage) -> int | None:
 
 
 def strip_sizes(model: Model, cpu: Cpu, scan: Stage, group: Group, thickening: int) -> dict[str, int] | None:
-    """Tiles for a group that hold the whole length of a scan."""
+    """Gives tile sizes for a group such that each tile holds the whole length of a scan."""
     direction, host, pure = scan_direction(model, scan), group.stage, group.definition.pure
     assert direction is not None
     if model.long_vars(group.definition)[:2] != list(pure[:2]) or len(pure) < 2:
@@ -49,12 +49,13 @@ def strip_sizes(model: Model, cpu: Cpu, scan: Stage, group: Group, thickening: i
 
 
 def transposed_block(cpu: Cpu, scan: Stage) -> tuple[int, int]:
-    """The lanes and the rows that go into or out of a transposed scan at a time."""
+    """Gives the lanes and the rows of the blocks that are transposed into and out of a scan along x."""
     lanes = max(cpu.vector_bytes // max(type.bytes() for type in scan.types), 1)
     return lanes, min(lanes, _MOST_TRANSPOSED)
 
 
 def write_transposed(draft: Draft, cpu: Cpu, scan: Stage, thickness: int) -> None:
+    """Schedules a scan along x with y innermost in memory, so that it is vectorized across rows."""
     func, (x, y, *_), (lanes, rows) = draft.func(scan), scan.vars, transposed_block(cpu, scan)
     func.reorder_storage(y, x)
     for definition in scan.definitions:

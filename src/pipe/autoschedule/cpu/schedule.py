@@ -1,4 +1,4 @@
-"""Writes the directives for a CPU: tiles in parallel, and within each, rows that slide through the cache."""
+"""Writes the directives for a CPU: parallel tiles, with sliding windows of their producers' rows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pipe.analysis.inequalities import upper_bound
 from pipe.autoschedule.builder import Draft
-from pipe.autoschedule.cpu.fusion import Fusion
+from pipe.autoschedule.cpu.grouping import Grouping
 from pipe.autoschedule.cpu.inlining import Inlining, slicing_rvar
 from pipe.autoschedule.cpu.planes import roots_by_plane
 from pipe.autoschedule.cpu.scans import scan_direction, transposed_block, write_transposed
@@ -20,13 +20,15 @@ from pipe.schedule.machine import Cpu
 
 _WORTH_THREADS = 400_000
 _SHORT_STRIP = 32
-_LONGEST_RING = 1 << 13
+_LONGEST_CIRCULAR_BUFFER = 1 << 13
 _NARROWEST_TILE = 128
 _MOST_STEPS_UNROLLED = 9
 _MOST_ROUNDS = 4
 
 
 class _GroupWriter:
+    """Sizes one group's tiles, and writes the directives of its stage and its members."""
+
     def __init__(self, draft: Draft, cpu: Cpu, inlining: Inlining, vectors: Vectors, group: Group) -> None:
         self._draft, self._model, self._cpu = draft, draft.model, cpu
         self._inlining, self._vectors, self._group = inlining, vectors, group
@@ -39,9 +41,9 @@ class _GroupWriter:
         heights = [
             b.computed[member].spans[1].extent for member, b in group.members.items() if member.dimensions > 1
         ]
-        # A ring of rows needs a length that does not depend on Params.
-        has_rings = bool(heights) and max(map(upper_bound, heights)) <= _LONGEST_RING
-        self._slides = len(self._long) > 1 and has_rings and not group.is_strip and not self._sliced
+        # A circular buffer of rows needs a length that does not depend on Params.
+        can_fold = bool(heights) and max(map(upper_bound, heights)) <= _LONGEST_CIRCULAR_BUFFER
+        self._slides = len(self._long) > 1 and can_fold and not group.is_strip and not self._sliced
         self._step = (
             max(map(inlining.rows_at_once, (group.stage, *group.members))) if len(self._long) > 1 else 1
         )
@@ -51,7 +53,7 @@ class _GroupWriter:
         )
 
     def _sliced_members(self) -> dict[Stage, Stage]:
-        """The stages of which each step of a reduction needs its own slice, and that reduction."""
+        """Maps each member that a reduction reads one slice at a time to that reduction."""
         model, members, found = self._model, self._group.members, dict[Stage, Stage]()
         for stage in reversed(model.pipeline.stages):
             if (stage in members or stage in self._inlining.inline) and model.long_vars(stage.definitions[0])[
@@ -69,10 +71,11 @@ class _GroupWriter:
         return {stage: host for stage, host in found.items() if stage in members}
 
     def _rows_per_row(self, member: Stage) -> float:
-        """How many rows of a member each row of the group's stage takes."""
+        """Gives the number of a member's rows for each row of the group's stage."""
         return self._model.extent(self._model.bounds.computed[member].spans[1]) / self._extents[self._long[1]]
 
     def _bytes_in_use(self, height: int) -> float:
+        """Estimates the working set of the members in one tile of this height."""
         total = 0.0
         for member, bounds in self._group.members.items():
             spans, share = bounds.computed[member].spans, 1.0
@@ -146,7 +149,7 @@ class _GroupWriter:
                 self._write_member(member, tile, within[-1], width)
 
     def _fused(self, names: list[str]) -> str:
-        """Makes several loops one, and gives its name."""
+        """Fuses several loops, and gives the name of the result."""
         stage, fused = self._group.stage, names[0]
         for name in names[1:]:
             inner, fused = fused, self._draft.new_var(stage, "tile")
@@ -172,8 +175,8 @@ class _GroupWriter:
         for definition in member.definitions:
             self._write_member_loops(member, definition, width)
 
-    def _fan(self, member: Stage, definition: Definition) -> list[str]:
-        """The short Vars along which a stage fans out from flat sources. Written out, they share loads."""
+    def _broadcast_vars(self, member: Stage, definition: Definition) -> list[str]:
+        """Lists the short Vars that a stage has and its sources lack. Unrolling them shares the loads."""
         model, names = self._model, self._model.long_vars(definition)[2:]
         spans = [model.bounds.scopes[definition].spans[name] for name in names]
         if (
@@ -200,7 +203,7 @@ class _GroupWriter:
                 width, self._model.extent(self._group.members[member].scopes[definition].spans[long[0]])
             )
         outer, lanes = list[str](), None
-        if not unrolled and (unrolled := self._fan(member, definition)):
+        if not unrolled and (unrolled := self._broadcast_vars(member, definition)):
             lanes = self._cpu.vector_bytes // member.types[0].bytes()
         if member in self._sliced.values() and definition.domain:
             *inner, outermost = definition.domain
@@ -212,34 +215,34 @@ class _GroupWriter:
         )
 
 
-def _restructure(draft: Draft, fusion: Fusion) -> bool:
-    """Adds the stages that a grouping would be better with, and tells whether there were any."""
+def _restructure(draft: Draft, grouping: Grouping) -> bool:
+    """Adds the wrapper stages that would improve a grouping, and returns whether there were any."""
     staged = [d.result for s in draft.model.pipeline.stages for d in s.directives if d.method == "staged"]
-    lone_scans = [stage for stage in fusion.lone_scans if stage not in staged]
+    lone_scans = [stage for stage in grouping.lone_scans if stage not in staged]
     for stage in lone_scans:
         draft.store_at_root(stage, "a scan, which is taken strip by strip")
         draft.func(stage).staged()
-    for stage, copies in fusion.copies.items():
+    for stage, copies in grouping.copies.items():
         draft.func(stage).compute_inline()
         draft.reasons[stage.name] = "cheaper for each of its readers to compute than to pass through memory"
         for readers in copies:
             draft.func(stage).in_([draft.func(reader) for reader in readers])
-    return bool(lone_scans or fusion.copies)
+    return bool(lone_scans or grouping.copies)
 
 
 def schedule_for_cpu(draft: Draft, cpu: Cpu) -> None:
-    fusion = Fusion(draft, cpu)
+    grouping = Grouping(draft, cpu)
     for _ in range(_MOST_ROUNDS):
-        if not _restructure(draft, fusion):
+        if not _restructure(draft, grouping):
             break
         draft.refresh()
-        fusion = Fusion(draft, cpu)
-    vectors = Vectors(draft, cpu, fusion.inlining)
+        grouping = Grouping(draft, cpu)
+    vectors = Vectors(draft, cpu, grouping.inlining)
     for stage in draft.model.pipeline.stages:
-        if stage in fusion.inlining.inline:
+        if stage in grouping.inlining.inline:
             draft.inline(stage)
-    by_plane, output = roots_by_plane(draft, fusion), draft.model.pipeline.outputs[0]
-    for group in fusion.groups:
+    by_plane, output = roots_by_plane(draft, grouping), draft.model.pipeline.outputs[0]
+    for group in grouping.groups:
         if draft.is_kept(group.stage):
             draft.keep(group.stage)
             continue
@@ -251,6 +254,6 @@ def schedule_for_cpu(draft: Draft, cpu: Cpu) -> None:
             else:
                 draft.store_at_root(group.stage, f"at the root, {why}")
             vectors.write_storage(group.stage)
-        _GroupWriter(draft, cpu, fusion.inlining, vectors, group).write(
+        _GroupWriter(draft, cpu, grouping.inlining, vectors, group).write(
             output.vars[2:] if by_plane and group.stage is output else ()
         )

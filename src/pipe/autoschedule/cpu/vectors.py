@@ -1,4 +1,4 @@
-"""Writes the innermost loops of a stage on a CPU: vectors along what is dense, and channels written out."""
+"""Writes a stage's innermost loops for a CPU: it vectorizes the dense dimension, and unrolls channels."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from pipe.ir.node import Node, is_const, walk
 from pipe.schedule.machine import Cpu
 
 _CHAINS = 4
-"""Scans that run side by side, to hide the wait for each step."""
+"""The number of scans that are interleaved, to hide the latency of each step."""
 _SCATTER_LANES = 8
 
 
-def _is_far_flung(read: Node) -> bool:
-    """Whether neighbouring lanes read places that are neither in a table nor evenly spaced."""
+def _is_irregular_gather(read: Node) -> bool:
+    """Whether a read is a gather that is neither a table lookup nor evenly strided."""
     from_floats = any(part.type.is_float() and part.free for part in walk(read.args))
     return (is_gather(read) or from_floats) and not is_look_up(read)
 
@@ -32,23 +32,28 @@ def _is_short(definition: Definition, rvar: str) -> bool:
 
 
 class Vectors:
+    """Chooses each stage's vector width, loop order and storage order."""
+
     def __init__(self, draft: Draft, cpu: Cpu, inlining: Inlining) -> None:
         self._draft, self._model, self._cpu, self._inlining = draft, draft.model, cpu, inlining
-        self._flat: set[Source] = set(filter(self._model.is_interleaved, self._model.pipeline.images))
-        """What is stored, and run through, with its channels side by side."""
+        self._fused_channels: set[Source] = set(
+            filter(self._model.is_interleaved, self._model.pipeline.images)
+        )
+        """The sources with interleaved channels that are vectorized along x and c as one row."""
         self._mixes: set[Stage] = set()
         """The stages whose channels are not all treated alike."""
         self._loaded: dict[Stage, set[Source]] = {}
-        """What each stage loads, through its inline producers, other than tables."""
+        """The sources that each stage loads, directly or through inline producers, other than lookup tables.
+        """
         self._widths: dict[Stage, set[int]] = {}
-        """The sizes of the types that it works in."""
+        """The sizes in bytes of the types that each stage computes in."""
         self._has_loops: set[Stage] = set()
         self._has_gathers: set[Stage] = set()
         self._has_tables: set[Stage] = set()
         for stage in self._model.pipeline.stages:
-            self._survey(stage)
+            self._collect_traits(stage)
 
-    def _survey(self, stage: Stage) -> None:
+    def _collect_traits(self, stage: Stage) -> None:
         model, sources = self._model, stage.sources()
         inlined = [
             source for source in sources if isinstance(source, Stage) and source in self._inlining.inline
@@ -62,8 +67,8 @@ class Vectors:
         reads = [read for definition in stage.definitions for read in definition.calls]
         # A stage has the traits of its inline producers, as well as its own.
         for trait, is_own in (
-            (self._has_loops, not model.is_straight(stage)),
-            (self._has_gathers, any(map(_is_far_flung, reads))),
+            (self._has_loops, not model.is_unrollable(stage)),
+            (self._has_gathers, any(map(_is_irregular_gather, reads))),
             (self._has_tables, any(map(is_look_up, reads))),
             (self._mixes, any(mixes_channels(model, definition) for definition in stage.definitions)),
         ):
@@ -72,11 +77,17 @@ class Vectors:
         has_channels = stage.dimensions >= 3 and model.channels(stage.definitions[0]) == [stage.vars[2]]
         is_ours = stage not in self._inlining.inline and not self._draft.is_kept(stage)
         follows = model.is_interleaved(stage) if stage in model.pipeline.outputs else bool(loaded)
-        if has_channels and is_ours and follows and stage not in self._mixes and loaded <= self._flat:
-            self._flat.add(stage)
+        if (
+            has_channels
+            and is_ours
+            and follows
+            and stage not in self._mixes
+            and loaded <= self._fused_channels
+        ):
+            self._fused_channels.add(stage)
 
     def is_deep(self, stage: Stage) -> bool:
-        """Whether it loads from anything with more than rows, columns and channels."""
+        """Whether a stage loads from a source that has dimensions besides x, y and channels."""
         return any(
             self._model.long_vars(source.definitions[0])[2:]
             if isinstance(source, Stage)
@@ -102,7 +113,7 @@ class Vectors:
         return lanes
 
     def _order_for_gathers(self, stage: Stage) -> list[str]:
-        """Puts what a pixel gathers from a small grid side by side, so that one load takes it all."""
+        """Gives a storage order that makes the values gathered from a small grid adjacent, or []."""
         model, channels = self._model, self._model.channels(stage.definitions[0])
         readers = [d for each in model.pipeline.consumers[stage] for d in each.definitions]
         reads = [read for definition in readers for read in definition.calls if read.ref is stage]
@@ -117,7 +128,7 @@ class Vectors:
         return [*first, *(name for name in stage.vars if name not in first)] if is_worth_it else []
 
     def _write_scatter(self, stage: Stage, definition: Definition, x: str | None, width: int) -> None:
-        """Its coordinates are worked out in vectors. Lanes along x seldom wait for each other's updates."""
+        """Vectorizes the coordinates of a scatter, along x if it can, where lanes seldom hit the same bin."""
         loops, innermost = self._draft.loops(stage, definition), definition.nest.loops[0]
         reduction = as_reduction(stage, definition)
         is_long = (
@@ -129,7 +140,7 @@ class Vectors:
             loops.atomic().vectorize(innermost.name, 2 * _SCATTER_LANES)
 
     def write_storage(self, stage: Stage) -> None:
-        if stage in self._flat and stage not in self._model.pipeline.outputs:
+        if stage in self._fused_channels and stage not in self._model.pipeline.outputs:
             x, y, c, *_ = stage.vars
             self._draft.func(stage).reorder_storage(c, x, y)
         elif order := self._order_for_gathers(stage):
@@ -145,14 +156,16 @@ class Vectors:
         outer: Sequence[str],
         lanes: int | None = None,
     ) -> None:
-        """Vectorizes the loop `x`, of about `width` steps. `unrolled` go innermost, `outer` outermost."""
+        """Vectorizes the loop `x`, of about `width` steps. `unrolled` go inside it, and `outer` outside."""
         model, loops = self._model, self._draft.loops(stage, definition)
         long, placed = model.long_vars(definition), {*unrolled, *outer}
         channels = [name for name in model.channels(definition) if name not in placed]
         rvars = [loop.name for loop in definition.nest.loops if loop.reduces and loop.name not in placed]
         is_scatter = any(map(depends_on_data, definition.coords))
         is_dense = x is not None and definition.pure[0] is not None and not is_scatter
-        lie_together = model.is_interleaved(stage) or not self._flat.isdisjoint([stage, *self._loaded[stage]])
+        lie_together = model.is_interleaved(stage) or not self._fused_channels.isdisjoint(
+            [stage, *self._loaded[stage]]
+        )
         is_inner = stage in self._mixes or lie_together or list(definition.pure[:1]) == channels[:1]
         is_inner = is_inner or bool(self._order_for_gathers(stage))
         inner, others = (channels, []) if is_inner else ([], channels)
@@ -164,7 +177,7 @@ class Vectors:
         is_across = is_dense or (is_scatter and width >= 4 * _SCATTER_LANES)
         if is_scatter and is_across and rvars and not unrolled and _is_short(definition, rvars[0]):
             unrolled = [rvars.pop(0)]  # Its steps share their strided loads.
-        is_flat = bool(x) and is_dense and stage in self._flat and inner == [definition.pure[2]]
+        is_flat = bool(x) and is_dense and stage in self._fused_channels and inner == [definition.pure[2]]
         innermost = [*unrolled, *inner] if is_flat else [*inner, *unrolled]
         order = [*innermost, *(along + rvars if is_across else rvars + along), *others, *rest, *outer]
         if order != [loop.name for loop in loops._nest.loops]:

@@ -1,1 +1,1 @@
-"""The automatic scheduler for OpenCL devices. `schedule.py` has its steps, in order."""
+"""The automatic scheduler for GPUs. `schedule.py` has its steps, in order."""

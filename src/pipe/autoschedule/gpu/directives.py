@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence, Set
 
-from pipe.autoschedule.gpu.features.stages import Survey
+from pipe.autoschedule.gpu.features.stages import PipelineFeatures
 from pipe.autoschedule.gpu.parallelism.reductions import fused
-from pipe.autoschedule.gpu.search.kernels import Kernel, Shape
+from pipe.autoschedule.gpu.search.kernels import KernelCandidate, LaunchShape
 from pipe.autoschedule.gpu.search.phases import Phase, Tile
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import is_const
@@ -19,20 +19,22 @@ def _loop_names(definition: Definition) -> dict[str, str]:
     return {loop.id: loop.name for loop in definition.nest.loops}
 
 
-class Writer:
-    def __init__(self, survey: Survey) -> None:
-        self._survey, self._draft = survey, survey.draft
-        self.private: set[Stage] = set()
-        """The stages that it has put in a work-item's loops."""
+class DirectiveWriter:
+    """Turns the kernels that the search chose into directives."""
 
-    def kernel(self, kernel: Kernel, shape: Shape) -> None:
+    def __init__(self, features: PipelineFeatures) -> None:
+        self._features, self._draft = features, features.draft
+        self.private: set[Stage] = set()
+        """The stages that it has placed in a work-item's private memory."""
+
+    def kernel(self, kernel: KernelCandidate, shape: LaunchShape) -> None:
         host, draft = kernel.host, self._draft
         inner = self._staged(host)
         loops = draft.loops(host.stage, host.definitions[0])
         names = [_loop_names(host.definitions[0])[id] for id in host.vars]
         if host.is_atomic:
             loops.atomic()
-        if shape.is_lone or not host.axes:
+        if shape.is_single_group or not host.axes:
             level = self._one_group(host, loops, names, shape)
         else:
             level = self._many_groups(kernel, loops, names, shape)
@@ -45,7 +47,7 @@ class Writer:
             draft.reasons[member.stage.name] = f"in local memory, for each work-group of {host.stage.name}"
 
     def _staged(self, phase: Phase) -> Func | None:
-        """A stage's updates move to a Func of their own, so that they happen in registers."""
+        """Moves a stage's updates to a Func of their own, so that they run in registers."""
         if phase.definition or not phase.stage.updates:
             return None
         inner = self._draft.func(phase.stage).staged()
@@ -56,7 +58,7 @@ class Writer:
     def _points(
         self, phase: Phase, loops: LoopDirectives, names: Sequence[str], tile: Tile
     ) -> tuple[list[str], list[str]]:
-        """Cuts out the loops of one work-item. Gives those, and the others."""
+        """Splits off and unrolls the loops of one work-item's tile. Gives those loops, and the outer ones."""
         inner, outer = list[str](), list[str]()
         for i, (name, size) in enumerate(zip(names, tile.sizes)):
             if i >= phase.axes and phase.is_fixed[i] and size == phase.extents[i]:
@@ -81,9 +83,9 @@ class Writer:
         most: int,
         parallel: Set[str] = frozenset(),
     ) -> list[str]:
-        """Writes out some of an update's steps. Gives the loops over its RVars, innermost first."""
-        unrolled = self._survey.unrolled_steps(stage, update, most)
-        spans = self._survey.model.bounds.scopes[update].spans
+        """Unrolls up to `most` steps of an update. Gives the loops over its RVars, innermost first."""
+        unrolled = self._features.unrolled_steps(stage, update, most)
+        spans = self._features.model.bounds.scopes[update].spans
         names = []
         for loop in (loop for loop in update.nest.loops if loop.reduces and loop.id not in parallel):
             count = unrolled.get(loop.id)
@@ -96,7 +98,7 @@ class Writer:
         return names
 
     def _one_group(
-        self, host: Phase, loops: LoopDirectives, names: Sequence[str], shape: Shape
+        self, host: Phase, loops: LoopDirectives, names: Sequence[str], shape: LaunchShape
     ) -> str | None:
         inner, outer = self._points(host, loops, names, shape.tile)
         if not outer:
@@ -109,7 +111,9 @@ class Writer:
         loops.split(whole, whole, thread, math.prod(shape.threads)).gpu_threads(thread)
         return thread
 
-    def _many_groups(self, kernel: Kernel, loops: LoopDirectives, names: Sequence[str], shape: Shape) -> str:
+    def _many_groups(
+        self, kernel: KernelCandidate, loops: LoopDirectives, names: Sequence[str], shape: LaunchShape
+    ) -> str:
         host, within, threads = kernel.host, list(names), []
         for i, (name, count, size) in enumerate(
             zip(names[: host.axes], shape.threads, kernel.group_sizes(shape))
@@ -129,6 +133,7 @@ class Writer:
         return threads[0]
 
     def _member(self, member: Phase, tile: Tile, limits: Mapping[str, int]) -> None:
+        """Schedules a stage in local memory, which all of a group's work-items compute together."""
         draft, staged = self._draft, self._staged(member)
         loops, spare = draft.func(member.stage), []
         inner, outer = self._points(member, loops, member.vars, tile)
@@ -168,9 +173,9 @@ class Writer:
                 loops.reorder(*update.pure)
 
     def fallback(self, stage: Stage) -> None:
-        """Plain vectors and threads, for a stage that is left to the CPU."""
+        """Gives simple vector and parallel loops to a stage that is left to the CPU."""
         for definition in stage.definitions:
-            long, loops = self._survey.model.long_vars(definition), self._draft.loops(stage, definition)
+            long, loops = self._features.model.long_vars(definition), self._draft.loops(stage, definition)
             if len(long) > 1:
                 loops.parallel(long[1])
             if long and long[0] == definition.pure[0] and None not in definition.pure:

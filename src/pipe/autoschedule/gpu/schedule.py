@@ -1,16 +1,16 @@
-"""Schedules a pipeline for an OpenCL device."""
+"""Schedules a pipeline for a GPU: exposes parallelism, searches for kernels, and writes their directives."""
 
 from __future__ import annotations
 
 import itertools
 
 from pipe.autoschedule.builder import INLINE, Draft
-from pipe.autoschedule.gpu.directives import Writer
-from pipe.autoschedule.gpu.features.stages import Survey
+from pipe.autoschedule.gpu.directives import DirectiveWriter
+from pipe.autoschedule.gpu.features.stages import PipelineFeatures
 from pipe.autoschedule.gpu.parallelism.reductions import factor_reductions
 from pipe.autoschedule.gpu.parallelism.scans import spread_scans
-from pipe.autoschedule.gpu.search.kernels import Kernel
-from pipe.autoschedule.gpu.search.placement import Fusion
+from pipe.autoschedule.gpu.search.kernels import KernelCandidate
+from pipe.autoschedule.gpu.search.placement import PlacementSearch
 from pipe.autoschedule.model import is_gather
 from pipe.schedule.machine import Gpu
 
@@ -19,15 +19,15 @@ def schedule_for_gpu(draft: Draft, gpu: Gpu, strict: bool) -> None:
     spread_scans(draft, gpu, strict)
     factor_reductions(draft, gpu, strict)
     _keep_channels_together(draft)
-    survey = Survey(draft, gpu, strict)
-    fusion = Fusion(survey)
-    fusion.run()
-    _write(survey, fusion)
+    features = PipelineFeatures(draft, gpu, strict)
+    search = PlacementSearch(features)
+    search.run()
+    _write(features, search)
     draft.refresh()
 
 
 def _keep_channels_together(draft: Draft) -> None:
-    """Where a stage is read at computed places, one load can then fetch all of its channels."""
+    """Interleaves the channels of each gathered stage, so that one load fetches them all."""
     model, stages = draft.model, draft.model.pipeline.stages
     reads = (read for stage in stages for definition in stage.definitions for read in definition.calls)
     gathered = {read.ref for read in reads if is_gather(read)}
@@ -39,28 +39,28 @@ def _keep_channels_together(draft: Draft) -> None:
             stage.storage_order = draft.func(stage).reorder_storage(*channels, *others)._stage.storage_order
 
 
-def _is_lone(kernel: Kernel | None) -> bool:
-    return kernel is not None and (kernel.lone_shape is not None or not kernel.host.axes)
+def _is_single_group(kernel: KernelCandidate | None) -> bool:
+    return kernel is not None and (kernel.single_group_shape is not None or not kernel.host.axes)
 
 
-def _write(survey: Survey, fusion: Fusion) -> None:
-    draft, writer, kernels = survey.draft, Writer(survey), list[Kernel | None]()
-    for stage in (stage for stage, place in fusion.places.items() if place == "root"):
+def _write(features: PipelineFeatures, search: PlacementSearch) -> None:
+    draft, writer, kernels = features.draft, DirectiveWriter(features), list[KernelCandidate | None]()
+    for stage in (stage for stage, place in search.places.items() if place == "root"):
         if draft.is_kept(stage):
             draft.keep(stage)
         else:
             draft.store_at_root(stage, "a kernel of its own, since its readers would repeat too much of it")
-            if unsupported_reason := survey.objections[stage]:
+            if unsupported_reason := features.unsupported_reasons[stage]:
                 draft.reasons[stage.name] = f"falls back to the CPU, because {unsupported_reason}"
                 writer.fallback(stage)
-        is_open = not draft.is_kept(stage) and not survey.objections[stage]
-        kernels += fusion.kernels[stage] if is_open else [None]
+        is_open = not draft.is_kept(stage) and not features.unsupported_reasons[stage]
+        kernels += search.kernels[stage] if is_open else [None]
     # One work-group gains nothing unless it shares its launch with a neighbour.
-    for are_lone, group in itertools.groupby(kernels, _is_lone):
+    for are_single, group in itertools.groupby(kernels, _is_single_group):
         run = [kernel for kernel in group if kernel]
         for kernel in run:
-            writer.kernel(kernel, (are_lone and len(run) > 1 and kernel.lone_shape) or kernel.shape)
-    for stage, place in fusion.places.items():
+            writer.kernel(kernel, (are_single and len(run) > 1 and kernel.single_group_shape) or kernel.shape)
+    for stage, place in search.places.items():
         if place == "inline" and stage not in writer.private:
             writer.inline(stage, draft.func(stage))
             if stage.compute is None:

@@ -12,13 +12,11 @@ from typing import NamedTuple
 from pipe.analysis.bounds import Scope
 from pipe.analysis.overwritten import overwritten_box
 from pipe.analysis.regions import Interval
-from pipe.graph.loops import LoopKind
+from pipe.graph.loops import CONCURRENT
 from pipe.graph.stage import Stage
 from pipe.ir.node import Node
 from pipe.ir.simplify import all_of
 from pipe.lower.loops.iteration_space import IterationSpace
-
-_CONCURRENT_KINDS: tuple[LoopKind, ...] = ("vectorized", "parallel", "gpu_block", "gpu_thread")
 
 
 class OverwrittenBox(NamedTuple):
@@ -49,7 +47,5 @@ def overwritten_by_update(stage: Stage) -> OverwrittenBox | None:
         return None
     pure, update = (definition.nest for definition in stage.definitions[:2])
     # The pure definition's work must not move into slower loops, nor into ones that run across its rows.
-    is_slower = stage.vars[0] in box or any(
-        pure.has(kind) and not update.has(kind) for kind in _CONCURRENT_KINDS
-    )
+    is_slower = stage.vars[0] in box or any(pure.has(kind) and not update.has(kind) for kind in CONCURRENT)
     return None if is_slower or update.atomic or update.needs_atomics else OverwrittenBox(box)

@@ -51,7 +51,7 @@ class Storage:
     """For each loop level that fills it: the region computed in one iteration, and the dimension along which
     that region slides, if any.
     """
-    held: Buffer | None = None
+    last_region: Buffer | None = None
     """For a sliding window, a small buffer with the bounds of the region that was computed last."""
     longest: Sequence[int] = ()
     """A constant upper bound on each extent. It is empty for a caller's array."""
@@ -196,11 +196,11 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
         if buffer.memory == "private" and not on_gpu and (not is_small or stage.memory == "Heap"):
             buffer.memory = "heap"
         made.append(Allocate(buffer, buffer.size))
-    if held := storage.held:
+    if last_region := storage.last_region:
         # The window starts as an empty region, so the first iteration reuses nothing.
         ends = [I32.high] + [I32.low] * (2 * stage.dimensions - 1)
-        made.append(Allocate(held, held.size))
-        made += [Store(held, (const(i),), const(end, I32)) for i, end in enumerate(ends)]
+        made.append(Allocate(last_region, last_region.size))
+        made += [Store(last_region, (const(i),), const(end, I32)) for i, end in enumerate(ends)]
     return made
 
 
@@ -228,17 +228,17 @@ def slide(
     The overlap with the previous iteration is found at run time, so it is right however the region moves.
     """
     count = 2 * stage.dimensions
-    held = storage.held = storage.held or Buffer(
+    last_region = storage.last_region = storage.last_region or Buffer(
         f" {stage.name}.held", I32, "private", strides=[ONE], size=const(count)
     )
-    ends = [cast(INDEX, load(held, [const(i)])) for i in range(count)]
+    ends = [cast(INDEX, load(last_region, [const(i)])) for i in range(count)]
     before = [Interval(*ends[i : i + 2]) for i in range(0, count, 2)]
     covered = [now.low >= then.low for now, then in zip(needed.spans, before)]
     covered += [now.high <= then.high for i, (now, then) in enumerate(zip(needed.spans, before)) if i != d]
     low, high = needed.spans[d]
     first = var(name(f"{stage.name}.first"), INDEX, COORDINATES)
     remember = [
-        Store(held, (const(2 * i + j),), cast(I32, end))
+        Store(last_region, (const(2 * i + j),), cast(I32, end))
         for i, s in enumerate(needed.spans)
         for j, end in enumerate(s)
     ]

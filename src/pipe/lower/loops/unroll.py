@@ -61,13 +61,13 @@ def _unrolled(loop: For, kind: _DeviceKind) -> Block:
     if is_plain and is_short and (kind == "cpu" or (kind == "gpu" and not speculates)):
         whole = _unrolled(replace(loop, extent=const(count)), kind)
         if kind == "cpu":
-            return (If(loop.extent >= count, whole, (replace(loop, kind="serial"),), is_shortcut=True),)
+            return (If(loop.extent >= count, whole, (replace(loop, kind="serial"),), is_fast_path=True),)
         rest = _unrolled_remainder(loop, count) if loop.ordered else (replace(loop, kind="serial"),)
         return when(loop.extent >= count, whole, rest)
     match loop.body:
-        case (If(condition, quick, plain, is_shortcut=True),) if name not in condition.free and speculates:
+        case (If(condition, quick, plain, is_fast_path=True),) if name not in condition.free and speculates:
             quick, plain = (_unrolled(replace(loop, body=side), kind) for side in (quick, plain))
-            return (If(condition, quick, plain, is_shortcut=True),)
+            return (If(condition, quick, plain, is_fast_path=True),)
     if speculates:
         body = predicate_tail(loop, may_pad=kind == "gpu") if is_short else loop.body
         return when(loop.extent > 0, _copies(loop, body, ZERO, count))

@@ -77,4 +77,4 @@ def add_gather_fast_path(body: Block, name: str) -> Block:
         return body
     is_inside = all_of([base + constant >= 0 for base, constant in least.items()])
     unnaming = substitution({new.attr: place for place, new in names.items()})
-    return map_nodes((If(is_inside, quick, body, is_shortcut=True),), unnaming)
+    return map_nodes((If(is_inside, quick, body, is_fast_path=True),), unnaming)

@@ -285,7 +285,7 @@ class Vectorizer:
                         self._varying.add(name.attr)
                         name, value = vector(name), _broadcast(vector(value), self._lanes)
                     code.append(Let(name, value))
-                case If(condition, is_shortcut=True) if self._varies(condition):
+                case If(condition, is_fast_path=True) if self._varies(condition):
                     tested = replace(statement, condition=node(Op.ALL, BOOL, [vector(condition)]))
                     code.append(with_blocks(tested, lambda inner: self.block(inner, mask)))
                 case If(condition, body) if self._varies(condition):

@@ -51,7 +51,7 @@ def _lanes(loop: For, vector_bytes: int) -> int:
 
 def _without_fast_path(statement: Statement) -> Block:
     """Keeps only the general side of a fast path. Scalar code runs too seldom to need both."""
-    return statement.otherwise if isinstance(statement, If) and statement.is_shortcut else (statement,)
+    return statement.otherwise if isinstance(statement, If) and statement.is_fast_path else (statement,)
 
 
 def _widths(loop: For, vector_bytes: int) -> list[int]:
@@ -69,7 +69,7 @@ def _unswitched(head: For, body: Block) -> Statement:
     """Appends a body to a loop. An invariant fast-path test moves outside the loop, which frees registers."""
     changing = assigned((head, *body))
     match body:
-        case (If(condition, quick, plain, is_shortcut=True),) if changing.isdisjoint(condition.free):
+        case (If(condition, quick, plain, is_fast_path=True),) if changing.isdisjoint(condition.free):
             return If(condition, (_unswitched(head, quick),), (_unswitched(head, plain),))
     return replace(head, body=(*head.body, *body))
 

@@ -1,4 +1,7 @@
-"""Counts what one work-item does, with its inline stages. Written out, its points share their values."""
+"""Counts what one work-item does, with its inline stages.
+
+Its points are unrolled, and share common values.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
-from pipe.autoschedule.gpu.features.coalescing import Access, Span
-from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, Survey
+from pipe.autoschedule.gpu.features.coalescing import MemoryAccess, ThreadSpan
+from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, PipelineFeatures
 from pipe.autoschedule.gpu.features.stencils import Stencil
 from pipe.autoschedule.model import bytes_per_point
 from pipe.graph.stage import Definition, Source, Stage
@@ -18,20 +21,20 @@ from pipe.graph.stage import Definition, Source, Stage
 _MOST_FOOTPRINTS = 48
 _DRIVER_UNROLLS = 4
 _PRIVATE_SCATTER = 6
-"""Instructions, to update a private array at a computed place."""
+"""The instructions that it takes to update a private array at a computed index."""
 
 
 @dataclass
 class _Footprint:
     """A box of a source that a work-item needs."""
 
-    spans: Sequence[Span]
+    spans: Sequence[ThreadSpan]
     copies: float = 1
-    """Of the code, each for a box of its own."""
+    """The number of copies of the code, each of which reads a box of its own."""
     steps: float = 1
-    """Of the loops around it."""
+    """The number of iterations of the loops around the read."""
     most: float = math.inf
-    """The points of all copies, if no two reads coincided."""
+    """The points that all copies would read if no two reads coincided."""
     is_data: bool = False
     is_clamped: bool = False
 
@@ -45,72 +48,83 @@ class _Footprint:
 
     def take_in(self, other: _Footprint) -> None:
         self.spans = [
-            Span(min(a.low, b.low), max(a.high, b.high), *a[2:]) for a, b in zip(self.spans, other.spans)
+            ThreadSpan(min(a.low, b.low), max(a.high, b.high), *a[2:])
+            for a, b in zip(self.spans, other.spans)
         ]
         self.copies, self.most = max(self.copies, other.copies), self.most + other.most
         self.is_clamped |= other.is_clamped
 
 
 @dataclass
-class Item:
+class WorkItemCost:
+    """The cost of one work-item."""
+
     work: float = 0
-    """In instructions, as is `size`."""
+    """The instructions that it executes."""
     size: float = 0
+    """The instructions in its code."""
     values: float = 0
-    """That it loads or accumulates, and may hold at once."""
+    """The number of values that it loads or accumulates, and so may hold in registers at once."""
     widest: float = 0
     """The most values of one stage that its points share."""
     trips: float = 1
-    """To memory and back, one after another."""
-    loads: list[Access] = field(default_factory=list)
-    stores: list[Access] = field(default_factory=list)
+    """The number of round trips to memory that must happen one after another."""
+    loads: list[MemoryAccess] = field(default_factory=list)
+    stores: list[MemoryAccess] = field(default_factory=list)
     private: list[Stage] = field(default_factory=list)
-    """The stages whose loops go around all of its points."""
+    """The stages that it computes in private arrays, for all of its points together."""
     scattered_bytes: int = 0
-    """Of its private arrays that cannot be registers, and so are lent local memory."""
+    """The size of its private arrays that cannot be registers, and so move to local memory."""
     is_possible: bool = True
-    weighed: dict[Hashable, tuple[float, float, float]] = field(default_factory=dict)
-    """What the cost model has worked out of its accesses, which the search asks for many times."""
+    access_counts: dict[Hashable, tuple[float, float, float]] = field(default_factory=dict)
+    """A cache of the access counts for each thread layout, which the search asks for many times."""
 
     @cached_property
     def sources(self) -> frozenset[Source]:
         return frozenset(access.source for access in (*self.loads, *self.stores))
 
 
-class Tally:
-    """Follows one work-item's reads back through its inline stages.
+class WorkItemCounter:
+    """Computes a work-item's cost by following its reads back through its inline stages.
 
-    Two reads can share values only if they have the same tag, which names the loops and computed places on
-    the way to them. With none on the way, it is None.
+    Two reads can share values only if they have the same tag, which names the loops and computed coordinates
+    on the way to them. With none on the way, the tag is None.
     """
 
     def __init__(
-        self, survey: Survey, inline: Sequence[Stage], exclusive: Set[Stage], most_steps: int
+        self, features: PipelineFeatures, inline: Sequence[Stage], exclusive: Set[Stage], most_steps: int
     ) -> None:
-        """`inline` has consumers first. Only this work-item reads those that are `exclusive`."""
-        self._survey, self._inline, self._exclusive, self._most_steps = survey, inline, exclusive, most_steps
+        """`inline` lists consumers first. The `exclusive` stages are read by no other phase."""
+        self._features, self._inline, self._exclusive, self._most_steps = (
+            features,
+            inline,
+            exclusive,
+            most_steps,
+        )
         self._is_inline = set(inline)
         self._pending: dict[Source, dict[tuple[Hashable, Hashable], _Footprint]] = defaultdict(dict)
-        self._item = Item()
+        self._item = WorkItemCost()
 
-    def of_stage(self, stage: Stage, tile: Mapping[str, Span]) -> Item:
-        """For a work-item that runs all of a stage's definitions, and stores its points once."""
+    def of_stage(self, stage: Stage, tile: Mapping[str, ThreadSpan]) -> WorkItemCost:
+        """Costs a work-item that runs all of a stage's definitions in registers, and stores once."""
         whole = _Footprint([tile[name] for name in stage.vars])
         self._compute(stage, whole, None, is_private=True)
         self._item.stores.append(self._access(stage, whole))
         return self._finish()
 
-    def of_definition(self, stage: Stage, definition: Definition, tile: Mapping[str, Span]) -> Item:
-        """For one that updates a stage where it is stored."""
+    def of_definition(
+        self, stage: Stage, definition: Definition, tile: Mapping[str, ThreadSpan]
+    ) -> WorkItemCost:
+        """Costs a work-item that runs one definition on the stage's stored values."""
         scope, outer, tag = self._within_loops(
             stage, definition, tile, _Footprint(()), None, self._most_steps
         )
         self._run(definition, scope, outer, tag, None)
-        written = self._footprint(self._survey.summaries[definition].store, scope, outer)[0]
+        written = self._footprint(self._features.summaries[definition].store, scope, outer)[0]
         self._item.stores.append(self._access(stage, written))
         return self._finish()
 
-    def _finish(self) -> Item:
+    def _finish(self) -> WorkItemCost:
         item = self._item
         for stage in self._inline:
             wanted = self._pending.pop(stage, {})
@@ -127,9 +141,9 @@ class Tally:
         item.trips += any(load.is_data for load in item.loads)
         return item
 
-    def _access(self, source: Source, footprint: _Footprint, is_load: bool = False) -> Access:
-        layout, item, points = self._survey.layouts[source], self._item, footprint.points
-        access = Access.of(
+    def _access(self, source: Source, footprint: _Footprint, is_load: bool = False) -> MemoryAccess:
+        layout, item, points = self._features.layouts[source], self._item, footprint.points
+        access = MemoryAccess.of(
             source, layout, footprint.spans, points * footprint.steps, footprint.is_data, footprint.is_clamped
         )
         # Each takes an address, and small values are taken out of words or put into them.
@@ -145,18 +159,18 @@ class Tally:
     def _compute(self, stage: Stage, footprint: _Footprint, tag: Hashable, is_private: bool) -> None:
         item, spans = self._item, footprint.spans
         outer = replace(footprint, copies=footprint.points / footprint.volume)
-        if footprint.most > 1.5 * footprint.points and not self._survey.is_cheap(stage):
+        if footprint.most > 1.5 * footprint.points and not self._features.is_cheap(stage):
             item.widest = max(item.widest, footprint.points * len(stage.types))
-        if stage in self._survey.looping and is_private:
-            whole = self._survey.wholes[stage]
-            spans = [Span(0, whole[d] - 1) if d in whole else span for d, span in enumerate(spans)]
+        if stage in self._features.looping and is_private:
+            whole = self._features.private_extents[stage]
+            spans = [ThreadSpan(0, whole[d] - 1) if d in whole else span for d, span in enumerate(spans)]
             item.private.append(stage)
-            if stage.kind == "scatter" and self._survey.gpu.has_local_memory:
+            if stage.kind == "scatter" and self._features.gpu.has_local_memory:
                 item.scattered_bytes += _Footprint(spans).volume * bytes_per_point(stage)
             else:
                 item.values += _Footprint(spans).volume * len(stage.types)
-        elif stage in self._survey.looping:
-            spans, outer.copies = [Span(0, 0, *span[2:]) for span in spans], footprint.points
+        elif stage in self._features.looping:
+            spans, outer.copies = [ThreadSpan(0, 0, *span[2:]) for span in spans], footprint.points
         for definition in stage.definitions:
             tile = {name: span for name, span in zip(definition.pure, spans) if name}
             most = self._most_steps if is_private else 1
@@ -166,18 +180,18 @@ class Tally:
         self,
         stage: Stage,
         definition: Definition,
-        tile: Mapping[str, Span],
+        tile: Mapping[str, ThreadSpan],
         outer: _Footprint,
         tag: Hashable,
         most_steps: int,
-    ) -> tuple[Mapping[str, Span], _Footprint, Hashable]:
+    ) -> tuple[Mapping[str, ThreadSpan], _Footprint, Hashable]:
         if not definition.domain:
             return tile, outer, tag
-        scope, extents, steps = dict(tile), self._survey.extents[definition], 1.0
-        unrolled = self._survey.unrolled_steps(stage, definition, most_steps)
+        scope, extents, steps = dict(tile), self._features.extents[definition], 1.0
+        unrolled = self._features.unrolled_steps(stage, definition, most_steps)
         for name in (axis.name for axis in definition.domain if axis.name not in tile):
             count = unrolled.get(name, 1)
-            scope[name] = Span(0, count - 1, step=count * (extents[name] > count))
+            scope[name] = ThreadSpan(0, count - 1, step=count * (extents[name] > count))
             steps *= max(extents[name] / count, 1)
         if steps == 1:
             return scope, outer, tag
@@ -189,13 +203,13 @@ class Tally:
     def _run(
         self,
         definition: Definition,
-        scope: Mapping[str, Span],
+        scope: Mapping[str, ThreadSpan],
         outer: _Footprint,
         tag: Hashable,
         held: Stage | None,
     ) -> None:
-        """`held` is in registers."""
-        summary, item = self._survey.summaries[definition], self._item
+        """Adds a definition's instructions and reads. Reads of `held` are free, since it is in registers."""
+        summary, item = self._features.summaries[definition], self._item
         size = 0.0
         for instructions, spreads, places in summary.work:
             apart = together = 1
@@ -216,9 +230,9 @@ class Tally:
                     known.take_in(footprint)
 
     def _footprint(
-        self, stencil: Stencil, scope: Mapping[str, Span], outer: _Footprint
+        self, stencil: Stencil, scope: Mapping[str, ThreadSpan], outer: _Footprint
     ) -> tuple[_Footprint, bool]:
-        """Also tells whether the compiler can see where it coincides with others."""
+        """Gives the box that a stencil reads, and whether the compiler can see where it overlaps others."""
         frozen, is_inline = stencil.opaque, stencil.source in self._is_inline
         for coord in stencil.coords if is_inline else ():
             frozen = frozen.union(name for name, _ in coord.slopes) if coord.is_clamped else frozen
@@ -236,7 +250,7 @@ class Tally:
                     low, high = low + slope * first, high + slope * last
             parts = 1 if frozen else _parts(across, down)
             last = math.ceil(high) if frozen else math.floor(high * parts)
-            spans.append(Span(math.floor(low * parts), last, across, down, step))
+            spans.append(ThreadSpan(math.floor(low * parts), last, across, down, step))
             is_clamped |= coord.is_clamped and bool(across)
         footprint = _Footprint(
             spans,
@@ -251,9 +265,9 @@ class Tally:
 
 @lru_cache(256)
 def _parts(across: float, down: float) -> int:
-    """Where work-items move by fractions of a point, the compiler tells those fractions apart."""
+    """Gives the denominator of a work-item's step, where it is fractional as in upsampling, or else 1."""
     return math.lcm(*(Fraction(move).limit_denominator(1024).denominator for move in (across, down)))
 
 
-def _points(scope: Mapping[str, Span], names: Iterable[str]) -> int:
+def _points(scope: Mapping[str, ThreadSpan], names: Iterable[str]) -> int:
     return math.prod([scope[name].length for name in names])

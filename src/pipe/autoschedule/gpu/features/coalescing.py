@@ -1,4 +1,4 @@
-"""What it takes for a warp to read or write a part of memory."""
+"""Models memory coalescing: the instructions and cache lines that a warp needs for an access."""
 
 from __future__ import annotations
 
@@ -21,33 +21,36 @@ _LONGEST_DENSE = 64
 _GATHER_LINES = 3
 
 
-class Span(NamedTuple):
-    """What one work-item covers of a dimension, and how that moves from one work-item to the next."""
+class ThreadSpan(NamedTuple):
+    """What a work-item covers of a dimension, and how far that moves for the next one across or down."""
 
     low: int
     high: int
     across: float = 0
     down: float = 0
     step: float = 0
-    """How it moves along any other variable, such as from one step of a loop to the next."""
+    """How far it moves along any other variable, such as from one step of a loop to the next."""
 
     @property
     def length(self) -> int:
         return self.high - self.low + 1
 
 
-class Layout(NamedTuple):
+class MemoryLayout(NamedTuple):
+    """How a source lies in memory, as far as coalescing depends on it."""
+
     sizes: Sequence[int]
-    """Of each of a point's values, in bytes."""
+    """The size in bytes of each of a point's values."""
     strides: Mapping[int, int]
-    """In elements, of the dimensions that lie within a row."""
+    """The strides, in elements, of the dimensions that lie within a row."""
     alignment: int
-    """Of rows, in elements."""
+    """The alignment of rows, in elements."""
     extents: Sequence[int]
     is_own: bool
+    """Whether the compiler allocates it, and not the caller."""
 
     @classmethod
-    def of(cls, model: Model, source: Source) -> Layout:
+    def of(cls, model: Model, source: Source) -> MemoryLayout:
         dimensions, is_own = range(source.dimensions), False
         if isinstance(source, Image) or source in model.pipeline.outputs:
             sizes = [type.bytes() for type in source.types]
@@ -81,46 +84,51 @@ class Layout(NamedTuple):
         return math.prod(self.extents) * sum(self.sizes)
 
     def run(self, extents: Sequence[float]) -> float:
-        """The bytes in one row of a box."""
+        """Gives the bytes in one row of a box."""
         return (1 + sum((extents[d] - 1) * stride for d, stride in self.strides.items())) * max(self.sizes)
 
     def bytes_moved(self, extents: Sequence[float]) -> float:
-        """To fetch a box."""
+        """Gives the bytes that are transferred to fetch a box, in whole sectors."""
         rows = math.prod(extent for d, extent in enumerate(extents) if d not in self.strides)
         return rows * len(self.sizes) * max(self.run(extents) + SECTOR / 2, SECTOR)
 
 
-class Access(NamedTuple):
+class MemoryAccess(NamedTuple):
     """One work-item's loads or stores of a box."""
 
     source: Source
     elements: float
     instructions: float
     width: int
-    """Of one instruction, in bytes, as is `along`."""
+    """The bytes that one instruction moves."""
     along: tuple[float, float]
+    """The bytes that the box moves along its row for a step across the work-group, and for a step down it."""
     rows: tuple[float, float]
-    """With `along`, how far the box moves for a step across the work-group, and for one down it."""
+    """The rows that it moves for each of those two steps."""
     run: int
     """The bytes from its first element in a row to its last."""
     spread: float
-    """The bytes that work-items pass over for each that they take, as with one channel of three."""
-    is_adrift: bool
-    """A loop moves it along its rows, so a warp's part of it mostly starts within a line."""
+    """The bytes that work-items pass over for each that they use, which is 3 for one channel of three."""
+    is_misaligned: bool
+    """Whether a loop shifts it along its rows, so that a warp's part mostly starts inside a cache line."""
     is_data: bool
+    """Whether it is a gather, at coordinates that depend on loaded values."""
     is_clamped: bool
 
     @classmethod
     def of(
         cls,
         source: Source,
-        layout: Layout,
-        spans: Sequence[Span],
+        layout: MemoryLayout,
+        spans: Sequence[ThreadSpan],
         points: float,
         is_data: bool,
         is_clamped: bool,
-    ) -> Access:
-        """`points` may be more than the box holds, if it is read several times, or fewer."""
+    ) -> MemoryAccess:
+        """Describes an access to a box.
+
+        `points` is how many are read, which may be more or fewer than the box holds.
+        """
         dense = [(spans[d], stride) for d, stride in layout.strides.items()]
         sparse = [span for d, span in enumerate(spans) if d not in layout.strides]
         across, down = sum(s.across * n for s, n in dense), sum(s.down * n for s, n in dense)
@@ -149,17 +157,17 @@ class Access(NamedTuple):
 
     @property
     def bytes_moved(self) -> float:
-        """The most that it fetches from the shared cache, if its neighbours fetch their shares."""
+        """The most that it fetches from the L2 cache, if its neighbours fetch their shares."""
         is_scattered = self.is_data or self.rows[0] or not self.along[0]
         return self.instructions * (SECTOR if is_scattered else min(max(self.along[0], self.width), SECTOR))
 
     def lines(self, columns: int, warp: int) -> float:
-        """The turns that one instruction takes at the cache, in a warp with so many columns."""
+        """Counts one instruction's cache transactions, for `warp` work-items in rows of `columns`."""
         lanes = columns, warp // columns
         rows, run = 1.0, float(self.width)
         for count, along, step in zip(lanes, self.along, self.rows):
             if step:
                 rows *= 1 + (count - 1) * min(step, 1)
             run += (count - 1) * along / (1 + (count - 1) * min(step, 1))
-        lines = rows * (max(run / _LINE, 1) + self.is_adrift) * (_GATHER_LINES if self.is_data else 1)
+        lines = rows * (max(run / _LINE, 1) + self.is_misaligned) * (_GATHER_LINES if self.is_data else 1)
         return min(max(lines, self.width * warp / _LINE), warp)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from pipe.autoschedule.gpu.features.stencils import Form, Stencil, forms_of, stencils_of, vars_in
+from pipe.autoschedule.gpu.features.stencils import AffineForm, Stencil, forms_of, stencils_of, vars_in
 from pipe.autoschedule.model import Model, depends_on_data, is_gather
 from pipe.graph.stage import Definition, Source
 from pipe.ir.node import Node, Rewriter, is_const, walk, with_args
@@ -17,25 +17,32 @@ _INTEGER_SLOWNESS = 0.6
 
 
 class _Placed(NamedTuple):
+    """A value's pattern, which is the same at every point, and its offset along each variable."""
+
     pattern: int
     place: Mapping[str, int]
 
 
-class Work(NamedTuple):
-    """Instructions that a definition has at several places, which neighbouring points have too."""
+class SharedWork(NamedTuple):
+    """Instructions that recur at several offsets in a definition, which neighbouring points share."""
 
     instructions: float
     spreads: tuple[tuple[str, int], ...]
-    """The variables that they depend on, each with the distance between the first place and the last."""
+    """The variables that they depend on, each with the distance between the first offset and the last."""
     places: int
 
 
-class Summary(NamedTuple):
-    work: Sequence[Work]
+class DefinitionFeatures(NamedTuple):
+    """The instructions and the accesses of one definition."""
+
+    work: Sequence[SharedWork]
     reads: Sequence[Stencil]
     store: Stencil
     slowness: float
-    """Of its instructions. Those on integers have half as many lanes to run in."""
+    """The average cost of its instructions.
+
+    Integer ones cost more, since a GPU has half as many lanes for them.
+    """
 
 
 def _instructions(part: Node) -> float:
@@ -51,7 +58,7 @@ def _instructions(part: Node) -> float:
 
 
 def _live_parts(model: Model, definition: Definition, values: Sequence[Node]) -> list[Node]:
-    """What a point in the middle of a definition works out. A test for an edge has only one outcome there."""
+    """Lists the nodes that an interior point evaluates. An edge test has only one outcome there."""
     plane = set(model.long_vars(definition))
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
@@ -60,7 +67,7 @@ def _live_parts(model: Model, definition: Definition, values: Sequence[Node]) ->
                 part.op in (Op.MOD, Op.AND) and part.type is not BOOL for part in walk(old.args[:1])
             )
             if not is_periodic:
-                return args[1 if model.in_the_middle(definition, old.args[0]) else 2]
+                return args[1 if model.at_centre(definition, old.args[0]) else 2]
         return with_args(old, args)
 
     roots = *definition.coords, *values, definition.predicate
@@ -68,9 +75,9 @@ def _live_parts(model: Model, definition: Definition, values: Sequence[Node]) ->
 
 
 def _pattern(
-    part: Node, forms: Mapping[Node, Form], known: Mapping[Node, _Placed]
+    part: Node, forms: Mapping[Node, AffineForm], known: Mapping[Node, _Placed]
 ) -> tuple[Hashable, dict[str, int]]:
-    """What a value has in common with itself at other points, and which point it is for."""
+    """Splits a value into a pattern that is the same at every point, and the offset where it occurs."""
     place: dict[str, int] = {}
     if part.op == Op.CALL and not is_gather(part):
         rest = []
@@ -90,8 +97,11 @@ def _pattern(
     return (part.op, *sorted((each.pattern, *at) for each, at in zip(operands, relative))), place
 
 
-def _work(parts: Sequence[Node], forms: Mapping[Node, Form]) -> list[Work]:
-    """A sum along a row, for one, is the same value for the points above and below."""
+def _work(parts: Sequence[Node], forms: Mapping[Node, AffineForm]) -> list[SharedWork]:
+    """Groups a definition's instructions by how points share them.
+
+    A row's sum, for one, serves the rows nearby.
+    """
     numbers: dict[Hashable, int] = {}
     known: dict[Node, _Placed] = {}
     alike: dict[int, list[Node]] = defaultdict(list)
@@ -106,11 +116,13 @@ def _work(parts: Sequence[Node], forms: Mapping[Node, Form]) -> list[Work]:
         }
         spreads = tuple((name, max(at) - min(at)) for name, at in places.items())
         totals[spreads, len(group)] += _instructions(group[0])
-    return [Work(instructions, *key) for key, instructions in totals.items() if instructions]
+    return [SharedWork(instructions, *key) for key, instructions in totals.items() if instructions]
 
 
-def summarise(model: Model, source: Source, definition: Definition, values: Sequence[Node]) -> Summary:
-    """`values` are the definition's, as the lowering regroups them."""
+def summarise(
+    model: Model, source: Source, definition: Definition, values: Sequence[Node]
+) -> DefinitionFeatures:
+    """Extracts the features of a definition. `values` are its values after reassociation."""
     parts = _live_parts(model, definition, values)
     accesses = list(dict.fromkeys((part.ref, part.args) for part in parts if part.op == Op.CALL))
     forms = forms_of(
@@ -119,4 +131,4 @@ def summarise(model: Model, source: Source, definition: Definition, values: Sequ
     (store,) = stencils_of(forms, [(source, definition.coords)])
     on_integers = sum(_instructions(part) for part in parts if not part.type.is_float())
     slowness = 1 + _INTEGER_SLOWNESS * on_integers / (sum(map(_instructions, parts)) or 1)
-    return Summary(_work(parts, forms), stencils_of(forms, accesses), store, slowness)
+    return DefinitionFeatures(_work(parts, forms), stencils_of(forms, accesses), store, slowness)

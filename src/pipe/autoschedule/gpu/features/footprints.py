@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from pipe.autoschedule.gpu.features.stages import Survey
+from pipe.autoschedule.gpu.features.stages import PipelineFeatures
 from pipe.graph.stage import Definition, Source, Stage
 
 
 def typical_extents(
-    survey: Survey,
+    features: PipelineFeatures,
     first: Sequence[Definition],
     sizes: Mapping[str, int],
     stages: Iterable[Stage],
 ) -> dict[Source, list[int]]:
-    """Of all that a tile of the `first` definitions reads through the stages, which have consumers first."""
-    summaries, extents, layouts = survey.summaries, survey.extents, survey.layouts
+    """Gives the extents, halo included, that a tile of the `first` definitions reads of each source.
+
+    Reads are followed through `stages`, which lists consumers first.
+    """
+    summaries, extents, layouts = features.summaries, features.extents, features.layouts
     boxes: dict[Source, list[tuple[float, float]]] = {}
 
     def follow(

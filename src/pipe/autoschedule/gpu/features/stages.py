@@ -10,7 +10,7 @@ from pipe.analysis.reductions import as_reduction
 from pipe.analysis.regions import Region
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.factoring import reassociable_reduction
-from pipe.autoschedule.gpu.features.coalescing import Layout
+from pipe.autoschedule.gpu.features.coalescing import MemoryLayout
 from pipe.autoschedule.gpu.features.definitions import summarise
 from pipe.autoschedule.gpu.features.tile_bounds import longest_extents
 from pipe.autoschedule.gpu.parallelism.scans import is_recurrence
@@ -23,12 +23,14 @@ LARGEST_PRIVATE = 64
 """The most points of one stage that a work-item holds."""
 
 
-class Survey:
+class PipelineFeatures:
+    """The features of every stage and source, computed once before the search."""
+
     def __init__(self, draft: Draft, gpu: Gpu, strict: bool) -> None:
         self.draft, self.model, self.gpu, self._strict = draft, draft.model, gpu, strict
         model, stages = draft.model, draft.model.pipeline.stages
         sources: list[Source] = [*model.pipeline.images, *stages]
-        self.layouts = {source: Layout.of(model, source) for source in sources}
+        self.layouts = {source: MemoryLayout.of(model, source) for source in sources}
         reassociator = Reassociator(model.analysis, strict)
         self.summaries = {
             d: summarise(model, stage, d, reassociator.values(stage, d, fuse=True))
@@ -36,17 +38,22 @@ class Survey:
             for d in stage.definitions
         }
         self.extents = {definition: model.extents(definition) for definition in self.summaries}
-        self.objections = {stage: self._objection(stage) for stage in stages}
-        """Why each stage is better off on the CPU, if it is."""
-        self.looping = {s for s in stages if s.updates and not (s.kind == "reduce" and model.is_straight(s))}
-        self.wholes = {stage: found for stage in stages if (found := self._wholes(stage)) is not None}
-        """The stages that a work-item can compute from start to end, with the extents that it must cover."""
+        self.unsupported_reasons = {stage: self._unsupported_reason(stage) for stage in stages}
+        """For each stage, the reason why it should run on the CPU, or None."""
+        self.looping = {
+            s for s in stages if s.updates and not (s.kind == "reduce" and model.is_unrollable(s))
+        }
+        """The stages with updates that are not fully unrolled."""
+        self.private_extents = {
+            stage: found for stage in stages if (found := self._private_extents(stage)) is not None
+        }
+        """The stages that one work-item can compute alone, each with the extents that it must hold."""
 
     @cached_property
     def limits(self) -> dict[Stage, Region]:
         return {stage: self.model.bounds.needed[stage] for stage in non_monotonic_stages(self.model.analysis)}
 
-    def _objection(self, stage: Stage) -> str | None:
+    def _unsupported_reason(self, stage: Stage) -> str | None:
         for definition in stage.definitions:
             is_serial = bool(definition.domain) and all(loop.ordered for loop in definition.nest.loops)
             if is_serial and not is_recurrence(self.draft, stage, definition, self._strict):
@@ -58,7 +65,7 @@ class Survey:
                 return unsupported_reason
         return None
 
-    def _wholes(self, stage: Stage) -> dict[int, int] | None:
+    def _private_extents(self, stage: Stage) -> dict[int, int] | None:
         if stage not in self.looping:
             return {} if stage.dimensions or not stage.updates else None
         bounds, channels = self.model.bounds, self.model.channels(stage.definitions[0])
@@ -81,18 +88,18 @@ class Survey:
         )
 
     def is_cheap(self, stage: Stage) -> bool:
-        """Whether it costs no more than to load it, as an edge rule does."""
+        """Whether computing a stage costs no more than loading it, as with an edge rule."""
         return not stage.updates and self.model.costs[stage.definitions[0]] <= 1
 
     def unrolled_steps(self, stage: Stage, update: Definition, most: int) -> dict[str, int]:
-        """How many steps of an update's RVars are written out, by their ids."""
+        """Gives the number of steps to unroll for an update's RVars, by their ids."""
         extents = self.extents[update]
         if stage not in self.looping:
             return {axis.name: extents[axis.name] for axis in update.domain}
-        serial = {loop.id for loop in update.nest.loops if loop.ordered or stage in self.wholes}
+        serial = {loop.id for loop in update.nest.loops if loop.ordered or stage in self.private_extents}
         for name, _, extent in (axis for axis in update.domain if axis.name in serial):
             # Only constant places in a private array can be registers.
-            limit = LARGEST_PRIVATE if stage.kind == "scan" and stage in self.wholes else most
+            limit = LARGEST_PRIVATE if stage.kind == "scan" and stage in self.private_extents else most
             count = extents[name] if is_const(extent) and extents[name] <= limit else most
             return {name: count} if count > 1 else {}
         return {}

@@ -1,4 +1,4 @@
-"""How a definition's accesses move as its variables do, in plain numbers."""
+"""Describes a definition's accesses as stencils: a slope along each variable, and a constant halo."""
 
 from __future__ import annotations
 
@@ -15,25 +15,27 @@ from pipe.ir.types import INDEX
 _STRIDE = 64
 
 
-class Form(NamedTuple):
-    """An index, as near as a straight line comes to it."""
+class AffineForm(NamedTuple):
+    """The affine approximation of an index."""
 
     slopes: Mapping[str, float]
     offset: float = 0
     others: frozenset[Node] = frozenset()
-    """The parts of it that are not straight, or that only the host knows."""
+    """The parts of it that are not affine, or that are known only at run time."""
     is_clamped: bool = False
 
 
 class Coordinate(NamedTuple):
+    """One dimension of a stencil."""
+
     slopes: tuple[tuple[str, float], ...]
     low: float
     high: float
-    """With `low`, how far its taps reach where every variable is 0."""
+    """The offset of the last tap, as `low` is that of the first."""
     is_clamped: bool
     is_data: bool
     is_offset: bool
-    """By a number that the compiler does not know, so that it may have any alignment."""
+    """Whether it is shifted by a number that the compiler does not know, so that it may be misaligned."""
 
 
 class Stencil(NamedTuple):
@@ -52,7 +54,7 @@ def vars_in(parts: Iterable[Node]) -> frozenset[str]:
     return frozenset(name for part in parts for name in part.free if isinstance(name, str))
 
 
-def _scaled_sum(parts: Iterable[tuple[Form, float]], offset: float) -> Form:
+def _scaled_sum(parts: Iterable[tuple[AffineForm, float]], offset: float) -> AffineForm:
     slopes: dict[str, float] = defaultdict(float)
     others, is_clamped = frozenset[Node](), False
     for form, factor in parts:
@@ -61,22 +63,23 @@ def _scaled_sum(parts: Iterable[tuple[Form, float]], offset: float) -> Form:
         offset += form.offset * factor
         others |= form.others
         is_clamped |= form.is_clamped
-    return Form(slopes, offset, others, is_clamped)
+    return AffineForm(slopes, offset, others, is_clamped)
 
 
 def _slope(model: Model, definition: Definition, index: Node, name: str) -> float:
-    moved = model.in_the_middle(definition, index, {name: _STRIDE}) - model.in_the_middle(definition, index)
+    moved = model.at_centre(definition, index, {name: _STRIDE}) - model.at_centre(definition, index)
     return float(moved / _STRIDE)
 
 
-def forms_of(model: Model, definition: Definition, coords: Iterable[Node]) -> dict[Node, Form]:
-    forms: dict[Node, Form] = {}
+def forms_of(model: Model, definition: Definition, coords: Iterable[Node]) -> dict[Node, AffineForm]:
+    """Gives the affine approximation of each index within some coordinates."""
+    forms: dict[Node, AffineForm] = {}
     for part in walk(coords, lambda index: index.type is INDEX):
         moving = [forms[arg] for arg in part.args[-2:] if arg.free and arg.type is INDEX]
         if part.op == Op.CONST:
-            form = Form({}, part.attr)
+            form = AffineForm({}, part.attr)
         elif part.op == Op.VAR:
-            form = Form({part.attr: 1})
+            form = AffineForm({part.attr: 1})
         elif part.op == Op.SUM:
             form = _scaled_sum(zip((forms[arg] for arg in part.args), part.attr[0]), part.attr[1])
         elif moving and part.op == Op.DIV and is_const(part.args[1]):
@@ -92,14 +95,15 @@ def forms_of(model: Model, definition: Definition, coords: Iterable[Node]) -> di
                 slopes = dict.fromkeys(names if len(names) == 1 else (), 1.0)
             else:
                 slopes = {name: _slope(model, definition, part, name) for name in names}
-            form = Form(slopes, 0, frozenset([part]))
+            form = AffineForm(slopes, 0, frozenset([part]))
         forms[part] = form
     return forms
 
 
 def stencils_of(
-    forms: Mapping[Node, Form], accesses: Sequence[tuple[Source, tuple[Node, ...]]]
+    forms: Mapping[Node, AffineForm], accesses: Sequence[tuple[Source, tuple[Node, ...]]]
 ) -> list[Stencil]:
+    """Groups accesses into stencils."""
     lines = {index: (tuple(sorted(form.slopes.items())), form.others) for index, form in forms.items()}
     alike: dict[Hashable, list[tuple[Source, tuple[Node, ...]]]] = defaultdict(list)
     for source, coords in accesses:

@@ -1,4 +1,4 @@
-"""The most that any tile needs of each stage, at every size of image."""
+"""Proves upper bounds on what a tile needs of each stage, which hold at every image size."""
 
 from __future__ import annotations
 
@@ -21,10 +21,9 @@ def longest_extents(
     stages: Sequence[Stage],
     limits: Mapping[Stage, Region],
 ) -> dict[Stage, list[int]]:
-    """Of the stages, which have producers first and end with the host, for any tile of it.
+    """Gives the largest extents that any tile of `host` needs of `stages`, which end with it.
 
-    It leaves out those that some tiles do not need, since even their first points are then found only as
-    they run.
+    It leaves out the stages that only some tiles need, since their regions are known only at run time.
     """
 
     def part(name: str, span: Interval) -> Interval:

@@ -1,4 +1,4 @@
-"""Spreads large associative updates over a device: sums by trees, and scatters by atomics."""
+"""Parallelises large associative updates on a GPU: sums as reduction trees, and scatters with atomics."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _RUN = 8
 
 
 def fused(loops: LoopDirectives, names: list[str]) -> str:
-    """Makes loops one, under the name of the first."""
+    """Fuses loops into one, and gives its name, which is that of the first."""
     for name in names[1:]:
         loops.fuse(names[0], name, names[0])
     return names[0]
@@ -37,7 +37,10 @@ def _rvars(update: Definition) -> list[Loop]:
 
 
 def scatters_atomically(model: Model, stage: Stage, update: Definition, gpu: Gpu) -> bool:
-    """Whether a scatter takes its steps in parallel. Floats would differ from run to run."""
+    """Whether a scatter should run its steps in parallel with atomics.
+
+    Floats never do, to stay deterministic.
+    """
     is_scatter = update.domain and any(map(depends_on_data, update.coords))
     reduction = as_reduction(stage, update) if is_scatter else None
     if reduction is None or reduction.ops is None or update.nest.steps or not update.nest.loops[0].ordered:
@@ -48,7 +51,7 @@ def scatters_atomically(model: Model, stage: Stage, update: Definition, gpu: Gpu
 
 
 def _local_bins(model: Model, stage: Stage, update: Definition, gpu: Gpu) -> int | None:
-    """The points of a scatter that a work-group would count, if it can hold them all."""
+    """Gives the number of bins that a work-group would count, or None if they do not suit local memory."""
     spans, apart = model.bounds.computed[stage].spans, model.long_vars(update)
     places = [coord for coord, name in zip(update.coords, update.pure) if name is None]
     extents = [span.extent for span, name in zip(spans, update.pure) if name not in apart]
@@ -63,7 +66,7 @@ def _local_bins(model: Model, stage: Stage, update: Definition, gpu: Gpu) -> int
 
 
 def _count_locally(draft: Draft, stage: Stage, update: Definition, bins: int, gpu: Gpu) -> None:
-    """Each work-group counts its part in local memory, and then adds that to the whole."""
+    """Schedules a histogram so that each work-group counts in local memory, and then merges with atomics."""
     model, rvars, merge, func = draft.model, _rvars(update), draft.loops(stage, update), draft.func(stage)
     assert isinstance(merge, Update)
     across, down, run, r_part, part = (
@@ -139,7 +142,10 @@ def _spread(draft: Draft, stage: Stage, update: Definition, gpu: Gpu, strict: bo
 
 
 def factor_reductions(draft: Draft, gpu: Gpu, strict: bool) -> None:
-    """Each round adds a level to the tree, since the merge of the last may itself be large."""
+    """Factors the large reductions.
+
+    Each round adds a level to the tree, since a merge may itself be large.
+    """
     for level in range(_MOST_ROUNDS):
         # A scatter's partial results would each be copied again.
         stages = [s for s in open_to_factoring(draft) if s.kind == "reduce" or not level]

@@ -18,11 +18,11 @@ _FEWEST_STEPS = 512
 _LINES_PER_UNIT = 256
 _BLOCK = 32
 _LONGEST_RUN = 64
-"""In bytes. Along x, each work-item writes a run of its own, and long ones are slow."""
+"""The most bytes in a block of a scan along x. Each work-item writes one, and long ones do not coalesce."""
 
 
 def is_recurrence(draft: Draft, stage: Stage, update: Definition, strict: bool) -> bool:
-    """Whether an update is a scan whose steps may be taken in groups."""
+    """Whether an update is an associative scan that `block_scan` may reorder."""
     written = draft.func(stage)._stage
     found = as_recurrence(written, written.definitions[stage.definitions.index(update)])
     return found is not None and not (strict and stage.types[0].is_float() and found.op in (Op.ADD, Op.MUL))
@@ -40,7 +40,10 @@ def _in_blocks(draft: Draft, stage: Stage, update: Definition, loops: Update) ->
 
 
 def _spread(draft: Draft, stage: Stage, gpu: Gpu, strict: bool) -> bool:
-    """Rewrites at most one update, since that renumbers the rest."""
+    """Parallelises one update of a scan, and returns whether it did.
+
+    It stops there, since the rest are renumbered.
+    """
     model, written = draft.model, draft.func(stage)._stage
     for update, as_written in zip(stage.updates, written.updates):
         extents, loops = model.extents(update), draft.loops(stage, update)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from pipe.analysis.arguments import uses_any
 from pipe.autoschedule.gpu.cost import kernel as costs
-from pipe.autoschedule.gpu.cost.kernel import Crew, Effort, Traffic
+from pipe.autoschedule.gpu.cost.kernel import ThreadLayout, Traffic, WorkGroupCost
 from pipe.autoschedule.gpu.features.footprints import typical_extents
-from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, Survey
+from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, PipelineFeatures
 from pipe.autoschedule.gpu.features.tile_bounds import longest_extents
 from pipe.autoschedule.gpu.search.local_memory import LocalMemory
-from pipe.autoschedule.gpu.search.phases import Phase, Tile, climb
+from pipe.autoschedule.gpu.search.phases import Phase, Tile, hill_climb
 from pipe.graph.stage import Source, Stage
 
 _USUAL_THREADS = 128
@@ -22,40 +22,44 @@ _MOST_ROUNDS_ALONE = 16
 _RESHAPINGS = ((2, 1), (1, 2), (0.5, 1), (1, 0.5), (0.5, 2), (2, 0.5))
 
 
-class Shape(NamedTuple):
+class LaunchShape(NamedTuple):
+    """A kernel's launch configuration: each work-item's tile, and the work-group's size across and down."""
+
     tile: Tile
     threads: tuple[int, int]
-    is_lone: bool = False
-    """One work-group does it all, and so can share a launch with the kernels beside it."""
+    is_single_group: bool = False
+    """Whether one work-group does it all, so that it can share a launch with the kernels beside it."""
 
 
 class Estimate(NamedTuple):
     cycles: float
     tiles: Mapping[Phase, Tile]
-    """Of the members."""
+    """The best tile for each member."""
 
 
-class Kernel:
-    """A root stage or one of its definitions, and the `members` that a work-group keeps in local memory."""
+class KernelCandidate:
+    """A candidate kernel: a `host` phase that writes a root stage, and the `members` kept in local memory."""
 
     def __init__(
-        self, survey: Survey, host: Phase, members: Sequence[Phase], stages: Sequence[Stage]
+        self, features: PipelineFeatures, host: Phase, members: Sequence[Phase], stages: Sequence[Stage]
     ) -> None:
-        """`stages` has all that it computes but the host. Both have consumers first."""
+        """`stages` has all that it computes besides the host. It and `members` list consumers first."""
         self.host, self.members, self.stages = host, members, stages
-        self._survey, self._gpu, self._warp = survey, survey.gpu, survey.gpu.subgroup_size
+        self._features, self._gpu, self._warp = features, features.gpu, features.gpu.subgroup_size
         self._local, self._memory = frozenset[Source](m.stage for m in members), LocalMemory(host, members)
-        self._estimates: dict[Shape, Estimate] = {}
+        self._estimates: dict[LaunchShape, Estimate] = {}
         self._regions: dict[tuple[int, ...], dict[Source, list[int]]] = {}
         threads = min(self._gpu.largest_group, _USUAL_THREADS) if host.axes else 1
         across = min(self._warp, threads) if host.axes == 2 else threads
-        self.shape = Shape(host.smallest, (across, min(threads // across, self._gpu.most_threads_by_axis[1])))
+        self.shape = LaunchShape(
+            host.smallest, (across, min(threads // across, self._gpu.most_threads_by_axis[1]))
+        )
 
     @property
     def cycles(self) -> float:
-        return self.estimate(self.lone_shape or self.shape).cycles
+        return self.estimate(self.single_group_shape or self.shape).cycles
 
-    def settle(self, like: Kernel | None, thoroughly: bool = False) -> None:
+    def settle(self, like: KernelCandidate | None, thoroughly: bool = False) -> None:
         """Looks for the best shape, starting from that of another kernel for the same definition."""
         starts = [like.shape._replace(tile=self.host.fitted(like.shape.tile))] if like else []
         if not like or bool(self.members) != bool(like.members):
@@ -64,11 +68,11 @@ class Kernel:
             (self._best_from(start, thoroughly or bool(self.members)) for start in starts), key=self._cycles
         )
 
-    def _cycles(self, shape: Shape) -> float:
+    def _cycles(self, shape: LaunchShape) -> float:
         return self.estimate(shape).cycles
 
-    def _best_from(self, start: Shape, with_threads: bool) -> Shape:
-        def neighbours(shape: Shape) -> Iterator[Shape]:
+    def _best_from(self, start: LaunchShape, with_threads: bool) -> LaunchShape:
+        def neighbours(shape: LaunchShape) -> Iterator[LaunchShape]:
             yield from (shape._replace(tile=tile) for tile in self.host.neighbours(shape.tile))
             most_rows = self._gpu.most_threads_by_axis[1] if self.host.axes == 2 else 1
             for wider, taller in _RESHAPINGS if with_threads and self.host.axes else ():
@@ -76,12 +80,12 @@ class Kernel:
                 if self._warp <= across * down <= self._gpu.largest_group and down <= most_rows:
                     yield shape._replace(threads=(across, down))
 
-        return climb(start, neighbours, self._cycles)
+        return hill_climb(start, neighbours, self._cycles)
 
     @cached_property
-    def lone_shape(self) -> Shape | None:
-        """The best with one work-group, if that is quicker. A Param could make the stage any size."""
-        host, model, threads = self.host, self._survey.model, self._gpu.largest_group
+    def single_group_shape(self) -> LaunchShape | None:
+        """The best shape with one work-group, if that is faster and no Param can enlarge the stage."""
+        host, model, threads = self.host, self._features.model, self._gpu.largest_group
         if (
             self.members
             or not self._gpu.has_local_memory
@@ -91,22 +95,24 @@ class Kernel:
         params = {("param", parameter.name) for parameter in model.pipeline.parameters}
         if any(uses_any(span.extent, params) for span in model.bounds.computed[host.stage].spans):
             return None
-        best = self._best_from(Shape(self.shape.tile, (threads if host.axes else 1, 1), is_lone=True), False)
+        best = self._best_from(
+            LaunchShape(self.shape.tile, (threads if host.axes else 1, 1), is_single_group=True), False
+        )
         return best if self._cycles(best) < self._cycles(self.shape) else None
 
-    def group_sizes(self, shape: Shape) -> tuple[int, ...]:
-        """The points of one work-group, along each of the host's variables."""
-        if shape.is_lone:
+    def group_sizes(self, shape: LaunchShape) -> tuple[int, ...]:
+        """Gives the number of points in one work-group, along each of the host's variables."""
+        if shape.is_single_group:
             return tuple(self.host.extents)
         counts = (*shape.threads[: self.host.axes], *[1] * len(self.host.vars))
         return tuple(size * count for size, count in zip(shape.tile.sizes, counts))
 
-    def estimate(self, shape: Shape) -> Estimate:
+    def estimate(self, shape: LaunchShape) -> Estimate:
         if shape not in self._estimates:
             self._estimates[shape] = self._estimate(shape)
         return self._estimates[shape]
 
-    def _estimate(self, shape: Shape) -> Estimate:
+    def _estimate(self, shape: LaunchShape) -> Estimate:
         host, threads = self.host, math.prod(shape.threads)
         sizes = tuple(map(min, self.group_sizes(shape), host.extents))
         # Where the real size is not known, half a work-group hangs over the edge.
@@ -117,27 +123,27 @@ class Kernel:
         groups, regions = math.prod(counts), self._reads_of(sizes)
         edges = min(2 / counts[0], 1) if counts else 0
         extents = {m.stage: regions.get(m.stage, [1] * m.stage.dimensions) for m in self.members}
-        effort, tiles = self._effort(host, sizes, shape, edges, shape.tile), {}
+        cost, tiles = self._group_cost(host, sizes, shape, edges, shape.tile), {}
         for member in self.members:
             region = [extents[member.stage][member.stage.vars.index(name)] for name in member.vars]
             tiles[member] = self._best_tile(member, region, shape, edges, max(groups / self._gpu.units, 1))
-            effort = effort.then(self._effort(member, region, shape, edges, tiles[member]))
+            cost = cost.then(self._group_cost(member, region, shape, edges, tiles[member]))
         lent = max(phase.item(tile).scattered_bytes for phase, tile in ((host, shape.tile), *tiles.items()))
         cycles = costs.cycles(
-            effort,
+            cost,
             list(self._traffic(shape, sizes, counts)),
             self._gpu,
             groups=groups,
             threads=threads,
             members=len(self.members),
             local_bytes=self._memory.bytes(extents, tiles) + lent * threads,
-            row_bytes=self._survey.layouts[host.stage].run(host.box(sizes)),
-            is_joined=shape.is_lone,
+            row_bytes=self._features.layouts[host.stage].run(host.box(sizes)),
+            is_joined=shape.is_single_group,
         )
         return Estimate(cycles, tiles)
 
     def _best_tile(
-        self, member: Phase, region: Sequence[int], shape: Shape, edges: float, groups_per_unit: float
+        self, member: Phase, region: Sequence[int], shape: LaunchShape, edges: float, groups_per_unit: float
     ) -> Tile:
         key = (
             *region,
@@ -148,30 +154,34 @@ class Kernel:
         if key not in member.best_tiles:
 
             def cycles(tile: Tile) -> float:
-                return self._effort(member, region, shape, edges, tile).alone(groups_per_unit)
+                return self._group_cost(member, region, shape, edges, tile).alone(groups_per_unit)
 
             start = min(dict.fromkeys([*member.starts, *member.best_tiles.values()]), key=cycles)
-            member.best_tiles[key] = climb(start, member.neighbours, cycles)
+            member.best_tiles[key] = hill_climb(start, member.neighbours, cycles)
         return member.best_tiles[key]
 
-    def _effort(self, phase: Phase, region: Sequence[int], shape: Shape, edges: float, tile: Tile) -> Effort:
+    def _group_cost(
+        self, phase: Phase, region: Sequence[int], shape: LaunchShape, edges: float, tile: Tile
+    ) -> WorkGroupCost:
         counts = [-(-extent // size) for extent, size in zip(region, tile.sizes)]
         items, columns = math.prod(counts), min(*counts[:1], self._warp) if counts else 1
         warps = -(-items // self._warp)
-        if phase is self.host and not shape.is_lone and phase.axes == 2:
+        if phase is self.host and not shape.is_single_group and phase.axes == 2:
             columns = min(shape.threads[0], self._warp)
             warps = -(-counts[0] // columns) * -(-counts[1] * columns // self._warp)
-        crew = Crew(items, warps, columns, math.prod(shape.threads), edges)
-        return Effort.of(phase.item(tile), crew, self._local, self._gpu)
+        layout = ThreadLayout(items, warps, columns, math.prod(shape.threads), edges)
+        return WorkGroupCost.of(phase.item(tile), layout, self._local, self._gpu)
 
     def _reads_of(self, sizes: tuple[int, ...]) -> dict[Source, list[int]]:
         if sizes not in self._regions:
-            survey, tile = self._survey, dict(zip(self.host.vars, sizes))
-            self._regions[sizes] = typical_extents(survey, self.host.definitions, tile, self.stages)
+            features, tile = self._features, dict(zip(self.host.vars, sizes))
+            self._regions[sizes] = typical_extents(features, self.host.definitions, tile, self.stages)
         return self._regions[sizes]
 
-    def _traffic(self, shape: Shape, sizes: tuple[int, ...], counts: Sequence[float]) -> Iterator[Traffic]:
-        host, layouts, item = self.host, self._survey.layouts, self.host.item(shape.tile)
+    def _traffic(
+        self, shape: LaunchShape, sizes: tuple[int, ...], counts: Sequence[float]
+    ) -> Iterator[Traffic]:
+        host, layouts, item = self.host, self._features.layouts, self.host.item(shape.tile)
         groups, planes = math.prod(counts), math.prod(counts[host.axes :])
         items = groups * math.prod(sizes) / math.prod(shape.tile.sizes)
         plane = self._reads_of((*host.extents[: host.axes], *sizes[host.axes :]))
@@ -190,14 +200,14 @@ class Kernel:
         return set(self.stages)
 
     def limits(self) -> dict[Stage, list[int]] | None:
-        """The extents that the members never exceed, if all of the kernel's memory is sure to fit."""
-        survey, tiles = self._survey, self.estimate(self.shape).tiles
+        """Gives upper bounds on the members' extents, or None unless all of its memory provably fits."""
+        features, tiles = self._features, self.estimate(self.shape).tiles
 
         def longest(phase: Phase, sizes: Sequence[int], stages: Sequence[Stage]) -> dict[Stage, list[int]]:
             tile, within = dict(zip(phase.vars, sizes)), [*reversed(stages), phase.stage]
-            return longest_extents(survey.model, phase.stage, tile, within, survey.limits)
+            return longest_extents(features.model, phase.stage, tile, within, features.limits)
 
-        hosts = [(self.host, shape.tile) for shape in (self.shape, self.lone_shape) if shape]
+        hosts = [(self.host, shape.tile) for shape in (self.shape, self.single_group_shape) if shape]
         for phase, tile in (*hosts, *tiles.items()):
             private = [stage for stage in phase.item(tile).private if stage is not phase.stage]
             found = longest(phase, tile.sizes, phase.inline) if private else {}

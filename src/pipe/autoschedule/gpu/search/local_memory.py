@@ -11,7 +11,7 @@ from pipe.schedule.machine import WIDEST_ACCESS
 from pipe.schedule.storage import share_memory, stored_types
 
 _SLACK = 128
-"""Elements, for the reads of tiles that run past the end."""
+"""The extra elements in each array, for the reads of tiles that run past its end."""
 
 
 def _bytes(extents: Iterable[int], type: Type) -> int:
@@ -24,8 +24,10 @@ def _bytes(extents: Iterable[int], type: Type) -> int:
 
 
 class LocalMemory:
+    """Predicts a kernel's use of local memory, where stages that are never live together share it."""
+
     def __init__(self, host: Phase, members: Sequence[Phase]) -> None:
-        """`members` has consumers first."""
+        """`members` lists consumers first."""
         in_order = [*reversed(members), host]
         last_reader = {
             source: i

@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Se
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from pipe.autoschedule.gpu.cost.work_item import Item, Tally
-from pipe.autoschedule.gpu.features.coalescing import Span
-from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, Survey
+from pipe.autoschedule.gpu.cost.work_item import WorkItemCost, WorkItemCounter
+from pipe.autoschedule.gpu.features.coalescing import ThreadSpan
+from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, PipelineFeatures
 from pipe.autoschedule.gpu.parallelism.reductions import scatters_atomically
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import is_const
@@ -23,16 +23,16 @@ _LONGEST_WHOLE = 16
 
 
 class Tile(NamedTuple):
-    """The points of one work-item."""
+    """The register tile of one work-item."""
 
     sizes: tuple[int, ...]
-    """Along each of a phase's variables."""
+    """The number of points along each of a phase's variables."""
     steps: int = 1
-    """The most steps of a loop over an RVar that are written out."""
+    """The most steps of a loop over an RVar that are unrolled."""
 
 
-def climb(start: T, neighbours: Callable[[T], Iterable[T]], cost: Callable[[T], float]) -> T:
-    """Takes each change that lowers the cost, until none does."""
+def hill_climb(start: T, neighbours: Callable[[T], Iterable[T]], cost: Callable[[T], float]) -> T:
+    """Hill climbing: takes each change that lowers the cost, until none does."""
     best, least, seen = start, cost(start), {start}
     while True:
         for other in neighbours(best):
@@ -46,54 +46,54 @@ def climb(start: T, neighbours: Callable[[T], Iterable[T]], cost: Callable[[T], 
 
 
 def _beside(options: Sequence[int], value: int) -> list[int]:
-    """The next larger and the next smaller."""
+    """Gives the next larger and the next smaller of the sorted options."""
     return [n for n in options if n > value][:1] + [n for n in options if n < value][-1:]
 
 
 class Phase:
     def __init__(
         self,
-        survey: Survey,
+        features: PipelineFeatures,
         stage: Stage,
         definition: Definition | None,
         inline: Sequence[Stage],
         exclusive: Set[Stage],
     ) -> None:
-        """With no `definition`, a work-item runs them all. `inline` has consumers first."""
+        """With no `definition`, a work-item runs all of the stage's. `inline` lists consumers first."""
         self.stage, self.definition, self.inline = stage, definition, inline
-        self._survey, self._exclusive = survey, exclusive
-        self._items: dict[Tile, Item] = {}
+        self._features, self._exclusive = features, exclusive
+        self._items: dict[Tile, WorkItemCost] = {}
         self.best_tiles: dict[Hashable, Tile] = {}
-        """As a member of a kernel, by what it is asked for. Many of the kernels that are tried ask alike."""
+        """A cache of its best tile as a member, for each region and work-group size."""
         self.definitions = [definition] if definition else stage.definitions
-        model, first = survey.model, self.definitions[0]
+        model, first = features.model, self.definitions[0]
         spans = (
             model.bounds.scopes[first].spans
             if definition
             else dict(zip(stage.vars, model.bounds.needed[stage].spans))
         )
-        is_kept = survey.draft.is_kept(stage)
+        is_kept = features.draft.is_kept(stage)
         self.is_atomic = (
-            bool(definition) and not is_kept and scatters_atomically(model, stage, first, survey.gpu)
+            bool(definition) and not is_kept and scatters_atomically(model, stage, first, features.gpu)
         )
         names = [loop.id for loop in first.nest.loops if not loop.ordered or self.is_atomic]
         if is_kept:
             names = list(spans)
-        whole = set() if definition else {stage.vars[d] for d in survey.wholes[stage]}
+        whole = set() if definition else {stage.vars[d] for d in features.private_extents[stage]}
         channels = set(model.channels(first))
         self._dimensions = {
-            name: d for d, at in enumerate(survey.summaries[first].store.coords) for name, _ in at.slopes
+            name: d for d, at in enumerate(features.summaries[first].store.coords) for name, _ in at.slopes
         }
         self.vars = sorted(
             names, key=lambda name: (name in whole, name in channels, self._dimensions.get(name, -1))
         )
-        """Those that run in parallel. The first runs across a work-group, and the second down it."""
+        """The variables that run in parallel. The first runs across a work-group, and the second down it."""
         self.extents = [model.extent(spans[name]) for name in self.vars]
         self.is_fixed = [name in whole or is_const(spans[name].extent) for name in self.vars]
         self.axes = min(len(set(names) - whole - channels), 2) or min(len(set(names) - whole), 1)
         """How many of the variables are shared among a group's work-items."""
         self._options = [self._sizes_along(i, name in whole) for i, name in enumerate(self.vars)]
-        own_loops = len(names) < len(first.nest.loops) if definition else stage in survey.looping
+        own_loops = len(names) < len(first.nest.loops) if definition else stage in features.looping
         self._has_loops = own_loops or bool(exclusive)
         sizes = (
             options[-1] if name in channels else options[0] for name, options in zip(self.vars, self._options)
@@ -103,7 +103,7 @@ class Phase:
 
     @cached_property
     def starts(self) -> list[Tile]:
-        """Tiles far apart, since sharing along one variable may pay only with none along another."""
+        """Distant tiles to start from, since reuse along one variable may pay only without the others."""
         axes, rest, options = self.axes, self.smallest.sizes[self.axes :], self._options
         planes = {
             tuple(min(n, each[-1]) for n, each in zip(sizes[:axes], options)): None for sizes in _STARTS
@@ -121,30 +121,32 @@ class Phase:
         return [extent] if is_whole else [1, extent] if self.is_fixed[i] and extent <= _LONGEST_WHOLE else [1]
 
     def box(self, sizes: Sequence[int]) -> list[int]:
-        """What a tile of these sizes writes of the stage."""
+        """Gives the extents of the stage that a tile of these sizes writes."""
         tiled = {self._dimensions.get(name): size for name, size in zip(self.vars, sizes)}
-        return [tiled.get(d, extent) for d, extent in enumerate(self._survey.layouts[self.stage].extents)]
+        return [tiled.get(d, extent) for d, extent in enumerate(self._features.layouts[self.stage].extents)]
 
-    def item(self, tile: Tile) -> Item:
+    def item(self, tile: Tile) -> WorkItemCost:
+        """Gives the cost of one work-item with this tile."""
         if tile not in self._items:
             spans = {}
             for i, (name, size, extent) in enumerate(zip(self.vars, tile.sizes, self.extents)):
                 moves = i == 0 < self.axes, i == 1 < self.axes, i >= self.axes and size < extent
-                spans[name] = Span(0, size - 1, *(size * each for each in moves))
-            tally = Tally(self._survey, self.inline, self._exclusive, tile.steps)
+                spans[name] = ThreadSpan(0, size - 1, *(size * each for each in moves))
+            counter = WorkItemCounter(self._features, self.inline, self._exclusive, tile.steps)
             self._items[tile] = (
-                tally.of_definition(self.stage, self.definition, spans)
+                counter.of_definition(self.stage, self.definition, spans)
                 if self.definition
-                else tally.of_stage(self.stage, spans)
+                else counter.of_stage(self.stage, spans)
             )
         return self._items[tile]
 
     def fitted(self, tile: Tile) -> Tile:
-        """One that suited the same stage with other inline stages."""
+        """Adapts a tile that was chosen for the same stage with other inline stages."""
         return tile if self._has_loops else Tile(tile.sizes)
 
     def neighbours(self, tile: Tile) -> Iterator[Tile]:
-        sizes, is_full = tile.sizes, self.item(tile).size > self._survey.gpu.largest_work_item
+        """Yields the tiles that are one step from this one."""
+        sizes, is_full = tile.sizes, self.item(tile).size > self._features.gpu.largest_work_item
         for i, options in enumerate(self._options):
             most = 0 if is_full else LARGEST_PRIVATE * sizes[i] // math.prod(sizes)
             for size in (n for n in _beside(options, sizes[i]) if n <= max(sizes[i], most)):

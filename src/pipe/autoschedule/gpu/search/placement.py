@@ -9,65 +9,67 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal
 
-from pipe.autoschedule.gpu.features.stages import Survey
-from pipe.autoschedule.gpu.search.kernels import Kernel
+from pipe.autoschedule.gpu.features.stages import PipelineFeatures
+from pipe.autoschedule.gpu.search.kernels import KernelCandidate
 from pipe.autoschedule.gpu.search.phases import Phase
 from pipe.graph.stage import Definition, Stage
 
-Place = Literal["root", "local", "inline"]
-Change = dict[Stage, Place]
+Placement = Literal["root", "local", "inline"]
+Change = dict[Stage, Placement]
 
 _LEAST_GAIN = 0.01
 _MOST_MEMBERS = 12
 _CPU_CYCLES = 0.05
-"""Of a simple op on the CPU, in the device's cycles."""
+"""The time of a simple op on the CPU, in the device's cycles."""
 _BUS_CYCLES = 0.2
-"""Of a byte."""
+"""The time to copy a byte between the host and the device, in the same cycles."""
 
 
-class Fusion:
-    def __init__(self, survey: Survey) -> None:
-        self._survey, self._draft = survey, survey.draft
-        pipeline = survey.model.pipeline
+class PlacementSearch:
+    """A greedy search for each stage's place. `run` leaves the result in `places` and `kernels`."""
+
+    def __init__(self, features: PipelineFeatures) -> None:
+        self._features, self._draft = features, features.draft
+        pipeline = features.model.pipeline
         self._consumers = pipeline.consumers
         self._order = {stage: i for i, stage in enumerate(pipeline.stages)}
         self._producers = {s: [p for p in s.sources() if isinstance(p, Stage)] for s in pipeline.stages}
         self._choices = {stage: self._choices_of(stage) for stage in pipeline.stages}
         self.places = {stage: choices[0] for stage, choices in self._choices.items()}
         self._phases: dict[Hashable, Phase] = {}
-        self._known: dict[Hashable, Kernel] = {}
-        self.kernels: dict[Stage, list[Kernel]] = {}
-        """Of each root stage."""
+        self._known: dict[Hashable, KernelCandidate] = {}
+        self.kernels: dict[Stage, list[KernelCandidate]] = {}
+        """The kernels of each root stage."""
         for stage in pipeline.stages:
             if self.places[stage] == "root":
                 self.kernels[stage] = self._kernels_of(stage)
 
-    def _choices_of(self, stage: Stage) -> list[Place]:
-        """It starts at the first."""
-        survey, draft = self._survey, self._draft
+    def _choices_of(self, stage: Stage) -> list[Placement]:
+        """Lists the places that a stage may have, with the one that it starts in first."""
+        features, draft = self._features, self._draft
         if not draft.is_free(stage):
             return ["inline" if draft.may_inline(stage) else "root"]
-        if stage not in survey.wholes:
+        if stage not in features.private_extents:
             return ["root"]
-        local: list[Place] = ["local"] if survey.gpu.has_local_memory and stage.dimensions else []
-        if survey.is_cheap(stage):
+        local: list[Placement] = ["local"] if features.gpu.has_local_memory and stage.dimensions else []
+        if features.is_cheap(stage):
             return ["inline", *local]
         return ["inline"] if self._is_read_once(stage) else ["root", "inline", *local]
 
     def _is_read_once(self, stage: Stage) -> bool:
-        """Whether it has one reader, which would be as good a stage to store as it is."""
-        survey, (consumer, *others) = self._survey, self._consumers[stage]
-        if others or stage in survey.looping or survey.objections[stage] or consumer.updates:
+        """Whether a stage's only consumer reads it pointwise, so that inlining it is always best."""
+        features, (consumer, *others) = self._features, self._consumers[stage]
+        if others or stage in features.looping or features.unsupported_reasons[stage] or consumer.updates:
             return False
         only = consumer.definitions[0]
         return all(read.args == only.coords for read in only.calls if read.ref is stage)
 
     def run(self) -> None:
-        layouts = self._survey.layouts
+        layouts = self._features.layouts
         free = [stage for stage, choices in self._choices.items() if len(choices) > 1]
         # The largest stages have the most to gain, so they choose first.
         free.sort(key=lambda stage: (-round(math.log2(layouts[stage].bytes)), -self._order[stage]))
-        for changes in (self._moves, self._moves, self._shifts, self._moves, self._moves):
+        for changes in (self._moves, self._moves, self._swaps, self._moves, self._moves):
             for stage in free:
                 self._take_best(stage, changes(stage))
         for kernel in (kernel for kernels in self.kernels.values() for kernel in kernels):
@@ -79,16 +81,17 @@ class Fusion:
     def _moves(self, stage: Stage) -> list[Change]:
         return [{stage: place} for place in self._choices[stage] if place != self.places[stage]]
 
-    def _shifts(self, stage: Stage) -> list[Change]:
-        """Storing an inline stage in place of what it reads, where neither half of that would pay alone."""
+    def _swaps(self, stage: Stage) -> list[Change]:
+        """Lists the moves that store an inline stage and inline its producer, which may pay only together."""
         if self.places[stage] != "inline":
             return []
-        within = [stage, *self._behind(stage.definitions, ["inline"])]
+        within = [stage, *self._producers_in(stage.definitions, ["inline"])]
         read = dict.fromkeys(p for each in reversed(within) for p in self._producers[each] if p not in within)
         spared = [p for p in read if "inline" in self._choices[p] and set(self._consumers[p]) <= set(within)]
         return [move | {producer: "inline"} for producer in spared[:2] for move in self._moves(stage)]
 
     def _take_best(self, stage: Stage, changes: Sequence[Change]) -> None:
+        """Applies the change that saves the most time and whose kernels fit the device, if there is one."""
         hosts, tried = self._hosts(stage), []
         for change in (each for each in changes if each[stage] != "local" or len(hosts) == 1):
             touched, old = [*hosts, *change], {each: self.places[each] for each in change}
@@ -107,7 +110,7 @@ class Fusion:
                 return
 
     def _hosts(self, stage: Stage) -> list[Stage]:
-        """The root stages whose kernels read it."""
+        """Lists the root stages whose kernels read a stage."""
         found, pending = dict[Stage, None](), list(self._consumers[stage])
         while pending:
             if (reader := pending.pop()) not in found:
@@ -115,8 +118,8 @@ class Fusion:
                 pending += self._consumers[reader] if self.places[reader] != "root" else ()
         return [reader for reader in found if self.places[reader] == "root"]
 
-    def _behind(self, definitions: Iterable[Definition], places: Sequence[Place]) -> list[Stage]:
-        """The stages in these places that some definitions read, directly or through each other."""
+    def _producers_in(self, definitions: Iterable[Definition], places: Sequence[Placement]) -> list[Stage]:
+        """Lists the stages in these places that some definitions read, directly or through each other."""
         found = set[Stage]()
         pending = [read.ref for each in definitions for read in each.calls if isinstance(read.ref, Stage)]
         while pending:
@@ -126,7 +129,7 @@ class Fusion:
         return sorted(found, key=self._order.__getitem__, reverse=True)
 
     def _exclusive(self, host: Stage, stages: Sequence[Stage]) -> set[Stage]:
-        """Those that are computed for nothing but the host."""
+        """Gives those of `stages` that are computed only for `host`."""
         found = {host}
         for stage in stages:
             if found.issuperset(self._consumers[stage]):
@@ -135,47 +138,49 @@ class Fusion:
 
     def _is_open(self, stage: Stage) -> bool:
         """Whether the scheduler writes a root stage's kernels."""
-        return not self._draft.is_kept(stage) and not self._survey.objections[stage]
+        return not self._draft.is_kept(stage) and not self._features.unsupported_reasons[stage]
 
     def _phase(self, stage: Stage, definition: Definition | None) -> Phase:
         definitions = [definition] if definition else stage.definitions
-        inline = [each for each in self._behind(definitions, ["inline"]) if each is not stage]
-        exclusive = set() if definition else self._exclusive(stage, inline) & self._survey.looping
+        inline = [each for each in self._producers_in(definitions, ["inline"]) if each is not stage]
+        exclusive = set() if definition else self._exclusive(stage, inline) & self._features.looping
         private = frozenset(each for each in exclusive if stage.dimensions and self._draft.is_free(each))
         key = stage, definition, tuple(inline), private
         if key not in self._phases:
-            self._phases[key] = Phase(self._survey, stage, definition, inline, private)
+            self._phases[key] = Phase(self._features, stage, definition, inline, private)
         return self._phases[key]
 
-    def _kernels_of(self, root: Stage) -> list[Kernel]:
-        """Empty if the stages cannot be where they are."""
-        is_whole = root in self._survey.wholes and self._is_open(root)
-        found: list[Kernel] = []
+    def _kernels_of(self, root: Stage) -> list[KernelCandidate]:
+        """Gives the kernels of a root stage under the current places, or [] if those are illegal."""
+        is_whole = root in self._features.private_extents and self._is_open(root)
+        found: list[KernelCandidate] = []
         for definition in [None] if is_whole else root.definitions:
             host = self._phase(root, definition)
-            stages = self._behind(host.definitions, ["inline", "local"])
+            stages = self._producers_in(host.definitions, ["inline", "local"])
             local = [stage for stage in stages if self.places[stage] == "local"]
             may_host = is_whole and host.axes and len(local) <= _MOST_MEMBERS
             if local and not (may_host and self._exclusive(root, stages).issuperset(local)):
                 return []
             key = host, *(self._phase(stage, None) for stage in local)
             if key not in self._known:
-                self._known[key] = Kernel(self._survey, host, key[1:], stages)
+                self._known[key] = KernelCandidate(self._features, host, key[1:], stages)
                 self._known[key].settle(self.kernels[root][len(found)] if root in self.kernels else None)
             found.append(self._known[key])
         return found
 
-    def _cycles(self, kernels: dict[Stage, list[Kernel]]) -> float:
+    def _cycles(self, kernels: dict[Stage, list[KernelCandidate]]) -> float:
         return sum(self._time(root, kernel) for root, each in kernels.items() for kernel in each)
 
-    def _time(self, root: Stage, kernel: Kernel) -> float:
-        survey, host = self._survey, kernel.host
+    def _time(self, root: Stage, kernel: KernelCandidate) -> float:
+        features, host = self._features, kernel.host
         if root.is_for_gpu or self._is_open(root):
-            drags_it = any(survey.objections[stage] and self._draft.is_free(stage) for stage in kernel.stages)
-            return math.inf if drags_it and not survey.objections[root] else kernel.cycles
+            drags_it = any(
+                features.unsupported_reasons[stage] and self._draft.is_free(stage) for stage in kernel.stages
+            )
+            return math.inf if drags_it and not features.unsupported_reasons[root] else kernel.cycles
         item = host.item(host.smallest)
         work = item.work * math.prod(host.extents) / math.prod(host.smallest.sizes)
         fetched = {load.source for load in item.loads if isinstance(load.source, Stage)} | {root}
-        cycles = work * _CPU_CYCLES + sum(survey.layouts[source].bytes for source in fetched) * _BUS_CYCLES
-        excess = max(item.size / survey.gpu.largest_work_item, 1) if item.is_possible else math.inf
+        cycles = work * _CPU_CYCLES + sum(features.layouts[source].bytes for source in fetched) * _BUS_CYCLES
+        excess = max(item.size / features.gpu.largest_work_item, 1) if item.is_possible else math.inf
         return cycles * excess**2

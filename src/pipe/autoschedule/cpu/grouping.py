@@ -1,4 +1,4 @@
-"""Decides, for a CPU, which stages are in another's tiles and which at the root."""
+"""Decides, for a CPU, which stages are computed in a consumer's tiles and which at the root."""
 
 from __future__ import annotations
 
@@ -23,24 +23,26 @@ _MOST_INSIDE = 16
 
 
 class _Retile(Exception):
-    """A group's tiles have changed, so grouping starts again."""
+    """Raised when a group's tiles have changed, so that grouping must start again."""
 
 
-class Fusion:
+class Grouping:
+    """Sorts the stages into groups, greedily and from the outputs back."""
+
     def __init__(self, draft: Draft, cpu: Cpu) -> None:
         self._draft, self._model, self._cpu = draft, draft.model, cpu
         self.inlining = Inlining(draft)
         self._strips: dict[Definition, dict[str, int]] = {}
         """The tiles of the groups that are cut to suit a scan."""
         self._tried: dict[Stage, int] = defaultdict(int)
-        """How many cuts each scan has had."""
+        """How many strip sizes have been tried for each scan."""
         plainly_inline = set(self.inlining.inline)
         while True:
             self.groups: list[Group] = []
             self.copies: dict[Stage, list[list[Stage]]] = {}
-            """Stages that had best be inline, with sets of their consumers that should each store a copy."""
+            """The stages to inline, each with the sets of its consumers that should store a copy."""
             self.lone_scans: list[Stage] = []
-            """Those that would run better in the tiles of a copy of themselves."""
+            """The scans that joined no group, and would run better `staged` in their own tiles."""
             self._hosts: dict[Definition, set[Group]] = {}
             try:
                 self._group()
@@ -62,19 +64,22 @@ class Fusion:
         return Group(stage, definition, self._strips.get(definition, sizes), is_open, is_strip=is_strip)
 
     def _computed(self, stage: Stage, group: Group, bounds: Bounds) -> float:
-        """The points of a stage that all of a group's tiles would compute."""
+        """Counts the points of a stage that all of a group's tiles would compute, overlap included."""
         return self._model.count(bounds.computed[stage].spans) * self._model.tiles(
             group.definition, group.sizes
         )
 
     def _pays_to_join(self, stage: Stage, group: Group, bounds: Bounds) -> bool:
-        """Whether what neighbouring tiles would both compute costs less than a trip through memory."""
+        """Whether recomputing the halo of each tile costs less than a round trip through memory."""
         overlap = self._computed(stage, group, bounds) / self._model.points(stage) - 1
         wasted = overlap * (self.inlining.point_cost(stage) + STORE)
         return group.is_open and overlap < 1 and wasted <= _BYTE_OF_MEMORY * bytes_per_point(stage)
 
     def _join_scan(self, stage: Stage, group: Group, bounds: Bounds) -> bool:
-        """A scan needs tiles that run the whole way along it. Each try makes them twice as thick."""
+        """Whether a scan joins a group.
+
+        If not yet, it retiles the group into strips, twice as thick at each try.
+        """
         is_copy = len(group.definition.calls) == 1 and self._model.costs[group.definition] <= 1
         if not group.is_open or (scan_direction(self._model, stage) == 0 and not is_copy):
             return False
@@ -89,7 +94,7 @@ class Fusion:
         raise _Retile
 
     def _has_own_producers(self, stage: Stage) -> bool:
-        """Whether a stage reads large ones that could be in its tiles, but not in those of several groups."""
+        """Whether a stage is the only consumer of a large stored one, which could then be in its tiles."""
         model, own = self._model, {stage}
         for other in reversed(model.pipeline.stages[: model.pipeline.stages.index(stage)]):
             if own.issuperset(model.pipeline.consumers[other] or [other]):
@@ -99,15 +104,16 @@ class Fusion:
         return False
 
     def _runs_in_place(self, scan: Stage) -> bool:
-        """A scan down the rows that fills its own points gains nothing from a copy."""
+        """Whether a scan runs down the rows and overwrites its own points, so it needs no staging."""
         is_down = scan_direction(self._model, scan) == 1
         return is_down and overwritten_box(scan) is not None and not self._has_own_producers(scan)
 
     def is_large(self, stage: Stage) -> bool:
+        """Whether a stage does not fit in a core's cache."""
         return self._model.points(stage) * bytes_per_point(stage) > self._cpu.cache_bytes
 
     def _recomputes(self, stage: Stage, wanted: dict[Group, Bounds]) -> bool:
-        """Whether each group had better work a large stage out for itself, inline or in its own tiles."""
+        """Whether each group should compute a large stage for itself, inline or in its own tiles."""
         model, inlining = self._model, self.inlining
         cost, storing = inlining.point_cost(stage), STORE + _BYTE_OF_MEMORY * bytes_per_point(stage)
         if inlining.pays(stage, storing):
