@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pipe.ir import types
 from pipe.ir.evaluate import apply
 from pipe.ir.node import Rewriter, const, node, var, walk
-from pipe.ir.ops import COMPARISONS, ROUNDINGS, Op
+from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.simplify import remake
 from pipe.ir.types import BOOL, F16, F32, F64, INDEX
 
@@ -75,7 +75,10 @@ class Values:
         if type is BOOL:
             shapes += [(op, [other] * 2) for op in COMPARISONS * 2]
         elif type.is_float():
-            binary, unary = [Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD], [Op.NEG, Op.ABS, Op.SQRT, *ROUNDINGS]
+            binary, unary = (
+                [Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD],
+                [Op.NEG, Op.ABS, Op.SQRT, Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC],
+            )
             unary += self.functions
         else:
             binary += [Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.SHL, Op.SHR]

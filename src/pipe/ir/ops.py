@@ -52,8 +52,6 @@ class OpInfo:
     identity: Callable[[Type], float] | None = None
     """For an associative op, gives the value of a type that leaves the other operand unchanged."""
     comparison: bool = False
-    rounding: bool = False
-    """Whether the op rounds a float to a whole number."""
     transcendental: bool = False
     """Whether the op comes from a math library, so that its last bits may differ between devices."""
 
@@ -70,9 +68,7 @@ def _comparison(name: str, infix: str, function: Callable[..., Any], **more: Any
 
 
 def _rounding(name: str, meaning: Callable[..., Any]) -> OpInfo:
-    return OpInfo(
-        name, type_rules.floats(1), meaning, range=range_rules.whole, increasing=True, rounding=True
-    )
+    return OpInfo(name, type_rules.floats(1), meaning, range=range_rules.whole, increasing=True)
 
 
 def _transcendental(name: str, ufunc: np.ufunc, cpu: float = 150, gpu: float = 40, **more: Any) -> OpInfo:
@@ -278,5 +274,4 @@ class Op(StrEnum):
 
 
 COMPARISONS = tuple(op for op in Op if op.info.comparison)
-ROUNDINGS = tuple(op for op in Op if op.info.rounding)
 TRANSCENDENTALS = tuple(op for op in Op if op.info.transcendental)

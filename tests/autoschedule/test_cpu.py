@@ -1,0 +1,101 @@
+"""What the CPU's scheduler decides, and how that follows the machine."""
+
+import numpy as np
+import pytest
+
+import pipe
+from tests.autoschedule.harness import (
+    Decisions,
+    histogram,
+    image,
+    look_up,
+    on_cpu,
+    pointwise,
+    running_sum,
+    stencil,
+    total,
+    x,
+    y,
+)
+
+
+def test_a_pointwise_producer_is_inlined():
+    assert Decisions(pointwise(), on_cpu()).place("scaled") == "inline"
+
+
+def test_a_stencils_producer_is_stored_only_if_it_is_costly():
+    assert Decisions(stencil(costly=False), on_cpu()).place("producer") == "inline"
+    chosen = Decisions(stencil(), on_cpu())
+    assert chosen.place("producer") == "output"
+    assert chosen.directives("producer", "store_at"), "its rows should slide"
+
+
+def test_a_producer_that_every_tile_reads_in_full_is_computed_once():
+    src, (producer, output) = image(), pipe.funcs("producer output")
+    producer[x, y] = pipe.pow(src[x, y], 2.2)
+    output[x, y] = producer[x, y] + producer[y, x] + producer[x, 2047 - y] + producer[x + 1, y]
+    assert Decisions(output, on_cpu()).place("producer") != "output"
+
+
+def test_a_lookup_table_is_stored():
+    assert Decisions(look_up(), on_cpu()).place("table") != "inline"
+
+
+@pytest.mark.parametrize("side, cores, is_parallel", [(2048, 8, True), (96, 8, False), (2048, 1, False)])
+def test_threads_are_used_only_where_they_pay(side, cores, is_parallel):
+    assert ("parallel" in Decisions(pointwise(), on_cpu(cores=cores), side).used()) == is_parallel
+
+
+def test_vectors_are_as_wide_as_the_registers_and_the_type_allow():
+    def lanes(type, vector_bytes):
+        chosen = Decisions(pointwise(type), on_cpu(vector_bytes=vector_bytes))
+        ((_, factor),) = chosen.directives("output", "vectorize")
+        return factor
+
+    assert lanes(np.float32, 64) == 2 * lanes(np.float32, 32) == 4 * lanes(np.float32, 16)
+    assert lanes(np.uint8, 16) == 4 * lanes(np.float32, 16)
+
+
+def test_a_smaller_cache_gives_narrower_tiles():
+    def width(cache_bytes):
+        splits = Decisions(stencil(), on_cpu(cache_bytes=cache_bytes)).directives("output", "split")
+        return next(args[-1] for args in splits if args[0] == "x")
+
+    assert width(32 << 10) < width(1 << 20)
+
+
+@pytest.mark.parametrize(
+    "build, strict, is_factored",
+    [
+        (total, False, True),
+        (total, True, False),
+        (lambda: total(np.int32), True, True),
+        (histogram, True, True),
+    ],
+    ids=["floats", "strict floats", "strict integers", "histogram"],
+)
+def test_a_large_reduction_is_factored_unless_that_changes_strict_results(build, strict, is_factored):
+    assert ("rfactor" in Decisions(build(), on_cpu(), strict=strict).used()) == is_factored
+
+
+def test_a_small_reduction_is_left_whole():
+    assert "rfactor" not in Decisions(total(), on_cpu(), side=96).used()
+
+
+def test_a_scan_along_x_is_transposed_in_strips():
+    chosen = Decisions(running_sum(), on_cpu())
+    assert chosen.place("sums") == "output"
+    assert chosen.stages["sums"].storage_order == (1, 0)
+
+
+def test_a_stage_that_the_user_scheduled_is_left_alone():
+    output = stencil()
+    pipe.stages(output)["producer"].compute_root().vectorize(x, 4)
+    chosen = Decisions(output, on_cpu())
+    assert [each.method for each in chosen.stages["producer"].directives] == ["compute_root", "vectorize"]
+    assert chosen.directives("output", "parallel")
+
+
+def test_the_users_own_funcs_get_no_directives():
+    Decisions(output := stencil(), on_cpu())
+    assert not any(func._stage.directives for func in pipe.stages(output).values())
