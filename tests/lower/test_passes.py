@@ -13,7 +13,7 @@ from pipe.graph.inputs import Image
 from pipe.graph.stage import call
 from pipe.ir.node import ONE, ZERO, const, node, var
 from pipe.ir.ops import Op
-from pipe.ir.printer import Listing
+from pipe.ir.printer import NodePrinter
 from pipe.ir.types import BOOL, F32, INDEX, U8
 from pipe.ir.verify import VerificationError
 from pipe.lower import passes
@@ -132,7 +132,7 @@ def test_a_listing_defines_a_shared_value_once():
     value = var("coordinate", INDEX)
     for _ in range(60):
         value = node(Op.MIN, INDEX, [value, value])
-    show = Listing([value])
+    show = NodePrinter([value])
     assert len(show(value)) < 100
     lines = show.new_definitions()
     assert 0 < len(lines) <= 60 and max(map(len, lines)) < 100

@@ -148,7 +148,7 @@ class Renderer(ABC):
         """A renderer with lesser capabilities, whose schedules avoid an error. None if there is none."""
 
     def check(self, lowered: Callable[[], Program]) -> None:  # noqa: B027
-        """Raises Unsupported for a stage that the scheduler gave the device, but that cannot be rendered."""
+        """Raises UnsupportedInShader for a stage that was given to the device but cannot be rendered."""
 
     def image_format(self, shape: Sequence[int], dtype: np.dtype[Any], axes: str) -> Hashable | None:
         """The format of a new device image, or None if the device cannot hold such an array whole."""

@@ -16,7 +16,7 @@ from pipe.graph.pipeline import Pipeline
 from pipe.ir.node import FALSE, Node
 from pipe.ir.simplify import all_of, cast
 from pipe.lower.program import Buffer, Program
-from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.fragments import RenderPass
 
 
 class Use(NamedTuple):
@@ -70,7 +70,7 @@ class Drawing(Drawer):
         }
         return {buffer: format for buffer, format in formats.items() if format}
 
-    def shaders(self, each: Pass) -> list[Use]:
+    def shaders(self, each: RenderPass) -> list[Use]:
         usual, others = (self.renderer.shaders(each, self.program, self.cases[i][1]) for i in (0, -1))
         uses: list[Use] = []
         for a, b in zip(usual, others):

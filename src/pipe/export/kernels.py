@@ -16,7 +16,7 @@ from pipe.export.text import Namer, c_word
 from pipe.export.variants import Exported
 from pipe.ir.node import Node
 from pipe.lower.program import Kernel, allocated
-from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.fragments import RenderPass
 
 VERTEX_FILE = "triangle.vert"
 
@@ -59,7 +59,7 @@ class Kernels:
         self._shaders: dict[str, ShaderFile] = {}
         for variant in variants:
             for kernel in variant.program.kernels:
-                if variant.drawing and isinstance(kernel, Pass):
+                if variant.drawing and isinstance(kernel, RenderPass):
                     for use in variant.drawing.shaders(kernel):
                         self._add_shader(use, variant)
                 else:

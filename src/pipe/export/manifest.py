@@ -23,7 +23,7 @@ from pipe.graph.inputs import Image
 from pipe.ir.semantics import Array as Pixels
 from pipe.ir.types import short_name
 from pipe.lower.program import Kernel
-from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.fragments import RenderPass
 from pipe.lower.shaders.surfaces import Surface
 
 ERRORS = {InputError: "input", BoundsError: "bounds", LimitError: "limit"}
@@ -129,7 +129,7 @@ def _shader(use: Use, kernels: Kernels) -> dict[str, Any]:
 
 
 def _work(kernel: Kernel, kernels: Kernels, variant: Exported) -> dict[str, Any]:
-    if variant.drawing and isinstance(kernel, Pass):
+    if variant.drawing and isinstance(kernel, RenderPass):
         return {
             "reads": [{"surface": source.name, **_region(region)} for source, region in kernel.reads.items()],
             "shaders": [_shader(use, kernels) for use in variant.drawing.shaders(kernel)],

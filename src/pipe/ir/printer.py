@@ -17,7 +17,7 @@ _PREFIX = {Op.NEG: "-", Op.NOT: "~"}
 _RANKS = ("< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %")
 _BINDING = {symbol: rank for rank, symbols in enumerate(_RANKS) for symbol in symbols.split()}
 _UNARY, _ATOM = len(_RANKS), len(_RANKS) + 1
-_LONGEST, _LONGEST_SHARED, _LONGEST_IN_A_LISTING = 600, 24, 80
+_LONGEST, _LONGEST_SHARED, _LONGEST_UNNAMED = 600, 24, 80
 
 
 def linear_text(atoms: Sequence[str], factors: Sequence[int], constant: int) -> str:
@@ -134,7 +134,7 @@ def show(root: Node) -> str:
     return texts[root].text
 
 
-class Listing:
+class NodePrinter:
     """Prints many expressions in full. Shared or long parts are named %1, %2... and defined once."""
 
     def __init__(self, roots: Iterable[Node]) -> None:
@@ -148,7 +148,7 @@ class Listing:
     def __call__(self, root: Node) -> str:
         for node in walk([root], lambda each: each not in self._texts):
             text = _text(node, self._texts)
-            is_long = len(text.text) > (_LONGEST_SHARED if self._uses[node] > 1 else _LONGEST_IN_A_LISTING)
+            is_long = len(text.text) > (_LONGEST_SHARED if self._uses[node] > 1 else _LONGEST_UNNAMED)
             if node.op == Op.VAR:
                 text = _Text("_".join(text.text.split()))
             elif (is_long and node.args) or (node.op == Op.LOAD and node.type.lanes > 1):

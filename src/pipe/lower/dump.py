@@ -11,7 +11,7 @@ from pathlib import Path
 from pipe.errors import InputError
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.node import TRUE, Node
-from pipe.ir.printer import Listing
+from pipe.ir.printer import NodePrinter
 from pipe.ir.verify import is_verifying
 from pipe.lower.program import (
     Allocate,
@@ -32,7 +32,7 @@ from pipe.lower.verify import verify_kernel
 from pipe.schedule.explain import schedule_text
 
 
-def _headline(statement: Statement, show: Listing) -> str:
+def _headline(statement: Statement, show: NodePrinter) -> str:
     match statement:
         case Store(buffer, coords, value, predicate, atomic):
             operator = f"atomic {atomic}=" if atomic else "="
@@ -54,7 +54,7 @@ def _headline(statement: Statement, show: Listing) -> str:
             return f"produce {name}:"
 
 
-def _lines(block: Block, show: Listing, indent: str) -> Iterator[str]:
+def _lines(block: Block, show: NodePrinter, indent: str) -> Iterator[str]:
     for statement in block:
         headline = _headline(statement, show)
         yield from (indent + line for line in (*show.new_definitions(), headline))
@@ -66,7 +66,7 @@ def _lines(block: Block, show: Listing, indent: str) -> Iterator[str]:
 def kernel_text(kernel: Kernel) -> str:
     """Prints a kernel in full: its arguments as far as they are known, and every statement."""
     roots = [root for statement in statements(kernel.body) for root in own_nodes(statement)]
-    show = Listing([*roots, *(value for _, value in kernel.fixed), *kernel.groups])
+    show = NodePrinter([*roots, *(value for _, value in kernel.fixed), *kernel.groups])
     head = [f"{'writes' if b in kernel.written else 'reads'} {b.name}: {b.type}" for b in kernel.buffers]
     head += [f"takes {show(name)} = {show(value)}" for name, value in kernel.fixed]
     if kernel.groups:

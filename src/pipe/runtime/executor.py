@@ -24,7 +24,7 @@ from pipe.lower.host import program as host
 from pipe.lower.host.program import Place
 from pipe.lower.program import Kernel
 from pipe.runtime.partition.bisection import Indivisible, Tile, partition
-from pipe.schedule.shaders import Unsupported
+from pipe.schedule.shaders import UnsupportedInShader
 
 
 class Timing(NamedTuple):
@@ -59,7 +59,7 @@ class Executor:
         device: Device | None,
         logs: bool = False,
     ) -> None:
-        """It raises Unsupported, TooLarge or GroupTooLarge if the device cannot run the schedule."""
+        """It raises UnsupportedInShader, TooLarge or GroupTooLarge if the device cannot run the schedule."""
         self.plan, self.device, self._logs = plan, device, logs
         binder = _Binder(plan, cpu_kernels)
         self._steps = list(binder.block(program))
@@ -135,7 +135,7 @@ class _Binder:
                 case Check():
                     enforce([statement], evaluate)
                 case host.Require(holds, stage, reason) if not evaluate(holds):
-                    raise Unsupported(
+                    raise UnsupportedInShader(
                         "".join(p if isinstance(p, str) else str(evaluate(p)) for p in reason), stage
                     )
                 case host.Assign(values):

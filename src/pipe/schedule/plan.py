@@ -13,7 +13,7 @@ from pipe.limits import NESTED_LOOPS
 from pipe.schedule.machine import Machine
 
 
-class Place(NamedTuple):
+class LoopLevel(NamedTuple):
     """A loop level: the inside of one loop of a definition or, if `loop` is None, the outside of them all."""
 
     stage: Stage
@@ -21,7 +21,7 @@ class Place(NamedTuple):
     loop: Loop | None
 
 
-Path = tuple[Place, ...]
+Path = tuple[LoopLevel, ...]
 """The loops around some code, outermost first."""
 
 
@@ -47,7 +47,7 @@ def _where(stage: Stage, *methods: str) -> str:
     return f"{found[-1]}: " if found else ""
 
 
-def _levels(places: Iterable[Place], method: str) -> list[str]:
+def _levels(places: Iterable[LoopLevel], method: str) -> list[str]:
     return [f"{method}({place.stage.name}, {place.loop.name})" for place in places if place.loop]
 
 
@@ -70,9 +70,9 @@ class Plan:
         self.pipeline, self.gpu, self.shaders, self._strict = pipeline, machine.gpu, machine.shaders, strict
         self.inline: set[Stage] = set()
         self.roots: list[Stage] = []
-        self.computed_at: dict[Place, list[Stage]] = {}
-        self.stored_at: dict[Place, list[Stage]] = {}
-        self.inside: dict[Place, set[Stage]] = {}
+        self.computed_at: dict[LoopLevel, list[Stage]] = {}
+        self.stored_at: dict[LoopLevel, list[Stage]] = {}
+        self.inside: dict[LoopLevel, set[Stage]] = {}
         """All of the stages that are computed somewhere within each place."""
         self.devices: dict[Definition, str] = {}
         """The name of the device that runs each definition of a root stage."""
@@ -121,7 +121,8 @@ class Plan:
             for definition in consumer.definitions:
                 if any(stage in root.free for root in definition.roots):
                     own = [
-                        Place(consumer, definition, loop) for loop in (None, *reversed(definition.nest.loops))
+                        LoopLevel(consumer, definition, loop)
+                        for loop in (None, *reversed(definition.nest.loops))
                     ]
                     paths |= {(*path, *own): None for path in self._paths[consumer]}
         return list(paths)
@@ -245,7 +246,7 @@ class Plan:
             for place in path:
                 self.inside.setdefault(place, set()).add(stage)
 
-    def _storage_place(self, stage: Stage, path: Path) -> Place:
+    def _storage_place(self, stage: Stage, path: Path) -> LoopLevel:
         if stage.store is None:
             return path[-1]
         outermost = max(
@@ -263,7 +264,7 @@ class Plan:
 
     def within(self, stage: Stage, definitions: Iterable[Definition]) -> list[Stage]:
         """Lists the stages that some definitions of a root stage compute, inline or in their loops."""
-        places = {(Place(stage, definition, None),) for definition in definitions}
+        places = {(LoopLevel(stage, definition, None),) for definition in definitions}
         return [s for s in self.pipeline.stages if any(path[:1] in places for path in self._paths[s])]
 
     def _fall_back(self, stage: Stage, unsupported_reason: str) -> str:

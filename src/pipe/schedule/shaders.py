@@ -14,7 +14,7 @@ MOST_STEPS = 4096
 """The most steps of one update that a fragment may run."""
 
 
-class Unsupported(Exception):
+class UnsupportedInShader(Exception):
     """Raised when a shader cannot do what a stage needs. It is caught, and the stage goes to the CPU."""
 
     def __init__(self, reason: str, stage: str | None = None) -> None:

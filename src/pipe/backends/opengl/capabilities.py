@@ -17,22 +17,22 @@ from pipe.backends.opengl.renderer.emit import Glsl, Shader, emit
 from pipe.errors import InputError
 from pipe.ir.types import as_type
 from pipe.lower.program import Buffer, Kernel, Program
-from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.fragments import RenderPass
 from pipe.lower.shaders.surfaces import LARGEST_TEXTURE
 from pipe.schedule.machine import Cpu, Machine
-from pipe.schedule.shaders import Unsupported
+from pipe.schedule.shaders import UnsupportedInShader
 
 Formats = Mapping[Buffer, Format]
 """The formats of those textures that are not in `pipe`'s own, such as the caller's."""
 
 _TABLE_ROW = 64
-_written: weakref.WeakKeyDictionary[Pass, dict[tuple[Format, ...], list[Shader]]] = (
+_written: weakref.WeakKeyDictionary[RenderPass, dict[tuple[Format, ...], list[Shader]]] = (
     weakref.WeakKeyDictionary()
 )
 
 
-def passes_of(program: Program) -> list[Pass]:
-    return [kernel for kernel in program.kernels if isinstance(kernel, Pass)]
+def passes_of(program: Program) -> list[RenderPass]:
+    return [kernel for kernel in program.kernels if isinstance(kernel, RenderPass)]
 
 
 @dataclass(frozen=True)
@@ -55,23 +55,23 @@ class ShaderRenderer(Renderer):
     def format(self, buffer: Buffer, formats: Formats) -> Format:
         return formats.get(buffer) or own_format(buffer.type, self.glsl.has_only_bytes)
 
-    def shaders(self, each: Pass, program: Program, formats: Formats) -> list[Shader]:
-        """A pass's shaders for textures of these formats. It may raise Unsupported."""
+    def shaders(self, each: RenderPass, program: Program, formats: Formats) -> list[Shader]:
+        """A pass's shaders for textures of these formats. It may raise UnsupportedInShader."""
         chosen, known = {b: self.format(b, formats) for b in each.buffers}, _written.setdefault(each, {})
         if (key := tuple(chosen.values())) not in known:
             known[key] = emit(each, self.glsl, chosen, program.runtime_params)
         return known[key]
 
-    def can_widen(self, each: Pass, program: Program, formats: Formats) -> bool:
+    def can_widen(self, each: RenderPass, program: Program, formats: Formats) -> bool:
         """Whether a pass is quicker with wide texels, which only the host can read."""
         is_read = any(each.surface in other.reads for other in passes_of(program))
         if not self.glsl.has_only_bytes and not is_read and each.wide():
-            with suppress(Unsupported):  # It may need more uniforms.
+            with suppress(UnsupportedInShader):  # It may need more uniforms.
                 return bool(self.shaders(each, program, {**formats, each.surface.storage.buffers[0]: WIDE}))
         return False
 
     def render(self, kernel: Kernel, program: Program) -> dict[str, str]:
-        assert isinstance(kernel, Pass)
+        assert isinstance(kernel, RenderPass)
         return {shader.name: shader.text for shader in self.shaders(kernel, program, {})}
 
     def check(self, lowered: Callable[[], Program]) -> None:
@@ -79,7 +79,7 @@ class ShaderRenderer(Renderer):
             self.render(each, lowered())
 
     def avoiding(self, error: Exception) -> Renderer | None:
-        if not isinstance(error, Unsupported):
+        if not isinstance(error, UnsupportedInShader):
             return None
         assert error.stage is not None and error.stage not in dict(self.glsl.refused)
         return replace(

@@ -18,7 +18,7 @@ from pipe.ir.simplify import all_of, cast, select
 from pipe.ir.types import INDEX
 from pipe.lower.host import program as host
 from pipe.lower.program import Buffer, Program
-from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.fragments import RenderPass
 from pipe.lower.shaders.surfaces import PLANE, Surface, texture_number
 from pipe.lower.shaders.wide_texels import WideTexel
 
@@ -26,7 +26,7 @@ _FEWEST_WIDE_PIXELS = 1 << 18
 """For fewer, wide texels would not repay the longer build."""
 
 
-def is_large(each: Pass) -> Node:
+def is_large(each: RenderPass) -> Node:
     """Whether a pass draws enough pixels for wide texels to pay."""
     return math.prod((span.extent for span in each.surface.whole.spans[:2]), start=ONE) >= _FEWEST_WIDE_PIXELS
 
@@ -49,7 +49,7 @@ class Drawer:
         self._on_host = {*resident, *(b for k in program.kernels if k.device == "cpu" for b in k.buffers)}
         self.cases: list[tuple[Node, Formats]] = [(TRUE, {})]
         """The formats of the textures, under conditions of which just one holds."""
-        self.wide: dict[Pass, Node] = {}
+        self.wide: dict[RenderPass, Node] = {}
         """The passes that may draw wide texels, and when. That is only in the first case."""
 
     def is_callers(self, surface: Surface) -> Node:
@@ -99,7 +99,7 @@ class Drawer:
 
         return *self._by_case(textures), *host.when(is_needed, *self._copies(surface, True))
 
-    def draw(self, each: Pass) -> host.Block:
+    def draw(self, each: RenderPass) -> host.Block:
         """Draws into new textures, or the caller's."""
         is_wide, body = self.wide.get(each, FALSE), self._by_case(partial(self._shaded, each))
         if is_wide is not FALSE:
@@ -107,7 +107,7 @@ class Drawer:
             body = *host.when(is_wide, *wide), *host.when(~is_wide, *body)
         return hold(each.surface), *body
 
-    def _shaded(self, each: Pass, formats: Formats) -> Iterator[host.Statement]:
+    def _shaded(self, each: RenderPass, formats: Formats) -> Iterator[host.Statement]:
         surface, is_callers = each.surface, self.is_callers(each.surface)
         components = (
             4 if self.renderer.glsl.has_only_bytes or len(surface.channels) == 3 else len(surface.channels)

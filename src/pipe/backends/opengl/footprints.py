@@ -16,7 +16,7 @@ from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, maximum, minimum
 from pipe.ir.types import BOOL, INDEX
 from pipe.lower.host import program as host
-from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.fragments import RenderPass
 from pipe.lower.shaders.surfaces import Surface
 
 _IS_READ = node(Op.ARG, BOOL, attr=("is_read",))
@@ -88,7 +88,7 @@ def include_read(source: Surface) -> host.Block:
     return host.Assign(tuple(clip)), *host.when(counts, *host.when(has_need, grow), *keep)
 
 
-def find_reads(each: Pass, include: Sequence[host.Procedure]) -> Iterator[host.Statement]:
+def find_reads(each: RenderPass, include: Sequence[host.Procedure]) -> Iterator[host.Statement]:
     """Makes a pass's `need` the box that it draws, and includes what that reads of each source."""
     yield assign_box(each.surface, "box", box_of(each.surface, "need"))
     for (source, region), procedure in zip(each.reads.items(), include):

@@ -35,7 +35,7 @@ from pipe.lower.host import program as host
 from pipe.lower.host.coherence import Coherence
 from pipe.lower.host.program import Place
 from pipe.lower.program import Buffer, Kernel
-from pipe.lower.shaders.fragments import Pass
+from pipe.lower.shaders.fragments import RenderPass
 from pipe.lower.shaders.surfaces import Surface, texture_number
 
 _MOST_REPEATS = 2
@@ -56,7 +56,7 @@ def shader_host_program(drawer: Drawer, pipeline: Pipeline, resident: Mapping[Bu
     stages = [chains.get(k, [k]) for k in program.kernels if k in chains or k.device == "cpu"]
     last_user = {buffer: stage for stage in stages for kernel in stage for buffer in kernel.buffers}
     for i, stage in enumerate(stages):
-        if isinstance(end := stage[-1], Pass):
+        if isinstance(end := stage[-1], RenderPass):
             body += _Chain(
                 steps, chains[end], _read_by(k for later in stages[i + 1 :] for k in later)
             ).statements()
@@ -71,7 +71,7 @@ def shader_host_program(drawer: Drawer, pipeline: Pipeline, resident: Mapping[Bu
 
 
 def _read_by(kernels: Iterable[Kernel]) -> set[Surface]:
-    return {source for kernel in kernels if isinstance(kernel, Pass) for source in kernel.reads}
+    return {source for kernel in kernels if isinstance(kernel, RenderPass) for source in kernel.reads}
 
 
 def _hold_all(surface: Surface) -> host.Block:
@@ -87,9 +87,9 @@ def _excess(surface: Surface) -> Node:
     return node(Op.ARG, INDEX, attr=("excess", surface.name))
 
 
-def _chains(drawer: Drawer) -> dict[Kernel, list[Pass]]:
+def _chains(drawer: Drawer) -> dict[Kernel, list[RenderPass]]:
     """The chains, by their last passes. A producer that every tile would need all of ends a chain too."""
-    passes, ends = passes_of(drawer.program), dict[Pass, Pass]()
+    passes, ends = passes_of(drawer.program), dict[RenderPass, RenderPass]()
     for each in reversed(passes):
         readers = [reader for reader in ends if each.surface in reader.reads]
         served = {ends[reader] for reader in readers}
@@ -99,7 +99,7 @@ def _chains(drawer: Drawer) -> dict[Kernel, list[Pass]]:
     return {end: [each for each in passes if ends[each] is end] for end in ends.values()}
 
 
-def _moves_with_the_tile(reader: Pass, source: Surface) -> bool:
+def _moves_with_the_tile(reader: RenderPass, source: Surface) -> bool:
     leaves = set(walk(end for span in reader.reads[source].spans for end in span))
     return any(texture_number("box_min", reader.surface.name, d) in leaves for d in reader.surface.long)
 
@@ -142,11 +142,11 @@ class _Steps:
 
 
 class _Chain:
-    def __init__(self, steps: _Steps, passes: Sequence[Pass], read_later: Set[Surface]) -> None:
+    def __init__(self, steps: _Steps, passes: Sequence[RenderPass], read_later: Set[Surface]) -> None:
         """`read_later` has the surfaces that passes after this chain read."""
         self._steps, self._drawer, self._passes, self._read_later = steps, steps.drawer, passes, read_later
         self._result = result = passes[-1].surface
-        self._readers: dict[Surface, list[Pass]] = {}
+        self._readers: dict[Surface, list[RenderPass]] = {}
         for each in passes:
             for source in each.reads:
                 self._readers.setdefault(source, []).append(each)

@@ -51,9 +51,9 @@ from pipe.lower.program import (
     load,
     when,
 )
-from pipe.lower.shaders.fragments import lower_pass
+from pipe.lower.shaders.fragments import lower_render_pass
 from pipe.lower.shaders.surfaces import Surface
-from pipe.schedule.plan import Place, Plan
+from pipe.schedule.plan import LoopLevel, Plan
 from pipe.transforms.reassociate import Reassociator
 
 _AS_CPU: dict[LoopKind, LoopKind] = {"gpu_block": "parallel", "gpu_thread": "serial"}
@@ -150,7 +150,7 @@ class LoopBuilder:
             if stage.extern:
                 kernels.append(extern_kernel(stage, device, bounds.computed[stage], self._storage))
             elif is_pass:
-                kernels.append(self._pass(stage, bounds))
+                kernels.append(self._render_pass(stage, bounds))
                 device = "cpu"  # Shaders do not copy.
             if stage.name in spilled and not stage.extern:
                 kernels.append(Kernel(f"{stage.name}.copy", device, self._copy_out(stage, device != "cpu")))
@@ -159,7 +159,7 @@ class LoopBuilder:
     def _limits(self, bounds: Bounds) -> dict[Stage, Region]:
         return {stage: bounds.needed[stage] for stage in self._non_monotonic if stage in bounds.needed}
 
-    def _pass(self, stage: Stage, bounds: Bounds) -> Kernel:
+    def _render_pass(self, stage: Stage, bounds: Bounds) -> Kernel:
         """Builds the render pass of a stage that runs as a fragment shader."""
 
         def surface_of(source: Source) -> Surface:
@@ -172,7 +172,7 @@ class LoopBuilder:
             return self._surfaces[source]
 
         inline = self._plan.within(stage, stage.definitions)
-        return lower_pass(
+        return lower_render_pass(
             self._analysis, self._reassociator, stage, inline, surface_of, self._name, self._optimize_fragment
         )
 
@@ -219,7 +219,7 @@ class LoopBuilder:
 
         def contains_a_stage(loop: Loop) -> bool:
             return any(
-                Place(stage, definition, loop) in table
+                LoopLevel(stage, definition, loop) in table
                 for table in (self._plan.computed_at, self._plan.stored_at)
             )
 
@@ -229,7 +229,7 @@ class LoopBuilder:
             stage.shader
             and is_pure
             and not schedule.on_gpu
-            and not self._plan.inside.get(Place(stage, definition, None))
+            and not self._plan.inside.get(LoopLevel(stage, definition, None))
         ):
             schedule = _shader_nest(stage, scope)
         if not context.on_gpu:
@@ -255,7 +255,7 @@ class LoopBuilder:
 
         def inside(depth: int, context: _Enclosing) -> Block:
             """Builds everything inside the first `depth` loops: producers, then the remaining loops."""
-            place = Place(stage, definition, nest.loops[depth - 1] if depth else None)
+            place = LoopLevel(stage, definition, nest.loops[depth - 1] if depth else None)
             code = self._level(place, nest, depth, context, lambda inner: rest(depth, inner))
             if overwrite and is_pure and depth == overwrite.depth_of_test(nest):
                 return when(~overwrite.covers(nest.scope(depth)), code)
@@ -308,7 +308,7 @@ class LoopBuilder:
         """
         devices = {self._plan.devices.get(each) for each in stage.definitions[:2]}
         is_plain = len(devices) == 1 and not context.in_vector and (not context.on_gpu or None not in devices)
-        contains_a_stage = self._plan.inside.get(Place(stage, stage.definitions[0], None))
+        contains_a_stage = self._plan.inside.get(LoopLevel(stage, stage.definitions[0], None))
         return overwritten_by_update(stage) if is_plain and not contains_a_stage else None
 
     @staticmethod
@@ -326,7 +326,7 @@ class LoopBuilder:
 
     def _level(
         self,
-        place: Place,
+        place: LoopLevel,
         nest: IterationSpace,
         depth: int,
         context: _Enclosing,

@@ -22,7 +22,7 @@ from pipe.lower.loops.storage import Storage
 from pipe.lower.program import Block, Buffer, For, Kernel, Produce, Store, map_nodes
 from pipe.lower.shaders.surfaces import LARGEST_TEXTURE, Surface, texture_number
 from pipe.lower.shaders.wide_texels import WideTexel, may_widen
-from pipe.schedule.shaders import Unsupported
+from pipe.schedule.shaders import UnsupportedInShader
 from pipe.transforms.reassociate import Reassociator
 
 FRAGMENT = tuple(var(f"fragment {axis}", INDEX, (0, LARGEST_TEXTURE)) for axis in "xy")
@@ -44,7 +44,7 @@ class Fragment(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Pass(Kernel):
+class RenderPass(Kernel):
     """A render pass: a kernel that draws a stage into textures with fragment shaders.
 
     Its code is in `fragments`. Its `body` is never run, and only gives `show_loops` something to print.
@@ -107,7 +107,7 @@ def _display_loops(stage: Stage, surface: Surface) -> Block:
     return block
 
 
-def lower_pass(
+def lower_render_pass(
     analysis: Analysis,
     reassociator: Reassociator,
     stage: Stage,
@@ -115,7 +115,7 @@ def lower_pass(
     surface_of: Callable[[Source], Surface],
     name: Callable[[str], str],
     optimize: Callable[[Kernel], Kernel],
-) -> Pass:
+) -> RenderPass:
     """Builds the render pass of a stage. `inline` lists the stages computed within it, producers first.
 
     `optimize` runs the compiler's passes on the code of one fragment.
@@ -131,7 +131,7 @@ def lower_pass(
     }
 
     if long := next((b for b in (*values, *surface.storage.buffers) if b.type.width == 64), None):
-        raise Unsupported(f"no texture can hold the {long.type} values of {long.name}", stage.name)
+        raise UnsupportedInShader(f"no texture can hold the {long.type} values of {long.name}", stage.name)
 
     def from_texture(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op == Op.LOAD and old.ref in values:
@@ -151,7 +151,7 @@ def lower_pass(
         code += tuple(Store(texel, (const(i),), component) for i, component in enumerate(components))
         code = optimize(Kernel(stage.name, surface.shaders.target, code)).body
         if _iterations(code) > (most := surface.shaders.most_iterations):
-            raise Unsupported(f"each of its fragments may take over {most} steps", stage.name)
+            raise UnsupportedInShader(f"each of its fragments may take over {most} steps", stage.name)
         return Fragment(value, plane, map_nodes(code, Rewriter(from_texture)))
 
     fragments = tuple(
@@ -170,7 +170,7 @@ def lower_pass(
         result = fragment(0, 0, code, texel.packed(FRAGMENT[0], results))
         return result if texel.is_cheaper(result.body, fragments[0].body) else None
 
-    return Pass(
+    return RenderPass(
         stage.name,
         surface.shaders.target,
         (Produce(stage.name, _display_loops(stage, surface)),),

@@ -24,7 +24,7 @@ from pipe.runtime.builds.request import Request
 from pipe.schedule.explain import explain
 from pipe.schedule.machine import Cpu, Machine
 from pipe.schedule.plan import Plan
-from pipe.schedule.shaders import Unsupported
+from pipe.schedule.shaders import UnsupportedInShader
 from pipe.schedule.steps import with_steps
 
 
@@ -38,7 +38,7 @@ class Compilation:
             try:
                 if renderer:
                     renderer.check(lambda: self.program)
-            except Unsupported as error:
+            except UnsupportedInShader as error:
                 renderer = renderer and renderer.avoiding(error)
                 vars(self).pop("program", None)
             else:

@@ -25,7 +25,7 @@ from pipe.runtime.builds.reference import ReferenceBuild
 from pipe.runtime.builds.request import Request
 from pipe.runtime.builds.variants import classify
 from pipe.runtime.geometry import Layout
-from pipe.schedule.shaders import Unsupported
+from pipe.schedule.shaders import UnsupportedInShader
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Engine:
         while isinstance(build, Build):
             try:
                 return build, build.bind(call.evaluate, call.device, call.formats)
-            except (Unsupported, ScheduleError) as error:
+            except (UnsupportedInShader, ScheduleError) as error:
                 lesser = build.renderer and build.renderer.avoiding(error)
                 if lesser is None:
                     raise

@@ -25,9 +25,9 @@ from pipe.ir.types import F64, INDEX, U8
 from pipe.lower.host.hoisting import capture
 from pipe.lower.legalize import legalizer
 from pipe.lower.program import Block, Buffer, Kernel, Let, map_nodes, nodes_in
-from pipe.lower.shaders.fragments import Fragment, Pass
+from pipe.lower.shaders.fragments import Fragment, RenderPass
 from pipe.lower.shaders.surfaces import Surface
-from pipe.schedule.shaders import Shaders, Unsupported
+from pipe.schedule.shaders import Shaders, UnsupportedInShader
 
 DIALECTS = ("330", "300 es", "100")
 _ON_BOOLS = (Op.AND, Op.OR, Op.XOR, Op.NOT, Op.EQ, Op.NE, Op.SELECT, Op.CAST)
@@ -72,7 +72,7 @@ class Glsl(Shaders):
         body = tuple(Let(var(f" {i}", root.type), root) for i, root in enumerate(definition.roots))
         try:
             _in_dialect(body, self, set())
-        except Unsupported as refusal:
+        except UnsupportedInShader as refusal:
             return refusal.reason
         return None
 
@@ -90,7 +90,7 @@ def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tupl
     """Rewrites code to use only a dialect's types and ops, and hoists what all fragments share."""
     kernel = capture(Kernel("", "opengl", map_nodes(body, Rewriter(_arithmetic_on_bools))), frozenset())
     if any(part.type is F64 for part in nodes_in(kernel.body)):
-        raise Unsupported("GLSL has no Float(64)")
+        raise UnsupportedInShader("GLSL has no Float(64)")
     if shaders.has_only_bytes:
         floats = IntToFloat(dict(kernel.fixed), runtime_params)
         return floats.block(kernel.body), floats.hoisted
@@ -122,7 +122,7 @@ def vertex_shader(dialect: str) -> str:
     return "\n".join([*_preamble(dialect), *lines, "    gl_Position = vec4(corner, 0.0, 1.0);", "}", ""])
 
 
-def _summary(each: Pass, fragment: Fragment, format: Format) -> str:
+def _summary(each: RenderPass, fragment: Fragment, format: Format) -> str:
     """Says what a shader computes, and how much of it one fragment does."""
     surface = each.surface
     channels = [str(surface.channels[i]) for i in surface.planes(fragment.value)[fragment.plane]]
@@ -135,7 +135,11 @@ def _summary(each: Pass, fragment: Fragment, format: Format) -> str:
 
 
 def _shader(
-    each: Pass, fragment: Fragment, glsl: Glsl, formats: Mapping[Buffer, Format], runtime_params: Set[Key]
+    each: RenderPass,
+    fragment: Fragment,
+    glsl: Glsl,
+    formats: Mapping[Buffer, Format],
+    runtime_params: Set[Key],
 ) -> Shader:
     values = {b: (source, i) for source in each.reads for i, b in enumerate(source.storage.buffers)}
     target = each.surface.storage.buffers[fragment.value]
@@ -149,7 +153,7 @@ def _shader(
         (len(writer.uniforms), glsl.uniforms, "uniforms"),
     ):
         if count > most:
-            raise Unsupported(f"its shader would need {count} {what}, and the device has {most}")
+            raise UnsupportedInShader(f"its shader would need {count} {what}, and the device has {most}")
     main = "\n".join(["void main() {", f"    {writer.PIXEL}", *code, "}", ""])
     highp = "highp " * (glsl.dialect != "330")  # whose specification gives samplers no precision
     uniforms = [
@@ -172,13 +176,15 @@ def _shader(
     )
 
 
-def emit(each: Pass, glsl: Glsl, formats: Mapping[Buffer, Format], runtime_params: Set[Key]) -> list[Shader]:
-    """Writes a pass's shaders, given each buffer's texture format. Raises `Unsupported` if GLSL cannot."""
+def emit(
+    each: RenderPass, glsl: Glsl, formats: Mapping[Buffer, Format], runtime_params: Set[Key]
+) -> list[Shader]:
+    """Writes a pass's shaders, given each buffer's texture format. It may raise UnsupportedInShader."""
     wide = each.wide() if formats[each.surface.storage.buffers[0]].is_wide else None
     try:
         return [
             _shader(each, part, glsl, formats, runtime_params)
             for part in ([wide] if wide else each.fragments)
         ]
-    except Unsupported as refusal:
-        raise Unsupported(refusal.reason, each.surface.name) from None
+    except UnsupportedInShader as refusal:
+        raise UnsupportedInShader(refusal.reason, each.surface.name) from None

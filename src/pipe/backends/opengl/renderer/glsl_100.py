@@ -9,7 +9,7 @@ from pipe.ir.node import Node, const, is_const
 from pipe.ir.ops import Op
 from pipe.ir.types import F32
 from pipe.lower.program import Buffer
-from pipe.schedule.shaders import Unsupported
+from pipe.schedule.shaders import UnsupportedInShader
 
 _INEXACT = 'GLSL 100 cannot do its integer arithmetic exactly (use glsl="300 es")'
 
@@ -41,7 +41,7 @@ class Writer100(GlslWriter):
         if is_const(b) and b.attr.bit_count() == 1:
             return call("floor", infix(args[0], "*", repr(1 / b.attr)))
         if max(magnitude(a), magnitude(b)) > LARGEST_DIVIDEND:
-            raise Unsupported(_INEXACT)
+            raise UnsupportedInShader(_INEXACT)
         if is_const(b) and magnitude(a) <= LARGEST_DIVIDEND // 4:
             # The half keeps a rounded product on the right side of a whole number.
             reciprocal = self._constant(const(1 / b.attr, F32))
@@ -50,7 +50,7 @@ class Writer100(GlslWriter):
 
     def _expression(self, value: Node, args: list[Expression]) -> Expression:
         if value.op in (Op.SUM, Op.MUL) and magnitude(value) > 1 << 24:
-            raise Unsupported(_INEXACT)
+            raise UnsupportedInShader(_INEXACT)
         match value.op:
             case Op.SHUFFLE:
                 return self._component(value, args[0])

@@ -15,7 +15,7 @@ from pipe.ir.simplify import cast, make, remake
 from pipe.ir.types import F16, I32, INDEX, U32, Type
 from pipe.lower.program import Buffer
 from pipe.lower.shaders.surfaces import Surface
-from pipe.schedule.shaders import Unsupported
+from pipe.schedule.shaders import UnsupportedInShader
 
 LARGEST_COORDINATE = 1 << 30
 _SCALARS = {"bool": "bool", "float": "float", "uint": "uint", "int": "int", "index": "int"}
@@ -36,7 +36,7 @@ def in_32_bits() -> Rewriter:
             return remake(old, args)
         type = I32 if old.type.is_int() else U32
         if not fits(old.range, type) or old.op in (Op.CLZ, Op.POPCOUNT, Op.LOAD, Op.SHUFFLE):
-            raise Unsupported(f"GLSL has no {old.type}, and the values may not fit in 32 bits")
+            raise UnsupportedInShader(f"GLSL has no {old.type}, and the values may not fit in 32 bits")
         if not old.args:
             return const(old.attr, type) if old.op == Op.CONST else var(old.attr, type, old.range)
         is_opaque = old.op in (Op.CAST, Op.CALL)

@@ -16,7 +16,7 @@ from pipe.ir.ranges import ANY_FLOAT
 from pipe.ir.simplify import cast, clamp, compare, remake, select
 from pipe.ir.types import F16, F32, I32, INDEX, U8, Type, with_lanes
 from pipe.lower.program import Allocate, Block, Buffer, For, If, Let, Statement, Store, load
-from pipe.schedule.shaders import Unsupported
+from pipe.schedule.shaders import UnsupportedInShader
 
 LARGEST_COORDINATE = 1 << 20
 Value = Node | Integer
@@ -175,7 +175,9 @@ class IntToFloat:
             value = Integer(select(value, const(1), 0))
         if old.op == Op.REINTERPRET:
             if isinstance(value, Node):
-                raise Unsupported('GLSL 100 cannot see all of the bits of a float (use glsl="300 es")')
+                raise UnsupportedInShader(
+                    'GLSL 100 cannot see all of the bits of a float (use glsl="300 es")'
+                )
             return _float_from(type, value.bytes(type.bytes()))
         if isinstance(value, Integer):
             return (

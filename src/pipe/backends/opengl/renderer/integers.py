@@ -16,7 +16,7 @@ from pipe.ir.ops import Op
 from pipe.ir.ranges import Range, fits
 from pipe.ir.simplify import clamp, compare, make, maximum, select
 from pipe.ir.types import F32, INDEX, Type
-from pipe.schedule.shaders import Unsupported
+from pipe.schedule.shaders import UnsupportedInShader
 
 EXACT = (1 << 24) - (1 << 16)
 """The largest magnitude of a small number. The margin is for the constant that wrapping adds."""
@@ -230,7 +230,7 @@ def divide(op: Op, a: Integer, b: Integer, type: Type) -> Integer:
             return bitwise(Op.AND, a, constant(b.value.attr - 1), type)
         return Integer(a.value % b.value)
     if magnitude(b.value) > LARGEST_DIVIDEND // 2:
-        raise Unsupported(
+        raise UnsupportedInShader(
             f"GLSL 100 divides integers exactly only by up to {LARGEST_DIVIDEND // 2}, and a divisor may be "
             'larger (limit it with clamp or set_range, or use glsl="300 es")'
         )
@@ -257,6 +257,7 @@ def _and_of_bytes(a: Node, b: Node) -> Node:
 
 
 def bitwise(op: Op, a: Integer, b: Integer, type: Type) -> Integer:
+    assert op in (Op.AND, Op.OR, Op.XOR), f"GLSL 100 has no spelling of {op}"
     is_low_mask = is_const(b.value) and b.value.attr >= 0 and b.value.attr & (b.value.attr + 1) == 0
     if op == Op.AND and is_low_mask and not a.wide and not b.wide:
         return Integer(a.value % (b.value.attr + 1))
