@@ -23,7 +23,15 @@ from pipe.runtime.executor import Timing
 RECORD = Path(__file__).with_name("public.txt")
 ROOT = Path(__file__).parents[1]
 FOR_CONTRIBUTORS = {"architecture.md", "testing.md"}
-MADE_BY_PIPE = pipe.Executable, pipe.Type, pipe.RVar, pipe.DeviceError, pipe.opencl.Command, pipe.opencl.Event
+MADE_BY_PIPE = (
+    pipe.Executable,
+    pipe.DeviceImage,
+    pipe.Type,
+    pipe.RVar,
+    pipe.DeviceError,
+    pipe.opencl.Command,
+    pipe.opencl.Event,
+)
 """Their constructors are not public."""
 UNDOCUMENTED = re.compile(
     r"""pipe\.(
