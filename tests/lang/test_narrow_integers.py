@@ -55,3 +55,30 @@ def test_the_least_byte_from_a_float_negated_is_itself(any_target):
     y, src, f = pipe.Var("y"), pipe.ImageParam(np.float32, 2, "src"), pipe.Func("f")
     f[x, y] = pipe.i16_sat(-pipe.i8(src[x, y]))
     assert (pipe.compile(f, any_target)(np.full((13, 63), -500, np.float32)) == -128).all()
+
+
+@pytest.mark.parametrize("type", [np.int16, np.int32])
+def test_weighted_sums_of_neighbouring_bytes(type, target):
+    """Compilers join them into dot products, two or four terms at a time."""
+    src, f = pipe.ImageParam(np.uint8, 1, "src"), pipe.Func("f")
+    rows = [(-55, 22, -7, 17, 61), (-55, 0, -7), (55, 0, 7), (1, 0, -7), (-7, 0, 1), (3, 300, 5, 9, 11, 13)]
+    f[x] = tuple(sum(pipe.cast(type, src[x + i]) * w for i, w in enumerate(row) if w) for row in rows)
+    f.split(x, x, "lane", 4).vectorize("lane")
+    if target == "opencl":
+        f.gpu_tile(x, "group", "thread", 32)
+    values = np.random.default_rng(0).integers(0, 256, 1040, np.uint8)
+    run = pipe.compile(f, target)
+    for result, row in zip(run(values, size=[1024]), rows, strict=True):
+        assert np.array_equal(result, np.correlate(values.astype(int), row)[:1024].astype(type))
+    assert set(run.placement.values()) == {target}
+
+
+def test_the_extreme_of_three_keeps_a_negation(target):
+    src, f = pipe.ImageParam(np.int32, 2, "src"), pipe.Func("f")
+    a, b, c = (src[x, i] for i in range(3))
+    f[x] = pipe.min(a, pipe.min(-a, b)), pipe.max(pipe.max(-a, b), c), pipe.min(pipe.min(a, b), 0 - c)
+    a, b, c = values = np.random.default_rng(0).integers(-99, 99, (3, 256), np.int32)
+    run = pipe.compile(f, target)
+    expected = np.min([a, -a, b], 0), np.max([-a, b, c], 0), np.min([a, b, -c], 0)
+    assert np.array_equal(run(values, size=[256]), expected)
+    assert set(run.placement.values()) == {target}

@@ -27,7 +27,8 @@ class Backlog:
         self.launches: deque[Any] = deque(maxlen=_MOST_LAUNCHES)
         """Their events."""
         self._started: dict[BufferPlan, float] = {}
-        """It also keeps the plans alive: NVIDIA's driver waits, deaf to signals, to free a running kernel."""
+        self._loaded: list[Any] = []
+        """NVIDIA's driver waits for all running kernels, deaf to signals, before it frees any function."""
 
     def expect(self, plan: BufferPlan) -> float:
         """Comes before a call that is not known to be quick, and gives the time at which it starts."""
@@ -49,10 +50,12 @@ class Backlog:
         if not self.launches:
             return
         device, started = self._device, self._started.copy()
+        self._loaded = list(device.functions.values())
         with device.calling("finish its work"):
             marker, began = device.marker(device.queue), time.perf_counter()
             while device.state_of(marker) != "idle":
                 time.sleep(min((time.perf_counter() - began) * _LATENESS, QUICK_SECONDS))
         self.launches.clear()
+        self._loaded = []
         for plan, start in started.items():
             self.time(plan, start)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from pipe.backends.rendering.c_writer import MATH_FUNCTIONS, CWriter, argument_type
@@ -18,6 +19,7 @@ from pipe.backends.rendering.expressions import (
 from pipe.backends.rendering.names import comment
 from pipe.backends.rendering.summaries import buffer_summary, kernel_summary
 from pipe.backends.rendering.writer import commented
+from pipe.ir.linear import terms_of
 from pipe.ir.node import Node, Rewriter, is_const, node, var, with_args
 from pipe.ir.ops import Op
 from pipe.ir.simplify import cast
@@ -48,7 +50,7 @@ float half_to_float(ushort bits) { return vload_half(0, (const half *)&bits); }
 ushort float_to_half(float value) { ushort bits; vstore_half_rte(value, 0, (half *)&bits); return bits; }
 """
 _HIDDEN_ZERO = """\
-// A zero that the compiler cannot see through, to avoid faults in the assembler of NVIDIA.
+// A zero that the compiler cannot see through, to avoid faults in NVIDIA's compiler.
 #ifdef __NV_CL_C_VERSION
 #define ZERO (int)get_global_offset(0)
 #else
@@ -73,12 +75,39 @@ def _may_be_negated_minimum(value: Node) -> bool:
     return value.type in (I8, I16) and value.range[0] == value.type.low and is_computed
 
 
+def _may_be_negation(value: Node) -> bool:
+    """Whether a driver may reduce a value to `-a`, if only by unrolling a loop."""
+    match value.op:
+        case Op.CAST:
+            return _may_be_negation(value.args[0])
+        case Op.SUM:
+            rests = [value + atom for atom, factor in terms_of(value)[0].items() if factor == -1]
+            return any(_is_small_counter(rest) for rest in rests)
+        case Op.SUB:
+            return _is_small_counter(value.args[0])
+    return value.op == Op.NEG or (value.op == Op.MUL and is_const(value.args[1], -1))
+
+
+def _is_small_counter(value: Node) -> bool:
+    return not value.type.is_float() and -128 < value.range[0] <= 0 <= value.range[1] < 128
+
+
+def _is_third_byte(value: Node) -> bool:
+    """Whether a value is the third byte in a word of a vector."""
+    is_lane = value.op == Op.SHUFFLE and value.type.lanes == 1
+    return is_lane and value.type.width == 8 and value.attr[0] % 4 == 2
+
+
 class _Writer(CWriter):
     _LONG = "l"
 
     def __init__(self, kernel: Kernel, wide: bool) -> None:
         super().__init__(wide)
         self._kernel, self.hides_zero = kernel, False
+        widened = (
+            a for each in nodes_in(kernel.body) if each.op == Op.MUL for a in each.args if a.op == Op.CAST
+        )
+        self._multiplies_bytes = any(not a.type.is_float() and a.args[0].type.width == 8 for a in widened)
         for axis in range(3):
             self._names[thread_index(axis).attr] = self._cast(INDEX, literal(f"get_local_id({axis})"))
 
@@ -90,12 +119,21 @@ class _Writer(CWriter):
             return member(pinned(args[0]), f"s{value.attr[0]:x}")
         if _reads_sign(value) and any(map(_may_be_negated_minimum, value.args)):
             # NVIDIA's assembler moves a narrow negation past a sign extension, so -(-32768) does not wrap.
-            self.hides_zero = True
-            args = [
-                self._cast(arg.type, infix(code, "^", "ZERO")) if _may_be_negated_minimum(arg) else code
-                for arg, code in zip(value.args, args)
-            ]
+            args = self._hidden(value, args, _may_be_negated_minimum)
+        if value.op == Op.CAST and not value.type.is_float() and self._multiplies_bytes:
+            # NVIDIA's compiler takes a whole word for its first and third bytes in a dot product.
+            args = self._hidden(value, args, _is_third_byte)
         return super()._write(value, args)
+
+    def _hidden(
+        self, value: Node, args: list[Expression], is_risky: Callable[[Node], bool]
+    ) -> list[Expression]:
+        """The operands, with the risky ones made opaque to NVIDIA's compiler."""
+        self.hides_zero |= any(map(is_risky, value.args))
+        return [
+            self._cast(arg.type, infix(code, "^", "ZERO")) if is_risky(arg) else code
+            for arg, code in zip(value.args, args)
+        ]
 
     def _call(self, value: Node, args: list[Expression]) -> Expression:
         op, type, operand = value.op, self._type(value.type), value.args[-1].type
@@ -132,6 +170,10 @@ class _Writer(CWriter):
     def _safe_operands(self, value: Node, args: list[Expression]) -> list[Expression]:
         """NVIDIA's assembler gets `min(a, b) == b` wrong in 16 bits, and when a max with 0 comes between."""
         type = value.args[0].type
+        if (
+            value.op != Op.ABS and not type.is_bool()
+        ):  # It also drops a negation from the minimum or maximum of three.
+            args = self._hidden(value, args, _may_be_negation)
         if type.width < 32:
             args = [
                 self._constant(I32, arg.attr) if is_const(arg) else self._cast(I32, code)
