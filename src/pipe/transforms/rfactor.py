@@ -25,7 +25,8 @@ def _with_guards_kept(stage: Stage, update: Definition) -> Definition:
     tests = (found.free for found in walk(update.roots) if found.op in COMPARISONS)
     if not reduction or not update.nest.steps or not any(len(f) == 1 and f <= set(rvars) for f in tests):
         return update
-    scattered = {d: coord for d, coord in enumerate(update.coords) if update.pure[d] is None}
+    # A coordinate that reads nothing stays here, where its bounds are known even if the new stage is stored.
+    scattered = {d: c for d, c in enumerate(update.coords) if any(n.op == Op.CALL for n in walk([c]))}
     parts = [*reduction.terms, *scattered.values()]
     values = [node(Op.SELECT, part.type, [update.predicate, part, const(0, part.type)]) for part in parts]
     step, point = Stage(f"{stage.name}_step"), [coordinate(name) for name in (*rvars, *update.pure) if name]
