@@ -23,7 +23,7 @@ def test_a_scalar_sum_that_is_asked_to_be_inline_is_computed_once(target):
 
 def test_storing_the_guarded_terms_of_a_scatter_keeps_its_bounds():
     (x, u), f = pipe.vars("x u"), pipe.Func("f")
-    r, stride = pipe.RDom([(0, 3)], "r"), pipe.Param(np.int64, "stride", 2)
+    r, stride = pipe.RDom([(0, 3)], "r"), pipe.Param(pipe.Int(64), "stride", 2)
     r.where(r.x != 1)
     f[x] = 0
     f[r.x * pipe.i32(stride)] += r.x + 1
