@@ -173,7 +173,9 @@ def legalizer(expansions: Mapping[Op, Expansion], strict: bool) -> Rewriter:
 
     def verified_rule(old: Node, args: tuple[Node, ...]) -> Node:
         new = rule(old, args)
-        verify([new] if old.op.info.meaning else [], "legalize", set(args))  # Only what the rule made.
+        given.update(args)  # Only what the rule makes is its fault.
+        verify([new] if old.op.info.meaning else [], "legalize", given)
         return new
 
+    given: set[Node] = set()
     return Rewriter(verified_rule if is_verifying() else rule)
