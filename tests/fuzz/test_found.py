@@ -327,3 +327,18 @@ def test_infinities_are_read_from_textures_of_bytes(type, opengl):
     run = pipe.compile(f, pipe.Target(opengl, glsl="100"))
     assert run(np.array([[np.inf, -np.inf, -1]], type)).tolist() == [[16, -16, -1]]
     assert run.placement["f"] == "opengl"
+
+
+def test_barriers_in_loops_around_the_work_groups(opencl):
+    src, (best, f) = pipe.ImageParam(np.uint8, 3, "src"), pipe.funcs("best f")
+    r = pipe.RDom([(-1, 3), (0, 1)])
+    found = pipe.argmax(
+        r, pipe.i32(pipe.BoundaryConditions.repeat_edge(src)[x + r.y, 2 * y + r.x, x % 2]), best
+    )
+    f[x, y, c] = found[2] + c
+    f.bound(c, 0, 3).reorder(c, x, y).tile(x, y, "xo", "yo", "xi", "yi", 32, 3)
+    f.tile(c, "xi", "co", "xm", "ci", "xii", 4, 7).gpu_tile("xm", "yi", "gx", "gy", "tx", "ty", 4, 1)
+    best.compute_at(f, "gx")
+    run, image = pipe.compile(f, "opencl", schedule="manual"), np.arange(6, dtype=np.uint8).reshape(1, 2, 3)
+    assert run(image, size=[2, 1, 3]).tolist() == [[[0, 1, 2], [4, 5, 6]]]
+    assert run.placement["f"] == "opencl"

@@ -24,6 +24,7 @@ from pipe.ir.node import Node, Rewriter, is_const, node, var, with_args
 from pipe.ir.ops import Op
 from pipe.ir.simplify import cast
 from pipe.ir.types import F16, F32, F64, I8, I16, I32, INDEX, U32, Type, with_lanes
+from pipe.lower.gpu.barriers import has_barrier
 from pipe.lower.gpu.thread_ids import thread_index
 from pipe.lower.legalize import legalizer
 from pipe.lower.program import (  # fmt: skip
@@ -55,6 +56,12 @@ _HIDDEN_ZERO = """\
 #define ZERO (int)get_global_offset(0)
 #else
 #define ZERO 0
+#endif
+"""
+_DOUBLED_BARRIER = """\
+// PoCL 3 can skip the code between two barriers of a loop, unless each is doubled.
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define barrier(fence) (barrier(fence), barrier(fence))
 #endif
 """
 
@@ -303,5 +310,9 @@ def emit(kernel: Kernel, name: str, *, wide: bool, strict: bool) -> str:
         "#pragma OPENCL EXTENSION cl_khr_fp64 : enable": F64 in types,
         _HALF_FUNCTIONS: F16 in types,
         _HIDDEN_ZERO: writer.hides_zero,
+        _DOUBLED_BARRIER: any(
+            isinstance(each, For) and each.kind == "serial" and has_barrier(each.body)
+            for each in statements(body)
+        ),
     }
     return "\n".join([*(text.rstrip() for text, is_needed in preambles.items() if is_needed), "", *lines, ""])

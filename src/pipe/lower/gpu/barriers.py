@@ -18,6 +18,7 @@ from pipe.lower.program import (
     Barrier,
     Block,
     For,
+    Free,
     If,
     Kernel,
     Let,
@@ -65,7 +66,11 @@ def _lifted(block: Block, condition: Node) -> Block:
     code: list[Statement] = []
     guarded: list[Statement] = []
     for statement in _without_markers(block):
-        if not has_barrier([statement]) and not _is_region_bound(statement):
+        if (
+            not has_barrier([statement])
+            and not _is_region_bound(statement)
+            and not isinstance(statement, Free)
+        ):
             guarded.append(statement)
             continue
         code += when(condition, guarded) if guarded else ()
