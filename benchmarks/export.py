@@ -31,11 +31,13 @@ USUAL_NAMES = {
 
 
 @contextmanager
-def exported(name: str, target: str, arrays: list[np.ndarray]) -> Iterator[Callable[[], str]]:
+def exported(
+    func: pipe.Func, target: str, arrays: list[np.ndarray], cpu_threads: int = 0
+) -> Iterator[Callable[[], str]]:
     """A call of an export on these inputs and output, which gives the name of the variant that ran."""
     with tempfile.TemporaryDirectory() as place:
         folder = Path(place)
-        pipe.export(workloads.load(name, pipe), folder, TARGETS[target], name="job")
+        pipe.export(func, folder, TARGETS[target], name="job")
         sources = ["job.c", *folder.glob("*.o"), "-pthread", "-ldl", "-lm"]
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", "job.so", *sources], cwd=folder, check=True)
         library = ctypes.CDLL(str(folder / "job.so"))
@@ -48,7 +50,8 @@ def exported(name: str, target: str, arrays: list[np.ndarray]) -> Iterator[Calla
             raise RuntimeError(library.job_error(context).decode())
         return library.job_variant(context).decode()
 
-    library.job_create(ctypes.byref(context), None)
+    options = ctypes.byref(ctypes.c_int(cpu_threads)) if cpu_threads else None  # their only member
+    library.job_create(ctypes.byref(context), options)
     library.job_shape(context, *inputs, None, output)  # An output may not start at 0.
     for buffer, array in zip(buffers, arrays):
         buffer.host = array.ctypes.data
@@ -63,7 +66,7 @@ def measure(name: str, target: str, size: tuple[int, int]) -> dict[str, object]:
     run = pipe.compile(workloads.load(name, pipe), TARGETS[target])
     theirs = run(*images)
     ours = np.zeros_like(theirs)
-    with exported(name, target, [*images, ours]) as call:
+    with exported(workloads.load(name, pipe), target, [*images, ours]) as call:
         variant = call()
         EXAMPLES[name].check(ours, theirs, f"the export and the JIT of {name}")
         if target not in run.placement.values() or variant == "fallback":
