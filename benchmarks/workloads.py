@@ -8,13 +8,12 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+from .images import EXAMPLES, Size, bayer, off_the_steps, photo, unit, with_holes
+from .second_set import SECOND_SET
+
 _UNSEEN = Path(__file__).resolve().parent / "unseen"
 SIZE = (1536, 2560)  # width and height, as in halide_times.py
-
-_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def load(name: str, language: ModuleType) -> Any:
@@ -27,77 +26,54 @@ def load(name: str, language: ModuleType) -> Any:
     return runpy.run_path(str((_UNSEEN if name in UNSEEN else EXAMPLES) / f"{name}.py"), scope)["output"]
 
 
-def inputs(name: str, size: tuple[int, int] = SIZE, *, planar: bool = True) -> list[np.ndarray]:
-    """An example's input images. Colour ones are (H, W, C), over planar or interleaved memory."""
+def inputs(name: str, size: Size | None = None, *, planar: bool = True) -> list[np.ndarray]:
+    """An example's inputs, by default at its usual size. Colour is (H, W, C), planar or interleaved."""
     if name == "mandelbrot":
         return []
-    image = np.ascontiguousarray((_INPUTS | UNSEEN)[name](_photo(size)))
-    if planar and image.ndim == 3:
-        image = np.moveaxis(np.ascontiguousarray(np.moveaxis(image, -1, 0)), 0, -1)
-    return [image]
+    if name in SECOND_SET:
+        images = SECOND_SET[name].inputs(size or SECOND_SET[name].size)
+    else:
+        images = [np.ascontiguousarray((_INPUTS | UNSEEN)[name](photo(size or SIZE)))]
+    return list(map(_planar, images)) if planar and axes(name) == "image" else images
 
 
-def _photo(size: tuple[int, int]) -> np.ndarray:
-    """The shipped photo as 8-bit RGB, with sensor-like noise so that enlarging it leaves some detail."""
-    with Image.open(EXAMPLES / "photo.jpg") as photo:
-        smooth = np.asarray(photo.resize(size, Image.Resampling.BICUBIC))
-    noise = np.random.default_rng(0).integers(-4, 5, smooth.shape, np.int16)
-    return np.clip(smooth + noise, 4, 251).astype(np.uint8)
+def axes(name: str) -> str:
+    """What to compile an example with."""
+    return SECOND_SET[name].axes if name in SECOND_SET else "image"
 
 
-def _unit(image: np.ndarray) -> np.ndarray:
-    return image.astype(np.float32) / 255
-
-
-def _off_the_steps(rgb: np.ndarray, steps_per_unit: float) -> np.ndarray:
-    """Nudge the pixels whose luma is within rounding of a table step: they could fall on either side."""
-    rgb = rgb.copy()
-    while True:
-        steps = rgb @ _LUMA * steps_per_unit
-        on_a_step = np.abs(steps - np.round(steps)) < 0.002
-        if not on_a_step.any():
-            return rgb
-        rgb[on_a_step, 1] += 1
-
-
-def _with_holes(photo: np.ndarray) -> np.ndarray:
-    """RGBA in which a third of the 16x16 blocks are transparent."""
-    y, x = np.indices(photo.shape[:2]) // 16
-    return np.dstack([_unit(photo), ((x * x + y) % 3 != 1).astype(np.float32)])
-
-
-def _bayer(photo: np.ndarray) -> np.ndarray:
-    """What a 10-bit sensor with a few hot pixels would have seen."""
-    y, x = np.indices(photo.shape[:2])
-    channel = np.array([[1, 0], [2, 1]])[y % 2, x % 2]
-    light = _unit(photo) ** 2.2
-    raw = 25 + 998 * (0.6 * light[y, x, channel] + 0.4 * light.mean(axis=2))  # its filters overlap
-    return np.where((x % 31 == 7) & (y % 29 == 5), 1023, raw).astype(np.uint16)
+def _planar(image: np.ndarray) -> np.ndarray:
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(image, -1, 0)), 0, -1) if image.ndim == 3 else image
 
 
 _INPUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "blur": lambda photo: photo[..., 1].astype(np.uint16) * 64,
-    "unsharp": _unit,
-    "harris": _unit,
-    "bilateral_grid": lambda photo: _unit(photo[..., 1]),
-    "local_laplacian": lambda photo: _off_the_steps(photo.astype(np.uint16) * 257, 7 * 256 / 65535),
-    "nl_means": _unit,
-    "hist": lambda photo: _off_the_steps(photo, 1),
-    "iir_blur": _unit,
-    "max_filter": _unit,
-    "stencil_chain": lambda photo: photo[..., 1].astype(np.uint16) * 257,
-    "interpolate": _with_holes,
-    "sharpen": lambda photo: photo,
-    "camera": _bayer,
+    "blur": lambda rgb: rgb[..., 1].astype(np.uint16) * 64,
+    "unsharp": unit,
+    "harris": unit,
+    "bilateral_grid": lambda rgb: unit(rgb[..., 1]),
+    "local_laplacian": lambda rgb: off_the_steps(rgb.astype(np.uint16) * 257, 7 * 256 / 65535),
+    "nl_means": unit,
+    "hist": lambda rgb: off_the_steps(rgb, 1),
+    "iir_blur": unit,
+    "max_filter": unit,
+    "stencil_chain": lambda rgb: rgb[..., 1].astype(np.uint16) * 257,
+    "interpolate": with_holes,
+    "sharpen": lambda rgb: rgb,
+    "camera": bayer,
 }
 
 NAMES = (*_INPUTS, "mandelbrot")
 
 UNSEEN: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "integral": lambda photo: photo[..., 1],
-    "chroma": lambda photo: photo,
-    "zoom": _unit,
-    "top_hat": lambda photo: photo[..., 1],
-    "kuwahara": lambda photo: photo[..., 1],
+    "edges": lambda rgb: rgb[..., 1],
+    "stereo": lambda rgb: rgb[..., 1],
+    "guided": lambda rgb: unit(rgb[..., 1]),
+    "dct": lambda rgb: unit(rgb[..., 1]),
+    "lens": unit,
+    "integral": lambda rgb: rgb[..., 1],
+    "chroma": lambda rgb: rgb,
+    "zoom": unit,
+    "top_hat": lambda rgb: rgb[..., 1],
+    "kuwahara": lambda rgb: rgb[..., 1],
 }
-"""Pipelines that the scheduler was not tuned on, with their inputs. One that it is tuned on must leave."""
+"""Pipelines that were written with no thought of the scheduler, with their inputs."""

@@ -9,6 +9,7 @@ import numpy as np
 class Tolerance:
     absolute: float = 0
     strict: bool = False  # whether it holds only under `strict=True`
+    outliers: float = 0  # the share of the values that may be further off
 
     def check(self, actual: np.ndarray, expected: np.ndarray, what: str = "the results") -> None:
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
@@ -18,7 +19,7 @@ class Tolerance:
         wrong = actual != expected  # a NaN on either side is wrong
         if self.absolute:
             wrong &= ~(np.abs(actual.astype(np.float64) - expected) <= self.absolute)
-        if wrong.any():
+        if wrong.sum() > self.outliers * wrong.size:
             first = tuple(np.argwhere(wrong)[0].tolist())
             raise AssertionError(
                 f"{what} disagree by more than {self.absolute} in {wrong.sum()} of {wrong.size} values, "
@@ -48,7 +49,23 @@ EXAMPLES = {
     "camera": ONE_STEP,  # only the curve's table depends on floats
     "mandelbrot": Tolerance(strict=True),  # orbits are chaotic: one fused multiply-add changes a count
 }
+SECOND_SET = {
+    "raw_camera": Tolerance(3),  # an entry of the curve may be a step off, and the sharpening triples that
+    # Where two depths cost the same to within rounding, either may win, and the blur around them changes.
+    "lens_blur": Tolerance(1e-6, outliers=1e-3),
+    "guided_upsampling": Tolerance(2e-3),  # sums of up to 700, good to 1e-4, and a damping of only 0.1
+    "shrink": ONE_STEP,
+    "enlarge": ONE_STEP,
+    "conv_layer": Tolerance(1e-4),  # 1152 roundings of a sum that stays under 16
+    "separable_layer": Tolerance(3e-6),  # 41 roundings of a sum that stays under 3
+    "matmul": Tolerance(1e-4),  # 1024 roundings of a sum that stays under 16
+}
 UNSEEN = {
+    "edges": EXACT,
+    "stereo": EXACT,
+    "guided": Tolerance(5e-5),  # a variance, good to some 5e-7, is divided by as little as 0.01
+    "dct": Tolerance(5e-5),  # Halide's cosines are good to about 1e-6, and four sums of eight take them
+    "lens": Tolerance(5e-4),  # a place near 2000 is good to a few 1e-4 pixels
     "integral": EXACT,
     "chroma": EXACT,
     "zoom": Tolerance(2e-6),  # two sums of four products, of values up to about 1

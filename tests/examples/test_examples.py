@@ -8,7 +8,7 @@ import pytest
 import pipe
 from benchmarks import halide_adapter, workloads
 from benchmarks.__main__ import main as benchmark
-from tests.tolerances import EXAMPLES
+from tests.tolerances import EXAMPLES, SECOND_SET
 
 SIZE = (67, 45)  # no multiple of a vector or a tile
 WITHOUT_EDGE_RULE = {"blur": (3, 3), "harris": (7, 7)}  # the inputs that give one pixel
@@ -31,7 +31,11 @@ def reference(name, size=SIZE):
 
 
 def test_every_example_is_a_workload():
-    assert {path.stem for path in workloads.EXAMPLES.glob("*.py")} == set(workloads.NAMES) == set(EXAMPLES)
+    assert {path.stem for path in workloads.EXAMPLES.glob("*.py")} == {
+        *workloads.NAMES,
+        *workloads.SECOND_SET,
+    }
+    assert (set(workloads.NAMES), set(workloads.SECOND_SET)) == (set(EXAMPLES), set(SECOND_SET))
 
 
 @each_example
