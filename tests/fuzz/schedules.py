@@ -137,6 +137,19 @@ class Scheduler:
         if copies <= _MOST_COPIES and self.do(func, "unroll", loop, *factor):
             self.copies = copies
 
+    def reduce_in_lanes(self, func):
+        """Vectorizes an RVar, perhaps with a tile of points inside it."""
+        rvars = [repr(loop.name) for loop in self.loops(func) if loop.ordered and loop.kind == "serial"]
+        points = [repr(loop.name) for loop in self.loops(func) if not loop.ordered and loop.kind == "serial"]
+        if not rvars or not self.do(func, "atomic"):
+            return
+        if points and self.chance(0.3):
+            tile = repr(self.fresh())
+            self.do(func, "split", points[0], points[0], tile, self.rng.choice([2, 3]))
+            self.do(func, "reorder", *self.rng.sample([tile, rvars[0]], 2), *rvars[1:])
+            self.unroll(func, tile)
+        self.do(func, "vectorize", rvars[0], *self.rng.choice([[], [2], [3], [4], [8], [16], [64]]))
+
     def mark(self, func, may_vectorize, may_fork):
         if may_vectorize and (free := self.free(func)) and self.chance(0.6):
             loop = free[0] if self.chance(0.8) else self.rng.choice(free)
@@ -229,6 +242,8 @@ class Scheduler:
                 self.do(definition, "atomic")
             if not on_gpu or self.chance(0.5):
                 self.reshape(definition)
+            if definition != func and self.may_regroup(func) and not on_gpu and self.chance(0.3):
+                self.reduce_in_lanes(definition)
             if on_gpu:
                 self.launch(definition)
             elif (

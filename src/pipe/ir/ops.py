@@ -265,6 +265,10 @@ class Op(StrEnum):
     """One lane of a vector."""
     ALL = OpInfo("all", type_rules.ALL_LANES)
     """Whether a condition holds in every lane."""
+    SAD = OpInfo("sad", type_rules.ADJACENT_LANES)
+    """The sum of the absolute differences of two vectors, over each group of adjacent lanes."""
+    DOT = OpInfo("dot", type_rules.ADJACENT_LANES)
+    """The sum of the products of two vectors, over each group of adjacent lanes."""
     TOGETHER = OpInfo("together", type_rules.any_type(None))
     """The values that one store writes side by side. It exists only while a loop is being vectorised."""
     SATURATE = OpInfo("saturate", type_rules.CAST)

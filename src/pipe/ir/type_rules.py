@@ -157,4 +157,9 @@ LANE = TypeRule(
 ALL_LANES = TypeRule(
     1, "a vector of Bools and a scalar Bool result", lambda n: n.type is with_lanes(n.args[0].type, 1) is BOOL
 )
+ADJACENT_LANES = TypeRule(
+    2,
+    "vectors of integers that have as many bits in all as the result",
+    lambda n: all(arg.type.lanes * arg.type.width == n.type.lanes * n.type.width for arg in n.args),
+)
 FUNCTION_CALL = TypeRule(None, "the function's name as attr", lambda n: isinstance(n.attr, str))

@@ -16,6 +16,8 @@ class PassContext:
     """The Params that no bound depends on, which kernels take as arguments at each call."""
     checking: bool
     """Whether a directive that cannot be obeyed is an error. Otherwise it is ignored."""
+    strict: bool = False
+    """Whether floats must keep to IEEE's bits."""
 
     @property
     def gpu(self) -> Gpu:

@@ -23,6 +23,7 @@ from pipe.lower.loops.unroll import unroll
 from pipe.lower.program import Kernel, Program
 from pipe.lower.shaders.loop_fusion import fuse_loops
 from pipe.lower.shaders.registers import forward_registers
+from pipe.lower.simd.accumulators import accumulate_in_registers
 from pipe.lower.simd.narrow import narrow_types
 from pipe.lower.simd.vectorize import vectorize
 from pipe.lower.size_limits import check_size
@@ -42,6 +43,7 @@ PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
         narrow_types,
         unroll,
         vectorize,
+        accumulate_in_registers,
         hoist_invariants,
     ],
     "gpu": [
@@ -74,7 +76,7 @@ def lower(
     checking: bool,
 ) -> Program:
     """Turns a scheduled pipeline into a Program. PassContext explains `runtime_params` and `checking`."""
-    context, log = PassContext(machine, runtime_params, checking), PassLog(analysis.pipeline)
+    context, log = PassContext(machine, runtime_params, checking, strict), PassLog(analysis.pipeline)
 
     def run_passes(kind: str, kernel: Kernel) -> Kernel:
         for each in PASSES[kind]:

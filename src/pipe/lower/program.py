@@ -69,7 +69,9 @@ class Store:
     predicate: Node = TRUE
     """The store takes effect only where this is true, but the value is evaluated in any case."""
     atomic: Op | None = None
-    """For an atomic update, the op that combines the value with the element's old one."""
+    """For an atomic update, the op that combines the value with the element's old one, in any order. Until
+    `accumulate_in_registers` has run, the value may be a vector whose lanes all go to one element.
+    """
     is_apart: bool = False
     """Whether it is known that no other store in its block writes the same element."""
 
@@ -294,6 +296,18 @@ def with_nodes(statement: Statement, change: Callable[[Node], Node]) -> Block:
 def map_nodes(block: Block, change: Callable[[Node], Node]) -> Block:
     """Applies `change` to every expression in a block."""
     return rewrite(block, lambda statement: with_nodes(statement, change))
+
+
+def most_steps(block: Block) -> float:
+    """Gives an upper bound on how often any one statement of a block runs."""
+    return max(
+        (
+            most_steps(getattr(each, "body", ()) + getattr(each, "otherwise", ()))
+            * (max(each.var.range[1] + 1, 1) if isinstance(each, For) else 1)
+            for each in block
+        ),
+        default=1,
+    )
 
 
 def allocated(block: Block) -> list[Buffer]:

@@ -82,6 +82,7 @@ class BodyBuilder:
         self.has_fma = True
         self._unfilled: Definition | None = None
         """The update being built, if its pure definition skipped the points that it writes."""
+        self._atomic: Definition | None = None
         self._subject, self._operations = "", 0
         """The stage being built, and the operations inlined into it so far, for the limit on those."""
 
@@ -91,14 +92,17 @@ class BodyBuilder:
         definition: Definition,
         point: Mapping[str, Node],
         is_first_to_write: bool,
+        is_atomic: bool,
         summation: Summation | None,
     ) -> Block:
         """Gives the statements that compute and store a definition at one point.
 
         If `is_first_to_write`, the point's pure value may not have been stored, so the update computes it.
+        If `is_atomic`, it is a reduction whose terms may be combined in any order.
         """
         body = self._begin(stage)
         self._unfilled = definition if is_first_to_write else None
+        self._atomic = definition if is_atomic else None
         _run_task(self._assign(stage, definition, point, self._storage[stage], summation, False, body))
         return tuple(body.statements)
 
@@ -131,8 +135,7 @@ class BodyBuilder:
         `unused` means that the result may be discarded, so bounds inference has not covered its reads and
         they must be clamped.
         """
-        is_shared = definition.nest.needs_atomics and storage is self._storage.get(stage)
-        reduction = as_reduction(stage, definition) if is_shared else None
+        reduction = as_reduction(stage, definition) if definition is self._atomic else None
         values = reduction.terms if reduction else self._reassociator.values(stage, definition, self.has_fma)
         ops = reduction.ops if reduction and reduction.ops else [None] * len(values)
         sums = summation.sums if summation and not summation.is_blocked else {}

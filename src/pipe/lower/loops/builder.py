@@ -27,7 +27,7 @@ from pipe.ir.simplify import cast
 from pipe.lower.loops.body import BodyBuilder
 from pipe.lower.loops.dead_stores import OverwrittenBox, overwritten_by_update
 from pipe.lower.loops.extern import extern_kernel
-from pipe.lower.loops.iteration_space import IterationSpace, merge_vector_split
+from pipe.lower.loops.iteration_space import IterationSpace, merge_vector_split, vector_reduction
 from pipe.lower.loops.storage import (
     Storage,
     allocate,
@@ -251,7 +251,9 @@ class LoopBuilder:
             return code
 
         parts = stage, definition, nest, self._storage[stage], self._name, over_points, context.on_gpu
-        summation = None if self._reassociator.strict else summation_of(*parts)
+        in_lanes = None if context.on_gpu or context.in_vector else vector_reduction(stage, definition, nest)
+        summation = None if self._reassociator.strict else summation_of(*parts, in_lanes)
+        is_atomic = in_lanes is not None or definition.nest.needs_atomics
 
         def inside(depth: int, context: _Enclosing) -> Block:
             """Builds everything inside the first `depth` loops: producers, then the remaining loops."""
@@ -265,7 +267,7 @@ class LoopBuilder:
             """Builds the loop at `depth`, or the innermost body if no loop is left."""
             if depth == len(nest.loops):
                 point = {v: span.low for v, span in nest.scope(depth).spans.items()}
-                return self._points.code(stage, definition, point, is_first_to_write, summation)
+                return self._points.code(stage, definition, point, is_first_to_write, is_atomic, summation)
             kind = self._kind(nest, depth, context)
             inner = replace(
                 context,

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from pipe.analysis.bounds import Scope
 from pipe.analysis.inequalities import solve, upper_bound
+from pipe.analysis.reductions import as_reduction
 from pipe.analysis.regions import Interval
 from pipe.graph.loops import Loop, LoopNest, Split
+from pipe.graph.stage import Definition, Stage
 from pipe.ir.linear import known_factor
 from pipe.ir.node import FALSE, TRUE, ZERO, Node, const, is_const, var
 from pipe.ir.ops import Op
@@ -134,3 +136,25 @@ class IterationSpace:
                     case _:
                         condition &= const(0) <= slack
         return extent, condition
+
+
+def vector_reduction(stage: Stage, update: Definition, nest: IterationSpace) -> int | None:
+    """If the lanes of an update's vectorized loop all reduce into one point, gives the depth of the outermost
+    loop across which they can be accumulated in registers.
+    """
+    vectorized = [depth for depth, loop in enumerate(nest.loops) if loop.kind == "vectorized"]
+    if not vectorized or not nest.loops[vectorized[-1]].ordered:
+        return None
+    spans = nest.scope(len(nest.loops)).spans
+    moving = {
+        name for coord in update.coords for v in coord.free if v in spans for name in spans[str(v)].low.free
+    }
+    reduction = as_reduction(stage, update)
+    if not reduction or not reduction.ops or nest.vars[vectorized[-1]].attr in moving:
+        return None
+
+    def keeps_its_points(depth: int) -> bool:
+        kind = nest.loops[depth].kind
+        return kind == "unrolled" or (kind == "serial" and nest.vars[depth].attr not in moving)
+
+    return next((d + 1 for d in reversed(range(vectorized[-1])) if not keeps_its_points(d)), 0)

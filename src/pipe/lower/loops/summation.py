@@ -40,7 +40,7 @@ from pipe.lower.program import (
 
 _LONGEST_PLAIN_SUM = 128
 """Each addition may be wrong by 2^-24 of the total, so this many stay within 1e-5."""
-_BLOCK = 64
+BLOCK = 64
 _LARGEST_IN_A_WORK_ITEM = 1 << 10
 
 OverPoints = Callable[[int, Block], Block]
@@ -115,10 +115,12 @@ class Summation:
     first: int
     """The depth of the outermost reduction loop."""
     is_blocked: bool
-    """Whether the sums are compensated every `_BLOCK` steps, and not at every step."""
+    """Whether the sums are compensated every `BLOCK` steps, and not at every step."""
     bins: list[int]
     """The dimensions in which a scatter writes at computed coordinates."""
     layout: _Layout
+    end: int
+    """The depth at which loops start that keep their own sum accurate, and so count as one step."""
 
     def __post_init__(self) -> None:
         self._points = self.layout.points
@@ -146,7 +148,7 @@ class Summation:
         }
 
     def _extents_along(self, depth: int) -> list[Node]:
-        return [self.nest.extents[loop.id] for loop in self.nest.loops[depth:] if loop.ordered]
+        return [self.nest.extents[loop.id] for loop in self.nest.loops[depth : self.end] if loop.ordered]
 
     @property
     def _is_long(self) -> Node:
@@ -190,10 +192,10 @@ class Summation:
 
     def before_iteration(self, depth: int) -> Block:
         """Gives the code that starts each iteration of the loop at `depth`, ending a block if due."""
-        if not self.is_blocked or not self.nest.loops[depth].ordered:
+        if not self.is_blocked or not self.nest.loops[depth].ordered or depth >= self.end:
             return ()
-        index, steps = self.nest.vars[depth], _steps(self._extents_along(depth + 1), _BLOCK)
-        is_due = self._is_long & (index > 0) & (index % _BLOCK * steps % _BLOCK < steps)
+        index, steps = self.nest.vars[depth], _steps(self._extents_along(depth + 1), BLOCK)
+        is_due = self._is_long & (index > 0) & (index % BLOCK * steps % BLOCK < steps)
         return when(is_due, self._at_each_point(depth, lambda total, block: _two_sum(total, block)[::-1]))
 
     def add(self, index: int, total: Node, term: Node, place: Sequence[Node]) -> tuple[Node, Store]:
@@ -211,18 +213,21 @@ def summation_of(
     name: Callable[[str], str],
     over_points: OverPoints = lambda _, code: code,
     on_gpu: bool = False,
+    in_lanes: int | None = None,
 ) -> Summation | None:
     """Plans the compensation of an update's float sums.
 
     Gives None if it has no long one, or if its schedule shares or interleaves the steps of one.
+    `in_lanes` is the depth at which the loops of a vectorized reduction start.
     """
-    along = [i for i, loop in enumerate(nest.loops) if loop.ordered]
+    end = len(nest.loops) if in_lanes is None else in_lanes
+    along = [i for i, loop in enumerate(nest.loops[:end]) if loop.ordered]
     if math.prod(nest.vars[i].range[1] + 1 for i in along) <= _LONGEST_PLAIN_SUM:
         return None
     sums, ordered = accumulations(stage, update), ordered_variables(update)
     is_shared = any(
         loop.kind not in ("serial", "unrolled") if loop.ordered else on_gpu and loop.kind.startswith("gpu")
-        for loop in nest.loops[along[0] :]
+        for loop in nest.loops[along[0] : end]
     )
     if not sums or is_shared or not ordered.isdisjoint(update.pure):
         return None
@@ -235,7 +240,9 @@ def summation_of(
     is_in_memory = None not in update.pure or guards_of(update.predicate)[0] is TRUE
     is_plain = all(each.total.type is F32 and not each.is_observed for each in sums.values())
     is_blocked, bins = is_plain and is_in_memory and not moving, [] if is_scan else moving
+    if in_lanes is not None and not is_blocked:
+        return None
     layout = _layout(nest, along[0], storage, bins, on_gpu)
     return layout and Summation(
-        update, nest, storage, name, over_points, sums, along[0], is_blocked, bins, layout
+        update, nest, storage, name, over_points, sums, along[0], is_blocked, bins, layout, end
     )

@@ -18,6 +18,7 @@ from pipe.lower.program import (
     Kernel,
     Produce,
     Statement,
+    Store,
     map_nodes,
     rewrite,
     statements,
@@ -58,7 +59,9 @@ def _unrolled(loop: For, kind: _DeviceKind) -> Block:
     # An `if` around each iteration would hide its values from the next, so avoid one where possible.
     is_plain = not any(isinstance(statement, Produce) for statement in inner)
     speculates, is_short = (loop.repeatable or loop.may_overrun) and is_plain, loop.extent.range[0] < count
-    if is_plain and is_short and (kind == "cpu" or (kind == "gpu" and not speculates)):
+    # A reduction's accumulators need places that are fixed, which a rolled loop would not give them.
+    accumulates = kind == "cpu" and not loop.ordered and any(isinstance(s, Store) and s.atomic for s in inner)
+    if is_plain and is_short and not accumulates and (kind == "cpu" or (kind == "gpu" and not speculates)):
         whole = _unrolled(replace(loop, extent=const(count)), kind)
         if kind == "cpu":
             return (If(loop.extent >= count, whole, (replace(loop, kind="serial"),), is_fast_path=True),)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
+from pipe.analysis.reductions import identity_of
 from pipe.ir.linear import combine, split_constant, terms_of
 from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, substitution, var, walk
 from pipe.ir.ops import Op
-from pipe.ir.simplify import make, remake
+from pipe.ir.simplify import make, remake, select
 from pipe.ir.types import BOOL, INDEX, with_lanes
 from pipe.lower.program import (  # fmt: skip
     Allocate,
@@ -215,6 +216,15 @@ class Vectorizer:
             lambda first, values: replace(first, value=node(Op.TOGETHER, first.value.type, values)),
         )
 
+    def only_accumulates(self, block: Block) -> bool:
+        """Whether a block writes nothing but its own scratch, and terms whose lanes all go to one element."""
+        bound = {each.var.attr for each in statements(block) if isinstance(each, Let)} | self._varying
+        return all(
+            each.buffer in self._copies or (each.atomic and bound.isdisjoint(each.coords[0].free))
+            for each in statements(block)
+            if isinstance(each, Store)
+        )
+
     def in_order(self, block: Block) -> Block:
         """Runs a block one lane at a time. Values that do not depend on its stores are still vectors."""
         if not all(isinstance(s, Store | Let) or getattr(s, "speculative", False) for s in statements(block)):
@@ -259,7 +269,13 @@ class Vectorizer:
         vector = self._vector
         index, predicate = store.coords[0], vector(store.predicate)
         if store.atomic:
-            raise NotVectorizable
+            if self._varies(index) or store.buffer in self._copies:
+                raise NotVectorizable
+            terms, taken = (_broadcast(each, self._lanes) for each in (vector(store.value), predicate))
+            taken = taken if mask is TRUE else taken & mask
+            return replace(
+                store, value=select(taken, terms, identity_of(store.atomic, terms.type)), predicate=TRUE
+            )
         if mask is not TRUE:
             predicate = _broadcast(predicate, self._lanes) & mask
         value = _broadcast(vector(store.value), self._lanes)

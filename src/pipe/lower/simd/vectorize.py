@@ -57,11 +57,12 @@ def _without_fast_path(statement: Statement) -> Block:
 def _widths(loop: For, vector_bytes: int) -> list[int]:
     """Lists the vector widths to generate, widest first.
 
-    A second, narrower width handles a reduction's thin tiles, or the tail of an update.
+    Narrower widths handle a reduction's thin tiles, or the tail of an update.
     """
     lanes, has_loops = _lanes(loop, vector_bytes), any(isinstance(each, For) for each in loop.body)
     has_spare = has_loops and loop.repeatable and lanes >= 2 * _SPARE_LANES and not is_const(loop.extent)
     has_tail = not loop.repeatable and lanes >= 4 * _TAIL_LANES and known_factor(loop.extent) % lanes
+    has_spare |= bool(has_tail) and lanes >= 4 * _SPARE_LANES
     return [lanes, *[_SPARE_LANES] * has_spare, *[_TAIL_LANES] * bool(has_tail)] if lanes > 1 else []
 
 
@@ -80,7 +81,8 @@ def _in_lanes(
     """Vectorizes a body at one width. Gives the statements that must come first, and the vector code."""
     lane, before, body = alignment.by_lane(body, lanes) if alignment else (loop.var, (), body)
     vectorizer = Vectorizer(lane, lanes, body, vector_bytes)
-    return before, (vectorizer.in_order if loop.ordered else vectorizer.block)(body)
+    is_in_order = loop.ordered and not vectorizer.only_accumulates(body)
+    return before, (vectorizer.in_order if is_in_order else vectorizer.block)(body)
 
 
 def _vectorized(loop: For, vector_bytes: int) -> Block:

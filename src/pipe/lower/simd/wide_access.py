@@ -39,6 +39,14 @@ def shuffle(parts: Sequence[Node], picks: Iterable[int]) -> Node:
     return node(Op.SHUFFLE, with_lanes(parts[0].type, len(chosen)), parts, chosen)
 
 
+def halves(vector: Node) -> tuple[Node, Node]:
+    middle = vector.type.lanes // 2
+    if middle == 1:
+        low, high = (node(Op.LANE, with_lanes(vector.type, 1), [vector], lane) for lane in (0, 1))
+        return low, high
+    return shuffle([vector], range(middle)), shuffle([vector], range(middle, 2 * middle))
+
+
 def interleave(parts: Sequence[Node]) -> Node:
     """Makes one vector of the first lane of each part, then the second lane of each, and so on."""
     lanes = parts[0].type.lanes

@@ -54,6 +54,7 @@ class Builder:
 
     def __init__(self, declarations: dict[str, str], wide: bool, features: Sequence[str]) -> None:
         self._declarations, self._wide, self.features = declarations, wide, features
+        self.register_bytes = 64 if "avx512bw" in features else 32 if "avx2" in features else 16
         self.label = "start"
         """The label of the basic block that is being written."""
         self.lines: list[str] = []

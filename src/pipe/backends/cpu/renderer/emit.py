@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 from pipe.backends.cpu import ENTRY
 from pipe.backends.cpu.renderer.builder import Builder
+from pipe.backends.cpu.renderer.dot_products import sum_adjacent_lanes
 from pipe.backends.cpu.renderer.gathers import Gathers
 from pipe.backends.cpu.renderer.lookup_tables import look_up, table_of
 from pipe.backends.cpu.renderer.polynomials import expansions
@@ -37,6 +38,7 @@ from pipe.lower.program import (  # fmt: skip
     allocated,
     assigned,
     map_nodes,
+    most_steps,
     nodes_in,
     statements,
 )
@@ -65,16 +67,10 @@ def _split_long_blocks(lines: list[str]) -> tuple[list[str], str]:
     return cut, "#0 noinline optnone"
 
 
-def _most_steps(statement: Statement) -> float:
-    inner = (*getattr(statement, "body", ()), *getattr(statement, "otherwise", ()))
-    steps = max(map(_most_steps, inner), default=1)
-    return steps * max(statement.var.range[1] + 1, 1) if isinstance(statement, For) else steps
-
-
 def _may_take_long(loop: For) -> bool:
     """Whether a loop should check for Ctrl-C. One along a row does not, as its speed matters most."""
     is_row = loop.repeatable and not any(isinstance(inner, For) for inner in statements(loop.body))
-    return not is_row and _most_steps(loop) > _FEWEST_STOPPABLE_STEPS
+    return not is_row and most_steps((loop,)) > _FEWEST_STOPPABLE_STEPS
 
 
 @dataclass
@@ -285,6 +281,11 @@ class _Function(Builder):
     def _prefetch(self, buffer: Buffer, index: Node, type: Type, for_writing: bool) -> None:
         if buffer.memory != "private" and buffer not in self._slots:  # A task's own scratch is in the cache.
             self._prefetches.for_dense(buffer, index, type, self._loops, for_writing)
+
+    def _write(self, value: Node, args: list[str]) -> str:
+        if value.op in (Op.SAD, Op.DOT):
+            return sum_adjacent_lanes(self, value, args)
+        return super()._write(value, args)
 
     def _load(self, value: Node) -> str:
         if value.args[0].type.lanes == 1:

@@ -70,7 +70,7 @@ def _with_shuffles(code: Builder, parts: Sequence[str], keys: str, width: int) -
 def look_up(code: Builder, load: Node, entries: range) -> str:
     """Writes a gather as a lookup in the registers that `table_of` found."""
     index, lanes, low, piece = load.args[0], load.type.lanes, entries.start, entries.step
-    width, parts = 64 if "avx512bw" in code.features else 32, []
+    width, parts = code.register_bytes, []
     for first in entries:
         pointer = code.emit(f"getelementptr i8, ptr {code.names[load.ref]}, i64 {first}")
         part = code.emit(f"load <{piece} x i8>, ptr {pointer}, align 1")
