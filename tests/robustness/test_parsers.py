@@ -136,7 +136,7 @@ def winner(tmp_path, monkeypatch):
     monkeypatch.setattr(
         TuningEngine,
         "cache",
-        lambda self, variant, _: TuningCache(self.analysis.original, False, STORED["device"], variant),
+        lambda self, variant, _: TuningCache(self.analysis.original, False, STORED["device"], variant, {}),
     )
     (tmp_path / "tuned").mkdir()
     return tmp_path / "tuned" / WINNER.name

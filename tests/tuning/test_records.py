@@ -21,7 +21,7 @@ def file(shelf, monkeypatch):
         TuningEngine,
         "cache",
         lambda self, variant, _: TuningCache(
-            self.analysis.original, False, "cpu: znver3, 2 threads", variant
+            self.analysis.original, False, "cpu: znver3, 2 threads", variant, {}
         ),
     )
     shelf.mkdir(parents=True)

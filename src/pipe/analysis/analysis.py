@@ -38,6 +38,9 @@ class Analysis:
 
     def __init__(self, original: Pipeline, arguments: Arguments = Arguments()) -> None:  # noqa: B008
         self.original, self.arguments = original, arguments
+        self.specialise = arguments.specialiser()
+        self.general: dict[Definition, Definition] = {}
+        """Each definition as it was before the variant's settings became constants."""
         self.unwrapped: dict[Definition, list[Node]] = {}
         """The indices in each definition that must be checked to fit in Int(32)."""
         self.reads: dict[Definition, dict[Node, Node]] = {}
@@ -60,11 +63,11 @@ class Analysis:
 
         It wraps as the Int(32) does.
         """
-        return cast(INDEX, Rewriter(self._simplified)(value))
+        return cast(INDEX, self.condition(value))
 
     def condition(self, value: Node) -> Node:
         """Rewrites a Bool that depends only on Params and sizes in terms of the call's arguments."""
-        return Rewriter(self._simplified)(value)
+        return self.specialise(Rewriter(self._simplified)(value))
 
     @cached_property
     def image_bounds(self) -> dict[tuple[Image, int], tuple[Node, Node]]:
@@ -114,26 +117,29 @@ class Analysis:
             return self._simplified(old, args)
 
         convert = Rewriter(rule)
-        converted = definition.map_nodes(convert, lambda coord: to_index(convert(coord)))
+        general = definition.map_nodes(convert, lambda coord: to_index(convert(coord)))
+        converted = general.map_nodes(self.specialise) if self.arguments.settings else general
+        self.general[converted] = general
         if any(map(self._is_unbounded, converted.coords)):
             raise self._unbounded(definition, f"{stage.name!r} is written at an index")
         if number == 0:
             copy.requirements = ()  # They are checked on the original, even if this stage is dropped.
             copy.bounds = {
-                d: (to_index(convert(low)), to_index(convert(n))) for d, (low, n) in stage.bounds.items()
+                d: (self.specialise(to_index(convert(low))), self.specialise(to_index(convert(n))))
+                for d, (low, n) in stage.bounds.items()
             }
         to_index.must_fit(
             *(end for axis in converted.domain for end in (axis.min, axis.extent, axis.min + axis.extent - 1))
         )
         copy.definitions[number] = converted
-        self.unwrapped[converted] = list(to_index.unwrapped)
+        self.unwrapped[converted] = list(map(self.specialise, to_index.unwrapped))
         self.reads[converted] = guarded_calls([*converted.coords, *converted.values], converted.predicate)
 
     def _call(self, old: Node, coords: Sequence[Node]) -> Node:
         if isinstance(old.ref, Image):
             return call(old.ref, coords, 0, old.ref.limits)
         source = self._copies[old.ref]
-        value = source.definitions[0].values[old.attr]
+        value = self.general[source.definitions[0]].values[old.attr]
         return call(source, coords, old.attr, None if source.updates or source.packed else value.range)
 
     def _in_place(self, read: Node, definition: Definition, consumer: Stage) -> Node:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from pipe.graph.inputs import Parameter
-from pipe.ir.node import Node, const, node, walk
+from pipe.ir.node import Node, Rewriter, const, node, walk
 from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES, Range
+from pipe.ir.simplify import remake
 from pipe.ir.types import I32, INDEX
 
 Key = tuple[Any, ...]
 """One of:
 ("param", name)
+("derived", formula): an integer that is made from float Params
 ("extent", image, dimension): of the whole image, as `width()` and the edge rules see it
 ("min", image or output, dimension) and ("buffer_extent", ...): the window of it that is in memory
 ("stride", image or output, value, dimension) and ("offset", image or output, value), in elements
@@ -35,6 +37,24 @@ Fact = tuple[Literal["equals", "multiple of", "at least", "same as"], Any]
 def uses_any(value: Node, keys: Set[Key]) -> bool:
     """Whether a value depends on any of these arguments of the call."""
     return any(part.op == Op.ARG and part.attr in keys for part in walk([value]))
+
+
+def is_setting(key: Key) -> bool:
+    return key[0] in ("param", "derived")
+
+
+def setting_key(value: Node) -> Key:
+    """The key of an integer Param, or of a conversion of float Params to an integer. Any other has ()."""
+    if value.free or value.type.is_float():
+        return ()
+    if value.op == Op.ARG and value.attr[0] == "param":
+        return tuple(value.attr)
+    if value.op != Op.CAST or not value.args[0].type.is_float():
+        return ()
+    parts = {part: number for number, part in enumerate(walk([value]))}
+    if any(part.op == Op.ARG and part.attr[0] != "param" for part in parts):
+        return ()
+    return "derived", ";".join(f"{p.op} {p.type} {p.attr!r} {[parts[arg] for arg in p.args]}" for p in parts)
 
 
 @dataclass(frozen=True)
@@ -58,10 +78,23 @@ class Arguments:
             return node(Op.ARG, INDEX, attr=key, limits=(value, high))
         return node(Op.ARG, INDEX, attr=key, limits=(low, high)) // int(value) * int(value)
 
+    @cached_property
+    def settings(self) -> dict[Key, int]:
+        """The values of the settings that the code is specialised for."""
+        return {key: value for key, (_, value) in self.facts if is_setting(key)}
+
+    def specialiser(self) -> Callable[[Node], Node]:
+        """Gives a function that puts the known settings into an expression as constants."""
+
+        def rule(old: Node, args: tuple[Node, ...]) -> Node:
+            if (key := setting_key(old)) in self.settings:
+                return const(self.settings[key], old.type)
+            return old if args == old.args else remake(old, args)
+
+        return Rewriter(rule) if self.settings else lambda value: value
+
     def parameter(self, parameter: Parameter) -> Node:
         type = parameter.type
-        if fact := self._facts.get(("param", parameter.name)):
-            return const(fact[1], type)
         low = type.low if parameter.min is None else parameter.min
         high = type.high if parameter.max is None else parameter.max
         known = math.isfinite(low) and math.isfinite(high)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pipe.analysis.arguments import Arguments, Fact, Key
+from pipe.analysis.arguments import Arguments, Fact, Key, is_setting
 from pipe.backends.base import Renderer
 from pipe.errors import ScheduleError
 from pipe.export.interface import Interface
@@ -17,6 +17,7 @@ from pipe.export.variants import ROW_ALIGNMENT, Exported, build, fits_its_array
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import TRUE
 from pipe.lower.variant import Variant
+from pipe.runtime.builds.specialiser import with_settings
 from pipe.runtime.builds.variants import SIDES, classify
 
 
@@ -25,12 +26,13 @@ def _with_facts(interface: Interface, variant: Variant, facts: Mapping[Key, Fact
 
 
 def _for_any_params(variant: Variant) -> Variant:
-    facts = tuple((key, fact) for key, fact in variant.arguments.facts if key[0] != "param")
+    facts = tuple((key, fact) for key, fact in variant.arguments.facts if not is_setting(key))
     return replace(variant, arguments=Arguments(facts))
 
 
 def _for_layout(interface: Interface, numbers: Numbers, aligned: bool) -> Variant:
     variant = classify(interface.analysis, interface.bounds, Evaluator(numbers), aligned)
+    variant = with_settings(variant, interface.specialiser.at_defaults)
     # An image of one channel is the same in either layout.
     facts = {
         k: f
@@ -58,7 +60,7 @@ def _for_any_layout(interface: Interface, like: Variant, keeps_channels: bool) -
         key: fact
         for key, fact in like.arguments.facts
         if keeps_channels
-        and (key[0] == "param" or (key[0] in ("min", "buffer_extent", "extent") and key[2] == 2))
+        and (is_setting(key) or (key[0] in ("min", "buffer_extent", "extent") and key[2] == 2))
     }
     return _with_facts(interface, replace(like, spilled=tuple(spilled), wide=True), facts)
 

@@ -57,6 +57,7 @@ class Interface:
     def __init__(self, run: Executable) -> None:
         self.pipeline = pipeline = run._pipeline
         self.request, self.strict = run._dispatcher.engine.request, run._options.strict
+        self.specialiser = run._dispatcher.engine.specialiser
         self.winners = Winners(run)
         self.params = pipeline.parameters
         self.typical = Geometry.typical(Analysis(pipeline)).numbers

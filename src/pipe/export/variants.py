@@ -8,7 +8,7 @@ from functools import reduce
 from operator import mul
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.arguments import Fact, Key
+from pipe.analysis.arguments import Fact, Key, is_setting
 from pipe.analysis.bounds import Bounds, buffer_spans, whole_pipeline
 from pipe.analysis.checks import Check
 from pipe.backends.opengl.capabilities import ShaderRenderer, passes_of
@@ -55,9 +55,8 @@ class Exported:
 
 def _holds(interface: Interface, key: Key, fact: Fact) -> Node:
     number, (kind, value) = interface.analysis.arguments, fact
-    if key[0] == "param":
-        parameter = next(each for each in interface.pipeline.parameters if each.name == key[1])
-        return compare(Op.EQ, number.parameter(parameter), value)
+    if is_setting(key):
+        return compare(Op.EQ, interface.specialiser.settings[key], value)
     if kind == "at least":
         return number(*key) >= int(value)
     if kind == "multiple of":

@@ -17,3 +17,5 @@ class Variant:
     """
     wide: bool = False
     """Whether some index may need more than 32 bits."""
+    estimates: tuple[tuple[str, float], ...] = ()
+    """The values to schedule for, of Params whose typical values are far off. The code is right for all."""

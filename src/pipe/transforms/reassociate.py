@@ -1,7 +1,8 @@
 """Reassociation: reorders the sums in each definition, and forms fused multiply-adds.
 
 It works on one definition at a time, before any inlining, and no later pass touches float arithmetic. So
-every schedule, every crop of an image, and both the edges and the interior give the same bits.
+every schedule, every crop of an image, and both the edges and the interior give the same bits. So does
+code that is specialised for some Params' values, since those are put in afterwards.
 """
 
 from __future__ import annotations
@@ -70,9 +71,11 @@ class Reassociator:
     """
 
     def __init__(self, analysis: Analysis, strict: bool) -> None:
-        self.strict = strict
+        self.strict, self._analysis = strict, analysis
         stages = analysis.pipeline.stages
-        self._in_indices = {d: _index_parts(d) for stage in stages for d in stage.definitions}
+        self._in_indices = {
+            d: _index_parts(analysis.general[d]) for stage in stages for d in stage.definitions
+        }
         feeding = {
             part.ref for parts in self._in_indices.values() for part in parts if isinstance(part.ref, Stage)
         }
@@ -99,9 +102,9 @@ class Reassociator:
     def values(self, stage: Stage, definition: Definition, fuse: bool) -> list[Node]:
         if (definition, fuse) not in self._done:
             floats_too = not self.strict and stage not in self._feeds_indices
-            self._done[definition, fuse] = _reassociated(
-                definition.values, set(self._in_indices[definition]), floats_too, fuse
-            )
+            general = self._analysis.general[definition].values
+            values = _reassociated(general, set(self._in_indices[definition]), floats_too, fuse)
+            self._done[definition, fuse] = list(map(self._analysis.specialise, values))
             if is_verifying():
                 verify(self._done[definition, fuse], "reassociation")
         return self._done[definition, fuse]

@@ -12,6 +12,7 @@ from pipe.analysis.checks import Check, entry_checks
 from pipe.autoschedule.automatic import Scheduled, schedule
 from pipe.backends.base import Renderer
 from pipe.errors import LimitError
+from pipe.graph.pipeline import Pipeline
 from pipe.ir.node import ONE, TRUE
 from pipe.limits import STORED_POINTS
 from pipe.lower.passes import lower
@@ -26,6 +27,14 @@ from pipe.schedule.machine import Cpu, Machine
 from pipe.schedule.plan import Plan
 from pipe.schedule.shaders import UnsupportedInShader
 from pipe.schedule.steps import with_steps
+
+
+def _with_estimates(pipeline: Pipeline, estimates: Mapping[str, float]) -> Pipeline:
+    if estimates:
+        pipeline = pipeline.copy()
+        for parameter in pipeline.parameters:
+            parameter.estimate = estimates.get(parameter.name, parameter.estimate)
+    return pipeline
 
 
 class Compilation:
@@ -51,8 +60,9 @@ class Compilation:
         if request.steps is not None:
             self._scheduled = Scheduled(with_steps(request.pipeline, request.steps), {})
         elif request.automatic:
+            pipeline = _with_estimates(request.pipeline, dict(variant.estimates))
             self._scheduled = schedule(
-                request.pipeline, variant.arguments, variant.side, self.machine, request.strict
+                pipeline, variant.arguments, variant.side, self.machine, request.strict
             )
         self.final = Analysis(self._scheduled.pipeline, variant.arguments)
         self.plan = Plan(self.final.pipeline, self.machine, request.strict)
@@ -76,7 +86,8 @@ class Compilation:
     def checks(self) -> list[Check]:
         """What a call must pass beside the entry checks, which know nothing of the schedule."""
         has_grown = len(self._scheduled.pipeline.stages) > len(self._request.pipeline.stages)
-        checks = entry_checks(self.final, whole_pipeline(self.final)) if has_grown else []
+        may_differ = has_grown or self.variant.arguments.settings
+        checks = entry_checks(self.final, whole_pipeline(self.final)) if may_differ else []
         for stage, region in whole_pipeline(self.final).computed.items() if self.variant.wide else ():
             if self.placement[stage.name] != "inline":
                 points = math.prod((span.extent for span in region.spans), start=ONE)

@@ -23,6 +23,7 @@ from pipe.runtime.arrays import Operand
 from pipe.runtime.builds.build import Build
 from pipe.runtime.builds.reference import ReferenceBuild
 from pipe.runtime.builds.request import Request
+from pipe.runtime.builds.specialiser import Specialiser
 from pipe.runtime.builds.variants import classify
 from pipe.runtime.geometry import Layout
 from pipe.schedule.shaders import UnsupportedInShader
@@ -59,6 +60,7 @@ class Engine:
     ) -> None:
         self.analysis, self.bounds, self.options, self.target = analysis, bounds, options, options.target
         self.request = Request(analysis.original, runtime_params, options.automatic, options.strict)
+        self.specialiser = Specialiser(analysis, bounds, runtime_params)
         self._builds: dict[tuple[Variant, Renderer | None, str], Build] = {}
         stages, backend = analysis.original.stages, self.target._backend
         if not (backend and backend.is_general):
@@ -98,12 +100,17 @@ class Engine:
             return is_dense(operand)
         return all(stride % operand.dtype.itemsize == 0 for stride in operand.strides)
 
-    def build(self, evaluate: Evaluator, device: Device | None) -> Build | ReferenceBuild:
+    def build(
+        self, evaluate: Evaluator, device: Device | None, is_call: bool = True
+    ) -> Build | ReferenceBuild:
+        """The build for a call or, with `is_call` off, for the made-up numbers of a typical one."""
         if self.target._kind == "reference":
             return ReferenceBuild(self.analysis, self.bounds, evaluate.known)
         renderer = self.renderer(device)
         aligned = renderer is not None and renderer.takes_dense_arrays
-        return self._build(classify(self.analysis, self.bounds, evaluate, aligned), renderer, device)
+        general = classify(self.analysis, self.bounds, evaluate, aligned)
+        specialised = self.specialiser.for_call if is_call else self.specialiser.before_any_call
+        return self._build(specialised(general, evaluate), renderer, device)
 
     def _build(self, variant: Variant, renderer: Renderer | None, device: Device | None) -> Build:
         key = variant, renderer, device.name if device else ""

@@ -13,8 +13,7 @@ from pipe.graph.inputs import Image
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Source, Stage
 from pipe.ir.evaluate import Evaluator
-from pipe.ir.node import is_const, walk
-from pipe.ir.ops import Op
+from pipe.ir.node import is_const
 from pipe.lower.variant import Variant
 from pipe.schedule.machine import WIDEST_ACCESS
 
@@ -22,7 +21,6 @@ _CLASSES = ((192 * 192, 96), (1024 * 1024, 512), (math.inf, 2048))
 """The most pixels in each class of size, and the side of the image that it is scheduled for."""
 SIDES = tuple(side for _, side in _CLASSES)
 _MOST_CHANNELS = 4
-_LONGEST_WINDOW = 16
 _NARROW = 1 << 30
 
 
@@ -105,25 +103,13 @@ def _fits_its_array(stage: Stage, bounds: Bounds, evaluate: Evaluator) -> bool:
     return not evaluate(region.used) or asked == [(evaluate(s.low), evaluate(s.extent)) for s in region.spans]
 
 
-def _default_windows(analysis: Analysis, bounds: Bounds, evaluate: Evaluator) -> dict[Key, Fact]:
-    """The Params that size short loops, if they all have their defaults: such loops can be written out."""
-    extents = [a.extent for stage in analysis.pipeline.stages for u in stage.updates for a in u.domain]
-    extents += [span.extent for region in bounds.computed.values() for span in region.spans[2:]]
-    used = {
-        part.attr for part in walk(e for e in extents if evaluate(e) <= _LONGEST_WINDOW) if part.op == Op.ARG
-    }
-    defaults = {key: p.default for p in analysis.pipeline.parameters if (key := ("param", p.name)) in used}
-    is_default = all(evaluate.known[key] == value for key, value in defaults.items())
-    return {key: ("equals", evaluate.known[key]) for key in defaults if is_default}
-
-
 def classify(analysis: Analysis, bounds: Bounds, evaluate: Evaluator, aligned: bool) -> Variant:
-    """The variant that serves a call. `aligned` is for devices on which wide accesses must be."""
+    """The variant for a call's arrays. `aligned` is for devices on which wide accesses must be."""
     arrays = call_arrays(analysis.pipeline, evaluate.known)
     pixels = max(array.pixels for array in arrays)
     side = next(side for most, side in _CLASSES if pixels <= most)
     in_parts = any(array.is_part for array in arrays)
-    facts = _default_windows(analysis, bounds, evaluate) if side == _CLASSES[-1][1] else {}
+    facts: dict[Key, Fact] = {}
     for array in arrays:
         facts.update(array.window_facts(in_parts))
         facts.update(array.stride_facts(aligned and pixels > _CLASSES[0][0]))

@@ -16,6 +16,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
 from pipe.analysis.bounds import Bounds, whole_pipeline
 from pipe.analysis.checks import Check, enforce, entry_checks
+from pipe.analysis.specialisation import settings
 from pipe.backends.base import Device, TooLarge
 from pipe.backends.host_memory import is_dense, new_array
 from pipe.backends.target import Target
@@ -32,6 +33,7 @@ from pipe.runtime.builds.auto import Chooser
 from pipe.runtime.builds.build import Build
 from pipe.runtime.builds.engine import Engine, FirstCall, Options
 from pipe.runtime.builds.reference import ReferenceBuild
+from pipe.runtime.builds.specialiser import Facts
 from pipe.runtime.calls.fast_dispatch import FastDispatch, fast_dispatch
 from pipe.runtime.executor import Executor, Timing
 from pipe.runtime.geometry import Geometry, Layout
@@ -39,6 +41,7 @@ from pipe.runtime.partition.tiles import TiledCall
 
 _MOST_PLANS = 256
 _CALLS_BEFORE_FAST_DISPATCH = 8
+_REPEATS_BEFORE_SPECIALISING = 2
 _LISTS = (list, tuple)
 
 
@@ -78,6 +81,9 @@ class CallPlan:
     """None if the results are all empty."""
     calls: int = 0
     fast: FastDispatch | None = None
+    waiting: Facts | None = None
+    """Its settings, if general code serves it only until it has been called repeatedly."""
+    repeats: int = 0
 
     @property
     def on_device_alone(self) -> Executor | None:
@@ -108,10 +114,11 @@ def _frozen(given: Any) -> Hashable:
 
 
 def _shaping_arguments(analysis: Analysis, bounds: Bounds, checks: Sequence[Check]) -> set[Key]:
-    """The numbers that a check, a region or the length of a loop depends on."""
+    """The numbers that a check, a region, the length of a loop or a specialisation depends on."""
     roots = [part for check in checks for part in (check.holds, *check.message) if isinstance(part, Node)]
     roots += [end for bound in analysis.image_bounds.values() for end in bound]
     roots += [end for region in bounds.computed.values() for span in region.spans for end in span]
+    roots += settings(analysis, bounds).values()
     for definition, scope in bounds.scopes.items():
         roots += [scope.used, *(end for span in scope.spans.values() for end in span)]
         roots += [step.factor for step in definition.nest.steps if isinstance(step, Split)]
@@ -159,7 +166,7 @@ class Dispatcher:
             evaluate = Evaluator(Geometry.typical(self.analysis).numbers)
             with self._building:
                 device = self._chooser.device(evaluate, None) if self._chooser else self._own_device()
-                self._latest = Report(self.engine.build(evaluate, device))
+                self._latest = Report(self.engine.build(evaluate, device, is_call=False))
         return self._latest
 
     def note_latest(self, report: Report | None) -> None:
@@ -205,13 +212,22 @@ class Dispatcher:
             key.append(values[i])
         key.append(None if size is None and origin is None else _frozen((size, origin)))
         plan = self._plans.get(tuple(key))
-        if plan is None:
+        if plan is None or (plan.waiting and self._has_earned_its_code(plan)):
             windows = [given if isinstance(given, Window) else None for given in images]
             plan = self._plan(_Call(arrays, windows, values, size, origin, outs, spoiled))
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             self._plans[tuple(key)] = plan
         return plan, arrays, outs
+
+    def _has_earned_its_code(self, plan: CallPlan) -> bool:
+        """Counts a use of a plan that general code serves, and tells whether to specialise it now."""
+        plan.repeats += 1
+        if plan.repeats < _REPEATS_BEFORE_SPECIALISING:
+            return False
+        with self._building:
+            facts, plan.waiting = plan.waiting, None
+            return facts is not None and self.engine.specialiser.choose(facts)
 
     def call(
         self,
@@ -305,6 +321,8 @@ class Dispatcher:
                     device = self._chooser.device(evaluate, partial(self._trial, call))
                 first = FirstCall(evaluate, device, formats, inputs, call.values, results)
                 plan.report, plan.executor = self._bind(first, geometry, call.windows)
+                if isinstance(plan.report.build, Build):
+                    plan.waiting = engine.specialiser.waiting(plan.report.build.variant, evaluate)
         return plan
 
     def _bind(

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from pipe.analysis.specialisation import params_of
 from pipe.backends.base import Device, Renderer
 from pipe.backends.cpu.machine import cores, host
 from pipe.errors import PipeError
@@ -26,7 +27,13 @@ class TuningEngine(Engine):
     def cache(self, variant: Variant, device: Device | None) -> TuningCache:
         cpu = f"{host().name}, {self.target.threads or cores()} threads"
         name = f"cpu: {cpu}" if device is None else f"{device.backend.name}: {device.name}"
-        return TuningCache(self.analysis.original, self.options.strict, name, variant)
+        pipeline, at_defaults = self.analysis.original, self.specialiser.at_defaults
+        is_default = set(at_defaults) <= set(variant.arguments.facts)
+        behind = {param for key, _ in at_defaults for param in params_of(self.specialiser.settings[key])}
+        defaults = {
+            p.name: p.default for p in pipeline.parameters if is_default and ("param", p.name) in behind
+        }
+        return TuningCache(pipeline, self.options.strict, name, variant, defaults)
 
     def _tuned(self, like: Build, device: Device | None, record: TuningRecord) -> Build:
         build = _TunedBuild(

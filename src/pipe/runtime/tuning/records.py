@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +20,7 @@ from pipe.schedule.steps import ScheduleStep
 
 _VERSION = 1
 _MOST_BYTES = 16 << 20
+_MOST_PARAMS = 4
 
 
 class TuningRecord(NamedTuple):
@@ -29,32 +32,49 @@ class TuningRecord(NamedTuple):
 
 
 def _layout(pipeline: Pipeline, variant: Variant) -> list[Any]:
-    """The constant extents, strides and Params. The rest of a variant has little bearing on a schedule."""
+    """The constant extents and strides. The rest of a variant has little bearing on a schedule."""
     tables = {image.name for image in pipeline.images if image.data is not None}
     known = {k: value for k, (kind, value) in variant.arguments.facts if kind == "equals"}
     extents = {k[1:]: n for k, n in known.items() if k[0] in ("extent", "buffer_extent")}
     strides = {k[1:]: n for k, n in known.items() if k[0] == "stride" and extents.get((k[1], k[3])) != 1}
-    params = sorted([k[1], n] for k, n in known.items() if k[0] == "param")
-    return sorted([*k, n] for k, n in (extents | strides).items() if k[0] not in tables) + params
+    return sorted([*k, n] for k, n in (extents | strides).items() if k[0] not in tables)
+
+
+def _param_lists(variant: Variant, defaults: Mapping[str, Any]) -> Iterator[list[Any]]:
+    """Yields the constants that a schedule may have been tuned with and still suit a variant, best first."""
+    yield sorted([key[1], value] for key, value in variant.arguments.settings.items())
+    for count in reversed(range(min(len(defaults), _MOST_PARAMS) + 1)):
+        yield from ([*map(list, some)] for some in itertools.combinations(sorted(defaults.items()), count))
+
+
+def _path(subject: Mapping[str, Any]) -> Path:
+    name = hashlib.sha256(json.dumps(subject).encode()).hexdigest()[:32]
+    return cache.folder() / "tuned" / f"{name}.json"
 
 
 class TuningCache:
     """The file that holds one pipeline's tuned schedule for one device and variant."""
 
-    def __init__(self, pipeline: Pipeline, strict: bool, device: str, variant: Variant) -> None:
-        self._subject = {
+    def __init__(
+        self, pipeline: Pipeline, strict: bool, device: str, variant: Variant, defaults: Mapping[str, Any]
+    ) -> None:
+        """`defaults` has the Params behind the variant's settings, if those are all at their defaults."""
+        common = {
             "version": _VERSION,
             "pipeline": written_digest(pipeline),
             "strict": strict,
             "device": device,
             "side": variant.side,
-            "layout": _layout(pipeline, variant),
         }
+        layout = _layout(pipeline, variant)
+        subjects = [common | {"layout": layout + params} for params in _param_lists(variant, defaults)]
+        self._own = self._subject = subjects[0]
+        with suppress(OSError, RuntimeError):
+            self._subject = next((each for each in subjects if _path(each).is_file()), self._subject)
 
     @property
     def path(self) -> Path:
-        name = hashlib.sha256(json.dumps(self._subject).encode()).hexdigest()[:32]
-        return cache.folder() / "tuned" / f"{name}.json"
+        return _path(self._subject)
 
     def read(self) -> TuningRecord | None:
         """None if there is none, or it is damaged. Whether its steps apply is for the compiler to say."""
@@ -67,6 +87,7 @@ class TuningCache:
         return None
 
     def write(self, record: TuningRecord) -> None:
+        self._subject = self._own
         fields = self._subject | record._asdict()
         lines = [f'  "{key}": {json.dumps(value)},' for key, value in fields.items() if key != "steps"]
         steps = ",".join(f"\n    {json.dumps(step)}" for step in record.steps)

@@ -1,0 +1,43 @@
+"""Finds the integers that Params set and that make quicker code as constants, such as a stencil's radius."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pipe.analysis.analysis import Analysis
+from pipe.analysis.arguments import Key, setting_key
+from pipe.analysis.bounds import Bounds
+from pipe.graph.loops import Split
+from pipe.ir.node import Node, walk
+from pipe.ir.ops import Op
+from pipe.ir.types import INDEX
+
+
+def _better_constant(analysis: Analysis, bounds: Bounds) -> Iterator[Node]:
+    """Yields the extents of loops other than rows and columns, the steps of indices, and integer divisors."""
+    for region in bounds.computed.values():
+        yield from (span.extent for span in region.spans[2:])
+    for stage in analysis.pipeline.stages:
+        yield from (extent for _, extent in stage.bounds.values())
+        for definition in stage.definitions:
+            yield from (axis.extent for axis in definition.domain)
+            yield from (step.factor for step in definition.nest.steps if isinstance(step, Split))
+            for part in walk(definition.roots, lambda part: bool(part.free)):
+                if part.op == Op.MUL and part.type is INDEX:
+                    yield from (factor for factor in part.args if not factor.free)
+                elif part.op in (Op.DIV, Op.MOD) and not part.type.is_float() and not part.args[1].free:
+                    yield part.args[1]
+
+
+def settings(analysis: Analysis, bounds: Bounds) -> dict[Key, Node]:
+    """Gives the settings that are worth specialising for, by their keys.
+
+    A setting is an integer Param, or an integer made from float Params. So a Gaussian is specialised for its
+    radius, and one build serves every sigma that gives that radius.
+    """
+    parts = walk(_better_constant(analysis, bounds), lambda part: not part.type.is_float())
+    return {key: part for part in parts if (key := setting_key(part))}
+
+
+def params_of(setting: Node) -> set[Key]:
+    return {part.attr for part in walk([setting]) if part.op == Op.ARG}
