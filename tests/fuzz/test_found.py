@@ -342,3 +342,24 @@ def test_barriers_in_loops_around_the_work_groups(opencl):
     run, image = pipe.compile(f, "opencl", schedule="manual"), np.arange(6, dtype=np.uint8).reshape(1, 2, 3)
     assert run(image, size=[2, 1, 3]).tolist() == [[[0, 1, 2], [4, 5, 6]]]
     assert run.placement["f"] == "opencl"
+
+
+@pytest.mark.parametrize("lanes", [3, 6, 24])
+def test_a_warp_tests_every_lane_for_the_edge(lanes):
+    src, f = pipe.ImageParam(np.float32, 2, "src"), pipe.Func("f")
+    edge = pipe.BoundaryConditions.repeat_edge(src)
+    u, v = (pipe.i32(pipe.floor(pipe.clamp(a, -9, 99))) for a in (x * 1.25 + 2, y * 1.25 - x * 0.25))
+    f[x, y] = pipe.max(edge[u, v], edge[u + 1, v])
+    f.vectorize(x, lanes)
+    image = np.arange(64 * 64, dtype=np.float32).reshape(64, 64)[:5, :9]
+    assert np.array_equal(*(pipe.compile(f, on)(image, size=[48, 5]) for on in ("cpu", "reference")))
+
+
+def test_factoring_a_split_reads_no_more_of_an_input():
+    src, count, f = pipe.ImageParam(np.int32, 1, "src"), pipe.Param(np.uint8, "count", 2), pipe.Func("f")
+    count.set_range(0, 5)
+    r = pipe.RDom([(0, pipe.i32(count))])
+    f[()] = 0
+    f[()] += src[r.x % 7]
+    f.update(0).split(r.x, "outer", "inner", 2).rfactor("inner", x)
+    assert pipe.compile(f, "cpu")(np.arange(3, 8, dtype=np.int32)) == 7

@@ -61,10 +61,11 @@ def _with_loops_as_domain(update: Definition) -> tuple[Definition, tuple[Split |
             offset = offsets[step.outer] * step.factor + offsets[step.inner]
             conditions.append(offset < extents[step.old])
             # The predicate skips the tail, and the `min` tells bounds inference so.
-            offsets[step.old] = minimum(offset, extents[step.old] - 1)
+            offsets[step.old] = minimum(offset, maximum(extents[step.old] - 1, 0))
         else:
             offsets[step.inner] = offsets[step.fused] % extents[step.inner]
-            offsets[step.outer] = minimum(offsets[step.fused] // extents[step.inner], extents[step.outer] - 1)
+            last = maximum(extents[step.outer] - 1, 0)
+            offsets[step.outer] = minimum(offsets[step.fused] // extents[step.inner], last)
     kept = {axis.name for axis in domain}
     values = {name: start + offsets[name] for name, start in starts.items() if name not in kept}
     update = update.map_nodes(substitution(values, simplifying=False))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from pipe.backends.rendering.c_writer import MATH_FUNCTIONS, CWriter, argument_type
@@ -99,6 +98,10 @@ def _is_small_counter(value: Node) -> bool:
     return not value.type.is_float() and -128 < value.range[0] <= 0 <= value.range[1] < 128
 
 
+def _widens_a_byte(value: Node) -> bool:
+    return value.op == Op.CAST and not value.type.is_float() and value.args[0].type.width == 8
+
+
 def _is_third_byte(value: Node) -> bool:
     """Whether a value is the third byte in a word of a vector."""
     is_lane = value.op == Op.SHUFFLE and value.type.lanes == 1
@@ -111,10 +114,8 @@ class _Writer(CWriter):
     def __init__(self, kernel: Kernel, wide: bool) -> None:
         super().__init__(wide)
         self._kernel, self.hides_zero = kernel, False
-        widened = (
-            a for each in nodes_in(kernel.body) if each.op == Op.MUL for a in each.args if a.op == Op.CAST
-        )
-        self._multiplies_bytes = any(not a.type.is_float() and a.args[0].type.width == 8 for a in widened)
+        products = (each for each in nodes_in(kernel.body) if each.op == Op.MUL)
+        self._multiplies_bytes = any(_widens_a_byte(arg) for each in products for arg in each.args)
         for axis in range(3):
             self._names[thread_index(axis).attr] = self._cast(INDEX, literal(f"get_local_id({axis})"))
 
@@ -124,23 +125,29 @@ class _Writer(CWriter):
     def _write(self, value: Node, args: list[Expression]) -> Expression:
         if value.op == Op.SHUFFLE and value.type.lanes == 1:
             return member(pinned(args[0]), f"s{value.attr[0]:x}")
-        if _reads_sign(value) and any(map(_may_be_negated_minimum, value.args)):
-            # NVIDIA's assembler moves a narrow negation past a sign extension, so -(-32768) does not wrap.
-            args = self._hidden(value, args, _may_be_negated_minimum)
-        if value.op == Op.CAST and not value.type.is_float() and self._multiplies_bytes:
-            # NVIDIA's compiler takes a whole word for its first and third bytes in a dot product.
-            args = self._hidden(value, args, _is_third_byte)
+        risky = [self._trips_nvidia(value, arg) for arg in value.args]
+        self.hides_zero |= any(risky)
+        args = [
+            self._cast(arg.type, infix(code, "^", "ZERO")) if is_risky else code
+            for arg, code, is_risky in zip(value.args, args, risky)
+        ]
         return super()._write(value, args)
 
-    def _hidden(
-        self, value: Node, args: list[Expression], is_risky: Callable[[Node], bool]
-    ) -> list[Expression]:
-        """The operands, with the risky ones made opaque to NVIDIA's compiler."""
-        self.hides_zero |= any(map(is_risky, value.args))
-        return [
-            self._cast(arg.type, infix(code, "^", "ZERO")) if is_risky(arg) else code
-            for arg, code in zip(value.args, args)
-        ]
+    def _trips_nvidia(self, value: Node, operand: Node) -> bool:
+        """Whether NVIDIA's compiler may get an op wrong, unless this operand is made opaque to it."""
+        if value.type.is_float() and value.op != Op.CAST:
+            return False
+        return (
+            # It moves a narrow negation past a sign extension, so -(-32768) does not wrap.
+            (_reads_sign(value) and _may_be_negated_minimum(operand))
+            # It drops a negation from the minimum or maximum of three.
+            or (value.op in (Op.MIN, Op.MAX) and self._is_narrow(value.type) and _may_be_negation(operand))
+            # It takes a whole word for its first and third bytes in a dot product.
+            or (self._multiplies_bytes and _widens_a_byte(value) and _is_third_byte(operand))
+        )
+
+    def _is_narrow(self, type: Type) -> bool:
+        return not type.is_bool() and argument_type(type, self._wide).width <= 32
 
     def _call(self, value: Node, args: list[Expression]) -> Expression:
         op, type, operand = value.op, self._type(value.type), value.args[-1].type
@@ -177,10 +184,6 @@ class _Writer(CWriter):
     def _safe_operands(self, value: Node, args: list[Expression]) -> list[Expression]:
         """NVIDIA's assembler gets `min(a, b) == b` wrong in 16 bits, and when a max with 0 comes between."""
         type = value.args[0].type
-        if (
-            value.op != Op.ABS and not type.is_bool()
-        ):  # It also drops a negation from the minimum or maximum of three.
-            args = self._hidden(value, args, _may_be_negation)
         if type.width < 32:
             args = [
                 self._constant(I32, arg.attr) if is_const(arg) else self._cast(I32, code)

@@ -142,8 +142,13 @@ class Builder:
             case Op.LANE:
                 return self.lane(value.args[0].type, args[0], value.attr, value.range[0] < 0)
             case Op.ALL:
-                reduction = f"llvm.vector.reduce.and.{self.suffix(value.args[0].type)}"
-                return self.call("i1", reduction, [(self.type(value.args[0].type), args[0])])
+                # LLVM tests the wrong register unless the lanes are a power of two, so some are repeated.
+                mask = value.args[0].type
+                whole = with_lanes(mask, 1 << (mask.lanes - 1).bit_length())
+                padded = self.shuffle(mask, args, [lane % mask.lanes for lane in range(whole.lanes)])
+                return self.call(
+                    "i1", f"llvm.vector.reduce.and.{self.suffix(whole)}", [(self.type(whole), padded)]
+                )
             case Op.SHUFFLE:
                 return self.shuffle(value.args[0].type, args, value.attr)
             case Op.SELECT:
