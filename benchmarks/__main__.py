@@ -1,20 +1,18 @@
-"""Time the examples on pipe, with no schedule, against Halide with hand schedules. Results are checked."""
+"""Time the examples on pipe, with no schedule, against the quickest Halide. Results are checked."""
 
 import argparse
 import json
-import multiprocessing
-import os
 import platform
 import sys
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import pipe
 
-from . import halide_times, measure, report, workloads
+from . import halide_times, measure, processes, report, workloads
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -24,14 +22,15 @@ def main(argv: list[str] | None = None) -> int:
     except pipe.PipeError as error:
         sys.exit(str(error))
 
-    names, results = options.names or list(workloads.UNSEEN if options.unseen else halide_times.HALIDE_MS), []
+    names, results = options.names or list(options.group), []
     for result in (_on_opencl if options.target == "opencl" else _on_cpu)(names, options):
         results.append(result)
         outcome = result.error or f"agrees with {result.checked_against}"
         print(f"{result.name}: {outcome}", file=sys.stderr, flush=True)
 
-    width, height = options.size
-    print(f"\n{options.target} on {device}, {width}x{height}; best times, into a preallocated result\n")
+    size = "{}x{}".format(*options.size) if options.size else "the usual sizes"
+    times = "processor times on one thread" if options.cpu_time else "times"
+    print(f"\n{options.target} on {device}, at {size}; best {times}, into a preallocated result\n")
     print(report.table(results))
     if options.json:
         summary = {"target": options.target, "device": device, "size": options.size}
@@ -42,10 +41,6 @@ def main(argv: list[str] | None = None) -> int:
     return int(any(result.error for result in results))
 
 
-def _processes(count: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
-
-
 def _outcome(name: str, job: Callable[[], measure.Result]) -> measure.Result:
     try:
         return job()
@@ -54,26 +49,27 @@ def _outcome(name: str, job: Callable[[], measure.Result]) -> measure.Result:
 
 
 def _on_cpu(names: list[str], options: argparse.Namespace) -> Iterator[measure.Result]:
-    """Each has a process, so a crash costs one row, and no example inherits another's heap or threads."""
+    threads, clock = (1, time.process_time) if options.cpu_time else (processes.CORES, time.perf_counter)
     for name in names:
-        with _processes(1) as process:
-            job = process.submit(measure.on_cpu, name, options.size, yardstick=not options.quick)
-            yield _outcome(name, job.result)
+        job = partial(
+            measure.on_cpu, name, options.size, threads=threads, clock=clock, automatic=not options.quick
+        )
+        yield _outcome(name, partial(processes.alone, job, threads))
 
 
 def _on_opencl(names: list[str], options: argparse.Namespace) -> Iterator[measure.Result]:
     """With `--jobs`, they are built and tuned side by side. Nothing else runs while they are timed."""
     one = partial(measure.on_opencl, size=options.size, tune=options.tune)
     if options.jobs > 1:
-        with _processes(min(options.jobs, len(names))) as processes:
+        with processes.pool(min(options.jobs, len(names))) as pool:
             for name in names:
-                processes.submit(one, name, timed=False)
+                pool.submit(one, name, timed=False)
     for name in names:
         yield _outcome(name, partial(one, name))
 
 
 def _cpu_name() -> str:
-    return f"{os.cpu_count()} {platform.machine()} cores"
+    return f"{processes.CORES} {platform.machine()} cores"
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -86,17 +82,25 @@ def _size(text: str) -> tuple[int, int]:
 def _parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="examples (default: the eleven classics)")
-    parser.add_argument("--unseen", action="store_true", help="five that the scheduler was not tuned on")
+    parser.set_defaults(group=halide_times.HALIDE_MS)
+    for flag, group, about in (
+        ("--second", workloads.SECOND_SET, "the second set: eight examples of other shapes"),
+        ("--unseen", workloads.UNSEEN, "ten that were written with no thought of the scheduler"),
+    ):
+        parser.add_argument(
+            flag, dest="group", action="store_const", const=group, default=argparse.SUPPRESS, help=about
+        )
     parser.add_argument("--target", choices=["cpu", "opencl"], default="cpu")
+    parser.add_argument("--size", type=_size, metavar="WxH", help="default: 1536x2560, or the example's own")
+    parser.add_argument("--quick", action="store_true", help="leave out Halide's autoschedulers")
     parser.add_argument(
-        "--size", type=_size, default=workloads.SIZE, metavar="WxH", help="default: 1536x2560"
+        "--cpu-time", action="store_true", help="on cpu, count one thread's time on a processor"
     )
-    parser.add_argument("--quick", action="store_true", help="do not test how good Halide's schedules are")
     parser.add_argument("--tune", action="store_true", help="on opencl, also tune each for up to 30 s")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="on opencl, build N at a time")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args(argv)
-    known = (*workloads.NAMES, *workloads.UNSEEN)
+    known = (*workloads.NAMES, *workloads.SECOND_SET, *workloads.UNSEEN)
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no example is called {', '.join(unknown)}; choose from {', '.join(known)}")
     return options

@@ -9,8 +9,8 @@ import numpy as np
 import pipe
 from tests.tolerances import EXAMPLES
 
-from . import report, workloads
-from .__main__ import _cpu_name, _processes, _size
+from . import processes, report, workloads
+from .__main__ import _cpu_name, _size
 from .everyday_filters import FILTERS
 from .timing import best_ms
 
@@ -64,11 +64,11 @@ def main(argv: list[str] | None = None) -> int:
             f"nothing is called {', '.join(unknown)}; name an example or one of {', '.join(FILTERS)}"
         )
     if options.jobs > 1:
-        with _processes(options.jobs) as processes:
+        with processes.pool(options.jobs) as pool:
             for job in (
                 (name, target, size) for name in names[::-1] for target in TARGETS[:2] for size in sizes[:3:2]
             ):
-                processes.submit(_build, *job)
+                pool.submit(_build, *job)
     for name, size in ((name, size) for name in names for size in sizes):
         ms, chosen = measure(name, size)
         excess = ms["auto"] / min(ms["cpu"], ms["opencl"]) - 1

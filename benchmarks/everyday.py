@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -18,9 +17,8 @@ from tests.tolerances import EXACT, ONE_STEP
 from . import report
 from .__main__ import _cpu_name, _size
 from .everyday_filters import FILTERS, GAMMA_TABLE, Call, graded, opencv_graded
+from .processes import CORES
 from .timing import best_ms
-
-THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 def measure(name: str, image: np.ndarray, pool: ThreadPoolExecutor) -> dict[str, float]:
@@ -43,7 +41,7 @@ def measure(name: str, image: np.ndarray, pool: ThreadPoolExecutor) -> dict[str,
 def _copies(count: int, pool: ThreadPoolExecutor) -> dict[str, Call]:
     """Copies that move as many bytes as a filter reads and writes. The quicker one counts."""
     destination, source = np.ones(count, np.uint8), np.ones(count, np.uint8)
-    parts = [np.array_split(array, THREADS) for array in (destination, source)]
+    parts = [np.array_split(array, CORES) for array in (destination, source)]
     return {
         "one thread": partial(np.copyto, destination, source),
         "all threads": lambda: list(pool.map(np.copyto, *parts)),
@@ -53,7 +51,7 @@ def _copies(count: int, pool: ThreadPoolExecutor) -> dict[str, Call]:
 def _row(name: str, ms: dict[str, float]) -> dict[str, str]:
     ratio = ms["opencv"] / ms["pipe"]
     row = {"filter": name, "pipe ms": report.figure(ms["pipe"]), "OpenCV ms": report.figure(ms["opencv"])}
-    row["speed vs OpenCV"] = f"{ratio:.2f}x" + " (loss)" * (ratio < 1)
+    row["speed vs OpenCV"] = report.ratio(ratio)
     if "copy" in ms:
         row |= {"copy ms": report.figure(ms["copy"]), "of a copy's rate": f"{ms['copy'] / ms['pipe']:.0%}"}
     return row
@@ -70,8 +68,8 @@ def main(argv: list[str] | None = None) -> int:
 
     (width, height), results = options.size, {}
     image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    cv2.setNumThreads(THREADS)
-    with ThreadPoolExecutor(THREADS) as pool:
+    cv2.setNumThreads(CORES)
+    with ThreadPoolExecutor(CORES) as pool:
         for name in options.names or FILTERS:
             results[name] = measure(name, image, pool)
             print(f"{name}: agrees with OpenCV", file=sys.stderr, flush=True)

@@ -18,7 +18,7 @@ def _result(way: str, name: str, images: list[np.ndarray]) -> Any:
     from . import halide_adapter
     from .halide_schedules import SCHEDULES
 
-    with halide_adapter.halide_arithmetic():
+    with halide_adapter.halide_arithmetic(), halide_adapter.constant_params():
         run = halide_adapter.compile(workloads.load(name, halide_adapter), checks=False)
     run.schedule(SCHEDULES[name]) if way == "by_hand" else run.autoschedule(*images)
     return run(*images)

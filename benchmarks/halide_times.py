@@ -1,4 +1,4 @@
-"""Halide 21 with its authors' own schedules, as measured for this project: ms on 1536x2560 planar images.
+"""Halide 21 with its authors' own schedules, as measured for this project: ms at the usual sizes.
 
 Each is the best time of a call plus the wait for it, with the data on the device and allocations reused.
 The GPU figures stand for their cards. The CPU figures, from two Xeon cores, serve only as a ratio: how far a
@@ -31,6 +31,16 @@ HALIDE_MS = {
 }
 
 
+SECOND_SET_H100_CUDA_MS = {
+    "raw_camera": 0.133,
+    "lens_blur": 1.27,
+    "guided_upsampling": 0.162,
+    "conv_layer": 0.311,
+    "separable_layer": 0.020,
+    "matmul": 0.197,
+}
+
+
 def on_card(name: str, device_name: str) -> dict[str, float]:
     """Halide's times for a workload on this card, by API; empty where there are none."""
     figures = HALIDE_MS.get(name)
@@ -38,6 +48,8 @@ def on_card(name: str, device_name: str) -> dict[str, float]:
         return {"cuda": figures.h100_cuda, "opencl": figures.h100_opencl}
     if figures and "H200" in device_name:
         return {"cuda": figures.h200_cuda}
+    if name in SECOND_SET_H100_CUDA_MS and "H100" in device_name:
+        return {"cuda": SECOND_SET_H100_CUDA_MS[name]}
     return {}
 
 

@@ -1,6 +1,5 @@
 """Check one example's result, and time it beside its peers."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
@@ -9,45 +8,53 @@ from typing import Any
 import numpy as np
 
 import pipe
-from tests.tolerances import EXAMPLES, UNSEEN
+from tests.tolerances import EXAMPLES, SECOND_SET, UNSEEN
 
 from . import halide_times, workloads
-from .timing import best_ms
+from .images import Size
+from .timing import Clock, best_ms
 
-Size = tuple[int, int]
-
-_TOLERANCES = EXAMPLES | UNSEEN
+TOLERANCES = EXAMPLES | SECOND_SET | UNSEEN
 REFERENCE_SIZE = (67, 45)  # the reference is too slow for the timed size
 
 
 @dataclass
 class Result:
-    """`ms` may hold "pipe", "allocating", "tuned", "halide", "mullapudi", "copy", "cuda" and "opencl"."""
+    """`ms` has pipe's times ("pipe", "allocating", "tuned"), those of `report.PEERS`, and maybe "copy"."""
 
     name: str
     ms: dict[str, float] = field(default_factory=dict)
     checked_against: str = ""
     stages_on_cpu: list[str] = field(default_factory=list)
+    first_call: float | None = None  # seconds
     error: str = ""
 
 
-def on_cpu(name: str, size: Size, *, yardstick: bool) -> Result:
-    images, run = workloads.inputs(name, size), _compile(name, "cpu")
-    out = np.zeros_like(run(*images))
+def on_cpu(name: str, size: Size | None, *, threads: int, clock: Clock, automatic: bool) -> Result:
+    """Without `automatic`, Halide runs only its hand schedule."""
+    images, run = workloads.inputs(name, size), _compile(name, pipe.Target("cpu", threads=threads))
+    start, out = clock(), np.zeros_like(run(*images))
+    first_call = clock() - start
     contenders = {"pipe": partial(run, *images, out=out), "allocating": partial(run, *images)}
-    if not find_spec("halide"):
+    if name == "matmul":
+        expected, against = np.matmul(*images), "blas"
+        contenders["blas"] = partial(np.matmul, *images, out=np.empty_like(out))
+    elif find_spec("halide"):
+        from .halide_peers import peers
+
+        calls, expected = peers(name, images, TOLERANCES[name], threads, automatic, checks=size is not None)
+        contenders, against = contenders | calls, "halide"
+    else:
         small = workloads.inputs(name, REFERENCE_SIZE)
-        _TOLERANCES[name].check(run(*small), _compile(name, "reference")(*small), "pipe and its reference")
-        return Result(name, best_ms(contenders), "reference")
+        TOLERANCES[name].check(run(*small), _compile(name, "reference")(*small), "pipe and its reference")
+        return Result(name, best_ms(contenders, clock=clock), "reference", first_call=first_call)
 
-    peers, expected = _halide(name, images, size, yardstick)
-    _TOLERANCES[name].check(run(*images), expected, "pipe and Halide")
-    ms = best_ms(contenders | peers)
-    _TOLERANCES[name].check(out, expected, "pipe's timed calls and Halide")
-    return Result(name, ms, "halide")
+    ms = best_ms(contenders, clock=clock)
+    TOLERANCES[name].check(out, expected, f"pipe's timed calls and {against}")
+    return Result(name, ms, against, first_call=first_call)
 
 
-def on_opencl(name: str, size: Size, *, tune: bool = False, timed: bool = True) -> Result:
+def on_opencl(name: str, size: Size | None, *, tune: bool = False, timed: bool = True) -> Result:
     """If it is not `timed`, it only fills the caches, with the code and with the winner of any tuning."""
     target, images = pipe.Target("opencl"), workloads.inputs(name, size)
     resident = [pipe.to_device(image, target) for image in images]
@@ -64,9 +71,9 @@ def on_opencl(name: str, size: Size, *, tune: bool = False, timed: bool = True) 
     for label, run in runs.items():
         if "opencl" not in run.placement.values():
             raise AssertionError(f"no stage ran on OpenCL: {run.placement}")
-        _TOLERANCES[name].check(np.asarray(outs[label]), expected, f"opencl ({label}) and cpu")
+        TOLERANCES[name].check(np.asarray(outs[label]), expected, f"opencl ({label}) and cpu")
     on_cpu = [stage for stage, device in runs["pipe"].placement.items() if device == "cpu"]
-    if size == workloads.SIZE:
+    if size is None:
         ms |= halide_times.on_card(name, target.device_name)
     return Result(name, ms, "cpu", on_cpu)
 
@@ -76,38 +83,5 @@ def _call_and_wait(run: Any, images: list[Any], out: Any) -> None:
 
 
 def _compile(name: str, target: Any, schedule: str | None = None) -> Any:
-    return pipe.compile(
-        workloads.load(name, pipe), target, schedule=schedule, strict=_TOLERANCES[name].strict
-    )
-
-
-def _halide(
-    name: str, images: list[np.ndarray], size: Size, yardstick: bool
-) -> tuple[dict[str, Callable[[], object]], np.ndarray]:
-    """The calls to time beside pipe's, and Halide's result."""
-    from . import halide_adapter
-    from .halide_schedules import SCHEDULES
-
-    if name not in SCHEDULES:
-        output = workloads.load(name, halide_adapter)
-        return {}, halide_adapter.compile(output, strict=True, compute_root=True)(*images)
-
-    def unscheduled() -> halide_adapter.Executable:
-        # Halide's checks are what refuse an image smaller than a tile, so other sizes keep them.
-        with halide_adapter.halide_arithmetic():
-            return halide_adapter.compile(workloads.load(name, halide_adapter), checks=size != workloads.SIZE)
-
-    by_hand = unscheduled()
-    by_hand.schedule(SCHEDULES[name])
-    call, expected = by_hand.prepare(*images)
-    call()
-    peers = {"halide": call}
-    if yardstick and halide_times.yardstick(name)[0] == "copy":
-        peers["copy"] = partial(np.copyto, np.empty_like(images[0]), images[0])
-    elif yardstick:
-        automatic = unscheduled()
-        automatic.autoschedule(*images)
-        peers["mullapudi"], result = automatic.prepare(*images)
-        peers["mullapudi"]()
-        _TOLERANCES[name].check(result, expected, "Halide's two schedules")
-    return peers, expected
+    output, strict = workloads.load(name, pipe), TOLERANCES[name].strict
+    return pipe.compile(output, target, schedule=schedule, strict=strict, axes=workloads.axes(name))

@@ -1,22 +1,16 @@
-"""What the benchmarks on one thread share: their options, and a process for each row."""
+"""What the benchmarks on one thread share: their options, and the measuring of each row."""
 
 import argparse
 import json
-import multiprocessing
-import os
 import sys
 import time
 from collections.abc import Callable, Collection
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-Clock = Callable[[], float]
-
-# Libraries read these as they load.
-_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "HL_NUM_THREADS")
-_LIMITS += ("OPENCV_FOR_THREADS_NUM", "VECLIB_MAXIMUM_THREADS")
+from . import processes
+from .timing import Clock
 
 
 def parse(
@@ -43,14 +37,12 @@ def parse(
 def measure_each(measure: Callable[[str, Clock], Any], options: argparse.Namespace) -> dict[str, Any]:
     """What `measure` returns for each name, or None where it failed or crashed."""
     results = dict.fromkeys(options.names)
-    with patch.dict(os.environ, dict.fromkeys(_LIMITS, "1")):
-        for name in results:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                try:
-                    results[name], outcome = process.submit(measure, name, options.clock).result(), "agrees"
-                except Exception as error:
-                    outcome = f"FAILED: {type(error).__name__}: {error}"
-            print(f"{name}: {outcome}", file=sys.stderr, flush=True)
+    for name in results:
+        try:
+            results[name], outcome = processes.alone(partial(measure, name, options.clock), 1), "agrees"
+        except Exception as error:
+            outcome = f"FAILED: {type(error).__name__}: {error}"
+        print(f"{name}: {outcome}", file=sys.stderr, flush=True)
     if options.json:
         options.json.parent.mkdir(parents=True, exist_ok=True)
         options.json.write_text(json.dumps(results, indent=2) + "\n")

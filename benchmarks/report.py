@@ -1,37 +1,49 @@
 """The results as a Markdown table."""
 
-import math
 from collections.abc import Sequence
 from statistics import geometric_mean
 
 from . import halide_times
 from .measure import Result
 
-_PEERS = {"halide": "Halide", "cuda": "Halide CUDA", "opencl": "Halide OpenCL"}
-_TUNED = "tuned vs Halide CUDA"
+PEERS = {
+    "halide": "Halide by hand",
+    "mullapudi": "Mullapudi2016",
+    "adams": "Adams2019",
+    "blas": "BLAS",
+    "cuda": "Halide CUDA",
+    "opencl": "Halide OpenCL",
+}
+# Each ratio sets one of pipe's times against the quickest of some peers.
+_RATIOS = {
+    "speed": ("pipe", ("halide", "mullapudi", "adams", "blas")),
+    "speed vs CUDA": ("pipe", ("cuda",)),
+    "speed vs OpenCL": ("pipe", ("opencl",)),
+    "tuned vs CUDA": ("tuned", ("cuda",)),
+}
 
 
-def _best(result: Result, peer: str) -> float:
-    """Halide on a CPU counts with the quicker of its two schedules."""
-    return min(result.ms[peer], result.ms.get("mullapudi", math.inf))
+def speedups(result: Result) -> dict[str, float]:
+    ms = result.ms
+    return {
+        title: min(times) / ms[ours]
+        for title, (ours, peers) in _RATIOS.items()
+        if ours in ms and (times := [ms[peer] for peer in peers if peer in ms])
+    }
 
 
-def speedups(results: Sequence[Result], peer: str, ours: str = "pipe") -> list[float]:
-    return [_best(result, peer) / result.ms[ours] for result in results if {peer, ours} <= result.ms.keys()]
-
-
-def mean_speedups(results: Sequence[Result], ours: str = "pipe") -> dict[str, float]:
-    return {peer: geometric_mean(ratios) for peer in _PEERS if (ratios := speedups(results, peer, ours))}
+def mean_speedups(results: Sequence[Result]) -> dict[str, float]:
+    each = list(map(speedups, results))
+    columns = {title: [ratios[title] for ratios in each if title in ratios] for title in _RATIOS}
+    return {title: geometric_mean(column) for title, column in columns.items() if column}
 
 
 def table(results: Sequence[Result]) -> str:
     rows = [_row(result) for result in results]
-    if means := mean_speedups(results):
-        count = max(len(speedups(results, peer)) for peer in means)
-        ratios = {f"speed vs {_PEERS[peer]}": f"{mean:.2f}x" for peer, mean in means.items()}
-        mean = mean_speedups(results, "tuned").get("cuda")
-        tuned = {_TUNED: f"{mean:.2f}x"} if mean else {}
-        rows.append({"example": f"geometric mean of {count}", **ratios, **tuned})
+    if means := {title: f"{mean:.2f}x" for title, mean in mean_speedups(results).items()}:
+        rows.append(
+            {"example": f"geometric mean of {sum(bool(speedups(each)) for each in results)}", **means}
+        )
     return markdown(rows)
 
 
@@ -47,28 +59,22 @@ def _row(result: Result) -> dict[str, str]:
     row, ms = {"example": result.name}, result.ms
     if result.error:
         return row | {"pipe ms": "FAILED"}
-    row["pipe ms"] = figure(ms["pipe"])
-    if "allocating" in ms:
-        row["allocating"] = figure(ms["allocating"])
-    for peer, title in _PEERS.items():
-        if peer in ms:
-            ratio = _best(result, peer) / ms["pipe"]
-            row[f"{title} ms"] = figure(ms[peer])
-            row[f"speed vs {title}"] = f"{ratio:.2f}x" + (" (loss)" if ratio < 1 else "")
-    if "tuned" in ms:
-        row["tuned ms"] = figure(ms["tuned"])
-        row |= {_TUNED: f"{ms['cuda'] / ms['tuned']:.2f}x"} if "cuda" in ms else {}
-    if "halide" in ms:
-        yardstick, needed = halide_times.yardstick(result.name)
-        if yardstick in ms:
-            lead = ms[yardstick] / ms["halide"]
-            row["yardstick ms"] = f"{figure(ms[yardstick])} {yardstick}"
-            row["Halide's lead"] = f"{lead:.2f}x"
-            if needed:
-                row["good schedule"] = f"{'yes' if lead >= needed else 'NO'} (needs {needed:.2f}x)"
+    titles = {"pipe": "pipe ms", "allocating": "allocating", "tuned": "tuned", **PEERS, "copy": "copy"}
+    row |= {title: figure(ms[label]) for label, title in titles.items() if label in ms}
+    row |= {title: ratio(speedup) for title, speedup in speedups(result).items()}
+    yardstick, needed = halide_times.yardstick(result.name)
+    if needed and yardstick in ms:
+        lead = ms[yardstick] / ms["halide"]
+        row["good hand schedule"] = f"{'yes' if lead >= needed else 'NO'} ({lead:.2f}x of {needed:.2f}x)"
+    if result.first_call:
+        row["first call s"] = f"{result.first_call:.2f}"
     if result.stages_on_cpu:
         row["stages on the CPU"] = ", ".join(result.stages_on_cpu)
     return row
+
+
+def ratio(speedup: float) -> str:
+    return f"{speedup:.2f}x" + " (loss)" * (speedup < 1)
 
 
 def figure(ms: float) -> str:

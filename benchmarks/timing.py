@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from time import perf_counter
 
+Clock = Callable[[], float]
+
 ROUNDS = 5
 TURN_SECONDS = 0.1
 
@@ -11,7 +13,7 @@ def best_ms(
     contenders: Mapping[str, Callable[[], object]],
     rounds: int = ROUNDS,
     turn_seconds: float | None = None,
-    clock: Callable[[], float] = perf_counter,
+    clock: Clock = perf_counter,
 ) -> dict[str, float]:
     """Each contender's best time. They take turns, so that a slow spell of the machine falls on all."""
     best = dict.fromkeys(contenders, float("inf"))

@@ -69,17 +69,19 @@ offset[x, y, z] = [
 ]
 
 # A sample counts if its own blur covers this pixel, and it is in front or within this pixel's blur.
-sample = pipe.RDom([(0, samples)])
-u, v = offset[x, y, sample]
+u, v = offset[x, y, z]
 distance = pipe.f32(u * u + v * v)
 visible = (depth[x + u, y + v] < depth[x, y]) | (distance < radius[x, y] ** 2)
-counts = visible & (distance < radius[x + u, y + v] ** 2)
+counts = pipe.Func("counts")
+counts[x, y, z] = pipe.select(visible & (distance < radius[x + u, y + v] ** 2), 1.0, 0.0)
 
 # A fourth channel sums the weights.
+sample = pipe.RDom([(0, samples)])
+u, v = offset[x, y, sample]
 with_white, total, output = pipe.funcs("with_white total output")
 with_white[x, y, c] = pipe.mux(c, [*(pipe.f32(seen[x, y, i]) for i in range(3)), 255.0])
 total[x, y, c] = with_white[x, y, c]
-total[x, y, c] += pipe.select(counts, with_white[x + u, y + v, c], 0.0)
+total[x, y, c] += counts[x, y, sample] * with_white[x + u, y + v, c]
 output[x, y, c] = total[x, y, c] / total[x, y, 3]
 
 output.bound(c, 0, 3)

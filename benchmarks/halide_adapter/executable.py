@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,8 +13,8 @@ from typing import Any
 import halide as hl
 import numpy as np
 
-from .expr import as_dtype
-from .funcs import Func, ImageParam, Param, halide_buffer, halide_order
+from .expr import as_dtype, as_expr
+from .funcs import Func, ImageParam, InlineReduction, Param, halide_buffer, halide_order
 
 __all__ = ["Executable", "compile"]
 
@@ -43,8 +45,7 @@ class Executable:
         self._single, self._axes = isinstance(outputs, Func), axes
         self._outputs = [outputs] if isinstance(outputs, Func) else list(outputs)
         nodes = _reachable(self._outputs)
-        funcs = [node for node in nodes if isinstance(node, Func)]
-        self._stages = {func.name(): func.halide for func in funcs}
+        self._funcs = [node for node in nodes if isinstance(node, Func)]
         self._roots = [func.halide for func in self._outputs]
         inputs = (node for node in nodes if isinstance(node, ImageParam | Param))
         self._inputs = sorted(inputs, key=lambda node: node.serial)
@@ -58,7 +59,7 @@ class Executable:
         # A peer gets the outputs' promises. An oracle does not, so that it can compute any window.
         self._promised = not compute_root
         if compute_root:
-            for func in funcs:
+            for func in self._funcs:
                 func.halide.compute_root()
 
     def __call__(self, *images: Any, **options: Any) -> Any:
@@ -82,14 +83,17 @@ class Executable:
         return partial(self._callable, *arguments), result
 
     def schedule(self, apply: Callable[[dict[str, hl.Func]], hl.Func | None]) -> None:
-        """Hand `apply` Halide's Funcs by name. If it wraps the output in a Func, it returns the wrapper."""
+        """Hand `apply` Halide's Funcs by name. If it wraps the output in a Func, it returns the wrapper.
+
+        A second Func named `f` is `f$2`, and the inline reductions in `f` are `f.0`, `f.1` and so on.
+        """
         wrapper = apply(self._stages)
         if wrapper is not None:
             self._roots = [wrapper]
 
-    def autoschedule(self, *images: Any) -> None:
-        """Let Mullapudi2016 schedule the pipeline, with this call's sizes and Params as estimates."""
-        (plugin,) = Path(hl.install_dir()).glob("*/*autoschedule_mullapudi2016*")
+    def autoschedule(self, *images: Any, scheduler: str = "Mullapudi2016", threads: int = 16) -> None:
+        """Let Halide schedule the pipeline, with this call's sizes and Params as estimates."""
+        (plugin,) = Path(hl.install_dir()).glob(f"*/*autoschedule_{scheduler.lower()}*")
         hl.load_plugin(str(plugin))
         arguments = self._arguments(images, {})
         for node, argument in zip(self._inputs, arguments):
@@ -99,15 +103,37 @@ class Executable:
                 node.halide.set_estimates([(0, extent) for extent in _extents(argument)])
         for func, region in zip(self._outputs, self._regions(arguments, None, None)):
             func.halide.set_estimates(region)
-        scheduler = hl.AutoschedulerParams("Mullapudi2016", {"parallelism": "16"})
-        self._pipeline.apply_autoscheduler(self._target, scheduler)
+            if scheduler == "Adams2019":  # It refuses a bound that is not a constant, so it gets this call's.
+                limits = dict(zip((var.name() for var in func.halide.args()), region))
+                func.bounds = {name: list(map(as_expr, limits[name])) for name in func.bounds}
+        settings = hl.AutoschedulerParams(scheduler, {"parallelism": str(threads)})
+        self._pipeline.apply_autoscheduler(self._target, settings)
         for stage in self._stages.values():  # or Halide warns of each update that was left as it is
             for update in range(stage.num_update_definitions()):
                 with suppress(hl.HalideError):
                     stage.update(update).unscheduled()
 
     @cached_property
+    def _stages(self) -> dict[str, hl.Func]:
+        pipeline, known = hl.Pipeline(self._roots), {}
+        with suppress(hl.HalideError):  # It has no other way to say how many there are.
+            for stage in map(pipeline.get_func, itertools.count()):
+                known[stage.name().partition("$")[0]] = stage
+        stages, seen = {}, Counter[str]()
+        for func in sorted(self._funcs, key=lambda node: node.serial):
+            seen[func.name()] += 1
+            name = func.name() + (f"${seen[func.name()]}" if seen[func.name()] > 1 else "")
+            stages[name] = func.halide
+            reductions = (node for node in func.needs if isinstance(node, InlineReduction))
+            for i, reduction in enumerate(sorted(reductions, key=lambda node: node.serial)):
+                stages[f"{name}.{i}"] = known[reduction.halide_name]
+        return stages
+
+    @cached_property
     def _pipeline(self) -> hl.Pipeline:
+        for image in self._inputs if self._promised else ():
+            if isinstance(image, ImageParam):
+                _promise_shape(image.halide, image.promised_extents)
         for func, root in zip(self._outputs, self._roots) if self._promised else ():
             for var, (low, extent) in func.bounds.items():
                 root.bound(hl.Var(var), low.index, extent.index)
@@ -168,6 +194,14 @@ class Executable:
         limits = np.empty((len(func.bounds), 2), np.int32)
         table.compile_to_callable([node.halide for node in self._inputs])(*arguments, limits.reshape(-1))
         return {names.index(name): tuple(pair) for name, pair in zip(func.bounds, limits.tolist())}
+
+
+def _promise_shape(image: hl.ImageParam, extents: Mapping[int, Any]) -> None:
+    """The leading extents that are constants, and the strides that follow from them."""
+    stride = 1
+    for dimension in itertools.takewhile(lambda d: isinstance(extents.get(d), int), itertools.count()):
+        image.dim(dimension).set_extent(extents[dimension]).set_stride(stride)
+        stride *= extents[dimension]
 
 
 def _extents(buffer: hl.Buffer) -> list[int]:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
 import halide as hl
 import numpy as np
 
-from .expr import Expr, Tuple, as_expr, as_type, uses_of
+from .expr import Expr, Tuple, as_expr, as_type, constant, uses_of
 
 __all__ = [
     "BoundaryConditions",
@@ -22,6 +24,7 @@ __all__ = [
     "RDom",
     "RVar",
     "Var",
+    "constant_params",
     "funcs",
     "vars",
 ]
@@ -33,6 +36,17 @@ _DIRECTIVES = """
 """
 
 _serials = itertools.count()
+_constant = ContextVar("constant", default=False)
+
+
+@contextmanager
+def constant_params() -> Iterator[None]:
+    """Make a constant of each Param that has a default, as pipe may when it specialises a call."""
+    token = _constant.set(True)
+    try:
+        yield
+    finally:
+        _constant.reset(token)
 
 
 def _plain(name: str) -> str:
@@ -54,7 +68,7 @@ def _coordinates(indices: Sequence[Expr]) -> list[hl.Expr]:
 
 
 def _ranges(bounds: Sequence[tuple[Any, Any]]) -> tuple[list[hl.Range], frozenset[Any]]:
-    pairs = [_indices(pair) for pair in bounds]
+    pairs = [[] if pair[0] is None else _indices(pair) for pair in bounds]  # Halide's Range() is unbounded
     return [hl.Range(*_coordinates(pair)) for pair in pairs], uses_of(*itertools.chain(*pairs))
 
 
@@ -106,13 +120,26 @@ class RDom(Expr):
         self.needs |= condition.uses
 
 
+class InlineReduction:
+    """Stands for the Func that Halide makes for `sum` and its like, so that a schedule can find it."""
+
+    needs: frozenset[Any] = frozenset()
+
+    def __init__(self) -> None:
+        self.serial = next(_serials)
+        self.halide_name = _unique("reduction")
+
+
 class Param(Expr):
     needs: frozenset[Any] = frozenset()
 
     def __init__(self, kind: Any, name: str = "p", value: Any = None) -> None:
         self._name, self.serial, self.given = name, next(_serials), value
         self.halide = hl.Param(as_type(kind), _unique(name))
-        super().__init__(hl.Expr(self.halide), uses=frozenset([self]))
+        if _constant.get() and value is not None:
+            super().__init__(constant(value, as_type(kind)))
+        else:
+            super().__init__(hl.Expr(self.halide), uses=frozenset([self]))
 
     def name(self) -> str:
         return self._name
@@ -129,6 +156,7 @@ class Param(Expr):
 
 class _Image:
     halide: Any
+    promised_extents: Mapping[int, Any] = {}
     needs: frozenset[Any] = frozenset()
 
     def __getitem__(self, key: Any) -> Expr:
@@ -157,10 +185,16 @@ class _Image:
         return self.extent(2)
 
     def dim(self, dimension: int) -> SimpleNamespace:
-        """Promises about an input change no value, and Halide sees a planar copy, so they are dropped."""
+        """Promises about an input change no value. Halide sees a dense copy, so only extents are kept."""
+
+        def set_bounds(_: Any, extent: Any) -> SimpleNamespace:
+            self.promised_extents = {**self.promised_extents, dimension: extent}
+            return dim
+
         dim = SimpleNamespace(min=lambda: as_expr(0), extent=lambda: self.extent(dimension), dim=self.dim)
         dim.max = lambda: dim.extent() - 1
-        dim.set_bounds = dim.set_stride = dim.set_estimate = lambda *_: dim
+        dim.set_bounds = set_bounds
+        dim.set_stride = dim.set_estimate = lambda *_: dim
         return dim
 
 
@@ -214,7 +248,7 @@ class _Undefined:
 
 class Func:
     def __init__(self, name: str = "f") -> None:
-        self._name = name
+        self._name, self.serial = name, next(_serials)
         self.halide = hl.Func(_unique(name))
         self.needs: frozenset[Any] = frozenset()
         self.bounds: dict[str, list[Expr]] = {}  # (min, extent), by the name of Halide's Var

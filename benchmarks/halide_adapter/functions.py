@@ -7,6 +7,7 @@ from typing import Any
 import halide as hl
 
 from .expr import Expr, Rule, Tuple, apply, as_expr, as_type, constant, is_number, power, unify, uses_of
+from .funcs import InlineReduction
 
 
 def _nan_to_zero(kind: hl.Type, a: hl.Expr) -> hl.Expr:
@@ -88,10 +89,12 @@ def _reduction(rule: Callable[..., Any]) -> Callable[..., Any]:
         term = body.value
         if domain and domain[0] not in body.uses:  # Halide would take one step, whatever the RDom.
             term = hl.select(over[0][0] == 0, term, term)
-        kind, uses = term.type(), uses_of(body, *domain)
+        stage = InlineReduction()
+        kind, uses = term.type(), uses_of(body, *domain) | {stage}
         if rule in (hl.sum, hl.product) and kind.is_int() and kind.bits() >= 32:  # Only unsigned ones wrap.
-            return Expr(hl.cast(kind, rule(*over, hl.cast(hl.UInt(kind.bits()), term))), uses=uses)
-        result = rule(*over, term)
+            unsigned = rule(*over, hl.cast(hl.UInt(kind.bits()), term), stage.halide_name)
+            return Expr(hl.cast(kind, unsigned), uses=uses)
+        result = rule(*over, term, stage.halide_name)
         if isinstance(result, tuple):
             if over:  # Where no value beats the worst, Halide gives the coordinate 0, not the first.
                 none = result[-1] == (term.type().max() if rule is hl.argmin else term.type().min())

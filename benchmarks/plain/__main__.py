@@ -16,13 +16,13 @@ def _speedup(result: dict[str, Any]) -> float:
 def _row(name: str, result: dict[str, Any] | None) -> dict[str, str]:
     if not result:
         return {"job": name, "pipe ms": "FAILED"}
-    peer, ratio = min(result["peers"], key=result["peers"].get), _speedup(result)
+    peer = min(result["peers"], key=result["peers"].get)
     return {
         "job": name,
         "pipe ms": report.figure(result["pipe"]),
         "quickest peer": peer,
         "peer ms": report.figure(result["peers"][peer]),
-        "speed": f"{ratio:.2f}x" + " (loss)" * (ratio < 1),
+        "speed": report.ratio(_speedup(result)),
         "first call s": f"{result['first_call']:.2f}",
     }
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..one_thread import Clock
-from ..timing import best_ms
+from ..timing import Clock, best_ms
 from . import JOBS
 from .job import Job
 

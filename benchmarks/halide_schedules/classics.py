@@ -1,22 +1,27 @@
-"""Hand schedules for Halide on a CPU, one for each pipeline. Each gets Halide's Funcs by name."""
+"""Hand schedules for the eleven classics."""
 
 import halide as hl
 
-Stages = dict[str, hl.Func]
-
-x, y, z, c, k = map(hl.Var, "xyzck")
-xo, yo, xi, yi, tile = map(hl.Var, ("xo", "yo", "xi", "yi", "tile"))
-
-FLOATS = hl.get_host_target().natural_vector_size(hl.Float(32))
-SHORTS, BYTES = 2 * FLOATS, 4 * FLOATS
-GUARD, ROUND_UP = hl.TailStrategy.GuardWithIf, hl.TailStrategy.RoundUp
-
-
-def _at_origin(output: hl.Func) -> hl.Func:
-    """Promise that the output starts at (0, 0), so that Halide can align its vectors."""
-    for dimension in (0, 1):
-        output.output_buffer().dim(dimension).set_min(0)
-    return output
+from .common import (
+    BYTES,
+    FLOATS,
+    GUARD,
+    ROUND_UP,
+    SHORTS,
+    Stages,
+    at_origin,
+    c,
+    k,
+    tile,
+    unroll_steps,
+    x,
+    xi,
+    xo,
+    y,
+    yi,
+    yo,
+    z,
+)
 
 
 def blur(f: Stages) -> None:
@@ -25,7 +30,7 @@ def blur(f: Stages) -> None:
 
 
 def unsharp(f: Stages) -> None:
-    output = _at_origin(f["output"])
+    output = at_origin(f["output"])
     output.split(y, yo, yi, 160).reorder(c, x, yi, yo).unroll(c).vectorize(x, FLOATS).parallel(yo)
     for name in ("luma", "columns"):
         f[name].store_at(output, yo).compute_at(output, yi).vectorize(x, FLOATS, ROUND_UP)
@@ -43,7 +48,7 @@ def harris(f: Stages) -> None:
 
 def bilateral_grid(f: Stages) -> None:
     """A cell's two numbers lie together, so the slice reads both at once rather than gathering."""
-    output, grid, edge = _at_origin(f["output"]), f["grid"], f["repeat_edge"]
+    output, grid, edge = at_origin(f["output"]), f["grid"], f["repeat_edge"]
     rx, ry = grid.rvars(0)
     for name in ("grid", "blur_z", "blur_x", "blur_y"):
         f[name].bound(c, 0, 2).reorder_storage(c, z, x, y).reorder(c, z, x, y)
@@ -90,6 +95,7 @@ def nl_means(f: Stages) -> None:
     f["difference"].compute_at(total, sx).hoist_storage(output, yo).vectorize(x, FLOATS)
     f["columns"].compute_at(total, sx).hoist_storage(output, yo).vectorize(x, 6 * FLOATS)
     f["weight"].compute_at(total, y).vectorize(x, 4 * FLOATS)
+    unroll_steps(f["columns.0"], f["distance.0"])
 
 
 def hist(f: Stages) -> None:
@@ -166,61 +172,16 @@ def interpolate(f: Stages) -> None:
         wide.align_bounds(x, 2).split(x, xo, xi, 2, ROUND_UP).unroll(xi).vectorize(xo, FLOATS)
 
 
-def _slide(f: Stages, names: list[str], lanes: int) -> None:
-    output = _at_origin(f["output"]).split(y, yo, yi, 128).parallel(yo).vectorize(x, lanes)
-    for name in names:
-        f[name].store_at(output, yo).compute_at(output, yi).vectorize(f[name].args()[0], lanes)
-
-
-def integral(f: Stages) -> None:
-    rows, table = f["rows"].compute_root(), f["table"].compute_root()
-    _at_origin(f["output"]).parallel(y, 32).vectorize(x, 2 * FLOATS)
-    rows.parallel(y, 32).vectorize(x, FLOATS)
-    rows.update().split(y, yo, yi, 4, GUARD).reorder(yi, *rows.rvars(0), yo).unroll(yi).parallel(yo, 8)
-    table.parallel(y, 32).vectorize(x, FLOATS)
-    scan = table.update().split(x, xo, xi, 96 * FLOATS, GUARD)
-    scan.reorder(xi, *table.rvars(0), xo).vectorize(xi, FLOATS).parallel(xo)
-
-
-def chroma(f: Stages) -> None:
-    f["output"].reorder(c, x, y).unroll(c)
-    _slide(f, ["cb", "cr"], BYTES)
-    f["cb"].compute_with(f["cr"], x)
-
-
-def zoom(f: Stages) -> None:
-    output = _at_origin(f["output"]).reorder(c, x, y).unroll(c).parallel(y, 32).vectorize(x, FLOATS)
-    f["weights"].compute_root().vectorize(x, FLOATS)
-    f["columns"].compute_at(output, y).vectorize(x, 2 * FLOATS)
-
-
-def top_hat(f: Stages) -> None:
-    _slide(f, ["lowest", "eroded", "highest"], 4 * BYTES)
-
-
-def kuwahara(f: Stages) -> None:
-    _slide(f, ["columns", "squares", "total", "spread"], BYTES)
-    f["columns"].compute_with(f["squares"], x)
-
-
-SCHEDULES = {
-    schedule.__name__: schedule
-    for schedule in (
-        blur,
-        unsharp,
-        harris,
-        bilateral_grid,
-        local_laplacian,
-        nl_means,
-        hist,
-        iir_blur,
-        max_filter,
-        stencil_chain,
-        interpolate,
-        integral,
-        chroma,
-        zoom,
-        top_hat,
-        kuwahara,
-    )
-}
+SCHEDULES = (
+    blur,
+    unsharp,
+    harris,
+    bilateral_grid,
+    local_laplacian,
+    nl_means,
+    hist,
+    iir_blur,
+    max_filter,
+    stencil_chain,
+    interpolate,
+)

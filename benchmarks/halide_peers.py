@@ -1,0 +1,44 @@
+"""One example on Halide at its best: by hand and by two autoschedulers, with its Params as constants."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tests.tolerances import Tolerance
+
+from . import halide_adapter, halide_times, workloads
+from .halide_schedules import SCHEDULES
+
+
+def peers(
+    name: str, images: list[np.ndarray], tolerance: Tolerance, threads: int, automatic: bool, *, checks: bool
+) -> tuple[dict[str, Callable[[], object]], np.ndarray]:
+    """The calls to time, and Halide's result. Its `checks` are what refuse an image smaller than a tile."""
+    if name not in SCHEDULES:
+        output = workloads.load(name, halide_adapter)
+        return {}, halide_adapter.compile(output, strict=True, compute_root=True)(*images)
+
+    by_hand = unscheduled(name, checks=checks)
+    by_hand.schedule(SCHEDULES[name])
+    call, expected = by_hand.prepare(*images)
+    call()
+    calls = {"halide": call}
+    if not automatic:
+        return calls, expected
+    if halide_times.yardstick(name)[0] == "copy":
+        calls["copy"] = partial(np.copyto, np.empty_like(images[0]), images[0])
+    # Mullapudi2016 takes its count as the least number of tiles, so it keeps its default.
+    for label, scheduler, count in (("mullapudi", "Mullapudi2016", 16), ("adams", "Adams2019", threads)):
+        run = unscheduled(name, checks=checks)
+        run.autoschedule(*images, scheduler=scheduler, threads=count)
+        calls[label], result = run.prepare(*images)
+        calls[label]()
+        tolerance.check(result, expected, f"Halide's hand schedule and {scheduler}")
+    return calls, expected
+
+
+def unscheduled(name: str, *, checks: bool = False) -> halide_adapter.Executable:
+    with halide_adapter.halide_arithmetic(), halide_adapter.constant_params():
+        output = workloads.load(name, halide_adapter)
+    return halide_adapter.compile(output, checks=checks, axes=workloads.axes(name))
