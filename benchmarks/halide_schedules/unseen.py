@@ -30,7 +30,7 @@ def _unroll_reductions(f: Stages) -> None:
 
 
 def edges(f: Stages) -> None:
-    _slide(f, ["columns", "smooth", "dx", "dy", "strength"], BYTES)
+    _slide(f, ["repeat_edge", "columns", "smooth", "dx", "dy", "strength"], BYTES)
     f["dx"].compute_with(f["dy"], x)
 
 
@@ -90,7 +90,7 @@ def top_hat(f: Stages) -> None:
 
 
 def kuwahara(f: Stages) -> None:
-    _slide(f, ["columns", "squares", "total", "spread"], BYTES)
+    _slide(f, ["repeat_edge", "columns", "squares", "total", "spread"], BYTES)
     f["columns"].compute_with(f["squares"], x)
 
 

@@ -26,7 +26,7 @@ class Job:
 
     output: pipe.Func
     images: list[np.ndarray]
-    peers: dict[str, Call]
+    peers: dict[str, Call] = field(default_factory=dict)
     tolerance: Tolerance = EXACT
     as_ours: Callable[[Any], Any] = np.asarray
     keywords: dict[str, Any] = field(default_factory=dict)
