@@ -1,5 +1,6 @@
 """Jobs that reduce many values to few."""
 
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -10,7 +11,9 @@ import numpy as np
 import pipe
 from tests.tolerances import LONG_SUM, Tolerance
 
-from .job import HEIGHT, WIDTH, Job, image_like, noise
+from .job import HEIGHT, WIDTH, Call, Job, image_like, noise
+
+Schedule = Callable[[Any, Any], None]  # of an update and its RDom
 
 x, y, c = pipe.vars("x y c")
 
@@ -76,7 +79,7 @@ def stack_maximum() -> Job:
     return Job(output, [stack], peers, keywords={"size": [512, 64]}, axes="reversed")
 
 
-def motion(language: ModuleType, *, by_hand: bool) -> Any:
+def motion(language: ModuleType, schedule: Schedule | None) -> Any:
     """The best of 17x17 offsets for each 16x16 block. `language` is `pipe` or `halide`, which read alike."""
     a, b = (language.ImageParam(language.UInt(8), 2, name) for name in "ab")
     x, y, dx, dy = map(language.Var, ("x", "y", "dx", "dy"))
@@ -87,28 +90,36 @@ def motion(language: ModuleType, *, by_hand: bool) -> Any:
     cost[dx, dy, x, y] += language.u16(language.absd(a[i, j], b[i + dx, j + dy]))
     best = language.argmin(cost[search.x, search.y, x, y])
     output[x, y] = best[0] + 17 * best[1]
-    if by_hand:
-        cost.compute_at(output, x).update().atomic().vectorize(block.x).unroll(block.y)
+    if schedule:
+        schedule(cost.compute_at(output, x).update(), block)
     return [a, b], output
 
 
-def block_matching(*, by_hand: bool = False) -> Job:
+def by_rows(update: Any, block: Any) -> None:
+    update.atomic().vectorize(block.x).unroll(block.y)
+
+
+def by_blocks(update: Any, block: Any) -> None:
+    update.atomic().vectorize(block.x).vectorize(block.y)
+
+
+def block_matching(both: Schedule | None = None) -> Job:
+    """Halide has two hand schedules and pipe has none, unless one is given for `both`."""
     import halide as hl
 
     blocks = [120, 68]
     images, out = list(noise(2, 16 * blocks[1] + 16, 16 * blocks[0] + 16)), np.empty(blocks[::-1], np.int32)
-    inputs, output = motion(hl, by_hand=True)
     target = hl.get_host_target()
     target.set_features([hl.TargetFeature.JIT, hl.TargetFeature.NoAsserts, hl.TargetFeature.NoBoundsQuery])
-    call = partial(output.compile_to_callable(inputs, target), *map(hl.Buffer, [*images, out]))
 
-    def halide() -> np.ndarray:
-        call()
-        return out
+    def halide(schedule: Schedule) -> Call:
+        inputs, output = motion(hl, schedule)
+        call = partial(output.compile_to_callable(inputs, target), *map(hl.Buffer, [*images, out]))
+        return lambda: call() or out
 
-    return Job(
-        motion(pipe, by_hand=by_hand)[1], images, {"Halide by hand": halide}, keywords={"size": blocks}
-    )
+    schedules = [both] if both else [by_rows, by_blocks]
+    peers = {f"Halide, {each.__name__.replace('_', ' ')}": halide(each) for each in schedules}
+    return Job(motion(pipe, both)[1], images, peers, keywords={"size": blocks})
 
 
 JOBS = {

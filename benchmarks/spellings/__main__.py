@@ -33,7 +33,7 @@ def main(argv: list[str] | None = None) -> int:
         mean, worst = geometric_mean(spreads), max(spreads)
         print(f"Slowest spelling over quickest: {mean:.2f}x in the geometric mean, and {worst:.2f}x at worst")
     if ms := results.get(BY_HAND):
-        print(f"With one hand schedule, pipe's speed is {ms['Halide by hand'] / ms['pipe']:.2f}x Halide's")
+        print(f"With one hand schedule, pipe's speed is {ms['Halide'] / ms['pipe']:.2f}x Halide's")
     return int(not all(results.values()))
 
 

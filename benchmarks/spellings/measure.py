@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from ..plain.measure import race
-from ..plain.reductions import block_matching
+from ..plain.reductions import block_matching, by_rows
 from ..timing import Clock, best_ms
 from . import WORKLOADS
 
@@ -16,8 +16,8 @@ BY_HAND = "hand_schedule"
 def measure(name: str, clock: Clock) -> dict[str, float]:
     """The milliseconds of each spelling."""
     if name == BY_HAND:
-        result = race(block_matching(by_hand=True), clock)
-        return {"pipe": result["pipe"], **result["peers"]}
+        result = race(block_matching(by_rows), clock)
+        return {"pipe": result["pipe"], "Halide": min(result["peers"].values())}
 
     jobs, calls, outs = WORKLOADS[name](), {}, {}
     for spelling, job in jobs.items():
