@@ -12,7 +12,7 @@ from pipe.errors import ScheduleError
 from pipe.export.interface import Interface
 from pipe.export.layouts import Numbers, typical_calls
 from pipe.export.targets import PLAIN_GPU, Destination
-from pipe.export.text import Namer
+from pipe.export.text import UniqueNames
 from pipe.export.variants import ROW_ALIGNMENT, Exported, build, fits_its_array
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import TRUE
@@ -67,7 +67,7 @@ def _for_any_layout(interface: Interface, like: Variant, keeps_channels: bool) -
 
 class _Chooser:
     def __init__(self, interface: Interface, destination: Destination) -> None:
-        self._interface, self._destination, self._namer = interface, destination, Namer()
+        self._interface, self._destination, self._namer = interface, destination, UniqueNames()
         self.found: list[Exported] = []
         self.for_defaults: list[Exported] = []
         """Quicker twins of those found, for when the Params that size a window have their defaults."""

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from pipe.backends.opengl.capabilities import Formats, ShaderRenderer, passes_of
 from pipe.backends.opengl.drawer import Drawer, is_large
-from pipe.backends.opengl.formats import UNIFORM_TYPES, WIDE, Format, natural_format
+from pipe.backends.opengl.formats import UNIFORM_TYPES, WIDE, natural_format
 from pipe.backends.opengl.renderer.emit import Shader
 from pipe.backends.opengl.renderer.writer import Uniform
 from pipe.errors import LimitError
@@ -19,7 +19,7 @@ from pipe.lower.program import Buffer, Program
 from pipe.lower.shaders.fragments import RenderPass
 
 
-class Use(NamedTuple):
+class ShaderUse(NamedTuple):
     shader: Shader
     use: Literal["any", "bits", "floats", "wide"]
     """`floats` stands in for `bits` on the caller's float textures. `wide` may stand in for the rest."""
@@ -27,15 +27,6 @@ class Use(NamedTuple):
 
 def uniform_value(uniform: Uniform) -> Node:
     return cast(UNIFORM_TYPES[uniform.type], uniform.value)
-
-
-def kind_of(format: Format) -> str:
-    """What a shader sees in a texture: `normalized`, `unsigned`, `signed` or `floating`."""
-    return (
-        "normalized"
-        if format.scale > 1
-        else {"uint": "unsigned", "int": "signed", "float": "floating"}[format.kind]
-    )
 
 
 class Drawing(Drawer):
@@ -54,10 +45,8 @@ class Drawing(Drawer):
         if wide := next((s for s in self.surfaces if s.source.dimensions > MOST_DIMENSIONS), None):
             raise LimitError(f"{wide.name!r} has over {MOST_DIMENSIONS} dimensions; join some of them")
         count = len(pipeline.images)
-        self.usual, outputs = (
-            self._floats(program.externals[:count]),
-            self._floats(program.externals[count:] * for_c),
-        )
+        self.usual = self._floats(program.externals[:count])
+        outputs = self._floats(program.externals[count:] * for_c)
         draws_bits = all_of([~resident[buffer] for buffer in outputs])
         self.cases = [(draws_bits, self.usual), *[(~draws_bits, {**self.usual, **outputs})] * bool(outputs)]
         for each in passes_of(program):
@@ -65,17 +54,19 @@ class Drawing(Drawer):
                 self.wide[each] = draws_bits & ~self.is_callers(each.surface) & is_large(each)
 
     def _floats(self, buffers: Sequence[Buffer]) -> Formats:
-        formats = {
-            b: natural_format(b.type, self.renderer.glsl.has_only_bytes) for b in buffers if b.type.is_float()
-        }
-        return {buffer: format for buffer, format in formats.items() if format}
+        only_bytes = self.renderer.glsl.has_only_bytes
+        return {b: f for b in buffers if b.type.is_float() and (f := natural_format(b.type, only_bytes))}
 
-    def shaders(self, each: RenderPass) -> list[Use]:
+    def shaders(self, each: RenderPass) -> list[ShaderUse]:
         usual, others = (self.renderer.shaders(each, self.program, self.cases[i][1]) for i in (0, -1))
-        uses: list[Use] = []
+        uses: list[ShaderUse] = []
         for a, b in zip(usual, others):
-            uses += [Use(a, "any")] if a.text == b.text else [Use(a, "bits"), Use(b, "floats")]
+            uses += (
+                [ShaderUse(a, "any")] if a.text == b.text else [ShaderUse(a, "bits"), ShaderUse(b, "floats")]
+            )
         if self.wide.get(each, FALSE) is not FALSE:
             formats = {**self.usual, each.surface.storage.buffers[0]: WIDE}
-            uses += [Use(shader, "wide") for shader in self.renderer.shaders(each, self.program, formats)]
+            uses += [
+                ShaderUse(shader, "wide") for shader in self.renderer.shaders(each, self.program, formats)
+            ]
         return uses

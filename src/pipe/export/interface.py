@@ -12,7 +12,7 @@ from pipe.analysis.bounds import whole_pipeline
 from pipe.analysis.checks import Check, entry_checks
 from pipe.analysis.default_size import default_extent
 from pipe.errors import InputError, LimitError
-from pipe.export.text import Namer
+from pipe.export.text import UniqueNames, primed
 from pipe.export.tuned import Winners
 from pipe.graph.inputs import Image, Parameter
 from pipe.graph.stage import Source, Stage
@@ -48,7 +48,7 @@ class Array:
         return self.source.dimensions
 
 
-class Span(NamedTuple):
+class OutputSpan(NamedTuple):
     min: Node
     extent: Node
 
@@ -82,9 +82,7 @@ class Interface:
                 )
 
     def _array(self, source: Source, index: int) -> Array:
-        name = source.name + f".{index}" * (len(source.types) > 1)
-        while name in self._taken:
-            name += "'"
+        name = primed(source.name + f".{index}" * (len(source.types) > 1), self._taken)
         self._taken.add(name)
         axes = source.axes if isinstance(source, Image) else self.pipeline.axes
         return Array(name, source, index, source.dimensions >= 3 and axes == "image")
@@ -97,7 +95,7 @@ class Interface:
     @cached_property
     def fields(self) -> dict[str, str]:
         """Each Param's name in code."""
-        namer = Namer()
+        namer = UniqueNames()
         return {param.name: namer.in_c(param.name, "param") for param in self.params}
 
     @cached_property
@@ -111,21 +109,20 @@ class Interface:
 
     def origins(self, array: Array) -> list[Node]:
         """What an input's promised bounds add to its coordinates."""
-        promised = {
-            d: low for (image, d), (low, _) in self.analysis.image_bounds.items() if image is array.source
-        }
+        bounds = self.analysis.image_bounds
+        promised = {d: low for (image, d), (low, _) in bounds.items() if image is array.source}
         return [promised.get(d, ZERO) for d in range(array.dimensions)]
 
-    def usual_window(self, array: Array) -> list[Span | None]:
+    def usual_window(self, array: Array) -> list[OutputSpan | None]:
         """In each dimension of an output, its bound, or else the extent that a call with no size gives it."""
         stage = next(out for out in self.analysis.pipeline.outputs if out.name == array.source.name)
         return [self._usual_span(stage, d) for d in range(stage.dimensions)]
 
-    def _usual_span(self, stage: Stage, d: int) -> Span | None:
+    def _usual_span(self, stage: Stage, d: int) -> OutputSpan | None:
         if d in stage.bounds:
-            return Span(*stage.bounds[d])
+            return OutputSpan(*stage.bounds[d])
         extent = default_extent(self.analysis, stage, d)
-        return None if extent is None else Span(ZERO, extent)
+        return None if extent is None else OutputSpan(ZERO, extent)
 
 
 def _range_check(param: Parameter) -> Check:

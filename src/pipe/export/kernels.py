@@ -9,10 +9,11 @@ from pipe.backends.cpu.renderer import emit as llvm
 from pipe.backends.opencl import renderer as opencl
 from pipe.backends.opengl.renderer.emit import Shader, vertex_shader
 from pipe.backends.portable import emit as portable
+from pipe.backends.rendering.c_writer import scalar_arguments
 from pipe.backends.rendering.names import identifier
-from pipe.export.drawing import Use
+from pipe.export.drawing import ShaderUse
 from pipe.export.targets import Destination
-from pipe.export.text import Namer, c_word
+from pipe.export.text import UniqueNames, c_word
 from pipe.export.variants import Exported
 from pipe.ir.node import Node
 from pipe.lower.program import Kernel, allocated
@@ -22,7 +23,7 @@ VERTEX_FILE = "triangle.vert"
 
 
 @dataclass(frozen=True)
-class Code:
+class KernelCode:
     kind: str
     """`object`, `c` or `opencl`."""
     number: int
@@ -43,7 +44,7 @@ class ShaderFile(NamedTuple):
 
 def arguments(kernel: Kernel) -> list[Node]:
     """The values that a kernel takes after its buffers."""
-    return [*kernel.params, *(value for _, value in kernel.fixed)]
+    return [value for _, value in scalar_arguments(kernel)]
 
 
 def local_bytes(kernel: Kernel) -> int:
@@ -54,8 +55,8 @@ def local_bytes(kernel: Kernel) -> int:
 class Kernels:
     def __init__(self, name: str, destination: Destination, strict: bool, variants: list[Exported]) -> None:
         self._name, self._destination, self._strict = name, destination, strict
-        self._files, self._known = Namer(), dict[tuple[str, bool], Code]()
-        self._code: dict[Kernel, Code] = {}
+        self._files, self._known = UniqueNames(), dict[tuple[str, bool], KernelCode]()
+        self._code: dict[Kernel, KernelCode] = {}
         self._shaders: dict[str, ShaderFile] = {}
         for variant in variants:
             for kernel in variant.program.kernels:
@@ -69,19 +70,16 @@ class Kernels:
     def shader_file(self, shader: Shader) -> ShaderFile:
         return self._shaders[shader.text]
 
-    def _add_shader(self, use: Use, variant: Exported) -> None:
+    def _add_shader(self, use: ShaderUse, variant: Exported) -> None:
         if use.shader.text not in self._shaders:
-            stem = f"{variant.name}.{c_word(use.shader.name, 'stage')}" + f".{use.use}" * (
-                use.use in ("floats", "wide")
-            )
-            self._shaders[use.shader.text] = ShaderFile(
-                len(self._shaders), f"{self._files(stem)}.frag", use.shader
-            )
+            suffix = f".{use.use}" if use.use in ("floats", "wide") else ""
+            file = self._files(f"{variant.name}.{c_word(use.shader.name, 'stage')}{suffix}") + ".frag"
+            self._shaders[use.shader.text] = ShaderFile(len(self._shaders), file, use.shader)
 
-    def __getitem__(self, kernel: Kernel) -> Code:
+    def __getitem__(self, kernel: Kernel) -> KernelCode:
         return self._code[kernel]
 
-    def of_kind(self, kind: str) -> list[Code]:
+    def of_kind(self, kind: str) -> list[KernelCode]:
         return [code for code in self._known.values() if code.kind == kind]
 
     def files(self) -> dict[str, bytes]:
@@ -103,7 +101,7 @@ class Kernels:
         processor = self._destination.processor
         return f"{self._name}_kernels.o" + "bj" * bool(processor and "windows" in processor.triple)
 
-    def _add(self, kernel: Kernel, variant: Exported) -> Code:
+    def _add(self, kernel: Kernel, variant: Exported) -> KernelCode:
         program = variant.program
         kind = kernel.device if kernel.device != "cpu" else "object" if self._destination.processor else "c"
         number = len(self.of_kind(kind))
@@ -114,7 +112,7 @@ class Kernels:
             file = self.object_file if kind == "object" else f"{self._name}.c"
             if kind == "opencl":
                 file = self._files(f"{variant.name}.{c_word(kernel.name, 'stage')}") + ".cl"
-            self._known[key] = Code(kind, number, entry, file, source, kernel, variant)
+            self._known[key] = KernelCode(kind, number, entry, file, source, kernel, variant)
         return self._known[key]
 
     def _emit(self, kernel: Kernel, kind: str, entry: str, wide: bool) -> str:
@@ -123,9 +121,7 @@ class Kernels:
         if kind == "c":
             return portable.emit(kernel, entry, strict=self._strict)
         # As in portable C, the Params go with the other scalars.
-        kernel = replace(
-            kernel, params=(), fixed=(*((param, param) for param in kernel.params), *kernel.fixed)
-        )
+        kernel = replace(kernel, params=(), fixed=tuple(scalar_arguments(kernel)))
         cpu = self._destination.machine.cpu
         return llvm.emit(
             kernel, wide=wide, strict=self._strict, has_fma=cpu.has_fma, features=cpu.features, name=entry

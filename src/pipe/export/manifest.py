@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from pipe.analysis.arguments import Key
@@ -11,11 +12,11 @@ from pipe.analysis.regions import Region
 from pipe.backends.opengl.drawer import is_exact
 from pipe.backends.rendering.c_writer import argument_type
 from pipe.errors import BoundsError, InputError, LimitError
-from pipe.export.drawing import Drawing, Use, kind_of, uniform_value
+from pipe.export.drawing import Drawing, ShaderUse, uniform_value
 from pipe.export.formulas import json_number, with_formulas
 from pipe.export.interface import MEMBERS, Array, Interface
 from pipe.export.kernels import VERTEX_FILE, Kernels, arguments, local_bytes
-from pipe.export.passes import ManifestPass, Passes
+from pipe.export.passes import Passes
 from pipe.export.targets import Destination
 from pipe.export.text import c_word
 from pipe.export.variants import Exported
@@ -50,17 +51,22 @@ def _checks(checks: Sequence[Check]) -> list[dict[str, Any]]:
 
 
 def _joined_text(message: Sequence[Any]) -> list[Any]:
-    parts: list[Any] = []
-    for part in message:
-        if parts and isinstance(part, str) and isinstance(parts[-1], str):
-            parts[-1] += part
-        else:
-            parts.append(part)
-    return parts
+    runs = groupby(message, lambda part: isinstance(part, str))
+    return [part for is_text, run in runs for part in (["".join(run)] if is_text else run)]
 
 
 def _array(array: Array) -> dict[str, Any]:
     return {"name": array.name, "type": short_name(array.type), "dimensions": array.dimensions}
+
+
+def _output(interface: Interface, array: Array) -> dict[str, Any]:
+    window = [span and span._asdict() for span in interface.usual_window(array)]
+    return _array(array) | {"func": array.source.name, "window": window}
+
+
+def _table(number: int, table: Array) -> dict[str, Any]:
+    count, file = table_data(table).size, _table_file(number, table)
+    return {"name": table.name, "type": short_name(table.type), "count": count, "file": file}
 
 
 def _interface(interface: Interface) -> dict[str, Any]:
@@ -71,23 +77,8 @@ def _interface(interface: Interface) -> dict[str, Any]:
             | {part: json_number(getattr(param, part), param.type) for part in ("default", "min", "max")}
             for param in interface.params
         ],
-        "outputs": [
-            _array(array)
-            | {
-                "func": array.source.name,
-                "window": [s and s._asdict() for s in interface.usual_window(array)],
-            }
-            for array in interface.outputs
-        ],
-        "tables": [
-            {
-                "name": table.name,
-                "type": short_name(table.type),
-                "count": table_data(table).size,
-                "file": _table_file(number, table),
-            }
-            for number, table in enumerate(interface.tables)
-        ],
+        "outputs": [_output(interface, array) for array in interface.outputs],
+        "tables": [_table(number, table) for number, table in enumerate(interface.tables)],
         "checks": _checks(interface.checks),
     }
 
@@ -107,7 +98,7 @@ def _surface(surface: Surface, drawing: Drawing, passes: Passes) -> dict[str, An
             {
                 "buffer": passes.names[buffer],
                 "type": short_name(buffer.type),
-                "kind": kind_of(drawing.renderer.format(buffer, drawing.usual)),
+                "kind": drawing.renderer.format(buffer, drawing.usual).sampled,
                 "strides": buffer.strides,
             }
             for buffer in surface.storage.buffers
@@ -115,7 +106,7 @@ def _surface(surface: Surface, drawing: Drawing, passes: Passes) -> dict[str, An
     }
 
 
-def _shader(use: Use, kernels: Kernels) -> dict[str, Any]:
+def _shader(use: ShaderUse, kernels: Kernels) -> dict[str, Any]:
     shader = use.shader
     return {
         "file": kernels.shader_file(shader).file,
@@ -136,31 +127,24 @@ def _work(kernel: Kernel, kernels: Kernels, variant: Exported) -> dict[str, Any]
         }
     wide = variant.program.wide or kernel.device == "cpu"
     scalars = [{"type": short_name(argument_type(v.type, wide)), "value": v} for v in arguments(kernel)]
-    work: dict[str, Any] = {
-        "file": kernels[kernel].file,
-        "entry": kernels[kernel].entry,
-        "arguments": scalars,
-    }
+    code = kernels[kernel]
+    work: dict[str, Any] = {"file": code.file, "entry": code.entry, "arguments": scalars}
     if kernel.device == "opencl":
         work |= {"groups": kernel.groups, "threads": kernel.threads, "local_bytes": local_bytes(kernel)}
         work["rounds_division"] = variant.program.exact_division
     return work
 
 
-def _pass(step: ManifestPass, passes: Passes, kernels: Kernels, variant: Exported) -> dict[str, Any]:
-    kernel = step.kernel
+def _pass(kernel: Kernel, passes: Passes, kernels: Kernels, variant: Exported) -> dict[str, Any]:
+    stages = [buffer for buffer in kernel.buffers if buffer in passes.users]
+    made, freed = ([buffer for buffer in stages if passes.users[buffer][end] is kernel] for end in (0, -1))
     return {
         "name": kernel.name,
         "device": kernel.device,
-        "allocate": [
-            {"buffer": passes.names[buffer], "type": short_name(buffer.type), "count": buffer.size}
-            for buffer in step.makes
-        ],
-        "bindings": [
-            {"buffer": passes.names[buffer], "writes": buffer in kernel.written} for buffer in kernel.buffers
-        ],
+        "allocate": [{"buffer": passes.names[b], "type": short_name(b.type), "count": b.size} for b in made],
+        "bindings": [{"buffer": passes.names[b], "writes": b in kernel.written} for b in kernel.buffers],
         **_work(kernel, kernels, variant),
-        "free": [passes.names[buffer] for buffer in step.frees],
+        "free": [passes.names[buffer] for buffer in freed],
     }
 
 
@@ -173,7 +157,7 @@ def _variant(interface: Interface, variant: Exported, kernels: Kernels) -> dict[
         "when": variant.when,
         "checks": _checks(variant.checks),
         **({"surfaces": [_surface(each, drawing, passes) for each in drawing.surfaces]} if drawing else {}),
-        "passes": [_pass(step, passes, kernels, variant) for step in passes.passes],
+        "passes": [_pass(kernel, passes, kernels, variant) for kernel in variant.program.kernels],
     }
 
 

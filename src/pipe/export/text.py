@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Container
 from importlib.resources import files
 
 _WIDTH = 84
@@ -11,21 +12,9 @@ _WIDTH = 84
 _KEYWORDS = frozenset(
     files(__package__).joinpath("templates/reserved.txt").read_text(encoding="utf-8").split()
 )
-_TAKEN_NAMES = (
-    "main",
-    "make",
-    "makefile",
-    "gnumakefile",
-    "clean",
-    "manifest",
-    "pipe",
-    "pthread",
-    "pthread_attr",
-    "timer",
-    "thrd",
-    "tss",
-)
-"""They would clash with another file of the folder, or with a function such as `pthread_create`."""
+_OTHER_FILES = ("main", "make", "makefile", "gnumakefile", "clean", "manifest")
+_OTHER_PREFIXES = ("pipe", "pthread", "pthread_attr", "timer", "thrd", "tss")
+"""An export of such a name would clash with a function such as `pthread_create`."""
 
 
 def c_word(text: str, otherwise: str) -> str:
@@ -39,10 +28,10 @@ def c_word(text: str, otherwise: str) -> str:
 def export_name(text: str) -> str:
     """What an export's files and functions begin with."""
     word = c_word(text, "pipeline")
-    return f"{word}_pipeline" if word.lower() in _TAKEN_NAMES else word
+    return f"{word}_pipeline" if word.lower() in _OTHER_FILES + _OTHER_PREFIXES else word
 
 
-class Namer:
+class UniqueNames:
     """Gives names that differ from each other, even where case does not count."""
 
     def __init__(self, *taken: str) -> None:
@@ -61,6 +50,11 @@ class Namer:
         word = c_word(text, otherwise)
         word = word.lower() if word.isupper() else word
         return self(word + "_" * (word in _KEYWORDS or word.endswith("_t")))
+
+
+def primed(name: str, taken: Container[str]) -> str:
+    """Adds primes to a name until it is not taken."""
+    return primed(name + "'", taken) if name in taken else name
 
 
 def c_string(text: str) -> str:

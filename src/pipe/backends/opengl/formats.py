@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from pipe.ir.types import F32, I32, U32, Type
 
+_SAMPLED = {"uint": "unsigned", "int": "signed", "float": "floating"}
+
 
 class Format(NamedTuple):
     code: str
@@ -18,6 +20,16 @@ class Format(NamedTuple):
     """The integer that a normalised texture shows as 1.0."""
     is_wide: bool = False
     """Each texel holds the bytes of several pixels, as lower/shaders/wide_texels.py has them."""
+
+    @property
+    def size(self) -> int:
+        """The bytes of one component."""
+        return int(self.code[-1])
+
+    @property
+    def sampled(self) -> str:
+        """What a shader sees, in the words of an export's manifest and hosts."""
+        return "normalized" if self.scale > 1 else _SAMPLED[self.kind]
 
 
 FORMATS = {

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pipe.backends.opengl.atlas import Atlas
 from pipe.backends.opengl.formats import Format
 from pipe.backends.opengl.renderer.emit import Shader
-from pipe.ir.node import Node
+from pipe.ir.node import ONE, ZERO, Node
 from pipe.lower.host.program import Operation
 from pipe.lower.program import Buffer
-from pipe.lower.shaders.surfaces import Surface
+from pipe.lower.shaders.surfaces import PLANE, Surface
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,13 @@ class CopyBox(Operation):
     @property
     def buffer(self) -> Buffer:
         return self.surface.storage.buffers[self.value]
+
+    @property
+    def steps(self) -> list[tuple[Node, Node]]:
+        """The texels across and down for one step in each dimension, and then from one plane to the next."""
+        steps = dict(zip(self.surface.long, ((ONE, ZERO), (ZERO, ONE))))
+        steps |= {d: (across, down) for d, across, down in self.atlas.steps}
+        return [steps.get(d, (ZERO, ZERO)) for d in (*range(len(self.extents)), PLANE)]
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,7 @@ from importlib.resources import files
 
 from pipe.backends.rendering.c_writer import MATH_FUNCTIONS, CWriter, argument_type, scalar_arguments
 from pipe.backends.rendering.expressions import (
-    CONDITIONAL,
     Expression,
-    Precedence,
     call,
     infix,
     literal,
@@ -50,17 +48,12 @@ def slot_member(type: Type, wide: bool = True) -> str:
 
 
 class PortableWriter(CWriter):
-    """Writes C99. By itself it writes formulas: call `expression` for each, and take `code.lines()`."""
+    """Spells the types and the ops of C99."""
 
     _LONG = "ll"
 
     def __init__(self) -> None:
         super().__init__(wide=True)
-        self._legal = legalizer({}, strict=True)
-
-    def expression(self, value: Node, least: Precedence = CONDITIONAL) -> str:
-        """Spells a node, in parentheses if it binds less than `least`. Its variables go to `code`."""
-        return self.code.text_of(Expression("{}", [self._value(self._legal(value))], least=[least]))
 
     def _integer(self, type: Type) -> str:
         return f"{'u' * type.is_uint()}int{type.width}_t"

@@ -2,57 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from pipe.analysis.arguments import Key
-from pipe.analysis.checks import Check
 from pipe.backends.opengl.atlas import TEXTURE_LIMIT
 from pipe.backends.portable.emit import PortableWriter
 from pipe.backends.rendering.expressions import UNARY, Expression, call, literal, pinned
-from pipe.backends.rendering.values import Values
+from pipe.export.hosts.printer import HostFunction
 from pipe.export.interface import MEMBERS, Interface
-from pipe.export.manifest import ERRORS
 from pipe.export.text import c_string
 from pipe.ir.node import Node, const
 from pipe.ir.ops import Op
 from pipe.ir.types import F16, F32, I64, U64, Type
+from pipe.lower.legalize import legalizer
 
 
 def _size(value: Node) -> int:
     return int(max(map(abs, value.range)))
 
 
-class Formulas(PortableWriter):
+class CFunction(PortableWriter, HostFunction):
     def __init__(self, interface: Interface, number: Callable[[Key], str] = str) -> None:
         """`number` spells a number that the host program sets."""
         super().__init__()
         self._interface, self._own_number = interface, number
+        self._legal = legalizer({}, strict=True)
 
-    def __call__(self, value: Node) -> str:
-        """Writes whatever a value needs, and gives it as an expression."""
-        return self.expression(value)
-
-    def operand(self, value: Node) -> str:
-        """Likewise, for use after `!` or a cast."""
-        return self.expression(value, UNARY)
-
-    def prepare(self, values: Sequence[Node]) -> None:
-        for value in values:
-            self._value(self._legal(value))
-
-    def line(self, text: str = "") -> None:
-        for part in text.split("\n"):
-            self.code.statement(part)
-
-    @contextmanager
-    def braces(self, header: str) -> Iterator[None]:
-        with self.code.block(header):
-            yield
-        self.forget()
-
-    def forget(self) -> None:
-        self._value = Values(self._write)
+    def compute(self, value: Node) -> Expression:
+        return self._value(self._legal(value))
 
     def function(self, header: str, result: str) -> str:
         return "\n".join([f"static {header}", "{", *self.code.lines(), f"    return {result};", "}"])
@@ -64,29 +41,26 @@ class Formulas(PortableWriter):
         return self.function(f"bool {name}(const struct call *call)", "true")
 
     def constant(self, value: float, type: Type) -> str:
-        """With a Float(16) as a float."""
+        """Spells a constant. A Float(16) is spelled as a float, not as its bits."""
         return str(self._constant(F32 if type is F16 else type, value))
 
     def type_name(self, type: Type) -> str:
         return self._type(type)
 
-    def enforce(self, checks: Sequence[Check]) -> None:
-        for check in checks:
-            with self._braces(f"if (!{self.operand(check.holds)})"):
-                parts = [self._printed(part) for part in check.message]
-                values = [value for _, value in parts if value]
-                given = ", ".join([c_string("".join(text for text, _ in parts)), *values])
-                self.line(f"return fail(call->context, PIPE_ERROR_{ERRORS[check.error].upper()}, {given});")
+    def _failure(self, kind: str, message: Sequence[str | Node]) -> str:
+        texts, values = zip(*map(self._printed, message))
+        given = ", ".join([c_string("".join(texts)), *filter(None, values)])
+        return f"return fail(call->context, PIPE_ERROR_{kind.upper()}, {given});"
 
     def _printed(self, part: str | Node) -> tuple[str, str]:
-        """A piece of a format, and its argument."""
+        """Returns the piece of a `printf` format for one part of a message, and its argument if any."""
         if isinstance(part, str):
             return part.replace("%", "%%"), ""
         if part.type.is_float():
             return "%g", f"half_to_float({self(part)})" if part.type is F16 else self(part)
         if part.type is U64:
-            return "%llu", f"(unsigned long long){self.operand(part)}"
-        return "%lld", f"(long long){self.operand(part)}"
+            return "%llu", f"(unsigned long long){self(part, UNARY)}"
+        return "%lld", f"(long long){self(part, UNARY)}"
 
     def _number(self, key: Key, type: Type) -> tuple[str, str]:
         """Where the call keeps a number, and a label for it."""

@@ -6,27 +6,29 @@ import re
 
 from pipe.backends.opengl.capabilities import ShaderRenderer
 from pipe.backends.opengl.renderer.emit import vertex_shader
+from pipe.backends.opengl.shared_state import CLIP_DISTANCES, STATE
 from pipe.backends.portable.emit import support_source
-from pipe.export.hosts.c_formulas import Formulas
+from pipe.export.hosts.c_formulas import CFunction
 from pipe.export.hosts.c_printer import CPrinter, type_code
 from pipe.export.interface import Array, Interface
 from pipe.export.kernels import Kernels
 from pipe.export.layouts import least_channels
 from pipe.export.targets import Destination
-from pipe.export.text import Namer, c_comment, c_lines, c_string, fill
+from pipe.export.text import UniqueNames, c_comment, c_lines, c_string, fill
 from pipe.export.variants import ROW_ALIGNMENT, Exported
 from pipe.graph.inputs import Parameter
 from pipe.ir.printer import number_text
-from pipe.ir.types import F16
+from pipe.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 
+_TYPES = BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64
 _OPENGL = ("api", "types", "state", "textures", "context", "draws")
 _DEVICE_TEMPLATES = {
-    "cpu": ("processors.c", "cpu.c", "no_device_memory.c", "no_device_state.c"),
-    "opencl": ("libraries.c", "opencl_api.c", "opencl.c", "no_device_state.c"),
-    "opengl": ("libraries.c", *(f"opengl_{part}.c" for part in _OPENGL), "tiles.c", "no_device_memory.c"),
+    "cpu": ("processors.c", "cpu.c"),
+    "opencl": ("libraries.c", "opencl_api.c", "opencl.c"),
+    "opengl": ("libraries.c", *(f"opengl_{part}.c" for part in _OPENGL), "tiles.c"),
 }
-_TESTABLE_FEATURE = re.compile(r"sse4\.[12]|popcnt|avx2?|fma|bmi2|avx512(f|bw|dq|vl|vbmi)")
-"""What `__builtin_cpu_supports` knows in every compiler."""
+_TESTABLE = re.compile(r"sse4\.[12]|popcnt|avx2?|fma|bmi2|avx512(f|bw|dq|vl|vbmi)")
+"""The processor features that `__builtin_cpu_supports` knows in every compiler."""
 
 
 def _described(param: Parameter) -> str:
@@ -39,6 +41,14 @@ def _described(param: Parameter) -> str:
     return ", ".join(parts + [limits] * bool(limits))
 
 
+def _state_rows() -> str:
+    return "\n".join(
+        f"{{{group.version}, {group.kind}, {code:#06x} /* GL_{name} */, 0, {group.neutral}}},"
+        for group in (*STATE, CLIP_DISTANCES)
+        for name, code in group.codes.items()
+    )
+
+
 class CHost:
     def __init__(
         self,
@@ -49,8 +59,8 @@ class CHost:
         kernels: Kernels,
     ) -> None:
         self._name, self._destination, self._interface = name, destination, interface
-        self._variants, self._kernels, self._code = variants, kernels, Formulas(interface)
-        namer = Namer("context", "params", "pipe_buffer", f"{name}_params")
+        self._variants, self._kernels, self._code = variants, kernels, CFunction(interface)
+        namer = UniqueNames("context", "params", "pipe_buffer", f"{name}_params")
         self._inputs = [namer.in_c(array.name, "input") for array in interface.inputs]
         self._outputs = [namer.in_c(array.name, "output") for array in interface.outputs]
 
@@ -105,26 +115,27 @@ class CHost:
 
     def _source(self) -> str:
         interface, processor = self._interface, self._destination.processor
-        programs = [variant.program for variant in self._variants]
-        device_slots: dict[str, object] = {
+        kernels = [kernel for variant in self._variants for kernel in variant.program.kernels]
+        features = sorted(processor.features if processor else ())
+        printer = CPrinter(interface, self._variants, self._kernels)
+        slots: dict[str, object] = {
+            "numbers": "\n".join(f"int64_t {name};" for name in printer.numbers.values()),
+            "type_names": "\n".join(f'case {code}: return "{code}";' for code in map(type_code, _TYPES)),
             "kernel_count": len(self._kernels.of_kind("opencl")),
-            "features": "\n".join(
-                f'NEED("{feature}")'
-                for feature in sorted(processor.features if processor else ())
-                if _TESTABLE_FEATURE.fullmatch(feature)
-            ),
+            "features": "\n".join(f'NEED("{each}")' for each in features if _TESTABLE.fullmatch(each)),
         }
         if isinstance(renderer := self._destination.renderer, ShaderRenderer):
             shaders = [each.shader for each in self._kernels.shader_files]
-            device_slots |= {
+            slots |= {
                 "glsl": renderer.glsl.dialect[:3],
                 "largest_texture": renderer.limit,
                 "program_count": len(shaders),
                 "most_samplers": max([1, *(len(shader.samplers) for shader in shaders)]),
                 "most_uniforms": max([1, *(len(shader.uniforms) for shader in shaders)]),
+                "settings": _state_rows(),
                 "vertex_shader": ",\n".join([*c_lines(vertex_shader(renderer.glsl.dialect)), "NULL"]),
             }
-        printer = CPrinter(interface, self._variants, self._kernels)
+        templates = "stack.c", "context.c", "arrays.c", *_DEVICE_TEMPLATES[self._destination.kind]
         defaults = [
             f".{interface.fields[param.name]} = {self._code.constant(param.default, param.type)}"
             for param in interface.params
@@ -137,19 +148,10 @@ class CHost:
             "NAME.c",
             first_stage=len(interface.arrays) + len(interface.tables),
             buffers=",\n".join(printer.buffers.values()),
-            most_bindings=max(
-                1, *(len(kernel.buffers) for program in programs for kernel in program.kernels)
-            ),
+            most_bindings=max(1, *(len(kernel.buffers) for kernel in kernels)),
             row_alignment=ROW_ALIGNMENT if self._destination.machine.gpu else 1,
             support=support_source(),
-            stack=self._fill("stack.c"),
-            context=self._fill(
-                "context.c", numbers="\n".join(f"int64_t {name};" for name in printer.numbers.values())
-            ),
-            arrays=self._fill("arrays.c"),
-            device="\n".join(
-                self._fill(t, **device_slots) for t in _DEVICE_TEMPLATES[self._destination.kind]
-            ),
+            runtime="\n".join(self._fill(template, **slots) for template in templates),
             pipeline="\n\n".join(printer.parts()),
             defaults=", ".join(defaults) or "0",
             array_names=", ".join(inputs + outputs),

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pipe.backends.opengl.operations import Draw
 from pipe.backends.portable.emit import slot_member
 from pipe.backends.rendering.c_writer import argument_type
-from pipe.export.drawing import uniform_value
-from pipe.export.hosts.c_formulas import Formulas
-from pipe.export.hosts.printer import Function, HostPrinter
+from pipe.backends.rendering.expressions import UNARY
+from pipe.export.hosts.c_formulas import CFunction
+from pipe.export.hosts.printer import HostFunction, HostPrinter
 from pipe.export.interface import Array, Interface
-from pipe.export.kernels import Code, ShaderFile, arguments, local_bytes
+from pipe.export.kernels import KernelCode, ShaderFile, arguments, local_bytes
 from pipe.export.manifest import table_data
 from pipe.export.text import c_array, c_comment, c_lines, c_string, wrapped
 from pipe.export.variants import Exported
@@ -33,7 +32,7 @@ def _array_spec(array: Array) -> str:
 
 
 def _table(interface: Interface, number: int, table: Array) -> str:
-    code, data = Formulas(interface), table_data(table)
+    code, data = CFunction(interface), table_data(table)
     type, values = (U16, data.view(np.uint16)) if table.type is F16 else (table.type, data)
     is_plain = not type.is_float() and type.width < 32
     items = [str(int(value)) if is_plain else code.constant(value, type) for value in values.tolist()]
@@ -41,7 +40,7 @@ def _table(interface: Interface, number: int, table: Array) -> str:
     return f"/* {c_comment(table.name)} */\n" + c_array(declaration, [wrapped(items or ["0"])])
 
 
-def _opencl_kernel(code: Code) -> str:
+def _opencl_kernel(code: KernelCode) -> str:
     kernel, program = code.kernel, code.variant.program
     sizes = "".join(str(argument_type(value.type, program.wide).bytes()) for value in arguments(kernel))
     fields = [
@@ -58,12 +57,12 @@ def _opencl_kernel(code: Code) -> str:
 
 
 def _check_ranges(interface: Interface) -> str:
-    code = Formulas(interface)
+    code = CFunction(interface)
     for param in interface.params:
         if param.default is None:
             message = c_string(f"Param {param.name!r} has no default, so params must not be NULL")
             code.line(f'if (are_defaults) return fail(call->context, PIPE_ERROR_INPUT, "%s", {message});')
-    code.enforce(interface.range_checks)
+    code.enforce(*interface.range_checks)
     return code.function("pipe_status check_ranges(struct call *call, bool are_defaults)", "PIPE_OK")
 
 
@@ -89,20 +88,18 @@ class CPrinter(HostPrinter):
         interface, kernels = self._interface, self._kernels
         yield c_array("struct array_spec array_specs[]", list(map(_array_spec, interface.arrays)))
         yield from (_table(interface, *numbered) for numbered in enumerate(interface.tables))
-        if native := kernels.of_kind("object"):
-            yield "\n".join(
-                f"int {code.entry}(void *const *buffers, const slot *arguments);" for code in native
-            )
+        if native := [code.entry for code in kernels.of_kind("object")]:
+            yield "\n".join(f"int {entry}(void *const *buffers, const slot *arguments);" for entry in native)
         yield from (f"/* {c_comment(code.kernel.name)} */\n{code.source}" for code in kernels.of_kind("c"))
         yield from map(_opencl_kernel, kernels.of_kind("opencl"))
         yield from map(_program_spec, kernels.shader_files)
         yield _check_ranges(interface)
         yield from self.functions
 
-    def _function(self) -> Formulas:
-        return Formulas(self._interface, self.number)
+    def _function(self) -> CFunction:
+        return CFunction(self._interface, self.number)
 
-    def _invoke(self, code: Function, function: str, *arguments: object) -> None:
+    def _invoke(self, code: HostFunction, function: str, *arguments: object) -> None:
         code.line(f"TRY({function}({wrapped(['call', *map(str, arguments)])}));")
 
     def _list(self, c_type: str, items: Sequence[str]) -> str:
@@ -115,27 +112,24 @@ class CPrinter(HostPrinter):
     def _variable(self, name: str, as_reference: bool = False) -> str:
         return "&" * as_reference + f"call->number.{name}"
 
-    def _require(self, code: Function, statement: host.Require) -> None:
-        code.line(f"if (!{code.operand(statement.holds)}) return give_up(call);")
+    def _require(self, code: HostFunction, statement: host.Require) -> None:
+        code.line(f"if (!{code(statement.holds, UNARY)}) return give_up(call);")
 
-    def _slots(self, code: Function, values: Sequence[Node], wide: bool = True) -> list[str]:
+    def _scalars(self, code: HostFunction, values: Sequence[Node], wide: bool = True) -> list[str]:
         return [f"{{.{slot_member(value.type, wide)} = {code(value)}}}" for value in values]
 
-    def _launch(self, code: Function, kernel: Kernel, buffers: str) -> None:
+    def _launch(self, code: HostFunction, kernel: Kernel, buffers: str) -> None:
         compiled, on_cpu = self._kernels[kernel], kernel.device == "cpu"
-        slots = self._slots(code, arguments(kernel), on_cpu or compiled.variant.program.wide)
+        slots = self._scalars(code, arguments(kernel), on_cpu or compiled.variant.program.wide)
         if on_cpu:
-            self._invoke(
-                code, "run_on_cpu", compiled.entry, buffers, f"(slot[]){{{wrapped(['{0}', *slots])}}}"
-            )
+            given = f"(slot[]){{{wrapped(['{0}', *slots])}}}"
+            self._invoke(code, "run_on_cpu", compiled.entry, buffers, given)
         else:
             parts = self._list("slot", slots), self._list("int64_t", list(map(code, kernel.groups)))
             self._invoke(code, "run_on_device", f"&kernel_{compiled.number}", buffers, *parts)
 
-    def _draw(self, code: Function, draw: Draw, target: str, sources: str, viewport: str) -> None:
-        uniforms = self._list("slot", self._slots(code, list(map(uniform_value, draw.shader.uniforms))))
-        program = f"&program_{self._kernels.shader_file(draw.shader).number}"
-        self._invoke(code, "draw", program, target, sources, viewport, uniforms)
+    def _program(self, shader: ShaderFile) -> str:
+        return f"&program_{shader.number}"
 
     def _write_dispatch(self, variants: Sequence[Exported]) -> None:
         code = self._function()
@@ -143,13 +137,9 @@ class CPrinter(HostPrinter):
             size = table_data(table).nbytes
             code.line(f"declare_table(call, {self.buffers[table.name]}, table_{number}, {size});")
         for variant in variants:
-            tests = [
-                *(f"call->context->device->has_{need}" for need in variant.needs),
-                f"suits_{variant.name}(call)",
-            ]
+            needs = "".join(f"call->context->device->has_{need} && " for need in variant.needs)
             status = f'run_steps(call, "{variant.name}", compute_{variant.name})'
             status = f"or_else(call, {status}, compute_fallback)" if variant.drawing else status
-            code.line(f"if ({' && '.join(tests)})\n    return {status};")
-        self.functions.append(
-            code.function("pipe_status dispatch(struct call *call)", "refuse_channels(call)")
-        )
+            code.line(f"if ({needs}suits_{variant.name}(call))\n    return {status};")
+        header = "pipe_status dispatch(struct call *call)"
+        self.functions.append(code.function(header, "refuse_channels(call)"))

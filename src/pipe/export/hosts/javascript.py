@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from typing import Any
 
 from pipe.analysis.checks import Check
 from pipe.backends.opengl.atlas import TEXTURE_LIMIT
-from pipe.backends.opengl.operations import Draw
 from pipe.backends.rendering.expressions import (
-    UNARY,
     Expression,
     call,
     infix,
@@ -22,11 +20,11 @@ from pipe.backends.rendering.expressions import (
 )
 from pipe.backends.rendering.listing import Listing
 from pipe.backends.rendering.names import Namer, noun
-from pipe.backends.rendering.values import Values
-from pipe.export.drawing import uniform_value
-from pipe.export.hosts.printer import Function, HostPrinter
+from pipe.errors import LimitError
+from pipe.export.formulas import to_json
+from pipe.export.hosts.printer import HostFunction, HostPrinter
 from pipe.export.interface import Interface
-from pipe.export.manifest import ERRORS
+from pipe.export.kernels import ShaderFile
 from pipe.export.text import wrapped
 from pipe.export.variants import Exported
 from pipe.ir.node import Node
@@ -39,52 +37,22 @@ _FUNCTIONS = {Op.MIN: "lesser", Op.MAX: "greater", Op.DIV: "divide", Op.MOD: "mo
 _MEMBERS = {"min": "mins", "buffer_extent": "extents", "extent": "extents", "stride": "strides"}
 
 
-def js_string(text: str) -> str:
-    """A literal that can stand in a page, where `<` might begin an end tag or a comment."""
-    return json.dumps(text).replace("<", "\\u003c")
+def js_literal(data: Any) -> str:
+    """Spells data as JSON that can stand in a page, where `<` might begin an end tag or a comment."""
+    return to_json(data).replace("<", "\\u003c")
 
 
-class _Function:
+class _JavaScriptFunction(HostFunction):
     def __init__(self, interface: Interface, printer: HostPrinter) -> None:
-        self._interface, self._printer, self._code = interface, printer, Listing(Namer("c"))
+        self._interface, self._printer, self.code = interface, printer, Listing(Namer("c"))
         self.forget()
 
-    def __call__(self, value: Node) -> str:
-        return self._code.text_of(self._value(value))
-
-    def operand(self, value: Node) -> str:
-        return self._code.text_of(Expression("{}", [self._value(value)], least=[UNARY]))
-
-    def prepare(self, values: Sequence[Node]) -> None:
-        for value in values:
-            self._value(value)
-
-    def line(self, text: str = "") -> None:
-        for part in text.split("\n"):
-            self._code.statement(part)
-
-    @contextmanager
-    def braces(self, header: str) -> Iterator[None]:
-        with self._code.block(header):
-            yield
-        self.forget()
-
-    def forget(self) -> None:
-        self._value = Values(self._write)
-
-    def fail_unless(self, holds: Node, kind: str, message: Sequence[str | Node]) -> None:
-        with self._code.block(f"if (!{self.operand(holds)})"), self._value.block():
-            parts = [
-                js_string(part) if isinstance(part, str) else self(part) for part in message if part != ""
-            ]
-            self.line(f'throw new PipeError("{kind}", [{wrapped(parts)}].join(""));')
-
-    def enforce(self, checks: Sequence[Check]) -> None:
-        for check in checks:
-            self.fail_unless(check.holds, ERRORS[check.error], check.message)
+    def _failure(self, kind: str, message: Sequence[str | Node]) -> str:
+        parts = [js_literal(part) if isinstance(part, str) else self(part) for part in message if part != ""]
+        return f'throw new PipeError("{kind}", [{wrapped(parts)}].join(""));'
 
     def procedure(self, name: str) -> str:
-        return "\n".join([f"function {name}(call) {{", *self._code.lines(), "}"])
+        return "\n".join([f"function {name}(call) {{", *self.code.lines(), "}"])
 
     def predicate(self, name: str) -> str:
         self.line("return true;")
@@ -97,7 +65,7 @@ class _Function:
             return literal(json.dumps(value.attr) if value.attr or math.copysign(1, value.attr) > 0 else "-0")
         if value.op == Op.ARG:
             return self._number(value)
-        return self._code.define("const", self._expression(value, args), lambda: noun(value))
+        return self.code.define("const", self._expression(value, args), lambda: noun(value))
 
     def _number(self, value: Node) -> Expression:
         kind, interface = value.attr[0], self._interface
@@ -117,12 +85,10 @@ class _Function:
             return linear(args, value.attr[0], value.attr[1], "n")
         if op == Op.SELECT:
             return ternary(*args)
-        if operand.is_bool() and op in (Op.AND, Op.OR, Op.NOT):
-            return (
-                prefix("!", *args)
-                if op == Op.NOT
-                else infix(args[0], "&&" if op == Op.AND else "||", args[1])
-            )
+        if operand.is_bool() and op == Op.NOT:
+            return prefix("!", *args)
+        if operand.is_bool() and op in (Op.AND, Op.OR):
+            return infix(args[0], "&&" if op == Op.AND else "||", args[1])
         if operand.kind == "index" and op in _OPERATORS:
             return infix(args[0], _OPERATORS[op], args[1])
         if operand.kind == "index" and op in _FUNCTIONS:
@@ -132,10 +98,10 @@ class _Function:
 
 
 class JavaScriptPrinter(HostPrinter):
-    def _function(self) -> Function:
-        return _Function(self._interface, self)
+    def _function(self) -> HostFunction:
+        return _JavaScriptFunction(self._interface, self)
 
-    def _invoke(self, code: Function, function: str, *arguments: object) -> None:
+    def _invoke(self, code: HostFunction, function: str, *arguments: object) -> None:
         code.line(f"{function}({wrapped(['call', *map(str, arguments)])});")
 
     def _list(self, c_type: str, items: Sequence[str]) -> str:
@@ -147,26 +113,12 @@ class JavaScriptPrinter(HostPrinter):
     def _variable(self, name: str, as_reference: bool = False) -> str:
         return f'"{name}"' if as_reference else f"call.number.{name}"
 
-    def _require(self, code: Function, statement: host.Require) -> None:
-        assert isinstance(code, _Function)
-        message = (
-            f"{statement.stage!r} cannot be drawn: ",
-            *statement.reason,
-            "; use a smaller image, size or origin",
-        )
-        code.fail_unless(statement.holds, "limit", message)
+    def _require(self, code: HostFunction, statement: host.Require) -> None:
+        stage, way_out = f"{statement.stage!r} cannot be drawn: ", "; use a smaller image, size or origin"
+        code.enforce(Check(statement.holds, LimitError, (stage, *statement.reason, way_out)))
 
-    def _draw(self, code: Function, draw: Draw, target: str, sources: str, viewport: str) -> None:
-        uniforms = self._list("", [code(uniform_value(each)) for each in draw.shader.uniforms])
-        self._invoke(
-            code,
-            "draw",
-            js_string(self._kernels.shader_file(draw.shader).file),
-            target,
-            sources,
-            viewport,
-            uniforms,
-        )
+    def _program(self, shader: ShaderFile) -> str:
+        return js_literal(shader.file)
 
     def _write_dispatch(self, variants: Sequence[Exported]) -> None:
         code = self._function()

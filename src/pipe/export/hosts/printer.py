@@ -7,21 +7,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Protocol
-
-import numpy as np
 
 from pipe.analysis.arguments import Key
 from pipe.analysis.checks import Check
 from pipe.backends.opengl.operations import BorrowTexture, CopyBox, Draw, DropTexture, NewTexture
-from pipe.export.drawing import kind_of
+from pipe.backends.rendering.expressions import CONDITIONAL, UNARY, Expression, Precedence
+from pipe.backends.rendering.listing import Listing
+from pipe.backends.rendering.values import Values
+from pipe.export.drawing import uniform_value
 from pipe.export.interface import Interface
-from pipe.export.kernels import Kernels
+from pipe.export.kernels import Kernels, ShaderFile
+from pipe.export.manifest import ERRORS
 from pipe.export.passes import Passes
-from pipe.export.text import Namer, c_word
+from pipe.export.text import UniqueNames, c_word
 from pipe.export.variants import Exported
-from pipe.ir.node import FALSE, ONE, ZERO, Node, node
+from pipe.ir.node import FALSE, ZERO, Node, node
 from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, INDEX
 from pipe.lower.host import program as host
@@ -32,37 +32,52 @@ _EXCESS, _IS_WASTEFUL = node(Op.ARG, INDEX, attr=("excess",)), node(Op.ARG, BOOL
 """Where a partition's measure leaves its results for `for_each_tile`."""
 
 
-class Function(Protocol):
-    """The body of one function, as it is written."""
+class HostFunction(ABC):
+    """Writes the body of one function of a host. A subclass spells its language's formulas and errors."""
 
-    def __call__(self, value: Node) -> str:
-        """Writes whatever a formula needs, and gives it as an expression."""
+    code: Listing
 
-    def operand(self, value: Node) -> str:
-        """Likewise, for use after `!` or a cast."""
+    @abstractmethod
+    def _write(self, value: Node, args: list[Expression]) -> Expression:
+        """Computes one node from its operands."""
 
-    def prepare(self, values: Sequence[Node]) -> None:
-        """Announces formulas that come next, so that what they share gets a variable."""
+    @abstractmethod
+    def _failure(self, kind: str, message: Sequence[str | Node]) -> str:
+        """Spells a statement that ends the call with an error."""
 
-    def line(self, text: str = "") -> None: ...
+    @abstractmethod
+    def procedure(self, name: str) -> str:
+        """Returns the text of a function that takes the call, and may fail."""
 
-    def braces(self, header: str) -> AbstractContextManager[None]: ...
+    @abstractmethod
+    def predicate(self, name: str) -> str:
+        """Returns the text of a function that takes the call, and gives true if it reaches its end."""
+
+    def compute(self, value: Node) -> Expression:
+        """Computes a formula ahead of its use, so that what it shares with the next ones gets a variable."""
+        return self._value(value)
+
+    def __call__(self, value: Node, least: Precedence = CONDITIONAL) -> str:
+        """Spells a formula, in parentheses if it binds less than `least`, and declares its variables."""
+        return self.code.text_of(Expression("{}", [self.compute(value)], least=[least]))
+
+    def line(self, text: str) -> None:
+        for part in text.split("\n"):
+            self.code.statement(part)
 
     def forget(self) -> None:
         """Has later formulas computed anew, since the call's numbers may have changed."""
+        self._value = Values(self._write)
 
-    def enforce(self, checks: Sequence[Check]) -> None: ...
-
-    def procedure(self, name: str) -> str:
-        """The text of a function that takes the call, and may fail."""
-
-    def predicate(self, name: str) -> str:
-        """The text of a function that takes the call, and gives true if it reaches its end."""
+    def enforce(self, *checks: Check) -> None:
+        for check in checks:
+            with self.code.block(f"if (!{self(check.holds, UNARY)})"), self._value.block():
+                self.line(self._failure(ERRORS[check.error], check.message))
 
 
 class HostPrinter(ABC):
     def __init__(self, interface: Interface, variants: Sequence[Exported], kernels: Kernels) -> None:
-        self._interface, self._kernels, self._namer = interface, kernels, Namer()
+        self._interface, self._kernels, self._namer = interface, kernels, UniqueNames()
         self.numbers = {each.attr: each.attr[0] for each in (_EXCESS, _IS_WASTEFUL)}
         """The name of each number that the host program sets."""
         self.buffers: dict[str, str] = {}
@@ -78,10 +93,10 @@ class HostPrinter(ABC):
         self._write_dispatch(variants)
 
     @abstractmethod
-    def _function(self) -> Function: ...
+    def _function(self) -> HostFunction: ...
 
     @abstractmethod
-    def _invoke(self, code: Function, function: str, *arguments: object) -> None:
+    def _invoke(self, code: HostFunction, function: str, *arguments: object) -> None:
         """Writes a call of a function that takes the `call` first, and passes on its failure."""
 
     @abstractmethod
@@ -92,18 +107,22 @@ class HostPrinter(ABC):
 
     @abstractmethod
     def _variable(self, name: str, as_reference: bool = False) -> str:
-        """One of the call's numbers."""
+        """Spells one of the numbers that the host program sets."""
 
     @abstractmethod
-    def _require(self, code: Function, statement: host.Require) -> None: ...
+    def _require(self, code: HostFunction, statement: host.Require) -> None: ...
 
     @abstractmethod
-    def _draw(self, code: Function, draw: Draw, target: str, sources: str, viewport: str) -> None: ...
+    def _program(self, shader: ShaderFile) -> str:
+        """Spells the argument that tells `draw` which shader to use."""
 
     @abstractmethod
     def _write_dispatch(self, variants: Sequence[Exported]) -> None: ...
 
-    def _launch(self, code: Function, kernel: Kernel, buffers: str) -> None:
+    def _scalars(self, code: HostFunction, values: Sequence[Node]) -> list[str]:
+        return list(map(code, values))
+
+    def _launch(self, code: HostFunction, kernel: Kernel, buffers: str) -> None:
         raise NotImplementedError("this host has no kernels")
 
     def number(self, key: Key, as_reference: bool = False) -> str:
@@ -137,13 +156,13 @@ class HostPrinter(ABC):
             self._invoke(code, "lay_out_output", i)
         self.functions.append(code.procedure("size_outputs"))
         code = self._function()
-        code.enforce(interface.checks)
+        code.enforce(*interface.checks)
         self.functions.append(code.procedure("check_bounds"))
 
     def _write_variant(self, variant: Exported) -> None:
         code = self._function()
         for holds in variant.when:
-            code.line(f"if (!{code.operand(holds)}) return false;")
+            code.line(f"if (!{code(holds, UNARY)}) return false;")
         self.functions.append(code.predicate(f"suits_{variant.name}"))
         self._names, code = Passes(self._interface, variant.program).names, self._function()
         self._block(code, variant.host_program)
@@ -159,20 +178,20 @@ class HostPrinter(ABC):
             self._procedures[procedure] = self._by_text[text]
         return self._procedures[procedure]
 
-    def _block(self, code: Function, block: Sequence[host.Statement]) -> None:
+    def _block(self, code: HostFunction, block: Sequence[host.Statement]) -> None:
         for statement in block:
             match statement:
                 case Check():
-                    code.enforce([statement])
+                    code.enforce(statement)
                 case host.Require():
                     self._require(code, statement)
                 case host.Assign(values):
-                    code.prepare([value for _, value in values])
+                    for _, value in values:
+                        code.compute(value)
                     for number, value in values:
                         code.line(f"{self.number(number.attr)} = {code(value)};")
-                    code.forget()
                 case host.If(condition, body):
-                    with code.braces(f"if ({code(condition)})"):
+                    with code.code.block(f"if ({code(condition)})"):
                         self._block(code, body)
                 case host.For(counter, extent, body):
                     self._loop(code, counter.attr, extent, body)
@@ -180,23 +199,24 @@ class HostPrinter(ABC):
                     self._loop(code, ("step", len(self.numbers)), count, body, until)
                 case host.Procedure():
                     self._invoke(code, self._procedure(statement))
-                    code.forget()
                 case host.Partition():
                     self._partition(code, statement)
                 case host.Operation():
                     self._operation(code, statement)
+            if not isinstance(statement, Check | host.Require | host.Operation):
+                code.forget()
 
     def _loop(
-        self, code: Function, key: Key, extent: Node, body: host.Block, until: Buffer | None = None
+        self, code: HostFunction, key: Key, extent: Node, body: host.Block, until: Buffer | None = None
     ) -> None:
-        counter, first, end = self.number(key), code(ZERO), code.operand(extent)
+        counter, first, end = self.number(key), code(ZERO), code(extent, UNARY)
         code.forget()
-        with code.braces(f"for ({counter} = {first}; {counter} < {end}; {counter}++)"):
+        with code.code.block(f"for ({counter} = {first}; {counter} < {end}; {counter}++)"):
             self._block(code, body)
             if until is not None:
                 code.line(f"if (is_flag_set(call, {self._buffer(until)})) break;")
 
-    def _partition(self, code: Function, partition: host.Partition) -> None:
+    def _partition(self, code: HostFunction, partition: host.Partition) -> None:
         name, otherwise = partition.name, partition.otherwise
         results = host.Assign(((_EXCESS, partition.excess), (_IS_WASTEFUL, partition.is_wasteful)))
         # Where a block ends by giving up, the rest of it only finds which stage is to blame.
@@ -206,20 +226,14 @@ class HostPrinter(ABC):
             host.Procedure(f"tile of {name}", partition.body),
             host.Procedure(f"untiled {name}", otherwise[-1:] if gives_up else otherwise),
         )
-        spans = [
-            self._record(
-                "",
-                min=self.number(low.attr, True),
-                extent=self.number(extent.attr, True),
-                smallest=code(least),
-            )
-            for low, extent, least in partition.tile
-        ]
+        spans = []
+        for low, extent, least in partition.tile:
+            numbers = {"min": self.number(low.attr, True), "extent": self.number(extent.attr, True)}
+            spans.append(self._record("", **numbers, smallest=code(least)))
         tile = self._list("struct tile_span", spans)
         self._invoke(code, "for_each_tile", len(spans), tile, *map(self._procedure, procedures))
-        code.forget()
 
-    def _operation(self, code: Function, operation: host.Operation) -> None:
+    def _operation(self, code: HostFunction, operation: host.Operation) -> None:
         def place(place: host.Place) -> tuple[str, str]:
             return self._buffer(place.buffer), "DEVICE" if place.on_device else "HOST"
 
@@ -234,32 +248,25 @@ class HostPrinter(ABC):
                 self._invoke(code, "mirror", *place(where))
             case host.Allocate(where, count):
                 self._invoke(code, "allocate", *place(where), code(count * where.buffer.type.bytes()))
-            case host.Free(where) | host.Copy(where):
-                self._invoke(
-                    code, "release" if isinstance(operation, host.Free) else "copy_to", *place(where)
-                )
+            case host.Free(where):
+                self._invoke(code, "release", *place(where))
+            case host.Copy(where):
+                self._invoke(code, "copy_to", *place(where))
             case host.Swap(first, second):
                 self._invoke(code, "swap", self._buffer(first.buffer), *place(second))
             case host.Persist(buffer):
                 self._invoke(code, "persist", self._buffer(buffer))
             case host.Launch(kernel):
                 self._launch(code, kernel, buffers(kernel.buffers))
-            case BorrowTexture(buffer) | DropTexture(buffer):
-                verb = "borrow" if isinstance(operation, BorrowTexture) else "drop"
-                self._invoke(code, f"{verb}_texture", self._buffer(buffer))
+            case BorrowTexture(buffer):
+                self._invoke(code, "borrow_texture", self._buffer(buffer))
+            case DropTexture(buffer):
+                self._invoke(code, "drop_texture", self._buffer(buffer))
             case NewTexture(buffer, width, height, components, format):
-                form = (
-                    components,
-                    np.dtype(format.dtype).itemsize,
-                    kind_of(format).upper(),
-                    str(format.is_wide).lower(),
-                )
+                form = components, format.size, format.sampled.upper(), str(format.is_wide).lower()
                 self._invoke(code, "new_texture", self._buffer(buffer), code(width), code(height), *form)
-            case CopyBox(surface, value, to_device, offset, extents, atlas):
-                steps = dict(zip(surface.long, ((ONE, ZERO), (ZERO, ONE)))) | {
-                    d: rest for d, *rest in atlas.steps
-                }
-                across, down = zip(*(steps.get(d, (ZERO, ZERO)) for d in (*range(len(extents)), PLANE)))
+            case CopyBox(surface, value, to_device, offset, extents):
+                across, down = zip(*operation.steps)
                 box = self._record(
                     "struct box",
                     dimensions=len(extents),
@@ -273,7 +280,8 @@ class HostPrinter(ABC):
                     down=formulas(down),
                 )
                 self._invoke(code, "copy_box", *place(host.Place(operation.buffer, to_device)), box)
-            case Draw(_, buffer, viewport):
-                self._draw(
-                    code, operation, self._buffer(buffer), buffers(operation.sources), formulas(viewport)
-                )
+            case Draw(shader, buffer, viewport):
+                program = self._program(self._kernels.shader_file(shader))
+                textures = self._buffer(buffer), buffers(operation.sources), formulas(viewport)
+                uniforms = self._scalars(code, list(map(uniform_value, shader.uniforms)))
+                self._invoke(code, "draw", program, *textures, self._list("slot", uniforms))

@@ -31,13 +31,7 @@ enum {
 
 @support@
 
-@stack@
-
-@context@
-
-@arrays@
-
-@device@
+@runtime@
 
 /* ---- The pipeline ---- */
 
@@ -107,7 +101,7 @@ pipe_status NAME_create(NAME_context **context, const NAME_options *options)
     *context = calloc(1, sizeof **context);
     if (!*context) return PIPE_ERROR_LIMIT;
     (*context)->variant = "";
-    return (*context)->status = open_device(*context, options ? options : &defaults);
+    return (*context)->status = backend.open(*context, options ? options : &defaults);
 }
 
 void NAME_destroy(NAME_context *context)
@@ -115,8 +109,8 @@ void NAME_destroy(NAME_context *context)
     if (!context) return;
     trim_pool(context, true);
     for (int id = 0; id < FIRST_STAGE; id++)
-        if (context->kept[id]) free_on_device(context, context->kept[id]);
-    close_device(context);
+        if (context->kept[id]) backend.discard(context, context->kept[id]);
+    backend.close(context);
     free(context);
 }
 
@@ -127,10 +121,10 @@ pipe_status NAME_run(@run_parameters@)
     pipe_status status = begin(&call, context, params, given);
     if (!context) return status;
     context->variant = "";
-    if (status == PIPE_OK) status = enter_device(context);
+    if (status == PIPE_OK && backend.enter) status = backend.enter(context);
     if (status != PIPE_OK) return status;
     status = compute(&call, given);
-    leave_device(context);
+    if (backend.leave) backend.leave(context);
     trim_pool(context, false);
     return status;
 }

@@ -7,18 +7,7 @@ static int64_t element_size(const pipe_buffer *array) { return array->type & 0xf
 static const char *type_name(pipe_type type)
 {
     switch (type) {
-    case PIPE_BOOL: return "PIPE_BOOL";
-    case PIPE_I8: return "PIPE_I8";
-    case PIPE_I16: return "PIPE_I16";
-    case PIPE_I32: return "PIPE_I32";
-    case PIPE_I64: return "PIPE_I64";
-    case PIPE_U8: return "PIPE_U8";
-    case PIPE_U16: return "PIPE_U16";
-    case PIPE_U32: return "PIPE_U32";
-    case PIPE_U64: return "PIPE_U64";
-    case PIPE_F16: return "PIPE_F16";
-    case PIPE_F32: return "PIPE_F32";
-    case PIPE_F64: return "PIPE_F64";
+    @type_names@
     }
     return "of no known type";
 }
@@ -106,7 +95,9 @@ static pipe_status check_memory(struct call *call, int i)
     for (int d = 0; i >= INPUTS && d < array->dimensions; d++)
         if (array->dim[d].stride == 0 && array->dim[d].extent > 1)
             return refuse(call, i, "has a stride of 0 in dimension %d, so its elements share memory", d);
-    if (!array->host) return check_device_array(call, i);
+    if (!array->host && !backend.check_array)
+        return refuse(call, i, "is on a device, but this export is for the CPU; set host");
+    if (!array->host) return backend.check_array(call, i);
     if ((uintptr_t)array->host % (uintptr_t)element_size(array))
         return refuse(call, i, "is not aligned to the size of its elements");
     array->host = (char *)array->host + array->offset * element_size(array);
@@ -208,7 +199,7 @@ static pipe_status take_array(struct call *call, int i)
     for (int other = 0; i >= INPUTS && other < i; other++) is_in_the_way |= overlap(array, &call->given[other]);
     if (is_in_the_way && !array->host)
         return refuse(call, i, "shares its memory on the device with another array; give it its own");
-    const bool is_copied = array->host && (is_in_the_way || !can_use_in_place(call, i));
+    const bool is_copied = array->host && (is_in_the_way || (backend.needs_tidy_copy && backend.needs_tidy_copy(call, i)));
     if (is_copied) *array = tidied(array);
     find_span(array, &buffer->first, &buffer->end);
     buffer->memory[HOST] = is_copied ? NULL : array->host;

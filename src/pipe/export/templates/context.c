@@ -55,16 +55,18 @@ struct call {
 
 typedef pipe_status procedure(struct call *call);
 
-/* Each target defines these. */
-static pipe_status open_device(NAME_context *context, const NAME_options *options);
-static void close_device(NAME_context *context);
-static pipe_status enter_device(NAME_context *context);
-static void leave_device(NAME_context *context);
-static pipe_status check_device_array(struct call *call, int i);
-static bool can_use_in_place(const struct call *call, int i);
-static pipe_status allocate_on_device(NAME_context *context, int64_t bytes, void **memory);
-static void free_on_device(NAME_context *context, void *memory);
-static pipe_status transfer(struct call *call, int id, enum side to);
+/* What differs between the targets. Each defines this, and leaves out the functions that it has no use for. */
+static const struct backend {
+    pipe_status (*open)(NAME_context *context, const NAME_options *options);
+    void (*close)(NAME_context *context);
+    pipe_status (*enter)(NAME_context *context); /* before each run */
+    void (*leave)(NAME_context *context);
+    pipe_status (*check_array)(struct call *call, int i);
+    bool (*needs_tidy_copy)(const struct call *call, int i);
+    pipe_status (*allocate)(NAME_context *context, int64_t bytes, void **memory);
+    void (*discard)(NAME_context *context, void *memory);
+    pipe_status (*transfer)(struct call *call, int id, enum side to);
+} backend;
 
 #ifdef __GNUC__
 __attribute__((format(printf, 3, 4)))
@@ -110,13 +112,13 @@ static pipe_status allocate(struct call *call, int id, enum side side, int64_t e
     if (!block) {
         void *memory = NULL;
         if ((uint64_t)bytes < SIZE_MAX / 2) {
-            if (side == DEVICE) TRY(allocate_on_device(context, bytes, &memory));
+            if (side == DEVICE) TRY(backend.allocate(context, bytes, &memory));
             else memory = malloc((size_t)bytes);
         }
         block = memory ? malloc(sizeof *block) : NULL;
         if (!block) {
             if (side == HOST) free(memory);
-            else if (memory) free_on_device(context, memory);
+            else if (memory) backend.discard(context, memory);
             return fail(context, PIPE_ERROR_LIMIT, "there is no memory for %lld bytes; ask for a smaller size at a time",
                         (long long)bytes);
         }
@@ -142,7 +144,7 @@ static void trim_pool(NAME_context *context, bool frees_all)
             continue;
         }
         if (block->side == HOST) free(block->memory);
-        else free_on_device(context, block->memory);
+        else backend.discard(context, block->memory);
         *link = block->next;
         free(block);
     }
@@ -173,7 +175,7 @@ HELPER pipe_status release(struct call *call, int id, enum side side)
 
 HELPER pipe_status copy_to(struct call *call, int id, enum side side)
 {
-    return call->buffer[id].end > call->buffer[id].first ? transfer(call, id, side) : PIPE_OK;
+    return call->buffer[id].end > call->buffer[id].first ? backend.transfer(call, id, side) : PIPE_OK;
 }
 
 /* Gives one of the caller's arrays memory on the side where it has none. */
@@ -192,10 +194,10 @@ HELPER pipe_status persist(struct call *call, int id)
 {
     void **kept = &call->context->kept[id];
     const bool is_new = !*kept;
-    if (is_new) TRY(allocate_on_device(call->context, call->buffer[id].end + ALIGNMENT, kept));
+    if (is_new) TRY(backend.allocate(call->context, call->buffer[id].end + ALIGNMENT, kept));
     call->buffer[id].memory[DEVICE] = *kept;
     const pipe_status status = is_new ? copy_to(call, id, DEVICE) : PIPE_OK;
-    if (status != PIPE_OK) free_on_device(call->context, *kept), *kept = NULL;
+    if (status != PIPE_OK) backend.discard(call->context, *kept), *kept = NULL;
     return status;
 }
 

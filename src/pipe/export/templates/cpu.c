@@ -42,20 +42,4 @@ static void close_device(NAME_context *context)
     if (context->status == PIPE_OK) NAME_pool_close();
 }
 
-static pipe_status check_device_array(struct call *call, int i)
-{
-    return refuse(call, i, "is on a device, but this export is for the CPU; set host");
-}
-
-static bool can_use_in_place(const struct call *call, int i)
-{
-    (void)call, (void)i;
-    return true;
-}
-
-/* With no array on a device, nothing reaches this. */
-static pipe_status transfer(struct call *call, int id, enum side to)
-{
-    (void)call, (void)id, (void)to;
-    return PIPE_ERROR_NO_DEVICE;
-}
+static const struct backend backend = {.open = open_device, .close = close_device};

@@ -161,14 +161,14 @@ static pipe_status check_device_array(struct call *call, int i)
 }
 
 /* An array goes to the device and back in one piece, so it must be tidy, and an output must have no gaps. */
-static bool can_use_in_place(const struct call *call, int i)
+static bool needs_tidy_copy(const struct call *call, int i)
 {
     const pipe_buffer *array = &call->array[i], tidy = tidied(array);
     int64_t first, end;
     for (int d = 0; d < array->dimensions; d++)
-        if (array->dim[d].extent > 1 && array->dim[d].stride != tidy.dim[d].stride) return false;
+        if (array->dim[d].extent > 1 && array->dim[d].stride != tidy.dim[d].stride) return true;
     find_span(array, &first, &end);
-    return i < INPUTS || (uint64_t)end == pipe_bytes(array);
+    return i >= INPUTS && (uint64_t)end != pipe_bytes(array);
 }
 
 static pipe_status allocate_on_device(NAME_context *context, int64_t bytes, void **memory)
@@ -192,6 +192,10 @@ static pipe_status transfer(struct call *call, int id, enum side to)
         (char *)buffer->memory[HOST] + buffer->first, 0, NULL, NULL);
     return driver_status(call->context, code, to == DEVICE ? "copy to the device" : "copy from the device");
 }
+
+static const struct backend backend = {
+    .open = open_device, .close = close_device, .check_array = check_device_array, .needs_tidy_copy = needs_tidy_copy,
+    .allocate = allocate_on_device, .discard = free_on_device, .transfer = transfer};
 
 static pipe_status check_limits(NAME_context *context, const struct kernel *kernel)
 {

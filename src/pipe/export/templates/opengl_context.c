@@ -230,3 +230,6 @@ static void close_device(NAME_context *context)
     if (device->is_private) destroy_private_egl(device);
     free(device);
 }
+
+static const struct backend backend = {.open = open_device, .close = close_device, .enter = enter_device,
+                                       .leave = leave_device, .check_array = check_device_array, .transfer = transfer};

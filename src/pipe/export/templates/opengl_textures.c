@@ -287,9 +287,3 @@ static pipe_status transfer(struct call *call, int id, enum side to)
     where.pixels.host = call->buffer[id].memory[HOST];
     return move_texels(call, &call->context->device->given[id], &where, to);
 }
-
-static bool can_use_in_place(const struct call *call, int i)
-{
-    (void)call, (void)i;
-    return true;
-}

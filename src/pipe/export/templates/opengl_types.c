@@ -55,7 +55,7 @@ struct egl_binding {
     void *display, *draw, *read, *context;
 };
 
-enum { MOST_SETTINGS = 48, TEXTURE_SETTINGS = 9 };
+enum { MOST_SETTINGS = 64, TEXTURE_SETTINGS = 9 };
 
 /* The state of the caller's context, while ours is in force. */
 struct saved_state {

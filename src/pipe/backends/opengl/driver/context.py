@@ -17,7 +17,8 @@ from pipe.backends.opengl.driver.current import SYSTEMS, Binding, System, curren
 from pipe.backends.opengl.driver.limits import ask_limits
 from pipe.backends.opengl.driver.loader import Gl
 from pipe.backends.opengl.driver.mark import Mark
-from pipe.backends.opengl.driver.state import DITHER, Saved, Settings
+from pipe.backends.opengl.driver.state import Saved, Settings
+from pipe.backends.opengl.shared_state import DITHER
 from pipe.errors import DeviceError, InputError
 
 _INSTALL = (

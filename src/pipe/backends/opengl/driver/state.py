@@ -8,45 +8,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pipe.backends.opengl.driver.loader import Gl
+from pipe.backends.opengl.shared_state import STATE
 
-DITHER = 0x0BD0
 VERTEX_ARRAY_BINDING = 0x85B5
-
-_SWITCHES = {
-    "CULL_FACE": 0x0B44,
-    "DEPTH_TEST": 0x0B71,
-    "STENCIL_TEST": 0x0B90,
-    "DITHER": DITHER,
-    "COLOR_LOGIC_OP": 0x0BF2,
-    "POLYGON_SMOOTH": 0x0B41,
-    "RASTERIZER_DISCARD": 0x8C89,
-    "FRAMEBUFFER_SRGB": 0x8DB9,
-    "SAMPLE_ALPHA_TO_COVERAGE": 0x809E,
-    "SAMPLE_ALPHA_TO_ONE": 0x809F,
-    "SAMPLE_COVERAGE": 0x80A0,
-    "SAMPLE_MASK": 0x8E51,
-}
-_LEGACY_SWITCHES = {"ALPHA_TEST": 0x0BC0, "POLYGON_STIPPLE": 0x0B42}
 _MODERNGL_SWITCHES = {"TEXTURE_CUBE_MAP_SEAMLESS": 0x884F, "PRIMITIVE_RESTART": 0x8F9D}
-
-_PIXEL_STORES = {
-    "SWAP_BYTES": (0x0D00, 0x0CF0, 0),
-    "LSB_FIRST": (0x0D01, 0x0CF1, 0),
-    "ROW_LENGTH": (0x0D02, 0x0CF2, 0),
-    "SKIP_ROWS": (0x0D03, 0x0CF3, 0),
-    "SKIP_PIXELS": (0x0D04, 0x0CF4, 0),
-    "ALIGNMENT": (0x0D05, 0x0CF5, 4),
-    "SKIP_IMAGES": (0x806B, 0x806D, 0),
-    "IMAGE_HEIGHT": (0x806C, 0x806E, 0),
-}
-"""The name for packing, the name for unpacking, and the neutral value."""
-
-_PIXEL_TRANSFERS = {
-    "MAP_COLOR": ([0x0D10], 0),
-    "SCALE": ([0x0D14, 0x0D18, 0x0D1A, 0x0D1C], 1),
-    "BIAS": ([0x0D15, 0x0D19, 0x0D1B, 0x0D1D], 0),
-}
-"""The names (for red, green, blue and alpha), and the neutral value."""
 
 _BINDINGS = {
     "ARRAY_BUFFER": ("BindBuffer", 0x8892, 0x8894),
@@ -68,7 +33,6 @@ _POLYGON_MODE, _FRONT, _BACK, _FRONT_AND_BACK, _FILL = 0x0B40, 0x0404, 0x0405, 0
 _PROVOKING_VERTEX, _LAST_VERTEX = 0x8E4F, 0x8E4E
 _MAX_DRAW_BUFFERS, _BLEND, _COLOR_WRITEMASK, _DEPTH_WRITEMASK = 0x8824, 0x0BE2, 0x0C23, 0x0B72
 _COLOR_CLEAR_VALUE, _DEPTH_CLEAR_VALUE = 0x0C22, 0x0B73
-_CLAMP_FRAGMENT_COLOR, _CLAMP_READ_COLOR, _FIXED_ONLY = 0x891B, 0x891C, 0x891D
 _ACTIVE_TEXTURE, _TEXTURE0 = 0x84E0, 0x84C0
 _TEXTURE_2D, _TEXTURE_BINDING_2D, _SAMPLER_BINDING = 0x0DE1, 0x8069, 0x8919
 _BLEND_FACTORS = 0x80C9, 0x80C8, 0x80CB, 0x80CA
@@ -111,7 +75,7 @@ class Settings:
         self._gl, self._version, self._extensions = gl, gl.version(), gl.extensions()
         self._is_legacy = bool(gl.integer(_PROFILE_MASK) & _COMPATIBILITY)
         self._draw_buffers = range(gl.integer(_MAX_DRAW_BUFFERS))
-        self.of_passes = [*self._objects(), *self._geometry(), *self._fragments(), *self._transfers()]
+        self.of_passes = [*self._objects(), *self._geometry(), *self._fragments(), *self._plain()]
         """What drawing, uploading and reading back depend on or change, but for the texture units."""
 
     def of_unit(self, unit: int) -> Setting:
@@ -194,32 +158,25 @@ class Settings:
 
     def _fragments(self) -> Iterator[Setting]:
         gl = self._gl
-        yield from map(self._switch, _SWITCHES.values())
         for index in self._draw_buffers:
             yield self._switch(_BLEND, index)
             yield Setting(self._reader(_COLOR_WRITEMASK, 4, index), partial(gl.ColorMaski, index), [1] * 4)
         yield Setting(self._reader(_DEPTH_WRITEMASK), gl.DepthMask)
         yield Setting(self._reader(_COLOR_CLEAR_VALUE, 4, kind=c_float), gl.ClearColor)
         yield Setting(self._reader(_DEPTH_CLEAR_VALUE, kind=c_double), gl.ClearDepth)
-        if self._is_legacy:
-            yield from map(self._switch, _LEGACY_SWITCHES.values())
-            yield self._clamp(_CLAMP_FRAGMENT_COLOR)
 
-    def _transfers(self) -> Iterator[Setting]:
-        gl = self._gl
-        yield self._clamp(_CLAMP_READ_COLOR)
-        for *names, neutral in _PIXEL_STORES.values():
-            for name in names:
-                yield Setting(self._reader(name), partial(gl.PixelStorei, name), [neutral])
-        for names, neutral in _PIXEL_TRANSFERS.values() if self._is_legacy else ():
-            for name in names:
-                yield Setting(self._reader(name, kind=c_float), partial(gl.PixelTransferf, name), [neutral])
+    def _plain(self) -> Iterator[Setting]:
+        writers = {"PIXEL_STORE": "PixelStorei", "PIXEL_TRANSFER": "PixelTransferf", "CLAMP": "ClampColor"}
+        for kind, version, codes, neutral in STATE:
+            for code in codes.values() if self._is_legacy or version != "LEGACY" else ():
+                if kind == "SWITCH":
+                    yield self._switch(code)
+                else:
+                    read = self._reader(code, kind=c_float if kind == "PIXEL_TRANSFER" else c_int)
+                    yield Setting(read, partial(getattr(self._gl, writers[kind]), code), [neutral])
 
     def _has(self, version: tuple[int, int], extension: str) -> bool:
         return self._version >= version or f"GL_ARB_{extension}" in self._extensions
-
-    def _clamp(self, name: int) -> Setting:
-        return Setting(self._reader(name), partial(self._gl.ClampColor, name), [_FIXED_ONLY])
 
     def _switch(self, name: int, *index: int) -> Setting:
         ask, off, on = (
