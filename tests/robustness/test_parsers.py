@@ -187,7 +187,7 @@ def test_the_includes_and_typedefs_of_a_kernel(opencl, tmp_path, text, name, is_
     (file := tmp_path / "a.cl").write_bytes(source.encode(errors="surrogateescape"))
     with suppress(pipe.InputError):
         loaded = pipe.opencl.Kernel(file if is_a_file else source, "k", {name: text})._source
-        _Builder(pipe.Target(opencl)._open(), *loaded, "")
+        _Builder(pipe.Target(opencl)._open(), loaded)
         assert all(key in source for key in typedefs([source]))
 
 

@@ -59,6 +59,15 @@ def maker_like(array: Array) -> Callable[[], Array]:
     return partial(new_array, array.shape, array.dtype, array.strides)
 
 
+def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """Returns strides that leave no gaps. `order` lists the axes innermost first, and is C's by default."""
+    strides = [0] * len(shape)
+    for axis in range(len(shape))[::-1] if order is None else order:
+        strides[axis] = itemsize
+        itemsize *= max(shape[axis], 1)
+    return tuple(strides)
+
+
 def is_dense(array: Any) -> bool:
     """Whether the elements of an array or a device image fill one block of memory, in any order of axes."""
     return fills_a_block(array.shape, array.strides, array.dtype.itemsize)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +42,11 @@ class DeviceInfo:
         return Target(self.kind, None if self.kind == "cpu" else self.index)
 
 
+def is_wanted(wanted: int | str | None, index: int, name: str) -> bool:
+    """Tells whether a Target's `device` selects the device that has this index and name."""
+    return wanted.lower() in name.lower() if isinstance(wanted, str) else wanted in (None, index)
+
+
 def _amount(name: str, value: Any) -> str:
     if not isinstance(value, int):
         return ", ".join(map(str, value))
@@ -49,11 +54,9 @@ def _amount(name: str, value: Any) -> str:
     return f"{value / (1 << shift):.4g} {unit}" if name.endswith("_bytes") else str(value)
 
 
-def _extensions(names: list[str], indent: str) -> list[str]:
-    text = "extensions: " + " ".join(names) if names else ""
-    return textwrap.wrap(
-        text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False
-    )
+def _extensions(names: Sequence[str], indent: str) -> list[str]:
+    text = f"{indent}extensions: {' '.join(names)}" if names else ""
+    return textwrap.wrap(text, _WIDTH, subsequent_indent=indent + "  ", break_on_hyphens=False)
 
 
 class Devices(list[DeviceInfo]):
@@ -66,13 +69,12 @@ class Devices(list[DeviceInfo]):
         for kind, driver in dict.fromkeys((device.kind, device.platform) for device in self):
             yield f"{kind}: {driver.name}" + f" ({driver.vendor})" * bool(driver.vendor)
             yield f"  version: {driver.version}"
-            yield from _extensions(list(driver.extensions), "  ")
+            yield from _extensions(driver.extensions, "  ")
             for device in self:
                 if (device.kind, device.platform) == (kind, driver):
                     yield f"  device {device.index}: {device.name}" + " (GPU)" * device.is_gpu
                     yield from [f"    version: {device.version}"] * (device.version != driver.version)
                     for name, value in device.limits.items():
                         yield f"    {name.removesuffix('_bytes').replace('_', ' ')}: {_amount(name, value)}"
-                    yield from _extensions(
-                        [e for e in device.extensions if e not in driver.extensions], "    "
-                    )
+                    own = [name for name in device.extensions if name not in driver.extensions]
+                    yield from _extensions(own, "    ")

@@ -31,7 +31,7 @@ MOST_DIMENSIONS = 8
 
 
 @dataclass(frozen=True)
-class Array:
+class ExportedArray:
     """An input, a table, or one value of an output."""
 
     name: str
@@ -46,6 +46,9 @@ class Array:
     @property
     def dimensions(self) -> int:
         return self.source.dimensions
+
+
+Array = ExportedArray
 
 
 class OutputSpan(NamedTuple):
@@ -81,13 +84,13 @@ class Interface:
                     f"{MOST_DIMENSIONS}; join some of them"
                 )
 
-    def _array(self, source: Source, index: int) -> Array:
+    def _array(self, source: Source, index: int) -> ExportedArray:
         name = primed(source.name + f".{index}" * (len(source.types) > 1), self._taken)
         self._taken.add(name)
         axes = source.axes if isinstance(source, Image) else self.pipeline.axes
-        return Array(name, source, index, source.dimensions >= 3 and axes == "image")
+        return ExportedArray(name, source, index, source.dimensions >= 3 and axes == "image")
 
-    def array_of(self, key: Key) -> Array:
+    def array_of(self, key: Key) -> ExportedArray:
         """The array that a number of the call describes."""
         index = key[2] if key[0] in ("stride", "offset") else 0
         return next(each for each in self.arrays if (each.source.name, each.index) == (key[1], index))
@@ -107,13 +110,13 @@ class Interface:
     def checks(self) -> list[Check]:
         return entry_checks(self.analysis, self.bounds)
 
-    def origins(self, array: Array) -> list[Node]:
+    def origins(self, array: ExportedArray) -> list[Node]:
         """What an input's promised bounds add to its coordinates."""
         bounds = self.analysis.image_bounds
         promised = {d: low for (image, d), (low, _) in bounds.items() if image is array.source}
         return [promised.get(d, ZERO) for d in range(array.dimensions)]
 
-    def usual_window(self, array: Array) -> list[OutputSpan | None]:
+    def usual_window(self, array: ExportedArray) -> list[OutputSpan | None]:
         """In each dimension of an output, its bound, or else the extent that a call with no size gives it."""
         stage = next(out for out in self.analysis.pipeline.outputs if out.name == array.source.name)
         return [self._usual_span(stage, d) for d in range(stage.dimensions)]

@@ -14,14 +14,14 @@ from pipe.backends.rendering.c_writer import argument_type
 from pipe.errors import BoundsError, InputError, LimitError
 from pipe.export.drawing import Drawing, ShaderUse, uniform_value
 from pipe.export.formulas import json_number, with_formulas
-from pipe.export.interface import MEMBERS, Array, Interface
+from pipe.export.interface import MEMBERS, ExportedArray, Interface
 from pipe.export.kernels import VERTEX_FILE, Kernels, arguments, local_bytes
 from pipe.export.passes import Passes
 from pipe.export.targets import Destination
 from pipe.export.text import c_word
 from pipe.export.variants import Exported
 from pipe.graph.inputs import Image
-from pipe.ir.semantics import Array as Pixels
+from pipe.ir.semantics import Array
 from pipe.ir.types import short_name
 from pipe.lower.program import Kernel
 from pipe.lower.shaders.fragments import RenderPass
@@ -30,12 +30,12 @@ from pipe.lower.shaders.surfaces import Surface
 ERRORS = {InputError: "input", BoundsError: "bounds", LimitError: "limit"}
 
 
-def table_data(table: Array) -> Pixels:
+def table_data(table: ExportedArray) -> Array:
     assert isinstance(table.source, Image) and table.source.data is not None
     return table.source.data.ravel()
 
 
-def _table_file(number: int, table: Array) -> str:
+def _table_file(number: int, table: ExportedArray) -> str:
     return f"table{number}.{c_word(table.name, 'table')}.bin"
 
 
@@ -55,16 +55,16 @@ def _joined_text(message: Sequence[Any]) -> list[Any]:
     return [part for is_text, run in runs for part in (["".join(run)] if is_text else run)]
 
 
-def _array(array: Array) -> dict[str, Any]:
+def _array(array: ExportedArray) -> dict[str, Any]:
     return {"name": array.name, "type": short_name(array.type), "dimensions": array.dimensions}
 
 
-def _output(interface: Interface, array: Array) -> dict[str, Any]:
+def _output(interface: Interface, array: ExportedArray) -> dict[str, Any]:
     window = [span and span._asdict() for span in interface.usual_window(array)]
     return _array(array) | {"func": array.source.name, "window": window}
 
 
-def _table(number: int, table: Array) -> dict[str, Any]:
+def _table(number: int, table: ExportedArray) -> dict[str, Any]:
     count, file = table_data(table).size, _table_file(number, table)
     return {"name": table.name, "type": short_name(table.type), "count": count, "file": file}
 

@@ -4,10 +4,10 @@ from pyopencl import LocalMemory
 
 from pipe.opencl.buffers import Command, CommandBuffer
 from pipe.opencl.copies import copy, fill
-from pipe.opencl.events import Event
 from pipe.opencl.images import Image, Sampler
 from pipe.opencl.kernel import Kernel
 from pipe.opencl.targets import queue
+from pipe.opencl.work import Event
 
 __all__ = [
     "Command",

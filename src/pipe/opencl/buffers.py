@@ -6,16 +6,14 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from pipe.backends.opencl.driver.command_buffers import driver_for
-from pipe.backends.opencl.driver.commands import Launch
+from pipe.backends.opencl.driver.commands import KernelLaunch
 from pipe.backends.opencl.driver.extensions import suggested_group
 from pipe.backends.target import Target
 from pipe.errors import InputError
-from pipe.opencl.calls import Call, check
-from pipe.opencl.events import Event
+from pipe.opencl.calls import DeviceCall, check
 from pipe.opencl.pipelines import PipelineCall
 from pipe.opencl.targets import opencl_device
-from pipe.opencl.work import Sequencer, Work
+from pipe.opencl.work import Event, Sequencer, Work
 from pipe.runtime.arrays import Window
 from pipe.runtime.calls.dispatch import recording
 from pipe.runtime.executable import Executable
@@ -44,7 +42,7 @@ class Command:
             self._buffer._replace({self._number: self._call.resized(global_size, local_size, offset)})
 
     @property
-    def _call(self) -> Call:
+    def _call(self) -> DeviceCall:
         self._buffer._require_finalized("updated")
         return self._buffer._calls[self._number]
 
@@ -67,11 +65,10 @@ class CommandBuffer:
         check: bool = False,
         profile: bool = False,
     ) -> None:
-        self._device = device = opencl_device(target)
-        self._driver = None if emulate else driver_for(device.timed_queue if profile else device.queue)
-        self._sequencer = Sequencer(device, timed=bool(profile), driver=self._driver)
+        self._device = opencl_device(target)
+        self._sequencer = Sequencer(self._device, timed=bool(profile), native=not emulate)
         self._checks_each, self._lock = check, threading.RLock()
-        self._calls: list[Call] = []
+        self._calls: list[DeviceCall] = []
         self._works: list[Work | None] = []
         """None for a call with open arguments."""
         self._is_entered = self._is_finalized = self._is_current = False
@@ -79,19 +76,15 @@ class CommandBuffer:
     @property
     def native(self) -> bool:
         """Whether the driver holds the commands. If not, they are emulated."""
-        return self._driver is not None
+        return self._sequencer.native
 
     @property
     def state(self) -> str:
         """`"recording"` until its block ends, `"finalized"` while arguments are open, then `"executable"`."""
         with self._lock:
-            return (
-                "recording"
-                if not self._is_finalized
-                else "finalized"
-                if None in self._works
-                else "executable"
-            )
+            if not self._is_finalized:
+                return "recording"
+            return "finalized" if None in self._works else "executable"
 
     def __enter__(self) -> Self:
         with self._lock:
@@ -172,16 +165,16 @@ class CommandBuffer:
                 "it is finalized when its `with` block ends without an error"
             )
 
-    def _work(self, call: Call) -> Work | None:
+    def _work(self, call: DeviceCall) -> Work | None:
         if call.open:
             return None
         work = call.work(self._device)
         for i, step in enumerate(work.main):
-            if isinstance(step, Launch) and step.group is None:
+            if isinstance(step, KernelLaunch) and step.group is None:
                 work.main[i] = step._replace(group=suggested_group(self._sequencer.queue, step))
         return work
 
-    def _add(self, call: Call) -> Command:
+    def _add(self, call: DeviceCall) -> Command:
         work = self._work(call)
         if work and self._checks_each:
             check(work)
@@ -197,7 +190,7 @@ class CommandBuffer:
         out = call.arguments.get("out")
         return None if out is None else run._dispatcher.returned(out if isinstance(out, tuple) else (out,))
 
-    def _replace(self, calls: Mapping[int, Call]) -> None:
+    def _replace(self, calls: Mapping[int, DeviceCall]) -> None:
         works = {number: self._work(call) for number, call in calls.items()}
         for number, work in works.items():
             if work:

@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pipe.backends.opencl import OPENCL
-from pipe.backends.opencl.driver.commands import Launch
+from pipe.backends.opencl.driver.commands import KernelLaunch
 from pipe.backends.opencl.driver.device import OpenCLDevice
+from pipe.backends.opencl.driver.images import OpenCLImage
 from pipe.errors import InputError
-from pipe.opencl.work import Sequencer, Work
-from pipe.runtime.calls.dispatch import recording
+from pipe.opencl.images import Image
+from pipe.opencl.work import Work
 
 
 @dataclass(frozen=True)
-class Call(ABC):
+class DeviceCall(ABC):
     arguments: Mapping[str, Any]
     """Those given so far, by name."""
 
@@ -56,13 +57,8 @@ class Call(ABC):
         raise InputError(f"only a Kernel has work sizes, and this command is {self.label}; use update")
 
 
-def run_or_record(call: Call, device: OpenCLDevice) -> Any:
-    """An Event or, while this thread records a command buffer, a Command."""
-    if recording.buffer is not None:
-        return recording.buffer._add(call)
-    sequencer, work = Sequencer(device, timed=True), call.work(device)
-    sequencer.record(work.steps)
-    return sequencer.play()
+def devices_of(arguments: Mapping[str, Any]) -> list[OpenCLDevice]:
+    return [value._device for value in arguments.values() if isinstance(value, OpenCLImage | Image)]
 
 
 def adopted(value: Any) -> Any:
@@ -70,13 +66,13 @@ def adopted(value: Any) -> Any:
     return OPENCL.adopt(value, "an argument") or value
 
 
-def _demands(launch: Launch) -> tuple[Any, ...]:
+def _demands(launch: KernelLaunch) -> tuple[Any, ...]:
     return id(launch.program), launch.name, launch.grid, launch.group, launch.local_bytes
 
 
 def check(work: Work, checked: Work | None = None) -> None:
     """Raises what the driver would for a launch that it cannot make, unless `checked` has its like."""
-    known = {_demands(step) for step in (checked.main if checked else ()) if isinstance(step, Launch)}
+    known = {_demands(step) for step in (checked.main if checked else ()) if isinstance(step, KernelLaunch)}
     for step in work.main:
-        if isinstance(step, Launch) and _demands(step) not in known:
+        if isinstance(step, KernelLaunch) and _demands(step) not in known:
             step.check(work.device.queue.device)

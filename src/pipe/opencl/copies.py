@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,16 +9,17 @@ import numpy as np
 import pyopencl as cl
 
 from pipe.backends.host_memory import byte_span, is_dense
-from pipe.backends.opencl.driver.commands import Command, Fill, Other
+from pipe.backends.opencl.driver.commands import BufferFill, DeviceCommand, OtherCommand
 from pipe.backends.opencl.driver.device import OpenCLDevice
 from pipe.backends.opencl.driver.images import OpenCLImage
 from pipe.errors import InputError
 from pipe.ir.semantics import Array
-from pipe.opencl.calls import Call, adopted, run_or_record
+from pipe.opencl.calls import DeviceCall, adopted, devices_of
 from pipe.opencl.images import Image
 from pipe.opencl.parameters import is_in_c_order
 from pipe.opencl.targets import one_device
-from pipe.opencl.work import HostStep, Work
+from pipe.opencl.work import HostStep, Sequencer, Work
+from pipe.runtime.calls.dispatch import recording
 
 
 def _memory(name: str, value: Any, on_host: bool) -> Any:
@@ -35,14 +34,13 @@ def _memory(name: str, value: Any, on_host: bool) -> Any:
     return value
 
 
-def _devices(call: Call) -> list[OpenCLDevice]:
-    found = [value._device for value in call.arguments.values() if isinstance(value, OpenCLImage | Image)]
-    if not found:
+def _one_device(call: DeviceCall, *others: OpenCLDevice) -> OpenCLDevice:
+    if not (found := devices_of(call.arguments)):
         raise InputError("neither side of the copy is on a device; use np.copyto")
-    return found
+    return one_device(None, [*found, *others])
 
 
-def _copy_on_device(destination: Any, source: Any) -> Command:
+def _copy_on_device(destination: Any, source: Any) -> DeviceCommand:
     if isinstance(destination, OpenCLImage) and isinstance(source, OpenCLImage):
         if not destination._lies_like(source.strides):
             raise InputError("the two sides of the copy differ in layout; copy with a pipeline instead")
@@ -63,24 +61,17 @@ def _copy_on_device(destination: Any, source: Any) -> Command:
         place = source.image, destination.image, source._origin, source._origin, source._region
     else:
         raise InputError(f"a copy cannot convert {source!r} to {destination!r}; give both one format")
-    return Other("copy an image", lambda queue: enqueue(queue, *place))
+    return OtherCommand("copy an image", lambda queue: enqueue(queue, *place))
 
 
-@dataclass(frozen=True)
-class _CopyCall(Call):
-    @property
-    def label(self) -> str:
-        return "a copy"
-
-    @property
-    def names(self) -> Sequence[str]:
-        return "destination", "source"
+class _CopyCall(DeviceCall):
+    label, names = "a copy", ("destination", "source")
 
     def accept(self, name: str, value: Any) -> Any:
         return _memory(name, value, on_host=True)
 
     def work(self, device: OpenCLDevice) -> Work:
-        work = Work(one_device(None, [device, *_devices(self)]))
+        work = Work(_one_device(self, device))
         destination, source = (self.arguments[name] for name in self.names)
         if (destination.shape, destination.dtype) != (source.shape, source.dtype):
             raise InputError(
@@ -108,15 +99,8 @@ def _exactly(value: Array, dtype: np.dtype[Any]) -> Array:
     return converted
 
 
-@dataclass(frozen=True)
-class _FillCall(Call):
-    @property
-    def label(self) -> str:
-        return "a fill"
-
-    @property
-    def names(self) -> Sequence[str]:
-        return "destination", "value"
+class _FillCall(DeviceCall):
+    label, names = "a fill", ("destination", "value")
 
     def accept(self, name: str, value: Any) -> Any:
         if name == "destination":
@@ -129,25 +113,30 @@ class _FillCall(Call):
         return np.array(value, None if all(abs(each) < 1 << 64 for each in numbers.flat) else float)
 
     def work(self, device: OpenCLDevice) -> Work:
-        work, image = Work(one_device(None, [device, *_devices(self)])), self.arguments["destination"]
+        work, image = Work(_one_device(self, device)), self.arguments["destination"]
         value = _exactly(self.arguments["value"], image.dtype)
         if value.shape not in ((), (4,) * isinstance(image, Image)):
             raise InputError(f"a fill takes a number, or four for an Image, not {value.tolist()}")
         if isinstance(image, Image):
             pixel = np.broadcast_to(value, 4)[[image.order.index(channel) for channel in "RGBA"]]
-            is_float = image.normalized or image.dtype.kind == "f"
-            colour = (pixel / 255 if image.normalized else pixel).astype(
-                np.float32 if is_float else np.uint32
-            )
+            seen_as = np.float32 if image.normalized or image.dtype.kind == "f" else np.uint32
+            colour = (pixel / 255 if image.normalized else pixel).astype(seen_as)
             place = image.image, colour, image._origin, image._region
-            work.main.append(Other("fill an image", lambda queue: cl.enqueue_fill_image(queue, *place)))
+            work.main.append(
+                OtherCommand("fill an image", lambda queue: cl.enqueue_fill_image(queue, *place))
+            )
         elif size := byte_span(image)[1]:
-            work.main.append(Fill(image._buffer, image._offset, value.tobytes(), size))
+            work.main.append(BufferFill(image._buffer, image._offset, value.tobytes(), size))
         return work
 
 
-def _start(call: Call) -> Any:
-    return run_or_record(call, one_device(None, _devices(call)))
+def _start(call: DeviceCall) -> Any:
+    device = _one_device(call)
+    if recording.buffer is not None:
+        return recording.buffer._add(call)
+    sequencer, work = Sequencer(device, timed=True), call.work(device)
+    sequencer.record(work.steps)
+    return sequencer.play()
 
 
 def copy(destination: Any, source: Any) -> Any:

@@ -76,10 +76,8 @@ class Image:
     ) -> Self:
         """An uninitialised Image."""
         try:
-            shape, dtype = (
-                tuple(map(operator.index, shape)),
-                np.dtype(dtype.dtype if isinstance(dtype, Type) else dtype),
-            )
+            shape = tuple(map(operator.index, shape))
+            dtype = np.dtype(dtype.dtype if isinstance(dtype, Type) else dtype)
         except TypeError as error:
             raise InputError(f"no Image has the shape {shape!r} and the dtype {dtype!r}: {error}") from None
         image = cls.__new__(cls)

@@ -13,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from pipe.backends.opencl.driver import programs
-from pipe.backends.opencl.driver.commands import Launch, Sizes
+from pipe.backends.opencl.driver.commands import KernelLaunch, Sizes
 from pipe.backends.opencl.driver.device import OpenCLDevice
 from pipe.backends.opencl.driver.errors import driver_errors, failure
 from pipe.backends.opencl.driver.images import OpenCLImage
@@ -22,9 +22,9 @@ from pipe.errors import DeviceError, InputError
 from pipe.lang.expr import Var
 from pipe.lang.func import Func
 from pipe.opencl import sources
-from pipe.opencl.calls import Call, adopted, check
+from pipe.opencl.calls import DeviceCall, adopted, check, devices_of
 from pipe.opencl.images import Image, Sampler
-from pipe.opencl.parameters import Mismatch, Parameter, typedefs
+from pipe.opencl.parameters import KernelParameter, Mismatch, typedefs
 from pipe.opencl.stages import extern_func
 from pipe.opencl.targets import one_device, opencl_device, opencl_target
 from pipe.opencl.work import Sequencer, Work
@@ -34,17 +34,17 @@ from pipe.runtime.calls.dispatch import recording
 class BuiltKernel:
     """A kernel on one device."""
 
-    def __init__(self, device: OpenCLDevice, source: sources.Source, name: str, options: str) -> None:
-        self.name, self.source, self.options = name, source, options
-        self.program, self.log = programs.build(device, name, *source, options)
+    def __init__(self, device: OpenCLDevice, source: programs.KernelSource, name: str) -> None:
+        self.name, self.source = name, source
+        self.program, self.log = programs.build(device, name, source)
         known, info = typedefs([source.text, *source.headers.values()]), cl.kernel_work_group_info
         with driver_errors(f"describe the kernel {name!r}"):
             handle = self._handle()
-            parameters = [Parameter.of(handle, i, known) for i in range(handle.num_args)]
+            parameters = [KernelParameter.of(handle, i, known) for i in range(handle.num_args)]
             group = handle.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device.queue.device)
         self.parameters = {each.name: each for each in parameters}
         if structs := [each for each in self.parameters.values() if each.is_struct]:
-            sizes = programs.sizes_of([each.type for each in structs], device, *source, options)
+            sizes = programs.sizes_of(device, [each.type for each in structs], source)
             self.parameters |= {each.name: replace(each, size=size) for each, size in zip(structs, sizes)}
         self.required_group: Sizes | None = tuple(group) if any(group) else None
         self.samplers: dict[Sampler, cl.Sampler] = {}
@@ -68,11 +68,8 @@ def _sizes(given: Any, what: str, least: int, count: int | None = None) -> Sizes
         sizes = tuple(map(operator.index, given if np.iterable(given) else [given]))
     except TypeError:
         sizes = ()
-    if (
-        not 1 <= len(sizes) <= 3
-        or len(sizes) != (count or len(sizes))
-        or not all(least <= n < 1 << 63 for n in sizes)
-    ):
+    is_right_count = len(sizes) == count if count else 1 <= len(sizes) <= 3
+    if not is_right_count or not all(least <= n < 1 << 63 for n in sizes):
         many = f"{count}, as global_size has," if count else "1 to 3"
         raise InputError(f"{what} must be {many} whole numbers of {least} or more, x first, not {given!r}")
     return sizes
@@ -82,15 +79,12 @@ def _described(value: Any) -> str:
     if isinstance(value, np.ndarray | OpenCLImage):
         is_read_only = isinstance(value, np.ndarray) and not value.flags.writeable
         return f"{'a read-only' if is_read_only else 'an'} array of {value.dtype}"
-    return (
-        repr(value)
-        if isinstance(value, int | float | tuple | np.generic | Image | None)
-        else f"a {type(value).__name__}"
-    )
+    is_short = isinstance(value, int | float | tuple | np.generic | Image | None)
+    return repr(value) if is_short else f"a {type(value).__name__}"
 
 
 @dataclass(frozen=True)
-class _KernelCall(Call):
+class _KernelCall(DeviceCall):
     kernel: BuiltKernel
     grid: Sizes = ()
     group: Sizes | None = None
@@ -115,15 +109,11 @@ class _KernelCall(Call):
 
     def resized(self, global_size: Any, local_size: Any, offset: Any) -> Self:
         grid = self.grid if global_size is None and self.grid else _sizes(global_size, "global_size", 0)
-        group, start = (
-            old if new is None else new for old, new in ((self.group, local_size), (self.offset, offset))
-        )
-        return replace(
-            self,
-            grid=grid,
-            group=None if group is None else _sizes(group, "local_size", 1, len(grid)),
-            offset=None if start is None else _sizes(start, "offset", 0, len(grid)),
-        )
+        group = self.group if local_size is None else local_size
+        start = self.offset if offset is None else offset
+        group = None if group is None else _sizes(group, "local_size", 1, len(grid))
+        start = None if start is None else _sizes(start, "offset", 0, len(grid))
+        return replace(self, grid=grid, group=group, offset=start)
 
     def _mirrors(self, work: Work) -> dict[str, OpenCLImage]:
         """A device image for each NumPy argument. An array that is passed twice has one."""
@@ -160,21 +150,18 @@ class _KernelCall(Call):
         return value.image if isinstance(value, Image) else value
 
     def work(self, device: OpenCLDevice) -> Work:
-        one_device(None, [device, *_devices(self.arguments)])
-        work, kernel = Work(device), self.kernel
+        work, kernel = Work(one_device(None, [device, *devices_of(self.arguments)])), self.kernel
         given = {**self.arguments, **self._mirrors(work)}
         work.kept.append(given)
         arguments = tuple(self._raw(given[name], device) for name in kernel.parameters)
         group = self.group or (kernel.required_group and kernel.required_group[: len(self.grid)])
         if 0 not in self.grid:
             work.main.append(
-                Launch(kernel.name, kernel.program, kernel.name, arguments, self.grid, group, self.offset)
+                KernelLaunch(
+                    kernel.name, kernel.program, kernel.name, arguments, self.grid, group, self.offset
+                )
             )
         return work
-
-
-def _devices(arguments: Mapping[str, Any]) -> list[OpenCLDevice]:
-    return [value._device for value in arguments.values() if isinstance(value, OpenCLImage | Image)]
 
 
 class Kernel:
@@ -194,13 +181,13 @@ class Kernel:
     ) -> None:
         if not isinstance(name, str) or not isinstance(options, str):
             raise InputError(f"a Kernel's name and options are text, not {name!r} and {options!r}")
-        self._source = sources.load(source_or_path, {} if headers is None else headers)
-        self._name, self._options, self._target = name, options, opencl_target(target)
+        self._source = sources.load(source_or_path, {} if headers is None else headers, options)
+        self._name, self._target = name, opencl_target(target)
         self._built: dict[OpenCLDevice, BuiltKernel] = {}
 
     def _on(self, device: OpenCLDevice) -> BuiltKernel:
         if device not in self._built:
-            self._built.setdefault(device, BuiltKernel(device, self._source, self._name, self._options))
+            self._built.setdefault(device, BuiltKernel(device, self._source, self._name))
         return self._built[device]
 
     @property
@@ -218,9 +205,8 @@ class Kernel:
         """Launches it, and gives an Event. In a CommandBuffer, records the launch and gives its Command."""
         buffer = recording.buffer
         arguments = {name: adopted(value) for name, value in arguments.items()}
-        device = one_device(
-            self._target, _devices(arguments) + ([buffer._device] if buffer is not None else [])
-        )
+        recorded_on = [] if buffer is None else [buffer._device]
+        device = one_device(self._target, devices_of(arguments) + recorded_on)
         kernel = self._on(device)
         if extra:
             raise kernel.refusal("arguments go by name, after global_size, local_size and offset")

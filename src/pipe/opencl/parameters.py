@@ -11,22 +11,16 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from pipe.backends.host_memory import dense_strides
 from pipe.backends.opencl.driver.images import OpenCLImage
 from pipe.errors import InputError
 from pipe.opencl.images import Image, Sampler
 from pipe.runtime.arrays import as_operand
-from pipe.runtime.geometry import Layout
 
-_SCALARS = {
-    "char": "i1",
-    "short": "i2",
-    "int": "i4",
-    "long": "i8",
-    "half": "f2",
-    "float": "f4",
-    "double": "f8",
-}
-_SCALARS |= {"uchar": "u1", "ushort": "u2", "uint": "u4", "ulong": "u8"}
+_INTEGER_BYTES = {"char": 1, "short": 2, "int": 4, "long": 8}
+_SCALARS = {"half": "f2", "float": "f4", "double": "f8"}
+_SCALARS |= {name: f"i{size}" for name, size in _INTEGER_BYTES.items()}
+_SCALARS |= {f"u{name}": f"u{size}" for name, size in _INTEGER_BYTES.items()}
 _BUILT_IN = re.compile(rf"({'|'.join(_SCALARS)})(2|3|4|8|16)?")
 _OBJECT = re.compile(r"image\w+_t|sampler_t")
 _TYPEDEF = re.compile(r"\btypedef\s+([\w\s]+?)\s+(\w+)\s*;")
@@ -58,11 +52,11 @@ def typedefs(texts: Iterable[str]) -> dict[str, str]:
 
 
 def is_in_c_order(image: OpenCLImage) -> bool:
-    return 0 in image.shape or image._lies_like(Layout.dense(image.shape, image.dtype.itemsize).strides)
+    return 0 in image.shape or image._lies_like(dense_strides(image.shape, image.dtype.itemsize))
 
 
 @dataclass(frozen=True)
-class Parameter:
+class KernelParameter:
     name: str
     type: str
     """Of the value, or of what it points to."""
@@ -73,7 +67,7 @@ class Parameter:
     """Of a value whose type is the user's own."""
 
     @staticmethod
-    def of(kernel: Any, number: int, known: Mapping[str, str]) -> Parameter:
+    def of(kernel: Any, number: int, known: Mapping[str, str]) -> KernelParameter:
         info = cl.kernel_arg_info
         name, declared, address, qualifiers = (
             kernel.get_arg_info(number, what)
@@ -84,9 +78,8 @@ class Parameter:
         for _ in known:
             type = known.get(type, type)
         space = "" if _OBJECT.fullmatch(type) else _SPACES.get(address, "")
-        return Parameter(
-            name, type, space, space == "constant" or bool(qualifiers & cl.kernel_arg_type_qualifier.CONST)
-        )
+        is_const = space == "constant" or bool(qualifiers & cl.kernel_arg_type_qualifier.CONST)
+        return KernelParameter(name, type, space, is_const)
 
     def __str__(self) -> str:
         const = "const " * (self.is_const and self.space == "global")
@@ -149,12 +142,8 @@ class Parameter:
         dtype, lanes = self.element
         if given.names:
             return all(given[name] == dtype for name in given.names)
-        is_pair = (
-            given.kind == "c"
-            and given.isnative
-            and (dtype.kind, lanes) == ("f", 2)
-            and given.itemsize == 2 * dtype.itemsize
-        )
+        is_complex = given.isnative and given.name == f"complex{dtype.itemsize * 16}"
+        is_pair = is_complex and (dtype.kind, lanes) == ("f", 2)
         return given == dtype or is_pair or (given == np.bool_ and dtype.itemsize == 1)
 
     def _bytes(self, value: Any) -> bytes:
@@ -170,12 +159,9 @@ class Parameter:
         numbers = list(plain) if isinstance(plain, list | tuple) and lanes > 1 else [plain]
         if lanes == 3 and isinstance(value, np.generic | np.ndarray) and value.dtype.names:
             numbers = numbers[:3]
-        wanted = ("a {}number" if lanes == 1 else f"{lanes} {{}}numbers").format(
-            "whole " * (dtype.kind != "f")
-        )
-        if len(numbers) != lanes or not all(
-            isinstance(n, int | float if dtype.kind == "f" else int) for n in numbers
-        ):
+        whole, allowed = ("", (int, float)) if dtype.kind == "f" else ("whole ", (int,))
+        wanted = f"a {whole}number" if lanes == 1 else f"{lanes} {whole}numbers"
+        if len(numbers) != lanes or not all(isinstance(n, allowed) for n in numbers):
             raise Mismatch(wanted)
         try:
             with np.errstate(all="ignore"):

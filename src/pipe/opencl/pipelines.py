@@ -15,7 +15,7 @@ from pipe.backends.opencl.driver.device import OpenCLDevice, as_command
 from pipe.errors import InputError
 from pipe.graph.pipeline import RESERVED_NAMES
 from pipe.lang.inputs import parameter_value
-from pipe.opencl.calls import Call
+from pipe.opencl.calls import DeviceCall
 from pipe.opencl.images import Image
 from pipe.opencl.targets import one_device
 from pipe.opencl.work import HostStep, Work
@@ -26,7 +26,7 @@ from pipe.runtime.executor import Executor
 
 
 @dataclass(frozen=True)
-class PipelineCall(Call):
+class PipelineCall(DeviceCall):
     run: Executable
     scratch: dict[Executor, Scratch] = field(default_factory=dict)
     """It lasts through updates, while the shapes do."""
@@ -50,11 +50,8 @@ class PipelineCall(Call):
     @property
     def names(self) -> Sequence[str]:
         pipeline = self.run._pipeline
-        return [
-            *(image.name for image in pipeline.inputs),
-            *(p.name for p in pipeline.parameters),
-            *RESERVED_NAMES,
-        ]
+        names = [image.name for image in pipeline.inputs] + [each.name for each in pipeline.parameters]
+        return [*names, *RESERVED_NAMES]
 
     @property
     def open(self) -> list[str]:
@@ -126,6 +123,5 @@ def _on_device(work: Work, given: Any, array: Any) -> Any:
         return replace(given, array=_on_device(work, given.array, array))
     if not isinstance(array, np.ndarray):
         return array
-    return work.mirror(
-        given if given.__class__ is np.ndarray else array, is_read=True, is_written=False, any_order=True
-    )
+    pixels = given if given.__class__ is np.ndarray else array
+    return work.mirror(pixels, is_read=True, is_written=False, any_order=True)

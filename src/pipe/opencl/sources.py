@@ -6,16 +6,10 @@ import os
 import posixpath
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from pipe.backends.opencl.driver.programs import INCLUDE, header_names
+from pipe.backends.opencl.driver.programs import INCLUDE, KernelSource, header_names
 from pipe.errors import InputError
-
-
-class Source(NamedTuple):
-    label: str
-    text: str
-    headers: dict[str, str]
 
 
 def _read(path: Path) -> str:
@@ -26,7 +20,7 @@ def _read(path: Path) -> str:
         raise InputError(f"cannot read the kernel file {str(path)!r}: {cause}") from None
 
 
-def load(source: Any, headers: Any) -> Source:
+def load(source: Any, headers: Any, options: str) -> KernelSource:
     if not isinstance(headers, Mapping) or not all(
         isinstance(text, str) for pair in headers.items() for text in pair
     ):
@@ -35,7 +29,7 @@ def load(source: Any, headers: Any) -> Source:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a Kernel's source is OpenCL C or a path, not a {type(source).__name__}")
     if isinstance(source, str) and not os.path.isfile(source) and any(mark in source for mark in "\n{;#"):
-        return Source("<source>", source, found)
+        return KernelSource("<source>", source, found, options)
     path = Path(source)
     text = _read(path)
     pending = [("", text), *found.items()]
@@ -47,4 +41,4 @@ def load(source: Any, headers: Any) -> Source:
             if name is not None and name not in found:
                 found[name] = _read(path.parent / name)
                 pending.append((name, found[name]))
-    return Source(path.name, text, found)
+    return KernelSource(path.name, text, found, options)

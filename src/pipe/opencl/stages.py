@@ -17,13 +17,13 @@ from pipe.lang.definitions import add_pure_definition
 from pipe.lang.expr import Expr, Var, number, to_coordinate
 from pipe.lang.func import Func
 from pipe.lang.inputs import Buffer, ImageParam
-from pipe.opencl.parameters import Mismatch, Parameter
+from pipe.opencl.parameters import KernelParameter, Mismatch
 
 if TYPE_CHECKING:
     from pipe.opencl.kernel import BuiltKernel
 
 
-def _check_points_to(parameter: Parameter, type: Type) -> None:
+def _check_points_to(parameter: KernelParameter, type: Type) -> None:
     if parameter.element and not parameter.holds(type.dtype):
         raise Mismatch(f"of {parameter.element[0].name}, not {type}")
 
@@ -35,7 +35,9 @@ def _is_plain(values: Sequence[Node], variables: Sequence[str]) -> bool:
     )
 
 
-def _corners(kernel: BuiltKernel, parameter: Parameter, given: Any, variables: Sequence[str]) -> list[Node]:
+def _corners(
+    kernel: BuiltKernel, parameter: KernelParameter, given: Any, variables: Sequence[str]
+) -> list[Node]:
     """Reads of a packed copy of an input, at the two ends of the region that one point needs."""
     match given:
         case (Func() | ImageParam() | Buffer() as image, [*region]):
@@ -53,7 +55,7 @@ def _corners(kernel: BuiltKernel, parameter: Parameter, given: Any, variables: S
     return [call(copy, corner) for corner in corners]
 
 
-def _value(parameter: Parameter, given: Any) -> Node:
+def _value(parameter: KernelParameter, given: Any) -> Node:
     if parameter.space or parameter.element is None or parameter.element[1] > 1:
         raise Mismatch("a pointer to global memory or a scalar, for the kernel to be a stage")
     type = as_type(parameter.element[0])
@@ -75,6 +77,7 @@ def extern_func(kernel: BuiltKernel, type: Any, variables: Any, arguments: Mappi
     results = [name for name in pointers if name not in arguments]
     if len(results) != 1 or parameters[results[0]].is_const:
         raise kernel.refusal("a stage gives every pointer but one, which is for its result and is not const")
+    names = [each.name() for each in variables]
     reads: dict[str, list[Node]] = {}
     values: dict[str, Node] = {}
     for name, parameter in parameters.items():
@@ -82,9 +85,7 @@ def extern_func(kernel: BuiltKernel, type: Any, variables: Any, arguments: Mappi
             if name in results:
                 _check_points_to(parameter, type)
             elif name in pointers:
-                reads[name] = _corners(
-                    kernel, parameter, arguments[name], [each.name() for each in variables]
-                )
+                reads[name] = _corners(kernel, parameter, arguments[name], names)
             elif name in arguments or parameter.space:
                 values[name] = _value(parameter, arguments.get(name))
         except Mismatch as wanted:
@@ -100,8 +101,8 @@ def extern_func(kernel: BuiltKernel, type: Any, variables: Any, arguments: Mappi
     stage, coords = Stage(f"{kernel.name}.kernel").pack(), [each._node for each in variables]
     parts = [const(0, type), *(read for corners in reads.values() for read in corners), *values.values()]
     add_pure_definition(stage, coords, list(map(Expr._wrap, parts)))
-    label, text, headers = kernel.source
-    code = kernel.name, label, text, tuple(headers.items()), kernel.options, kernel.required_group or ()
+    label, text, headers, options = kernel.source
+    code = kernel.name, label, text, tuple(headers.items()), options, kernel.required_group or ()
     stage.extern = Extern(*code, tuple(parameters), tuple(ranks), tuple(values))
     result = Func(kernel.name)
     result[variables] = Expr._wrap(call(stage, coords))

@@ -6,20 +6,19 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import pyopencl as cl
 
-from pipe.backends.host_memory import is_dense
-from pipe.backends.opencl.driver.command_buffers import Driver, NativePlayback
-from pipe.backends.opencl.driver.commands import Command, Other
+from pipe.backends.host_memory import dense_strides, is_dense
+from pipe.backends.opencl.driver.command_buffers import NativePlayback, driver_for
+from pipe.backends.opencl.driver.commands import DeviceCommand, OtherCommand
 from pipe.backends.opencl.driver.device import OpenCLDevice
 from pipe.backends.opencl.driver.errors import driver_errors
 from pipe.backends.opencl.driver.images import OpenCLImage
 from pipe.backends.opencl.driver.playback import Playback
+from pipe.errors import InputError
 from pipe.ir.semantics import Array
-from pipe.opencl.events import Event
-from pipe.runtime.geometry import Layout
 
 
 class HostStep(NamedTuple):
@@ -32,13 +31,13 @@ class Work:
 
     def __init__(self, device: OpenCLDevice) -> None:
         self.device = device
-        self.main: list[Command | HostStep] = []
+        self.main: list[DeviceCommand | HostStep] = []
         self.kept: list[Any] = []
         self._before: list[HostStep] = []
         self._after: list[HostStep] = []
 
     @property
-    def steps(self) -> list[Command | HostStep]:
+    def steps(self) -> list[DeviceCommand | HostStep]:
         return [*self._before, *self.main, *self._after]
 
     def mirror(
@@ -46,11 +45,32 @@ class Work:
     ) -> OpenCLImage:
         """A device image that stands for a host array each time that the steps are played."""
         keeps_strides = any_order and is_dense(array)
-        strides = array.strides if keeps_strides else Layout.dense(array.shape, array.itemsize).strides
+        strides = array.strides if keeps_strides else dense_strides(array.shape, array.itemsize)
         image: Any = self.device.new_image(array.shape, strides, array.dtype)
         self._before += [HostStep(partial(image._assign, array), is_timed=False)] * is_read
         self._after += [HostStep(partial(image._read, array), is_timed=False)] * is_written
         return cast(OpenCLImage, image)
+
+
+class Event:
+    """The end of a kernel, a copy, a fill or a replay. `event` is pyopencl's."""
+
+    def __init__(self, event: cl.Event, times: Sequence[Callable[[], float]] | None) -> None:
+        self.event, self._times = event, times
+
+    def wait(self) -> Self:
+        with driver_errors("finish its work"):
+            self.event.wait()
+        return self
+
+    @property
+    def seconds(self) -> float:
+        """How long the work took, without copies of NumPy arguments. It waits for the work."""
+        if self._times is None:
+            raise InputError("this replay was not timed; make its CommandBuffer with profile=True")
+        self.wait()
+        with driver_errors("time its work"):
+            return sum(part() for part in self._times)
 
 
 def _seconds(first: cl.Event, last: cl.Event) -> float:
@@ -60,42 +80,36 @@ def _seconds(first: cl.Event, last: cl.Event) -> float:
 class Sequencer:
     """Plays steps in order. Each run of commands between the host's steps is one recording."""
 
-    def __init__(self, device: OpenCLDevice, *, timed: bool, driver: Driver | None = None) -> None:
-        """With a `driver`, the recordings are its command buffers."""
-        self._device, self._timed, self._driver = device, timed, driver
+    def __init__(self, device: OpenCLDevice, *, timed: bool, native: bool = False) -> None:
+        """With `native`, the recordings are the driver's own command buffers, if it has them."""
+        self._device, self._timed = device, timed
         self.queue = device.timed_queue if timed else device.queue
-        self._emulated: list[Playback] = []
-        self._native: list[NativePlayback] = []
+        self.native = native and driver_for(self.queue) is not None
+        self._recordings: list[Playback | NativePlayback] = []
         self._parts: list[HostStep | Playback | NativePlayback] = []
 
-    def record(self, steps: Sequence[Command | HostStep]) -> None:
+    def _kind(self, step: DeviceCommand | HostStep) -> type:
+        if isinstance(step, HostStep):
+            return HostStep
+        return NativePlayback if self.native and not isinstance(step, OtherCommand) else Playback
+
+    def record(self, steps: Sequence[DeviceCommand | HostStep]) -> None:
         """Replaces the steps, and uses again what it can of the recordings."""
-
-        def kind(step: Command | HostStep) -> str:
-            if isinstance(step, HostStep):
-                return "host"
-            return "native" if self._driver and not isinstance(step, Other) else "emulated"
-
-        spare = {"emulated": iter(self._emulated), "native": iter(self._native)}
         parts: list[Any] = []
-        for name, group in itertools.groupby(steps, kind):
-            if name == "host":
+        for kind, group in itertools.groupby(steps, self._kind):
+            if kind is HostStep:
                 parts += group
                 continue
-            is_native = self._driver if name == "native" else None
-            parts.append(
-                next(spare[name], None)
-                or (NativePlayback(self.queue, is_native) if is_native else Playback(self.queue))
-            )
+            spare = (each for each in self._recordings if type(each) is kind and each not in parts)
+            parts.append(next(spare, None) or kind(self.queue))
             parts[-1].record(list(group))
-        self._parts = parts
-        self._emulated = [part for part in parts if isinstance(part, Playback)]
-        self._native = [part for part in parts if isinstance(part, NativePlayback)]
+        self._parts, self._recordings = parts, [part for part in parts if not isinstance(part, HostStep)]
 
     def let_go(self) -> None:
-        """Of the memory that the steps use."""
+        """Drops the references to the steps' memory. It is for a sequencer that is not native."""
         self._parts = []
-        for playback in self._emulated:
+        for playback in self._recordings:
+            assert isinstance(playback, Playback)
             playback.let_go()
 
     def play(self) -> Event:
@@ -103,15 +117,14 @@ class Sequencer:
         last = None
         with driver_errors("queue its work"):
             for part in self._parts:
+                last = None
                 if not isinstance(part, HostStep):
                     first, last = self._play_commands(part)
                     times.append(partial(_seconds, first, last))
                 elif self._timed and part.is_timed:
                     times.append(partial(float, self._time(part)))
-                    last = None
                 else:
                     part.run()
-                    last = None
             event = Event(last or cl.enqueue_marker(self._device.queue), times if self._timed else None)
             self._device.queue.flush()
         return event

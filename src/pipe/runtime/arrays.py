@@ -59,11 +59,8 @@ def as_operand(value: Any, what: str) -> Operand:
 def check_operand(operand: Operand, what: str, type: Type, dimensions: int, axes: str) -> None:
     if operand.dtype != type.dtype:
         wanted, given = type.dtype.name, operand.dtype
-        scaled = (
-            ", or with array.astype(np.float32) / 255 for 0 to 1"
-            if type.is_float() and given == np.uint8
-            else ""
-        )
+        is_bytes_for_floats = type.is_float() and given == np.uint8
+        scaled = ", or with array.astype(np.float32) / 255 for 0 to 1" if is_bytes_for_floats else ""
         raise InputError(
             f"{what} must be {wanted} but is {given}; convert it with array.astype(np.{wanted}){scaled}"
         )
@@ -75,14 +72,6 @@ def check_operand(operand: Operand, what: str, type: Type, dimensions: int, axes
         raise InputError(
             f"{what} must have {dimensions} axes{layout} but has the shape {operand.shape}; {fix}"
         )
-
-
-def dense_strides(shape: Sequence[int], innermost_first: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    strides = [0] * len(shape)
-    for axis in innermost_first:
-        strides[axis] = itemsize
-        itemsize *= max(shape[axis], 1)
-    return tuple(strides)
 
 
 def assign(destination: Any, source: Any) -> None:

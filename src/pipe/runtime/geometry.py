@@ -12,13 +12,14 @@ import numpy as np
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
 from pipe.analysis.default_size import default_extent
+from pipe.backends.host_memory import dense_strides
 from pipe.errors import BoundsError, DefinitionError, InputError
 from pipe.graph.inputs import Image, array_axes
 from pipe.graph.stage import Stage
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.ops import Op
 from pipe.ir.types import I32
-from pipe.runtime.arrays import Window, dense_strides
+from pipe.runtime.arrays import Window
 
 _LISTS = (list, tuple, range, np.ndarray)
 
@@ -34,9 +35,7 @@ class Layout:
 
     @staticmethod
     def dense(shape: Sequence[int], itemsize: int, innermost_first: Sequence[int] | None = None) -> Layout:
-        """By default, in C's order."""
-        order = range(len(shape))[::-1] if innermost_first is None else innermost_first
-        return Layout(tuple(shape), dense_strides(shape, order, itemsize))
+        return Layout(tuple(shape), dense_strides(shape, itemsize, innermost_first))
 
 
 def in_func_order(values: Sequence[int], dimensions: int, axes: str, missing: int) -> list[int]:
@@ -115,12 +114,10 @@ class Geometry:
         """The geometry of a call on dense arrays, whose shapes are given by the inputs' names."""
         pipeline = analysis.pipeline
         geometry = Geometry(analysis, {("param", name): value for name, value in params.items()})
-        layouts = [
-            Layout.dense(
-                shapes.get(image.name, ()) if image.data is None else image.data.shape, image.type.bytes()
-            )
-            for image in pipeline.images
-        ]
+        layouts = []
+        for image in pipeline.images:
+            shape = shapes.get(image.name, ()) if image.data is None else image.data.shape
+            layouts.append(Layout.dense(shape, image.type.bytes()))
         geometry.add_inputs(layouts, [None] * len(layouts))
         geometry.add_outputs(size, origin, [None for output in pipeline.outputs for _ in output.types])
         return geometry
@@ -130,12 +127,11 @@ class Geometry:
         """Whether the call asks for no point at all."""
         return all(0 in layout.shape for layout in self.results)
 
-    def _add_strides(
-        self, name: str, index: int, layout: Layout, dimensions: int, axes: str, itemsize: int
-    ) -> None:
-        for d, stride in enumerate(in_func_order(layout.strides, dimensions, axes, itemsize)):
-            self.numbers["stride", name, index, d] = stride // itemsize
-        self.numbers["offset", name, index] = layout.offset // itemsize
+    def _add_strides(self, source: Image | Stage, index: int, layout: Layout, axes: str) -> None:
+        itemsize = source.types[index].bytes()
+        for d, stride in enumerate(in_func_order(layout.strides, source.dimensions, axes, itemsize)):
+            self.numbers["stride", source.name, index, d] = stride // itemsize
+        self.numbers["offset", source.name, index] = layout.offset // itemsize
 
     def add_inputs(self, layouts: Sequence[Layout], windows: Sequence[Window | None]) -> None:
         images = self.analysis.pipeline.images
@@ -167,12 +163,9 @@ class Geometry:
                 raise BoundsError(
                     f"input {name!r} has an extent of {extent}, which leaves Int(32); use more dimensions"
                 )
-            self.numbers |= {
-                ("min", name, d): low,
-                ("buffer_extent", name, d): count,
-                ("extent", name, d): extent,
-            }
-        self._add_strides(name, 0, layout, image.dimensions, axes, image.type.bytes())
+            self.numbers["min", name, d], self.numbers["buffer_extent", name, d] = low, count
+            self.numbers["extent", name, d] = extent
+        self._add_strides(image, 0, layout, axes)
         if image is next(iter(self.analysis.pipeline.inputs), None):
             self._grey = len(layout.shape) == 2
             if axes == "image" and len(layout.shape) >= 3:
@@ -180,10 +173,8 @@ class Geometry:
 
     def add_outputs(self, size: Any, origin: Any, outs: Sequence[Layout | None]) -> None:
         pipeline, remaining = self.analysis.pipeline, iter(outs)
-        sizes, origins = (
-            _for_each_output(given, pipeline.outputs, what)
-            for given, what in ((size, "size"), (origin, "origin"))
-        )
+        sizes = _for_each_output(size, pipeline.outputs, "size")
+        origins = _for_each_output(origin, pipeline.outputs, "origin")
         for output, extents, mins in zip(pipeline.outputs, sizes, origins):
             given = [next(remaining) for _ in output.types]
             shapes = [in_func_order(out.shape, output.dimensions, pipeline.axes, 1) for out in given if out]
@@ -199,9 +190,7 @@ class Geometry:
                         f"out has the shape {out.shape}, but the result {output.name!r} has {layout.shape}"
                     )
                 self.results.append(out or layout)
-                self._add_strides(
-                    output.name, index, out or layout, output.dimensions, pipeline.axes, type.bytes()
-                )
+                self._add_strides(output, index, out or layout, pipeline.axes)
 
     def _span(
         self, output: Stage, d: int, low: int | None, extent: int | None, of_out: int | None

@@ -149,14 +149,12 @@ class BufferDevice(Device):
         if self.backend.fork_guard.is_forked:
             self.backend.fork_guard.refuse_if_forked()
         if size > self.largest_buffer:
-            raise self.too_large(size)
+            limit = f"the device's largest allocation is {self.largest_buffer}"
+            raise self.too_large(f"allocate {size} bytes", f"{limit}; call on NumPy arrays, which are tiled")
         return self.pool.take(min(size_class(size), self.largest_buffer))
 
-    def too_large(self, size: int) -> DeviceError:
-        return DeviceError(
-            f"cannot allocate {size} bytes; the device's largest allocation is {self.largest_buffer}; "
-            "call on NumPy arrays, which are tiled"
-        )
+    def too_large(self, action: str, why: str) -> DeviceError:
+        return DeviceError(f"cannot {action}; {why}")
 
     def wait(self, events: Sequence[Any]) -> None:
         with self.calling("finish its work"):

@@ -21,7 +21,7 @@ MOST_PINNED = 4 << 30
 
 
 @dataclass
-class _Frame:
+class _FrameInFlight:
     inputs: list[BufferImage]
     is_pinned: bool
     events: list[Any] = field(default_factory=list)
@@ -35,9 +35,9 @@ class TransferPipeline:
 
     def __init__(self, device: BufferDevice) -> None:
         self._device, (self._uploads, self._downloads) = device, device.transfer_queues
-        self._uploading: _Frame | None = None
-        self._working: deque[_Frame] = deque()
-        self._fetching: deque[_Frame] = deque()
+        self._uploading: _FrameInFlight | None = None
+        self._working: deque[_FrameInFlight] = deque()
+        self._fetching: deque[_FrameInFlight] = deque()
         self._idle: list[BufferImage] = []
 
     def __enter__(self) -> Self:
@@ -62,7 +62,9 @@ class TransferPipeline:
     def upload(self, arrays: Sequence[Array]) -> list[BufferImage]:
         """Starts to upload dense arrays. Whatever is queued from now on waits for them."""
         device = self._device
-        frame = self._uploading = _Frame(list(map(self._idle_image, arrays)), device.pinned.holds(arrays[0]))
+        frame = self._uploading = _FrameInFlight(
+            list(map(self._idle_image, arrays)), device.pinned.holds(arrays[0])
+        )
         for image, array in zip(frame.inputs, arrays):
             frame.events += transfers.start_write(device, self._uploads, image._buffer, 0, array)
         if frame.events:
@@ -102,9 +104,8 @@ class TransferPipeline:
             frame.fetched.append(array)
             if size:
                 with device.calling("fetch an image"):
-                    frame.events.append(
-                        device.read(self._downloads, image._buffer, 0, bytes_of(array), False)
-                    )
+                    event = device.read(self._downloads, image._buffer, 0, bytes_of(array), False)
+                frame.events.append(event)
         self._fetching.append(self._working.popleft())
 
     def _collect(self) -> list[Array]:

@@ -16,8 +16,7 @@ class OpenCLRenderer(KernelRenderer):
     def render(self, kernel: Kernel, program: Program) -> dict[str, str]:
         if kernel.extern:
             return {kernel.name: kernel.extern.text}
-        from pipe.backends.opencl.renderer import (
-            emit,
-        )  # A process that finds its code on disk never needs it.
+        # Imported here, since a process that finds its code on disk never needs it.
+        from pipe.backends.opencl.renderer import emit
 
         return {kernel.name: emit(kernel, entry_name(kernel), wide=program.wide, strict=program.strict)}

@@ -31,11 +31,8 @@ def atlas_of(surface: Surface, value: int, box: Sequence[Interval]) -> Atlas:
         width, height = minimum(width, row), (width + row - 1) // row
     size, steps = (width, height), []
     for d, count in [*list(extents.items())[2:], (PLANE, const(len(surface.planes(value))))]:
-        is_below = (
-            TRUE
-            if len(extents) == 1 or count is ONE
-            else (height * count <= TEXTURE_LIMIT) | (height <= width)
-        )
+        has_room = (height * count <= TEXTURE_LIMIT) | (height <= width)
+        is_below = TRUE if len(extents) == 1 or count is ONE else has_room
         steps.append((d, select(is_below, 0, width), select(is_below, height, 0)))
         width, height = select(is_below, width, width * count), select(is_below, height * count, height)
     return Atlas(width, height, size, tuple(steps))

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipe.backends.base import Renderer
 from pipe.backends.device_image import DeviceImage
-from pipe.backends.opengl.formats import WIDE, Format, natural_format, own_format
+from pipe.backends.opengl.formats import WIDE, TextureFormat, natural_format, own_format
 from pipe.backends.opengl.renderer.emit import Glsl, Shader, emit
 from pipe.errors import InputError
 from pipe.ir.types import as_type
@@ -22,13 +22,11 @@ from pipe.lower.shaders.surfaces import LARGEST_TEXTURE
 from pipe.schedule.machine import Cpu, Machine
 from pipe.schedule.shaders import UnsupportedInShader
 
-Formats = Mapping[Buffer, Format]
+Formats = Mapping[Buffer, TextureFormat]
 """The formats of those textures that are not in `pipe`'s own, such as the caller's."""
 
 _TABLE_ROW = 64
-_written: weakref.WeakKeyDictionary[RenderPass, dict[tuple[Format, ...], list[Shader]]] = (
-    weakref.WeakKeyDictionary()
-)
+_written = weakref.WeakKeyDictionary[RenderPass, dict[tuple[TextureFormat, ...], list[Shader]]]()
 
 
 def passes_of(program: Program) -> list[RenderPass]:
@@ -52,7 +50,7 @@ class ShaderRenderer(Renderer):
     def machine(self, cpu: Cpu) -> Machine:
         return Machine(cpu, shaders=self.glsl)
 
-    def format(self, buffer: Buffer, formats: Formats) -> Format:
+    def format(self, buffer: Buffer, formats: Formats) -> TextureFormat:
         return formats.get(buffer) or own_format(buffer.type, self.glsl.has_only_bytes)
 
     def shaders(self, each: RenderPass, program: Program, formats: Formats) -> list[Shader]:
@@ -82,17 +80,16 @@ class ShaderRenderer(Renderer):
         if not isinstance(error, UnsupportedInShader):
             return None
         assert error.stage is not None and error.stage not in dict(self.glsl.refused)
-        return replace(
-            self, glsl=replace(self.glsl, refused=(*self.glsl.refused, (error.stage, error.reason)))
-        )
+        refused = *self.glsl.refused, (error.stage, error.reason)
+        return replace(self, glsl=replace(self.glsl, refused=refused))
 
-    def image_format(self, shape: Sequence[int], dtype: np.dtype[Any], axes: str) -> Format | None:
+    def image_format(self, shape: Sequence[int], dtype: np.dtype[Any], axes: str) -> TextureFormat | None:
         is_image = len(shape) == 2 or (len(shape) == 3 and axes == "image" and shape[2] <= 4)
         fits = is_image and 0 not in shape and max(shape[:2]) <= self.limit
         return natural_format(as_type(dtype), self.glsl.has_only_bytes) if fits else None
 
     def check_image(self, image: DeviceImage, axes: str) -> None:
-        assert isinstance(image._format, Format)
+        assert isinstance(image._format, TextureFormat)
         if image.ndim == 3 and axes != "image":
             raise InputError('a texture with channels is [x, y, c], so it does not suit axes="reversed"')
         if self.glsl.has_only_bytes and image._format.scale != 255:

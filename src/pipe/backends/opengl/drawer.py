@@ -73,28 +73,21 @@ class Drawer:
     def _copies(self, surface: Surface, to_device: bool) -> Iterator[host.Statement]:
         box = surface.box()
         starts = [span.low - stored.low for span, stored in zip(box, surface.storage.spans)]
+        extents = tuple(span.extent for span in box)
         for value, buffer in enumerate(surface.storage.buffers):
             offset = sum((start * stride for start, stride in zip(starts, buffer.strides)), ZERO)
-            yield CopyBox(
-                surface, value, to_device, offset, tuple(s.extent for s in box), held_atlas(surface, value)
-            )
+            yield CopyBox(surface, value, to_device, offset, extents, held_atlas(surface, value))
 
     def download(self, surface: Surface) -> host.Block:
-        rooms = [
-            host.Allocate(host.Place(b, False), b.size)
-            for b in surface.storage.buffers
-            if b not in self._resident
-        ]
-        return *rooms, *self._copies(surface, False)
+        own = [buffer for buffer in surface.storage.buffers if buffer not in self._resident]
+        return *(host.Allocate(host.Place(b, False), b.size) for b in own), *self._copies(surface, False)
 
     def upload(self, surface: Surface, is_needed: Node) -> host.Block:
         def textures(formats: Formats) -> Iterator[host.Statement]:
             for value, buffer in enumerate(surface.storage.buffers):
                 size = buffer.type.bytes() if self.renderer.glsl.has_only_bytes else 1
-                components, format = (
-                    len(surface.planes(value)[0]) * size,
-                    self.renderer.format(buffer, formats),
-                )
+                components = len(surface.planes(value)[0]) * size
+                format = self.renderer.format(buffer, formats)
                 yield NewTexture(buffer, *held_atlas(surface, value)[:2], components, format)
 
         return *self._by_case(textures), *host.when(is_needed, *self._copies(surface, True))
@@ -109,15 +102,12 @@ class Drawer:
 
     def _shaded(self, each: RenderPass, formats: Formats) -> Iterator[host.Statement]:
         surface, is_callers = each.surface, self.is_callers(each.surface)
-        components = (
-            4 if self.renderer.glsl.has_only_bytes or len(surface.channels) == 3 else len(surface.channels)
-        )
+        channels = len(surface.channels)
+        components = 4 if self.renderer.glsl.has_only_bytes or channels == 3 else channels
         draws: list[host.Statement] = []
         for value, buffer in enumerate(surface.storage.buffers):
-            (width, height, size, _), format = (
-                held_atlas(surface, value),
-                self.renderer.format(buffer, formats),
-            )
+            width, height, size, _ = held_atlas(surface, value)
+            format = self.renderer.format(buffer, formats)
             if format.is_wide and (texel := WideTexel.of(surface)):
                 width, components = texel.in_a_row(size[0]), texel.words
                 size = width, height

@@ -7,7 +7,7 @@ wants a texture.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 
 from pipe.analysis.regions import Interval
 from pipe.backends.opengl.atlas import atlas_numbers
@@ -66,9 +66,8 @@ def clear(surface: Surface, kind: str) -> host.Block:
 def find_whole(surface: Surface) -> host.Block:
     spans, used = surface.whole.spans, flag("has_whole", surface)
     is_used = surface.whole.used & _is_filled(spans)
-    return *clear(surface, "whole"), *host.when(
-        is_used, assign_box(surface, "whole", spans), assign(used, TRUE)
-    )
+    keep = assign_box(surface, "whole", spans), assign(used, TRUE)
+    return *clear(surface, "whole"), *host.when(is_used, *keep)
 
 
 def _read(d: int) -> Interval:
@@ -76,7 +75,7 @@ def _read(d: int) -> Interval:
     return Interval(*(node(Op.ARG, INDEX, attr=(f"read_{end}", d)) for end in Interval._fields))
 
 
-def include_read(source: Surface) -> host.Block:
+def include_read(source: Surface) -> host.Procedure:
     """Grows a source's `need` to take in what was read of its `whole`."""
     whole, need, has_need = box_of(source, "whole"), box_of(source, "need"), flag("has_need", source)
     read = {d: _read(d) for d in source.long}
@@ -85,13 +84,15 @@ def include_read(source: Surface) -> host.Block:
     grow = host.Assign(tuple(pair for d, span in read.items() for pair in zip(span, span.hull(need[d]))))
     keep = assign_box(source, "need", list(map(_read, range(len(need))))), assign(has_need, TRUE)
     counts = _IS_READ & flag("has_whole", source) & _is_filled(list(read.values()))
-    return host.Assign(tuple(clip)), *host.when(counts, *host.when(has_need, grow), *keep)
+    body = host.Assign(tuple(clip)), *host.when(counts, *host.when(has_need, grow), *keep)
+    return host.Procedure(f"include read of {source.name}", body)
 
 
-def find_reads(each: RenderPass, include: Sequence[host.Procedure]) -> Iterator[host.Statement]:
+def find_reads(each: RenderPass, include: Mapping[Surface, host.Procedure]) -> host.Procedure:
     """Makes a pass's `need` the box that it draws, and includes what that reads of each source."""
-    yield assign_box(each.surface, "box", box_of(each.surface, "need"))
-    for (source, region), procedure in zip(each.reads.items(), include):
+    body: list[host.Statement] = [assign_box(each.surface, "box", box_of(each.surface, "need"))]
+    for source, region in each.reads.items():
         ends = [pair for d in source.long for pair in zip(_read(d), region.spans[d])]
-        yield host.Assign((*ends, (_IS_READ, flag("has_need", each.surface) & region.used)))
-        yield procedure
+        is_read = flag("has_need", each.surface) & region.used
+        body += host.Assign((*ends, (_IS_READ, is_read))), include[source]
+    return host.Procedure(f"find reads of {each.name}", tuple(body))

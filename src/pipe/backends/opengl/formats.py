@@ -9,7 +9,7 @@ from pipe.ir.types import F32, I32, U32, Type
 _SAMPLED = {"uint": "unsigned", "int": "signed", "float": "floating"}
 
 
-class Format(NamedTuple):
+class TextureFormat(NamedTuple):
     code: str
     """As moderngl names it."""
     kind: str
@@ -35,11 +35,11 @@ class Format(NamedTuple):
 FORMATS = {
     format.code: format
     for format in (
-        Format("f1", "float", "uint8", 255),
-        Format("nu1", "float", "uint8", 255),
-        Format("nu2", "float", "uint16", 65535),
-        *(Format(f"f{size}", "float", f"float{8 * size}") for size in (2, 4)),
-        *(Format(f"{k[0]}{size}", k, f"{k}{8 * size}") for k in ("int", "uint") for size in (1, 2, 4)),
+        TextureFormat("f1", "float", "uint8", 255),
+        TextureFormat("nu1", "float", "uint8", 255),
+        TextureFormat("nu2", "float", "uint16", 65535),
+        *(TextureFormat(f"f{size}", "float", f"float{8 * size}") for size in (2, 4)),
+        *(TextureFormat(f"{k[0]}{size}", k, f"{k}{8 * size}") for k in ("int", "uint") for size in (1, 2, 4)),
     )
 }
 UNIFORM_TYPES = {"float": F32, "int": I32, "uint": U32}
@@ -47,14 +47,14 @@ BYTES = FORMATS["f1"]
 WIDE = FORMATS["u4"]._replace(is_wide=True)
 
 
-def own_format(type: Type, only_bytes: bool) -> Format:
+def own_format(type: Type, only_bytes: bool) -> TextureFormat:
     """That of the textures which `pipe` makes. Floats are kept as bits, since ES 3.0 cannot render them."""
     if only_bytes or (type.is_uint() and type.width <= 8):
         return BYTES
     return FORMATS[f"{'i' if type.is_int() else 'u'}{type.bytes()}"]
 
 
-def natural_format(type: Type, only_bytes: bool) -> Format | None:
+def natural_format(type: Type, only_bytes: bool) -> TextureFormat | None:
     """That in which others would expect a texture of a type, if the dialect has it."""
     if type.width == 64 or (only_bytes and type.dtype != "uint8") or type.is_bool():
         return None

@@ -11,20 +11,11 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 from pipe.analysis.regions import Interval
+from pipe.backends.opengl import footprints
 from pipe.backends.opengl.atlas import TEXTURE_LIMIT, excess
 from pipe.backends.opengl.capabilities import passes_of
 from pipe.backends.opengl.drawer import Drawer
-from pipe.backends.opengl.footprints import (
-    assign,
-    assign_box,
-    box_of,
-    clear,
-    find_reads,
-    find_whole,
-    flag,
-    hold,
-    include_read,
-)
+from pipe.backends.opengl.footprints import assign, assign_box, box_of, clear, flag, hold
 from pipe.backends.opengl.operations import BorrowTexture, DropTexture
 from pipe.graph.pipeline import Pipeline
 from pipe.ir.node import FALSE, ONE, TRUE, ZERO, Node, node, walk
@@ -48,7 +39,7 @@ def shader_host_program(drawer: Drawer, pipeline: Pipeline, resident: Mapping[Bu
     body: list[host.Statement] = []
     for surface in drawer.surfaces:
         is_callers, buffers = drawer.is_callers(surface), surface.storage.buffers
-        body += *find_whole(surface), assign(flag("is_on_device", surface), is_callers)
+        body += *footprints.find_whole(surface), assign(flag("is_on_device", surface), is_callers)
         body += host.when(is_callers, *map(BorrowTexture, buffers), *_hold_all(surface))
         for buffer in (buffer for buffer in buffers if buffer in resident):
             body += coherence.bring(Place(buffer, False), resident[buffer] & ~is_callers)
@@ -57,9 +48,8 @@ def shader_host_program(drawer: Drawer, pipeline: Pipeline, resident: Mapping[Bu
     last_user = {buffer: stage for stage in stages for kernel in stage for buffer in kernel.buffers}
     for i, stage in enumerate(stages):
         if isinstance(end := stage[-1], RenderPass):
-            body += _Chain(
-                steps, chains[end], _read_by(k for later in stages[i + 1 :] for k in later)
-            ).statements()
+            read_later = _read_by(kernel for later in stages[i + 1 :] for kernel in later)
+            body += _Chain(steps, chains[end], read_later).statements()
             for buffer in end.written & resident.keys():
                 coherence.wrote(buffer, drawer.is_callers(end.surface))
         else:
@@ -110,15 +100,12 @@ class _Steps:
     def __init__(self, drawer: Drawer) -> None:
         self.drawer, surfaces, passes = drawer, drawer.surfaces, passes_of(drawer.program)
         sources = _read_by(passes)
-        include = {s: host.Procedure(f"include read of {s.name}", include_read(s)) for s in sources}
+        include = {s: footprints.include_read(s) for s in sources}
         self.clear = {s: host.Procedure(f"clear {s.name}", clear(s, "need")) for s in sources}
         self.weigh = {s: host.Procedure(f"weigh {s.name}", (self._weigh(s),)) for s in surfaces}
         self.provide = {s: host.Procedure(f"provide {s.name}", self._provide(s)) for s in sources}
         self.draw = {p: host.Procedure(f"draw {p.name}", drawer.draw(p)) for p in passes}
-        self.find_reads = {
-            p: host.Procedure(f"find reads of {p.name}", tuple(find_reads(p, [include[s] for s in p.reads])))
-            for p in passes
-        }
+        self.find_reads = {p: footprints.find_reads(p, include) for p in passes}
 
     def _weigh(self, surface: Surface) -> host.Assign:
         amount = excess(surface, box_of(surface, "need"))
@@ -126,11 +113,8 @@ class _Steps:
 
     def _provide(self, source: Surface) -> host.Block:
         """Uploads what the tile needs of a source, or all of it for good if that fits."""
-        whole, is_needed, is_kept = (
-            box_of(source, "whole"),
-            flag("has_need", source),
-            flag("is_on_device", source),
-        )
+        whole = box_of(source, "whole")
+        is_needed, is_kept = flag("has_need", source), flag("is_on_device", source)
         keep = assign_box(source, "box", whole), assign(is_kept, TRUE)
         return host.when(
             ~is_kept,
@@ -197,12 +181,9 @@ class _Chain:
                     yield self._steps.provide[source]
             yield self._steps.draw[each]
             for source in (source for source in each.reads if self._readers[source][-1] is each):
-                is_done = ~flag("is_on_device", source) | (
-                    FALSE if source in self._read_later else self._is_whole
-                )
-                yield from host.when(
-                    TRUE if source in self._inside else is_done, *map(DropTexture, source.storage.buffers)
-                )
+                is_last_use = FALSE if source in self._read_later else self._is_whole
+                is_done = TRUE if source in self._inside else ~flag("is_on_device", source) | is_last_use
+                yield from host.when(is_done, *map(DropTexture, source.storage.buffers))
         is_callers, is_wanted = drawer.is_callers(result), drawer.is_wanted_on_host(result)
         yield from host.when(~is_callers if is_wanted else ~self._is_whole, *drawer.download(result))
         yield from host.when(~is_callers & ~self._is_whole, *map(DropTexture, result.storage.buffers))
@@ -215,12 +196,9 @@ class _Chain:
         for i, each in enumerate(self._passes):
             read_later = _read_by(self._passes[i + 1 :]) | self._read_later
             body += _Chain(self._steps, [each], read_later).statements()
-            finished = [
-                source for source in each.reads if source in self._inside and source not in read_later
-            ]
-            body += [
-                host.Free(Place(buffer, False)) for source in finished for buffer in source.storage.buffers
-            ]
+            for source in each.reads:
+                if source in self._inside and source not in read_later:
+                    body += [host.Free(Place(buffer, False)) for buffer in source.storage.buffers]
         return tuple(body)
 
     def _refusals(self) -> Iterator[host.Statement]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pipe.backends.opengl.atlas import Atlas
-from pipe.backends.opengl.formats import Format
+from pipe.backends.opengl.formats import TextureFormat
 from pipe.backends.opengl.renderer.emit import Shader
 from pipe.ir.node import ONE, ZERO, Node
 from pipe.lower.host.program import Operation
@@ -21,7 +21,7 @@ class NewTexture(Operation):
     width: Node
     height: Node
     components: int
-    format: Format
+    format: TextureFormat
 
 
 @dataclass(frozen=True)

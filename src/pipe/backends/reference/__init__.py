@@ -23,7 +23,7 @@ _LARGEST_STORED = 1 << 28
 """A pure stage with a larger region, as a sparsely read one has, is evaluated where it is read."""
 
 
-class _Run:
+class _Evaluation:
     def __init__(self, analysis: Analysis, bounds: Bounds, numbers: Mapping[Key, Any]) -> None:
         self._analysis, self._bounds, self._numbers = analysis, bounds, numbers
         self._evaluate = Evaluator(numbers)
@@ -44,10 +44,8 @@ class _Run:
         )
         if is_sparse and not stage.updates:
             return
-        self.stored[stage] = (
-            [r.start for r in ranges],
-            [np.zeros([len(r) for r in ranges], t.dtype) for t in stage.types],
-        )
+        arrays = [np.zeros([len(r) for r in ranges], type.dtype) for type in stage.types]
+        self.stored[stage] = [r.start for r in ranges], arrays
         for definition, converted in zip(stage.definitions, analysed.definitions):
             scope = self._bounds.scopes[converted]
             if self._evaluate(scope.used):
@@ -70,11 +68,8 @@ class _Run:
             together.insert(0, domain.pop())
         grid = _grid(together, ranges)
         shape = [len(ranges[name]) for name in together] or [1]
-        roots = [
-            definition.predicate,
-            *definition.coords,
-            *([accumulation[1]] if accumulation else definition.values),
-        ]
+        terms = [accumulation[1]] if accumulation else definition.values
+        roots = [definition.predicate, *definition.coords, *terms]
         for point in _points([ranges[name] for name in domain]):
             scope = grid | {name: np.array([value], np.int32) for name, value in zip(domain, point)}
             chosen, *parts = (np.broadcast_to(part, shape) for part in self.values(roots, scope))
@@ -162,7 +157,7 @@ def evaluate(
     outputs: Sequence[Array],
 ) -> None:
     """Fills `outputs`, one for each value of each output. All arrays are in Func order."""
-    run, pipeline = _Run(analysis, bounds, numbers), analysis.original
+    run, pipeline = _Evaluation(analysis, bounds, numbers), analysis.original
 
     def mins(source: Source) -> list[int]:
         return [numbers["min", source.name, d] for d in range(source.dimensions)]
@@ -173,9 +168,8 @@ def evaluate(
     with np.errstate(all="ignore"):
         for stage in pipeline.stages:
             run.compute(stage)
-            for source in (
-                stage.sources() if stage in run.stored and stage.name not in analysis.read_anywhere else ()
-            ):
+            is_finished = stage in run.stored and stage.name not in analysis.read_anywhere
+            for source in stage.sources() if is_finished else ():
                 readers[source] -= 1
                 if not readers[source] and source not in pipeline.outputs:
                     run.stored.pop(source, None)

@@ -10,7 +10,7 @@ from pipe.backends.opengl.shared_state import CLIP_DISTANCES, STATE
 from pipe.backends.portable.emit import support_source
 from pipe.export.hosts.c_formulas import CFunction
 from pipe.export.hosts.c_printer import CPrinter, type_code
-from pipe.export.interface import Array, Interface
+from pipe.export.interface import ExportedArray, Interface
 from pipe.export.kernels import Kernels
 from pipe.export.layouts import least_channels
 from pipe.export.targets import Destination
@@ -159,7 +159,7 @@ class CHost:
             **self._parameters(inputs, outputs),
         )
 
-    def _channels(self, array: Array) -> int:
+    def _channels(self, array: ExportedArray) -> int:
         return min(least_channels(self._interface, array), 4) if array.dimensions == 3 else 0
 
     def _main(self) -> str:

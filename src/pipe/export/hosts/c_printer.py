@@ -11,7 +11,7 @@ from pipe.backends.rendering.c_writer import argument_type
 from pipe.backends.rendering.expressions import UNARY
 from pipe.export.hosts.c_formulas import CFunction
 from pipe.export.hosts.printer import HostFunction, HostPrinter
-from pipe.export.interface import Array, Interface
+from pipe.export.interface import ExportedArray, Interface
 from pipe.export.kernels import KernelCode, ShaderFile, arguments, local_bytes
 from pipe.export.manifest import table_data
 from pipe.export.text import c_array, c_comment, c_lines, c_string, wrapped
@@ -26,12 +26,12 @@ def type_code(type: Type) -> str:
     return f"PIPE_{short_name(type).upper()}"
 
 
-def _array_spec(array: Array) -> str:
+def _array_spec(array: ExportedArray) -> str:
     flags = ", ".join(str(flag).lower() for flag in (array.has_channels, array.index > 0))
     return f"{{{c_string(array.name)}, {type_code(array.type)}, {array.dimensions}, {flags}}}"
 
 
-def _table(interface: Interface, number: int, table: Array) -> str:
+def _table(interface: Interface, number: int, table: ExportedArray) -> str:
     code, data = CFunction(interface), table_data(table)
     type, values = (U16, data.view(np.uint16)) if table.type is F16 else (table.type, data)
     is_plain = not type.is_float() and type.width < 32

@@ -47,7 +47,7 @@ def call(
             "a call on a dask array is lazy, so it takes no out; store its result, as in "
             "result.to_zarr(path) or dask.array.store(result, out)"
         )
-    results = _Call(run, images, values, size, origin).results()
+    results = _LazyCall(run, images, values, size, origin).results()
     return tuple(results) if run._options.always_tuple or len(results) > 1 else results[0]
 
 
@@ -79,7 +79,7 @@ def _chunks(box: Box, grids: Grids) -> list[list[range]]:
     return [grid.split(span, dimensions) if grid else [span] for span, grid in zip(box, grids)]
 
 
-class _Call:
+class _LazyCall:
     def __init__(
         self, run: Executable, images: Sequence[Any], values: Sequence[Any], size: Any, origin: Any
     ) -> None:

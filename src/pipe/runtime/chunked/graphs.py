@@ -20,7 +20,7 @@ from pipe.graph.inputs import Image, array_axes
 from pipe.graph.stage import Source
 from pipe.runtime.chunked import tasks
 from pipe.runtime.chunked.rereading import is_total, readings
-from pipe.runtime.chunked.tasks import Chunk, Part, SharedExecutable
+from pipe.runtime.chunked.tasks import Chunk, InputWindow, SharedExecutable
 from pipe.runtime.partition.bisection import Box, points
 from pipe.runtime.partition.survey import Survey
 
@@ -120,7 +120,7 @@ class Graph:
         chunk = Chunk(parts, box, shape, {**self._params, **params})
         return self._add("chunk", tasks.compute, code, chunk, *blocks)
 
-    def _part(self, image: Image, survey: Survey, blocks: list[TaskRef]) -> Part:
+    def _part(self, image: Image, survey: Survey, blocks: list[TaskRef]) -> InputWindow:
         """Adds the blocks that it is made of to `blocks`."""
         (array, borders), whole = self._readings[image], self._survey.whole(image)
         window = survey.window(image)
@@ -138,7 +138,9 @@ class Graph:
                 block, taken = self._add("border", tasks.trim, TaskRef((borders.name, *at)), taken), ()
             blocks.append(block)
             pieces.append((taken, place))
-        return Part(tuple(map(len, spans)), [span.start for span in box], list(map(len, whole)), pieces)
+        return InputWindow(
+            tuple(map(len, spans)), [span.start for span in box], list(map(len, whole)), pieces
+        )
 
     def _check_size(self, source: Source, box: Box | None, survey: Survey) -> None:
         count = 0 if box is None else points(box)

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipe.backends.host_memory import new_array
+from pipe.backends.host_memory import dense_strides, new_array
 from pipe.ir.semantics import Array
 from pipe.locks import new_lock
 from pipe.runtime.arrays import Window
 from pipe.runtime.executable import Executable
-from pipe.runtime.geometry import Layout
 
 Slices = tuple[Any, ...]
 
@@ -53,7 +52,7 @@ def _revive(token: str, pickled: bytes) -> SharedExecutable:
         return _kept[token]
 
 
-class Part(NamedTuple):
+class InputWindow(NamedTuple):
     """The window that a chunk reads of one input."""
 
     shape: tuple[int, ...]
@@ -67,14 +66,18 @@ class Chunk:
     """The call that computes one chunk. It is no tuple or dataclass, so dask does not look inside."""
 
     def __init__(
-        self, parts: Sequence[Part], box: Sequence[range], shape: tuple[int, ...], params: dict[str, Any]
+        self,
+        parts: Sequence[InputWindow],
+        box: Sequence[range],
+        shape: tuple[int, ...],
+        params: dict[str, Any],
     ) -> None:
         self.parts, self.shape, self.params = parts, shape, params
         self.origin, self.size = [span.start for span in box], list(map(len, box))
 
 
 def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    return new_array(shape, dtype, Layout.dense(shape, dtype.itemsize).strides)
+    return new_array(shape, dtype, dense_strides(shape, dtype.itemsize))
 
 
 def compute(code: SharedExecutable, chunk: Chunk, *blocks: Any) -> tuple[Array, ...]:

@@ -1,4 +1,4 @@
-"""Command buffers that the driver holds: `cl_khr_command_buffer`, and its mutable dispatch.
+"""DeviceCommand buffers that the driver holds: `cl_khr_command_buffer`, and its mutable dispatch.
 
 Their functions have changed between versions, so only versions that were run are used.
 """
@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import pyopencl as cl
 
 from pipe.backends.opencl.driver import extensions
-from pipe.backends.opencl.driver.commands import Command, Copy, Fill, Launch, same_kernel
+from pipe.backends.opencl.driver.commands import BufferCopy, BufferFill, DeviceCommand, KernelLaunch
 from pipe.backends.opencl.driver.errors import STATUS, driver_errors
 from pipe.backends.opencl.driver.extensions import check, sizes
 
@@ -43,7 +43,7 @@ class _Change(ctypes.Structure):
     )
 
 
-class Driver:
+class CommandBufferApi:
     """One device's functions."""
 
     def __init__(self, device: cl.Device, copies_take_properties: bool) -> None:
@@ -57,10 +57,8 @@ class Driver:
         self.nothing = [None] * (len(start) - 1)
         """The queue and the properties of a copy or a fill."""
         self.create = find("CreateCommandBuffer", c_uint, *[pointer] * 3, result=pointer)
-        self.finalize, self.release = (
-            find("FinalizeCommandBuffer", pointer),
-            find("ReleaseCommandBuffer", pointer),
-        )
+        self.finalize = find("FinalizeCommandBuffer", pointer)
+        self.release = find("ReleaseCommandBuffer", pointer)
         self.enqueue = find("EnqueueCommandBuffer", c_uint, pointer, pointer, c_uint, pointer, pointer)
         self.launch = find("CommandNDRangeKernel", *[pointer] * 4, c_uint, *[pointer] * 3, *order)
         self.copy = find("CommandCopyBuffer", *start, pointer, pointer, *[c_size_t] * 3, *order)
@@ -75,20 +73,20 @@ class Driver:
 
 
 @cache
-def _driver(device: cl.Device) -> Driver | None:
+def _driver(device: cl.Device) -> CommandBufferApi | None:
     version = extensions.version(device, "cl_khr_command_buffer")
     with suppress(LookupError):
-        return Driver(device, _COPIES_TAKE_PROPERTIES[version]) if version else None
+        return CommandBufferApi(device, _COPIES_TAKE_PROPERTIES[version]) if version else None
     return None
 
 
-def driver_for(queue: cl.CommandQueue) -> Driver | None:
+def driver_for(queue: cl.CommandQueue) -> CommandBufferApi | None:
     """None if command buffers for this queue have to be emulated."""
     driver = _driver(queue.device)
     return driver if driver and not driver.queue_properties & ~queue.properties else None
 
 
-def _release(driver: Driver, handle: int, pending: list[cl.Event], kept: list[Any]) -> None:
+def _release(driver: CommandBufferApi, handle: int, pending: list[cl.Event], kept: list[Any]) -> None:
     with suppress(cl.Error):
         for event in pending:
             event.wait()
@@ -106,29 +104,31 @@ def _argument(number: int, value: Any) -> _Argument:
 class NativePlayback:
     """Does what Playback does, for launches, copies and fills."""
 
-    def __init__(self, queue: cl.CommandQueue, driver: Driver) -> None:
-        self._queue, self._driver = queue, driver
-        self._commands: Sequence[Command] = ()
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._queue, self._driver = queue, cast(CommandBufferApi, driver_for(queue))
+        self._commands: Sequence[DeviceCommand] = ()
         self._handle = 0
         self._kernels: list[Any] = []
         self._mutable: list[c_void_p] = []
         self._pending: list[cl.Event] = []
         self._release: Any = lambda: None
 
-    def record(self, commands: Sequence[Command]) -> None:
+    def record(self, commands: Sequence[DeviceCommand]) -> None:
         before, self._commands = self._commands, ()
         if not self._update(before, commands):
             self._record_anew(before, commands)
         self._commands = commands
 
-    def _record_anew(self, before: Sequence[Command], commands: Sequence[Command]) -> None:
+    def _record_anew(self, before: Sequence[DeviceCommand], commands: Sequence[DeviceCommand]) -> None:
         # PoCL 3.1 reads arguments at replay, so a kernel object is never set again.
+        same = [_is_unchanged(*pair) for pair in zip(before, commands)]
+        kept = {i for i, kernel in enumerate(self._kernels[: len(same)]) if kernel and same[i]}
         kernels = [
-            None
-            if not isinstance(command, Launch)
-            else self._kernels[i]
-            if i < len(before) and _is_unchanged(before[i], command) and self._kernels[i]
+            self._kernels[i]
+            if i in kept
             else command.new_handle()
+            if isinstance(command, KernelLaunch)
+            else None
             for i, command in enumerate(commands)
         ]
         self._release()
@@ -150,23 +150,22 @@ class NativePlayback:
             last = point
         check(driver.finalize(self._handle), "finalize a command buffer")
 
-    def _add(self, command: Command, kernel: Any, order: tuple[Any, ...], mutable: c_void_p) -> int:
+    def _add(self, command: DeviceCommand, kernel: Any, order: tuple[Any, ...], mutable: c_void_p) -> int:
         driver, start = self._driver, (self._handle, *self._driver.nothing)
         match command:
-            case Copy(destination, destination_offset, source, source_offset, size):
+            case BufferCopy(destination, destination_offset, source, source_offset, size):
                 places = source.int_ptr, destination.int_ptr, source_offset, destination_offset, size
                 return int(driver.copy(*start, *places, *order, None))
-            case Fill(buffer, offset, pattern, size):
-                return int(
-                    driver.fill(*start, buffer.int_ptr, pattern, len(pattern), offset, size, *order, None)
-                )
-        assert isinstance(command, Launch)
+            case BufferFill(buffer, offset, pattern, size):
+                filling = buffer.int_ptr, pattern, len(pattern), offset, size
+                return int(driver.fill(*start, *filling, *order, None))
+        assert isinstance(command, KernelLaunch)
         properties = (c_uint64 * 3)(_UPDATABLE_FIELDS, driver.updatable, 0) if driver.updatable else None
         work = len(command.grid), sizes(command.offset), sizes(command.grid), sizes(command.group)
         wanted = byref(mutable) if driver.updatable else None
         return int(driver.launch(self._handle, None, properties, kernel.int_ptr, *work, *order, wanted))
 
-    def _update(self, before: Sequence[Command], commands: Sequence[Command]) -> bool:
+    def _update(self, before: Sequence[DeviceCommand], commands: Sequence[DeviceCommand]) -> bool:
         """Changes the recording in place, if the driver can."""
         if len(before) != len(commands):
             return False
@@ -174,17 +173,19 @@ class NativePlayback:
         changes = [self._change(self._mutable[i], before[i], commands[i]) for i in changed]
         if not changes:
             return True
-        known = [change for change in changes if change is not None]
+        known = list(filter(None, changes))
         if len(known) < len(changes):
             return False
-        self._wait()
+        with driver_errors("finish its work"):
+            while self._pending:
+                self._pending.pop().wait()
         for i in changed:
             self._kernels[i] = None  # Its object has the old arguments.
         pointers = (c_void_p * len(known))(*map(ctypes.addressof, known))
         return not self._driver.update(self._handle, len(known), (c_uint * len(known))(), pointers)
 
-    def _change(self, handle: c_void_p, old: Command, new: Command) -> _Change | None:
-        if not (isinstance(old, Launch) and isinstance(new, Launch) and same_kernel(old, new)):
+    def _change(self, handle: c_void_p, old: DeviceCommand, new: DeviceCommand) -> _Change | None:
+        if not (isinstance(new, KernelLaunch) and new.has_kernel_of(old)):
             return None
         if len(old.grid) != len(new.grid) or (old.group is None) != (new.group is None):
             return None
@@ -199,11 +200,6 @@ class NativePlayback:
         # The local size that the driver chose may not divide a new global size.
         is_open = new.group is None and fields & _GRID
         return None if is_open or fields & ~self._driver.updatable else change
-
-    def _wait(self) -> None:
-        with driver_errors("finish its work"):
-            while self._pending:
-                self._pending.pop().wait()
 
     def _enqueue(self, event: c_void_p) -> int:
         return int(self._driver.enqueue(0, None, self._handle, 0, None, byref(event)))
@@ -221,8 +217,8 @@ class NativePlayback:
             return first, cl.enqueue_marker(self._queue)
 
 
-def _is_unchanged(old: Command, new: Command) -> bool:
-    if isinstance(old, Launch) and isinstance(new, Launch):
+def _is_unchanged(old: DeviceCommand, new: DeviceCommand) -> bool:
+    if isinstance(new, KernelLaunch) and new.has_kernel_of(old):
         is_same_work = (old.grid, old.group, old.offset) == (new.grid, new.group, new.offset)
-        return same_kernel(old, new) and is_same_work and not new.changes_from(old)
-    return old.__class__ is new.__class__ and old == new
+        return is_same_work and not new.changes_from(old)
+    return not isinstance(new, KernelLaunch) and old.__class__ is new.__class__ and old == new

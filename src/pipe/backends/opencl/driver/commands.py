@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import pyopencl as cl
@@ -34,7 +34,7 @@ def largest_group(handle: cl.Kernel, device: cl.Device) -> int:
     return int(device.max_work_group_size if is_understated else stated)
 
 
-class Launch(NamedTuple):
+class KernelLaunch(NamedTuple):
     label: str
     program: Any
     name: str
@@ -62,7 +62,10 @@ class Launch(NamedTuple):
                     set_argument(handle, number, argument)
         return handle
 
-    def changes_from(self, old: Launch) -> list[int]:
+    def has_kernel_of(self, other: object) -> TypeGuard[KernelLaunch]:
+        return isinstance(other, KernelLaunch) and other.program is self.program and other.name == self.name
+
+    def changes_from(self, old: KernelLaunch) -> list[int]:
         """The arguments that differ from those of another launch of the same kernel."""
         return [
             number
@@ -90,10 +93,8 @@ class Launch(NamedTuple):
         elif math.prod(group) > most:
             why = f"the local size {group} has more than the {most} work-items that it may"
         elif any(size > limit for size, limit in zip(group, device.max_work_item_sizes)):
-            code, why = (
-                STATUS.INVALID_WORK_ITEM_SIZE,
-                f"the local size {group} exceeds {device.max_work_item_sizes}",
-            )
+            code = STATUS.INVALID_WORK_ITEM_SIZE
+            why = f"the local size {group} exceeds {device.max_work_item_sizes}"
         elif self.local_bytes and local > device.local_mem_size:
             code = STATUS.OUT_OF_RESOURCES
             why = f"it needs {local} bytes of local memory, and the device has {device.local_mem_size}"
@@ -101,38 +102,32 @@ class Launch(NamedTuple):
             raise failure(code, self.action, why)
 
 
-class Copy(NamedTuple):
+class BufferCopy(NamedTuple):
     destination: cl.Buffer
     destination_offset: int
     source: cl.Buffer
     source_offset: int
     size: int
-
-    @property
-    def action(self) -> str:
-        return "copy an image"
+    action: str = "copy an image"
 
     def bound(self, queue: cl.CommandQueue) -> Enqueue:
         offsets = {"src_offset": self.source_offset, "dst_offset": self.destination_offset}
         return partial(cl.enqueue_copy, queue, self.destination, self.source, byte_count=self.size, **offsets)
 
 
-class Fill(NamedTuple):
+class BufferFill(NamedTuple):
     buffer: cl.Buffer
     offset: int
     pattern: bytes
     size: int
-
-    @property
-    def action(self) -> str:
-        return "fill an image"
+    action: str = "fill an image"
 
     def bound(self, queue: cl.CommandQueue) -> Enqueue:
         pattern = np.frombuffer(self.pattern, np.uint8)
         return partial(cl.enqueue_fill_buffer, queue, self.buffer, pattern, self.offset, self.size)
 
 
-class Other(NamedTuple):
+class OtherCommand(NamedTuple):
     """Any other command. A native command buffer does not hold it."""
 
     action: str
@@ -142,8 +137,4 @@ class Other(NamedTuple):
         return partial(self.enqueue, queue)
 
 
-Command = Launch | Copy | Fill | Other
-
-
-def same_kernel(a: Command, b: Command) -> bool:
-    return isinstance(a, Launch) and isinstance(b, Launch) and a.program is b.program and a.name == b.name
+DeviceCommand = KernelLaunch | BufferCopy | BufferFill | OtherCommand

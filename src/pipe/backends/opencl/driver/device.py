@@ -20,10 +20,10 @@ from pipe.backends.buffers.renderer import GroupTooLarge
 from pipe.backends.opencl import OPENCL
 from pipe.backends.opencl.capabilities import OpenCLRenderer, entry_name
 from pipe.backends.opencl.driver import programs
-from pipe.backends.opencl.driver.commands import Launch, largest_group, scalar_setter
+from pipe.backends.opencl.driver.commands import KernelLaunch, largest_group, scalar_setter
 from pipe.backends.opencl.driver.errors import STATUS, as_device_error, failure
 from pipe.backends.opencl.driver.images import READ_AND_WRITE, OpenCLImage
-from pipe.backends.rendering.c_writer import argument_type
+from pipe.backends.rendering.c_writer import argument_type, scalar_arguments
 from pipe.backends.target import Target
 from pipe.errors import DeviceError, InputError, LimitError
 from pipe.ir.semantics import Array
@@ -36,8 +36,8 @@ _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _EXECUTION = cl.command_execution_status
 
 
-class Function(NamedTuple):
-    """A built kernel. These are the first fields of a `Launch`."""
+class BuiltFunction(NamedTuple):
+    """A built kernel. These are the first fields of a `KernelLaunch`."""
 
     label: str
     program: Any
@@ -47,6 +47,7 @@ class Function(NamedTuple):
 class OpenCLDevice(BufferDevice):
     queue: cl.CommandQueue
     backend, errors, image_class = OPENCL, (cl.Error,), OpenCLImage
+    as_device_error = staticmethod(as_device_error)
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.context, self.info = queue.context, queue.device
@@ -80,14 +81,8 @@ class OpenCLDevice(BufferDevice):
     def renderer(self, target: Target) -> Renderer:
         return OpenCLRenderer(self.gpu)
 
-    def as_device_error(self, error: Exception, action: str) -> DeviceError:
-        return as_device_error(error, action)
-
-    def too_large(self, size: int) -> DeviceError:
-        why = (
-            f"the device's largest allocation is {self.largest_buffer}; call on NumPy arrays, which are tiled"
-        )
-        return failure(STATUS.INVALID_BUFFER_SIZE, f"allocate {size} bytes", why)
+    def too_large(self, action: str, why: str) -> DeviceError:
+        return failure(STATUS.INVALID_BUFFER_SIZE, action, why)
 
     def allocate(self, size: int) -> cl.Buffer:
         # Otherwise PoCL allocates at the first use, and aborts the process if it cannot.
@@ -100,15 +95,14 @@ class OpenCLDevice(BufferDevice):
         place = buffer, READ_AND_WRITE, 0, (size,), np.dtype(np.uint8)
         return np.asarray(cl.enqueue_map_buffer(self._mapping_queue, *place)[0])
 
-    def load(self, kernel: Kernel, source: str, program: Program) -> Function:
-        function = partial(Function, kernel.name, name=entry_name(kernel))
+    def load(self, kernel: Kernel, source: str, program: Program) -> BuiltFunction:
+        function = partial(BuiltFunction, kernel.name, name=entry_name(kernel))
         if extern := kernel.extern:
-            parts = extern.name, extern.label, extern.text, dict(extern.headers), extern.options
-            return function(programs.build(self, *parts).program)
+            written = programs.KernelSource(extern.label, extern.text, dict(extern.headers), extern.options)
+            return function(programs.build(self, extern.name, written).program)
         self._check_argument_bytes(kernel, program.wide)
-        rounding = " -cl-fp32-correctly-rounded-divide-sqrt" * (
-            program.exact_division and self._rounds_division
-        )
+        rounds = program.exact_division and self._rounds_division
+        rounding = " -cl-fp32-correctly-rounded-divide-sqrt" if rounds else ""
         built = programs.build_generated(self, source, f"-cl-std=CL1.2{rounding} -w")
         with self.calling(f"describe the kernel {kernel.name!r}"):
             allowed = largest_group(cl.Kernel(built, entry_name(kernel)), self.info)
@@ -123,7 +117,7 @@ class OpenCLDevice(BufferDevice):
 
     def _check_argument_bytes(self, kernel: Kernel, wide: bool) -> None:
         needed = len(kernel.buffers) * self.info.address_bits // 8
-        for scalar in (*kernel.params, *(name for name, _ in kernel.fixed)):
+        for scalar, _ in scalar_arguments(kernel):
             size = argument_type(scalar.type, wide).bytes()
             needed += -needed % size + size
         if needed > self.info.max_parameter_size:
@@ -190,6 +184,6 @@ class OpenCLDevice(BufferDevice):
         return "compiling" if self.is_pocl and status == _EXECUTION.SUBMITTED else "running"
 
 
-def as_command(dispatch: Dispatch) -> Launch:
-    function: Function = dispatch.function
-    return Launch(*function, dispatch.arguments, dispatch.grid, dispatch.group)
+def as_command(dispatch: Dispatch) -> KernelLaunch:
+    function: BuiltFunction = dispatch.function
+    return KernelLaunch(*function, dispatch.arguments, dispatch.grid, dispatch.group)

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from pipe.backends.buffers.device import Allocation
 from pipe.backends.buffers.images import BufferImage
-from pipe.backends.listing import DeviceInfo, PlatformInfo
+from pipe.backends.listing import DeviceInfo, PlatformInfo, is_wanted
 from pipe.backends.opencl import OPENCL
 from pipe.backends.opencl.driver.device import OpenCLDevice
 from pipe.backends.opencl.driver.errors import driver_errors
@@ -48,9 +48,7 @@ def _choose(wanted: int | str | None) -> cl.Device:
     if not devices:
         raise DeviceError(f"there is no OpenCL device here; {_INSTALL}")
     for index, device in enumerate(devices):
-        if wanted in (None, index) or (
-            isinstance(wanted, str) and wanted.lower() in f"{device.name} {device.platform.name}".lower()
-        ):
+        if is_wanted(wanted, index, f"{device.name} {device.platform.name}"):
             return device
     choices = "; ".join(f"{index}: {device.name.strip()}" for index, device in enumerate(devices))
     raise DeviceError(f"no OpenCL device matches {wanted!r}; the devices here are {choices}")
@@ -94,9 +92,9 @@ def adopt_array(array: Any) -> BufferImage:
     if buffer is None:
         return device.new_image(array.shape, array.strides, array.dtype)
     # Overlaps can be seen only in the whole buffer that a sub-buffer is a part of.
-    whole, start = (
-        (buffer, 0) if buffer.associated_memobject is None else (buffer.associated_memobject, buffer.offset)
-    )
+    whole, offset = buffer, array.offset
+    if buffer.associated_memobject is not None:
+        whole, offset = buffer.associated_memobject, buffer.offset + array.offset
     if (
         whole.flags & cl.mem_flags.USE_HOST_PTR
         and whole.get_host_array(1, np.uint8).ctypes.data % WIDEST_ACCESS
@@ -105,9 +103,7 @@ def adopt_array(array: Any) -> BufferImage:
             f"a buffer made with USE_HOST_PTR must start at a multiple of {WIDEST_ACCESS} bytes; "
             "give it a whole NumPy array and not a slice, or use pipe.to_device"
         )
-    return OpenCLImage(
-        device, array.shape, array.strides, array.dtype, array, Allocation(whole), start + array.offset
-    )
+    return OpenCLImage(device, array.shape, array.strides, array.dtype, array, Allocation(whole), offset)
 
 
 def _tidy(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from pipe.backends.opencl.driver.commands import Launch, Sizes
+from pipe.backends.opencl.driver.commands import KernelLaunch, Sizes
 from pipe.backends.opencl.driver.errors import STATUS, failure
 
 
@@ -82,7 +82,7 @@ def _suggester(device: cl.Device) -> Any:
     )
 
 
-def suggested_group(queue: cl.CommandQueue, launch: Launch) -> Sizes | None:
+def suggested_group(queue: cl.CommandQueue, launch: KernelLaunch) -> Sizes | None:
     """The local size that the driver would choose for a launch, if it will say."""
     if (suggest := _suggester(queue.device)) is None:
         return None

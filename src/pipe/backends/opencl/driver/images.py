@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from pipe.backends.buffers.images import BufferImage
 from pipe.backends.host_memory import byte_span, keeping, laid_over
-from pipe.backends.opencl.driver.commands import Copy
+from pipe.backends.opencl.driver.commands import BufferCopy
 from pipe.ir.semantics import Array
 
 if TYPE_CHECKING:
@@ -57,5 +57,5 @@ class OpenCLImage(BufferImage):
                 with device.calling("unmap an image"):
                     mapping.release()
 
-    def _copy_from(self, source: BufferImage) -> Copy:
-        return Copy(self._buffer, self._offset, source._buffer, source._offset, byte_span(self)[1])
+    def _copy_from(self, source: BufferImage) -> BufferCopy:
+        return BufferCopy(self._buffer, self._offset, source._buffer, source._offset, byte_span(self)[1])

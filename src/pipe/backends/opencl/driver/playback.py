@@ -7,7 +7,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from pipe.backends.opencl.driver.commands import Command, Enqueue, Launch, same_kernel, set_argument
+from pipe.backends.opencl.driver.commands import DeviceCommand, Enqueue, KernelLaunch, set_argument
 from pipe.backends.opencl.driver.errors import as_device_error
 
 
@@ -20,16 +20,16 @@ class Playback:
         self._handles: list[Any] = []
         self._steps: list[Enqueue] = []
 
-    def record(self, commands: Sequence[Command]) -> None:
+    def record(self, commands: Sequence[DeviceCommand]) -> None:
         """Replaces the commands, and sets only the arguments that differ from those before."""
         before, self._commands = self._commands, ()
         handles, steps = [], []
         for i, command in enumerate(commands):
             handle, old = None, before[i] if i < len(before) else None
-            if not isinstance(command, Launch):
+            if not isinstance(command, KernelLaunch):
                 steps.append(command.bound(self._queue))
             else:
-                if isinstance(old, Launch) and same_kernel(command, old):
+                if command.has_kernel_of(old):
                     handle = self._handles[i]
                     try:
                         for number in command.changes_from(old):
@@ -46,19 +46,16 @@ class Playback:
         """Keeps the kernel objects for the next recording, but no memory."""
         self._steps = []
         self._commands = [
-            each._replace(arguments=(None,) * len(each.arguments)) if isinstance(each, Launch) else None
+            each._replace(arguments=(None,) * len(each.arguments)) if isinstance(each, KernelLaunch) else None
             for each in self._commands
         ]
 
-    def _play_one(self, number: int) -> cl.Event:
-        try:
-            return self._steps[number]()
-        except cl.Error as error:
-            raise as_device_error(error, self._commands[number].action) from error
-
     def play_between(self) -> tuple[cl.Event, cl.Event]:
-        """Plays, and gives the first event and the last."""
-        first = last = self._play_one(0)
-        for number in range(1, len(self._steps)):
-            last = self._play_one(number)
-        return first, last
+        """Queues the commands, and gives the first event and the last."""
+        events: list[cl.Event] = []
+        try:
+            for step in self._steps:
+                events.append(step())
+        except cl.Error as error:
+            raise as_device_error(error, self._commands[len(events)].action) from error
+        return events[0], events[-1]

@@ -30,6 +30,14 @@ _HEADER_PATH = re.compile(r"""[^\s"']*(header_\d+_[0-9a-f]{16}\.h)""")
 _ARGUMENT_INFO = "-cl-kernel-arg-info"
 
 
+class KernelSource(NamedTuple):
+    label: str
+    """What the build log calls it."""
+    text: str
+    headers: Mapping[str, str]
+    options: str
+
+
 class Built(NamedTuple):
     program: Any
     log: str
@@ -37,10 +45,8 @@ class Built(NamedTuple):
 
 def header_names(includer: str, included: str) -> list[str]:
     """Where an include is looked for: beside the file that asks for it, then beside the source."""
-    return [
-        posixpath.normpath(posixpath.join(posixpath.dirname(includer), included)),
-        posixpath.normpath(included),
-    ]
+    beside_it = posixpath.join(posixpath.dirname(includer), included)
+    return [posixpath.normpath(beside_it), posixpath.normpath(included)]
 
 
 class _Builder:
@@ -49,15 +55,14 @@ class _Builder:
     Drivers write headers to files of those names, and may cache a build by its source alone.
     """
 
-    def __init__(
-        self, device: OpenCLDevice, label: str, source: str, headers: Mapping[str, str], options: str
-    ) -> None:
+    def __init__(self, device: OpenCLDevice, source: KernelSource) -> None:
+        label, text, headers, options = source
         self._context, self._devices = device.context, [device.info]
         self._is_pocl = device.is_pocl
         self._options, self._action = f"{_ARGUMENT_INFO} {options}".strip(), f"build {label}"
         digest = hashlib.sha256(json.dumps(sorted(headers.items())).encode()).hexdigest()[:16]
         self._plain = {name: f"header_{number}_{digest}.h" for number, name in enumerate(headers)}
-        self._source = f"#line 1 {json.dumps(label, ensure_ascii=False)}\n{self._rewritten('', source)}"
+        self._source = f"#line 1 {json.dumps(label, ensure_ascii=False)}\n{self._rewritten('', text)}"
         self._headers = {self._plain[name]: self._rewritten(name, text) for name, text in headers.items()}
 
     def _rewritten(self, name: str, text: str) -> str:
@@ -115,12 +120,10 @@ def build_generated(device: OpenCLDevice, source: str, options: str) -> Any:
     return program
 
 
-def build(
-    device: OpenCLDevice, name: str, label: str, source: str, headers: Mapping[str, str], options: str
-) -> Built:
-    """`name` is the kernel's, and `label` is what the log calls the source."""
-    with driver_errors(f"build {label}"), exits.in_a_compiler:
-        builder = _Builder(device, label, source, headers, options)
+def build(device: OpenCLDevice, name: str, source: KernelSource) -> Built:
+    """Builds a hand-written source, which has a kernel of this name."""
+    with driver_errors(f"build {source.label}"), exits.in_a_compiler:
+        builder = _Builder(device, source)
         try:
             return builder.compile_and_link(name)
         except DeviceError as first:
@@ -128,31 +131,19 @@ def build(
             try:
                 return builder.build_at_once()
             except DeviceError as second:
-                raise (
-                    first if first.name == "CL_COMPILE_PROGRAM_FAILURE" and first.log else second
-                ) from None
+                has_compile_log = first.name == "CL_COMPILE_PROGRAM_FAILURE" and first.log
+                raise (first if has_compile_log else second) from None
 
 
-def sizes_of(
-    types: Sequence[str],
-    device: OpenCLDevice,
-    label: str,
-    source: str,
-    headers: Mapping[str, str],
-    options: str,
-) -> list[int]:
-    """Of types that a source declares, or none if it cannot be told. PoCL takes a struct of any size."""
+def sizes_of(device: OpenCLDevice, types: Sequence[str], source: KernelSource) -> list[int]:
+    """Measures types that a source declares, or gives [] on failure. PoCL takes a struct of any size."""
     stores = " ".join(f"pipe_sizes[{i}] = sizeof({type});" for i, type in enumerate(types))
-    source += f"\nkernel void pipe_sizes_of(global uint *pipe_sizes) {{ {stores} }}"
+    text = f"{source.text}\nkernel void pipe_sizes_of(global uint *pipe_sizes) {{ {stores} }}"
     sizes = np.zeros(len(types), np.uint32)
     with suppress(DeviceError, cl.Error):
-        kernel = cl.Kernel(
-            build(device, "pipe_sizes_of", label, source, headers, options).program, "pipe_sizes_of"
-        )
-        buffer, queue = (
-            cl.Buffer(device.context, cl.mem_flags.WRITE_ONLY, sizes.nbytes),
-            device.transfer_queues[1],
-        )
+        program = build(device, "pipe_sizes_of", source._replace(text=text)).program
+        kernel, queue = cl.Kernel(program, "pipe_sizes_of"), device.transfer_queues[1]
+        buffer = cl.Buffer(device.context, cl.mem_flags.WRITE_ONLY, sizes.nbytes)
         kernel.set_arg(0, buffer)
         cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
         cl.enqueue_copy(queue, sizes, buffer)

@@ -11,9 +11,10 @@ from typing import Any
 
 import moderngl
 
+from pipe.backends.listing import is_wanted
 from pipe.backends.opengl import OPENGL
 from pipe.backends.opengl.driver import headless
-from pipe.backends.opengl.driver.current import SYSTEMS, Binding, System, current, make_current
+from pipe.backends.opengl.driver.current import SYSTEMS, CurrentContext, System, current, make_current
 from pipe.backends.opengl.driver.limits import ask_limits
 from pipe.backends.opengl.driver.loader import Gl
 from pipe.backends.opengl.driver.mark import Mark
@@ -55,7 +56,7 @@ def _wrap(gl: Gl) -> moderngl.Context:
         _moderngl._store.default_context = default
 
 
-def _is_released(item: Any) -> bool:
+def is_released(item: Any) -> bool:
     return isinstance(item.mglo, _moderngl.InvalidObject)
 
 
@@ -67,9 +68,9 @@ def _is_standalone(ctx: moderngl.Context) -> bool:
 class Context:
     """One context of the driver's, ours or a caller's. It must be current when this is made."""
 
-    def __init__(self, binding: Binding, is_own: bool) -> None:
+    def __init__(self, binding: CurrentContext, is_own: bool) -> None:
         self._binding, self._is_own, self._is_dead = binding, is_own, False
-        self._gl = gl = Gl(binding.system.address_of)
+        self.gl = gl = Gl(binding.system.address_of)
         self._settings = Settings(gl)
         self.name, self.vendor, self.version = map(gl.text, (_RENDERER, _VENDOR, _VERSION))
         self.is_gpu = not any(word in self.name.lower() for word in _SOFTWARE)
@@ -137,18 +138,15 @@ class Context:
         while self._garbage:
             self._garbage.popleft().release()
 
-    def wait(self) -> None:
-        self._gl.wait()
-
     def check(self, action: str) -> None:
-        if code := self._gl.take_error():
+        if code := self.gl.take_error():
             name = _ERRORS.get(code, "GL_UNKNOWN_ERROR")
             raise DeviceError(f"OpenGL could not {action}: {name} ({code})", code, name)
 
     def keep_srgb_bytes(self, sampler: moderngl.Sampler) -> None:
         """Makes a sampler read an sRGB texture as it is stored, which is how the CPU reads it."""
-        if "GL_EXT_texture_sRGB_decode" in self._gl.extensions():
-            self._gl.SamplerParameteri(sampler._glo, _SRGB_DECODE, _SKIP_DECODE)  # type: ignore[attr-defined]
+        if "GL_EXT_texture_sRGB_decode" in self.gl.extensions():
+            self.gl.SamplerParameteri(sampler._glo, _SRGB_DECODE, _SKIP_DECODE)  # type: ignore[attr-defined]
 
     def _moderngl_contexts(self) -> list[moderngl.Context]:
         """Ours, and those of the caller's that stand for this context."""
@@ -157,7 +155,7 @@ class Context:
     def _is_gone(self) -> bool:
         """Whether the context is known to be destroyed, without making it current."""
         if not self._is_dead and (
-            any(_is_released(ctx) and _is_standalone(ctx) for ctx in self._moderngl_contexts())
+            any(is_released(ctx) and _is_standalone(ctx) for ctx in self._moderngl_contexts())
             or self._binding.system.is_destroyed(self._binding)
         ):
             self._bury()
@@ -184,14 +182,14 @@ class Context:
     def _arrive(self) -> None:
         self._saved = Saved()
         # An error from before is not ours to report.
-        self._gl.take_error()
+        self.gl.take_error()
         if not self._is_own:
             self._saved.set_aside(self._settings.of_passes)
         self.collect()
 
     def _free_units(self, samplers: int) -> None:
         if self._saved and not self._is_own:
-            alive = [ctx for ctx in self._moderngl_contexts() if not _is_released(ctx)]
+            alive = [ctx for ctx in self._moderngl_contexts() if not is_released(ctx)]
             units = {*range(samplers), *(ctx.default_texture_unit for ctx in alive)}
             self._saved.set_aside(map(self._settings.of_unit, units - self._saved_units))
             self._saved_units |= units
@@ -201,7 +199,7 @@ class Context:
         self.ctx.fbo, self.ctx.mglo.fbo = None, self._no_framebuffer  # type: ignore[assignment]
         if self._saved and not self._is_own:
             self._saved.restore()
-            self._gl.take_error()
+            self.gl.take_error()
         self._saved, self._saved_units = None, set()
 
 
@@ -213,7 +211,7 @@ _by_index: dict[int, Context | str] = {}
 """Our context on each device that was tried, or why it has none."""
 
 
-def _register(binding: Binding, is_own: bool) -> Context:
+def _register(binding: CurrentContext, is_own: bool) -> Context:
     """Takes in the current context, and lets go of those that have been destroyed."""
     OPENGL.fork_guard.note_use()
     for key, other in list(_by_address.items()):
@@ -269,7 +267,7 @@ def _of_passed(passed: Any) -> Context:
     if not isinstance(passed, moderngl.Context):
         kind = type(passed).__name__
         raise InputError(f"the context of an opengl target must be a moderngl.Context, not a {kind}")
-    if _is_released(passed):
+    if is_released(passed):
         raise InputError("the moderngl context was released; pass one that is alive, or none")
     known = _by_wrapper.get(passed)
     if known is None:
@@ -309,9 +307,7 @@ def _own_contexts() -> Iterator[Context]:
 def _choose(wanted: int | str | None) -> Context:
     names = []
     for index, context in enumerate(_own_contexts()):
-        if wanted in (None, index) or (
-            isinstance(wanted, str) and wanted.lower() in f"{context.name} {context.vendor}".lower()
-        ):
+        if is_wanted(wanted, index, f"{context.name} {context.vendor}"):
             return context
         names.append(f"{index}: {context.name}")
     if names:

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from pipe.backends.base import Binding, Device, LaunchPlan, Renderer
+from pipe.backends.host_memory import dense_strides
 from pipe.backends.listing import DeviceInfo, PlatformInfo
 from pipe.backends.opengl import OPENGL
 from pipe.backends.opengl.capabilities import ShaderRenderer
-from pipe.backends.opengl.driver.context import Context, open_context, own_contexts
+from pipe.backends.opengl.driver.context import Context, is_released, open_context, own_contexts
 from pipe.backends.opengl.driver.launch_plan import DrawPlan
 from pipe.backends.opengl.driver.programs import Programs
 from pipe.backends.opengl.driver.textures import Texture, TextureImage, TexturePool
-from pipe.backends.opengl.formats import FORMATS, Format
+from pipe.backends.opengl.formats import FORMATS, TextureFormat
 from pipe.backends.target import Target
 from pipe.errors import DeviceError, InputError
 from pipe.ir.semantics import Array
@@ -41,9 +42,8 @@ class OpenGLDevice(Device):
         if dialect not in limits.dialects:
             raise DeviceError(f"{self.name} cannot compile GLSL {dialect}; use glsl={limits.dialects[0]!r}")
         side = min(limits.texture_size, target.max_texture_size or limits.texture_size)
-        return ShaderRenderer.of(
-            dialect, side, limits.samplers, limits.uniforms, limits.highp_bits >= _SINGLE_BITS
-        )
+        has_highp = limits.highp_bits >= _SINGLE_BITS
+        return ShaderRenderer.of(dialect, side, limits.samplers, limits.uniforms, has_highp)
 
     def plan(self, renderer: Renderer, binding: Binding) -> LaunchPlan:
         assert isinstance(renderer, ShaderRenderer)
@@ -52,7 +52,7 @@ class OpenGLDevice(Device):
     def new_image(
         self, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any], format: Hashable
     ) -> TextureImage:
-        assert isinstance(format, Format)
+        assert isinstance(format, TextureFormat)
         channels = shape[2] if len(shape) > 2 else 1
         with self.context.entered():
             # No version of OpenGL promises to draw to three components of every format.
@@ -68,38 +68,32 @@ class OpenGLDevice(Device):
                 f"of {types}, and this array is {array.dtype}{array.shape}; pass the array itself, and it is "
                 "tiled and packed as needed"
             )
-        strides = _c_strides(array.shape, array.itemsize)
+        strides = dense_strides(array.shape, array.itemsize)
         return self.new_image(array.shape, strides, array.dtype, format)._assign(array)
 
     def finish(self) -> None:
         with self.context.entered():
-            self.context.wait()
+            self.context.gl.wait()
             self.context.check("finish its work")
-
-
-def _c_strides(shape: Sequence[int], itemsize: int) -> list[int]:
-    return [int(np.prod(shape[axis + 1 :])) * itemsize for axis in range(len(shape))]
 
 
 def open_device(passed: Any = None, wanted: int | str | None = None) -> OpenGLDevice:
     context = open_context(passed, wanted)
-    device: OpenGLDevice = context.cache.get(OpenGLDevice) or context.cache.setdefault(
-        OpenGLDevice, OpenGLDevice(context)
-    )
+    if OpenGLDevice not in context.cache:
+        context.cache.setdefault(OpenGLDevice, OpenGLDevice(context))
+    device: OpenGLDevice = context.cache[OpenGLDevice]
     return device
 
 
 def describe_devices() -> Iterator[DeviceInfo]:
     for index, each in enumerate(own_contexts()):
-        platform = PlatformInfo("OpenGL", each.vendor, each.version)
-        yield DeviceInfo(
-            OPENGL.name, index, each.name, each.version, each.is_gpu, platform, each.limits._asdict()
-        )
+        platform, limits = PlatformInfo("OpenGL", each.vendor, each.version), each.limits._asdict()
+        yield DeviceInfo(OPENGL.name, index, each.name, each.version, each.is_gpu, platform, limits)
 
 
 def adopt_texture(texture: Any, what: str) -> TextureImage:
     """The caller's `moderngl.Texture`, with no copy."""
-    if type(texture.mglo).__name__ == "InvalidObject":
+    if is_released(texture):
         raise InputError(f"{what} is a texture that was released; pass one that is alive")
     if texture.samples or texture.depth or texture.dtype not in FORMATS:
         raise InputError(
@@ -108,5 +102,5 @@ def adopt_texture(texture: Any, what: str) -> TextureImage:
         )
     device = open_device(texture.ctx)
     shape = (texture.height, texture.width, texture.components)[: 2 + (texture.components > 1)]
-    strides = _c_strides(shape, np.dtype(FORMATS[texture.dtype].dtype).itemsize)
+    strides = dense_strides(shape, FORMATS[texture.dtype].size)
     return TextureImage(device, Texture(device.context, texture), shape, strides, None)

@@ -16,7 +16,7 @@ from pipe.backends.opengl.capabilities import ShaderRenderer, passes_of
 from pipe.backends.opengl.drawer import Drawer, is_large
 from pipe.backends.opengl.driver.textures import Texture
 from pipe.backends.opengl.driver.transfers import Transfer
-from pipe.backends.opengl.formats import BYTES, UNIFORM_TYPES, Format
+from pipe.backends.opengl.formats import BYTES, UNIFORM_TYPES, TextureFormat
 from pipe.backends.opengl.host_program import shader_host_program
 from pipe.backends.opengl.operations import BorrowTexture, CopyBox, Draw, DropTexture, NewTexture
 from pipe.backends.opengl.renderer.writer import Uniform
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _host_programs: weakref.WeakKeyDictionary[Program, dict[Any, host.Block]] = weakref.WeakKeyDictionary()
 
 
-class _Frame(ExitStack):
+class _CallTextures(ExitStack):
     """The textures of one call, and what must be undone after it."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class DrawPlan(LaunchPlan):
         super().__init__(binding)
         self._device, self._renderer, self._samplers = device, renderer, 0
         self.sources: dict[str, str] = {}
-        self._formats: dict[Buffer, Format] = {}
+        self._formats: dict[Buffer, TextureFormat] = {}
         """Of the textures that the operations so far have made."""
         binding.numbers[TEXTURE_LIMIT.attr] = renderer.limit
 
@@ -56,17 +56,10 @@ class DrawPlan(LaunchPlan):
         binding, program, evaluate = self.binding, self.binding.program, Evaluator(self.binding.numbers)
         drawer = Drawer(self._renderer, program, binding.pipeline, binding.resident)
         callers = [surface for surface in drawer.surfaces if drawer.is_callers(surface) is TRUE]
-        formats: Any = {
-            buffer: binding.formats[buffer] for each in callers for buffer in each.storage.buffers
-        }
+        formats: Any = {b: binding.formats[b] for each in callers for b in each.storage.buffers}
         drawer.cases = [(TRUE, formats)]
-        for each in passes_of(program):
-            if (
-                each.surface not in callers
-                and evaluate(is_large(each))
-                and self._renderer.can_widen(each, program, formats)
-            ):
-                drawer.wide[each] = TRUE
+        large = [p for p in passes_of(program) if p.surface not in callers and evaluate(is_large(p))]
+        drawer.wide = {each: TRUE for each in large if self._renderer.can_widen(each, program, formats)}
         key, known = (*binding.formats.values(), *drawer.wide), _host_programs.setdefault(program, {})
         if key not in known:
             known[key] = shader_host_program(drawer, binding.pipeline, binding.resident)
@@ -77,12 +70,8 @@ class DrawPlan(LaunchPlan):
             case NewTexture(buffer, width, height, components, format):
                 self._formats[buffer] = format
                 # Drivers hold three bytes in four, and are slow to spread them.
-                kind = (
-                    evaluate(width),
-                    evaluate(height),
-                    4 if components == 3 and format is BYTES else components,
-                    format,
-                )
+                components = 4 if components == 3 and format is BYTES else components
+                kind = evaluate(width), evaluate(height), components, format
                 return Step("allocate", buffer.name, True, self._taking(buffer, kind))
             case BorrowTexture(buffer):
                 return Step("borrow", buffer.name, True, self._borrowing(buffer))
@@ -98,13 +87,14 @@ class DrawPlan(LaunchPlan):
             case Draw(shader):
                 self._samplers = max(self._samplers, len(shader.samplers))
                 self.sources[shader.name] = shader.text
-                return Step(
-                    "launch", shader.name, True, _BoundDraw(self._device, self.binding, operation, evaluate)
-                )
+                draw = _BoundDraw(self._device, self.binding, operation, evaluate)
+                return Step("launch", shader.name, True, draw)
         return None
 
-    def _taking(self, buffer: Buffer, kind: tuple[int, int, int, Format]) -> Action:
-        def take(_: list[Any], __: Sequence[Any], frame: _Frame, pool: Any = self._device.textures) -> None:
+    def _taking(self, buffer: Buffer, kind: tuple[int, int, int, TextureFormat]) -> Action:
+        def take(
+            _: list[Any], __: Sequence[Any], frame: _CallTextures, pool: Any = self._device.textures
+        ) -> None:
             frame.leases.pop(buffer, None)
             frame.leases[buffer] = pool.take(*kind)
             frame.textures[buffer] = frame.leases[buffer].memory
@@ -114,7 +104,7 @@ class DrawPlan(LaunchPlan):
     def _borrowing(self, buffer: Buffer) -> Action:
         slot = self.binding.slot(host.Place(buffer, True))
 
-        def borrow(memory: list[Any], _: Sequence[Any], frame: _Frame) -> None:
+        def borrow(memory: list[Any], _: Sequence[Any], frame: _CallTextures) -> None:
             frame.textures[buffer] = frame.enter_context(memory[slot]._unswizzled())
 
         return borrow
@@ -122,7 +112,7 @@ class DrawPlan(LaunchPlan):
     def run(self, actions: Sequence[Action], arrays: Sequence[Any], values: Sequence[Any]) -> None:
         context, memory = self._device.context, [*arrays, *self._blank_slots]
         with context.entered(self._samplers):
-            with _Frame() as frame:
+            with _CallTextures() as frame:
                 for action in actions:
                     action(memory, values, frame)
             context.collect()
@@ -145,7 +135,7 @@ class _BoundDraw:
         steady = (each for each in uniforms if each not in self._varying)
         self._values = [("viewport", self._viewport), *_values(steady, evaluate)]
 
-    def __call__(self, _: list[Any], params: Sequence[Any], frame: _Frame) -> None:
+    def __call__(self, _: list[Any], params: Sequence[Any], frame: _CallTextures) -> None:
         programs, target, values = self._device.programs, frame.textures[self._draw.buffer], self._values
         triangle, uniforms, __ = programs.get(self._draw.shader, self)
         try:
@@ -161,9 +151,8 @@ class _BoundDraw:
         framebuffer.use()
         framebuffer.viewport = self._viewport
         if self._varying:
-            values = values + _values(
-                self._varying, Evaluator(self._numbers | dict(zip(self._params, params)))
-            )
+            numbers = self._numbers | dict(zip(self._params, params))
+            values = values + _values(self._varying, Evaluator(numbers))
         for name, value in values:
             if name in uniforms:
                 uniforms[name].value = value

@@ -65,6 +65,5 @@ class Programs:
         for unit, sampler in enumerate(shader.samplers):
             if sampler.name in uniforms:
                 uniforms[sampler.name].value = unit
-        return _Built(
-            ctx.vertex_array(program, [(self._corners, "2f", "corner")]), uniforms, weakref.WeakSet()
-        )
+        triangle = ctx.vertex_array(program, [(self._corners, "2f", "corner")])
+        return _Built(triangle, uniforms, weakref.WeakSet())

@@ -13,7 +13,7 @@ import numpy as np
 from pipe.backends.base import Device
 from pipe.backends.device_image import DeviceImage
 from pipe.backends.opengl.driver.context import Context
-from pipe.backends.opengl.formats import FORMATS, Format
+from pipe.backends.opengl.formats import FORMATS, TextureFormat
 from pipe.backends.pool import Lease, Pool
 from pipe.errors import DeviceError
 from pipe.ir.semantics import Array
@@ -29,7 +29,7 @@ class Texture:
 
     def __init__(self, context: Context, native: moderngl.Texture) -> None:
         self.context, self.native, self.format = context, native, FORMATS[native.dtype]
-        self.bytes = native.width * native.height * native.components * np.dtype(self.format.dtype).itemsize
+        self.bytes = native.width * native.height * native.components * self.format.size
 
     @cached_property
     def framebuffer(self) -> moderngl.Framebuffer:
@@ -54,7 +54,7 @@ class Texture:
 
     def read(self, texels: Array, components: int) -> None:
         """The first components of each texel, into a C-contiguous array."""
-        self.context.wait()
+        self.context.gl.wait()
         if components == self.native.components:
             self.native.read_into(texels.data)
         else:
@@ -65,13 +65,11 @@ class Texture:
         self.context.later(*made, *[self.native] * is_ours)
 
 
-def _new_texture(
-    context: Context, _charge: int, width: int, height: int, components: int, code: str
-) -> Texture:
+def _allocate(context: Context, _charge: int, size: tuple[int, int], components: int, code: str) -> Texture:
     context.collect()
-    texture = Texture(context, context.ctx.texture((width, height), components, dtype=code))
+    texture = Texture(context, context.ctx.texture(size, components, dtype=code))
     try:
-        context.check(f"make a texture of {width} x {height}")
+        context.check(f"make a texture of {size[0]} x {size[1]}")
     except BaseException:
         texture.release()
         raise
@@ -80,15 +78,13 @@ def _new_texture(
 
 class TexturePool:
     def __init__(self, context: Context) -> None:
-        self._pool = Pool(partial(_new_texture, context), _MOST_SPARE_BYTES, Texture.release)
+        self._pool = Pool(partial(_allocate, context), _MOST_SPARE_BYTES, Texture.release)
 
-    def take(self, width: int, height: int, components: int, format: Format) -> Lease:
-        """Each texture is charged at least a share of the pool, which limits their number too."""
-        size = width * height * components * np.dtype(format.dtype).itemsize
+    def take(self, width: int, height: int, components: int, format: TextureFormat) -> Lease:
+        # Each texture is charged at least a share of the pool, which limits their number too.
+        charge = max(width * height * components * format.size, _MOST_SPARE_BYTES // _MOST_SPARE)
         try:
-            return self._pool.take(
-                max(size, _MOST_SPARE_BYTES // _MOST_SPARE), width, height, components, format.code
-            )
+            return self._pool.take(charge, (width, height), components, format.code)
         except DeviceError:
             self._pool.trim(0)
             raise

@@ -8,35 +8,32 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from pipe.backends.opengl.driver.textures import Texture
-from pipe.backends.opengl.formats import Format
+from pipe.backends.opengl.formats import TextureFormat
 from pipe.backends.opengl.operations import CopyBox
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.semantics import Array
-from pipe.lower.shaders.surfaces import PLANE
 
 
 class Transfer:
     """A `CopyBox` in plain numbers."""
 
-    def __init__(self, copy: CopyBox, format: Format, evaluate: Evaluator) -> None:
+    def __init__(self, copy: CopyBox, format: TextureFormat, evaluate: Evaluator) -> None:
         self._surface, self._is_wide, self._dtype = copy.surface, format.is_wide, copy.buffer.type.dtype
         size, atlas, self._planes = self._dtype.itemsize, copy.atlas, copy.surface.planes(copy.value)
         self._offset, self._extents = evaluate(copy.offset) * size, list(map(evaluate, copy.extents))
         self._strides = [evaluate(stride) * size for stride in copy.buffer.strides]
-        self._steps = {d: (evaluate(across), evaluate(down)) for d, across, down in atlas.steps}
+        self._steps = [(evaluate(across), evaluate(down)) for across, down in copy.steps]
         self._texels = evaluate(atlas.height), evaluate(atlas.width), len(self._planes[0])
         self._is_one_column = len(self._planes) == 1 and self._texels[1] == evaluate(atlas.slice_size[0])
-        self._components = self._texels[2] * size // np.dtype(format.dtype).itemsize
+        self._components = self._texels[2] * size // format.size
 
     def _pixels(self, memory: Array) -> Array:
         """The box, with its long dimensions last to first, and then its channels."""
-        surface = self._surface
-        box = as_strided(memory.view(self._dtype), (2, *self._extents), (self._offset, *self._strides))[
-            1, ..., None
-        ]
+        surface, elements = self._surface, memory.view(self._dtype)
+        box = as_strided(elements, (2, *self._extents), (self._offset, *self._strides))[1, ...]
         if surface.channel is None:
-            return box.transpose(*surface.long[::-1], -1)
-        return box[..., 0].transpose(*surface.long[::-1], surface.channel)
+            return box[..., None].transpose(*surface.long[::-1], -1)
+        return box.transpose(*surface.long[::-1], surface.channel)
 
     def _lies_as_texels(self, pixels: Array) -> bool:
         return self._is_one_column and pixels.flags.c_contiguous and pixels.size == np.prod(self._texels)
@@ -44,13 +41,11 @@ class Transfer:
     def _pairs(self, pixels: Array, texels: Array) -> Iterator[tuple[Array, Array]]:
         """Views of the same values in each."""
         row, texel, size = texels.strides
-        moves = {d: across * texel + down * row for d, (across, down) in self._steps.items()}
-        strides = [
-            moves.get(d, step) for d, step in zip(self._surface.long, [texel, row, *[0] * pixels.ndim])
-        ]
+        *moves, plane_step = (across * texel + down * row for across, down in self._steps)
+        strides = [moves[d] for d in reversed(self._surface.long)]
         for plane, channels in enumerate(self._planes):
             theirs = pixels[..., channels.start : channels.stop]
-            ours = np.ndarray(theirs.shape, self._dtype, texels, plane * moves[PLANE], (*strides[::-1], size))
+            ours = np.ndarray(theirs.shape, self._dtype, texels, plane * plane_step, (*strides, size))
             yield theirs, ours
 
     def upload(self, texture: Texture, memory: Array) -> None:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from pipe.analysis.arguments import Key, uses_any
-from pipe.backends.opengl.formats import Format
+from pipe.backends.opengl.formats import TextureFormat
 from pipe.backends.opengl.renderer.glsl_100 import Writer100
 from pipe.backends.opengl.renderer.glsl_300 import LARGEST_COORDINATE, Writer300, in_32_bits
 from pipe.backends.opengl.renderer.int_to_float import IntToFloat
@@ -29,11 +29,10 @@ from pipe.lower.shaders.fragments import Fragment, RenderPass
 from pipe.lower.shaders.surfaces import Surface
 from pipe.schedule.shaders import Shaders, UnsupportedInShader
 
-DIALECTS = ("330", "300 es", "100")
 _ON_BOOLS = (Op.AND, Op.OR, Op.XOR, Op.NOT, Op.EQ, Op.NE, Op.SELECT, Op.CAST)
 
 
-class Sampler(NamedTuple):
+class SamplerUniform(NamedTuple):
     """A shader's sampler, which the host binds to the texture of one value of a surface."""
 
     name: str
@@ -48,7 +47,7 @@ class Shader(NamedTuple):
     value: int
     plane: int
     text: str
-    samplers: tuple[Sampler, ...]
+    samplers: tuple[SamplerUniform, ...]
     uniforms: tuple[Uniform, ...]
 
 
@@ -81,9 +80,9 @@ def _arithmetic_on_bools(old: Node, args: tuple[Node, ...]) -> Node:
     if old.op in _ON_BOOLS or not args or not args[0].type.is_bool():
         return remake(old, args)
     widened = [cast(U8, arg) for arg in args]
-    return (
-        compare(old.op, *widened) if old.op in COMPARISONS else cast(old.type, make(old.op, U8, *widened) & 1)
-    )
+    if old.op in COMPARISONS:
+        return compare(old.op, *widened)
+    return cast(old.type, make(old.op, U8, *widened) & 1)
 
 
 def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tuple[Block, dict[Node, Hoisted]]:
@@ -96,15 +95,11 @@ def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tupl
         return floats.block(kernel.body), floats.hoisted
     narrowed = in_32_bits()
     body = map_nodes(map_nodes(kernel.body, narrowed), legalizer({}, strict=False))
-    limited = {
-        value for _, value in kernel.fixed if value.type is INDEX and not uses_any(value, runtime_params)
-    }
-    return body, {
-        narrowed(v): Hoisted(
-            host_values.label(value), value, LARGEST_COORDINATE if value in limited else None
-        )
-        for v, value in kernel.fixed
-    }
+    hoisted = {}
+    for name, value in kernel.fixed:
+        limit = LARGEST_COORDINATE if value.type is INDEX and not uses_any(value, runtime_params) else None
+        hoisted[narrowed(name)] = Hoisted(host_values.label(value), value, limit)
+    return body, hoisted
 
 
 def _preamble(dialect: str) -> list[str]:
@@ -122,7 +117,7 @@ def vertex_shader(dialect: str) -> str:
     return "\n".join([*_preamble(dialect), *lines, "    gl_Position = vec4(corner, 0.0, 1.0);", "}", ""])
 
 
-def _summary(each: RenderPass, fragment: Fragment, format: Format) -> str:
+def _summary(each: RenderPass, fragment: Fragment, format: TextureFormat) -> str:
     """Says what a shader computes, and how much of it one fragment does."""
     surface = each.surface
     channels = [str(surface.channels[i]) for i in surface.planes(fragment.value)[fragment.plane]]
@@ -138,7 +133,7 @@ def _shader(
     each: RenderPass,
     fragment: Fragment,
     glsl: Glsl,
-    formats: Mapping[Buffer, Format],
+    formats: Mapping[Buffer, TextureFormat],
     runtime_params: Set[Key],
 ) -> Shader:
     values = {b: (source, i) for source in each.reads for i, b in enumerate(source.storage.buffers)}
@@ -171,20 +166,18 @@ def _shader(
         fragment.value,
         fragment.plane,
         "\n".join(lines),
-        tuple(Sampler(name, *values[buffer]) for buffer, name in writer.samplers.items()),
+        tuple(SamplerUniform(name, *values[buffer]) for buffer, name in writer.samplers.items()),
         tuple(writer.uniforms),
     )
 
 
 def emit(
-    each: RenderPass, glsl: Glsl, formats: Mapping[Buffer, Format], runtime_params: Set[Key]
+    each: RenderPass, glsl: Glsl, formats: Mapping[Buffer, TextureFormat], runtime_params: Set[Key]
 ) -> list[Shader]:
     """Writes a pass's shaders, given each buffer's texture format. It may raise UnsupportedInShader."""
     wide = each.wide() if formats[each.surface.storage.buffers[0]].is_wide else None
+    fragments = [wide] if wide else each.fragments
     try:
-        return [
-            _shader(each, part, glsl, formats, runtime_params)
-            for part in ([wide] if wide else each.fragments)
-        ]
+        return [_shader(each, fragment, glsl, formats, runtime_params) for fragment in fragments]
     except UnsupportedInShader as refusal:
         raise UnsupportedInShader(refusal.reason, each.surface.name) from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from pipe.backends.opengl.formats import Format
+from pipe.backends.opengl.formats import TextureFormat
 from pipe.backends.opengl.renderer.writer import GlslWriter, Hoisted
 from pipe.backends.rendering.expressions import Conversion, Expression, call, infix, literal, prefix, ternary
 from pipe.backends.rendering.writer import binary
@@ -26,11 +26,8 @@ def in_32_bits() -> Rewriter:
     """Narrows the 64-bit integers whose ranges allow it, and divides indices as Int(32)s."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        if (
-            old.type is INDEX
-            and old.op in (Op.DIV, Op.MOD)
-            and not (args[1].op == Op.CONST and args[0].range[0] >= 0)
-        ):
+        is_division = old.type is INDEX and old.op in (Op.DIV, Op.MOD)
+        if is_division and not (args[1].op == Op.CONST and args[0].range[0] >= 0):
             return cast(INDEX, make(old.op, I32, *(cast(I32, arg) for arg in args)))
         if old.type is INDEX or old.type.width < 64:
             return remake(old, args)
@@ -39,10 +36,9 @@ def in_32_bits() -> Rewriter:
             raise UnsupportedInShader(f"GLSL has no {old.type}, and the values may not fit in 32 bits")
         if not old.args:
             return const(old.attr, type) if old.op == Op.CONST else var(old.attr, type, old.range)
-        is_opaque = old.op in (Op.CAST, Op.CALL)
-        return (
-            node(old.op, type, args, old.attr, old.ref, old.range) if is_opaque else make(old.op, type, *args)
-        )
+        if old.op in (Op.CAST, Op.CALL):
+            return node(old.op, type, args, old.attr, old.ref, old.range)
+        return make(old.op, type, *args)
 
     return Rewriter(rule)
 
@@ -76,7 +72,7 @@ class Writer300(GlslWriter):
         self,
         hoisted: Mapping[Node, Hoisted],
         textures: Mapping[Buffer, tuple[Surface, int]],
-        formats: Mapping[Buffer, Format],
+        formats: Mapping[Buffer, TextureFormat],
         target: Buffer,
     ) -> None:
         super().__init__(hoisted, textures)

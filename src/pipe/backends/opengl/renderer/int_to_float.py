@@ -27,6 +27,10 @@ def _is_integer(type: Type) -> bool:
     return type.kind in ("int", "uint", "index")
 
 
+def _held_as(type: Type) -> Type:
+    return F32 if type is F16 else type
+
+
 def _glsl(function: str, type: Type, *args: Node) -> Node:
     return node(Op.GLSL, type, args, function)
 
@@ -72,10 +76,10 @@ class IntToFloat:
     def _uniform(
         self, name: str, formula: Node, type: Type, limit: int | None = None, label: str = ""
     ) -> Node:
-        limits = (
-            formula.range if limit is None else (max(formula.range[0], -limit), min(formula.range[1], limit))
-        )
-        uniform = var(name, type, limits if limits[0] <= limits[1] else formula.range)
+        low, high = formula.range
+        if limit is not None and low <= limit and high >= -limit:
+            low, high = max(low, -limit), min(high, limit)
+        uniform = var(name, type, (low, high))
         self.hoisted[uniform] = Hoisted(label or host_values.label(formula), formula, limit)
         return uniform
 
@@ -83,7 +87,7 @@ class IntToFloat:
         """Makes a hoisted value a uniform. An integer that may be wide also gets one for each byte."""
         type = formula.type
         if not _is_integer(type):
-            return self._uniform(name, formula, F32 if type is F16 else type)
+            return self._uniform(name, formula, _held_as(type))
         if max(-formula.range[0], formula.range[1]) <= LARGEST_COORDINATE:
             return Integer(self._uniform(name, formula, INDEX))
         is_coordinate = type is INDEX or (formula.op == Op.CAST and formula.args[0].type is INDEX)
@@ -100,7 +104,7 @@ class IntToFloat:
     def _part_types(type: Type) -> list[Type]:
         """Lists the types of the variables that hold a value: one, or one for each byte if it may be wide."""
         if not _is_integer(type):
-            return [F32 if type is F16 else type]
+            return [_held_as(type)]
         return [INDEX] * (1 if type.width <= 16 else 4 if type is INDEX else type.bytes())
 
     def _parts(self, value: Node) -> list[Node]:
@@ -129,11 +133,7 @@ class IntToFloat:
         op, type, nodes = old.op, old.type, [arg if isinstance(arg, Node) else arg.value for arg in args]
         numbers = [arg for arg in args if isinstance(arg, Integer)]
         if op == Op.CONST:
-            return (
-                integers.constant(old.attr)
-                if _is_integer(type)
-                else const(old.attr, F32 if type is F16 else type)
-            )
+            return integers.constant(old.attr) if _is_integer(type) else const(old.attr, _held_as(type))
         if op == Op.VAR:
             if old in self._fixed:
                 return self._from_host(old.attr, self._fixed[old])
@@ -146,7 +146,8 @@ class IntToFloat:
         if op == Op.LOAD:
             return node(Op.LOAD, with_lanes(F32, 4), nodes, ref=old.ref)
         if op == Op.SHUFFLE:
-            return self._decoded(old, _components(nodes[0], old.attr[0] * type.bytes(), type.bytes()))
+            parts = _components(nodes[0], old.attr[0] * type.bytes(), type.bytes())
+            return _float_from(type, parts) if type.is_float() else integers.from_bytes(parts, type.is_int())
         if op in (Op.CAST, Op.REINTERPRET):
             return self._converted(old, args[0])
         if numbers:
@@ -157,16 +158,9 @@ class IntToFloat:
             return self(node(Op.SUB, type, [a, node(Op.MUL, type, [b, quotient])]))
         if type.is_float():
             is_exact = op in (Op.SELECT, Op.MIN, Op.MAX, Op.NEG, Op.ABS)
-            return _rounded_to(F32 if is_exact else type, node(op, F32, nodes, limits=_known(old)))
+            limits = None if old.range == ANY_FLOAT else old.range
+            return _rounded_to(F32 if is_exact else type, node(op, F32, nodes, limits=limits))
         return with_args(old, nodes) if old.args[-1].type.is_float() else remake(old, nodes)
-
-    @staticmethod
-    def _decoded(old: Node, parts: Sequence[Node]) -> Value:
-        return (
-            _float_from(old.type, parts)
-            if old.type.is_float()
-            else integers.from_bytes(parts, old.type.is_int())
-        )
 
     @staticmethod
     def _converted(old: Node, value: Value) -> Value:
@@ -179,12 +173,10 @@ class IntToFloat:
                     'GLSL 100 cannot see all of the bits of a float (use glsl="300 es")'
                 )
             return _float_from(type, value.bytes(type.bytes()))
+        if isinstance(value, Integer) and type.is_float():
+            return _rounded_to(type, node(Op.CAST, F32, [value.value]))
         if isinstance(value, Integer):
-            return (
-                _rounded_to(type, node(Op.CAST, F32, [value.value]))
-                if type.is_float()
-                else integers.wrap(value, type)
-            )
+            return integers.wrap(value, type)
         return _rounded_to(type, value) if type.is_float() else _truncated(value, type, old.range)
 
     @staticmethod
@@ -194,17 +186,15 @@ class IntToFloat:
             return integers.order(op, a, b)
         match op:
             case Op.SUM:
-                return integers.weighted_sum(
-                    [*zip(numbers, old.attr[0]), (integers.constant(old.attr[1]), 1)], type
-                )
+                factors, constant = old.attr
+                return integers.weighted_sum([*zip(numbers, factors), (integers.constant(constant), 1)], type)
             case Op.ADD | Op.SUB:
                 return integers.weighted_sum([(a, 1), (b, 1 if op == Op.ADD else -1)], type)
             case Op.NEG | Op.NOT:
                 return integers.weighted_sum([(a, -1), (integers.constant(op == Op.NOT), -1)], type)
             case Op.ABS:
-                return integers.choose(
-                    a.value < 0, integers.weighted_sum([(a, -1)], type), integers.wrap(a, type)
-                )
+                negated = integers.weighted_sum([(a, -1)], type)
+                return integers.choose(a.value < 0, negated, integers.wrap(a, type))
             case Op.MUL:
                 return integers.multiply(a, b, type)
             case Op.DIV | Op.MOD:
@@ -258,7 +248,3 @@ class IntToFloat:
 
     def block(self, block: Block) -> Block:
         return tuple(new for old in block for new in self._statement(old))
-
-
-def _known(value: Node) -> tuple[float, float] | None:
-    return None if value.range == ANY_FLOAT else value.range

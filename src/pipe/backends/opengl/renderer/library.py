@@ -9,12 +9,6 @@ import re
 from functools import cache
 from importlib.resources import files
 
-_EVERYWHERE = ("floats", "exponential", "trigonometric")
-_FILES = {
-    "100": ("bytes_100", *_EVERYWHERE),
-    "300 es": ("bits_300", *_EVERYWHERE),
-    "330": ("bits_300", *_EVERYWHERE),
-}
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _CALL = re.compile(r"\b(pipe_\w+)\s*\(")
 
@@ -27,7 +21,8 @@ def _names(text: str) -> list[str]:
 @cache
 def _functions(dialect: str) -> dict[str, str]:
     folder = files("pipe.backends.opengl.renderer") / "glsl"
-    texts = [(folder / f"{name}.glsl").read_text("ascii") for name in _FILES[dialect]]
+    parts = "bytes_100" if dialect == "100" else "bits_300", "floats", "exponential", "trigonometric"
+    texts = [(folder / f"{name}.glsl").read_text("ascii") for name in parts]
     paragraphs = [paragraph for text in texts for paragraph in text.strip().split("\n\n")]
     return {names[0]: paragraph for paragraph in paragraphs if (names := _names(paragraph))}
 
