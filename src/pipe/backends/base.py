@@ -48,7 +48,7 @@ class Step(NamedTuple):
     name: str
     on_device: bool
     run: Action | None = None
-    """None if binding it did all that there is to do."""
+    """What each call does for this step. It is None if binding the step was all there was to do."""
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Binding:
     """For each of the caller's arrays, in order, its format on the device, or None if it is on the host."""
     numbers: dict[Key, Any]
     slots: dict[Hashable, int] = field(init=False)
-    """Where in a call's list of memory each place is. The caller's arrays come first."""
+    """The index of each place in a call's list of memory. The caller's arrays come first."""
 
     def __post_init__(self) -> None:
         places = (host.Place(buffer, format is not None) for buffer, format in self.formats.items())
@@ -76,7 +76,7 @@ class Binding:
         return self.slots.setdefault(place, len(self.slots))
 
     def param_places(self, kernel: Kernel) -> list[int]:
-        """Where a kernel's Params are among a call's values."""
+        """Returns the index of each of a kernel's Params among a call's values."""
         names = [parameter.name for parameter in self.pipeline.parameters]
         return [names.index(param.attr[1]) for param in kernel.params]
 
@@ -96,7 +96,7 @@ class LaunchPlan:
     """A device's part in the calls of one shape. This base class serves calls that use no device."""
 
     sources: Mapping[str, str] = {}
-    """Text by name, where these calls run other code than the renderer's usual."""
+    """The source of each shader or kernel that these calls run in place of the renderer's usual one."""
 
     def __init__(self, binding: Binding) -> None:
         self.binding = binding
@@ -137,21 +137,21 @@ class Renderer(ABC):
 
     @abstractmethod
     def machine(self, cpu: Cpu) -> Machine:
-        """The capabilities that the scheduler and the lowering are given."""
+        """Returns the capabilities that the scheduler and the lowering are given."""
 
     @abstractmethod
     def render(self, kernel: Kernel, program: Program) -> dict[str, str]:
-        """A kernel's text, by the name of each of its parts."""
+        """Returns a kernel's source, by the name of each of its parts."""
 
     @abstractmethod
     def avoiding(self, error: Exception) -> Renderer | None:
-        """A renderer with lesser capabilities, whose schedules avoid an error. None if there is none."""
+        """Returns a renderer with lesser capabilities whose schedules avoid this error, or None."""
 
     def check(self, lowered: Callable[[], Program]) -> None:  # noqa: B027
         """Raises UnsupportedInShader for a stage that was given to the device but cannot be rendered."""
 
     def image_format(self, shape: Sequence[int], dtype: np.dtype[Any], axes: str) -> Hashable | None:
-        """The format of a new device image, or None if the device cannot hold such an array whole."""
+        """Returns the format for a new device image, or None if the device cannot hold such an array."""
         return "buffer"
 
     def check_image(self, image: DeviceImage, axes: str) -> None:  # noqa: B027
@@ -175,18 +175,18 @@ class Device(ABC):
     def new_image(
         self, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any], format: Hashable
     ) -> DeviceImage:
-        """An uninitialised image. The strides leave no gaps."""
+        """Allocates an uninitialised image. The strides must leave no gaps."""
 
     @abstractmethod
     def upload(self, array: Array, target: Target) -> DeviceImage:
-        """A new image with an array's pixels."""
+        """Copies an array into a new image on the device."""
 
     @abstractmethod
     def finish(self) -> None:
         """Waits for all work so far. Ctrl-C ends the wait."""
 
     def pinned_bytes(self, size: int) -> Array | None:
-        """Host memory that the device copies quickly, if it has such."""
+        """Allocates page-locked host memory, which the device copies quickly, or returns None."""
         return None
 
 
@@ -204,14 +204,14 @@ class Backend(ABC):
 
     @abstractmethod
     def open(self, target: Target) -> Device:
-        """The device that a target names, or the best. It raises a DeviceError if there is none."""
+        """Opens the device that a target names, or the best. It raises a DeviceError if there is none."""
 
     @abstractmethod
     def devices(self) -> Iterator[DeviceInfo]:
         """Describes each device, in the order that a target counts them."""
 
     def adopt(self, value: Any, what: str) -> DeviceImage | None:
-        """Another library's array on such a device, with no copy. None for any other value."""
+        """Wraps another library's array on such a device, with no copy. Any other value gives None."""
         return None
 
     def check(self, target: Target) -> None:  # noqa: B027

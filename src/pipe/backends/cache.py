@@ -22,7 +22,7 @@ _DISK_BLOCK = 4096
 _DIGEST = hashlib.sha256().digest_size
 _OURS = re.compile(r"[0-9a-f]{64}\.(code|\w+\.partial)")
 _TROUBLE = (OSError, RuntimeError)
-"""A user with no home folder gives the second."""
+"""The errors that the cache ignores. A user with no home folder gets the RuntimeError."""
 
 
 def folder() -> Path:
@@ -52,7 +52,7 @@ def _open_without_waiting(path: str, flags: int) -> int:
 
 
 def read(key: str) -> bytes | None:
-    """What was last written under a key, if it is still there and whole."""
+    """Returns what was last written under a key, or None if it is gone or damaged."""
     if os.environ.get("PIPE_DUMP"):
         return None  # Stored code would leave no passes to dump.
     with suppress(*_TROUBLE):
@@ -100,7 +100,7 @@ def write(key: str, contents: bytes) -> None:
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` gives. `key` must hold everything that the result depends on."""
+    """Reads an entry, or builds and stores it. `key` must hold all that the result depends on."""
     contents = read(key)
     if contents is None:
         write(key, contents := build())

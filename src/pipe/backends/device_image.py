@@ -54,7 +54,7 @@ class DeviceImage(ABC):
         """Whether another image on the same device may share its memory."""
 
     def _mirror(self) -> Array:
-        """An uninitialised host array that has the same strides."""
+        """Allocates an uninitialised host array with this image's shape and strides."""
         return laid_over(new_array(byte_span(self)[1:], np.dtype(np.uint8), (1,)), self)
 
     def _lies_like(self, strides: Sequence[int]) -> bool:

@@ -88,7 +88,7 @@ def _wait_until_idle(state: Callable[[], State]) -> bool:
 
 
 def _keep_the_drivers_objects() -> None:
-    """NVIDIA's driver frees nothing until its kernels end, so Python must not ask it to."""
+    """Leaks them on purpose: NVIDIA's driver would block on freeing them until its kernels end."""
     ours = [each for each in gc.get_objects() if str(type(each).__module__).startswith(tuple(holders))]
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(ours))
 

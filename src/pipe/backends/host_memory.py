@@ -33,12 +33,12 @@ class _Keeper:
 
 
 def keeping(array: Array, kept: object) -> Array:
-    """The same memory. `kept` lives until the last view of it has gone."""
+    """Returns a view of an array that keeps `kept` alive until the last such view has gone."""
     return np.asarray(_Keeper(array, kept))
 
 
 def new_array(shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int]) -> Array:
-    """An uninitialised array that fills one block of memory."""
+    """Allocates an uninitialised array that fills one block of memory."""
     size = math.prod(shape) * dtype.itemsize
     try:
         if size < _SMALLEST_KEPT or size > _LARGEST_KEPT:
@@ -52,7 +52,7 @@ def new_array(shape: Sequence[int], dtype: np.dtype[Any], strides: Sequence[int]
 
 
 def maker_like(array: Array) -> Callable[[], Array]:
-    """A function that does what `new_array` does for this layout, with less to decide each time."""
+    """Returns a quick function that allocates arrays with this one's layout."""
     if 0 < array.nbytes < _SMALLEST_KEPT:
         make: Callable[..., Array] = np.ndarray
         return partial(make, array.shape, array.dtype, None, 0, array.strides)
@@ -83,7 +83,7 @@ def fills_a_block(shape: Sequence[int], strides: Sequence[int], itemsize: int) -
 
 
 def byte_span(array: Any) -> tuple[int, int]:
-    """How many bytes lie before the first element, and how many there are in all, with any gaps."""
+    """Counts the bytes that lie before an array's first element, and all that it spans, gaps included."""
     if 0 in array.shape:
         return 0, 0
     reaches = [stride * (extent - 1) for stride, extent in zip(array.strides, array.shape)]
@@ -91,12 +91,12 @@ def byte_span(array: Any) -> tuple[int, int]:
 
 
 def laid_over(block: Array, like: Any) -> Array:
-    """An array with the shape, dtype and strides of `like`, over the bytes of its span."""
+    """Views a block of bytes as an array with the shape, dtype and strides of `like`."""
     return np.ndarray(like.shape, like.dtype, block, byte_span(like)[0], like.strides if block.size else None)
 
 
 def bytes_of(array: Array) -> Array:
-    """All of the memory that an array spans, as bytes."""
+    """Views all of the memory that an array spans as bytes."""
     if array.flags.c_contiguous:
         return array.reshape(-1).view(np.uint8)
     lowest = np.flip(array, tuple(axis for axis, stride in enumerate(array.strides) if stride < 0))

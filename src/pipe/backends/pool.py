@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 Kind = tuple[Any, ...]
-"""A size in bytes, then whatever else must match for memory to be reused."""
+"""The key of a pool: a size in bytes, then whatever else must match for memory to be reused."""
 
 
 @lru_cache(1024)
@@ -31,7 +31,7 @@ class Lease:
 
 
 class Pool:
-    """It takes no lock, since memory comes back from finalisers; each step on a list or a dict is atomic."""
+    """A cache of spare memory. Finalisers give memory back, so it uses atomic steps and no lock."""
 
     def __init__(self, make: Callable[..., Any], most_bytes: int, free: Callable[[Any], object] = id) -> None:
         """`make` takes the parts of a kind. `most_bytes` caps what is kept while nothing uses it."""
@@ -65,7 +65,7 @@ class Pool:
             self.trim(self.most_bytes)
 
     def reclaim(self, owner: Hashable) -> Any:
-        """What an owner parked, or None if the pool has taken it back."""
+        """Returns the leases that an owner parked, or None if the pool has taken them back."""
         leases, size = self._parked.pop(owner, (None, 0))
         self.idle_bytes -= size
         return leases

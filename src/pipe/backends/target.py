@@ -17,7 +17,7 @@ _DEBUG_WORDS = ("debug", "gpu_debug")
 
 
 def _parse(name: Any) -> tuple[str, bool]:
-    """The kind of a target, and whether it logs, from our names and from Halide's."""
+    """Reads a target's name, ours or Halide's, and returns its kind and whether it logs."""
     kinds = ("reference", "cpu", *BACKENDS, "auto")
     words = name.lower().split("-") if isinstance(name, str) else [""]
     rest = [word for word in words if not _HOST_WORDS.fullmatch(word) and word not in _DEBUG_WORDS]

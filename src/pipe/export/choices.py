@@ -44,7 +44,7 @@ def _for_layout(interface: Interface, numbers: Numbers, aligned: bool) -> Varian
 
 
 def _for_parts(interface: Interface, like: Variant) -> Variant:
-    """The same layout, for strips and crops."""
+    """Widens a variant to take strips and crops of the same layout."""
     facts: dict[Key, Fact] = {
         key: ("at least", 1) if key[0] == "buffer_extent" and key[2] < 2 else fact
         for key, fact in like.arguments.facts
@@ -70,7 +70,7 @@ class _Chooser:
         self._interface, self._destination, self._namer = interface, destination, UniqueNames()
         self.found: list[Exported] = []
         self.for_defaults: list[Exported] = []
-        """Quicker twins of those found, for when the Params that size a window have their defaults."""
+        """Quicker forms of the variants found, for when the Params that size a loop have their defaults."""
         aligned = destination.machine.gpu is not None
         self._by_layout: dict[Variant, str] = {}
         self._by_channels: dict[Variant, str] = {}
@@ -83,7 +83,7 @@ class _Chooser:
     def _build(
         self, variant: Variant, name: str, renderer: Renderer | None, checking: bool
     ) -> Exported | None:
-        """A hand schedule has to suit the first variant. It may not suit other counts of channels."""
+        """Builds a variant, or gives None if a hand schedule does not suit it. The first one must suit."""
         destination = replace(self._destination, renderer=renderer or self._destination.renderer)
         try:
             built = build(self._interface, name, variant, destination, checking and not self.found)
@@ -96,7 +96,7 @@ class _Chooser:
         return replace(built, name=self._namer(name))
 
     def _add(self, variant: Variant, name: str, renderer: Renderer | None = None) -> bool:
-        """As in `compile`, directives are checked with the Params' defaults."""
+        """Adds a variant if it builds. As in `compile`, directives are checked with Params' defaults."""
         plain = _for_any_params(variant)
         if not (built := self._build(plain, name, renderer, checking=variant == plain)):
             return False
@@ -122,7 +122,7 @@ class _Chooser:
             self._add_general("fallback", PLAIN_GPU)
 
     def for_shaders(self) -> None:
-        """Layouts make no difference to a texture."""
+        """Chooses a variant for each count of channels, since layouts make no difference to a texture."""
         for variant, name in (self._by_channels | {self._general: "general"}).items():
             self._add(variant, name)
         if not self._destination.is_web and any(each.drawing for each in self.for_defaults + self.found):
@@ -131,7 +131,7 @@ class _Chooser:
 
 
 def _refuse_cpu_stages(interface: Interface, variant: Exported) -> None:
-    """It names a stage of the user's, not one that the scheduler added."""
+    """Raises an error if a stage needs the CPU, and names the user's stage, not one of the scheduler's."""
     placement, shaders = variant.compilation.placement, variant.compilation.machine.shaders
     if "cpu" not in placement.values() or shaders is None:
         return

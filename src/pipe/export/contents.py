@@ -19,7 +19,7 @@ from pipe.runtime.executable import Executable
 def contents(
     run: Executable, destination: Destination, name: str | None
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The manifest, and the other files by name."""
+    """Returns an export's manifest, and its other files by name."""
     interface = Interface(run)
     name = export_name(interface.pipeline.outputs[0].name if name is None else name)
     variants = exported_variants(interface, destination)

@@ -22,7 +22,7 @@ from pipe.lower.shaders.fragments import RenderPass
 class ShaderUse(NamedTuple):
     shader: Shader
     use: Literal["any", "bits", "floats", "wide"]
-    """`floats` stands in for `bits` on the caller's float textures. `wide` may stand in for the rest."""
+    """When it runs. `floats` replaces `bits` for the caller's float textures, and `wide` may replace any."""
 
 
 def uniform_value(uniform: Uniform) -> Node:
@@ -30,7 +30,7 @@ def uniform_value(uniform: Uniform) -> Node:
 
 
 class Drawing(Drawer):
-    """Float inputs are float textures. Other floats are held as bits, which any device can draw."""
+    """A Drawer for exports. Float inputs are float textures, and other floats are held as bits."""
 
     def __init__(
         self,

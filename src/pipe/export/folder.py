@@ -31,7 +31,7 @@ def _is_unchanged(path: Path, digest: Any) -> bool:
 
 
 def _earlier_export(folder: Path) -> dict[str, bool]:
-    """Its files that are still here, and whether each is as it was written."""
+    """Finds the files that remain of an earlier export, and tells whether each is unchanged."""
     try:
         earlier = json.loads((folder / MANIFEST).read_bytes())
         digests = dict(earlier["files"]) if earlier["format"] == _FORMAT else None

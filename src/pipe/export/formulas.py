@@ -19,7 +19,7 @@ _WIDTH = 110
 
 
 def json_number(value: Any, type: Type) -> Any:
-    """A number that every JSON reader takes exactly, or else its text."""
+    """Returns a number as it is if every JSON reader takes it exactly, or else as text."""
     if value is None or not type.is_float():
         return value if value is None else int(value) if abs(value) < _EXACT else str(value)
     return float(value) if math.isfinite(value) else str(float(value))
@@ -84,7 +84,7 @@ def with_formulas(document: dict[str, Any], leaf: Callable[[Key], list[Any]]) ->
 
 
 def to_json(data: Any, margin: str = "") -> str:
-    """Indented, but with a line for whatever fits on one, and for each formula."""
+    """Writes indented JSON, with one line for each formula and for whatever else fits on one."""
     line = json.dumps(data, allow_nan=False)
     is_formula = isinstance(data, list) and len(data) > 2 and all(isinstance(word, str) for word in data[:2])
     if len(margin) + len(line) <= _WIDTH or is_formula or not isinstance(data, dict | list):

@@ -91,19 +91,19 @@ class Interface:
         return ExportedArray(name, source, index, source.dimensions >= 3 and axes == "image")
 
     def array_of(self, key: Key) -> ExportedArray:
-        """The array that a number of the call describes."""
+        """Finds the array that a number of the call, such as a stride, describes."""
         index = key[2] if key[0] in ("stride", "offset") else 0
         return next(each for each in self.arrays if (each.source.name, each.index) == (key[1], index))
 
     @cached_property
     def fields(self) -> dict[str, str]:
-        """Each Param's name in code."""
+        """The name of each Param's field in C."""
         namer = UniqueNames()
         return {param.name: namer.in_c(param.name, "param") for param in self.params}
 
     @cached_property
     def range_checks(self) -> list[Check]:
-        """They come first, since every other formula assumes them."""
+        """The checks of the Params' ranges. They run first, since every other formula assumes them."""
         return [check for check in map(_range_check, self.params) if check.holds is not TRUE]
 
     @cached_property
@@ -111,13 +111,13 @@ class Interface:
         return entry_checks(self.analysis, self.bounds)
 
     def origins(self, array: ExportedArray) -> list[Node]:
-        """What an input's promised bounds add to its coordinates."""
+        """Returns the coordinates at which an input is promised to start, which are 0 by default."""
         bounds = self.analysis.image_bounds
         promised = {d: low for (image, d), (low, _) in bounds.items() if image is array.source}
         return [promised.get(d, ZERO) for d in range(array.dimensions)]
 
     def usual_window(self, array: ExportedArray) -> list[OutputSpan | None]:
-        """In each dimension of an output, its bound, or else the extent that a call with no size gives it."""
+        """Returns an output's default span in each dimension: its bound, its default extent, or None."""
         stage = next(out for out in self.analysis.pipeline.outputs if out.name == array.source.name)
         return [self._usual_span(stage, d) for d in range(stage.dimensions)]
 

@@ -25,15 +25,15 @@ VERTEX_FILE = "triangle.vert"
 @dataclass(frozen=True)
 class KernelCode:
     kind: str
-    """`object`, `c` or `opencl`."""
+    """The language that it is in: `object`, `c` or `opencl`."""
     number: int
-    """Among those of its kind."""
+    """Its index among the kernels of the same kind."""
     entry: str
     file: str
     source: str
     kernel: Kernel
     variant: Exported
-    """The first that uses it."""
+    """The first variant that uses it."""
 
 
 class ShaderFile(NamedTuple):

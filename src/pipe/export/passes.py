@@ -13,7 +13,7 @@ class Passes:
         inputs = [(image, 0) for image in interface.pipeline.images]
         outputs = [(array.source, array.index) for array in interface.outputs]
         self.names = {buffer: arrays[key] for buffer, key in zip(program.externals, [*inputs, *outputs])}
-        """No two of a variant's buffers have the same name."""
+        """The name of each buffer. No two in a variant are the same."""
         self.users: dict[Buffer, list[Kernel]] = {}
         """The kernels that use each stored stage, in order."""
         for kernel in program.kernels:

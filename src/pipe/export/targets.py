@@ -14,7 +14,7 @@ from pipe.lower.shaders.surfaces import LARGEST_TEXTURE
 from pipe.schedule.machine import Cpu, Gpu, Machine
 
 _CORES = 8
-"""To schedule for. The code runs on however many there are."""
+"""The number of cores that the scheduler assumes. The code runs on however many there are."""
 _SYSTEMS = {
     "linux": "unknown-linux-gnu",
     "android": "unknown-linux-android",
@@ -52,7 +52,7 @@ class Destination:
     cpu: Cpu
     renderer: Renderer | None = None
     processor: Processor | None = None
-    """Of the `cpu` kind."""
+    """The processor to compile for, if the kind is `cpu`."""
 
     @property
     def machine(self) -> Machine:

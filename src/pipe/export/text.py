@@ -18,7 +18,7 @@ _OTHER_PREFIXES = ("pipe", "pthread", "pthread_attr", "timer", "thrd", "tss")
 
 
 def c_word(text: str, otherwise: str) -> str:
-    """An identifier as like the text as can be. Accents go, and other scripts are spelled by code point."""
+    """Turns any text into an identifier. Accents go, and other scripts are spelled by code point."""
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     spelled = "".join(f"u{ord(c):04x}" if c.isalnum() and not c.isascii() else c for c in letters)
     word = re.sub(r"[^A-Za-z0-9]+", "_", spelled)[:48].strip("_")
@@ -26,7 +26,7 @@ def c_word(text: str, otherwise: str) -> str:
 
 
 def export_name(text: str) -> str:
-    """What an export's files and functions begin with."""
+    """Turns text into the prefix of an export's files and functions."""
     word = c_word(text, "pipeline")
     return f"{word}_pipeline" if word.lower() in _OTHER_FILES + _OTHER_PREFIXES else word
 
@@ -46,7 +46,7 @@ class UniqueNames:
         return name
 
     def in_c(self, text: str, otherwise: str) -> str:
-        """A field or an argument, clear of keywords and of macros."""
+        """Names a field or an argument in C, clear of keywords and macros."""
         word = c_word(text, otherwise)
         word = word.lower() if word.isupper() else word
         return self(word + "_" * (word in _KEYWORDS or word.endswith("_t")))
@@ -67,18 +67,18 @@ def c_string(text: str) -> str:
 
 
 def c_lines(text: str) -> list[str]:
-    """A string literal for each line, since compilers limit the length of one."""
+    """Spells text as a string literal for each line, since compilers limit the length of one."""
     return [c_string(line) for line in text.splitlines(keepends=True)]
 
 
 def c_comment(text: str) -> str:
-    """Text that can stand within a comment."""
+    """Escapes text so that it can stand within a comment."""
     spelled = text.encode("unicode_escape").decode()
     return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", spelled)
 
 
 def c_array(declaration: str, items: list[str]) -> str:
-    """A static constant, with a line for each item."""
+    """Declares a static constant, with a line for each item of its initialiser."""
     return f"static const {declaration} = {{\n" + ",\n".join(f"    {item}" for item in items) + "\n};"
 
 

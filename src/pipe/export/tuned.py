@@ -16,7 +16,7 @@ from pipe.schedule.steps import ScheduleStep
 
 
 def tuned_on(target: Target | str, destination: Destination) -> Target:
-    """The target on this machine whose timings hold for an export."""
+    """Returns the target on this machine whose tuned schedules an export can use."""
     if destination.kind != "opencl" and destination.processor != host():
         raise InputError(
             'only "cpu" and "opencl" can be tuned, on this machine. To export for another, tune the pipeline '
@@ -31,7 +31,7 @@ class Winners:
         self._found = False
 
     def steps(self, variant: Variant) -> list[ScheduleStep] | None:
-        """Those for the largest images of this layout that have been tuned, if any."""
+        """Returns the tuned schedule for the largest images of this layout, or None if there is none."""
         if isinstance(self._engine, TuningEngine):
             device = self._target._open() if self._target._backend else None
             for side in sorted(SIDES, reverse=True):

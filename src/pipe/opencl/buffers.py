@@ -70,7 +70,7 @@ class CommandBuffer:
         self._checks_each, self._lock = check, threading.RLock()
         self._calls: list[DeviceCall] = []
         self._works: list[Work | None] = []
-        """None for a call with open arguments."""
+        """The steps of each call, or None while some of its arguments are missing."""
         self._is_entered = self._is_finalized = self._is_current = False
 
     @property

@@ -19,7 +19,7 @@ from pipe.opencl.work import Work
 @dataclass(frozen=True)
 class DeviceCall(ABC):
     arguments: Mapping[str, Any]
-    """Those given so far, by name."""
+    """The arguments given so far, by name."""
 
     @property
     @abstractmethod
@@ -28,7 +28,7 @@ class DeviceCall(ABC):
     @property
     @abstractmethod
     def names(self) -> Sequence[str]:
-        """Of all its arguments."""
+        """The names of all of its arguments."""
 
     @property
     def open(self) -> list[str]:
@@ -40,13 +40,13 @@ class DeviceCall(ABC):
 
     @abstractmethod
     def work(self, device: OpenCLDevice) -> Work:
-        """Once no argument is open."""
+        """Returns the call's steps on a device. Every argument must have been given."""
 
     def refusal(self, problem: str) -> InputError:
         return InputError(f"{problem}; the arguments of {self.label} are: {', '.join(self.names)}")
 
     def given(self, arguments: Mapping[str, Any]) -> Self:
-        """A copy with these arguments."""
+        """Returns a copy of the call that also has these arguments, after checking them."""
         for name in arguments:
             if name not in self.names:
                 raise self.refusal(f"there is no argument named {name!r}")
@@ -62,7 +62,7 @@ def devices_of(arguments: Mapping[str, Any]) -> list[OpenCLDevice]:
 
 
 def adopted(value: Any) -> Any:
-    """A device image for a pyopencl array, and anything else as it is."""
+    """Wraps a pyopencl array as a device image, and returns anything else as it is."""
     return OPENCL.adopt(value, "an argument") or value
 
 

@@ -140,7 +140,7 @@ def _start(call: DeviceCall) -> Any:
 
 
 def copy(destination: Any, source: Any) -> Any:
-    """Between device images, Images and NumPy arrays of one shape and dtype. Gives an Event."""
+    """Copies between device images, Images and NumPy arrays of one shape and dtype. Gives an Event."""
     return _start(_CopyCall({}).given({"destination": destination, "source": source}))
 
 

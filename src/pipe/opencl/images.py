@@ -74,7 +74,7 @@ class Image:
         normalized: bool = False,
         target: Target | str = "opencl",
     ) -> Self:
-        """An uninitialised Image."""
+        """Makes an Image whose pixels are not set."""
         try:
             shape = tuple(map(operator.index, shape))
             dtype = np.dtype(dtype.dtype if isinstance(dtype, Type) else dtype)
@@ -106,7 +106,7 @@ class Image:
             self.image: cl.Image = cl.create_image(
                 self._device.context, cl.mem_flags.READ_WRITE, format, self._region
             )
-            """pyopencl's."""
+            """The pyopencl image beneath."""
 
     def _assign(self, array: Array) -> None:
         place = self.image, self._origin, self._region

@@ -32,7 +32,7 @@ from pipe.runtime.calls.dispatch import recording
 
 
 class BuiltKernel:
-    """A kernel on one device."""
+    """A hand-written kernel that is built for one device, with its declared parameters."""
 
     def __init__(self, device: OpenCLDevice, source: programs.KernelSource, name: str) -> None:
         self.name, self.source = name, source
@@ -116,7 +116,7 @@ class _KernelCall(DeviceCall):
         return replace(self, grid=grid, group=group, offset=start)
 
     def _mirrors(self, work: Work) -> dict[str, OpenCLImage]:
-        """A device image for each NumPy argument. An array that is passed twice has one."""
+        """Makes a device image for each NumPy argument. An array that is passed twice gets just one."""
         arrays = {name: value for name, value in self.arguments.items() if isinstance(value, np.ndarray)}
         groups: dict[Any, list[str]] = {}
         for name, array in arrays.items():

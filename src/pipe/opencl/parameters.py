@@ -43,7 +43,7 @@ def _spelled(type: str) -> str:
 
 
 def typedefs(texts: Iterable[str]) -> dict[str, str]:
-    """Those that are plain and have one meaning. Drivers report a typedef's name, not its type."""
+    """Finds the plain typedefs that have one meaning, since drivers report only a typedef's name."""
     found: dict[str, set[str]] = {}
     for text in texts:
         for type, name in _TYPEDEF.findall(re.sub(r"//[^\n]*|/\*.*?\*/", " ", text, flags=re.DOTALL)):
@@ -59,12 +59,12 @@ def is_in_c_order(image: OpenCLImage) -> bool:
 class KernelParameter:
     name: str
     type: str
-    """Of the value, or of what it points to."""
+    """The C type of the value, or of what it points to."""
     space: str
-    """Empty unless it is a pointer."""
+    """The address space of a pointer, or "" for any other parameter."""
     is_const: bool
     size: int | None = None
-    """Of a value whose type is the user's own."""
+    """The bytes of a struct, if they are known."""
 
     @staticmethod
     def of(kernel: Any, number: int, known: Mapping[str, str]) -> KernelParameter:

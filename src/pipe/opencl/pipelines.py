@@ -29,11 +29,11 @@ from pipe.runtime.executor import Executor
 class PipelineCall(DeviceCall):
     run: Executable
     scratch: dict[Executor, Scratch] = field(default_factory=dict)
-    """It lasts through updates, while the shapes do."""
+    """The device memory of the call's stages. It is kept through updates that change no shape."""
 
     @staticmethod
     def of(run: Executable, images: Sequence[Any], named: Mapping[str, Any]) -> PipelineCall:
-        """`named` has the size, the origin and the out too. With nothing open, the results are made here."""
+        """Records a call, and allocates its results if only they are missing. `named` may hold `out`."""
         given = dict(zip((spec.name for spec in run.inputs), images))
         if len(given) < len(images) or given.keys() & named.keys():
             run._signature.bind(images, {name: named[name] for name in named if name not in RESERVED_NAMES})
@@ -111,14 +111,14 @@ class PipelineCall(DeviceCall):
 
 
 def _capturable(plan: CallPlan, device: OpenCLDevice) -> Executor | None:
-    """The executor of a call whose stages all run on the device, which must be the command buffer's."""
+    """Returns a call's executor if all its stages run on the device, which must be this one."""
     if isinstance(used := getattr(plan.executor, "device", None), OpenCLDevice):
         one_device(None, [device, used])
     return plan.on_device_alone
 
 
 def _on_device(work: Work, given: Any, array: Any) -> Any:
-    """`array` is what the call made of `given`."""
+    """Returns an input as a device image. `given` is what was passed, and `array` its checked form."""
     if isinstance(given, Window):
         return replace(given, array=_on_device(work, given.array, array))
     if not isinstance(array, np.ndarray):

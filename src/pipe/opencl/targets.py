@@ -24,12 +24,12 @@ def opencl_device(target: Target | str) -> OpenCLDevice:
 
 
 def queue(target: Target | str = "opencl") -> cl.CommandQueue:
-    """The pyopencl queue of a target. What you put on it runs in order with the work of `pipe`."""
+    """Returns a target's pyopencl queue. What you put on it runs in order with the work of `pipe`."""
     return opencl_device(target).queue
 
 
 def one_device(target: Target | None, devices: Iterable[OpenCLDevice]) -> OpenCLDevice:
-    """That of a call's images, which a target that names a device must agree with."""
+    """Returns the one device that a call's images share with its target, if that names a device."""
     found = set(devices)
     if target and (not found or target._names_a_device):
         found.add(opencl_device(target))

@@ -43,7 +43,7 @@ class Work:
     def mirror(
         self, array: Array, *, is_read: bool, is_written: bool, any_order: bool = False
     ) -> OpenCLImage:
-        """A device image that stands for a host array each time that the steps are played."""
+        """Makes a device image that is copied from or to a host array each time the steps are played."""
         keeps_strides = any_order and is_dense(array)
         strides = array.strides if keeps_strides else dense_strides(array.shape, array.itemsize)
         image: Any = self.device.new_image(array.shape, strides, array.dtype)

@@ -36,7 +36,7 @@ class LazyInput(InputError):
 
 
 def as_operand(value: Any, what: str) -> Operand:
-    """An array for anything that holds pixels, without a copy where it can be had."""
+    """Converts anything that holds pixels to an array or a device image, without a copy if it can."""
     if isinstance(value, DeviceImage):
         return value
     for backend in BACKENDS.values():

@@ -33,7 +33,7 @@ def _cpu() -> Iterator[DeviceInfo]:
 
 
 def devices() -> Devices:
-    """Every device here, the CPU first, with its limits. It prints as a tree."""
+    """Lists every device here, the CPU first, with its limits. The list prints as a tree."""
     found = Devices(_cpu())
     for backend in BACKENDS.values():
         with suppress(ImportError, DeviceError):
@@ -53,7 +53,7 @@ def available(target: Target | str) -> bool:
 
 
 def to_device(array: Any, target: Target | str = "opencl") -> DeviceImage:
-    """A copy of an array on a target's device. Calls on it keep their results there too."""
+    """Copies an array to a target's device. Calls on the copy keep their results there too."""
     chosen = as_target(target)
     if chosen._backend is None:
         names = " and ".join(f'"{name}"' for name in BACKENDS)
@@ -75,7 +75,7 @@ def _pinned_bytes(target: Target, size: int) -> Array | None:
 
 
 def empty(shape: int | Sequence[int], dtype: Any, target: Target | str = "auto") -> Array:
-    """An uninitialised NumPy array. It is in pinned memory if the target's device copies that faster."""
+    """Allocates an uninitialised NumPy array, in pinned memory if the target's device copies that faster."""
     chosen = as_target(target)
     try:
         like = np.broadcast_to(np.zeros((), dtype.dtype if isinstance(dtype, Type) else dtype), shape)

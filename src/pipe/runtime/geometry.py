@@ -39,7 +39,7 @@ class Layout:
 
 
 def in_func_order(values: Sequence[int], dimensions: int, axes: str, missing: int) -> list[int]:
-    """An array's shape or strides with x first. A grey image's missing channel axis counts as `missing`."""
+    """Puts an array's shape or strides x first. A grey image's missing channel axis counts as `missing`."""
     padded = [*values, missing]
     return [padded[axis] for axis in array_axes(dimensions, axes)]
 
@@ -79,13 +79,13 @@ class Geometry:
     analysis: Analysis
     numbers: dict[Key, Any]
     results: list[Layout] = field(default_factory=list)
-    """Of each array that the call gives back."""
+    """The layout of each array that the call gives back."""
     _planar: bool = False
     _grey: bool = False
 
     @staticmethod
     def typical(analysis: Analysis) -> Geometry:
-        """That of a typical call: large, with three channels, interleaved unless strides were promised."""
+        """Describes a typical call: large, with three channels, interleaved unless strides were promised."""
         pipeline, layouts = analysis.original, []
         geometry = Geometry(analysis, {("param", each.name): each.typical for each in pipeline.parameters})
         for image in pipeline.images:
@@ -111,7 +111,7 @@ class Geometry:
         size: Any,
         origin: Any,
     ) -> Geometry:
-        """The geometry of a call on dense arrays, whose shapes are given by the inputs' names."""
+        """Describes a call on dense arrays, whose shapes are given by the inputs' names."""
         pipeline = analysis.pipeline
         geometry = Geometry(analysis, {("param", name): value for name, value in params.items()})
         layouts = []

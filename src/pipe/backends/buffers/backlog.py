@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pipe.backends.buffers.launch_plan import BufferPlan
 
 _LATENESS = 0.005
-"""The share of a wait by which polling may make it too long."""
+"""The polling interval, as a share of the time already waited."""
 _MOST_PLANS, _MOST_LAUNCHES = 16, 1024
 """Limits on what is remembered, since the caller may never wait through `pipe`."""
 
@@ -25,7 +25,7 @@ class Backlog:
     def __init__(self, device: BufferDevice) -> None:
         self._device = device
         self.launches: deque[Any] = deque(maxlen=_MOST_LAUNCHES)
-        """Their events."""
+        """The event of each such launch."""
         self._started: dict[BufferPlan, float] = {}
         self._loaded: list[Any] = []
         """NVIDIA's driver waits for all running kernels, deaf to signals, before it frees any function."""

@@ -30,7 +30,7 @@ _opened: weakref.WeakSet[BufferDevice] = weakref.WeakSet()
 
 
 class Allocation:
-    """A driver's buffer, with the members that a launch reads from an image too."""
+    """A driver's buffer. It has the same members as a BufferImage, so that a launch takes either."""
 
     __slots__ = ("_buffer", "_token")
 
@@ -51,7 +51,7 @@ def _allocate(device: BufferDevice, size: int) -> Allocation:
 
 
 class BufferDevice(Device):
-    """`queue` runs in order, and orders all work on the device. Other queues keep in step by events."""
+    """A device with buffers and queues. `queue` runs in order, and others keep in step with it by events."""
 
     errors: tuple[type[Exception], ...] = ()
     """The exceptions of the driver's bindings."""
@@ -66,9 +66,9 @@ class BufferDevice(Device):
         self.pool = Pool(partial(_allocate, itself), min(memory.total_bytes // 4, _MOST_KEPT))
         self.pinned, self.backlog = PinnedMemory(itself), Backlog(itself)
         self.tables: weakref.WeakKeyDictionary[Buffer, Lease] = weakref.WeakKeyDictionary()
-        """The copies of constant buffers."""
+        """The device's copy of each constant buffer."""
         self.functions: weakref.WeakKeyDictionary[Kernel, Any] = weakref.WeakKeyDictionary()
-        """What `load` has given."""
+        """The compiled function of each kernel, as `load` gave it."""
         _opened.add(self)
         exits.watchers.add(_watch_queues)
         exits.holders.add(__name__.rpartition(".")[0])
@@ -80,7 +80,7 @@ class BufferDevice(Device):
 
     @abstractmethod
     def allocate(self, size: int) -> Any:
-        """A buffer, aligned for the widest access."""
+        """Allocates a buffer, aligned for the widest access."""
 
     @abstractmethod
     def pin(self, size: int) -> Array:
@@ -92,7 +92,7 @@ class BufferDevice(Device):
 
     @abstractmethod
     def launcher(self, dispatch: Dispatch) -> Launcher:
-        """A launch on `queue` whose arguments stay set until they are set again."""
+        """Prepares a launch on `queue`, whose arguments stay set until they are set again."""
 
     @abstractmethod
     def new_queue(self) -> Any: ...
@@ -129,7 +129,7 @@ class BufferDevice(Device):
         """Tells `idle` once an event has happened, and `compiling` if a launch is waiting for its code."""
 
     def working_queues(self) -> list[Any]:
-        """The queues that may hold kernels."""
+        """Lists the queues that may hold kernels, which the exit waits for."""
         return [self.queue]
 
     # What every such device shares.
@@ -140,12 +140,12 @@ class BufferDevice(Device):
 
     @cached_property
     def transfer_queues(self) -> tuple[Any, Any]:
-        """One for uploads and one for downloads, so that the bus can carry both ways at once."""
+        """A queue for uploads and one for downloads, so that the bus can carry both ways at once."""
         with self.calling("make a queue"):
             return self.new_queue(), self.new_queue()
 
     def take(self, size: int) -> Lease:
-        """A buffer from the pool. The queue runs in order, so one is spare as soon as it is given back."""
+        """Takes a buffer from the pool. Since the queue runs in order, it is reusable once given back."""
         if self.backend.fork_guard.is_forked:
             self.backend.fork_guard.refuse_if_forked()
         if size > self.largest_buffer:

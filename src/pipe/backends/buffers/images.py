@@ -34,7 +34,7 @@ class BufferImage(DeviceImage):
         self._owner, self._buffer, self._token = owner, memory._buffer, memory._token
 
     def _maker(self) -> Callable[[], BufferImage]:
-        """A function that quickly makes more images like this one, which must be from the pool."""
+        """Returns a function that quickly allocates images like this one, which must be from the pool."""
         fields, size = {**vars(self), "_owner": None, "_buffer": None}, byte_span(self)[1]
         take, new, kind = self._device.take, object.__new__, type(self)
 

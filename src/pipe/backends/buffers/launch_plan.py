@@ -61,7 +61,7 @@ class _Frame:
             (launcher.enqueue, launcher.set_buffer, [[None, *argument] for argument in launch.buffers])
             for launch, launcher in zip(launches, launchers)
         ]
-        """Each argument that is a buffer starts with the token of the memory that it is set to."""
+        """Each launch's functions, and for each buffer: the token of its current memory, number and slot."""
         self.params = [
             (launcher.set_scalar, *param)
             for launch, launcher in zip(launches, launchers)
@@ -70,7 +70,7 @@ class _Frame:
         self.values: Sequence[Any] | None = None
         self.ticket = object()
         self.events: deque[Any] | None = None
-        """Where the events of its launches go, unless the call is known to be quick."""
+        """The list that collects its launches' events, or None if the call is known to be quick."""
 
     def set_params(self, values: Sequence[Any]) -> None:
         for set_scalar, number, place, pack in self.params:
@@ -93,7 +93,7 @@ class BufferPlan(LaunchPlan):
         """Whether a call has been timed, and was short enough to wait for without polling."""
         self._launches: list[_BoundLaunch] = []
         self._sizes: list[int] = []
-        """Of the scratch buffers. Places whose lifetimes do not overlap share one."""
+        """The bytes of each scratch buffer. Places whose lifetimes do not overlap share one."""
         self._scratch_of_slot: dict[int, int] = {}
         self._spare: list[int] = []
         self._tables: dict[int, host.Persist] = {}
@@ -124,7 +124,7 @@ class BufferPlan(LaunchPlan):
         return Step("launch", name, True, _launch_action(self.device, name, len(self._launches) - 1))
 
     def _scratch_for(self, size: int) -> int:
-        """The smallest spare scratch buffer that is large enough, or else the largest, grown."""
+        """Picks the smallest spare scratch buffer that is large enough, or else grows the largest."""
         if not self._spare:
             self._sizes.append(size)
             return len(self._sizes) - 1
@@ -210,7 +210,7 @@ class BufferPlan(LaunchPlan):
     def capture(
         self, actions: Sequence[Action], arrays: Sequence[Any], values: Sequence[Any], scratch: Scratch
     ) -> list[Dispatch]:
-        """The launches of a call that does nothing else, recorded instead of run."""
+        """Records the launches of a call instead of running them. The call must do nothing but launch."""
         captured: list[Dispatch] = []
 
         def recorder(dispatch: Dispatch) -> Launcher:

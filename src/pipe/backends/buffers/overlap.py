@@ -25,13 +25,13 @@ class _FrameInFlight:
     inputs: list[BufferImage]
     is_pinned: bool
     events: list[Any] = field(default_factory=list)
-    """Those that mark the end of its upload, its kernels or its download, whichever began last."""
+    """The events that end its upload, its kernels or its download, whichever began last."""
     outputs: Sequence[BufferImage] = ()
     fetched: list[Array] = field(default_factory=list)
 
 
 class TransferPipeline:
-    """For each frame, call `upload`, queue the work on the device's own queue, and `advance`."""
+    """Overlaps copies with kernels. For each frame, call `upload`, queue the work, and `advance`."""
 
     def __init__(self, device: BufferDevice) -> None:
         self._device, (self._uploads, self._downloads) = device, device.transfer_queues
@@ -50,7 +50,7 @@ class TransferPipeline:
             self._device.drain(self._downloads)
 
     def _idle_image(self, array: Array) -> BufferImage:
-        """An image like an array, which no queued command uses."""
+        """Finds or allocates an image with an array's layout, which no queued command uses."""
         for i, image in enumerate(self._idle):
             if (image.shape, image.strides, image.dtype) == (array.shape, array.strides, array.dtype):
                 return self._idle.pop(i)

@@ -32,7 +32,7 @@ class PinnedMemory:
         self.pool = Pool(partial(_pin, device, self._blocks), _MOST_KEPT)
 
     def block(self, size: int) -> Array:
-        """Uninitialised bytes."""
+        """Takes this many uninitialised bytes from the pool."""
         lease = self.pool.take(min(size_class(size), max(size, self._device.largest_buffer)))
         return keeping(lease.memory[:size], lease)
 

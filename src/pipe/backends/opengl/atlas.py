@@ -39,7 +39,7 @@ def atlas_of(surface: Surface, value: int, box: Sequence[Interval]) -> Atlas:
 
 
 def held_atlas(surface: Surface, value: int) -> Atlas:
-    """The atlas of the box that a surface's textures hold, in the numbers that shaders read."""
+    """Describes the layout of a surface's current textures, in terms of the numbers that shaders read."""
     atlas, name = atlas_of(surface, value, surface.box()), surface.name
     width, height = (texture_number(side, name, value) for side in ("width", "height"))
     steps = tuple(
@@ -50,7 +50,7 @@ def held_atlas(surface: Surface, value: int) -> Atlas:
 
 
 def atlas_numbers(surface: Surface) -> Iterator[tuple[Node, Node]]:
-    """Each number of `held_atlas`, with its formula."""
+    """Yields each number that `held_atlas` uses, with the formula that computes it."""
     for value in range(len(surface.storage.buffers)):
         numbers, formulas = held_atlas(surface, value), atlas_of(surface, value, surface.box())
         yield from zip(numbers[:2], formulas[:2])
@@ -59,7 +59,7 @@ def atlas_numbers(surface: Surface) -> Iterator[tuple[Node, Node]]:
 
 
 def excess(surface: Surface, box: Sequence[Interval]) -> Node:
-    """By how much the textures for a box would be too wide, too tall and too heavy, or 0 if they fit."""
+    """Measures by how much a box's textures would be too wide, tall or large. It is 0 if they fit."""
     total = const(0)
     for value, buffer in enumerate(surface.storage.buffers):
         width, height, *_ = atlas_of(surface, value, box)

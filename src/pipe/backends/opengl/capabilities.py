@@ -54,7 +54,7 @@ class ShaderRenderer(Renderer):
         return formats.get(buffer) or own_format(buffer.type, self.glsl.has_only_bytes)
 
     def shaders(self, each: RenderPass, program: Program, formats: Formats) -> list[Shader]:
-        """A pass's shaders for textures of these formats. It may raise UnsupportedInShader."""
+        """Renders a pass's shaders for textures of these formats. It may raise UnsupportedInShader."""
         chosen, known = {b: self.format(b, formats) for b in each.buffers}, _written.setdefault(each, {})
         if (key := tuple(chosen.values())) not in known:
             known[key] = emit(each, self.glsl, chosen, program.runtime_params)

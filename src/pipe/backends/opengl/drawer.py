@@ -23,7 +23,7 @@ from pipe.lower.shaders.surfaces import PLANE, Surface, texture_number
 from pipe.lower.shaders.wide_texels import WideTexel
 
 _FEWEST_WIDE_PIXELS = 1 << 18
-"""For fewer, wide texels would not repay the longer build."""
+"""Below this many pixels, wide texels would not repay their longer build."""
 
 
 def is_large(each: RenderPass) -> Node:
@@ -32,7 +32,7 @@ def is_large(each: RenderPass) -> Node:
 
 
 def is_exact(shader: Shader) -> Node:
-    """Whether a shader's uniforms are small enough for it."""
+    """Returns the condition that a shader's uniforms are small enough for exact results."""
     limited = [(cast(INDEX, each.value), each.limit) for each in shader.uniforms if each.limit is not None]
     return all_of([(value <= limit) & (value >= -limit) for value, limit in limited])
 
@@ -48,9 +48,9 @@ class Drawer:
         self._shaders_own = {*inputs, *(buffer for each in passes for buffer in each.written)}
         self._on_host = {*resident, *(b for k in program.kernels if k.device == "cpu" for b in k.buffers)}
         self.cases: list[tuple[Node, Formats]] = [(TRUE, {})]
-        """The formats of the textures, under conditions of which just one holds."""
+        """Pairs of a condition and the textures' formats under it. Exactly one condition holds."""
         self.wide: dict[RenderPass, Node] = {}
-        """The passes that may draw wide texels, and when. That is only in the first case."""
+        """The condition under which each pass draws wide texels. It implies the first of `cases`."""
 
     def is_callers(self, surface: Surface) -> Node:
         """Whether shaders use the caller's textures for a surface as they are."""

@@ -27,7 +27,7 @@ def flag(kind: str, surface: Surface) -> Node:
 
 
 def box_of(surface: Surface, kind: str) -> list[Interval]:
-    """A box in terms of the numbers that hold it. It always has all of the channels."""
+    """Returns a surface's `whole`, `need` or `box` as the numbers that hold it, with all of its channels."""
 
     def renamed(number: Node) -> Node:
         word, *rest = number.attr
@@ -71,7 +71,7 @@ def find_whole(surface: Surface) -> host.Block:
 
 
 def _read(d: int) -> Interval:
-    """The numbers in which `find_reads` hands one dimension of a box to `include_read`."""
+    """Returns the numbers in which `find_reads` hands one dimension of a box to `include_read`."""
     return Interval(*(node(Op.ARG, INDEX, attr=(f"read_{end}", d)) for end in Interval._fields))
 
 

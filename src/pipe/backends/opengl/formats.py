@@ -11,11 +11,11 @@ _SAMPLED = {"uint": "unsigned", "int": "signed", "float": "floating"}
 
 class TextureFormat(NamedTuple):
     code: str
-    """As moderngl names it."""
+    """moderngl's name for the format, which it calls a dtype."""
     kind: str
     """What a shader sees: `float`, `int` or `uint`."""
     dtype: str
-    """What the host sees."""
+    """The NumPy dtype of a component."""
     scale: int = 1
     """The integer that a normalised texture shows as 1.0."""
     is_wide: bool = False
@@ -48,14 +48,14 @@ WIDE = FORMATS["u4"]._replace(is_wide=True)
 
 
 def own_format(type: Type, only_bytes: bool) -> TextureFormat:
-    """That of the textures which `pipe` makes. Floats are kept as bits, since ES 3.0 cannot render them."""
+    """Returns the format of `pipe`'s own textures. Floats are kept as bits: ES 3.0 cannot render them."""
     if only_bytes or (type.is_uint() and type.width <= 8):
         return BYTES
     return FORMATS[f"{'i' if type.is_int() else 'u'}{type.bytes()}"]
 
 
 def natural_format(type: Type, only_bytes: bool) -> TextureFormat | None:
-    """That in which others would expect a texture of a type, if the dialect has it."""
+    """Returns the format that other programs would expect for a type, or None if the dialect lacks it."""
     if type.width == 64 or (only_bytes and type.dtype != "uint8") or type.is_bool():
         return None
     return FORMATS[f"f{type.bytes()}"] if type.is_float() else own_format(type, only_bytes)

@@ -34,7 +34,7 @@ _MOST_REPEATS = 2
 
 
 def shader_host_program(drawer: Drawer, pipeline: Pipeline, resident: Mapping[Buffer, Node]) -> host.Block:
-    """`resident` tells whether each of the caller's arrays is a texture."""
+    """Writes a pipeline's host program. `resident` tells which of the caller's arrays are textures."""
     program, coherence = drawer.program, Coherence(drawer.program, pipeline, resident)
     body: list[host.Statement] = []
     for surface in drawer.surfaces:
@@ -78,7 +78,7 @@ def _excess(surface: Surface) -> Node:
 
 
 def _chains(drawer: Drawer) -> dict[Kernel, list[RenderPass]]:
-    """The chains, by their last passes. A producer that every tile would need all of ends a chain too."""
+    """Groups passes into chains, by their last. A producer that every tile needs whole ends one too."""
     passes, ends = passes_of(drawer.program), dict[RenderPass, RenderPass]()
     for each in reversed(passes):
         readers = [reader for reader in ends if each.surface in reader.reads]

@@ -50,4 +50,4 @@ STATE = (
     StateGroup("CLAMP", "LEGACY", {"CLAMP_FRAGMENT_COLOR": 0x891B}, _FIXED_ONLY),
 )
 CLIP_DISTANCES = StateGroup("SWITCH", _DESKTOP, {f"CLIP_DISTANCE{i}": 0x3000 + i for i in range(8)})
-"""Those that every context has. The driver asks for the actual number."""
+"""The clip distances that every desktop context has. The driver asks how many there really are."""

@@ -125,7 +125,7 @@ class _Evaluation:
 
 
 def _points(ranges: Sequence[range]) -> Iterator[tuple[int, ...]]:
-    """`itertools.product` would first list each range, which may be billions long."""
+    """Like `itertools.product`, but without first listing each range, which may be billions long."""
     if not ranges:
         yield ()
         return
@@ -140,7 +140,7 @@ def _grid(names: Sequence[str], ranges: Mapping[str, range]) -> dict[str, Array]
 
 
 def _accumulation(stage: Stage, update: Definition) -> tuple[Any, Node] | None:
-    """The ufunc and the term of an update of the form `f[i] = f[i] op term`."""
+    """Returns the ufunc and the term of an update of the form `f[i] = f[i] op term`, or else None."""
     value, own = update.values[0], call(stage, update.coords)
     if len(update.values) > 1 or value.op not in (Op.ADD, Op.MUL, Op.MIN, Op.MAX) or own not in value.args:
         return None

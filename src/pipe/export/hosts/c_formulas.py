@@ -63,7 +63,7 @@ class CFunction(PortableWriter, HostFunction):
         return "%lld", f"(long long){self(part, UNARY)}"
 
     def _number(self, key: Key, type: Type) -> tuple[str, str]:
-        """Where the call keeps a number, and a label for it."""
+        """Returns the C expression for a Param or an array's number, and a label for its variable."""
         if key[0] == "param":
             field = f"call->params.{self._interface.fields[key[1]]}"
             return f"float_to_half({field})" if type is F16 else field, f"{key[1][:24]} param"
@@ -86,7 +86,7 @@ class CFunction(PortableWriter, HostFunction):
         return pinned(self.code.define(self._type(value.type), literal(place), lambda: label))
 
     def _expression(self, value: Node, args: list[Expression]) -> Expression:
-        """Unlike a kernel's, these indices have passed no check, and may be too large for 64 bits."""
+        """Saturates sums and products of indices, which here are unchecked and may overflow 64 bits."""
         if value.type.kind == "index" and value.op == Op.MUL and _size(value) > I64.high:
             return call("times_by", *args)
         if value.op == Op.SUM:

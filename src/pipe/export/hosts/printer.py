@@ -169,7 +169,7 @@ class HostPrinter(ABC):
         self.functions.append(code.procedure(f"compute_{variant.name}"))
 
     def _procedure(self, procedure: host.Procedure) -> str:
-        """The name of a procedure's function. Variants share those that come out the same."""
+        """Prints a procedure once, and returns its function's name. Variants share identical ones."""
         if procedure not in self._procedures:
             self._block(code := self._function(), procedure.body)
             if (text := code.procedure(procedure.name)) not in self._by_text:

@@ -36,7 +36,7 @@ from pipe.runtime.partition.survey import Survey
 _MOST_CHANNELS = 4
 _LARGEST_TOTAL = 1 << 27
 _codes: weakref.WeakKeyDictionary[Executable, dict[Hashable, SharedExecutable]] = weakref.WeakKeyDictionary()
-"""The parts of each Executable, so that a second call compiles nothing."""
+"""The compiled parts of each Executable's pipeline, so that a second call compiles nothing."""
 
 
 def call(
@@ -158,7 +158,7 @@ class _LazyCall:
     def _surveyed(
         self, pipeline: Pipeline, size: Any, origin: Any, **params: int
     ) -> tuple[Survey, list[tuple[int, ...]]]:
-        """A call's survey and its results' shapes. It raises what the same call on NumPy arrays would."""
+        """Checks a call as one on NumPy arrays would be, and returns its survey and its results' shapes."""
         analysis, shapes = Analysis(pipeline), {name: array.shape for name, array in self._arrays.items()}
         geometry = Geometry.of_shapes(analysis, shapes, self._params | params, size, origin)
         survey = Survey(analysis, whole_pipeline(analysis), geometry.numbers)

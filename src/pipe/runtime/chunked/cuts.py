@@ -30,12 +30,12 @@ class Cut:
 
 
 def domain_params(rvar: str) -> tuple[str, str]:
-    """The Params that give the min and the extent of an RVar in a partial result."""
+    """Names the Params that give the min and the extent of an RVar in a partial result."""
     return f"$min of {rvar}", f"$extent of {rvar}"
 
 
 def unscheduled(outputs: Sequence[Stage], axes: str) -> Pipeline:
-    """A copy with no directives, since they may name stages that it does not have."""
+    """Copies a pipeline without its directives, which may name stages that the copy does not have."""
     copy = snapshot(outputs, axes)
     for stage in copy.stages:
         plain = [
@@ -56,7 +56,7 @@ def _opened(pipeline: Pipeline, name: str) -> tuple[Pipeline, Stage]:
 
 
 def _results(stage: Stage, number: int) -> tuple[list[Node], list[Node], list[str], list[str]]:
-    """A stage's Vars, and reads at them of new inputs, with the names of those and of their origin."""
+    """Makes inputs to stand for a stage: returns its Vars, the reads, and the inputs' and Params' names."""
     label, point = f"${stage.name}.{number}", [coordinate(name) for name in stage.vars]
     images = [f"{label} value {i}" for i in range(len(stage.types))]
     origin = [f"{label} min {d}" for d in range(stage.dimensions)]
@@ -73,7 +73,7 @@ def _within(value: Node, limits: tuple[int, int] | None) -> Node:
 
 
 def cut_stage(pipeline: Pipeline, name: str, limits: Limits) -> Cut:
-    """A stage with no updates runs first."""
+    """Cuts a pipeline so that a stage with no updates runs first."""
     copy, stage = _opened(pipeline, name)
     first = snapshot([stage], copy.axes)
     point, reads, images, origin = _results(stage, 0)
@@ -82,7 +82,7 @@ def cut_stage(pipeline: Pipeline, name: str, limits: Limits) -> Cut:
 
 
 def cut_update(pipeline: Pipeline, name: str, number: int, split: dict[str, int], limits: Limits) -> Cut:
-    """An associative update runs first, on parts of its domain. `split` has their size, by RVar."""
+    """Cuts so that an associative update runs first, on parts of its domain of the sizes in `split`."""
     copy, stage = _opened(pipeline, name)
     update = stage.definitions[number]
     reduction = as_reduction(stage, update)
@@ -130,7 +130,7 @@ def _in_order(types: Sequence[Type], element: list[Node], places: int) -> tuple[
 
 
 def without_defaults(pipeline: Pipeline) -> Pipeline:
-    """A copy that does not hold the arrays that `ImageParam.set` gave."""
+    """Copies a pipeline without the arrays that `ImageParam.set` gave it."""
     copy = pipeline.copy()
     for image in copy.images:
         image.default = None

@@ -30,13 +30,13 @@ _MOST_BYTES, _MOST_CHUNKS = 1 << 29, 16
 
 
 def in_array_order(values: Sequence[Any], axes: str, rank: int) -> tuple[Any, ...]:
-    """One for each dimension, as one for each axis. A grey image's array has no channel axis."""
+    """Reorders values from x first to an array's axes. A grey image's array has no channel axis."""
     places = array_axes(len(values), axes)
     return tuple(values[places.index(axis)] for axis in range(rank))
 
 
 def _overlaps(edges: Sequence[int], span: range) -> Iterator[tuple[Any, ...]]:
-    """Each block that a span touches, with what they share as a slice of the block and of the span."""
+    """Yields each block that a span touches, and their overlap as a slice of the block and of the span."""
     for i in range(bisect_right(edges, span.start) - 1, bisect_right(edges, span.stop - 1)):
         start, stop = max(edges[i], span.start), min(edges[i + 1], span.stop)
         if start < stop:
@@ -52,7 +52,7 @@ class Graph:
         params: Mapping[str, Any],
         rank: int,
     ) -> None:
-        """`rank` is that of the results."""
+        """`rank` is the number of axes of each result."""
         self._code, self._survey, self._rank = code, survey, rank
         self._pipeline = pipeline = survey.analysis.pipeline
         self._arrays = {image: arrays[image.name] for image in pipeline.inputs}
@@ -75,7 +75,7 @@ class Graph:
         domain: Sequence[Mapping[str, int]] = ({},),
         merge: SharedExecutable | None = None,
     ) -> list[Any]:
-        """An array for each value of the outputs. Each chunk merges a call for each Params of `domain`."""
+        """Makes a dask array for each output value. Each chunk merges one call per part of `domain`."""
         names = [array.name for array in self._arrays.values()]
         self._token = token = tokenize(self._code.token, names, repr((self._params, chunks, domain)))
         code = self._shared(self._code)

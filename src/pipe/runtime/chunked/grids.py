@@ -31,7 +31,7 @@ class Grid:
     edges: tuple[int, ...]
     zoom: float = 1
     tears: tuple[int, ...] = ()
-    """Further edges, where neighbours read places that are far apart."""
+    """Extra edges, at which neighbouring points read places that are far apart."""
 
     @property
     def largest(self) -> int:
@@ -46,7 +46,7 @@ class Grid:
         return 0.7 < self.zoom < 1.4
 
     def split(self, span: range, dimensions: int = 2) -> list[range]:
-        """`span` in chunks, for a grid of so many dimensions."""
+        """Cuts a span into chunks. `dimensions` is how many dimensions are cut in all."""
         first, last, step = self.edges[0], self.edges[-1], self.largest
         # Through a pyramid and back, `zoom` is only roughly 1.
         if self.is_unscaled or (span == range(first, last) and self.zoom > 0.2):
@@ -59,11 +59,11 @@ class Grid:
 
 
 Grids = Sequence[Grid | None]
-"""For each dimension. None where it is all one chunk."""
+"""A Grid for each dimension, or None where that is all one chunk."""
 
 
 def finest(grids: Collection[Grid]) -> Grid | None:
-    """The one with the smallest chunks, or an input's own if that is close."""
+    """Picks the grid with the smallest chunks, or an input's own grid if that is close."""
     return min(grids, key=lambda grid: grid.step / (2 if grid.is_unscaled else 1), default=None)
 
 
@@ -102,7 +102,7 @@ class Probe:
         ]
 
     def reach(self, index: Index, spans: Mapping[str, range]) -> range:
-        """What an index runs over. A variable that is not in `spans` stays in the middle of its own."""
+        """Returns the range of an index. A variable that is not in `spans` stays in the middle of its own."""
         known: dict[str, int] = {}
         for name, whole in self.spans.items():
             span = spans.get(name, whole[len(whole) // 2 :][:1])
@@ -111,7 +111,7 @@ class Probe:
         return range(low, high + 1)
 
     def fixed_part(self, index: Index, sweeping: Collection[str]) -> int:
-        """How many places an index reaches as `sweeping` run, wherever the other variables stand."""
+        """Counts the places that an index reaches as `sweeping` run, whatever the other variables are."""
         swept = {name: self.spans[name] for name in sweeping}
         reaches = [
             self.reach(index, dict.fromkeys(self.spans, range(place, place + 1)) | swept)
@@ -121,7 +121,7 @@ class Probe:
         return min(reach.stop for reach in reaches) - max(reach.start for reach in reaches)
 
     def pace(self, index: Index, name: str) -> float:
-        """How far an index moves for each step of a variable."""
+        """Measures how far an index moves for each step of a variable."""
         span = self.spans[name]
         # In the middle, no edge rule holds it back.
         middle, steps = self.reach(index, {}), max(len(span) // 8, min(len(span) // 4, 8), 1)
@@ -133,13 +133,13 @@ class Probe:
         return max(len(self.reach(index, {name: span})) - len(middle), 0) / max(len(span) - 1, 1)
 
     def grids_of(self, name: str | None) -> Iterator[Grid]:
-        """Those that a variable takes from the reads that it moves."""
+        """Yields the grid that each read implies for a variable that its index depends on."""
         for index in self.indices:
             if name in index.variables and (pace := self.pace(index, name)):
                 yield replace(index.grid, zoom=index.grid.zoom / pace)
 
     def tears(self, name: str, grid: Grid) -> tuple[int, ...]:
-        """Where one step of a variable makes a read jump across the image, as `repeat_image` does."""
+        """Finds where one step of a variable makes a read jump across the image, as `repeat_image` does."""
         found = set()
         for index in self.indices:
             if name in index.variables and any(part.op == Op.SELECT for part in walk(index.interval)):

@@ -55,7 +55,7 @@ def first_obstacle(survey: Survey, grids: dict[str, Grids], strict: bool) -> Obs
 
 
 def _across_chunks(probe: Probe, stage: Stage, rvars: Collection[str]) -> Mapping[str, Grid]:
-    """The RVars that visit the same chunks for every point of the stage, unlike those of a stencil."""
+    """Finds the RVars that visit the same chunks for every point of the stage, unlike a stencil's."""
     names = {
         name
         for index in probe.indices

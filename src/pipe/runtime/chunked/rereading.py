@@ -16,7 +16,7 @@ from dask.task_spec import Alias, DataNode, Task, TaskRef
 from pipe.runtime.chunked.tasks import first
 
 TOTAL = "pipe-total"
-"""The name of a reduction's result that is small enough to keep."""
+"""The prefix of the dask keys of a reduction's result that is small enough to keep."""
 _MOST_WAITING_BYTES = 1 << 28
 
 
@@ -33,7 +33,7 @@ def is_total(key: Any) -> bool:
 
 
 def readings(array: Any, totals: Sequence[Any]) -> Readings:
-    """An array for a pass that also needs `totals`, whose own pass may have read it."""
+    """Chooses how a pass reads an array: anew after `totals` are done, and again for borders if large."""
     # A chunk waits for its neighbours, and dask's order keeps about three rows of them waiting.
     waiting = 3 * array.npartitions // max(array.numblocks, default=1)
     is_heavy = waiting * math.prod(array.chunksize) * array.itemsize > _MOST_WAITING_BYTES
@@ -65,7 +65,7 @@ class _Recipe:
                 self._tasks[key] = node
 
     def is_chunkwise(self) -> bool:
-        """Whether no task serves two chunks."""
+        """Tells whether every task serves just one chunk."""
         serves = {key: key for key in self._wanted}
         return all(
             serves.setdefault(needed, serves[key]) == serves[key]
@@ -74,7 +74,7 @@ class _Recipe:
         )
 
     def repeated(self, purpose: str, after: Sequence[Any]) -> Any:
-        """The array, with every chunk made anew, and not before the arrays `after` are done."""
+        """Copies the array's tasks, so that each chunk is made anew after the arrays `after` are done."""
         array, names = self._array, {each.name for each in after}
         if not self._tasks:
             return array

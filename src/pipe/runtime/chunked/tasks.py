@@ -105,7 +105,7 @@ def merge(code: SharedExecutable, *partials: tuple[Array, ...]) -> tuple[Array, 
 
 
 def trim(block: Any, slices: Slices) -> Array:
-    """A copy, which lets the rest of the block go."""
+    """Copies part of a block, so that the rest of it can be freed."""
     return np.array(block[slices])
 
 

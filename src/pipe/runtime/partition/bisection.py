@@ -26,7 +26,7 @@ def points(box: Box) -> int:
 
 
 def halves(tile: Tile, d: int) -> tuple[Tile, Tile]:
-    """An output that cannot be halved along this dimension is in both."""
+    """Halves a tile along one dimension. An output that cannot be halved along it is in both halves."""
 
     def half(box: Box, is_second: bool) -> Box:
         if d >= len(box) or len(box[d]) < 2:

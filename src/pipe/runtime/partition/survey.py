@@ -20,17 +20,17 @@ class Survey:
         self.analysis, self.bounds, self.evaluate = analysis, bounds, Evaluator(numbers)
 
     def box(self, region: Region | None) -> Box | None:
-        """None for a region that is not used."""
+        """Evaluates a region to a box, or to None if the region is not used."""
         if region is None or not self.evaluate(region.used):
             return None
         return tuple(range(self.evaluate(low), self.evaluate(high) + 1) for low, high in region.spans)
 
     def whole(self, source: Source) -> Box:
-        """All that is in memory of an input, or all that is asked of an output."""
+        """Returns all that is in memory of an input, or all that is asked of an output."""
         return self.box(Region(buffer_spans(self.analysis, source))) or ()
 
     def narrowed(self, tile: Tile, params: Mapping[str, Any] | None = None) -> Survey:
-        """The survey of a call that asks for just one tile, perhaps with some Params changed."""
+        """Returns the survey of a call that asks for just one tile, perhaps with some Params changed."""
         numbers = {
             **self.evaluate.known,
             **{("param", name): value for name, value in (params or {}).items()},
@@ -41,20 +41,20 @@ class Survey:
         return Survey(self.analysis, self.bounds, numbers)
 
     def window(self, image: Image) -> Box | None:
-        """The part of an input that is read, counted from its array's first element. None if nothing is."""
+        """Returns the part of an input that is read, from its array's first element, or None if none is."""
         needed = self.box(self.bounds.needed.get(image))
         if needed is None:
             return None
         return tuple(range(n.start - w.start, n.stop - w.start) for n, w in zip(needed, self.whole(image)))
 
     def work(self) -> int:
-        """The points that the call needs of every image and stage together."""
+        """Counts the points that the call needs of every image and stage together."""
         regions: dict[Any, Region] = {**self.bounds.needed}
         regions |= self.bounds.computed
         return sum(points(box) for region in regions.values() if (box := self.box(region)) is not None)
 
     def limits(self, stage: Stage) -> dict[int, tuple[int, int]]:
-        """The least and the greatest of each integer value that has tighter bounds than its type."""
+        """Finds the least and the greatest of each integer value that has tighter bounds than its type."""
         found, spans = {}, self.bounds.computed[stage].spans
         for i, type in enumerate(stage.types):
             if not type.is_float() and (ends := self.analysis.value_of_call(call(stage, [], i), spans)):

@@ -42,7 +42,7 @@ class _Arguments(NamedTuple):
 
 
 def _part(array: Array, box: Box, axes: str) -> Array:
-    """A view of a box, which is counted from the array's first element."""
+    """Views a box of an array, counted from the array's first element."""
     index: Any = [slice(None)] * len(box)
     for axis, span in zip(array_axes(len(box), axes), box):
         index[axis] = slice(span.start, span.stop)
@@ -73,7 +73,7 @@ class TiledCall:
         return self._survey.narrowed(tile).work()
 
     def _partition(self, fits: Callable[[Tile], bool], most_work: float = math.inf) -> list[Tile] | None:
-        """None if tiles that fit would be too many, or would do more than `most_work` in all."""
+        """Finds tiles that fit, or None if they would be too many or do more than `most_work` in all."""
         works: list[int] = []
 
         def counted(tile: Tile) -> bool:

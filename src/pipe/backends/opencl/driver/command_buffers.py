@@ -21,7 +21,7 @@ from pipe.backends.opencl.driver.errors import STATUS, driver_errors
 from pipe.backends.opencl.driver.extensions import check, sizes
 
 _COPIES_TAKE_PROPERTIES = {(0, 9, 0): False, (0, 9, 6): True, (1, 0, 0): True}
-"""By each version that is known."""
+"""For each known version of the extension, whether its copies and fills take a list of properties."""
 _MUTABLE_VERSIONS = {(0, 9, 3)}
 
 _CAPABILITIES, _REQUIRED_QUEUE_PROPERTIES, _MUTABLE_CAPABILITIES = 0x12A9, 0x12AA, 0x12B0
@@ -44,7 +44,7 @@ class _Change(ctypes.Structure):
 
 
 class CommandBufferApi:
-    """One device's functions."""
+    """The extension's functions and capabilities on one device."""
 
     def __init__(self, device: cl.Device, copies_take_properties: bool) -> None:
         def find(name: str, *parameters: Any, result: Any = c_int) -> Any:
@@ -55,7 +55,7 @@ class CommandBufferApi:
         pointer, order = c_void_p, (c_uint, c_void_p, c_void_p, c_void_p)
         start = [pointer] * (2 + copies_take_properties)
         self.nothing = [None] * (len(start) - 1)
-        """The queue and the properties of a copy or a fill."""
+        """The null arguments that stand for the queue and the properties of a copy or a fill."""
         self.create = find("CreateCommandBuffer", c_uint, *[pointer] * 3, result=pointer)
         self.finalize = find("FinalizeCommandBuffer", pointer)
         self.release = find("ReleaseCommandBuffer", pointer)
@@ -81,7 +81,7 @@ def _driver(device: cl.Device) -> CommandBufferApi | None:
 
 
 def driver_for(queue: cl.CommandQueue) -> CommandBufferApi | None:
-    """None if command buffers for this queue have to be emulated."""
+    """Returns the extension's functions, or None if this queue's command buffers must be emulated."""
     driver = _driver(queue.device)
     return driver if driver and not driver.queue_properties & ~queue.properties else None
 

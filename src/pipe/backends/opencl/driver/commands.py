@@ -50,11 +50,11 @@ class KernelLaunch(NamedTuple):
 
     @property
     def local_bytes(self) -> int:
-        """Of its arguments."""
+        """The local memory that its arguments ask for."""
         return sum(each.size for each in self.arguments if isinstance(each, cl.LocalMemory))
 
     def new_handle(self) -> cl.Kernel:
-        """A kernel object that has these arguments."""
+        """Makes a kernel object, and sets these arguments on it."""
         with driver_errors(self.action):
             handle = cl.Kernel(self.program, self.name)
             for number, argument in enumerate(self.arguments):
@@ -66,7 +66,7 @@ class KernelLaunch(NamedTuple):
         return isinstance(other, KernelLaunch) and other.program is self.program and other.name == self.name
 
     def changes_from(self, old: KernelLaunch) -> list[int]:
-        """The arguments that differ from those of another launch of the same kernel."""
+        """Lists the numbers of the arguments that differ from another launch of the same kernel."""
         return [
             number
             for number, (now, then) in enumerate(zip(self.arguments, old.arguments))

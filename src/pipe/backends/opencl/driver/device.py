@@ -90,7 +90,7 @@ class OpenCLDevice(BufferDevice):
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | at_once, size)
 
     def pin(self, size: int) -> Array:
-        """OpenCL's one way to pinned memory is to map a buffer, which then stays mapped and is never used."""
+        """Maps a buffer that is never used otherwise, which is OpenCL's only way to pinned memory."""
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
         place = buffer, READ_AND_WRITE, 0, (size,), np.dtype(np.uint8)
         return np.asarray(cl.enqueue_map_buffer(self._mapping_queue, *place)[0])

@@ -27,7 +27,7 @@ _INSTALL = (
 
 
 def all_devices() -> list[cl.Device]:
-    """The devices here, the best first. The loader may list a platform twice."""
+    """Lists the devices here, the best first. A platform that the loader lists twice counts once."""
     OPENCL.fork_guard.refuse_if_forked()
     try:
         platforms = {(each.name, each.vendor, each.version): each for each in cl.get_platforms()}
@@ -68,7 +68,7 @@ def _on_queue(queue: Any) -> OpenCLDevice:
 
 
 def open_device(wanted: int | str | None = None, queue: Any = None) -> OpenCLDevice:
-    """The device of the caller's queue, or the one with this index or part of a name, or the best."""
+    """Opens the device of the caller's queue, or the one with this index or name, or the best."""
     with driver_errors("open the device"), _opening:
         if queue is not None:
             return _on_queue(queue)
@@ -82,7 +82,7 @@ def open_device(wanted: int | str | None = None, queue: Any = None) -> OpenCLDev
 
 
 def adopt_array(array: Any) -> BufferImage:
-    """The caller's `pyopencl.array.Array`, with no copy."""
+    """Wraps the caller's `pyopencl.array.Array` as an image, with no copy."""
     if array.queue is None or not isinstance(array.base_data, cl.MemoryObjectHolder | None):
         raise InputError(
             "a pyopencl array needs a queue and an ordinary buffer; use array.with_queue(queue), and no SVM"

@@ -17,12 +17,12 @@ from pipe.backends.opencl.driver.errors import STATUS, failure
 
 @cache
 def _loader() -> ctypes.CDLL:
-    """The same OpenCL library that pyopencl uses."""
+    """Loads the same OpenCL library that pyopencl uses."""
     return ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
 
 
 def function(device: cl.Device, name: str, result: Any, *parameters: Any) -> Any:
-    """None if the driver lacks it."""
+    """Looks up an extension's function, or returns None if the driver lacks it."""
     try:
         find = _loader()["clGetExtensionFunctionAddressForPlatform"]
     except (OSError, AttributeError):
@@ -44,7 +44,7 @@ def version(device: cl.Device, extension: str) -> tuple[int, int, int] | None:
 
 
 def device_bits(device: cl.Device, query: int) -> int:
-    """A bit field that describes a device, or 0 if it has none such."""
+    """Queries a bit field that describes a device. It gives 0 if the device has no such field."""
     bits, ask = c_uint64(), _loader()["clGetDeviceInfo"]
     ask.argtypes = [c_void_p, c_uint, c_size_t, c_void_p, c_void_p]
     return 0 if ask(device.int_ptr, query, 8, ctypes.byref(bits), None) else bits.value
@@ -83,7 +83,7 @@ def _suggester(device: cl.Device) -> Any:
 
 
 def suggested_group(queue: cl.CommandQueue, launch: KernelLaunch) -> Sizes | None:
-    """The local size that the driver would choose for a launch, if it will say."""
+    """Asks which local size the driver would choose for a launch. It gives None if it will not say."""
     if (suggest := _suggester(queue.device)) is None:
         return None
     handle, group = launch.new_handle(), sizes(launch.grid)

@@ -12,7 +12,7 @@ from pipe.backends.opencl.driver.errors import as_device_error
 
 
 class Playback:
-    """Each launch has a kernel object of its own, so playing sets no argument. For one thread at a time."""
+    """An emulated command buffer, for one thread. Each launch keeps a kernel object with its arguments."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue = queue

@@ -44,7 +44,7 @@ class Built(NamedTuple):
 
 
 def header_names(includer: str, included: str) -> list[str]:
-    """Where an include is looked for: beside the file that asks for it, then beside the source."""
+    """Lists where an include is looked for: beside the file that asks for it, then beside the source."""
     beside_it = posixpath.join(posixpath.dirname(includer), included)
     return [posixpath.normpath(beside_it), posixpath.normpath(included)]
 
@@ -73,7 +73,7 @@ class _Builder:
         return INCLUDE.sub(include, text) + "\n"
 
     def _log(self, program: Any) -> str:
-        """With the headers' own names."""
+        """Returns a program's build log, with the headers under the names that the user gave them."""
         names = {plain: name for name, plain in self._plain.items()}
         with suppress(cl.Error, UnicodeError):
             log = program.get_build_info(self._devices[0], cl.program_build_info.LOG).strip()
@@ -81,7 +81,7 @@ class _Builder:
         return ""
 
     def compile_and_link(self, name: str) -> Built:
-        """It fails too if the driver cannot then describe the kernel of this name."""
+        """Builds in two steps. It fails too if the driver cannot then describe the named kernel."""
         context, devices = self._context, self._devices
         compiled = new_program(context, self._source)
         try:

@@ -45,7 +45,7 @@ _VENDOR, _RENDERER, _VERSION = 0x1F00, 0x1F01, 0x1F02
 _SRGB_DECODE, _SKIP_DECODE = 0x8A48, 0x8A4A
 _OLDEST_VERSION = 3, 3
 _moderngl: Any = moderngl
-"""For the parts that its type stubs leave out."""
+"""moderngl without its type stubs, which leave out some of what is used here."""
 
 
 def _wrap(gl: Gl) -> moderngl.Context:
@@ -66,7 +66,7 @@ def _is_standalone(ctx: moderngl.Context) -> bool:
 
 
 class Context:
-    """One context of the driver's, ours or a caller's. It must be current when this is made."""
+    """An OpenGL context, ours or the caller's. It must be current when this object is made."""
 
     def __init__(self, binding: CurrentContext, is_own: bool) -> None:
         self._binding, self._is_own, self._is_dead = binding, is_own, False
@@ -76,7 +76,7 @@ class Context:
         self.is_gpu = not any(word in self.name.lower() for word in _SOFTWARE)
         self.limits = ask_limits(gl)
         self.cache: dict[Any, Any] = {}
-        """For what lives in the context. It is emptied when the context is found dead."""
+        """Objects that live in the context. It is emptied when the context is found to be destroyed."""
         saved = Saved()
         try:
             saved.set_aside(self._settings.of_moderngl())
@@ -224,7 +224,7 @@ def _register(binding: CurrentContext, is_own: bool) -> Context:
 
 
 def _of_current() -> Context | None:
-    """None also if the context is too old, is OpenGL ES, or is only waiting to be destroyed."""
+    """Returns the thread's context, or None if it has none or one that is too old, ES or destroyed."""
     binding = current()
     if binding is None or binding.system.is_destroyed(binding):
         return None
@@ -238,7 +238,7 @@ def _of_current() -> Context | None:
 
 
 def _identify(passed: moderngl.Context) -> Context:
-    """moderngl keeps a context's handle to itself, so see what becomes current when it is entered."""
+    """Finds the driver's context behind a moderngl one, which hides its handle, by entering it."""
     before = current()
     with ExitStack() as undo:
         undo.callback(make_current, before)
@@ -286,7 +286,7 @@ def _adopt_new() -> Context:
 
 
 def _own_contexts() -> Iterator[Context]:
-    """One for each device that works, the best first. Each is made only when it is reached."""
+    """Yields our context on each working device, the best first. Each is made when it is reached."""
     in_software = []
     for index in headless.device_indices():
         known = _by_index.get(index)
@@ -317,7 +317,7 @@ def _choose(wanted: int | str | None) -> Context:
 
 
 def open_context(passed: moderngl.Context | None = None, device: int | str | None = None) -> Context:
-    """The context that was passed; or, with no device named, the thread's; or our own on that device."""
+    """Returns the context passed; or, with no device named, the thread's; or ours on that device."""
     OPENGL.fork_guard.refuse_if_forked()
     if passed is not None:
         return _of_passed(passed)
@@ -332,7 +332,7 @@ def open_context(passed: moderngl.Context | None = None, device: int | str | Non
 
 
 def own_contexts() -> list[Context]:
-    """Our context on each device, in the order that a target counts them."""
+    """Lists our context on each device, in the order that a target counts them."""
     OPENGL.fork_guard.refuse_if_forked()
     with _opening:
         return list(_own_contexts())

@@ -146,7 +146,7 @@ def _load_systems() -> tuple[System, ...]:
 
 
 SYSTEMS = _load_systems()
-"""Those whose libraries are installed."""
+"""The platform interfaces whose libraries are installed."""
 
 
 def current() -> CurrentContext | None:

@@ -92,7 +92,7 @@ def describe_devices() -> Iterator[DeviceInfo]:
 
 
 def adopt_texture(texture: Any, what: str) -> TextureImage:
-    """The caller's `moderngl.Texture`, with no copy."""
+    """Wraps the caller's `moderngl.Texture` as an image, with no copy."""
     if is_released(texture):
         raise InputError(f"{what} is a texture that was released; pass one that is alive")
     if texture.samples or texture.depth or texture.dtype not in FORMATS:

@@ -20,7 +20,7 @@ _EXTENSIONS = 0x3055
 
 
 def device_indices() -> list[int]:
-    """The driver's numbers for its devices, with those that are likely to be fastest first."""
+    """Lists the driver's numbers for its devices, with those that are likely to be fastest first."""
     if _HAS_ONE_DEVICE:
         return [0]
     egl = next((system for system in SYSTEMS if isinstance(system, Egl)), None)

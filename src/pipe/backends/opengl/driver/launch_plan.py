@@ -49,7 +49,7 @@ class DrawPlan(LaunchPlan):
         self._device, self._renderer, self._samplers = device, renderer, 0
         self.sources: dict[str, str] = {}
         self._formats: dict[Buffer, TextureFormat] = {}
-        """Of the textures that the operations so far have made."""
+        """The format of each texture that the operations bound so far have made."""
         binding.numbers[TEXTURE_LIMIT.attr] = renderer.limit
 
     def host_program(self) -> host.Block:

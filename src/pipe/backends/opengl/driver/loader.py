@@ -26,7 +26,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "PixelTransferf": (None, c_uint, c_float),
     "ViewportIndexedf": (None, c_uint, c_float, c_float, c_float, c_float),
 }
-"""The result, then the arguments. Other functions return nothing, and take only integers and arrays."""
+"""Each function's result and argument types. Others return nothing, and take integers and arrays."""
 
 _VERSION, _NUM_EXTENSIONS, _EXTENSIONS = 0x1F02, 0x821D, 0x1F03
 _COMMANDS_COMPLETE, _FLUSH_COMMANDS, _TIMEOUT_EXPIRED = 0x9117, 1, 0x911B
@@ -78,7 +78,7 @@ class Gl:
         return first
 
     def wait(self) -> None:
-        """For all commands so far. Unlike a read or `glFinish`, it lets Ctrl-C through."""
+        """Waits for all commands so far. Unlike a read or `glFinish`, it lets Ctrl-C through."""
         fence = self.FenceSync(_COMMANDS_COMPLETE, 0)
         try:
             while self.ClientWaitSync(fence, _FLUSH_COMMANDS, _GLANCE_NANOSECONDS) == _TIMEOUT_EXPIRED:

@@ -16,18 +16,18 @@ from pipe.errors import DeviceError
 
 _MOST_PROGRAMS = 512
 _MOST_UNUSED = 16
-"""Those of Executables that have gone. `realize` soon asks for them again."""
+"""How many programs outlive their Executables, since `realize` soon asks for them again."""
 
 
 class _Built(NamedTuple):
     triangle: moderngl.VertexArray
     uniforms: Mapping[str, Any]
-    """Those that the driver has not optimised away."""
+    """The uniforms that the driver has not optimised away, by name."""
     users: weakref.WeakSet[Any]
 
 
 class Programs:
-    """What one context has built, by text. The least lately used are freed."""
+    """A context's cache of built programs, by shader text. The least recently used are freed."""
 
     def __init__(self, context: Context) -> None:
         self._context, ctx = context, context.ctx
@@ -38,7 +38,7 @@ class Programs:
         context.keep_srgb_bytes(self.sampler)
 
     def get(self, shader: Shader, user: object) -> _Built:
-        """A shader's program, which is kept at least as long as `user` is, up to a limit on their number."""
+        """Finds or builds a shader's program, and keeps it while `user` lives and the cache has room."""
         text = shader.text
         if text not in self._built:
             self._free([old for old, built in self._built.items() if not built.users][:-_MOST_UNUSED])

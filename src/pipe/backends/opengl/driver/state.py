@@ -21,7 +21,7 @@ _BINDINGS = {
     "READ_FRAMEBUFFER": ("BindFramebuffer", 0x8CA8, 0x8CAA),
     "RENDERBUFFER": ("BindRenderbuffer", 0x8D41, 0x8CA7),
 }
-"""The function, its target, and the name to ask by."""
+"""For each binding point: the function that sets it, its target, and the code that queries it."""
 
 _PROFILE_MASK, _COMPATIBILITY = 0x9126, 2
 _CURRENT_PROGRAM = 0x8B8D
@@ -61,7 +61,7 @@ class Saved:
                 setting.write(*setting.neutral)
 
     def restore(self) -> None:
-        """If interrupted, it may be called again."""
+        """Writes the saved values back. If it is interrupted, it may be called again."""
         while self._values:
             setting, value = self._values[-1]
             setting.write(*value)
@@ -76,10 +76,10 @@ class Settings:
         self._is_legacy = bool(gl.integer(_PROFILE_MASK) & _COMPATIBILITY)
         self._draw_buffers = range(gl.integer(_MAX_DRAW_BUFFERS))
         self.of_passes = [*self._objects(), *self._geometry(), *self._fragments(), *self._plain()]
-        """What drawing, uploading and reading back depend on or change, but for the texture units."""
+        """The state that draws and copies depend on or change, apart from the texture units."""
 
     def of_unit(self, unit: int) -> Setting:
-        """Reading and writing this change the active unit, which is among `of_passes`."""
+        """Returns one texture unit's bindings. Using it changes the active unit, which `of_passes` has."""
         gl = self._gl
 
         def read() -> list[int]:
@@ -94,7 +94,7 @@ class Settings:
         return Setting(read, write, [0, 0])
 
     def of_moderngl(self) -> Iterator[Setting]:
-        """What moderngl changes when it first meets a context."""
+        """Yields the state that moderngl changes when it first meets a context."""
         gl = self._gl
         yield from self._objects()
         yield from map(self._switch, _MODERNGL_SWITCHES.values())

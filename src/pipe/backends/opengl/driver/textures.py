@@ -21,11 +21,11 @@ from pipe.ir.semantics import Array
 _MOST_SPARE_BYTES = 1 << 29
 _MOST_SPARE = 64
 _BAND_PIXELS = 1 << 17
-"""Few enough to stay in the cache."""
+"""How many pixels of an RGB upload are padded at a time: few enough to stay in the CPU's cache."""
 
 
 class Texture:
-    """All of its methods but `release` need its context to be entered."""
+    """A texture and its framebuffer. Every method but `release` needs the context to be entered."""
 
     def __init__(self, context: Context, native: moderngl.Texture) -> None:
         self.context, self.native, self.format = context, native, FORMATS[native.dtype]
@@ -36,7 +36,7 @@ class Texture:
         return self.context.ctx.framebuffer([self.native])
 
     def write(self, texels: Array) -> None:
-        """From a C-contiguous array of as many components, or of three bytes for four."""
+        """Uploads a C-contiguous array that has as many components, or three bytes for RGBA's four."""
         (width, height), flat = self.native.size, texels.reshape(-1)
         if texels.nbytes == self.bytes:
             self.native.write(texels.data)
@@ -53,7 +53,7 @@ class Texture:
             self.native.write(band[: count * width].data, viewport=(0, top, width, count))
 
     def read(self, texels: Array, components: int) -> None:
-        """The first components of each texel, into a C-contiguous array."""
+        """Downloads the first `components` of each texel into a C-contiguous array."""
         self.context.gl.wait()
         if components == self.native.components:
             self.native.read_into(texels.data)
@@ -111,12 +111,12 @@ class TextureImage(DeviceImage):
 
     @property
     def texture(self) -> moderngl.Texture:
-        """It is valid for as long as this image is kept. Three channels lie in four components."""
+        """The moderngl texture, valid while this image is kept. Three channels lie in four components."""
         return self._texture.native
 
     @contextmanager
     def _unswizzled(self) -> Iterator[Texture]:
-        """A caller's swizzle would change what shaders read, but not what the CPU does."""
+        """Turns the caller's swizzle off for a while, since shaders would obey it and the CPU would not."""
         swizzle = "RGBA" if self._lease else self.texture.swizzle
         if swizzle != "RGBA":
             self.texture.swizzle = "RGBA"

@@ -15,7 +15,7 @@ from pipe.ir.semantics import Array
 
 
 class Transfer:
-    """A `CopyBox` in plain numbers."""
+    """A `CopyBox` with its formulas evaluated, ready to upload or download."""
 
     def __init__(self, copy: CopyBox, format: TextureFormat, evaluate: Evaluator) -> None:
         self._surface, self._is_wide, self._dtype = copy.surface, format.is_wide, copy.buffer.type.dtype
@@ -28,7 +28,7 @@ class Transfer:
         self._components = self._texels[2] * size // format.size
 
     def _pixels(self, memory: Array) -> Array:
-        """The box, with its long dimensions last to first, and then its channels."""
+        """Views the box in the host's memory, with its long dimensions last to first, then its channels."""
         surface, elements = self._surface, memory.view(self._dtype)
         box = as_strided(elements, (2, *self._extents), (self._offset, *self._strides))[1, ...]
         if surface.channel is None:
@@ -69,7 +69,7 @@ class Transfer:
 
 
 def _download_wide(texture: Texture, pixels: Array) -> None:
-    """The rows of wide texels are those of an interleaved array, but for their padding."""
+    """Downloads wide texels, whose rows are those of an interleaved array with padding at their ends."""
     (width, height), words = texture.native.size, texture.native.components
     if pixels.flags.c_contiguous and pixels.nbytes == texture.bytes:
         texture.read(pixels, words)
@@ -80,7 +80,7 @@ def _download_wide(texture: Texture, pixels: Array) -> None:
 
 
 def _copy(destination: Array, source: Array) -> None:
-    """NumPy is slow over a short innermost axis, unless it can join that to the next."""
+    """Copies a channel at a time unless pixels are contiguous, as NumPy is slow over a short last axis."""
     channels, size = source.shape[-1], source.itemsize
     if source.strides[-2:] == destination.strides[-2:] == (channels * size, size):
         np.copyto(destination, source)
