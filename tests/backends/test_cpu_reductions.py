@@ -108,3 +108,48 @@ def test_a_tile_of_dot_products_writes_only_its_own_points():
     for rows, columns, depth in [(1, 1, 1), (6, 8, 32), (7, 10, 53)]:
         p, q = noise((rows, depth), "i2"), noise((columns, depth), "i2")
         np.testing.assert_array_equal(run(p, q, size=[columns, rows]), p.astype("i4") @ q.T.astype("i4"))
+
+
+@pytest.mark.parametrize("search", [pipe.argmin, pipe.argmax])
+@pytest.mark.parametrize("dtype", ["u1", "i4", "f4"])
+def test_the_first_of_equal_values_wins_a_search(search, dtype):
+    (a, _, r), f = pair(dtype), pipe.Func("f")
+    f[()] = search(a[r.x, r.y])
+    (update,) = (each.update() for each in pipe.stages(f).values() if each.num_update_definitions())
+    update.atomic().vectorize(r.x, 32)
+    with pytest.raises(pipe.ScheduleError, match="first of equal values"):
+        update.parallel(r.y)
+    run, reference = pipe.compile(f, "cpu"), pipe.compile(f, "reference")
+    for shape in SHAPES:
+        for image in (random.integers(0, 99, shape), np.indices(shape).sum(0) // 3, np.zeros(shape)):
+            assert run(image.astype(dtype)) == reference(image.astype(dtype))
+    assert "reduce.and" in "".join(run.source.values())
+
+
+@pytest.mark.parametrize("is_unrolled", [False, True])
+@pytest.mark.parametrize("has_boundary", [False, True])
+def test_a_register_tile_at_every_edge(is_unrolled, has_boundary):
+    (a, b, _), f = pair("f4"), pipe.Func("f")
+    k = pipe.RDom([(0, a.width())]).x
+    operand = pipe.BoundaryConditions.repeat_edge(b)[x + k - 3, k] if has_boundary else b[x, k]
+    f[x, y] += a[k, y] * operand
+    f.update().tile(x, y, "xi", "yi", 32, 4).reorder("xi", "yi", k).vectorize("xi", 16).unroll("yi")
+    if is_unrolled:
+        f.update().unroll("xi")
+    run, reference = pipe.compile(f, "cpu"), pipe.compile(f, "reference")
+    for rows, columns, depth in [(1, 1, 1), (8, 64, 5), (7, 87, 200), (5, 301, 150)]:
+        p, q = (random.integers(0, 9, shape).astype("f4") for shape in [(rows, depth), (depth, columns)])
+        np.testing.assert_array_equal(run(p, q, size=[columns, rows]), reference(p, q, size=[columns, rows]))
+    assert "alloca [128 x float]" in "".join(run.source.values())
+
+
+def test_partial_results_in_lanes_stay_in_registers():
+    (a, _, r), f = pair("i4"), pipe.Func("f")
+    f[()] = pipe.Tuple([0, 0])
+    f[()] = pipe.Tuple([f[()][0] + a[r.x, r.y], pipe.max(f[()][1], a[r.x, r.y])])
+    partial = f.update().split(r.x, "vector", "lane", 16).rfactor("lane", c)
+    partial.compute_root().update().vectorize(c)
+    run, reference = pipe.compile(f, "cpu"), pipe.compile(f, "reference")
+    for image in (noise(shape, "i4") for shape in SHAPES):
+        assert run(image) == reference(image)
+    assert "alloca [16 x i32]" in "".join(run.source.values())

@@ -150,6 +150,20 @@ class Scheduler:
             self.unroll(func, tile)
         self.do(func, "vectorize", rvars[0], *self.rng.choice([[], [2], [3], [4], [8], [16], [64]]))
 
+    def tile_in_registers(self, func):
+        """Puts a tile of points, vectorized and unrolled, inside the RVars."""
+        rvars = [repr(loop.name) for loop in self.loops(func) if loop.ordered]
+        points = [repr(loop.name) for loop in self.loops(func) if not loop.ordered and loop.kind == "serial"]
+        tile, lanes = [repr(self.fresh()) for _ in points[:2]], self.rng.choice([2, 4, 8])
+        if not rvars or not tile:
+            return
+        for old, new, size in zip(points, tile, (lanes * self.rng.randint(1, 3), self.rng.randint(2, 3))):
+            self.do(func, "split", old, old, new, size)
+        self.do(func, "reorder", *self.rng.sample(tile, len(tile)), *rvars, *points)
+        self.do(func, "vectorize", tile[0], lanes)
+        for loop in tile[self.chance(0.5) :]:
+            self.unroll(func, loop)
+
     def mark(self, func, may_vectorize, may_fork):
         if may_vectorize and (free := self.free(func)) and self.chance(0.6):
             loop = free[0] if self.chance(0.8) else self.rng.choice(free)
@@ -244,6 +258,8 @@ class Scheduler:
                 self.reshape(definition)
             if definition != func and self.may_regroup(func) and not on_gpu and self.chance(0.3):
                 self.reduce_in_lanes(definition)
+            elif definition != func and not on_gpu and self.chance(0.3):
+                self.tile_in_registers(definition)
             if on_gpu:
                 self.launch(definition)
             elif (

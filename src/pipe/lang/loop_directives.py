@@ -135,9 +135,12 @@ class LoopDirectives:
         remaining = iter(chosen)
         return self._in_order(nest, [next(remaining) if loop in chosen else loop for loop in nest.loops])
 
+    def _is_commutative(self) -> bool:
+        return bool((reduction := self._reduction()) and reduction.ops)
+
     def _in_order(self, nest: LoopNest, loops: Sequence[Loop]) -> LoopNest:
         before, after = ([loop.name for loop in each if loop.ordered] for each in (nest.loops, loops))
-        if before != after and not ((reduction := self._reduction()) and reduction.ops):
+        if before != after and not self._is_commutative():
             raise ScheduleError(
                 f"the result of {self._label} depends on the order of its RVars, which must stay, innermost "
                 f"first: {', '.join(before)}; pure Vars may go anywhere among them"
@@ -153,6 +156,11 @@ class LoopDirectives:
                     f"making {loop.name!r} of {self._label} {kind} would be a race, since its iterations may "
                     f"touch the same point; the loops that are free of races are: {free}. For an associative "
                     "update, call atomic() first, or use rfactor"
+                )
+            if loop.ordered and kind in CONCURRENT and kind != "vectorized" and not self._is_commutative():
+                raise ScheduleError(
+                    f"{loop.name!r} of {self._label} cannot be {kind}, since the first of equal values must "
+                    "win an argmin or an argmax; vectorize it, or use rfactor"
                 )
         return replace(
             nest, loops=tuple(replace(loop, kind=kind) if loop in marked else loop for loop in nest.loops)
@@ -200,7 +208,7 @@ class LoopDirectives:
         others.insert(others.index(first) + 1, second)
         nest = self._in_order(self._nest, others)
         name, ordered = name_of(fused), first.ordered or second.ordered
-        kind = "serial" if ordered and not nest.atomic else first.kind
+        kind = "serial" if ordered and not (nest.atomic and self._is_commutative()) else first.kind
         loop = Loop(name, nest.new_id(name), kind, first.reduces or second.reduces, ordered)
         nest = self._replace(nest, [first, second], [loop], Fuse(first.id, second.id, loop.id))
         return self._commit(nest, "fuse", inner, outer, fused)
@@ -247,9 +255,9 @@ class LoopDirectives:
     def atomic(self, override_associativity_test: bool = False) -> Self:
         """Makes each step of an associative update indivisible, so that its RVars may run in parallel."""
         racy = any(loop.ordered for loop in self._nest.loops)
-        if racy and not ((reduction := self._reduction()) and reduction.ops):
+        if racy and not self._reduction():
             raise ScheduleError(
                 f"{self._label} cannot be atomic: each value must be its old self combined with something by "
-                "one of + - * min max & | ^. For argmin and argmax, use rfactor"
+                "one of + - * min max & | ^, or it must be an argmin or an argmax"
             )
         return self._commit(replace(self._nest, atomic=racy), "atomic")

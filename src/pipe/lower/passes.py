@@ -25,6 +25,7 @@ from pipe.lower.shaders.loop_fusion import fuse_loops
 from pipe.lower.shaders.registers import forward_registers
 from pipe.lower.simd.accumulators import accumulate_in_registers
 from pipe.lower.simd.narrow import narrow_types
+from pipe.lower.simd.register_tiles import tile_in_registers
 from pipe.lower.simd.vectorize import vectorize
 from pipe.lower.size_limits import check_size
 from pipe.lower.variant import Variant
@@ -41,6 +42,7 @@ def hoist_invariants(kernel: Kernel, context: PassContext) -> Kernel:
 PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
     "cpu": [
         narrow_types,
+        tile_in_registers,
         unroll,
         vectorize,
         accumulate_in_registers,

@@ -118,6 +118,8 @@ class If:
     """
     is_fast_path: bool = False
     """Whether `body` is only a fast path, and `otherwise` is correct whatever the condition."""
+    is_rare: bool = False
+    """Whether the condition seldom holds, so that `body` should not compete for registers."""
 
 
 @dataclass(frozen=True)

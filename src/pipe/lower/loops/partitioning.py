@@ -7,7 +7,7 @@ be 0 or more.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from pipe.analysis.inequalities import slacks, solve
 from pipe.analysis.intervals import Intervals
@@ -15,7 +15,7 @@ from pipe.analysis.regions import Interval
 from pipe.ir.linear import terms_of
 from pipe.ir.node import FALSE, TRUE, ZERO, Node, Rewriter, is_const, walk
 from pipe.ir.ops import Op
-from pipe.ir.simplify import remake
+from pipe.ir.simplify import clamp, maximum, minimum, remake
 from pipe.ir.types import INDEX
 from pipe.lower.program import Block, For, If, Let, Statement, Store, statements, with_blocks, with_nodes
 
@@ -130,3 +130,11 @@ def partition_interior(
     """
     finder = _Partitioner(moving, {s.var.attr for s in statements(body) if isinstance(s, Let)}, usable)
     return finder.block(body, {}), list(finder.slacks)
+
+
+def interior_range(slacks: Sequence[Node], name: str, extent: Node) -> tuple[Node, Node]:
+    """Gives the first and the number of a loop's iterations in which every slack is 0 or more."""
+    bounds = [bound for slack in slacks for bound in solve(slack, name) or ()]
+    start = clamp(maximum(ZERO, *(limit for side, limit in bounds if side == "low")), 0, extent)
+    end = minimum(extent, *(limit + 1 for side, limit in bounds if side == "high"))
+    return start, maximum(end - start, 0)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ from pipe.lower.program import (
     Buffer,
     For,
     Free,
+    If,
     Let,
     Memory,
     Store,
@@ -196,7 +197,8 @@ class Summation:
             return ()
         index, steps = self.nest.vars[depth], _steps(self._extents_along(depth + 1), BLOCK)
         is_due = self._is_long & (index > 0) & (index % BLOCK * steps % BLOCK < steps)
-        return when(is_due, self._at_each_point(depth, lambda total, block: _two_sum(total, block)[::-1]))
+        code = when(is_due, self._at_each_point(depth, lambda total, block: _two_sum(total, block)[::-1]))
+        return tuple(replace(each, is_rare=True) if isinstance(each, If) else each for each in code)
 
     def add(self, index: int, total: Node, term: Node, place: Sequence[Node]) -> tuple[Node, Store]:
         """Makes one step of Kahan summation. Gives the new total, and the store of its rounding error."""

@@ -127,7 +127,10 @@ class _Accumulators:
             code.append(_write(total, _read(total) + cast(F64, _across_lanes(Op.ADD, _read(register)))))
             code.append(_write(register, self._identity(register)))
         is_due, restart = _read(counter) >= BLOCK, _write(counter, const(0, I32))
-        return (_write(counter, _read(counter) + max(steps.values())), If(is_due, (*code, restart)))
+        return (
+            _write(counter, _read(counter) + max(steps.values())),
+            If(is_due, (*code, restart), is_rare=True),
+        )
 
     def _diverted(self, block: Block, changing: set[object], is_long: bool, keeps_scalars: bool) -> Block:
         """Sends to accumulators the terms of every element whose index is not `changing`."""

@@ -40,7 +40,7 @@ def _computed_places(body: Block, name: str) -> list[Node]:
     return [atom for atom, seen in offsets.items() if len(seen) > 1 and None not in seen]
 
 
-def _comparing_indices(places: Sequence[Node]) -> Rewriter:
+def comparing_indices(places: Sequence[Node]) -> Rewriter:
     """Turns Int(32) comparisons of these coordinates into index comparisons, where nothing can wrap."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
@@ -68,7 +68,7 @@ def add_gather_fast_path(body: Block, name: str) -> Block:
         return len(own) == 1 and solve(slack, own.pop()) is not None
 
     naming = Rewriter(lambda old, args: names[old] if old in names else remake(old, args))
-    named = map_nodes(map_nodes(body, _comparing_indices(places)), naming)
+    named = map_nodes(map_nodes(body, comparing_indices(places)), naming)
     quick, slacks = partition_interior(named, moving, is_usable)
     least: dict[Node, int] = {}
     for base, constant in map(split_constant, slacks):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pipe.analysis.reductions import identity_of
 from pipe.ir.linear import combine, split_constant, terms_of
-from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, substitution, var, walk
+from pipe.ir.node import FALSE, TRUE, Node, Rewriter, const, is_const, node, substitution, var, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import make, remake, select
 from pipe.ir.types import BOOL, INDEX, with_lanes
@@ -26,6 +26,7 @@ from pipe.lower.program import (  # fmt: skip
     map_nodes,
     nodes_in,
     statements,
+    temporary,
     with_blocks,
 )
 from pipe.lower.simd.transposes import columns_of, power_of_two_runs, runs_of
@@ -64,6 +65,29 @@ def _complete_runs(offsets: Sequence[int], length: int) -> list[int]:
         ):
             starts.append(offset)
     return starts
+
+
+def _when_it_changes(block: Block, name: str, known: dict[str, Node]) -> Node | None:
+    """If a block only replaces fixed elements under conditions, gives the condition that it replaces any.
+
+    `name` is the loop's var, and `known` collects the values of the block's `Let`s.
+    """
+    changes = FALSE
+    for statement in block:
+        inlined = substitution(known)
+        match statement:
+            case Let(variable, value):
+                known[variable.attr] = inlined(value)
+            case If(condition, body) if (inner := _when_it_changes(body, name, known)) is not None:
+                changes |= inlined(condition) & inner
+            case Store(buffer, (index,), value, atomic=None) if (choice := inlined(value)).op == Op.SELECT:
+                condition, _, kept = choice.args
+                if kept.ref is not buffer or kept.args[0] is not inlined(index) or name in kept.free:
+                    return None
+                changes |= condition
+            case _:
+                return None
+    return changes
 
 
 class Vectorizer:
@@ -229,6 +253,14 @@ class Vectorizer:
         """Runs a block one lane at a time. Values that do not depend on its stores are still vectors."""
         if not all(isinstance(s, Store | Let) or getattr(s, "speculative", False) for s in statements(block)):
             raise NotVectorizable
+        if (changes := _when_it_changes(block, self._var.attr, {})) is not None and self._varies(changes):
+            # An argmax seldom finds a better value, so one test dismisses most vectors.
+            self._offsets = offsets_by_base((found.ref, found.args[0]) for found in direct_loads(block))
+            lane = temporary(f"{self._var.attr} in turn", INDEX, (0, self._lanes - 1))
+            steps = For(
+                lane, const(self._lanes), map_nodes(block, substitution({self._var.attr: self._var + lane}))
+            )
+            return (If(~node(Op.ALL, BOOL, [~self._vector(changes)]), (steps,), is_rare=True),)
         changing = assigned(block)
 
         def for_lane(lane: int) -> Callable[[Node], Node]:

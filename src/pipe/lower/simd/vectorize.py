@@ -10,11 +10,11 @@ from pipe.analysis.inequalities import solve
 from pipe.ir.linear import known_factor
 from pipe.ir.node import ZERO, is_const
 from pipe.ir.ops import Op
-from pipe.ir.simplify import clamp, maximum, minimum, select
+from pipe.ir.simplify import minimum, select
 from pipe.ir.types import INDEX
 from pipe.lower.context import PassContext
 from pipe.lower.loops.flatten import flatten, flatten_own
-from pipe.lower.loops.partitioning import partition_interior
+from pipe.lower.loops.partitioning import interior_range, partition_interior
 from pipe.lower.loops.store_forwarding import keep_in_registers
 from pipe.lower.program import (  # fmt: skip
     Block,
@@ -96,15 +96,12 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
             bodies[lanes] = _in_lanes(loop, simple, lanes, alignment, vector_bytes)
     if not any(vectors for _, vectors in bodies.values()):
         return (For(loop.var, loop.extent, whole, repeatable=loop.repeatable),)
-    bounds = [bound for slack in slacks for bound in solve(slack, name) or ()]
-    start = clamp(maximum(ZERO, *(limit for side, limit in bounds if side == "low")), 0, loop.extent)
-    length = maximum(
-        minimum(loop.extent, *(limit + 1 for side, limit in bounds if side == "high")) - start, 0
-    )
+    start, length = interior_range(slacks, name, loop.extent)
     if alignment:
         start, length = alignment.whole_blocks(start, length)
     step, rest = (temporary(f"{name}.{part}", INDEX, loop.var.range) for part in ("vector", "rest"))
-    code, left = [], length
+    code: list[Statement] = []
+    left = length
     for lanes, (before, vectors) in bodies.items():
         if loop.repeatable:
             # The last vector is moved back to end where the interior does.
@@ -113,7 +110,10 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
             covered, first = left // lanes * lanes, start + (length - left) + step * lanes
         steps, left = (covered + lanes - 1) // lanes, left - covered
         head = For(step, steps, (Let(loop.var, first), *before), repeatable=loop.repeatable)
-        code.append(_unswitched(head, vectors))
+        if is_const(steps, 1):
+            code += (Let(step, ZERO), *head.body, *vectors)
+        elif not is_const(steps, 0):
+            code.append(_unswitched(head, vectors))
     covered = length - left
     if (loop.extent - covered).range[1] > 0:
         body = (Let(loop.var, select(rest < start, rest, rest + covered)), *whole)

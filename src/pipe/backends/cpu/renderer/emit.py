@@ -50,6 +50,8 @@ _STACK_BYTES = 1 << 17
 """The most stack that one function's buffers may take. Threads on macOS have 512 KiB in all."""
 _FEWEST_STOPPABLE_STEPS = 1 << 12
 """A loop with no more steps than this ends so soon that it need not check for Ctrl-C."""
+_SELDOM = ', !prof !{!"branch_weights", i32 1, i32 1000}'
+_NEARLY_ALWAYS = ', !prof !{!"branch_weights", i32 1000000, i32 1}'
 _ATOMIC = (Op.ADD, Op.AND, Op.OR, Op.XOR)
 
 
@@ -107,9 +109,9 @@ class _Function(Builder):
         self.statement(f"br label %{target}")
         self._begin(then_begin)
 
-    def _branch(self, condition: str, if_true: str, if_false: str) -> None:
+    def _branch(self, condition: str, if_true: str, if_false: str, odds: str = "") -> None:
         """Ends a basic block with a conditional branch, and begins the block `if_true`."""
-        self.statement(f"br i1 {condition}, label %{if_true}, label %{if_false}")
+        self.statement(f"br i1 {condition}, label %{if_true}, label %{if_false}{odds}")
         self._begin(if_true)
 
     def _on_stack(self, declaration: str) -> str:
@@ -191,7 +193,7 @@ class _Function(Builder):
                 # Both tests come first, since the body may change what they read.
                 branches = ((condition, body), (~condition, otherwise))
                 for test, branch in [(self.value(test), branch) for test, branch in branches if branch]:
-                    with self._only_if(test):
+                    with self._only_if(test, _SELDOM * (statement.is_rare and branch is body)):
                         self._block(branch)
             case Allocate(buffer, size):
                 self._allocate(buffer, size)
@@ -202,15 +204,15 @@ class _Function(Builder):
                 self._block(body)
 
     @contextmanager
-    def _only_if(self, condition: str) -> Iterator[None]:
+    def _only_if(self, condition: str, odds: str = "") -> Iterator[None]:
         then, after = self.fresh("then"), self.fresh("after")
-        self._branch(condition, then, after)
+        self._branch(condition, then, after, odds)
         with self.value.block():
             yield
         self._jump(after, after)
 
     def _fail_unless(self, condition: str) -> None:
-        self._branch(condition, self.fresh("good"), "failed")
+        self._branch(condition, self.fresh("good"), "failed", _NEARLY_ALWAYS)
 
     def _fail_if_stopped(self) -> None:
         if self._module.stoppable:
@@ -226,11 +228,11 @@ class _Function(Builder):
             self._jump(top, top)
             self.statement(f"{index} = phi i64 [0, %{before}], [{index}.next, %{end}]")
             self.names[loop.var.attr] = index
+            if _may_take_long(loop):
+                self._fail_if_stopped()
             self._loops.append(loop)
             self._block(loop.body)
             self._loops.pop()
-            if _may_take_long(loop):
-                self._fail_if_stopped()
             self._jump(end, end)
             self.statement(f"{index}.next = add nuw nsw i64 {index}, 1")
             is_more = self.emit(f"icmp slt i64 {index}.next, {extent}")

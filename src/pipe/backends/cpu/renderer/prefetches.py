@@ -39,6 +39,11 @@ def _row_loop(index: Node, loops: Sequence[For]) -> For | None:
     return down if len(parts) <= _LARGEST_INDEX and all(map(_can_speculate, parts)) else None
 
 
+def _rereads(loop: For, index: Node) -> bool:
+    """Whether a long loop reads the same elements in each of its iterations."""
+    return loop.var.range[1] >= _FEWEST_ROWS and loop.var.attr not in index.free
+
+
 class Prefetches:
     """Writes the prefetches of one function. `loops` are always those around an access, outermost first."""
 
@@ -61,6 +66,8 @@ class Prefetches:
         code, size = self._code, type.lanes * type.bytes()
         if index.type.lanes > 1 or size < _CACHE_LINE // 2 or not index.free:
             return
+        if loops and not loops[-1].repeatable and any(_rereads(loop, index) for loop in loops[:-1]):
+            return  # A product's operand is in the cache, and its loop has no load slots to spare.
         base, offset = split_constant(index)
         row = loops[-1].extent.range[1] * size if loops else 0
         down = _row_loop(base, loops) if 0 < row <= _WIDEST_STRIP else None
