@@ -6,6 +6,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -50,11 +51,15 @@ def _outcome(name: str, job: Callable[[], measure.Result]) -> measure.Result:
 
 def _on_cpu(names: list[str], options: argparse.Namespace) -> Iterator[measure.Result]:
     threads, clock = (1, time.process_time) if options.cpu_time else (processes.CORES, time.perf_counter)
+    one = partial(
+        measure.on_cpu, size=options.size, threads=threads, clock=clock, automatic=not options.quick
+    )
+    if options.jobs > 1:  # only to fill the caches, so the times are dropped
+        with ThreadPoolExecutor(options.jobs) as pool:
+            for name in names:
+                pool.submit(processes.alone, partial(one, name), threads)
     for name in names:
-        job = partial(
-            measure.on_cpu, name, options.size, threads=threads, clock=clock, automatic=not options.quick
-        )
-        yield _outcome(name, partial(processes.alone, job, threads))
+        yield _outcome(name, partial(processes.alone, partial(one, name), threads))
 
 
 def _on_opencl(names: list[str], options: argparse.Namespace) -> Iterator[measure.Result]:
@@ -97,7 +102,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         "--cpu-time", action="store_true", help="on cpu, count one thread's time on a processor"
     )
     parser.add_argument("--tune", action="store_true", help="on opencl, also tune each for up to 30 s")
-    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="on opencl, build N at a time")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="first build them, N at a time")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args(argv)
     known = (*workloads.NAMES, *workloads.SECOND_SET, *workloads.UNSEEN)

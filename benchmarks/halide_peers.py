@@ -1,14 +1,20 @@
 """One example on Halide at its best: by hand and by two autoschedulers, with its Params as constants."""
 
+import os
 from collections.abc import Callable
 from functools import partial
+from hashlib import sha256
+from pathlib import Path
 
 import numpy as np
+from platformdirs import user_cache_path
 
 from tests.tolerances import Tolerance
 
 from . import halide_adapter, halide_times, workloads
 from .halide_schedules import SCHEDULES
+
+_SEARCHED = user_cache_path("pipe-benchmarks")
 
 
 def peers(
@@ -31,11 +37,28 @@ def peers(
     # Mullapudi2016 takes its count as the least number of tiles, so it keeps its default.
     for label, scheduler, count in (("mullapudi", "Mullapudi2016", 16), ("adams", "Adams2019", threads)):
         run = unscheduled(name, checks=checks)
-        run.autoschedule(*images, scheduler=scheduler, threads=count)
+        _autoschedule(run, name, images, scheduler, count)
         calls[label], result = run.prepare(*images)
         calls[label]()
         tolerance.check(result, expected, f"Halide's hand schedule and {scheduler}")
     return calls, expected
+
+
+def _autoschedule(
+    run: halide_adapter.Executable, name: str, images: list[np.ndarray], scheduler: str, threads: int
+) -> None:
+    """Adams2019 searches for minutes, so each schedule is kept on disk."""
+    sources = [workloads.source(name), *sorted(Path(halide_adapter.__file__).parent.glob("*.py"))]
+    facts = [run.fingerprint(), [image.shape for image in images], threads, *map(Path.read_bytes, sources)]
+    file = _SEARCHED / f"{name}-{scheduler}-{sha256(repr(facts).encode()).hexdigest()[:16]}.hlpipe"
+    if file.exists():
+        run.restore(file.read_bytes())
+        return
+    run.autoschedule(*images, scheduler=scheduler, threads=threads)
+    _SEARCHED.mkdir(parents=True, exist_ok=True)
+    unfinished = file.with_suffix(f".{os.getpid()}")
+    unfinished.write_bytes(run.saved())
+    unfinished.replace(file)
 
 
 def unscheduled(name: str, *, checks: bool = False) -> halide_adapter.Executable:

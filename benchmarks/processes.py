@@ -4,6 +4,7 @@ import multiprocessing
 import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from threading import Lock
 from typing import TypeVar
 from unittest.mock import patch
 
@@ -20,6 +21,7 @@ _THREAD_LIMITS = [
     "OPENCV_FOR_THREADS_NUM",
     "VECLIB_MAXIMUM_THREADS",
 ]
+_starting = Lock()  # The environment belongs to all threads.
 
 
 def pool(count: int) -> ProcessPoolExecutor:
@@ -28,5 +30,7 @@ def pool(count: int) -> ProcessPoolExecutor:
 
 def alone(job: Callable[[], T], threads: int) -> T:
     """Run `job` in a new process, in which every library has that many threads."""
-    with patch.dict(os.environ, dict.fromkeys(_THREAD_LIMITS, str(threads))), pool(1) as process:
-        return process.submit(job).result()
+    with pool(1) as process:
+        with _starting, patch.dict(os.environ, dict.fromkeys(_THREAD_LIMITS, str(threads))):
+            result = process.submit(job)
+        return result.result()

@@ -16,6 +16,10 @@ _UNSEEN = Path(__file__).resolve().parent / "unseen"
 SIZE = (1536, 2560)  # width and height, as in halide_times.py
 
 
+def source(name: str) -> Path:
+    return (_UNSEEN if name in UNSEEN else EXAMPLES) / f"{name}.py"
+
+
 def load(name: str, language: ModuleType) -> Any:
     """Run an example with `language` as its `pipe`, and return its `output`."""
 
@@ -23,7 +27,7 @@ def load(name: str, language: ModuleType) -> Any:
         return language if module == "pipe" else builtins.__import__(module, *arguments)
 
     scope = {"__builtins__": vars(builtins) | {"__import__": find}}
-    return runpy.run_path(str((_UNSEEN if name in UNSEEN else EXAMPLES) / f"{name}.py"), scope)["output"]
+    return runpy.run_path(str(source(name)), scope)["output"]
 
 
 def inputs(name: str, size: Size | None = None, *, planar: bool = True) -> list[np.ndarray]:

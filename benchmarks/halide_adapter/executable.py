@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +113,17 @@ class Executable:
             for update in range(stage.num_update_definitions()):
                 with suppress(hl.HalideError):
                     stage.update(update).unscheduled()
+
+    def fingerprint(self) -> str:
+        """What must be the same, besides the algorithm, for `restore` to take what `saved` gave."""
+        return f"{version('halide')} {self._target} {[node.halide.name() for node in self._inputs]}"
+
+    def saved(self) -> bytes:
+        """The pipeline with its schedule."""
+        return hl.serialize_pipeline(self._pipeline)
+
+    def restore(self, saved: bytes) -> None:
+        self._pipeline = hl.deserialize_pipeline(saved)
 
     @cached_property
     def _stages(self) -> dict[str, hl.Func]:
