@@ -64,4 +64,4 @@ def test_a_missing_symbol_is_an_error():
           ret i32 %result
         }"""
     with pytest.raises(pipe.DeviceError, match="calls pipe_no_such_function, which"):
-        jit.load_function(source, "f")
+        jit.load_function([source], "f")

@@ -164,7 +164,7 @@ def interrupted_while_llvm_works():
         countdown = itertools.count(steps, -1)
         with suppress(KeyboardInterrupt):
             sys.setprofile(interrupt)
-            jit.load_function(source, ENTRY)
+            jit.load_function([source], ENTRY)
             sys.setprofile(None)
         gc.collect()
         if next(countdown) > 0:

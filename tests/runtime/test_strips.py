@@ -27,7 +27,7 @@ def stencil(reach, is_stored=True):
 
 def launches(output, image=IMAGE):
     run, out = pipe.compile(output, "cpu", schedule="auto"), np.zeros(image.shape, np.uint16)
-    count = len(run.profile(image, out=out))
+    count = [step.name for step in run.profile(image, out=out)].count("out")
     assert np.array_equal(out, pipe.compile(output, "reference")(image)) and np.array_equal(run(image), out)
     return count
 

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import math
+from functools import cache
+from operator import attrgetter
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
-from pipe.ir.linear import combine, terms_of
-from pipe.ir.node import Node, is_const
+from pipe.ir.linear import Terms, combine, terms_of
+from pipe.ir.node import Node, is_const, walk
 from pipe.ir.ops import Op
 
 Side = Literal["low", "high"]
 _FUEL = 400
+_HUGE = 1 << 16
+_samples: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
+_ORDER = attrgetter("order")
+_upper_bounds: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
 
 
 def upper_bound(index: Node) -> int:
@@ -17,8 +25,40 @@ def upper_bound(index: Node) -> int:
 
     Unlike its range, this sees that `min(x + 8, w) - x` <= 8.
     """
-    quick = _upper_bound(index, _FUEL, is_quick=True) if index.free else index.range[1]
-    return min(quick, _upper_bound(index, _FUEL, is_quick=False))
+    if index not in _upper_bounds:
+        _upper_bounds[index] = _searched(index, min(_sample(index), _HUGE))
+    return _upper_bounds[index]
+
+
+def _searched(index: Node, reached: int) -> int:
+    """Gives an upper bound. The search ends once it is down to `reached`, and is not made if that is huge."""
+    found: int = index.range[1]
+    for is_quick in (True, False)[not index.free :]:
+        if found > reached and reached < _HUGE:
+            found = min(found, _upper_bound(index, _FUEL, is_quick, reached))
+    return found
+
+
+def _sample(index: Node) -> int:
+    """Gives an index's value well inside a huge image. No search can find a bound below that."""
+    for part in walk([index], lambda each: each not in _samples):
+        meaning = part.op.info.index_meaning
+        if part.op == Op.SUM:
+            value = part.attr[1] + sum(
+                factor * _samples[atom] for atom, factor in zip(part.args, part.attr[0])
+            )
+        elif part.op == Op.SELECT and part.type.kind == "index":
+            value = _samples[part.args[1 if _samples[part.args[0]] else 2]]
+        elif meaning and all(arg.type.kind in ("index", "bool") for arg in part.args):
+            value = int(meaning(*(_samples[arg] for arg in part.args)))
+        elif part.op == Op.ARG:
+            value = 1 << 28 if "extent" in part.attr[0] else 0
+        elif part.op == Op.VAR:
+            value = 9 + (5 << 24) * (part.range[1] >= 1 << 31)  # A fused loop gets past its first rows.
+        else:
+            value = 0
+        _samples[part] = min(max(value, part.range[0]), part.range[1])
+    return _samples[index]
 
 
 def plain_upper_bound(index: Node) -> int:
@@ -26,52 +66,77 @@ def plain_upper_bound(index: Node) -> int:
     return _upper_bound(index, _FUEL // 4, is_quick=bool(index.free))
 
 
-def _upper_bound(index: Node, fuel: int, is_quick: bool) -> int:
-    """Searches for a bound by splitting cases, for at most `fuel` steps.
+def _replaced(terms: Terms, constant: int, atom: Node, part: Node, scale: int = 1) -> tuple[Terms, int]:
+    """Multiplies a sum by `scale`, and puts `part` where that leaves `scale * atom`. It builds no node."""
+    new = dict(terms) if scale == 1 else {each: factor * scale for each, factor in terms.items()}
+    del new[atom]
+    added, offset = terms_of(part)
+    for each, factor in added.items():
+        if total := new.get(each, 0) + factor * terms[atom]:
+            new[each] = total
+        else:
+            del new[each]
+    return new, constant * scale + offset * terms[atom]
+
+
+def _upper_bound(index: Node, fuel: int, is_quick: bool, enough: float = -math.inf) -> int:
+    """Searches for a bound by splitting cases, for at most `fuel` steps, or until it is down to `enough`.
 
     If `is_quick`, it splits only the terms that contain vars. The others can be huge, and mostly cancel.
     """
-    known: dict[Node, int] = {}
+    known: dict[object, int] = {}
+    div, mod, select, least, most = Op.DIV, Op.MOD, Op.SELECT, Op.MIN, Op.MAX
 
-    def bound(value: Node, depth: int) -> int:
+    @cache
+    def quotient(remainder: Node) -> Terms:
+        whole, divisor = remainder.args
+        return terms_of(whole // divisor)[0] if is_const(divisor) else {}
+
+    def bound(terms: Terms, constant: int, depth: int, enough: float) -> int:
         nonlocal fuel
-        if value not in known:
+        if any(atom.op is mod and not terms.keys().isdisjoint(quotient(atom)) for atom in terms):
+            terms, constant = terms_of(combine(terms.items(), constant))  # The two may cancel.
+        key = frozenset(terms.items()), constant
+        if (found := known.get(key)) is None:
             fuel -= 1
-            known[value] = value.range[1]
-            if fuel > 0 and depth < 60:
-                known[value] = min(value.range[1], by_cases(value, depth + 1))
-        return known[value]
+            found = constant
+            for atom, factor in terms.items():
+                found += factor * atom.range[factor > 0]
+            known[key] = found
+            if fuel > 0 and depth < 60 and found > enough:
+                found = known[key] = min(found, by_cases(terms, constant, depth + 1, enough))
+        return found
 
-    def by_cases(value: Node, depth: int) -> int:
-        terms = {atom: factor for atom, factor in terms_of(value)[0].items() if atom.free or not is_quick}
+    def by_cases(terms: Terms, constant: int, depth: int, enough: float) -> Any:
+        atoms = sorted([atom for atom in terms if atom.free] if is_quick else terms, key=_ORDER)
+        for atom in atoms if is_quick else ():
+            if atom.op is (least if terms[atom] > 0 else most):
+                moving = [arm for arm in atom.args if arm.free]
+                if len(moving) == 1:
+                    return bound(*_replaced(terms, constant, atom, moving[0]), depth, enough)
+        for atom in atoms:
+            if atom.op is select or atom.op is (most if terms[atom] > 0 else least):
+                first = bound(*_replaced(terms, constant, atom, atom.args[-2]), depth, enough)
+                second = _replaced(terms, constant, atom, atom.args[-1])
+                return max(first, bound(*second, depth, max(enough, first)))
+        for atom in atoms:
+            if atom.op is div and is_const(atom.args[1]):
+                divisor = int(atom.args[1].attr)
+                scaled, offset = _replaced(terms, constant, atom, atom.args[0], divisor)
+                offset += max(-terms[atom], 0) * (divisor - 1)
+                return bound(scaled, offset, depth, (enough + 1) * divisor - 1) // divisor
+        best = math.inf
+        for atom in atoms:
+            for arm in atom.args if atom.op in (least, most) else ():
+                if best > enough:
+                    best = min(best, bound(*_replaced(terms, constant, atom, arm), depth, enough))
+        return best
 
-        def with_arms(atom: Node) -> list[int]:
-            return [
-                bound(combine([(value, 1), (atom, -terms[atom]), (arm, terms[atom])]), depth)
-                for arm in atom.args[-2:]
-            ]
-
-        for atom, factor in terms.items() if is_quick else ():
-            moving = [arm for arm in atom.args if arm.free]
-            if atom.op == (Op.MIN if factor > 0 else Op.MAX) and len(moving) == 1:
-                return bound(combine([(value, 1), (atom, -factor), (moving[0], factor)]), depth)
-        for atom, factor in terms.items():
-            if atom.op == Op.SELECT or atom.op == (Op.MAX if factor > 0 else Op.MIN):
-                return max(with_arms(atom))
-        for atom, factor in terms.items():
-            if atom.op == Op.DIV and is_const(atom.args[1]):
-                dividend, divisor = atom.args[0], int(atom.args[1].attr)
-                scaled = [(value, divisor), (atom, -factor * divisor), (dividend, factor)]
-                return bound(combine(scaled, max(-factor, 0) * (divisor - 1)), depth) // divisor
-        return min(
-            (min(with_arms(atom)) for atom in terms if atom.op in (Op.MIN, Op.MAX)), default=value.range[1]
-        )
-
-    return bound(index, 0)
+    return bound(*terms_of(index), 0, enough)
 
 
 def proves_at_most(a: Node, b: Node) -> bool:
-    return upper_bound(a - b) <= 0
+    return _sample(a - b) <= 0 and _searched(a - b, 0) <= 0
 
 
 def slacks(condition: Node) -> list[Node] | None:

@@ -49,6 +49,8 @@ class Step(NamedTuple):
     on_device: bool
     run: Action | None = None
     """What each call does for this step. It is None if binding the step was all there was to do."""
+    profile: Callable[[list[Any], Sequence[Any], Any], Mapping[str, float]] | None = None
+    """If it has parts, this runs it in the place of `run`, and gives the seconds of each."""
 
 
 @dataclass

@@ -114,7 +114,7 @@ def build(
     interface: Interface, name: str, variant: Variant, destination: Destination, checking: bool
 ) -> Exported:
     """`checking` refuses directives that cannot apply."""
-    request = replace(interface.request, steps=interface.winners.steps(variant))
+    request = replace(interface.request, steps=interface.winners.steps(variant), shares_code=False)
     compilation = Compilation(request, variant, destination.cpu, destination.renderer)
     if checking:
         compilation.validate()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 
 from pipe.ir import node as nodes
 from pipe.ir.ops import Op
@@ -16,13 +17,15 @@ Terms = dict["nodes.Node", int]
 
 _LARGEST_JOINT_DIVISOR = 1 << 29
 """Two divisions become one only up to here, since devices work out indices in 32 bits."""
+_CONST, _SUM, _MOD = Op.CONST, Op.SUM, Op.MOD  # Looking a member up is slow before Python 3.12.
+_ORDER = attrgetter("order")
 
 
 def terms_of(index: nodes.Node) -> tuple[Terms, int]:
     """Splits an index into a map from each atom to its factor, and a constant."""
-    if index.op == Op.CONST:
+    if index.op is _CONST:
         return {}, index.attr
-    if index.op == Op.SUM:
+    if index.op is _SUM:
         return dict(zip(index.args, index.attr[0])), index.attr[1]
     return {index: 1}, 0
 
@@ -31,28 +34,28 @@ def combine(parts: Iterable[tuple[nodes.Node, int]], constant: int = 0) -> nodes
     """Builds the canonical sum of `constant` and of each index times its factor."""
     terms: Terms = {}
     for index, factor in parts:
-        if index.op == Op.CONST:
+        if index.op is _CONST:
             constant += factor * index.attr
-        elif index.op == Op.SUM:
+        elif index.op is _SUM:
             constant += factor * index.attr[1]
             for atom, inner in zip(index.args, index.attr[0]):
                 terms[atom] = terms.get(atom, 0) + factor * inner
         else:
             terms[index] = terms.get(index, 0) + factor
     for atom, factor in terms.items():
-        if atom.op == Op.MOD and factor and atom.args[1].op == Op.CONST:
+        if atom.op is _MOD and factor and atom.args[1].op is _CONST:
             # `a % k + k * (a / k)` is `a`: this is what makes a fused loop dense.
             whole, divisor = atom.args
             quotient = divide(whole, divisor.attr)
             if any(terms.get(q) == f * factor * divisor.attr for q, f in terms_of(quotient)[0].items()):
                 rest = [(a, f) for a, f in terms.items() if a is not atom]
                 return combine([*rest, (whole, factor), (quotient, -factor * divisor.attr)], constant)
-    atoms = sorted((atom for atom, factor in terms.items() if factor), key=lambda atom: atom.order)
+    atoms = sorted([atom for atom, factor in terms.items() if factor], key=_ORDER)
     if not atoms:
         return nodes.const(constant)
     if len(atoms) == 1 and constant == 0 and terms[atoms[0]] == 1:
         return atoms[0]
-    return nodes.node(Op.SUM, INDEX, atoms, (tuple(terms[atom] for atom in atoms), constant))
+    return nodes.node(_SUM, INDEX, atoms, (tuple(map(terms.__getitem__, atoms)), constant))
 
 
 def split_constant(index: nodes.Node) -> tuple[nodes.Node, int]:
@@ -72,8 +75,15 @@ def _may_overflow(index: nodes.Node, offset: int) -> bool:
     low, high = index.range
     if I32.low <= low + offset and high + offset <= I32.high:
         return False
-    parts = nodes.walk([index], lambda part: part.op != Op.CAST)
-    return offset != 0 and not any(part.op in (Op.VAR, Op.ARG) for part in parts)
+    pending, seen = [index] * (offset != 0), set()
+    while pending:
+        part = pending.pop()
+        if part.op in (Op.VAR, Op.ARG):
+            return False
+        if part not in seen and part.op != Op.CAST:
+            seen.add(part)
+            pending += part.args
+    return offset != 0
 
 
 def _split_multiples(index: nodes.Node, divisor: int) -> tuple[nodes.Node, nodes.Node]:
@@ -171,10 +181,27 @@ def extremum(op: Op, a: nodes.Node, b: nodes.Node) -> nodes.Node:
         return a
     if beats(b, a):
         return b
-    kept = _candidates(op, a)
-    for candidate in _candidates(op, b):
-        if not any(beats(other, candidate) for other in kept):
-            kept = [other for other in kept if not beats(candidate, other)] + [candidate]
+    # A chain of clamped stencils has many candidates. Most pairs share no atom, so their ranges decide.
+    far, sign = (1, 1) if op == Op.MIN else (0, -1)
+
+    def described(index: nodes.Node) -> tuple[frozenset[nodes.Node], int, int]:
+        return frozenset(terms_of(index)[0]), sign * index.range[1 - far], sign * index.range[far]
+
+    kept = {index: described(index) for index in _candidates(op, a)}
+    for new in _candidates(op, b):
+        if new in kept:
+            continue
+        atoms, best, worst = description = described(new)
+        rivals = [
+            old
+            for old, (others, old_best, old_worst) in kept.items()
+            if old_worst <= best or worst <= old_best or not atoms.isdisjoint(others)
+        ]
+        if not any(beats(old, new) for old in rivals):
+            for old in rivals:
+                if beats(new, old):
+                    del kept[old]
+            kept[new] = description
     # What varies least is combined first, so that it can leave the loops.
     result, *rest = sorted(kept, key=lambda index: (len(index.free), index.order))
     for other in rest:

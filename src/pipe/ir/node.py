@@ -20,6 +20,7 @@ from pipe.ir.types import BOOL, INDEX, Type
 from pipe.locks import new_lock
 
 _NOTHING: frozenset[Hashable] = frozenset()
+_CONST, _VAR, _READS = Op.CONST, Op.VAR, (Op.CALL, Op.LOAD)  # Looking a member up is slow before Python 3.12.
 
 
 class Node:
@@ -112,13 +113,26 @@ class Node:
         return show(self)
 
 
+class _Entry(weakref.ref[Node]):
+    """A weak reference that knows its key. A WeakValueDictionary would double the time to make a node."""
+
+    __slots__ = ("key",)
+    key: Hashable
+
+
+def _forget(entry: _Entry) -> None:
+    with _interning:
+        if _interned.get(entry.key) is entry:
+            del _interned[entry.key]
+
+
 # Keys hold ids, not objects: a stage's update refers to the stage, and a strong key would keep both for good.
-_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_interned: dict[Hashable, _Entry] = {}
 _interning = new_lock()
 
 
 @lru_cache(maxsize=1 << 14)
-def _stable_hash(text: str) -> int:
+def stable_hash(text: str) -> int:
     return zlib.crc32(text.encode(errors="backslashreplace"))
 
 
@@ -134,21 +148,27 @@ def node(
     # As keys, 0.0 equals -0.0 and NaN equals nothing.
     label = attr.hex() if attr.__class__ is float else attr
     key = (op, type, label, id(ref), limits, *map(id, args))
-    found = _interned.get(key)
-    if found is not None:
+    entry = _interned.get(key)
+    if entry is not None and (found := entry()) is not None:
         return found
     self = Node()
     self.op, self.type, self.args, self.attr, self.ref, self.limits = op, type, tuple(args), attr, ref, limits
-    free = frozenset((attr,)) if op == Op.VAR else frozenset((ref,)) if op in (Op.CALL, Op.LOAD) else _NOTHING
+    free = frozenset((attr,)) if op is _VAR else frozenset((ref,)) if op in _READS else _NOTHING
     for arg in args:
         if not arg.free <= free:
             free = arg.free if free <= arg.free else free | arg.free
     self.free = free
     text = op if attr is None and ref is None else f"{op}{label}{'' if ref is None else ref.name}"
-    self.order = hash((_stable_hash(text), type.width, *[arg.order for arg in args]))
+    self.order = hash((stable_hash(text), type.width, *[arg.order for arg in args]))
     self.range = limits or ranges.range_of(self)
+    new = _Entry(self, _forget)
+    new.key = key
     with _interning:
-        return _interned.setdefault(key, self)
+        entry = _interned.get(key)
+        if entry is not None and (found := entry()) is not None:
+            return found
+        _interned[key] = new
+    return self
 
 
 def const(value: Any, type: Type = INDEX) -> Node:
@@ -159,7 +179,7 @@ def const(value: Any, type: Type = INDEX) -> Node:
     value = int(value)
     if type.kind != "index" and not type.low <= value <= type.high:
         value = (value - type.low) % (1 << type.width) + type.low
-    return node(Op.CONST, type, attr=value)
+    return node(_CONST, type, (), value)
 
 
 def var(name: str, type: Type = INDEX, limits: Range | None = None) -> Node:
@@ -171,7 +191,7 @@ ZERO, ONE = const(0), const(1)
 
 
 def is_const(value: Node, equal_to: float | None = None) -> bool:
-    return value.op == Op.CONST and (equal_to is None or value.attr == equal_to)
+    return value.op is _CONST and (equal_to is None or value.attr == equal_to)
 
 
 def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> list[Node]:
@@ -216,7 +236,7 @@ class Rewriter:
 
     def __call__(self, root: Node) -> Node:
         done, enter = self._done, self._enter
-        if root not in done:
+        if root not in done and (enter is None or enter(root)):
             for old in walk([root], lambda n: n not in done and (enter is None or enter(n))):
                 done[old] = self._rule(old, tuple([done.get(arg, arg) for arg in old.args]))
         return done.get(root, root)

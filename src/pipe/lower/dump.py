@@ -17,6 +17,7 @@ from pipe.lower.program import (
     Allocate,
     Barrier,
     Block,
+    Call,
     For,
     Free,
     If,
@@ -52,6 +53,8 @@ def _headline(statement: Statement, show: NodePrinter) -> str:
             return "global barrier" if is_global else "barrier"
         case Produce(name):
             return f"produce {name}:"
+        case Call(function, buffers, args):
+            return f"call {function.name}({', '.join([*(each.name for each in buffers), *map(show, args)])})"
 
 
 def _lines(block: Block, show: NodePrinter, indent: str) -> Iterator[str]:

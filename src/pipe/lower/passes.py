@@ -19,7 +19,8 @@ from pipe.lower.gpu.workgroups import map_to_work_groups, merge_single_group_ker
 from pipe.lower.host.hoisting import capture
 from pipe.lower.host.joining import join_cpu_kernels
 from pipe.lower.loops.builder import LoopBuilder
-from pipe.lower.loops.unroll import unroll
+from pipe.lower.loops.sharing import share_code
+from pipe.lower.loops.unroll import expand_math, unroll
 from pipe.lower.program import Kernel, Program
 from pipe.lower.shaders.loop_fusion import fuse_loops
 from pipe.lower.shaders.registers import forward_registers
@@ -43,6 +44,7 @@ PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
     "cpu": [
         narrow_types,
         tile_in_registers,
+        expand_math,
         unroll,
         vectorize,
         accumulate_in_registers,
@@ -76,12 +78,17 @@ def lower(
     *,
     strict: bool,
     checking: bool,
+    shares_code: bool = False,
 ) -> Program:
-    """Turns a scheduled pipeline into a Program. PassContext explains `runtime_params` and `checking`."""
+    """Turns a scheduled pipeline into a Program. PassContext explains `runtime_params` and `checking`.
+
+    `shares_code` allows Calls in CPU kernels, which only the LLVM renderer takes.
+    """
     context, log = PassContext(machine, runtime_params, checking, strict), PassLog(analysis.pipeline)
 
-    def run_passes(kind: str, kernel: Kernel) -> Kernel:
-        for each in PASSES[kind]:
+    def run_passes(kind: str, kernel: Kernel, is_function: bool = False) -> Kernel:
+        # A shared function's invariants come from its caller's loops, so the host cannot compute them.
+        for each in (each for each in PASSES[kind] if not (is_function and each is hoist_invariants)):
             kernel = each(kernel, context)
             log.after(f"{kind}.{each.__name__}", [kernel])
         return kernel
@@ -93,6 +100,9 @@ def lower(
     def finish(kernel: Kernel) -> Kernel:
         if kernel.extern or (machine.shaders and kernel.device != "cpu"):
             return kernel  # It is hand-written, or its fragments have had their passes.
+        if shares_code and kernel.device == "cpu":
+            kernel = share_code(kernel, lambda function: run_passes("cpu", function, is_function=True))
+            log.after("share_code", [kernel])
         kernel = run_passes("cpu" if kernel.device == "cpu" else "gpu", kernel)
         verify_finished(kernel)
         return kernel

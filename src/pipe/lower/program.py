@@ -156,7 +156,22 @@ class Produce:
     body: Block
 
 
-Statement = Store | Let | For | If | Allocate | Free | Barrier | Produce
+@dataclass(frozen=True)
+class Call:
+    """On a CPU, runs a function that several stages share, with these in place of its buffers and params."""
+
+    function: Kernel
+    buffers: tuple[Buffer, ...]
+    args: tuple[Node, ...]
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [
+            mine for mine, its in zip(self.buffers, self.function.buffers) if its in self.function.written
+        ]
+
+
+Statement = Store | Let | For | If | Allocate | Free | Barrier | Produce | Call
 Block = tuple[Statement, ...]
 
 
@@ -251,6 +266,8 @@ def own_nodes(statement: Statement) -> tuple[Node, ...]:
             return (*statement.coords, statement.value, statement.predicate)
         case Let(_, value) | For(_, value) | If(value) | Allocate(_, value):
             return (value,)
+        case Call():
+            return statement.args
     return ()
 
 
@@ -292,6 +309,8 @@ def with_nodes(statement: Statement, change: Callable[[Node], Node]) -> Block:
             return when(new, body, otherwise) if is_const(new) else (replace(statement, condition=new),)
         case Allocate(buffer, size):
             return (Allocate(buffer, change(size)),)
+        case Call():
+            return (replace(statement, args=tuple(map(change, statement.args))),)
     return (statement,)
 
 
@@ -328,4 +347,6 @@ def assigned(block: Block) -> set[object]:
             found.add(statement.buffer)
         elif isinstance(statement, Let | For):
             found.add(statement.var.attr)
+        elif isinstance(statement, Call):
+            found.update(statement.written)
     return found

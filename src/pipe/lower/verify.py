@@ -18,6 +18,7 @@ from pipe.lower.program import (
     Barrier,
     Block,
     Buffer,
+    Call,
     For,
     Free,
     If,
@@ -75,6 +76,7 @@ def _scope_faults(block: Block, visible: set[Hashable], own: set[Buffer]) -> Ite
     for statement in block:
         used: set[Hashable] = set().union(*(root.free for root in own_nodes(statement)))
         used |= {statement.buffer} if isinstance(statement, Store | Free) else set()
+        used.update(statement.buffers if isinstance(statement, Call) else ())
         for missing in used - visible:
             if not isinstance(missing, Buffer):
                 yield f"uses the var {missing!r} where nothing binds it"
@@ -101,6 +103,7 @@ def _kernel_faults(kernel: Kernel, nodes: list[Node]) -> Iterator[str]:
     for statement in statements(kernel.body):
         yield from _type_faults(statement, kernel)
     own, visible = set(allocated(kernel.body)), {name.attr for name, _ in kernel.fixed}
+    visible.update(kernel.buffers)
     if kernel.device != "cpu":
         visible |= own | {name.attr for name in _BUILT_IN_VARS}
     yield from _scope_faults(kernel.body, visible, own)

@@ -92,7 +92,10 @@ class Executable:
     def profile(
         self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any
     ) -> list[Timing]:
-        """Makes a call, and gives the `name`, `device` and `seconds` of each kernel and copy in it."""
+        """Makes a call, and gives the `name`, `device` and `seconds` of each step in it.
+
+        On the CPU a step is a stored stage, and on a GPU it is a kernel or a copy.
+        """
         timings: list[Timing] = []
         self._dispatcher.call(*self._signature.bind(images, named), size, origin, out, timings)
         return timings

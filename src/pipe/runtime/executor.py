@@ -76,16 +76,22 @@ class Executor:
             return
         seconds: dict[tuple[str, str], float] = defaultdict(float)
         self.plan.run(
-            _actions(self._steps, lambda step: partial(self._observe, step, seconds)), arrays, values
+            _actions(self._steps, lambda step: partial(self._observe, step, seconds, timings is not None)),
+            arrays,
+            values,
         )
         if timings is not None:
             timings += [Timing(*key, spent) for key, spent in seconds.items()]
 
-    def _observe(self, step: Step, seconds: dict[tuple[str, str], float], *call: Any) -> None:
+    def _observe(self, step: Step, seconds: dict[tuple[str, str], float], is_timed: bool, *call: Any) -> None:
         """Waits for a step, so that its time and any error are its own. The times of tiles are added up."""
         where = self.device.backend.name if self.device and step.on_device else "cpu"
         if self._logs:
             print(f"pipe: {step.verb} {step.name} ({where})", file=sys.stderr)
+        if step.profile and is_timed:
+            for name, spent in step.profile(*call).items():
+                seconds[name, where] += spent
+            return
         start = time.perf_counter()
         if step.run:
             step.run(*call)
@@ -235,7 +241,13 @@ class _Binder:
         self.cpu_launches.append(SoleLaunch(launch, places, binding.param_places(kernel)))
         buffers = _picker([binding.slot(Place(buffer, False)) for buffer in kernel.buffers])
         params = _picker(binding.param_places(kernel))
-        return Step("launch", kernel.name, False, lambda m, values, _: launch(buffers(m), params(values)))
+        return Step(
+            "launch",
+            kernel.name,
+            False,
+            lambda memory, values, _: launch(buffers(memory), params(values)),
+            lambda memory, values, _: launch.profile(buffers(memory), params(values)),
+        )
 
 
 def _setting(verb: str, place: Place, slot: int, value: Callable[..., Any]) -> Step:

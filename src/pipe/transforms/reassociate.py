@@ -15,6 +15,7 @@ from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import Node, is_const, walk
 from pipe.ir.ops import Op
+from pipe.ir.shapes import shape_of
 from pipe.ir.simplify import remake
 from pipe.ir.types import F16
 from pipe.ir.verify import is_verifying, verify
@@ -41,7 +42,10 @@ def _reassociated(roots: Sequence[Node], exact: Set[Node], floats_too: bool, fus
     sums = {value for value in ordered if value.op in _SUMS and may_change(value)}
     absorbed = {arg for value in sums for arg in value.args if arg in sums and uses[arg] == 1}
     done: dict[Node, Node] = {}
+    shapes: dict[Node, int] = {}
     for value in ordered:
+        is_named = any(not isinstance(name, str) for name in value.free)
+        shapes[value] = shape_of(value, shapes) if is_named else value.order
         if value in sums and value not in absorbed:
             terms, pending = [], [(value, 1)]
             while pending:
@@ -49,8 +53,12 @@ def _reassociated(roots: Sequence[Node], exact: Set[Node], floats_too: bool, fus
                 if part is value or part in absorbed:
                     pending += [(part.args[1], -sign if part.op == Op.SUB else sign), (part.args[0], sign)]
                 else:
-                    terms.append(as_term(done[part], sign))
-            done[value] = weighted_sum(terms, fuse and value.type.is_float())
+                    terms.append((part, sign))
+            # The simplifier's order goes by names, which would give each stage of a chain its own code.
+            terms.sort(key=lambda term: (shapes[term[0]], term[1]))
+            done[value] = weighted_sum(
+                [as_term(done[part], sign) for part, sign in terms], fuse and value.type.is_float()
+            )
         elif _divides_by_constant(value) and may_change(value):
             done[value] = done[value.args[0]] * (1 / value.args[1].attr)
         elif value not in absorbed:

@@ -9,7 +9,7 @@ from pipe.analysis.arguments import Key
 from pipe.ir.linear import combine
 from pipe.ir.node import Node, Rewriter, is_const, var, with_args
 from pipe.ir.ops import Op
-from pipe.lower.program import Kernel, Store, allocated, map_nodes, nodes_in, statements
+from pipe.lower.program import Call, Kernel, Store, allocated, map_nodes, nodes_in, statements
 
 
 def capture(kernel: Kernel, runtime_params: Set[Key]) -> Kernel:
@@ -46,8 +46,11 @@ def capture(kernel: Kernel, runtime_params: Set[Key]) -> Kernel:
     rewriter = Rewriter(rule, lambda value: value not in fixed)
     body = map_nodes(kernel.body, lambda value: passed(rewriter(value)))
     written = [s.buffer for s in statements(body) if isinstance(s, Store)]
+    calls = [s for s in statements(body) if isinstance(s, Call)]
+    written += [buffer for call in calls for buffer in call.written]
     own = set(allocated(body))
-    touched = dict.fromkeys([*(value.ref for value in everything if value.op == Op.LOAD), *written])
+    read = [value.ref for value in everything if value.op == Op.LOAD]
+    touched = dict.fromkeys([*read, *written, *(buffer for call in calls for buffer in call.buffers)])
     return replace(
         kernel,
         body=body,

@@ -7,10 +7,13 @@ from dataclasses import replace
 from typing import Literal
 
 from pipe.errors import LimitError, ScheduleError
-from pipe.ir.node import ZERO, Node, const, substitution
+from pipe.ir.node import ZERO, Node, Rewriter, const, substitution
+from pipe.ir.simplify import remake
+from pipe.ir.types import F32
 from pipe.lower.context import PassContext
 from pipe.lower.gpu.barriers import has_barrier
 from pipe.lower.loops.tail_predication import predicate_tail
+from pipe.lower.polynomials import expansions
 from pipe.lower.program import (
     Block,
     For,
@@ -76,6 +79,23 @@ def _unrolled(loop: For, kind: _DeviceKind) -> Block:
         return when(loop.extent > 0, _copies(loop, body, ZERO, count))
     steps = (when(loop.extent > i, _copies(loop, loop.body, const(i), 1)) for i in range(count))
     return tuple(statement for step in steps for statement in step)
+
+
+def expand_math(kernel: Kernel, context: PassContext) -> Kernel:
+    """Puts polynomials in place of functions such as `exp` where unrolling will make their operands known.
+
+    The compiler or the host then computes them, with the bits that the rolled loop would have given.
+    """
+    unrolled = {s.var.attr for s in statements(kernel.body) if isinstance(s, For) and s.kind == "unrolled"}
+    polynomials = expansions(context.machine.cpu.has_fma)
+
+    def rule(old: Node, args: tuple[Node, ...]) -> Node:
+        if old.op in polynomials and old.type is F32 and old.free <= unrolled:
+            return polynomials[old.op](*args)
+        return old if args == old.args else remake(old, args)
+
+    expand = Rewriter(rule, lambda value: not unrolled.isdisjoint(value.free))
+    return replace(kernel, body=map_nodes(kernel.body, expand)) if unrolled else kernel
 
 
 def unroll(kernel: Kernel, context: PassContext) -> Kernel:

@@ -20,6 +20,7 @@ from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import I32
 from pipe.lower.program import Allocate, Free, Kernel
 from pipe.lower.variant import Variant
+from pipe.runtime.builds import status
 from pipe.runtime.builds.code import CompiledCode, compiler_digest, from_bytes, to_bytes
 from pipe.runtime.builds.collector import collector_paused
 from pipe.runtime.builds.request import Request
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from pipe.runtime.builds.compilation import Compilation
 
 _NARROW = I32.high // 2
+_STAGES_PER_WORKER = 24
 
 
 class Build:
@@ -52,7 +54,8 @@ class Build:
     @cached_property
     def compilation(self) -> Compilation:
         if self.renderer is None:
-            workers.warm_up()
+            workers.warm_up(1 + len(self.request.pipeline.stages) // _STAGES_PER_WORKER)
+        status.phase("scheduling")
         # The scheduler and the lowering are slow to import, and a warm start needs neither.
         from pipe.runtime.builds.compilation import Compilation
 
@@ -75,7 +78,9 @@ class Build:
     def code(self) -> CompiledCode:
         if self._is_cached and (stored := cache.read(f"code {self._key}")):
             return from_bytes(stored)
-        compilation, program, renderer = self.compilation, self.compilation.program, self.compilation.renderer
+        compilation = self.compilation
+        status.phase("lowering")
+        program, renderer = compilation.program, compilation.renderer
         sources = [
             renderer.render(kernel, program)
             if renderer and kernel.device != "cpu"
@@ -96,6 +101,7 @@ class Build:
 
     @cached_property
     def _cpu_kernels(self) -> dict[Kernel, CpuKernel]:
+        status.phase("compiling")
         return {
             kernel: CpuKernel(kernel, texts[kernel.name], self.machine.cpu.cores)
             for kernel, texts in zip(self.code.program.kernels, self.code.sources)
@@ -145,8 +151,9 @@ class Build:
             self.request.pipeline, program, sources, dict(zip(program.externals, formats)), {**evaluate.known}
         )
         renderer = self.renderer if self._is_cached else self.compilation.renderer
+        cpu_kernels = self._cpu_kernels
         plan = device.plan(renderer, binding) if device and renderer else LaunchPlan(binding)
         body = *self.code.checks, *plan.host_program()
-        executor = Executor(plan, body, self._cpu_kernels, device, self.target._debug)
+        executor = Executor(plan, body, cpu_kernels, device, self.target._debug)
         self._warn()
         return executor

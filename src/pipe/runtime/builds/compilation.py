@@ -70,7 +70,9 @@ class Compilation:
     @collector_paused()
     def _lower(self, checking: bool) -> Program:
         parts = self.final, self.plan, self.variant, self.machine, self._request.runtime_params
-        program = lower(*parts, strict=self._request.strict, checking=checking)
+        program = lower(
+            *parts, strict=self._request.strict, checking=checking, shares_code=self._request.shares_code
+        )
         verify_arguments(program, self._request.pipeline)
         return program
 

@@ -24,6 +24,8 @@ class Request:
     strict: bool
     steps: Sequence[ScheduleStep] | None = None
     """A tuned schedule, which stands in for the scheduler's."""
+    shares_code: bool = True
+    """Whether CPU stages that are alike may call one function. An export's C has no such calls."""
     warned: dict[Any, Any] = field(default_factory=dict)
     """The registry of the warnings that have been given, so that each is given once."""
 

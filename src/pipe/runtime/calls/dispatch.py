@@ -29,6 +29,7 @@ from pipe.ir.node import Node, walk
 from pipe.ir.ops import Op
 from pipe.locks import new_lock
 from pipe.runtime.arrays import Operand, Window, as_operand, assign, check_operand
+from pipe.runtime.builds import status
 from pipe.runtime.builds.auto import Chooser
 from pipe.runtime.builds.build import Build
 from pipe.runtime.builds.engine import Engine, FirstCall, Options
@@ -158,7 +159,8 @@ class Dispatcher:
         self._fast: tuple[FastDispatch, Hashable, Report | None] | None = None
         """That of the latest call, with the `_setting` that it needs and its report."""
         if not options.automatic or any(stage.directives for stage in pipeline.stages):
-            self.latest().build.validate()
+            with status.building(pipeline.outputs[0].name):
+                self.latest().build.validate()
 
     def latest(self) -> Report:
         """The report of the latest call or, before any, of one with the default layout and size."""
@@ -316,7 +318,7 @@ class Dispatcher:
             evaluate = Evaluator(geometry.numbers)
             enforce(self._checks, evaluate)
             inputs = (np.array(a, order="C") if i in copied_inputs else a for i, a in enumerate(call.arrays))
-            with self._building:
+            with self._building, status.building(pipeline.outputs[0].name):
                 if device is None and self._chooser:
                     device = self._chooser.device(evaluate, partial(self._trial, call))
                 first = FirstCall(evaluate, device, formats, inputs, call.values, results)

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from pipe.runtime.builds.status import hidden
+
 _others: list[Progress] = []
 
 
@@ -17,7 +19,8 @@ def making_way(other: Progress) -> Iterator[None]:
     """Hides another bar during any search, since two would draw over each other."""
     _others.append(other)
     try:
-        yield
+        with hidden():
+            yield
     finally:
         _others.remove(other)
 
@@ -25,7 +28,7 @@ def making_way(other: Progress) -> Iterator[None]:
 @contextmanager
 def progress(title: str, seconds: float) -> Iterator[Callable[[str], None]]:
     """Gives a function that sets the text beside the bar. Only a terminal or a notebook is written to."""
-    with ExitStack() as stack:
+    with hidden(), ExitStack() as stack:
         for other in _others:
             other.stop()
             stack.callback(other.start)

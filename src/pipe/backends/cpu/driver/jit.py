@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import struct
 import threading
 import weakref
@@ -15,7 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 import llvmlite
 import llvmlite.binding as llvm
 
-from pipe.backends.cache import cached
+from pipe.backends.cache import cached, read, write
 from pipe.backends.cpu.driver import codegen, workers
 from pipe.backends.cpu.driver.support import exports, support_module
 from pipe.backends.cpu.machine import Processor, host
@@ -27,6 +28,8 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _RECIPE = 1
 """Part of the cache's key. Raise it when `translate` would give other code for the same IR."""
+_TEXT_PER_WORKER = 100_000
+"""Less IR than this compiles in the time that another worker takes to start."""
 _compiling = threading.RLock()
 """LLVM's objects are not safe to share between threads."""
 _unused: deque[Any] = deque()
@@ -88,11 +91,9 @@ def link(sources: Sequence[str], symbols: Mapping[str, str], processor: Processo
     return _generate(processor, sources=[support_module(processor), *sources], symbols=dict(symbols))
 
 
-def _cached(source: str, build: Callable[[], bytes]) -> bytes:
+def _key(source: str) -> str:
     processor, compiler = host(), (_RECIPE, llvmlite.__version__, llvm.llvm_version_info)
-    return cached(
-        f"{compiler} {processor.triple} {processor.name} {sorted(processor.features)}\n{source}", build
-    )
+    return f"{compiler} {processor.triple} {processor.name} {sorted(processor.features)}\n{source}"
 
 
 def _undefined_symbols(code: bytes) -> list[str]:
@@ -128,7 +129,7 @@ def _load(code: bytes) -> Any:
 def _load_support() -> None:
     """This code never varies, so it is built right here, while the first worker starts."""
     source = support_module(host())
-    engine = _load(_cached(source, lambda: codegen.generate([source], **_machine(host()))))
+    engine = _load(cached(_key(source), lambda: codegen.generate([source], **_machine(host()))))
     for name in exports(host()):
         llvm.add_symbol(name, engine.get_function_address(name))
     reset = ctypes.CFUNCTYPE(None)(engine.get_function_address("pipe_reset"))
@@ -139,19 +140,40 @@ def _load_support() -> None:
 
 
 @_uses_llvm
-def _function_in(code: bytes, name: str) -> Any:
-    engine = _load(code)
+def _function_in(objects: Mapping[str, bytes], name: str) -> Any:
+    """Each object gets an engine of its own, since MCJIT mixes up the address tables of several."""
+    engines = []
+    for source, code in objects.items():
+        engines.append(_load(code))
+        for defined in re.findall(r"(?m)^define \w+ @(\w+)", source) if len(engines) < len(objects) else ():
+            llvm.add_symbol(defined, engines[-1].get_function_address(defined))
     function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p)(
-        engine.get_function_address(name)
+        engines[-1].get_function_address(name)
     )
-    weakref.finalize(function, _unused.append, engine).atexit = False
+    weakref.finalize(function, _unused.extend, engines).atexit = False
     return function
 
 
-def load_function(source: str, name: str) -> Any:
-    """A function of two pointers, which releases the GIL. Its code lives as long as it does."""
+def _objects(sources: Sequence[str]) -> dict[str, bytes]:
+    """The object file of each module. Those that are not in the cache are built in parallel."""
+    found = {source: read(_key(source)) for source in sources}
+    missing = sorted((source for source, code in found.items() if code is None), key=len, reverse=True)
+
+    def build(source: str) -> None:
+        found[source] = code = translate(source, host())
+        write(_key(source), code)
+
+    workers.in_parallel(build, missing, 1 + sum(map(len, missing)) // _TEXT_PER_WORKER)
+    return {source: code for source, code in found.items() if code}
+
+
+def load_function(sources: Sequence[str], name: str) -> Any:
+    """A function of two pointers, which releases the GIL. Its code lives as long as it does.
+
+    It is in the last of the modules, each of which may call those before it.
+    """
     _load_support()
-    return _function_in(_cached(source, lambda: translate(source, host())), name)
+    return _function_in(_objects(sources), name)
 
 
 if hasattr(os, "register_at_fork"):

@@ -45,7 +45,7 @@ def is_possible() -> bool:
 @cache
 def _native() -> Any:
     with open(os.path.join(os.path.dirname(__file__), "trampoline.ll"), encoding="utf-8") as file:
-        loaded = load_function(file.read(), "pipe_trampoline")
+        loaded = load_function([file.read()], "pipe_trampoline")
     # It looks at Python's objects, so it keeps the GIL until the kernel starts.
     holding = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p)(_function_address(loaded))
     holding.code = loaded  # type: ignore[attr-defined]

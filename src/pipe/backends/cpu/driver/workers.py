@@ -10,17 +10,20 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pipe.backends.cpu.driver import codegen
+from pipe.backends.cpu.machine import cores
 from pipe.backends.interrupts import interruptibly
 
 _MOST_BUILDS = 200
 """For one worker. llvmlite never frees a build's pass manager."""
-_MOST_IDLE = 4
+_MOST_WORKERS = 8
 
 
 class Crashed(Exception):
@@ -80,10 +83,10 @@ def _take() -> _Worker:
     return _Worker()
 
 
-def warm_up() -> None:
-    """Starts a worker, which loads LLVM while this process gets on with scheduling."""
+def warm_up(count: int = 1) -> None:
+    """Starts workers, which load LLVM while this process gets on with scheduling."""
     with suppress(NoWorker):
-        _idle.append(_take())
+        _idle.extend([_take() for _ in range(min(count, cores(), _MOST_WORKERS))])
 
 
 def generate(**request: Any) -> bytes:
@@ -92,7 +95,7 @@ def generate(**request: Any) -> bytes:
     try:
         reply = interruptibly(lambda: worker.build(request), worker.process.kill)
     finally:
-        if reply is None or worker.builds >= _MOST_BUILDS or len(_idle) >= _MOST_IDLE:
+        if reply is None or worker.builds >= _MOST_BUILDS or len(_idle) >= _MOST_WORKERS:
             worker.close()
         else:
             _idle.append(worker)
@@ -101,9 +104,44 @@ def generate(**request: Any) -> bytes:
     return reply
 
 
-def _close_all() -> None:
-    while _idle:
-        _idle.pop().close()
+def in_parallel(build: Callable[[str], None], sources: Sequence[str], most: int) -> None:
+    """Calls `build` on each source, from up to `most` threads, this one included.
+
+    After an error or Ctrl-C, no more are begun.
+    """
+    pending, errors, helpers = deque(sources), list[Exception](), []
+
+    def work() -> None:
+        while not errors:
+            try:
+                source = pending.popleft()
+            except IndexError:
+                return
+            try:
+                build(source)
+            except Exception as error:
+                errors.append(error)
+
+    try:
+        with suppress(RuntimeError):  # No thread is to be had.
+            for _ in range(min(most, len(sources), cores(), _MOST_WORKERS) - 1):
+                (helper := threading.Thread(target=work, daemon=True)).start()
+                helpers.append(helper)
+        work()
+        for helper in helpers:
+            interruptibly(helper.join)
+    finally:
+        pending.clear()
+    if helpers:
+        _close_all(keep=1)  # Each holds about 100 MB.
+    if errors:
+        raise errors.pop()
+
+
+def _close_all(keep: int = 0) -> None:
+    with suppress(IndexError):  # Another thread may take the last.
+        while len(_idle) > keep:
+            _idle.pop().close()
 
 
 atexit.register(_close_all)

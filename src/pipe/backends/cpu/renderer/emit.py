@@ -2,31 +2,33 @@
 
 Its entry is `i32 kernel(ptr call, ptr fixed)`, which returns 0, or 1 if memory ran out. Both arguments point
 to slots of 8 bytes. `call` holds the buffers' addresses and then the Params. `fixed` holds the number of
-threads and then the hoisted values. A stoppable kernel has one more slot, and returns 1 soon after it is set.
+threads and then the hoisted values. A stoppable kernel takes only the first 4 bytes as the number of threads,
+and returns 1 soon after the next byte is set.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from pipe.backends.cpu import ENTRY
+from pipe.backends.cpu import ENTRY, stage_marker
 from pipe.backends.cpu.renderer.builder import Builder
 from pipe.backends.cpu.renderer.dot_products import sum_adjacent_lanes
 from pipe.backends.cpu.renderer.gathers import Gathers
 from pipe.backends.cpu.renderer.lookup_tables import look_up, table_of
-from pipe.backends.cpu.renderer.polynomials import expansions
 from pipe.backends.cpu.renderer.prefetches import Prefetches
 from pipe.ir.node import TRUE, Node
 from pipe.ir.ops import Op
-from pipe.ir.types import U8, Type
+from pipe.ir.types import I32, U8, Type
 from pipe.lower.legalize import legalizer
+from pipe.lower.polynomials import expansions
 from pipe.lower.program import (  # fmt: skip
     Allocate,
     Block,
     Buffer,
+    Call,
     For,
     Free,
     If,
@@ -52,6 +54,7 @@ _FEWEST_STOPPABLE_STEPS = 1 << 12
 """A loop with no more steps than this ends so soon that it need not check for Ctrl-C."""
 _SELDOM = ', !prof !{!"branch_weights", i32 1, i32 1000}'
 _NEARLY_ALWAYS = ', !prof !{!"branch_weights", i32 1000000, i32 1}'
+_FEWEST_GROUPS_APART = 4
 _ATOMIC = (Op.ADD, Op.AND, Op.OR, Op.XOR)
 
 
@@ -83,6 +86,8 @@ class _Module:
     wide: bool
     stoppable: bool
     features: Sequence[str]
+    shared: Mapping[Kernel, str]
+    """The name of each function that the kernel's Calls run."""
     declarations: dict[str, str] = field(default_factory=dict)
     functions: list[str] = field(default_factory=list)
 
@@ -90,9 +95,10 @@ class _Module:
 class _Function(Builder):
     """Writes the statements of one function: the kernel's entry, or the body of a parallel loop."""
 
-    def __init__(self, module: _Module) -> None:
+    def __init__(self, module: _Module, stages: Sequence[str] = ()) -> None:
+        """`stages` are those whose production the function's code is a part of, outermost first."""
         super().__init__(module.declarations, module.wide, module.features)
-        self._module = module
+        self._module, self._stages = module, [*stages]
         self._entry: list[str] = []
         self._slots: dict[Buffer, str] = {}
         """The stack memory of each buffer: its elements, or the record of its block on the heap."""
@@ -153,22 +159,35 @@ class _Function(Builder):
         lines, attributes = _split_long_blocks([*self._entry, *empty, *self.lines])
         self._module.functions.append("\n".join([f"define {header} {attributes} {{", "start:", *lines, "}"]))
 
-    def write_kernel(self, name: str, body: Block) -> None:
+    def write_kernel(self, name: str, body: Block, linkage: str = "") -> None:
         self._unpack_arguments(body)
-        self._block(body)
-        self._finish(f"i32 @{name}(ptr noalias %call, ptr %fixed)")
+        if sum(isinstance(statement, Produce) for statement in body) < _FEWEST_GROUPS_APART:
+            self._block(body)
+        else:
+            for statement in body:
+                self._group(statement) if isinstance(statement, Produce) else self._statement(statement)
+        self._finish(f"{linkage}i32 @{name}(ptr noalias %call, ptr %fixed){' noinline' * bool(linkage)}")
+
+    def _unpack_closure(self, body: Block, captured: Sequence[Node | Buffer]) -> None:
+        self.statement("%call = load ptr, ptr %closure")
+        self.statement(f"%fixed = load ptr, ptr {self._slot('%closure', 1)}")
+        self._unpack_arguments(body)
+        self._unpack("%closure", 2, captured, _mentioned(body))
+
+    def write_group(self, name: str, group: Produce, captured: Sequence[Node | Buffer]) -> None:
+        self._unpack_closure(group.body, captured)
+        self._block((group,))
+        self._finish(f"internal i32 @{name}(ptr noalias %closure, ptr %unused) noinline")
 
     def write_task(self, name: str, loop: For, captured: Sequence[Node | Buffer]) -> None:
         """Writes a function that runs a parallel loop's steps until none is left, reusing its memory."""
-        self.statement("%call = load ptr, ptr %closure")
-        self.statement(f"%fixed = load ptr, ptr {self._slot('%closure', 1)}")
-        self._unpack_arguments(loop.body)
-        self._unpack("%closure", 2, captured, _mentioned(loop.body))
+        self._unpack_closure(loop.body, captured)
         self._jump("next", "next")
         index = self.names[loop.var.attr] = self.call("i64", "pipe_next", [("ptr", "%job")])
         self._branch(self.emit(f"icmp sge i64 {index}, 0"), "work", "done")
         self._loops.append(loop)
-        self._block(loop.body)
+        with self._timed([], self._stages):
+            self._block(loop.body)
         self._fail_if_stopped()
         self._jump("next", "done")
         self._finish(f"internal i32 @{name}(ptr noalias %closure, ptr %job)")
@@ -200,8 +219,28 @@ class _Function(Builder):
             case Free(buffer) if buffer.memory == "heap" and not self._loops:
                 self.call("void", "pipe_release", [("ptr", self._slots[buffer])])
             case Produce(name, body):
-                self.lines.append(_comment(name))
-                self._block(body)
+                with self._timed(self._stages, [*self._stages, name], is_production=True):
+                    self._block(body)
+            case Call():
+                self._call(statement)
+
+    @contextmanager
+    def _timed(self, outside: list[str], inside: list[str], is_production: bool = False) -> Iterator[None]:
+        """Marks where a thread goes from one stage's work to another's, for the profiler and for readers."""
+        before, self._stages = self._stages, inside
+        self.lines.append(stage_marker(outside, inside, is_production))
+        yield
+        self.lines.append(stage_marker(inside, outside, is_production))
+        self._stages = before
+
+    def _call(self, call: Call) -> None:
+        values = [*(f"ptr {self.names[buffer]}" for buffer in call.buffers), *map(self.typed, call.args)]
+        slots = self._on_stack(f"[{len(values)} x i64]")
+        for number, value in enumerate(values):
+            self.statement(f"store {value}, ptr {self._slot(slots, number)}")
+        status = self.emit(f"call i32 @{self._module.shared[call.function]}(ptr {slots}, ptr %fixed)")
+        self._fail_unless(self.emit(f"icmp eq i32 {status}, 0"))
+        self.value.forget(assigned((call,)))
 
     @contextmanager
     def _only_if(self, condition: str, odds: str = "") -> Iterator[None]:
@@ -216,7 +255,7 @@ class _Function(Builder):
 
     def _fail_if_stopped(self) -> None:
         if self._module.stoppable:
-            slot = self._slot("%fixed", len(self._module.kernel.fixed) + 1)
+            slot = self.emit("getelementptr i8, ptr %fixed, i64 4")
             self._fail_unless(self.emit(f"icmp eq i8 {self.emit(f'load volatile i8, ptr {slot}')}, 0"))
 
     def _loop(self, loop: For) -> None:
@@ -239,23 +278,40 @@ class _Function(Builder):
             self.statement(f"br i1 {is_more}, label %{top}, label %{end}.out")
             self._begin(f"{end}.out")
 
-    def _parallel(self, loop: For) -> None:
-        """Hands a loop's body to the thread pool, with a closure of the values that it uses."""
+    def _closure(self, outlined: For | Produce) -> tuple[str, str, list[Node | Buffer]]:
+        """Prepares to move a body to another function. Gives its name, its closure, and what that holds."""
         kernel = self._module.kernel
-        known: set[object] = {*kernel.buffers, *allocated(loop.body)}
+        known: set[object] = {*kernel.buffers, *allocated(outlined.body)}
         known |= {scalar.attr for scalar in (*kernel.params, *(name for name, _ in kernel.fixed))}
-        known |= {name for name in assigned((loop,)) if isinstance(name, str)}
-        captured = [thing for name, thing in _mentioned(loop.body).items() if name not in known]
+        known |= {name for name in assigned((outlined,)) if isinstance(name, str)}
+        captured = [thing for name, thing in _mentioned(outlined.body).items() if name not in known]
         closure = self._on_stack(f"[{len(captured) + 2} x i64]")
         values = [f"ptr {self.names[it]}" if isinstance(it, Buffer) else self.typed(it) for it in captured]
         for number, value in enumerate(["ptr %call", "ptr %fixed", *values]):
             self.statement(f"store {value}, ptr {self._slot(closure, number)}")
-        name = f"task{len(self._module.declarations)}"
+        name = f"task{sum(not text for text in self._module.declarations.values())}"
         self._module.declarations[name] = ""
-        _Function(self._module).write_task(name, loop, captured)
+        return name, closure, captured
+
+    def _group(self, group: Produce) -> None:
+        """Calls a function that computes a stage at the root, so that LLVM can compile that by itself."""
+        name, closure, captured = self._closure(group)
+        _Function(self._module).write_group(name, group, captured)
+        self._fail_unless(
+            self.emit(f"icmp eq i32 {self.emit(f'call i32 @{name}(ptr {closure}, ptr null)')}, 0")
+        )
+        self.value.forget(assigned((group,)))
+
+    def _parallel(self, loop: For) -> None:
+        """Hands a loop's body to the thread pool, with a closure of the values that it uses."""
+        name, closure, captured = self._closure(loop)
+        _Function(self._module, self._stages).write_task(name, loop, captured)
         extent, threads = self.value(loop.extent), self.emit("load i64, ptr %fixed")
+        threads = self.emit(f"and i64 {threads}, {I32.high}") if self._module.stoppable else threads
         args = [("ptr", f"@{name}"), ("ptr", closure), ("i64", extent), ("i64", threads)]
-        self._fail_unless(self.emit(f"icmp eq i32 {self.call('i32', 'pipe_parallel', args)}, 0"))
+        with self._timed(self._stages, []):
+            status = self.call("i32", "pipe_parallel", args)
+        self._fail_unless(self.emit(f"icmp eq i32 {status}, 0"))
         self.value.forget(assigned((loop,)))
 
     def _claim_stack(self, size: int) -> bool:
@@ -341,6 +397,7 @@ def _mentioned(block: Block) -> dict[object, Node | Buffer]:
     found: dict[object, Node | Buffer] = {
         s.buffer: s.buffer for s in statements(block) if isinstance(s, Store)
     }
+    found |= {buffer: buffer for s in statements(block) if isinstance(s, Call) for buffer in s.buffers}
     for value in nodes_in(block):
         if value.op in (Op.VAR, Op.ARG, Op.LOAD):
             found[value.ref or value.attr] = value.ref or value
@@ -358,8 +415,13 @@ def emit(
     features: Sequence[str] = (),
 ) -> str:
     """Returns a kernel's module as text. `wide` gives vectors 64-bit indices, and `features` are LLVM's."""
-    module = _Module(kernel, wide, stoppable, features)
-    _Function(module).write_kernel(name, map_nodes(kernel.body, legalizer(expansions(has_fma), strict)))
+    functions = dict.fromkeys(s.function for s in statements(kernel.body) if isinstance(s, Call))
+    shared = {function: f"shared{number}" for number, function in enumerate(functions)}
+    module, legal = _Module(kernel, wide, stoppable, features, shared), legalizer(expansions(has_fma), strict)
+    for function, label in shared.items():
+        writer = _Function(replace(module, kernel=function))
+        writer.write_kernel(label, map_nodes(function.body, legal), "internal ")
+    _Function(module).write_kernel(name, map_nodes(kernel.body, legal))
     attributes = 'attributes #0 = { nounwind "prefer-vector-width"="512" }'
     declarations = "\n".join(filter(None, module.declarations.values()))
     return "\n\n".join([*module.functions, declarations, attributes]) + "\n"
