@@ -141,8 +141,14 @@ class Template:
         if buffer not in self._numbers:
             size, step = (self._node, self._node) if is_own else (self._size, self._step)
             layout = tuple(map(size, buffer.extents)), tuple(map(step, buffer.strides))
-            traits = buffer.type, buffer.memory, buffer.scattered, buffer.is_compensation
-            row = "buffer", *layout, size(buffer.offset), size(buffer.size), traits, *buffer.folds.items()
+            row = (
+                "buffer",
+                *layout,
+                size(buffer.offset),
+                size(buffer.size),
+                _flags(buffer),
+                *buffer.folds.items(),
+            )
             self._numbers[buffer] = self._add(row, buffer)
         return self._numbers[buffer]
 
@@ -160,24 +166,28 @@ class Template:
                 sets_lanes = kind == "vectorized" and lanes == 1 and index.range[1] < _MOST_LANES
                 is_exact = kind == "unrolled" or sets_lanes
                 size = self._node if is_exact else self._step if kind == "vectorized" else self._size
-                traits = kind, lanes, statement.repeatable, statement.ordered, statement.may_overrun
                 row = "for", size(extent), self._size(statement.longest), self._var(index, is_exact)
-                row += self._block(body), traits
+                row += (self._block(body),)
             case Let(name, value):
                 row = "let", self._node(value), self._var(name, False)
-            case If(condition, body, otherwise, speculative, is_fast_path):
+            case If(condition, body, otherwise):
                 row = "if", self._node(condition), self._block(body), self._block(otherwise)
-                row += speculative, is_fast_path
-            case Store(buffer, coords, value, predicate, atomic, is_apart):
-                row = "store", self._buffer(buffer), tuple(map(self._node, coords)), self._node(value)
-                row += self._node(predicate), atomic, is_apart
+            case Store(buffer, coords, value, predicate):
+                row = "store", self._buffer(buffer), tuple(map(self._node, coords))
+                row += self._node(value), self._node(predicate)
             case Allocate(buffer, count):
                 row = "allocate", self._buffer(buffer, is_own=True), self._node(count)
             case Free(buffer):
                 row = "free", self._buffer(buffer)
             case _:
                 raise TypeError(f"a template cannot hold a {type(statement).__name__}")
-        return self._add(row, statement)
+        return self._add((*row, _flags(statement)), statement)
+
+
+def _flags(record: Statement | Buffer) -> tuple[Any, ...]:
+    """The fields that hold no code, which must be equal in nests that are alike."""
+    fields = (value for name, value in vars(record).items() if name != "name")
+    return tuple(value for value in fields if not isinstance(value, Node | Buffer | tuple | list | dict))
 
 
 def _hull(values: Sequence[Node]) -> Range | None:
@@ -247,17 +257,22 @@ class Instance:
             loops[0], var=made[index], extent=made[extent], longest=made[longest], body=self._all(body)
         )
 
-    def _let(self, _: Any, value: int, name: int) -> Let:
+    def _let(self, _: Any, value: int, name: int, flags: Any) -> Let:
         return Let(self._made[name], self._made[value])
 
-    def _if(self, _: Any, condition: int, body: Any, otherwise: Any, *flags: bool) -> If:
-        return If(self._made[condition], self._all(body), self._all(otherwise), *flags)
+    def _if(self, ifs: Sequence[If], condition: int, body: Any, otherwise: Any, flags: Any) -> If:
+        return replace(
+            ifs[0], condition=self._made[condition], body=self._all(body), otherwise=self._all(otherwise)
+        )
 
-    def _store(self, _: Any, buffer: int, coords: Any, value: int, predicate: int, *flags: Any) -> Store:
-        return Store(self._made[buffer], self._all(coords), self._made[value], self._made[predicate], *flags)
+    def _store(self, stores: Sequence[Store], buffer: int, coords: Any, *rest: Any) -> Store:
+        value, predicate = self._all(rest[:2])
+        return replace(
+            stores[0], buffer=self._made[buffer], coords=self._all(coords), value=value, predicate=predicate
+        )
 
-    def _allocate(self, _: Any, buffer: int, size: int) -> Allocate:
+    def _allocate(self, _: Any, buffer: int, size: int, flags: Any) -> Allocate:
         return Allocate(self._made[buffer], self._made[size])
 
-    def _free(self, _: Any, buffer: int) -> Free:
+    def _free(self, _: Any, buffer: int, flags: Any) -> Free:
         return Free(self._made[buffer])
