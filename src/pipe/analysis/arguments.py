@@ -21,6 +21,7 @@ Key = tuple[Any, ...]
 ("derived", formula): an integer that is made from float Params
 ("extent", image, dimension): of the whole image, as `width()` and the edge rules see it
 ("min", image or output, dimension) and ("buffer_extent", ...): the window of it that is in memory
+("estimate", image or output, dimension): roughly its extent, which only the scheduler reads
 ("stride", image or output, value, dimension) and ("offset", image or output, value), in elements
 """
 
@@ -31,7 +32,7 @@ _LIMITS: dict[str, Range] = {
     "stride": (-(1 << 48), 1 << 48),
     "offset": (0, 1 << 48),
 }
-Fact = tuple[Literal["equals", "multiple of", "at least", "same as"], Any]
+Fact = tuple[Literal["equals", "multiple of", "at least", "same as", "about"], Any]
 
 
 def uses_any(value: Node, keys: Set[Key]) -> bool:
@@ -92,6 +93,10 @@ class Arguments:
             return old if args == old.args else remake(old, args)
 
         return Rewriter(rule) if self.settings else lambda value: value
+
+    def estimate(self, name: str, dimension: int) -> int | None:
+        fact = self._facts.get(("estimate", name, dimension))
+        return fact[1] if fact else None
 
     def parameter(self, parameter: Parameter) -> Node:
         type = parameter.type

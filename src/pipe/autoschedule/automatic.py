@@ -32,5 +32,5 @@ def schedule(
         schedule_for_gpu(draft, machine.gpu, strict)
     else:
         factor_for_cpu(draft, machine.cpu, strict)
-        schedule_for_cpu(draft, machine.cpu)
+        schedule_for_cpu(draft, machine.cpu, strict)
     return Scheduled(draft.pipeline, draft.reasons | reasons)

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Arguments
+from pipe.autoschedule.canonical import Orders, reordered_arguments, reordered_pipeline
 from pipe.autoschedule.model import Model
 from pipe.graph.pipeline import Pipeline, producers_first
-from pipe.graph.stage import Definition, Level, Stage
-from pipe.lang.func import Func
+from pipe.graph.stage import Definition, Level, Source, Stage
+from pipe.lang.func import Func, wrapper_of
 from pipe.lang.loop_directives import LoopDirectives
 
 INLINE = "cheaper to compute where it is read than to store"
@@ -51,6 +52,17 @@ class Draft:
         self.pipeline = self.pipeline.copy()
         self._stages = {stage.name: stage for stage in self.pipeline.stages}
         self.model = Model(Analysis(self.pipeline, self._arguments), self._side)
+
+    def reorder_dimensions(self, orders: Orders) -> None:
+        """Until the next `refresh`, makes the model see the dimensions of some sources in another order."""
+        if orders:
+            arguments = reordered_arguments(self.model, orders)
+            self.model = Model(Analysis(reordered_pipeline(self.pipeline, orders), arguments), self._side)
+
+    def copy_for(self, source: Source, reader: Stage) -> Func:
+        """Gives a new stage that copies a source, and that one stage reads in its place."""
+        images: dict[str, Source] = {image.name: image for image in self.pipeline.images}
+        return wrapper_of((images | self._stages)[source.name], self.func(reader))
 
     def func(self, stage: Stage) -> Func:
         """Gives the Func that takes the directives for one of the model's stages."""

@@ -59,30 +59,25 @@ def _parts(draft: Draft, stage: Stage, update: Definition, cpu: Cpu) -> int:
     """Gives the number of partial results that are worth having on a CPU."""
     model = draft.model
     steps, points = model.steps(update), model.points(stage)
-    if model.parallel_points(update) >= 2 * cpu.cores or steps < _FEWEST_STEPS:
+    if cpu.cores == 1 or model.parallel_points(update) >= 2 * cpu.cores or steps < _FEWEST_STEPS:
         return 1
     return min(4 * cpu.cores, MOST_PARTIAL_POINTS // points, steps // points)
 
 
 def _factor_for_cpu(draft: Draft, stage: Stage, update: Definition, cpu: Cpu, strict: bool) -> bool:
-    if (parts := _parts(draft, stage, update, cpu)) < 2 or not (
-        reduction := may_factor(draft, stage, update, strict)
-    ):
+    if (parts := _parts(draft, stage, update, cpu)) < 2 or not may_factor(draft, stage, update, strict):
         return False
     loops, extents = draft.loops(stage, update), draft.model.extents(update)
     rvars = [loop for loop in update.nest.loops if loop.reduces]
     extents = {loop.name: extents[loop.id] for loop in rvars}
     inner, outer = rvars[0].name, rvars[-1].name
-    lane, part, r_lane, r_part = (draft.new_var(stage, name) for name in ("lane", "part", "r_lane", "r_part"))
-    preserved = []
-    if reduction.ops and None not in update.pure and extents[inner] > 2 * _LANES:
-        # Neighbouring steps go to neighbouring lanes, so that they read memory together.
-        loops.split(inner, inner, r_lane, _LANES)
-        preserved.append((r_lane, lane))
-        extents[inner] = -(-extents[inner] // _LANES)
-    if extents[outer] >= 4:
-        loops.split(outer, r_part, outer, max(-(-extents[outer] // parts), 64 if inner == outer else 1))
-        preserved.append((r_part, part))
+    if extents[outer] < 4:
+        return False
+    part, r_part = (draft.new_var(stage, name) for name in ("part", "r_part"))
+    steps = -(-extents[outer] // parts)
+    # Where the parts cut the only RVar, each is a whole number of vectors.
+    loops.split(outer, r_part, outer, -(-steps // _LANES) * _LANES if inner == outer else steps)
+    preserved = [(r_part, part)]
     return factor(draft, stage, update, preserved)
 
 

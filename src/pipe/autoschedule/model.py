@@ -6,7 +6,9 @@ Costs are in simple ops, where an addition is 1.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 from pipe.analysis.analysis import Analysis
@@ -25,16 +27,23 @@ _OTHER_EXTENT = 8
 _LARGEST_WINDOW = 25
 
 
+def guessed_extents(dimensions: Sequence[int], side: int) -> dict[int, int]:
+    """The extents to schedule for, of those dimensions of an array that nothing else is known about."""
+    guesses = [side, side] if len(dimensions) > 1 else [side * side]
+    return dict(zip(dimensions, chain(guesses, repeat(_OTHER_EXTENT))))
+
+
 def _typical_numbers(analysis: Analysis, side: int) -> dict[Hashable, Any]:
     pipeline = analysis.pipeline
     numbers: dict[Hashable, Any] = {("param", each.name): each.typical for each in pipeline.parameters}
     sources: list[Source] = [*pipeline.images, *pipeline.outputs]
     for source in sources:
         extents = [analysis.arguments("buffer_extent", source.name, d) for d in range(source.dimensions)]
-        free = [d for d, extent in enumerate(extents) if not is_const(extent)]
-        guesses = dict(zip(free, [side, side] if len(free) > 1 else [side * side]))
+        guesses = guessed_extents([d for d, extent in enumerate(extents) if not is_const(extent)], side)
         for d, known in enumerate(extents):
-            low, extent = source.estimates.get(d, (0, guesses.get(d, _OTHER_EXTENT)))
+            low, extent = source.estimates.get(
+                d, (0, analysis.arguments.estimate(source.name, d) or guesses.get(d, 1))
+            )
             if isinstance(source, Stage) and d in source.bounds:
                 low, extent = map(Evaluator(numbers), source.bounds[d])
             extent = known.attr if is_const(known) else max(extent, 1)
@@ -53,6 +62,11 @@ def depends_on_data(value: Node) -> bool:
 
 def is_gather(read: Node) -> bool:
     return any(map(depends_on_data, read.args))
+
+
+def has_edge_rule(read: Node) -> bool:
+    """Whether a read's first coordinate is clamped, mirrored or wrapped."""
+    return any(coord.op in (Op.MIN, Op.MAX, Op.SELECT, Op.MOD) for coord in read.args[:1])
 
 
 def is_linear(read: Node) -> bool:
@@ -82,6 +96,19 @@ class Model:
         self.bounds = whole_pipeline(analysis)
         self._evaluate = Evaluator(_typical_numbers(analysis, side))
         self.costs = {definition: own_cost(definition) for definition in self.bounds.scopes}
+
+    @cached_property
+    def has_known_shape(self) -> bool:
+        """Whether the outputs' widths are promised or estimated for the call, and not guessed from `side`."""
+        known = self.analysis.arguments
+        return all(
+            out.dimensions and (is_const(known("buffer_extent", out.name, 0)) or known.estimate(out.name, 0))
+            for out in self.pipeline.outputs
+        )
+
+    def number(self, *key: Any) -> int:
+        """Gives the typical value of one of the call's numbers."""
+        return int(self._evaluate.known[key])
 
     def extent(self, span: Interval) -> int:
         return max(int(self._evaluate(span.extent)), 1)
@@ -128,6 +155,10 @@ class Model:
         return [
             v for v in definition.pure if v and is_const(extents[v]) and extents[v].attr <= _MOST_CHANNELS
         ]
+
+    def is_channel(self, image: Image, dimension: int) -> bool:
+        extent = self.analysis.arguments("buffer_extent", image.name, dimension)
+        return is_const(extent) and extent.attr <= _MOST_CHANNELS
 
     def long_vars(self, definition: Definition) -> list[str]:
         """Lists the pure Vars that are not channels. The first two play the parts of x and y."""

@@ -19,10 +19,11 @@ from pipe.lower.gpu.workgroups import map_to_work_groups, merge_single_group_ker
 from pipe.lower.host.hoisting import capture
 from pipe.lower.host.joining import join_cpu_kernels
 from pipe.lower.loops.builder import LoopBuilder
+from pipe.lower.loops.fusion import fuse_loops, jam_reductions
 from pipe.lower.loops.sharing import share_code
+from pipe.lower.loops.strip_mining import strip_mine
 from pipe.lower.loops.unroll import expand_math, unroll
 from pipe.lower.program import Kernel, Program
-from pipe.lower.shaders.loop_fusion import fuse_loops
 from pipe.lower.shaders.registers import forward_registers
 from pipe.lower.simd.accumulators import accumulate_in_registers
 from pipe.lower.simd.narrow import narrow_types
@@ -46,7 +47,9 @@ PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
         tile_in_registers,
         expand_math,
         unroll,
+        jam_reductions,
         vectorize,
+        strip_mine,
         accumulate_in_registers,
         hoist_invariants,
     ],

@@ -9,6 +9,8 @@ from pipe.analysis.bounds import Bounds
 from pipe.analysis.overwritten import overwritten_box
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.inlining import STORE, Inlining
+from pipe.autoschedule.cpu.layout import Layout
+from pipe.autoschedule.cpu.register_tiles import Blocking, RegisterTile
 from pipe.autoschedule.cpu.scans import scan_direction, strip_sizes
 from pipe.autoschedule.groups import Demands, Group
 from pipe.autoschedule.model import bytes_per_point
@@ -20,6 +22,8 @@ _BYTE_OF_MEMORY = 4.0
 _WIDEST_TILE = 4096
 _TALLEST_TILE = 256
 _MOST_INSIDE = 16
+_USES_OF_A_COPY = 128
+"""How often a tile must read each point of an operand for packing its own copy to pay."""
 
 
 class _Retile(Exception):
@@ -29,9 +33,9 @@ class _Retile(Exception):
 class Grouping:
     """Sorts the stages into groups, greedily and from the outputs back."""
 
-    def __init__(self, draft: Draft, cpu: Cpu) -> None:
+    def __init__(self, draft: Draft, cpu: Cpu, layout: Layout) -> None:
         self._draft, self._model, self._cpu = draft, draft.model, cpu
-        self.inlining = Inlining(draft)
+        self.layout, self.inlining = layout, Inlining(draft, layout)
         self._strips: dict[Definition, dict[str, int]] = {}
         """The tiles of the groups that are cut to suit a scan."""
         self._tried: dict[Stage, int] = defaultdict(int)
@@ -44,11 +48,18 @@ class Grouping:
             self.lone_scans: list[Stage] = []
             """The scans that joined no group, and would run better `staged` in their own tiles."""
             self._hosts: dict[Definition, set[Group]] = {}
+            self.blocked: dict[Group, tuple[Blocking, RegisterTile]] = {}
+            """The groups whose tiles are sized for the reuse of a reduction's operands."""
+            self._times: dict[Stage, float] = {}
+            """How often each stage that grouping has inlined is evaluated for each of its points."""
             try:
                 self._group()
                 return
             except _Retile:
                 self.inlining.restart(plainly_inline)
+
+    def _blocking(self, definition: Definition) -> Blocking:
+        return Blocking(self._model, self._cpu, self.inlining.inline, definition)
 
     def _new_group(self, stage: Stage, definition: Definition) -> Group:
         long, extents = self._model.long_vars(definition), self._model.extents(definition)
@@ -61,7 +72,16 @@ class Grouping:
             sizes[long[0]] = 4 * _WIDEST_TILE
         is_open = not self._draft.is_kept(stage) and bool(long) and None not in definition.pure
         is_strip = definition in self._strips
-        return Group(stage, definition, self._strips.get(definition, sizes), is_open, is_strip=is_strip)
+        group = Group(stage, definition, self._strips.get(definition, sizes), is_open, is_strip=is_strip)
+        blocking = self._blocking(definition)
+        if (
+            is_open
+            and not is_strip
+            and blocking.has_loops
+            and (tile := blocking.register_tile(extents[long[0]])).across
+        ):
+            group.sizes, self.blocked[group] = blocking.cache_tile(tile), (blocking, tile)
+        return group
 
     def _computed(self, stage: Stage, group: Group, bounds: Bounds) -> float:
         """Counts the points of a stage that all of a group's tiles would compute, overlap included."""
@@ -72,6 +92,8 @@ class Grouping:
     def _pays_to_join(self, stage: Stage, group: Group, bounds: Bounds) -> bool:
         """Whether recomputing the halo of each tile costs less than a round trip through memory."""
         overlap = self._computed(stage, group, bounds) / self._model.points(stage) - 1
+        if stage.name in self.layout.copies and group in self.blocked:
+            return (overlap + 1) * _USES_OF_A_COPY <= self.inlining.repeats(stage)
         wasted = overlap * (self.inlining.point_cost(stage) + STORE)
         return group.is_open and overlap < 1 and wasted <= _BYTE_OF_MEMORY * bytes_per_point(stage)
 
@@ -116,7 +138,9 @@ class Grouping:
         """Whether each group should compute a large stage for itself, inline or in its own tiles."""
         model, inlining = self._model, self.inlining
         cost, storing = inlining.point_cost(stage), STORE + _BYTE_OF_MEMORY * bytes_per_point(stage)
-        if inlining.pays(stage, storing):
+        times = max((self._times.get(each, 1) for each in model.pipeline.consumers[stage]), default=1)
+        self._times[stage] = max(times * inlining.repeats(stage), 1)
+        if inlining.pays(stage, storing, times):
             return True
         is_light = inlining.allows(stage) and not stage.updates and not self._has_own_producers(stage)
         counts = inlining.evaluations_by_host(stage) if is_light else None
@@ -143,6 +167,12 @@ class Grouping:
         for stage in reversed(model.pipeline.stages):
             wanted = demands.of(stage)
             group = next(iter(wanted)) if len(wanted) == 1 and draft.is_free(stage) else None
+            if (
+                group
+                and stage not in self.inlining.inline
+                and self._blocking(stage.definitions[0]).is_product
+            ):
+                group = None
             is_large = self.is_large(stage)
             is_scan = is_large and scan_direction(model, stage) is not None and not draft.is_kept(stage)
             if stage in self.inlining.inline:
@@ -152,6 +182,7 @@ class Grouping:
             elif is_large and self._recomputes(stage, wanted):
                 self.inlining.inline.add(stage)
             else:
+                self._times.pop(stage, None)
                 self.lone_scans += [stage] * (is_scan and not self._runs_in_place(stage))
                 for definition in stage.definitions:
                     self.groups.append(self._new_group(stage, definition))

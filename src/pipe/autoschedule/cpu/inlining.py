@@ -8,7 +8,9 @@ from collections.abc import Set
 
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.channels import mixes_channels, picks_channels
-from pipe.autoschedule.model import Model, bytes_per_point, is_linear
+from pipe.autoschedule.cpu.layout import Layout
+from pipe.autoschedule.model import Model, bytes_per_point, has_edge_rule, is_linear
+from pipe.graph.inputs import Image
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant, terms_of
 from pipe.ir.node import Node, substitution, walk
@@ -26,6 +28,8 @@ _LIGHTEST_UNROLLED = 10
 _LARGEST_UNROLLED = 150
 _STRIDED = 1.5
 """How many times more a point costs if its loads are strided along x."""
+_SCALAR = 32
+"""How many times more a point costs outside a vector."""
 _MOST_USES = 64
 _Use = tuple[Stage, Definition, tuple[Node, ...]]
 """A stored stage, one of its definitions, and the coordinates at which that reads an inline stage."""
@@ -43,15 +47,16 @@ def slicing_rvar(model: Model, stage: Stage) -> str | None:
         return None
     update = stage.updates[0]
     outermost = {axis.name for axis in update.domain[-1:]}
-    picks = (coord for read in update.calls if isinstance(read.ref, Stage) for coord in read.args[2:])
+    own = (read for read in update.calls if read.free.issuperset(model.long_vars(update)))
+    picks = (coord for read in own if isinstance(read.ref, Stage) for coord in read.args[2:])
     return outermost.pop() if outermost and any(coord.free == outermost for coord in picks) else None
 
 
 class Inlining:
     """Inlines the clear cases, from the inputs on. Grouping may later add to `inline`."""
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft, self._model = draft, draft.model
+    def __init__(self, draft: Draft, layout: Layout) -> None:
+        self._draft, self._model, self._layout = draft, draft.model, layout
         self.inline: set[Stage] = set()
         self.cost: dict[Definition, float] = {}
         """The cost of one step of each definition, with its inline producers."""
@@ -206,13 +211,31 @@ class Inlining:
         # Strides multiply, and long ones make gathers.
         is_sparse = stage in self._strided_readers and self._is_read_strided(stage)
         is_unfit = (
-            is_sparse or self._would_deinterleave(stage) or slicing_rvar(self._model, stage) is not None
+            self._layout.must_be_stored(stage, self.point_cost(stage), self.repeats(stage))
+            or is_sparse
+            or self._would_deinterleave(stage)
+            or slicing_rvar(self._model, stage) is not None
         )
         return self._draft.may_inline(stage) and (is_modest or is_seldom_read) and not is_unfit
 
-    def pays(self, stage: Stage, storing: float) -> bool:
-        """Whether inlining a stage costs no more than storing it, at `storing` for each point."""
-        repeats, cost = self._evaluations[stage] / self._model.points(stage), self.point_cost(stage)
+    def repeats(self, stage: Stage) -> float:
+        """How often each point would be evaluated, if the stage were inline and its consumers were not."""
+        return self._evaluations[stage] / self._model.points(stage)
+
+    def _border_cost(self, stage: Stage) -> float:
+        """Estimates what an edge rule adds to each read, since rows begin and end in scalar code."""
+        images = [read for read in stage.definitions[0].calls if isinstance(read.ref, Image) and read.args]
+        if not stage.dimensions or not any(map(has_edge_rule, images)):
+            return 0
+        inside = self._model.number("extent", images[0].ref.name, 0)
+        return _SCALAR * max(1 - inside / self._model.extent(self._model.bounds.computed[stage].spans[0]), 0)
+
+    def pays(self, stage: Stage, storing: float, times: float = 1) -> bool:
+        """Whether inlining a stage costs no more than storing it, at `storing` for each point.
+
+        Its consumers are evaluated that many `times`.
+        """
+        repeats, cost = self.repeats(stage) * times, self.point_cost(stage) + self._border_cost(stage)
         strided = _STRIDED if stage in self._read_strided else 1
         return self.allows(stage) and repeats * cost * strided <= cost + storing + repeats
 

@@ -8,14 +8,18 @@ from collections.abc import Sequence
 from pipe.analysis.inequalities import upper_bound
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.grouping import Grouping
-from pipe.autoschedule.cpu.inlining import Inlining, slicing_rvar
+from pipe.autoschedule.cpu.inlining import slicing_rvar
+from pipe.autoschedule.cpu.layout import Layout
 from pipe.autoschedule.cpu.planes import roots_by_plane
+from pipe.autoschedule.cpu.register_tiles import RegisterTile
 from pipe.autoschedule.cpu.scans import scan_direction, transposed_block, write_transposed
 from pipe.autoschedule.cpu.vectors import Vectors
 from pipe.autoschedule.groups import Group
 from pipe.autoschedule.model import bytes_per_point
+from pipe.graph.inputs import Image
 from pipe.graph.stage import Definition, Stage
-from pipe.ir.node import is_const
+from pipe.ir.node import is_const, walk
+from pipe.ir.ops import Op
 from pipe.schedule.machine import Cpu
 
 _WORTH_THREADS = 400_000
@@ -23,13 +27,16 @@ _SHORT_STRIP = 32
 _LONGEST_CIRCULAR_BUFFER = 1 << 13
 _NARROWEST_TILE = 128
 _MOST_STEPS_UNROLLED = 9
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 6
+_WIDEST_MEMBER = 1 << 12
+_NEAREST_CACHE = 32 << 10
 
 
 class _GroupWriter:
     """Sizes one group's tiles, and writes the directives of its stage and its members."""
 
-    def __init__(self, draft: Draft, cpu: Cpu, inlining: Inlining, vectors: Vectors, group: Group) -> None:
+    def __init__(self, draft: Draft, cpu: Cpu, grouping: Grouping, vectors: Vectors, group: Group) -> None:
+        inlining, self._blocked = grouping.inlining, grouping.blocked.get(group)
         self._draft, self._model, self._cpu = draft, draft.model, cpu
         self._inlining, self._vectors, self._group = inlining, vectors, group
         self._sliced = self._sliced_members()
@@ -43,7 +50,10 @@ class _GroupWriter:
         ]
         # A circular buffer of rows needs a length that does not depend on Params.
         can_fold = bool(heights) and max(map(upper_bound, heights)) <= _LONGEST_CIRCULAR_BUFFER
-        self._slides = len(self._long) > 1 and can_fold and not group.is_strip and not self._sliced
+        can_fold = can_fold and not any(map(self._jumps_between_rows, (group.stage, *group.members)))
+        self._slides = (
+            len(self._long) > 1 and can_fold and not (group.is_strip or self._sliced or self._blocked)
+        )
         self._step = (
             max(map(inlining.rows_at_once, (group.stage, *group.members))) if len(self._long) > 1 else 1
         )
@@ -51,6 +61,12 @@ class _GroupWriter:
         self._is_parallel = (
             cpu.cores > 1 and work + sum(map(self._model.work, group.members)) > _WORTH_THREADS
         )
+
+    def _jumps_between_rows(self, stage: Stage) -> bool:
+        """Whether a stage reads a member's rows out of order, so that a sliding window would start afresh."""
+        reads = (read for each in stage.definitions for read in each.calls if isinstance(read.ref, Stage))
+        rows = walk(coord for read in reads if read.ref in self._group.members for coord in read.args[1:2])
+        return any(part.op == Op.MOD for part in rows)
 
     def _sliced_members(self) -> dict[Stage, Stage]:
         """Maps each member that a reduction reads one slice at a time to that reduction."""
@@ -116,7 +132,31 @@ class _GroupWriter:
             sizes[x] = min(max(share, 64), 256) if is_dense else 16 if width >= 64 else 1
         return sizes
 
+    def _write_blocked(self, tile: RegisterTile) -> None:
+        """Writes cache tiles, and within each, rows of register tiles."""
+        stage, definition, sizes = self._group.stage, self._group.definition, self._group.sizes
+        loops, within = self._draft.loops(stage, definition), {}
+        for name in self._long:
+            within[name] = self._draft.new_var(stage, f"{name}_inner")
+            loops.split(name, name, within[name], sizes[name])
+        along, across, row = (
+            within.pop(self._long[0]),
+            within.pop(str(tile.across)),
+            self._draft.new_var(stage, "row"),
+        )
+        loops.split(across, across, row, tile.points)
+        outer = [across, *within.values(), *self._long[1:], self._long[0]]
+        self._vectors.write_loops(stage, definition, along, sizes[self._long[0]], [row], outer, tile.lanes)
+        fused = self._fused(outer[-len(self._long) :])
+        if self._is_parallel:
+            loops.parallel(fused)
+        for member in self._group.members:
+            self._write_member(member, fused, across, _WIDEST_MEMBER)
+
     def write(self, outermost: Sequence[str]) -> None:
+        if self._blocked:
+            self._write_blocked(self._blocked[1])
+            return
         stage, definition = self._group.stage, self._group.definition
         loops, sizes = self._draft.loops(stage, definition), self._tile_sizes()
         within = self._long[:2]  # The loops along x and y within a tile.
@@ -227,20 +267,60 @@ def _restructure(draft: Draft, grouping: Grouping) -> bool:
         draft.reasons[stage.name] = "cheaper for each of its readers to compute than to pass through memory"
         for readers in copies:
             draft.func(stage).in_([draft.func(reader) for reader in readers])
-    return bool(lone_scans or grouping.copies)
+    if lone_scans or grouping.copies:
+        return True
+    return _accumulate_in_registers(draft, grouping) or _pack_operands(draft, grouping)
 
 
-def schedule_for_cpu(draft: Draft, cpu: Cpu) -> None:
-    grouping = Grouping(draft, cpu)
+def _accumulate_in_registers(draft: Draft, grouping: Grouping) -> bool:
+    """Moves each reduction that is stored into an inline stage, so that only its results are stored."""
+    model = draft.model
+    stored = [
+        stage
+        for stage in model.pipeline.stages
+        if stage.kind == "reduce"
+        and stage not in grouping.inlining.inline
+        and not draft.is_kept(stage)
+        and stage.name not in grouping.layout.rvars
+        and model.long_vars(stage.definitions[0])
+        and not slicing_rvar(model, stage)
+        and not any(
+            each.method == "rfactor" for other in model.pipeline.consumers[stage] for each in other.directives
+        )
+    ]
+    for stage in stored:
+        inner = draft.func(stage).staged().compute_inline()
+        draft.reasons[inner.name()] = "a reduction, kept in registers"
+    return bool(stored)
+
+
+def _pack_operands(draft: Draft, grouping: Grouping) -> bool:
+    """Gives tiles a copy of the narrow part of an image that they reuse, so that its rows are adjacent."""
+    model, before = draft.model, len(grouping.layout.copies)
+    for group, (blocking, tile) in grouping.blocked.items():
+        along = model.long_vars(group.definition)[0]
+        for each in blocking.operands:
+            is_reused = along in each.moved_by and tile.across not in each.moved_by
+            is_narrow = 4 * group.sizes[along] <= model.extents(group.definition)[along]
+            is_large = blocking.footprint(each, group.sizes) > _NEAREST_CACHE
+            if isinstance(each.source, Image) and is_reused and is_narrow and is_large:
+                grouping.layout.copies.add(draft.copy_for(each.source, each.reader).name())
+    return len(grouping.layout.copies) > before
+
+
+def schedule_for_cpu(draft: Draft, cpu: Cpu, strict: bool) -> None:
+    layout = Layout(draft, cpu, strict)
+    grouping = Grouping(draft, cpu, layout)
     for _ in range(_MOST_ROUNDS):
         if not _restructure(draft, grouping):
             break
-        draft.refresh()
-        grouping = Grouping(draft, cpu)
-    vectors = Vectors(draft, cpu, grouping.inlining)
+        layout.refresh()
+        grouping = Grouping(draft, cpu, layout)
+    vectors = Vectors(draft, cpu, grouping.inlining, grouping.layout)
     for stage in draft.model.pipeline.stages:
         if stage in grouping.inlining.inline:
             draft.inline(stage)
+            vectors.write_inline(stage)
     by_plane, output = roots_by_plane(draft, grouping), draft.model.pipeline.outputs[0]
     for group in grouping.groups:
         if draft.is_kept(group.stage):
@@ -254,6 +334,6 @@ def schedule_for_cpu(draft: Draft, cpu: Cpu) -> None:
             else:
                 draft.store_at_root(group.stage, f"at the root, {why}")
             vectors.write_storage(group.stage)
-        _GroupWriter(draft, cpu, grouping.inlining, vectors, group).write(
+        _GroupWriter(draft, cpu, grouping, vectors, group).write(
             output.vars[2:] if by_plane and group.stage is output else ()
         )

@@ -9,7 +9,8 @@ from pipe.analysis.reductions import as_reduction
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.channels import is_look_up, mixes_channels
 from pipe.autoschedule.cpu.inlining import Inlining
-from pipe.autoschedule.model import depends_on_data, is_gather
+from pipe.autoschedule.cpu.layout import Layout
+from pipe.autoschedule.model import depends_on_data, has_edge_rule, is_gather
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import Node, is_const, walk
 from pipe.schedule.machine import Cpu
@@ -17,6 +18,8 @@ from pipe.schedule.machine import Cpu
 _CHAINS = 4
 """The number of scans that are interleaved, to hide the latency of each step."""
 _SCATTER_LANES = 8
+_FEWEST_LANES = 16
+_MOST_ROWS_UNROLLED = 16
 
 
 def _is_irregular_gather(read: Node) -> bool:
@@ -25,16 +28,15 @@ def _is_irregular_gather(read: Node) -> bool:
     return (is_gather(read) or from_floats) and not is_look_up(read)
 
 
-def _is_short(definition: Definition, rvar: str) -> bool:
-    return any(
-        a.name == rvar and is_const(a.extent) and a.extent.attr <= _SCATTER_LANES for a in definition.domain
-    )
+def _is_short(definition: Definition, rvar: str, most: int = _SCATTER_LANES) -> bool:
+    return any(a.name == rvar and is_const(a.extent) and a.extent.attr <= most for a in definition.domain)
 
 
 class Vectors:
     """Chooses each stage's vector width, loop order and storage order."""
 
-    def __init__(self, draft: Draft, cpu: Cpu, inlining: Inlining) -> None:
+    def __init__(self, draft: Draft, cpu: Cpu, inlining: Inlining, layout: Layout) -> None:
+        self._layout = layout
         self._draft, self._model, self._cpu, self._inlining = draft, draft.model, cpu, inlining
         self._fused_channels: set[Source] = set(
             filter(self._model.is_interleaved, self._model.pipeline.images)
@@ -50,6 +52,7 @@ class Vectors:
         self._has_loops: set[Stage] = set()
         self._has_gathers: set[Stage] = set()
         self._has_tables: set[Stage] = set()
+        self._has_edges: set[Stage] = set()
         for stage in self._model.pipeline.stages:
             self._collect_traits(stage)
 
@@ -69,6 +72,7 @@ class Vectors:
         for trait, is_own in (
             (self._has_loops, not model.is_unrollable(stage)),
             (self._has_gathers, any(map(_is_irregular_gather, reads))),
+            (self._has_edges, any(map(has_edge_rule, reads))),
             (self._has_tables, any(map(is_look_up, reads))),
             (self._mixes, any(mixes_channels(model, definition) for definition in stage.definitions)),
         ):
@@ -108,7 +112,9 @@ class Vectors:
                 lanes *= 8 if rows == channels == 1 and not stage.updates else 4
             elif channels == 1 and stage not in self._has_gathers and stage not in self._has_tables:
                 lanes *= 4 if cost < 10 else 2 if cost < 60 else 1
-        while lanes > 4 and lanes * (1 if stage in self._has_loops else 4) > width:
+        # A row's ends are scalar under an edge rule, and a guessed width may be too high.
+        is_exact = stage not in self._has_edges and self._model.has_known_shape
+        while lanes > 4 and lanes * (1 if stage in self._has_loops or is_exact else 4) > width:
             lanes //= 2
         return lanes
 
@@ -140,11 +146,41 @@ class Vectors:
             loops.atomic().vectorize(innermost.name, 2 * _SCATTER_LANES)
 
     def write_storage(self, stage: Stage) -> None:
-        if stage in self._fused_channels and stage not in self._model.pipeline.outputs:
-            x, y, c, *_ = stage.vars
-            self._draft.func(stage).reorder_storage(c, x, y)
-        elif order := self._order_for_gathers(stage):
-            self._draft.func(stage).reorder_storage(*order)
+        func, order = self._draft.func(stage), self._order_for_gathers(stage) or list(stage.vars)
+        if stage in self._fused_channels:
+            x, y, c, *rest = stage.vars
+            order = [c, x, y, *rest]
+        if stage not in self._model.pipeline.outputs and order != [each.name() for each in func.args()]:
+            func.reorder_storage(*order)
+
+    def write_inline(self, stage: Stage) -> None:
+        """Unrolls the innermost loop of a long inline reduction, if it has only a few steps."""
+        for update in () if self._model.is_unrollable(stage) else stage.updates:
+            for axis in update.domain[:1]:
+                if _is_short(update, axis.name, _CHAINS):
+                    self._draft.loops(stage, update).unroll(axis.name)
+
+    def _write_vector_reduction(
+        self, stage: Stage, update: Definition, rvar: str, outer: Sequence[str]
+    ) -> None:
+        """Vectorizes an update along an RVar. Several vectors at a time give it several accumulators."""
+        model, loops = self._model, self._draft.loops(stage, update)
+        extent, widths = model.extents(update)[rvar], self._widths[stage] or {4}
+        channels = [name for name in model.channels(update) if name not in outer]
+        is_interleaved = not self._fused_channels.isdisjoint(self._loaded[stage])
+        inner = channels if is_interleaved else []
+        vectors = 1 if inner else 4 if len(widths) == 1 else 2
+        lanes = self._cpu.vector_bytes // min(widths) * vectors
+        while lanes > extent or (lanes > _FEWEST_LANES and extent % lanes > extent / 16):
+            lanes //= 2
+        rvars = [rvar, *(axis.name for axis in update.domain if axis.name != rvar)]
+        placed = {*inner, *rvars, *outer}
+        rest = [loop.name for loop in loops._nest.loops if loop.name not in placed]
+        loops.atomic().reorder(*inner, *rvars, *rest, *outer).vectorize(rvar, lanes)
+        for name in inner:
+            loops.unroll(name)
+        if lanes == extent and rvars[1:] and _is_short(update, rvars[1], _MOST_ROWS_UNROLLED):
+            loops.unroll(rvars[1])
 
     def write_loops(
         self,
@@ -157,6 +193,9 @@ class Vectors:
         lanes: int | None = None,
     ) -> None:
         """Vectorizes the loop `x`, of about `width` steps. `unrolled` go inside it, and `outer` outside."""
+        if definition.domain and (rvar := self._layout.rvars.get(stage.name)):
+            self._write_vector_reduction(stage, definition, rvar, [*unrolled, *outer])
+            return
         model, loops = self._model, self._draft.loops(stage, definition)
         long, placed = model.long_vars(definition), {*unrolled, *outer}
         channels = [name for name in model.channels(definition) if name not in placed]

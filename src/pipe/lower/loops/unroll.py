@@ -12,6 +12,7 @@ from pipe.ir.simplify import remake
 from pipe.ir.types import F32
 from pipe.lower.context import PassContext
 from pipe.lower.gpu.barriers import has_barrier
+from pipe.lower.loops.fusion import has_reduction_loops, with_own_registers
 from pipe.lower.loops.tail_predication import predicate_tail
 from pipe.lower.polynomials import expansions
 from pipe.lower.program import (
@@ -35,8 +36,11 @@ LONGEST_UNROLLED = 1 << 10
 _MOST_STATEMENTS = 1 << 14
 
 
-def _copies(loop: For, body: Block, first: Node, count: int) -> Block:
-    steps = (map_nodes(body, substitution({loop.var.attr: first + i})) for i in range(count))
+def _copies(loop: For, body: Block, first: Node, count: int, apart: bool = False) -> Block:
+    """Copies a body for each of `count` steps. If `apart`, their inline reductions can then be fused."""
+    steps = [map_nodes(body, substitution({loop.var.attr: first + i})) for i in range(count)]
+    if apart and has_reduction_loops(body):
+        steps = [with_own_registers(step, f"@{i}") for i, step in enumerate(steps)]
     return tuple(statement for step in steps for statement in step)
 
 
@@ -76,7 +80,7 @@ def _unrolled(loop: For, kind: _DeviceKind) -> Block:
             return (If(condition, quick, plain, is_fast_path=True),)
     if speculates:
         body = predicate_tail(loop, may_pad=kind == "gpu") if is_short else loop.body
-        return when(loop.extent > 0, _copies(loop, body, ZERO, count))
+        return when(loop.extent > 0, _copies(loop, body, ZERO, count, apart=kind == "cpu"))
     steps = (when(loop.extent > i, _copies(loop, loop.body, const(i), 1)) for i in range(count))
     return tuple(statement for step in steps for statement in step)
 

@@ -9,6 +9,7 @@ from typing import Any
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Arguments, Fact, Key
 from pipe.analysis.bounds import Bounds
+from pipe.autoschedule.model import guessed_extents
 from pipe.graph.inputs import Image
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Source, Stage
@@ -21,6 +22,8 @@ _CLASSES = ((192 * 192, 96), (1024 * 1024, 512), (math.inf, 2048))
 """The most pixels in each class of size, and the side of the image that it is scheduled for."""
 SIDES = tuple(side for _, side in _CLASSES)
 _MOST_CHANNELS = 4
+_LONG = 128
+"""From this extent on, the last vector or tile of a loop wastes little, whatever the exact number is."""
 _NARROW = 1 << 30
 
 
@@ -69,6 +72,18 @@ class CallArray:
                 fact = ("same as", ("extent", name, d))
             yield ("buffer_extent", name, d), fact
 
+    def shape_facts(self, known: Mapping[Key, Fact], side: int) -> Iterator[tuple[Key, Fact]]:
+        """Estimates the extents that are far from a picture's, such as those of a tensor or a thin matrix."""
+        name = self.source.name
+        free = [d for d in range(len(self.held)) if known["buffer_extent", name, d][0] != "equals"]
+        free = [d for d in free if known.get(("extent", name, d), ("", 0))[0] != "equals"]
+        for d, guess in guessed_extents(free, side).items():
+            extent = self._whole[d]
+            is_short = extent < min(guess / 2, _LONG)
+            if extent and (is_short or (guess < side and extent > 2 * guess)):
+                dropped = max(extent.bit_length() - (3 if extent < _LONG else 1), 0)
+                yield ("estimate", name, d), ("about", extent >> dropped << dropped)
+
     def stride_facts(self, aligned: bool) -> Iterator[tuple[Key, Fact]]:
         """The innermost stride is a constant, and so is the next if the channels lie within it."""
         name, channels = self.source.name, self._channels
@@ -103,8 +118,13 @@ def _fits_its_array(stage: Stage, bounds: Bounds, evaluate: Evaluator) -> bool:
     return not evaluate(region.used) or asked == [(evaluate(s.low), evaluate(s.extent)) for s in region.spans]
 
 
-def classify(analysis: Analysis, bounds: Bounds, evaluate: Evaluator, aligned: bool) -> Variant:
-    """The variant for a call's arrays. `aligned` is for devices on which wide accesses must be."""
+def classify(
+    analysis: Analysis, bounds: Bounds, evaluate: Evaluator, aligned: bool, shaped: bool = False
+) -> Variant:
+    """The variant for a call's arrays. `aligned` is for devices on which wide accesses must be.
+
+    With `shaped`, large arrays of an unusual shape get a schedule of their own.
+    """
     arrays = call_arrays(analysis.pipeline, evaluate.known)
     pixels = max(array.pixels for array in arrays)
     side = next(side for most, side in _CLASSES if pixels <= most)
@@ -113,6 +133,8 @@ def classify(analysis: Analysis, bounds: Bounds, evaluate: Evaluator, aligned: b
     for array in arrays:
         facts.update(array.window_facts(in_parts))
         facts.update(array.stride_facts(aligned and pixels > _CLASSES[0][0]))
+        if shaped and not in_parts and pixels > _CLASSES[0][0]:
+            facts.update(list(array.shape_facts(facts, side)))
     reach = [array.reach for array in arrays]
     for region in bounds.computed.values():
         if evaluate(region.used):
