@@ -23,6 +23,8 @@ class Group:
     """The producers computed in its tiles, consumers first, each with the bounds that one tile needs."""
     is_strip: bool = False
     """Whether its tiles run the whole way along x or y, as a scan among its members needs."""
+    is_square: bool = False
+    """Whether its stage or a member transposes, so that vectors run along both sides of a tile."""
 
 
 class Demands:

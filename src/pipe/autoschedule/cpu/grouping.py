@@ -21,6 +21,8 @@ _BYTE_OF_MEMORY = 4.0
 """What each byte of a stored point costs if it leaves the core's cache before it is read."""
 _WIDEST_TILE = 4096
 _TALLEST_TILE = 256
+_SQUARE_TILE = 256, 64
+"""For a transpose, whose tiles must hold whole cache lines of both layouts."""
 _MOST_INSIDE = 16
 _USES_OF_A_COPY = 128
 """How often a tile must read each point of an operand for packing its own copy to pay."""
@@ -40,6 +42,8 @@ class Grouping:
         """The tiles of the groups that are cut to suit a scan."""
         self._tried: dict[Stage, int] = defaultdict(int)
         """How many strip sizes have been tried for each scan."""
+        self._squared: set[Definition] = set()
+        """The groups that have a member which transposes."""
         plainly_inline = set(self.inlining.inline)
         while True:
             self.groups: list[Group] = []
@@ -70,9 +74,21 @@ class Grouping:
             sizes |= {long[0]: _WIDEST_TILE, long[1]: min(max(height, 8), _TALLEST_TILE)}
         elif long:
             sizes[long[0]] = 4 * _WIDEST_TILE
+        is_square = len(long) > 1 and (
+            definition in self._squared or self.layout.transposes(stage, self.inlining.inline)
+        )
+        if is_square:
+            sizes |= {long[0]: _SQUARE_TILE[0], long[1]: _SQUARE_TILE[1]}
         is_open = not self._draft.is_kept(stage) and bool(long) and None not in definition.pure
         is_strip = definition in self._strips
-        group = Group(stage, definition, self._strips.get(definition, sizes), is_open, is_strip=is_strip)
+        group = Group(
+            stage,
+            definition,
+            self._strips.get(definition, sizes),
+            is_open,
+            is_strip=is_strip,
+            is_square=is_square,
+        )
         blocking = self._blocking(definition)
         if (
             is_open
@@ -96,6 +112,15 @@ class Grouping:
             return (overlap + 1) * _USES_OF_A_COPY <= self.inlining.repeats(stage)
         wasted = overlap * (self.inlining.point_cost(stage) + STORE)
         return group.is_open and overlap < 1 and wasted <= _BYTE_OF_MEMORY * bytes_per_point(stage)
+
+    def _needs_square_tiles(self, stage: Stage, group: Group) -> bool:
+        is_plain = group.is_open and not (group.is_square or group.is_strip or group in self.blocked)
+        return (
+            is_plain
+            and len(group.sizes) > 1
+            and group.definition not in self._squared
+            and self.layout.transposes(stage, self.inlining.inline)
+        )
 
     def _join_scan(self, stage: Stage, group: Group, bounds: Bounds) -> bool:
         """Whether a scan joins a group.
@@ -177,6 +202,9 @@ class Grouping:
             is_scan = is_large and scan_direction(model, stage) is not None and not draft.is_kept(stage)
             if stage in self.inlining.inline:
                 pass
+            elif group and self._needs_square_tiles(stage, group):
+                self._squared.add(group.definition)
+                raise _Retile
             elif group and (self._join_scan if is_scan else self._pays_to_join)(stage, group, wanted[group]):
                 group.members[stage] = wanted[group]
             elif is_large and self._recomputes(stage, wanted):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.orientation import Orientation
+from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Stage
 from pipe.schedule.machine import Cpu
 
@@ -40,10 +43,15 @@ class Layout:
             source.name: choice.rvar for source, choice in orientation.choices.items() if choice.rvar
         }
         """The RVar that each of some stages' updates is vectorized along."""
-        self.transposing = orientation.transposing()
-        """The sources that each stage reads across their rows."""
-        self._transposed = set().union(*self.transposing.values())
+        turned = {stage: orientation.transposes(stage) for stage in self._draft.model.pipeline.stages}
+        self._transposing = {stage.name for stage, sources in turned.items() if sources}
+        self._transposed = {source.name for sources in turned.values() for source in sources}
         self._draft.reorder_dimensions(orientation.orders())
+
+    def transposes(self, stage: Stage, inline: Set[Stage]) -> bool:
+        """Whether a stage, or one inlined into it, reads a source across its rows."""
+        own = producers_first([stage], lambda each: [source for source in each.sources() if source in inline])
+        return any(each.name in self._transposing and not each.updates for each in own)
 
     def must_be_stored(self, stage: Stage, cost: float, repeats: float) -> bool:
         """Whether inlining a stage would undo its layout, given a point's cost and how often one is read."""
@@ -51,5 +59,5 @@ class Layout:
             stage.name in self.rvars
             or stage.name in self.copies
             or (stage.name in self._transposed and cost > _TRIVIAL)
-            or (bool(self.transposing[stage.name]) and repeats > 2)
+            or (stage.name in self._transposing and repeats > 2)
         )

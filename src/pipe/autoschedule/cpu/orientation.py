@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ _FAR_GATHER = 4.0
 _TRANSPOSE = 1.0
 _ACROSS_LANES = 16.0
 """Combining the lanes of an accumulator."""
+_PERMUTE = 4.0
+"""A gather whose lanes all lie within one dense load."""
 _LONGEST_STRIDE = 8
 _RELUCTANCE = 0.25
 """The share of a light stage's cost that leaving its written order must save, so that ties change nothing."""
@@ -125,7 +127,7 @@ class Orientation:
         if choice.rvar and definition.domain:
             return choice.rvar
         moving = () if choice.dense is None else definition.coords[choice.dense].free
-        return min((name for name in moving if isinstance(name, str)), default=None)
+        return next((loop.id for loop in definition.nest.loops if loop.id in moving), None)
 
     def _vectors(self, stage: Stage, definition: Definition, name: str | None) -> float:
         """Counts the vectors of a definition for each of its points."""
@@ -159,18 +161,21 @@ class Orientation:
         if others or unit > _LONGEST_STRIDE:
             is_near = not any(each.is_regular or each.step for each in slopes.values())
             return _GATHER if is_near else _FAR_GATHER
+        if not slope.is_regular and 0 < abs(slope.step) <= 1:
+            return vectors * _PERMUTE
         if not slope.is_regular or abs(slope.step) > _LONGEST_STRIDE:
             return _GATHER
         return vectors * (abs(slope.step) - 1 if abs(slope.step) >= 1 else 1)
 
-    def _is_across(self, access: Access, name: str | None, dense: int | None) -> bool:
-        """Whether vectors along `name` cross a source's rows, while another loop runs along them."""
-        steps = {other: slopes for other, slopes in access.slopes.items() if len(slopes) == 1}
-        crosses = (
-            name in steps and dense not in steps[name] and all(s.is_regular for s in steps[name].values())
-        )
-        return crosses and any(
-            s.get(dense) in (Slope(1), Slope(-1)) for s in steps.values() if dense is not None
+    def _row_var(self, access: Access, name: str | None, dense: int | None) -> str | None:
+        """If vectors along `name` cross a source's rows, gives any other variable that runs along them."""
+        steps = {
+            other: next(iter(slopes.items())) for other, slopes in access.slopes.items() if len(slopes) == 1
+        }
+        if name not in steps or steps[name][0] == dense or not steps[name][1].is_regular:
+            return None
+        return next(
+            (other for other, step in steps.items() if step in ((dense, Slope(1)), (dense, Slope(-1)))), None
         )
 
     def _read_costs(
@@ -183,7 +188,7 @@ class Orientation:
             vectors, points = self._vectors(stage, definition, name), self._points(stage, definition)
             for access in (each for each in self._accesses.reads(definition) if each.source is source):
                 cost = self._load_cost(access, name, dense, vectors)
-                if self._is_across(access, name, dense) and not definition.domain:
+                if self._row_var(access, name, dense) and not definition.domain:
                     cost = min(cost, _TRANSPOSE)
                 direct += points * access.taps * cost
                 slopes = access.slopes.get(name, {}) if name else {}
@@ -248,46 +253,45 @@ class Orientation:
             if copied < direct
         ]
 
-    def transposing(self) -> Mapping[str, set[str]]:
-        """Gives, by name, the sources that each stage reads across their rows."""
+    def transposes(self, stage: Stage) -> dict[Source, str]:
+        """Gives the sources that a stage reads across their rows, each with the Var that runs along them."""
         return {
-            stage.name: {
-                access.source.name
-                for each in stage.definitions
-                for access in self._accesses.reads(each)
-                if self._is_across(
+            access.source: name
+            for each in stage.definitions
+            for access in self._accesses.reads(each)
+            if (
+                name := self._row_var(
                     access, self.vector_var(each, self.choices[stage]), self.choices[access.source].dense
                 )
-            }
-            for stage in self._options
+            )
         }
+
+    def _order(self, source: Source, votes: Mapping[int, float]) -> tuple[int, ...]:
+        dense, long = self.choices[source].dense, self._long_dimensions(source)
+        ranked = sorted(long, key=lambda d: (d != dense, -votes.get(d, 0)))
+        short = [d for d in range(source.dimensions) if d not in long]
+        is_fixed = (
+            source.data is not None if isinstance(source, Image) else source.kind in ("scan", "scatter")
+        )
+        if is_fixed or (ranked == long and long[:2] == [0, 1][: len(long)]) or len(long) < 2:
+            return tuple(range(source.dimensions))
+        return (*ranked[:2], *short, *ranked[2:])
 
     def orders(self) -> dict[str, tuple[int, ...]]:
         """Gives each source's dimensions in the order that the rest of the scheduler expects, if it differs.
 
-        The dense one is first. Next is the one that moves with its readers' second, and then the channels.
+        The dense one is first. Next is the one that it transposes, or else the one that moves with its
+        readers' second. Then come the channels.
         """
-        pipeline, orders = self._model.pipeline, dict[Source, tuple[int, ...]]()
+        pipeline, orders = self._model.pipeline, {}
         votes: dict[Source, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-        sources: list[Source] = [*reversed(pipeline.stages), *pipeline.images]
-        for source in sources:
-            dense, long = self.choices[source].dense, self._long_dimensions(source)
-            is_fixed = (
-                source.data is not None if isinstance(source, Image) else source.kind in ("scan", "scatter")
-            )
-            rank: Callable[[int], tuple[bool, float]] = lambda d: (d != dense, -votes[source][d])  # noqa: E731, B023
-            ranked = sorted(long, key=rank)
-            short = [d for d in range(source.dimensions) if d not in long]
-            moved = ranked != long or (short and len(long) > 1 and short[0] < long[1])
-            order = (
-                (*ranked[:2], *short, *ranked[2:])
-                if moved and not is_fixed
-                else tuple(range(source.dimensions))
-            )
-            orders[source] = order
-            for each in source.definitions if isinstance(source, Stage) and len(long) > 1 else ():
-                second = each.pure[[d for d in order if d in long][1]]
-                for access in self._accesses.reads(each) if second else ():
-                    for d, slope in access.slopes.get(str(second), {}).items():
+        for stage in reversed(pipeline.stages):
+            turned = self.transposes(stage).values()
+            votes[stage] |= {d: math.inf for d, name in enumerate(stage.vars) if name in turned}
+            order = orders[stage.name] = self._order(stage, votes[stage])
+            for each in stage.definitions if len(order) > 1 else ():
+                for access in self._accesses.reads(each):
+                    for d, slope in access.slopes.get(str(each.pure[order[1]]), {}).items():
                         votes[access.source][d] += abs(slope.step) > 0
-        return {source.name: order for source, order in orders.items() if list(order) != sorted(order)}
+        orders |= {image.name: self._order(image, votes[image]) for image in pipeline.images}
+        return {name: order for name, order in orders.items() if list(order) != sorted(order)}

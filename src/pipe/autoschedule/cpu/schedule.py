@@ -36,7 +36,11 @@ class _GroupWriter:
     """Sizes one group's tiles, and writes the directives of its stage and its members."""
 
     def __init__(self, draft: Draft, cpu: Cpu, grouping: Grouping, vectors: Vectors, group: Group) -> None:
-        inlining, self._blocked = grouping.inlining, grouping.blocked.get(group)
+        inlining, self._layout, self._blocked = (
+            grouping.inlining,
+            grouping.layout,
+            grouping.blocked.get(group),
+        )
         self._draft, self._model, self._cpu = draft, draft.model, cpu
         self._inlining, self._vectors, self._group = inlining, vectors, group
         self._sliced = self._sliced_members()
@@ -52,7 +56,9 @@ class _GroupWriter:
         can_fold = bool(heights) and max(map(upper_bound, heights)) <= _LONGEST_CIRCULAR_BUFFER
         can_fold = can_fold and not any(map(self._jumps_between_rows, (group.stage, *group.members)))
         self._slides = (
-            len(self._long) > 1 and can_fold and not (group.is_strip or self._sliced or self._blocked)
+            len(self._long) > 1
+            and can_fold
+            and not (group.is_strip or group.is_square or self._sliced or self._blocked)
         )
         self._step = (
             max(map(inlining.rows_at_once, (group.stage, *group.members))) if len(self._long) > 1 else 1
@@ -107,7 +113,7 @@ class _GroupWriter:
 
     def _tile_sizes(self) -> dict[str, int]:
         group, sizes = self._group, dict(self._group.sizes)
-        if group.is_strip:
+        if group.is_strip or group.is_square:
             return sizes
         if not self._long or not (group.members or self._is_parallel):
             return {}
@@ -131,6 +137,17 @@ class _GroupWriter:
             is_dense = group.definition.pure[0] == x and width >= 512
             sizes[x] = min(max(share, 64), 256) if is_dense else 16 if width >= 64 else 1
         return sizes
+
+    def _transposed_block(self, stage: Stage, definition: Definition) -> tuple[int, int] | None:
+        """Gives the lanes and the rows of the register tile in which a definition transposes, if it does."""
+        long, extents = self._model.long_vars(definition), self._model.extents(definition)
+        if len(long) < 2 or definition.domain or not self._layout.transposes(stage, self._inlining.inline):
+            return None
+        lanes, rows = (
+            min(n, 1 << extents[name].bit_length() - 1)
+            for n, name in zip(transposed_block(self._cpu, stage), long)
+        )
+        return lanes, rows
 
     def _write_blocked(self, tile: RegisterTile) -> None:
         """Writes cache tiles, and within each, rows of register tiles."""
@@ -170,6 +187,8 @@ class _GroupWriter:
         lanes = None
         if self._transposed:
             (lanes, self._step), is_stencil = transposed_block(self._cpu, self._transposed[0]), True
+        elif block := self._transposed_block(stage, definition):
+            (lanes, self._step), is_stencil = block, True
         if self._step > 1 and (is_stencil or self._slides):
             row = self._draft.new_var(stage, "row")
             loops.split(within[1], within[1], row, self._step)
@@ -213,7 +232,7 @@ class _GroupWriter:
             return
         self._vectors.write_storage(member)
         for definition in member.definitions:
-            self._write_member_loops(member, definition, width)
+            self._write_member_loops(member, definition, _WIDEST_MEMBER if self._group.is_square else width)
 
     def _broadcast_vars(self, member: Stage, definition: Definition) -> list[str]:
         """Lists the short Vars that a stage has and its sources lack. Unrolling them shares the loads."""
@@ -235,6 +254,7 @@ class _GroupWriter:
         rows = self._inlining.rows_at_once(member) if len(long) > 1 and len(self._long) > 1 else 1
         if rows > 1 and self._slides:
             rows = min(rows, max(round(self._step * self._rows_per_row(member)), 1))
+        lanes, rows = self._transposed_block(member, definition) or (None, rows)
         unrolled = [self._draft.new_var(member, "row")] if rows > 1 else []
         if unrolled:
             self._draft.func(member).split(long[1], long[1], unrolled[0], rows)
@@ -242,7 +262,7 @@ class _GroupWriter:
             width = min(
                 width, self._model.extent(self._group.members[member].scopes[definition].spans[long[0]])
             )
-        outer, lanes = list[str](), None
+        outer = list[str]()
         if not unrolled and (unrolled := self._broadcast_vars(member, definition)):
             lanes = self._cpu.vector_bytes // member.types[0].bytes()
         if member in self._sliced.values() and definition.domain:
@@ -251,7 +271,14 @@ class _GroupWriter:
             if inner and is_const(inner[0].extent) and inner[0].extent.attr <= _MOST_STEPS_UNROLLED:
                 unrolled, lanes = [inner[0].name], self._cpu.vector_bytes // member.types[0].bytes()
         self._vectors.write_loops(
-            member, definition, long[0] if long else None, width, unrolled, outer, lanes
+            member,
+            definition,
+            long[0] if long else None,
+            width,
+            unrolled,
+            outer,
+            lanes,
+            is_exact=self._group.is_square or bool(self._blocked),
         )
 
 

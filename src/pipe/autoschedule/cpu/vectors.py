@@ -99,7 +99,7 @@ class Vectors:
             for source in self._loaded[stage]
         )
 
-    def _lanes(self, stage: Stage, width: int, channels: int) -> int:
+    def _lanes(self, stage: Stage, width: int, channels: int, is_exact: bool) -> int:
         widths, size = self._widths[stage] or {4}, self._cpu.vector_bytes
         lanes = min(size // min(widths), 4 * size // max(widths))
         if stage in self._has_gathers:  # Their indices and masks take registers too.
@@ -113,7 +113,7 @@ class Vectors:
             elif channels == 1 and stage not in self._has_gathers and stage not in self._has_tables:
                 lanes *= 4 if cost < 10 else 2 if cost < 60 else 1
         # A row's ends are scalar under an edge rule, and a guessed width may be too high.
-        is_exact = stage not in self._has_edges and self._model.has_known_shape
+        is_exact = stage not in self._has_edges and (is_exact or self._model.has_known_shape)
         while lanes > 4 and lanes * (1 if stage in self._has_loops or is_exact else 4) > width:
             lanes //= 2
         return lanes
@@ -191,8 +191,12 @@ class Vectors:
         unrolled: Sequence[str],
         outer: Sequence[str],
         lanes: int | None = None,
+        is_exact: bool = False,
     ) -> None:
-        """Vectorizes the loop `x`, of about `width` steps. `unrolled` go inside it, and `outer` outside."""
+        """Vectorizes the loop `x`, of about `width` steps. `unrolled` go inside it, and `outer` outside.
+
+        `is_exact` tells that the width is a tile's, and so no guess.
+        """
         if definition.domain and (rvar := self._layout.rvars.get(stage.name)):
             self._write_vector_reduction(stage, definition, rvar, [*unrolled, *outer])
             return
@@ -229,7 +233,7 @@ class Vectors:
             loops.unroll(name)
         if x and is_dense:
             side_by_side = math.prod(model.extents(definition)[name] for name in inner)
-            loops.vectorize(x, lanes or self._lanes(stage, width, side_by_side))
+            loops.vectorize(x, lanes or self._lanes(stage, width, side_by_side, is_exact))
         elif is_scatter and definition.nest.loops:
             self._write_scatter(stage, definition, x, width)
         elif x and rvars and not inner:
