@@ -7,12 +7,14 @@ from tests.fuzz.filters import random_filter
 from tests.fuzz.photos import random_photo
 from tests.fuzz.schedules import on_some_device, random_case
 from tests.fuzz.sums import random_sum
+from tests.fuzz.tensors import random_tensor
 
 FAMILIES = {
-    "language": (random_case, 75),
+    "language": (random_case, 70),
     "filters": (random_filter, 15),
     "sums": (random_sum, 7),
     "photos": (random_photo, 3),
+    "tensors": (random_tensor, 5),
 }
 """Each with its share of the cases."""
 
@@ -26,7 +28,7 @@ def any_case(seed, target, family=None):
     case = FAMILIES[family][0](seed, target)
     if family != "language":
         case = on_some_device(case, rng)
-    if family == "photos":  # A megapixel in tiles of 16 would take minutes.
+    if family in ("photos", "tensors"):  # A megapixel in tiles of 16 would take minutes.
         case = replace(case, max_texture_size=case.max_texture_size and 512)
     ways = ["repeatedly", "in_place", "on_windows", *["once_pickled"] * (not case.gpu)]
     ways += ["on_the_device"] * 2 * (target == "opencl")

@@ -121,7 +121,7 @@ class Orientation:
             return []
         rvars = [axis.name for axis in update.domain]
         is_long = self._model.steps(update) >= _FEWEST_STEPS_OF_A_SEARCH
-        return rvars if reduction.ops else rvars[:0] * is_long
+        return rvars if reduction.ops else rvars[:1] * is_long
 
     def vector_var(self, definition: Definition, choice: Choice) -> str | None:
         if choice.rvar and definition.domain:

@@ -156,9 +156,9 @@ class Vectors:
     def write_inline(self, stage: Stage) -> None:
         """Unrolls the innermost loop of a long inline reduction, if it has only a few steps."""
         for update in () if self._model.is_unrollable(stage) else stage.updates:
-            for axis in update.domain[:1]:
-                if _is_short(update, axis.name, _CHAINS):
-                    self._draft.loops(stage, update).unroll(axis.name)
+            for loop in update.nest.loops[:1]:
+                if _is_short(update, loop.id, _CHAINS):
+                    self._draft.loops(stage, update).unroll(loop.name)
 
     def _write_vector_reduction(
         self, stage: Stage, update: Definition, rvar: str, outer: Sequence[str]
@@ -173,13 +173,15 @@ class Vectors:
         lanes = self._cpu.vector_bytes // min(widths) * vectors
         while lanes > extent or (lanes > _FEWEST_LANES and extent % lanes > extent / 16):
             lanes //= 2
-        rvars = [rvar, *(axis.name for axis in update.domain if axis.name != rvar)]
+        ids = [rvar, *(axis.name for axis in update.domain if axis.name != rvar)]
+        names = {loop.id: loop.name for loop in update.nest.loops}
+        rvars = [names[id] for id in ids]
         placed = {*inner, *rvars, *outer}
         rest = [loop.name for loop in loops._nest.loops if loop.name not in placed]
-        loops.atomic().reorder(*inner, *rvars, *rest, *outer).vectorize(rvar, lanes)
+        loops.atomic().reorder(*inner, *rvars, *rest, *outer).vectorize(rvars[0], lanes)
         for name in inner:
             loops.unroll(name)
-        if lanes == extent and rvars[1:] and _is_short(update, rvars[1], _MOST_ROWS_UNROLLED):
+        if lanes == extent and rvars[1:] and _is_short(update, ids[1], _MOST_ROWS_UNROLLED):
             loops.unroll(rvars[1])
 
     def write_loops(
