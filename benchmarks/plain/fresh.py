@@ -219,8 +219,9 @@ def hamming() -> Job:
     a, b, output = image_like(first, "a"), image_like(second, "b"), pipe.Func("output")
     k = pipe.RDom([(0, 32)])
     output[x, y] = pipe.sum(pipe.i32(pipe.popcount(a[k, y] ^ b[k, x])))
-    peers = {"OpenCV": lambda: cv2.batchDistance(first, second, cv2.CV_32S, normType=cv2.NORM_HAMMING)[0]}
-    return Job(output, [first, second], peers, keywords={"size": [1000, 1000]})
+    words = [each.view(np.uint64).T.copy() for each in (first, second)]
+    peers = {"NumPy": lambda: sum(np.bitwise_count(p[:, None] ^ q).astype(np.uint16) for p, q in zip(*words))}
+    return Job(output, [first, second], peers, as_ours=np.int32, keywords={"size": [1000, 1000]})
 
 
 def region_totals() -> Job:

@@ -76,8 +76,15 @@ class _Writer:
         accumulates = self.rng.random() < 0.5
         self.define(axes, term if accumulates else f"pipe.sum({term})", accumulates)
 
+    def short_of_steps(self, count):
+        """Some axes to reduce. The reference takes each step in Python, so there must not be too many."""
+        axes = self.rng.sample(self.axes, min(count, len(self.axes)))
+        while math.prod(self.extents[v] for v in axes) > 5000:
+            axes.pop()
+        return axes
+
     def product(self):
-        summed = self.rng.sample(self.axes, self.rng.choice([1, 1, 2][: len(self.axes) + 1]))
+        summed = self.short_of_steps(self.rng.choice([1, 1, 2]))
         kept, new = [v for v in self.axes if v not in summed], summed[0]
         room = _MOST_STEPS // math.prod(self.extents[v] for v in self.axes)
         at, axes = self.domain(summed), self.rng.sample([*summed, "u"], len(summed) + 1)
@@ -87,7 +94,7 @@ class _Writer:
         self.add_up([*kept, new], f"{self.read(**at)} * {weights}")
 
     def reduction(self):
-        summed = self.rng.sample(self.axes, self.rng.randint(1, len(self.axes)))
+        summed = self.short_of_steps(self.rng.randint(1, len(self.axes)))
         kept, term = [v for v in self.axes if v not in summed], self.read(**self.domain(summed))
         kind = self.rng.choice(["sum", "maximum", "minimum", "argmax", "argmin"])
         before = self.read()

@@ -24,7 +24,8 @@ from pipe.schedule.machine import Cpu
 _GATHER = 2.0
 _FAR_GATHER = 4.0
 """A gather whose lanes are in different rows, and so in different cache lines."""
-_TRANSPOSE = 1.0
+_TRANSPOSE = 0.5
+_COPY = 0.25
 _ACROSS_LANES = 16.0
 """Combining the lanes of an accumulator."""
 _PERMUTE = 4.0
@@ -194,7 +195,7 @@ class Orientation:
                 slopes = access.slopes.get(name, {}) if name else {}
                 for d in range(source.dimensions):
                     by_dimension[d] += points * access.taps * (0 if slopes == {d: Slope(1)} else cost)
-        copying = (_TRANSPOSE + 1) * self._model.count(self._model.bounds.needed[source].spans)
+        copying = (_TRANSPOSE + _COPY) * self._model.count(self._model.bounds.needed[source].spans)
         return direct, copying + min(by_dimension.values(), default=math.inf)
 
     def _read_cost_of(self, stage: Stage, choice: Choice, source: Source, dense: int | None) -> float:

@@ -144,7 +144,7 @@ class Blocking:
 
     def _tiles(self, across: str | None, width: int) -> Iterator[RegisterTile]:
         native = self._cpu.vector_bytes // self._work.widest
-        for vectors in (1, 2, 3, 4, 6, 8) if across else (1, 2, 4, 8):
+        for vectors in (1, 2, 4, 8):  # LLVM spills vectors whose lanes are no power of two.
             lanes = min(vectors * native, width if vectors > 1 else 1 << width.bit_length() - 1)
             if vectors > 1 and lanes < vectors * native:
                 break
@@ -205,11 +205,17 @@ class Blocking:
             first = tile.lanes if name == self._long[0] else tile.points if name == tile.across else 1
             growth = 2 if name == self._long[0] or len(self._long) < 3 else 4
             sizes = [size for power in range(12) if (size := first * growth**power) < self._extents[name]]
-            return [*sizes, -(-self._extents[name] // first) * first]
+            return [*sizes, self._extents[name]]
 
         varied = self._long[:4]
         options = (
             dict.fromkeys(self._long, 1) | dict(zip(varied, each))
             for each in product(*map(sizes_along, varied))
         )
-        return min(options, key=lambda sizes: self._time(tile, sizes))
+        best = min(options, key=lambda sizes: self._time(tile, sizes))
+        # An extent is only an estimate, and a tile that was just too short would leave a sliver.
+        units = {self._long[0]: tile.lanes, tile.across: tile.points}
+        return {
+            v: n if n < self._extents[v] else 2 * -(-n // units.get(v, 1)) * units.get(v, 1)
+            for v, n in best.items()
+        }

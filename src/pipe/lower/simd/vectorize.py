@@ -60,8 +60,13 @@ def _widths(loop: For, vector_bytes: int) -> list[int]:
     Narrower widths handle a reduction's thin tiles, or the tail of an update.
     """
     lanes, has_loops = _lanes(loop, vector_bytes), any(isinstance(each, For) for each in loop.body)
-    has_spare = has_loops and loop.repeatable and lanes >= 2 * _SPARE_LANES and not is_const(loop.extent)
-    has_tail = not loop.repeatable and lanes >= 4 * _TAIL_LANES and known_factor(loop.extent) % lanes
+    may_be_thin = has_loops and loop.repeatable and not is_const(loop.extent)
+    has_spare = may_be_thin and lanes >= 2 * _SPARE_LANES
+    has_tail = (
+        (may_be_thin or not loop.repeatable)
+        and lanes >= 4 * _TAIL_LANES
+        and known_factor(loop.extent) % lanes
+    )
     has_spare |= bool(has_tail) and lanes >= 4 * _SPARE_LANES
     return [lanes, *[_SPARE_LANES] * has_spare, *[_TAIL_LANES] * bool(has_tail)] if lanes > 1 else []
 
