@@ -109,7 +109,7 @@ class Grouping:
         """Whether recomputing the halo of each tile costs less than a round trip through memory."""
         overlap = self._computed(stage, group, bounds) / self._model.points(stage) - 1
         if stage.name in self.layout.copies and group in self.blocked:
-            return (overlap + 1) * _USES_OF_A_COPY <= self.inlining.repeats(stage)
+            return overlap * _USES_OF_A_COPY <= self.inlining.repeats(stage)
         wasted = overlap * (self.inlining.point_cost(stage) + STORE)
         return group.is_open and overlap < 1 and wasted <= _BYTE_OF_MEMORY * bytes_per_point(stage)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pipe.analysis.analysis import Analysis
@@ -46,6 +46,10 @@ class CallArray:
         return math.prod(extent for d, extent in enumerate(self._whole) if d != self._channels)
 
     @property
+    def long_dimensions(self) -> int:
+        return len(self.held) - (self._channels is not None)
+
+    @property
     def reach(self) -> int:
         """No index into it is larger."""
         return int(
@@ -72,17 +76,23 @@ class CallArray:
                 fact = ("same as", ("extent", name, d))
             yield ("buffer_extent", name, d), fact
 
-    def shape_facts(self, known: Mapping[Key, Fact], side: int) -> Iterator[tuple[Key, Fact]]:
-        """Estimates the extents that are far from a picture's, such as those of a tensor or a thin matrix."""
-        name = self.source.name
-        free = [d for d in range(len(self.held)) if known["buffer_extent", name, d][0] != "equals"]
-        free = [d for d in free if known.get(("extent", name, d), ("", 0))[0] != "equals"]
-        for d, guess in guessed_extents(free, side).items():
-            extent = self._whole[d]
-            is_short = extent < min(guess / 2, _LONG)
-            if extent and (is_short or (guess < side and extent > 2 * guess)):
-                dropped = max(extent.bit_length() - (3 if extent < _LONG else 1), 0)
-                yield ("estimate", name, d), ("about", extent >> dropped << dropped)
+    def unusual_extents(self, known: Mapping[Key, Fact], side: int) -> dict[int, int]:
+        """Gives the extents that are far from a picture's, such as those of a tensor or a thin matrix."""
+        name, dimensions = self.source.name, range(len(self.held))
+        kinds = {d: known.get(("extent", name, d), known["buffer_extent", name, d])[0] for d in dimensions}
+        guesses = guessed_extents([d for d in dimensions if kinds[d] != "equals"], side)
+        return {
+            d: extent
+            for d, guess in guesses.items()
+            if 0 < (extent := self._whole[d]) < min(guess / 2, _LONG) or (guess < side and extent > 2 * guess)
+        }
+
+    def estimate(self, d: int) -> int:
+        """Rounds an extent down to its class. Those that vary from call to call have the fewest classes."""
+        extent, is_outermost = self._whole[d], abs(self.strides[d]) == max(map(abs, self.strides))
+        is_coarse = extent >= _LONG or is_outermost or self.pixels <= _CLASSES[0][0]
+        dropped = max(extent.bit_length() - (1 if is_coarse else 5), 0)
+        return int(extent >> dropped << dropped)
 
     def stride_facts(self, aligned: bool) -> Iterator[tuple[Key, Fact]]:
         """The innermost stride is a constant, and so is the next if the channels lie within it."""
@@ -118,6 +128,17 @@ def _fits_its_array(stage: Stage, bounds: Bounds, evaluate: Evaluator) -> bool:
     return not evaluate(region.used) or asked == [(evaluate(s.low), evaluate(s.extent)) for s in region.spans]
 
 
+def _shape_facts(arrays: Sequence[CallArray], known: Mapping[Key, Fact], side: int) -> dict[Key, Fact]:
+    """Estimates the unusual extents. A result's count only if it is no mere crop of a picture."""
+    unusual = [(array, d, n) for array in arrays for d, n in array.unusual_extents(known, side).items()]
+    of_inputs = {n for array, _, n in unusual if isinstance(array.source, Image)}
+    return {
+        ("estimate", array.source.name, d): ("about", array.estimate(d))
+        for array, d, n in unusual
+        if n in of_inputs or array.long_dimensions > 2
+    }
+
+
 def classify(
     analysis: Analysis, bounds: Bounds, evaluate: Evaluator, aligned: bool, shaped: bool = False
 ) -> Variant:
@@ -133,8 +154,8 @@ def classify(
     for array in arrays:
         facts.update(array.window_facts(in_parts))
         facts.update(array.stride_facts(aligned and pixels > _CLASSES[0][0]))
-        if shaped and not in_parts and pixels > _CLASSES[0][0]:
-            facts.update(list(array.shape_facts(facts, side)))
+    if shaped and not in_parts and pixels > _CLASSES[0][0]:
+        facts.update(_shape_facts(arrays, facts, side))
     reach = [array.reach for array in arrays]
     for region in bounds.computed.values():
         if evaluate(region.used):
