@@ -8,8 +8,6 @@ from threading import Lock
 from typing import TypeVar
 from unittest.mock import patch
 
-import numpy as np
-
 T = TypeVar("T")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -23,9 +21,6 @@ _THREAD_LIMITS = [
     "OPENCV_FOR_THREADS_NUM",
     "VECLIB_MAXIMUM_THREADS",
 ]
-# On an AVX-512 processor that it does not know, OpenBLAS falls back to AVX2 kernels, at half the speed.
-_SIMD = set(np.show_config("dicts")["SIMD Extensions"].get("found", ()))
-_BEST_KERNELS = {"OPENBLAS_CORETYPE": "SkylakeX"} if _SIMD & {"X86_V4", "AVX512_SKX"} else {}
 _starting = Lock()  # The environment belongs to all threads.
 
 
@@ -35,7 +30,7 @@ def pool(count: int) -> ProcessPoolExecutor:
 
 def alone(job: Callable[[], T], threads: int) -> T:
     """Run `job` in a new process, in which every library has that many threads."""
-    settings = dict.fromkeys(_THREAD_LIMITS, str(threads)) | _BEST_KERNELS
+    settings = dict.fromkeys(_THREAD_LIMITS, str(threads))
     with pool(1) as process:
         with _starting, patch.dict(os.environ, settings):
             result = process.submit(job)

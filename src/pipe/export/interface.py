@@ -48,9 +48,6 @@ class ExportedArray:
         return self.source.dimensions
 
 
-Array = ExportedArray
-
-
 class OutputSpan(NamedTuple):
     min: Node
     extent: Node

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipe.analysis.arguments import Key
-from pipe.export.interface import Array, Interface
+from pipe.export.interface import ExportedArray, Interface
 from pipe.ir.evaluate import Evaluator
 
 Numbers = dict[Key, Any]
@@ -44,11 +44,11 @@ def _with_channels(interface: Interface, channels: int) -> Numbers:
     return numbers
 
 
-def least_channels(interface: Interface, array: Array) -> int:
+def least_channels(interface: Interface, array: ExportedArray) -> int:
     return int(_with_channels(interface, 1)["buffer_extent", array.source.name, 2])
 
 
-def _lay_out(array: Array, numbers: Numbers, interleaved: bool, alignment: int) -> None:
+def _lay_out(array: ExportedArray, numbers: Numbers, interleaved: bool, alignment: int) -> None:
     """As `lay_out` does in the C host."""
     order, name = list(range(array.dimensions)), array.source.name
     if array.has_channels and interleaved and 1 < numbers["buffer_extent", name, 2] <= _MOST_CHANNELS:
