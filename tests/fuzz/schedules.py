@@ -107,7 +107,15 @@ class Scheduler:
         """Splits, fuses and reorders."""
         if {"x", "y", "c"} <= {loop.name for loop in self.loops(func)} and self.chance(0.3):
             self.do(func, "reorder", "'c'", "'x'", "'y'")
-            self.unroll(func, "'c'", *self.rng.choice([[], [], [3]]))
+            if self.chance(0.25):
+                self.do(func, "fuse", "'c'", "'x'", repr(self.fresh()))
+            else:
+                self.unroll(func, "'c'", *self.rng.choice([[], [], [3]]))
+        elif {"'x'", "'y'"} <= set(self.free(func)) and self.chance(0.1):
+            across, down = self.rng.sample(tile := [repr(self.fresh()) for _ in "xy"], 2)
+            self.do(func, "tile", "'x'", "'y'", *tile, *self.rng.choices([4, 8], k=2))
+            self.do(func, "vectorize", across)
+            self.unroll(func, down, *[8] * self.chance(0.2))
         for _ in range(self.rng.choice([0, 0, 1, 1, 2, 3])):
             movable = [loop for loop in self.loops(func) if self.may_regroup(func) or not loop.reduces]
             names, new = [repr(loop.name) for loop in movable], [repr(self.fresh()) for _ in range(4)]

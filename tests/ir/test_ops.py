@@ -13,7 +13,7 @@ from pipe.ir.types import BOOL, F32, I8, INDEX, U8
 from pipe.ir.verify import VerificationError, verify
 
 LEAVES = "const var arg call load sum rvar param size random axes_are_reversed"
-LOWERED = "broadcast shuffle iota lane all sad dot together saturate glsl"
+LOWERED = "broadcast shuffle permute iota lane all sad dot together saturate glsl"
 SAMPLES = {
     U8: [0, 1, 2, 7, 100, 255],
     I8: [-128, -9, -1, 0, 1, 7, 127],

@@ -259,6 +259,8 @@ class Op(StrEnum):
     """A vector with its one operand in every lane."""
     SHUFFLE = OpInfo("shuffle", type_rules.SHUFFLE, range=range_rules.union, selects=True)
     """A choice among the lanes of its operands, which are numbered end to end."""
+    PERMUTE = OpInfo("permute", type_rules.PERMUTE)
+    """The lanes of one vector that the lanes of another give the numbers of."""
     IOTA = OpInfo("iota", type_rules.IOTA)
     """The vector 0, 1, 2 and so on."""
     LANE = OpInfo("lane", type_rules.LANE)

@@ -148,6 +148,13 @@ BROADCAST = TypeRule(1, "a scalar of the result's type", lambda n: n.args[0].typ
 SHUFFLE = TypeRule(
     None, "operands of one type, and as attr the lane of theirs that each of its own takes", _is_shuffle
 )
+PERMUTE = TypeRule(
+    2,
+    "a vector of the result's type, and Int(32) keys with the result's lanes",
+    lambda n: (
+        with_lanes(n.args[0].type, n.type.lanes) is n.type and n.args[1].type is with_lanes(I32, n.type.lanes)
+    ),
+)
 IOTA = TypeRule(0, "an index type", lambda n: n.type.kind == "index")
 LANE = TypeRule(
     1,

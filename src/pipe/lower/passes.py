@@ -26,6 +26,7 @@ from pipe.lower.loops.unroll import expand_math, unroll
 from pipe.lower.program import Kernel, Program
 from pipe.lower.shaders.registers import forward_registers
 from pipe.lower.simd.accumulators import accumulate_in_registers
+from pipe.lower.simd.jam import jam_tiles
 from pipe.lower.simd.narrow import narrow_types
 from pipe.lower.simd.register_tiles import tile_in_registers
 from pipe.lower.simd.vectorize import vectorize
@@ -46,6 +47,7 @@ PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
         narrow_types,
         tile_in_registers,
         expand_math,
+        jam_tiles,
         unroll,
         jam_reductions,
         vectorize,

@@ -16,6 +16,7 @@ from pipe.graph.loops import LoopKind
 from pipe.ir.node import FALSE, ONE, TRUE, ZERO, Node, is_const, node, var, walk
 from pipe.ir.ops import Op
 from pipe.ir.ranges import Range
+from pipe.ir.simplify import maximum
 from pipe.ir.types import Type, with_lanes
 
 Memory = Literal["external", "heap", "private", "local"]
@@ -50,6 +51,12 @@ def load(buffer: Buffer, coords: Sequence[Node], limits: Range | None = None, la
     With several `lanes`, a scalar index reads that many consecutive elements, and a vector index gathers.
     """
     return node(Op.LOAD, with_lanes(buffer.type, lanes), coords, ref=buffer, limits=limits)
+
+
+def last_index(buffer: Buffer) -> Node:
+    """Gives the highest flat index that is in a buffer."""
+    ends = (maximum((extent - 1) * stride, 0) for extent, stride in zip(buffer.extents, buffer.strides))
+    return sum(ends, buffer.offset)
 
 
 def temporary(label: str, type: Type, limits: Range | None = None) -> Node:

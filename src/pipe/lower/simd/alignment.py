@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pipe.ir.node import ZERO, Node, is_const, substitution
+from pipe.ir.node import ZERO, Node, is_const, substitution, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import maximum
 from pipe.ir.types import INDEX
 from pipe.lower.program import Block, Let, assigned, map_nodes, nodes_in, temporary
 
-_SHORTEST = 4
+_SHORTEST = 3
 """The shortest block worth aligning to. Shorter ones need only a cheap shuffle wherever they start."""
 
 
@@ -52,3 +52,14 @@ def alignment_of(body: Block, var: Node, lanes: int) -> Alignment | None:
             if is_const(length) and length.attr >= _SHORTEST and is_known:
                 found += [Alignment(var, offset, length.attr)] * (lanes % length.attr == 0)
     return max(found, key=lambda alignment: alignment.length, default=None)
+
+
+def reads_in_threes(body: Block, var: Node) -> bool:
+    """Whether a load's index has a pattern of three lanes, as when x is fused with the channels of RGB."""
+    indices = [part.args[0] for part in nodes_in(body) if part.op == Op.LOAD]
+    return any(
+        part.op in (Op.DIV, Op.MOD)
+        and is_const(part.args[1], 3)
+        and var.attr not in (part.args[0] - var).free
+        for part in walk(indices, lambda part: var.attr in part.free)
+    )

@@ -12,16 +12,24 @@ from collections.abc import Sequence
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.inequalities import solve
 from pipe.ir.linear import split_constant, terms_of
-from pipe.ir.node import Node, Rewriter, substitution, walk
+from pipe.ir.node import Node, Rewriter, is_const, substitution, walk
 from pipe.ir.ops import COMPARISONS, Op
-from pipe.ir.simplify import all_of, compare, remake
+from pipe.ir.simplify import all_of, cast, compare, remake
 from pipe.ir.types import I32, INDEX
 from pipe.lower.loops.partitioning import partition_interior
 from pipe.lower.program import Block, If, assigned, map_nodes, temporary, with_blocks
 from pipe.lower.simd.wide_access import direct_loads
 
-_FARTHEST = I32.high // 2
-"""The largest coordinate for which the test cannot overflow a 32-bit lane."""
+_FARTHEST = 1 << 24
+"""The largest coordinate that takes the fast path, where offsets and small factors cannot overflow it."""
+
+
+def _without_offset(atom: Node) -> tuple[Node, int]:
+    """Splits a coordinate that was computed in wrapping Int(32) into a coordinate and a constant."""
+    value, offset = atom.args[0], 0
+    while value.type is I32 and value.op in (Op.ADD, Op.SUB) and is_const(value.args[1]):
+        value, offset = value.args[0], offset + value.args[1].attr * (1 if value.op == Op.ADD else -1)
+    return (cast(INDEX, value), offset) if abs(offset) < _FARTHEST else (atom, 0)
 
 
 def _computed_places(body: Block, name: str) -> list[Node]:
@@ -34,10 +42,11 @@ def _computed_places(body: Block, name: str) -> list[Node]:
     for rule in walk(coords, lambda part: part.type is INDEX and name in part.free):
         for arg in rule.args if rule.op in (Op.MIN, Op.MAX, Op.SELECT) else ():
             terms, offset = terms_of(arg) if arg.type is INDEX else ({}, 0)
-            for atom, factor in terms.items():
+            for atom in terms:
                 if atom.op == Op.CAST and name in atom.free and changing.isdisjoint(atom.free):
-                    offsets[atom].add(offset if max(map(abs, (atom * factor).range)) < _FARTHEST else None)
-    return [atom for atom, seen in offsets.items() if len(seen) > 1 and None not in seen]
+                    place, more = _without_offset(atom)
+                    offsets[place].add((offset, more))
+    return [place for place, seen in offsets.items() if len(seen) > 1]
 
 
 def comparing_indices(places: Sequence[Node]) -> Rewriter:
@@ -48,7 +57,8 @@ def comparing_indices(places: Sequence[Node]) -> Rewriter:
             convert = IndexConverter()
             sides = [convert(arg) for arg in args]
             convert.must_fit(*sides)
-            if not convert.unwrapped and not set(places).isdisjoint(walk(sides)):
+            parts = (_without_offset(part)[0] if part.op == Op.CAST else part for part in walk(sides))
+            if not convert.unwrapped and not set(places).isdisjoint(parts):
                 return compare(old.op, *sides)
         return remake(old, args)
 
@@ -58,23 +68,36 @@ def comparing_indices(places: Sequence[Node]) -> Rewriter:
 def add_gather_fast_path(body: Block, name: str) -> Block:
     """Gives a loop's body with the fast path added, if it applies. `name` is the vectorized loop's var."""
     places = _computed_places(body, name)
-    names = {place: temporary(f"{name}.place{i}", INDEX, place.range) for i, place in enumerate(places)}
+    limits = [(max(place.range[0], -_FARTHEST), min(place.range[1], _FARTHEST)) for place in places]
+    names = {
+        place: temporary(f"{name}.place{i}", INDEX, limits[i])
+        for i, place in enumerate(places)
+        if limits[i][0] < limits[i][1]
+    }
     if not names:
         return tuple(with_blocks(each, lambda inner: add_gather_fast_path(inner, name)) for each in body)
     moving = {each.attr for each in names.values()}
 
     def is_usable(slack: Node) -> bool:
         own = moving & slack.free
-        return len(own) == 1 and solve(slack, own.pop()) is not None
+        varying = [
+            atom * factor for atom, factor in terms_of(slack)[0].items() if not own.isdisjoint(atom.free)
+        ]
+        is_small = all(max(map(abs, part.range)) <= I32.high // 2 for part in varying)
+        return len(own) == 1 and is_small and solve(slack, own.pop()) is not None
 
-    naming = Rewriter(lambda old, args: names[old] if old in names else remake(old, args))
-    named = map_nodes(map_nodes(body, comparing_indices(places)), naming)
+    def naming(old: Node, args: tuple[Node, ...]) -> Node:
+        place, offset = _without_offset(old) if old.op == Op.CAST and old.type is INDEX else (old, 0)
+        return names[place] + offset if place in names else remake(old, args)
+
+    named = map_nodes(map_nodes(body, comparing_indices(places)), Rewriter(naming))
     quick, slacks = partition_interior(named, moving, is_usable)
     least: dict[Node, int] = {}
     for base, constant in map(split_constant, slacks):
         least[base] = min(least.get(base, constant), constant)
     if not least:
         return body
-    is_inside = all_of([base + constant >= 0 for base, constant in least.items()])
     unnaming = substitution({new.attr: place for place, new in names.items()})
-    return map_nodes((If(is_inside, quick, body, is_fast_path=True),), unnaming)
+    is_near = [(place >= -_FARTHEST) & (place <= _FARTHEST) for place in names]
+    is_inside = all_of([*is_near, *(unnaming(base + constant >= 0) for base, constant in least.items())])
+    return (If(is_inside, map_nodes(quick, unnaming), body, is_fast_path=True),)

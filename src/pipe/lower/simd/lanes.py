@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from dataclasses import replace
 
 from pipe.analysis.reductions import identity_of
 from pipe.ir.linear import combine, split_constant, terms_of
-from pipe.ir.node import FALSE, TRUE, Node, Rewriter, const, is_const, node, substitution, var, walk
+from pipe.ir.node import FALSE, TRUE, ZERO, Node, Rewriter, const, is_const, node, substitution, var, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import make, remake, select
 from pipe.ir.types import BOOL, INDEX, with_lanes
@@ -29,6 +29,8 @@ from pipe.lower.program import (  # fmt: skip
     temporary,
     with_blocks,
 )
+from pipe.lower.simd.moves import plan_moves
+from pipe.lower.simd.permutes import as_resampling, permuted
 from pipe.lower.simd.transposes import columns_of, power_of_two_runs, runs_of
 from pipe.lower.simd.wide_access import (
     direct_loads,
@@ -38,7 +40,10 @@ from pipe.lower.simd.wide_access import (
     offsets_by_base,
     shuffle,
 )
+from pipe.schedule.machine import Cpu
 
+_PERIODS = (1, 2, 3, 4, 6, 8, 12)
+"""The numbers of lanes after which an index such as `x // 2` or `x % 3` may repeat its pattern."""
 _LONGEST_STRIDE = 8
 """The longest stride that is read with dense loads and shuffles, and not with a gather."""
 _SHORTEST_RUN = 4
@@ -93,8 +98,11 @@ def _when_it_changes(block: Block, name: str, known: dict[str, Node]) -> Node | 
 class Vectorizer:
     """Vectorizes flattened code along one loop's var. In the result, that var is the first lane's value."""
 
-    def __init__(self, loop_var: Node, lanes: int, body: Block, vector_bytes: int) -> None:
-        self._var, self._lanes, self._vector_bytes = loop_var, lanes, vector_bytes
+    def __init__(
+        self, loop_var: Node, lanes: int, body: Block, cpu: Cpu, starts_at_zero: bool = False
+    ) -> None:
+        self._var, self._lanes, self._cpu, self._vector_bytes = loop_var, lanes, cpu, cpu.vector_bytes
+        self._first = ZERO if starts_at_zero else loop_var
         self._varying: set[Hashable] = {loop_var.attr}
         self._copies: dict[Buffer, Buffer] = {}
         """For each buffer allocated in the loop, a replacement with a copy of each element for each lane."""
@@ -105,6 +113,8 @@ class Vectorizer:
                     statement.buffer, replace(statement.buffer, size=statement.buffer.size * lanes)
                 )
         self._offsets: dict[tuple[Buffer, Node], set[int]] = {}
+        self._permuted: dict[Node, Node] | None = {}
+        """The vectors of the loads that the enclosing fast path permutes, or None on a slow path."""
         self._vector = Rewriter(self._rule, self._varies)
         self._iota = node(Op.IOTA, with_lanes(INDEX, lanes), limits=(0, lanes - 1))
 
@@ -119,7 +129,9 @@ class Vectorizer:
         if self._varying & index.free != {self._var.attr}:
             return None
         step = self._shifted(index, period) - index
-        return step.attr if is_const(step) and 0 < abs(step.attr) <= _LONGEST_STRIDE else None
+        return (
+            step.attr if is_const(step) and 0 < abs(step.attr) <= max(_LONGEST_STRIDE, 2 * period) else None
+        )
 
     def _native(self, buffer: Buffer) -> int:
         """Gives the lanes of one register for a buffer's transposes, or 1 if none is possible."""
@@ -129,7 +141,10 @@ class Vectorizer:
 
     def _block(self, buffer: Buffer) -> int:
         """Gives the number of adjacent lanes within which any shuffle is fast."""
-        quick_bytes = 16 if self._vector_bytes == 32 else self._vector_bytes
+        is_whole = self._vector_bytes == 64 and (
+            buffer.type.bytes() > 1 or "avx512vbmi" in self._cpu.features
+        )
+        quick_bytes = 64 if is_whole else 16
         return min(self._native(buffer), max(quick_bytes // buffer.type.bytes(), _SHORTEST_RUN))
 
     def _of_lane(self, value: Node, lane: int) -> Node:
@@ -164,23 +179,48 @@ class Vectorizer:
         ]
         return columns_of(pieces, len(run), self._native(old.ref), block)[offset - run.start]
 
-    def _strided(self, old: Node, first: Node, stride: int, lanes: int) -> Node:
-        """Makes a strided load from dense loads and a shuffle, reading nothing past its first or last
-        element.
+    def _strided(self, old: Node, first: Node, stride: int, lanes: int, siblings: Set[int]) -> Node:
+        """Makes a strided load from dense loads and a shuffle.
+
+        `siblings` are the offsets of the like loads from the same base, such as a pixel's other channels.
+        They share their dense loads, which reach no further than their own first and last elements.
         """
-        base, offset = split_constant(first)
-        for start in (
-            _complete_runs(list(self._offsets.get((old.ref, base), ())), stride) if stride > 1 else ()
-        ):
-            if start <= offset < start + stride and lanes == self._lanes:
-                whole = load(old.ref, [base + start], old.limits, stride * lanes)
-                return shuffle([whole], range(offset - start, stride * lanes, stride))
-        span = abs(stride) * (lanes - 1) + 1
-        lowest = first + min(stride, 0) * (lanes - 1)
+        (base, offset), step = split_constant(first), abs(stride)
+        groups: list[list[int]] = []
+        for each in sorted({offset, *siblings}):
+            if not groups or each >= groups[-1][0] + step:
+                groups.append([])
+            groups[-1].append(each)
+        group = next(group for group in groups if offset in group)
+        span = step * (lanes - 1) + 1 + group[-1] - group[0]
+        lowest = base + group[0] + min(stride, 0) * (lanes - 1)
+        places = range(offset - group[0], span, step)[:lanes][:: 1 if stride > 0 else -1]
+        if span == step * lanes:
+            return shuffle([load(old.ref, [lowest], old.limits, span)], places)
         starts = [min(start, span - lanes) for start in range(0, span, lanes)]
         parts = [load(old.ref, [lowest + start], old.limits, lanes) for start in starts]
-        places = range(0, span, abs(stride))[:: 1 if stride > 0 else -1]
         return shuffle(parts, (place // lanes * lanes + place - starts[place // lanes] for place in places))
+
+    def _period(self, index: Node) -> int:
+        """Gives the number of lanes after which an index has moved by a small constant, or 0 if none."""
+        divides = any(part.op in (Op.DIV, Op.MOD) for part in walk([index], self._varies))
+        periods = (p for p in (_PERIODS if divides else [1]) if self._lanes % p == 0 and self._lanes > p)
+        return next((period for period in periods if self._stride(index, period)), 0)
+
+    def _is_simple(self, period: int) -> bool:
+        """Whether a period needs few loads. In an aligned loop, all of its phases share theirs."""
+        return 0 < period <= 2 or (period > 0 and self._first is ZERO)
+
+    def _periodic(self, old: Node, period: int) -> Node:
+        """Interleaves a strided load for each phase of a period."""
+        (base, offset), stride = split_constant(old.args[0]), self._stride(old.args[0], period) or 0
+        starts = [substitution({self._var.attr: self._first + lane})(base) for lane in range(period)]
+        near = self._offsets.get((old.ref, base), set()) if period == 1 else set()
+        siblings = offsets_by_base((old.ref, start + each) for start in starts for each in {offset, *near})
+        phases = [(start + offset, siblings[old.ref, split_constant(start)[0]]) for start in starts]
+        return interleave(
+            [self._strided(old, first, stride, self._lanes // period, own) for first, own in phases]
+        )
 
     def _own_lane(self, index: Node) -> Node:
         """Converts an index into a buffer to the index into its replacement in `_copies`."""
@@ -190,20 +230,13 @@ class Vectorizer:
         """Vectorizes a load as a transpose, as dense or strided loads, or failing those as a gather."""
         if old.ref in self._copies:
             return load(self._copies[old.ref], [self._own_lane(index)], old.limits, self._lanes)
-        stride = self._stride(old.args[0])
-        if (stride is None or stride in (4, 8)) and (column := self._from_runs(old)) is not None:
+        if self._permuted and old in self._permuted:
+            return self._permuted[old]
+        period = self._period(old.args[0])
+        is_strided = self._is_simple(period) and self._stride(old.args[0]) not in (4, 8)
+        if not is_strided and (column := self._from_runs(old)) is not None:
             return column
-        for period in (1, 2, 4):
-            if (
-                self._lanes % period == 0
-                and self._lanes > period
-                and (stride := self._stride(old.args[0], period))
-            ):
-                firsts = [self._shifted(old.args[0], lane) for lane in range(period)]
-                return interleave(
-                    [self._strided(old, first, stride, self._lanes // period) for first in firsts]
-                )
-        return load(old.ref, [index], old.limits, self._lanes)
+        return self._periodic(old, period) if period else load(old.ref, [index], old.limits, self._lanes)
 
     def _rule(self, old: Node, args: tuple[Node, ...]) -> Node:
         type = with_lanes(old.type, self._lanes)
@@ -319,6 +352,27 @@ class Vectorizer:
 
     def block(self, block: Block, mask: Node = TRUE) -> Block:
         """Vectorizes a block whose iterations are independent. It stores only in the lanes of `mask`."""
+        found = self._resampled(block) if self._permuted == {} else None
+        if found is None:
+            return self._statements(block, mask)
+        quick, plain = (self._on_path(vectors, block, mask) for vectors in (found[1], None))
+        return (If(found[0], quick, plain, is_fast_path=True),)
+
+    def _resampled(self, block: Block) -> tuple[Node, dict[Node, Node]] | None:
+        """Finds the gathers that permutes might replace, among those known at the start of a block."""
+        unknown, self._offsets = assigned(block) | self._copies.keys(), {}
+        known = (read for read in direct_loads(block) if unknown.isdisjoint(read.free))
+        found = (as_resampling(read, self._var, self._varying) for read in known)
+        gathers = [each for each in found if each and not self._is_simple(self._period(each.read.args[0]))]
+        return permuted(gathers, Rewriter(self._rule, self._varies), self._lanes, self._cpu)
+
+    def _on_path(self, vectors: dict[Node, Node] | None, block: Block, mask: Node) -> Block:
+        outer, self._permuted = self._permuted, vectors
+        code = self.block(block, mask)
+        self._permuted = outer
+        return code
+
+    def _statements(self, block: Block, mask: Node) -> Block:
         block = self._merge_interleaved(block) if mask is TRUE else block
         offsets = offsets_by_base((found.ref, found.args[0]) for found in direct_loads(block))
         vector = Rewriter(self._rule, self._varies)
@@ -333,9 +387,11 @@ class Vectorizer:
                         self._varying.add(name.attr)
                         name, value = vector(name), _broadcast(vector(value), self._lanes)
                     code.append(Let(name, value))
-                case If(condition, is_fast_path=True) if self._varies(condition):
-                    tested = replace(statement, condition=node(Op.ALL, BOOL, [vector(condition)]))
-                    code.append(with_blocks(tested, lambda inner: self.block(inner, mask)))
+                case If(condition, quick, plain, is_fast_path=True) if self._varies(condition):
+                    test = node(Op.ALL, BOOL, [vector(condition)])
+                    code.append(
+                        If(test, self.block(quick, mask), self._on_path(None, plain, mask), is_fast_path=True)
+                    )
                 case If(condition, body) if self._varies(condition):
                     if not statement.speculative:
                         raise NotVectorizable
@@ -348,4 +404,4 @@ class Vectorizer:
                     code.append(Free(self._copies[buffer]))
                 case _:
                     code.append(with_blocks(statement, lambda inner: self.block(inner, mask)))
-        return tuple(code)
+        return plan_moves(tuple(code), self._cpu)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from pipe.ir.node import Node
-from pipe.lower.simd.wide_access import shuffle
+from pipe.lower.simd.wide_access import concatenate, shuffle
 
 
 def power_of_two_runs(offsets: Iterable[int], longest: int) -> list[range]:
@@ -22,10 +22,6 @@ def power_of_two_runs(offsets: Iterable[int], longest: int) -> list[range]:
         runs.append(range(start, start + length))
         left.difference_update(runs[-1])
     return runs
-
-
-def _joined(parts: Sequence[Node]) -> Node:
-    return shuffle(parts, range(len(parts) * parts[0].type.lanes))
 
 
 def _in_blocks(pair: Sequence[Node], picks: Sequence[int], block: int) -> Node:
@@ -68,12 +64,14 @@ def columns_of(pieces: Sequence[Node], count: int, native: int, block: int) -> l
 
     `pieces`, laid end to end, hold the runs.
     """
-    blocks = [*map(_joined, _batches(pieces, block // pieces[0].type.lanes))]
+    blocks = [*map(concatenate, _batches(pieces, block // pieces[0].type.lanes))]
+    # A square is transposed either way, and interleaving takes fewer instructions.
+    network = _zipped if count == block else _unzipped
     transposes = [
-        _unzipped([_joined(batch[i::count]) for i in range(count)], block)
+        network([concatenate(batch[i::count]) for i in range(count)], block)
         for batch in _batches(blocks, count * native // block)
     ]
-    return [_joined(parts) for parts in zip(*transposes)]
+    return [concatenate(parts) for parts in zip(*transposes)]
 
 
 def runs_of(columns: Sequence[Node], native: int, block: int) -> list[Node]:

@@ -29,9 +29,10 @@ from pipe.lower.program import (  # fmt: skip
     temporary,
     with_blocks,
 )
-from pipe.lower.simd.alignment import Alignment, alignment_of
+from pipe.lower.simd.alignment import Alignment, alignment_of, reads_in_threes
 from pipe.lower.simd.gather_fast_path import add_gather_fast_path
 from pipe.lower.simd.lanes import NotVectorizable, Vectorizer
+from pipe.schedule.machine import Cpu
 
 _SPARE_LANES = 16
 _TAIL_LANES = 4
@@ -81,24 +82,26 @@ def _unswitched(head: For, body: Block) -> Statement:
 
 
 def _in_lanes(
-    loop: For, body: Block, lanes: int, alignment: Alignment | None, vector_bytes: int
+    loop: For, body: Block, lanes: int, alignment: Alignment | None, cpu: Cpu
 ) -> tuple[Block, Block]:
     """Vectorizes a body at one width. Gives the statements that must come first, and the vector code."""
     lane, before, body = alignment.by_lane(body, lanes) if alignment else (loop.var, (), body)
-    vectorizer = Vectorizer(lane, lanes, body, vector_bytes)
+    vectorizer = Vectorizer(lane, lanes, body, cpu, starts_at_zero=alignment is not None)
     is_in_order = loop.ordered and not vectorizer.only_accumulates(body)
     return before, (vectorizer.in_order if is_in_order else vectorizer.block)(body)
 
 
-def _vectorized(loop: For, vector_bytes: int) -> Block:
+def _vectorized(loop: For, cpu: Cpu) -> Block:
     name, whole = loop.var.attr, flatten(rewrite(loop.body, _without_fast_path))
     simple, slacks = partition_interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
-    widths, bodies = _widths(loop, vector_bytes), {}
-    alignment = alignment_of(simple, loop.var, math.gcd(*widths)) if widths else None
     simple = flatten(keep_in_registers(simple if loop.ordered else add_gather_fast_path(simple, name)))
+    widths, bodies = _widths(loop, cpu.vector_bytes * cpu.has_vectors), {}
+    if widths and loop.var.range[1] >= _MOST_LANES and reads_in_threes(simple, loop.var):
+        widths = [lanes if lanes % 3 == 0 else min(3 * lanes, _MOST_LANES * 3 // 4) for lanes in widths]
+    alignment = alignment_of(simple, loop.var, math.gcd(*widths)) if widths else None
     with suppress(NotVectorizable):
         for lanes in widths:
-            bodies[lanes] = _in_lanes(loop, simple, lanes, alignment, vector_bytes)
+            bodies[lanes] = _in_lanes(loop, simple, lanes, alignment, cpu)
     if not any(vectors for _, vectors in bodies.values()):
         return (For(loop.var, loop.extent, whole, repeatable=loop.repeatable),)
     start, length = interior_range(slacks, name, loop.extent)
@@ -126,17 +129,16 @@ def _vectorized(loop: For, vector_bytes: int) -> Block:
     return tuple(code)
 
 
-def _vectorized_block(block: Block, vector_bytes: int) -> Block:
+def _vectorized_block(block: Block, cpu: Cpu) -> Block:
     code: list[Statement] = []
     for statement in block:
         if isinstance(statement, For) and statement.kind == "vectorized":
-            code += _vectorized(statement, vector_bytes)
+            code += _vectorized(statement, cpu)
         else:
-            code += flatten_own(with_blocks(statement, lambda inner: _vectorized_block(inner, vector_bytes)))
+            code += flatten_own(with_blocks(statement, lambda inner: _vectorized_block(inner, cpu)))
     return tuple(code)
 
 
 def vectorize(kernel: Kernel, context: PassContext) -> Kernel:
     """Vectorizes the loops that are marked for it, and flattens all of the kernel's loads and stores."""
-    cpu = context.machine.cpu
-    return replace(kernel, body=_vectorized_block(kernel.body, cpu.vector_bytes if cpu.has_vectors else 0))
+    return replace(kernel, body=_vectorized_block(kernel.body, context.machine.cpu))

@@ -39,6 +39,10 @@ def shuffle(parts: Sequence[Node], picks: Iterable[int]) -> Node:
     return node(Op.SHUFFLE, with_lanes(parts[0].type, len(chosen)), parts, chosen)
 
 
+def concatenate(parts: Sequence[Node]) -> Node:
+    return shuffle(parts, range(len(parts) * parts[0].type.lanes))
+
+
 def halves(vector: Node) -> tuple[Node, Node]:
     middle = vector.type.lanes // 2
     if middle == 1:

@@ -17,7 +17,7 @@ from pipe.backends.cpu import ENTRY, stage_marker
 from pipe.backends.cpu.renderer.builder import Builder
 from pipe.backends.cpu.renderer.dot_products import sum_adjacent_lanes
 from pipe.backends.cpu.renderer.gathers import Gathers
-from pipe.backends.cpu.renderer.lookup_tables import look_up, table_of
+from pipe.backends.cpu.renderer.lookup_tables import look_up, permute, table_of
 from pipe.backends.cpu.renderer.prefetches import Prefetches
 from pipe.ir.node import TRUE, Node
 from pipe.ir.ops import Op
@@ -343,7 +343,7 @@ class _Function(Builder):
     def _write(self, value: Node, args: list[str]) -> str:
         if value.op in (Op.SAD, Op.DOT):
             return sum_adjacent_lanes(self, value, args)
-        return super()._write(value, args)
+        return permute(self, value, *args) if value.op == Op.PERMUTE else super()._write(value, args)
 
     def _load(self, value: Node) -> str:
         if value.args[0].type.lanes == 1:

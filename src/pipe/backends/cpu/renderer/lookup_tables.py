@@ -1,4 +1,4 @@
-"""Looks bytes up in a table that is held in registers, on x86."""
+"""Looks elements up in a table that is held in registers, on x86."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pipe.backends.cpu.renderer.builder import Builder
 from pipe.ir.node import Node, is_const
 from pipe.ir.ops import Op
-from pipe.ir.types import with_lanes
+from pipe.ir.types import Type, UInt, with_lanes
 from pipe.lower.program import Buffer
+from pipe.lower.simd.permutes import elements_per_permute
 
 
 def _known_size(buffer: Buffer) -> int:
@@ -83,3 +84,46 @@ def look_up(code: Builder, load: Node, entries: range) -> str:
             _with_permutes(code, parts, some) if piece == 64 else _with_shuffles(code, parts, some, width)
         )
     return code.shuffle(with_lanes(load.type, width), found, range(lanes))
+
+
+def _permute_piece(code: Builder, type: Type, piece: str, keys: str) -> str:
+    """Picks an element of a piece of a table into the low bits of each 32-bit key."""
+    size, given = code.register_bytes, code.type(type)
+    words = f"<{size // 4} x i32>"
+
+    def bits(value: str, old: str, new: str) -> tuple[str, str]:
+        return new, code.emit(f"bitcast {old} {value} to {new}")
+
+    if size == 64:
+        wide = with_lanes(UInt(8 * 128 // type.lanes), type.lanes)
+        half, piece = with_lanes(wide, type.lanes // 2), code.cast(type, wide, piece)
+        low, high = (code.shuffle(wide, [piece], range(i, i + half.lanes)) for i in (0, half.lanes))
+        own, name = code.type(half), f"avx512.vpermi2var.{ {8: 'qi', 16: 'hi', 32: 'd'}[wide.width] }.512"
+        args = [(own, low), bits(keys, words, own), (own, high)]
+    elif type.width == 32:
+        own, name, args = words, "avx2.permd", [(given, piece), (words, keys)]
+    else:
+        if type.width == 16:  # Each key becomes the numbers of its element's two bytes.
+            keys = code.emit(
+                f"or {words} {code.emit(f'mul {words} {keys}, splat (i32 514)')}, splat (i32 256)"
+            )
+        own, name = "<32 x i8>", "avx2.pshuf.b"
+        twice = code.shuffle(type, [piece], [*range(type.lanes)] * 2)
+        args = [bits(twice, code.type(with_lanes(type, 2 * type.lanes)), own), bits(keys, words, own)]
+    return bits(code.call(own, f"llvm.x86.{name}", args), own, words)[1]
+
+
+def permute(code: Builder, value: Node, table: str, keys: str) -> str:
+    """Writes a PERMUTE whose keys fill one register."""
+    source, words = value.args[0].type, value.args[1].type
+    whole, result = (with_lanes(UInt(type.width), type.lanes) for type in (source, value.type))
+    table, found = code.emit(f"bitcast {code.type(source)} {table} to {code.type(whole)}"), ""
+    length = elements_per_permute(source, code.features)
+    for first in range(0, source.lanes, length):
+        piece = code.shuffle(whole, [table], range(first, first + length))
+        part = _permute_piece(code, with_lanes(whole, length), piece, keys)
+        is_earlier = code.operation(Op.LT, words, [keys, code.constant(words, first)])
+        found = code.select(words.lanes, code.type(words), is_earlier, found, part) if found else part
+    return code.emit(
+        f"bitcast {code.type(result)} {code.cast(words, result, found)} to {code.type(value.type)}"
+    )
