@@ -147,7 +147,10 @@ class Orientation:
         total = _ACROSS_LANES * self._shares[stage] * self._model.points(stage) if choice.rvar else 0
         for definition in stage.definitions:
             vectors = self._vectors(stage, definition, self.vector_var(definition, choice))
-            total += self._points(stage, definition) * vectors * (self._model.costs[definition] + 1)
+            cost = self._model.costs[definition] + 1
+            if definition.domain and not choice.rvar:  # A register tile hides the loads and the store.
+                cost = max(cost - len(definition.calls) - 2, 1)
+            total += self._points(stage, definition) * vectors * cost
         return total
 
     def _load_cost(self, access: Access, name: str | None, dense: int | None, vectors: float) -> float:
