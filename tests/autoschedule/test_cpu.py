@@ -99,3 +99,56 @@ def test_a_stage_that_the_user_scheduled_is_left_alone():
 def test_the_users_own_funcs_get_no_directives():
     Decisions(output := stencil(), on_cpu())
     assert not any(func._stage.directives for func in pipe.stages(output).values())
+
+
+def product(transposed=False):
+    (a, b), output = (pipe.ImageParam(np.float32, 2, name) for name in "ab"), pipe.Func("output")
+    k = pipe.RDom([(0, a.width())])
+    output[x, y] = pipe.sum(a[k, y] * (b[k, x] if transposed else b[x, k]))
+    return output
+
+
+@pytest.mark.parametrize("vector_bytes, registers", [(32, 16), (64, 32)])
+def test_a_products_tile_fills_most_of_the_registers(vector_bytes, registers):
+    chosen = Decisions(product(), on_cpu(vector_bytes=vector_bytes))
+    ((_, lanes),) = chosen.directives("output", "vectorize")
+    rows = next(args[-1] for args in chosen.directives("output", "split") if args[2] == "row")
+    assert registers / 2 <= lanes * 4 // vector_bytes * rows < registers
+
+
+def test_an_operand_that_lies_the_wrong_way_is_packed():
+    assert Decisions(product(transposed=True), on_cpu()).stages["b_in_sum"].storage_order == (1, 0)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_float_sum_along_the_dense_axis_is_vectorized_along_it_unless_strict(strict):
+    src, output = image(), pipe.Func("output")
+    output[y] += src[pipe.RDom([(0, src.width())], "r"), y]
+    used = [args[0] for args in Decisions(output, on_cpu(), strict=strict).directives("output", "vectorize")]
+    assert ("r.x" in used) != strict
+
+
+def test_the_order_of_a_stages_vars_does_not_change_its_layout():
+    src, (producer, output) = image(), pipe.funcs("producer output")
+    producer[y, x] = pipe.pow(src[x, y], 2.2)
+    output[x, y] = sum(producer[y + j, x + i] for i in range(3) for j in range(3))
+    chosen = Decisions(output, on_cpu())
+    assert chosen.stages["producer"].storage_order == (1, 0)
+    assert chosen.directives("producer", "store_at"), "its rows should slide"
+
+
+def test_a_transpose_has_square_register_tiles():
+    output = pipe.Func("output")
+    output[x, y] = image()[y, x]
+    chosen = Decisions(output, on_cpu())
+    assert chosen.directives("output", "vectorize") == [("x_inner", 8)]
+    assert chosen.directives("output", "split")[-1][2:] == ("row", 8)
+
+
+def test_a_chain_of_gathers_is_not_inlined_without_end():
+    f = image()
+    for i in range(12):
+        f, before = pipe.Func(f"pass{i}"), f
+        f[x, y] = before[(x * 2) % 2048, y] * 3 + before[(x * 2 + 1) % 2048, y] * before[x, y]
+    chosen = Decisions(f, on_cpu())
+    assert sum(chosen.place(f"pass{i}") != "inline" for i in range(12)) >= 4

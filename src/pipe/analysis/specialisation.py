@@ -29,6 +29,11 @@ def _better_constant(analysis: Analysis, bounds: Bounds) -> Iterator[Node]:
                     yield part.args[1]
 
 
+def _is_internal(setting: Node) -> bool:
+    """Whether the runtime made a setting's Params, to tell each chunk of an array its own bounds."""
+    return any(key[1].startswith("$") for key in params_of(setting))
+
+
 def settings(analysis: Analysis, bounds: Bounds) -> dict[Key, Node]:
     """Gives the settings that are worth specialising for, by their keys.
 
@@ -36,7 +41,7 @@ def settings(analysis: Analysis, bounds: Bounds) -> dict[Key, Node]:
     radius, and one build serves every sigma that gives that radius.
     """
     parts = walk(_better_constant(analysis, bounds), lambda part: not part.type.is_float())
-    return {key: part for part in parts if (key := setting_key(part))}
+    return {key: part for part in parts if (key := setting_key(part)) and not _is_internal(part)}
 
 
 def params_of(setting: Node) -> set[Key]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Literal
 
 from pipe.analysis.bounds import Bounds, infer, reads
 from pipe.analysis.regions import Region
@@ -21,10 +22,12 @@ class Group:
     """Whether producers may be computed in its tiles."""
     members: dict[Stage, Bounds] = field(default_factory=dict)
     """The producers computed in its tiles, consumers first, each with the bounds that one tile needs."""
-    is_strip: bool = False
-    """Whether its tiles run the whole way along x or y, as a scan among its members needs."""
-    is_square: bool = False
-    """Whether its stage or a member transposes, so that vectors run along both sides of a tile."""
+    shape: Literal["rows", "strip", "square", "blocked"] = "rows"
+    """What its tiles are cut for. Only the sizes of "rows" may still change.
+
+    A "strip" runs the whole way along x or y, as a scan among its members needs. A "square" holds whole cache
+    lines of both sides of a transpose. A "blocked" tile reuses the operands of a product.
+    """
 
 
 class Demands:

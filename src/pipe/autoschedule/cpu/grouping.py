@@ -22,7 +22,6 @@ _BYTE_OF_MEMORY = 4.0
 _WIDEST_TILE = 4096
 _TALLEST_TILE = 256
 _SQUARE_TILE = 256, 64
-"""For a transpose, whose tiles must hold whole cache lines of both layouts."""
 _MOST_INSIDE = 16
 _USES_OF_A_COPY = 128
 """How often a tile must read each point of an operand for packing its own copy to pay."""
@@ -52,8 +51,7 @@ class Grouping:
             self.lone_scans: list[Stage] = []
             """The scans that joined no group, and would run better `staged` in their own tiles."""
             self._hosts: dict[Definition, set[Group]] = {}
-            self.blocked: dict[Group, tuple[Blocking, RegisterTile]] = {}
-            """The groups whose tiles are sized for the reuse of a reduction's operands."""
+            self.register_tiles: dict[Group, RegisterTile] = {}
             self._times: dict[Stage, float] = {}
             """How often each stage that grouping has inlined is evaluated for each of its points."""
             try:
@@ -62,7 +60,7 @@ class Grouping:
             except _Retile:
                 self.inlining.restart(plainly_inline)
 
-    def _blocking(self, definition: Definition) -> Blocking:
+    def blocking(self, definition: Definition) -> Blocking:
         return Blocking(self._model, self._cpu, self.inlining.inline, definition)
 
     def _new_group(self, stage: Stage, definition: Definition) -> Group:
@@ -74,30 +72,18 @@ class Grouping:
             sizes |= {long[0]: _WIDEST_TILE, long[1]: min(max(height, 8), _TALLEST_TILE)}
         elif long:
             sizes[long[0]] = 4 * _WIDEST_TILE
-        is_square = len(long) > 1 and (
-            definition in self._squared or self.layout.transposes(stage, self.inlining.inline)
-        )
-        if is_square:
-            sizes |= {long[0]: _SQUARE_TILE[0], long[1]: _SQUARE_TILE[1]}
         is_open = not self._draft.is_kept(stage) and bool(long) and None not in definition.pure
-        is_strip = definition in self._strips
-        group = Group(
-            stage,
-            definition,
-            self._strips.get(definition, sizes),
-            is_open,
-            is_strip=is_strip,
-            is_square=is_square,
-        )
-        blocking = self._blocking(definition)
-        if (
-            is_open
-            and not is_strip
-            and blocking.has_loops
-            and (tile := blocking.register_tile(extents[long[0]])).across
+        if definition in self._strips:
+            return Group(stage, definition, self._strips[definition], is_open, shape="strip")
+        if is_open and (tile := (blocking := self.blocking(definition)).unrolled_tile()):
+            group = Group(stage, definition, blocking.cache_tile(tile), is_open, shape="blocked")
+            self.register_tiles[group] = tile
+            return group
+        if len(long) > 1 and (
+            definition in self._squared or self.layout.transposes(stage, self.inlining.inline)
         ):
-            group.sizes, self.blocked[group] = blocking.cache_tile(tile), (blocking, tile)
-        return group
+            return Group(stage, definition, sizes | dict(zip(long, _SQUARE_TILE)), is_open, shape="square")
+        return Group(stage, definition, sizes, is_open)
 
     def _computed(self, stage: Stage, group: Group, bounds: Bounds) -> float:
         """Counts the points of a stage that all of a group's tiles would compute, overlap included."""
@@ -108,19 +94,14 @@ class Grouping:
     def _pays_to_join(self, stage: Stage, group: Group, bounds: Bounds) -> bool:
         """Whether recomputing the halo of each tile costs less than a round trip through memory."""
         overlap = self._computed(stage, group, bounds) / self._model.points(stage) - 1
-        if stage.name in self.layout.copies and group in self.blocked:
+        if stage.name in self.layout.copies and group.shape == "blocked":
             return overlap * _USES_OF_A_COPY <= self.inlining.repeats(stage)
         wasted = overlap * (self.inlining.point_cost(stage) + STORE)
         return group.is_open and overlap < 1 and wasted <= _BYTE_OF_MEMORY * bytes_per_point(stage)
 
     def _needs_square_tiles(self, stage: Stage, group: Group) -> bool:
-        is_plain = group.is_open and not (group.is_square or group.is_strip or group in self.blocked)
-        return (
-            is_plain
-            and len(group.sizes) > 1
-            and group.definition not in self._squared
-            and self.layout.transposes(stage, self.inlining.inline)
-        )
+        has_rows = group.shape == "rows" and len(self._model.long_vars(group.definition)) > 1
+        return group.is_open and has_rows and self.layout.transposes(stage, self.inlining.inline)
 
     def _join_scan(self, stage: Stage, group: Group, bounds: Bounds) -> bool:
         """Whether a scan joins a group.
@@ -130,7 +111,7 @@ class Grouping:
         is_copy = len(group.definition.calls) == 1 and self._model.costs[group.definition] <= 1
         if not group.is_open or (scan_direction(self._model, stage) == 0 and not is_copy):
             return False
-        if group.is_strip and self._pays_to_join(stage, group, bounds):
+        if group.shape == "strip" and self._pays_to_join(stage, group, bounds):
             return True
         tries = self._tried[stage] = self._tried[stage] + 1
         if tries > 5 or any(member.updates for member in group.members):
@@ -192,11 +173,7 @@ class Grouping:
         for stage in reversed(model.pipeline.stages):
             wanted = demands.of(stage)
             group = next(iter(wanted)) if len(wanted) == 1 and draft.is_free(stage) else None
-            if (
-                group
-                and stage not in self.inlining.inline
-                and self._blocking(stage.definitions[0]).is_product
-            ):
+            if group and stage not in self.inlining.inline and self.blocking(stage.definitions[0]).is_product:
                 group = None
             is_large = self.is_large(stage)
             is_scan = is_large and scan_direction(model, stage) is not None and not draft.is_kept(stage)

@@ -148,8 +148,8 @@ class Orientation:
         for definition in stage.definitions:
             vectors = self._vectors(stage, definition, self.vector_var(definition, choice))
             cost = self._model.costs[definition] + 1
-            if definition.domain and not choice.rvar:  # A register tile hides the loads and the store.
-                cost = max(cost - len(definition.calls) - 2, 1)
+            if definition.domain:  # In registers there is no store, and a tile shares the loads too.
+                cost = max(cost - len(definition.calls) - 2, 1) + bool(choice.rvar)
             total += self._points(stage, definition) * vectors * cost
         return total
 

@@ -79,14 +79,9 @@ class Blocking:
             pending += self._count(*pending.pop())
 
     @property
-    def has_loops(self) -> bool:
-        return self._work.steps > 1
-
-    @property
     def is_product(self) -> bool:
         """Whether it reuses operands so often that its own tiles matter more than fusing it with a reader."""
-        is_long = self._work.steps >= _STEPS_OF_A_PRODUCT
-        return is_long and self.register_tile(self._extents[self._long[0]]).across is not None
+        return self._work.steps >= _STEPS_OF_A_PRODUCT and self.unrolled_tile() is not None
 
     @property
     def operands(self) -> list[Operand]:
@@ -142,8 +137,8 @@ class Blocking:
         reading = streamed * self._cpu.vector_bytes / _NEAR_BYTES_PER_CYCLE
         return max(ops / _PER_CYCLE, loads / _PER_CYCLE, _LATENCY, reading) + 0.5 + loads / 16
 
-    def _tiles(self, across: str | None, width: int) -> Iterator[RegisterTile]:
-        native = self._cpu.vector_bytes // self._work.widest
+    def _tiles(self, across: str | None) -> Iterator[RegisterTile]:
+        native, width = self._cpu.vector_bytes // self._work.widest, self._extents[self._long[0]]
         for vectors in (1, 2, 4, 8):  # LLVM spills vectors whose lanes are no power of two.
             lanes = min(vectors * native, width if vectors > 1 else 1 << width.bit_length() - 1)
             if vectors > 1 and lanes < vectors * native:
@@ -158,12 +153,14 @@ class Blocking:
                 cycles = math.ceil(width / lanes) * column / (width * height) * self._work.steps
                 yield RegisterTile(lanes, across, points, cycles / math.prod(self._channels.values()))
 
-    def register_tile(self, width: int, fixed: Set[str] = frozenset()) -> RegisterTile:
-        """Gives the best tile for a loop of this width. The `fixed` Vars may not be unrolled."""
-        plain = min(self._tiles(None, width), key=lambda tile: tile.cycles)
-        tiles = (tile for name in self._long[1:] if name not in fixed for tile in self._tiles(name, width))
-        best = min(tiles, key=lambda tile: tile.cycles, default=plain)
-        return best if best.cycles < _WORTH_UNROLLING * plain.cycles else plain
+    def unrolled_tile(self) -> RegisterTile | None:
+        """Gives the best register tile, or None if unrolling another Var would gain little."""
+        if self._work.steps <= 1:
+            return None
+        plain = min(tile.cycles for tile in self._tiles(None))
+        tiles = (tile for name in self._long[1:] for tile in self._tiles(name))
+        best = min(tiles, key=lambda tile: tile.cycles, default=None)
+        return best if best and best.cycles < _WORTH_UNROLLING * plain else None
 
     def footprint(self, operand: Operand, sizes: Mapping[str, int]) -> float:
         """Estimates the bytes of an operand that a tile reads."""
