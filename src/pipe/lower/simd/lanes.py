@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from pipe.analysis.reductions import identity_of
 from pipe.ir.linear import combine, split_constant, terms_of
-from pipe.ir.node import FALSE, TRUE, ZERO, Node, Rewriter, const, is_const, node, substitution, var, walk
+from pipe.ir.node import TRUE, ZERO, Node, Rewriter, const, is_const, node, substitution, var, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import make, remake, select
 from pipe.ir.types import BOOL, INDEX, with_lanes
@@ -26,11 +26,11 @@ from pipe.lower.program import (  # fmt: skip
     map_nodes,
     nodes_in,
     statements,
-    temporary,
     with_blocks,
 )
 from pipe.lower.simd.moves import plan_moves
 from pipe.lower.simd.permutes import as_resampling, permuted
+from pipe.lower.simd.searches import improvement_test, skip_unless_any
 from pipe.lower.simd.transposes import columns_of, power_of_two_runs, runs_of
 from pipe.lower.simd.wide_access import (
     direct_loads,
@@ -38,7 +38,7 @@ from pipe.lower.simd.wide_access import (
     merge_stores,
     mergeable_stores,
     offsets_by_base,
-    shuffle,
+    strided_load,
 )
 from pipe.schedule.machine import Cpu
 
@@ -72,37 +72,15 @@ def _complete_runs(offsets: Sequence[int], length: int) -> list[int]:
     return starts
 
 
-def _when_it_changes(block: Block, name: str, known: dict[str, Node]) -> Node | None:
-    """If a block only replaces fixed elements under conditions, gives the condition that it replaces any.
-
-    `name` is the loop's var, and `known` collects the values of the block's `Let`s.
-    """
-    changes = FALSE
-    for statement in block:
-        inlined = substitution(known)
-        match statement:
-            case Let(variable, value):
-                known[variable.attr] = inlined(value)
-            case If(condition, body) if (inner := _when_it_changes(body, name, known)) is not None:
-                changes |= inlined(condition) & inner
-            case Store(buffer, (index,), value, atomic=None) if (choice := inlined(value)).op == Op.SELECT:
-                condition, _, kept = choice.args
-                if kept.ref is not buffer or kept.args[0] is not inlined(index) or name in kept.free:
-                    return None
-                changes |= condition
-            case _:
-                return None
-    return changes
-
-
 class Vectorizer:
     """Vectorizes flattened code along one loop's var. In the result, that var is the first lane's value."""
 
     def __init__(
         self, loop_var: Node, lanes: int, body: Block, cpu: Cpu, starts_at_zero: bool = False
     ) -> None:
-        self._var, self._lanes, self._cpu, self._vector_bytes = loop_var, lanes, cpu, cpu.vector_bytes
+        self._var, self._lanes, self._cpu = loop_var, lanes, cpu
         self._first = ZERO if starts_at_zero else loop_var
+        """The var's value in the first lane, which is known in a loop that has been aligned."""
         self._varying: set[Hashable] = {loop_var.attr}
         self._copies: dict[Buffer, Buffer] = {}
         """For each buffer allocated in the loop, a replacement with a copy of each element for each lane."""
@@ -136,15 +114,15 @@ class Vectorizer:
     def _native(self, buffer: Buffer) -> int:
         """Gives the lanes of one register for a buffer's transposes, or 1 if none is possible."""
         return (
-            min(self._vector_bytes // buffer.type.bytes(), self._lanes) if self._lanes.bit_count() == 1 else 1
+            min(self._cpu.vector_bytes // buffer.type.bytes(), self._lanes)
+            if self._lanes.bit_count() == 1
+            else 1
         )
 
     def _block(self, buffer: Buffer) -> int:
         """Gives the number of adjacent lanes within which any shuffle is fast."""
-        is_whole = self._vector_bytes == 64 and (
-            buffer.type.bytes() > 1 or "avx512vbmi" in self._cpu.features
-        )
-        quick_bytes = 64 if is_whole else 16
+        has_permutes = buffer.type.bytes() > 1 or "avx512vbmi" in self._cpu.features
+        quick_bytes = 64 if self._cpu.vector_bytes == 64 and has_permutes else 16
         return min(self._native(buffer), max(quick_bytes // buffer.type.bytes(), _SHORTEST_RUN))
 
     def _of_lane(self, value: Node, lane: int) -> Node:
@@ -179,28 +157,6 @@ class Vectorizer:
         ]
         return columns_of(pieces, len(run), self._native(old.ref), block)[offset - run.start]
 
-    def _strided(self, old: Node, first: Node, stride: int, lanes: int, siblings: Set[int]) -> Node:
-        """Makes a strided load from dense loads and a shuffle.
-
-        `siblings` are the offsets of the like loads from the same base, such as a pixel's other channels.
-        They share their dense loads, which reach no further than their own first and last elements.
-        """
-        (base, offset), step = split_constant(first), abs(stride)
-        groups: list[list[int]] = []
-        for each in sorted({offset, *siblings}):
-            if not groups or each >= groups[-1][0] + step:
-                groups.append([])
-            groups[-1].append(each)
-        group = next(group for group in groups if offset in group)
-        span = step * (lanes - 1) + 1 + group[-1] - group[0]
-        lowest = base + group[0] + min(stride, 0) * (lanes - 1)
-        places = range(offset - group[0], span, step)[:lanes][:: 1 if stride > 0 else -1]
-        if span == step * lanes:
-            return shuffle([load(old.ref, [lowest], old.limits, span)], places)
-        starts = [min(start, span - lanes) for start in range(0, span, lanes)]
-        parts = [load(old.ref, [lowest + start], old.limits, lanes) for start in starts]
-        return shuffle(parts, (place // lanes * lanes + place - starts[place // lanes] for place in places))
-
     def _period(self, index: Node) -> int:
         """Gives the number of lanes after which an index has moved by a small constant, or 0 if none."""
         divides = any(part.op in (Op.DIV, Op.MOD) for part in walk([index], self._varies))
@@ -219,7 +175,7 @@ class Vectorizer:
         siblings = offsets_by_base((old.ref, start + each) for start in starts for each in {offset, *near})
         phases = [(start + offset, siblings[old.ref, split_constant(start)[0]]) for start in starts]
         return interleave(
-            [self._strided(old, first, stride, self._lanes // period, own) for first, own in phases]
+            [strided_load(old, first, stride, self._lanes // period, own) for first, own in phases]
         )
 
     def _own_lane(self, index: Node) -> Node:
@@ -286,14 +242,9 @@ class Vectorizer:
         """Runs a block one lane at a time. Values that do not depend on its stores are still vectors."""
         if not all(isinstance(s, Store | Let) or getattr(s, "speculative", False) for s in statements(block)):
             raise NotVectorizable
-        if (changes := _when_it_changes(block, self._var.attr, {})) is not None and self._varies(changes):
-            # An argmax seldom finds a better value, so one test dismisses most vectors.
+        if (changes := improvement_test(block, self._var.attr)) is not None and self._varies(changes):
             self._offsets = offsets_by_base((found.ref, found.args[0]) for found in direct_loads(block))
-            lane = temporary(f"{self._var.attr} in turn", INDEX, (0, self._lanes - 1))
-            steps = For(
-                lane, const(self._lanes), map_nodes(block, substitution({self._var.attr: self._var + lane}))
-            )
-            return (If(~node(Op.ALL, BOOL, [~self._vector(changes)]), (steps,), is_rare=True),)
+            return (skip_unless_any(self._vector(changes), block, self._var),)
         changing = assigned(block)
 
         def for_lane(lane: int) -> Callable[[Node], Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 
 from pipe.ir.linear import known_factor, split_constant
 from pipe.ir.node import TRUE, Node, Rewriter, node, walk, with_args
@@ -55,6 +55,29 @@ def interleave(parts: Sequence[Node]) -> Node:
     """Makes one vector of the first lane of each part, then the second lane of each, and so on."""
     lanes = parts[0].type.lanes
     return shuffle(parts, (part * lanes + lane for lane in range(lanes) for part in range(len(parts))))
+
+
+def strided_load(old: Node, first: Node, stride: int, lanes: int, siblings: Set[int]) -> Node:
+    """Reads `old`'s buffer at every `stride` elements from `first`, with dense loads and a shuffle.
+
+    `siblings` are the offsets of the like loads from the same base, such as a pixel's other channels.
+    They share their dense loads, which reach no further than their own first and last elements.
+    """
+    (base, offset), step = split_constant(first), abs(stride)
+    groups: list[list[int]] = []
+    for each in sorted({offset, *siblings}):
+        if not groups or each >= groups[-1][0] + step:
+            groups.append([])
+        groups[-1].append(each)
+    group = next(group for group in groups if offset in group)
+    span = step * (lanes - 1) + 1 + group[-1] - group[0]
+    lowest = base + group[0] + min(stride, 0) * (lanes - 1)
+    places = range(offset - group[0], span, step)[:lanes][:: 1 if stride > 0 else -1]
+    if span == step * lanes:
+        return shuffle([load(old.ref, [lowest], old.limits, span)], places)
+    starts = [min(start, span - lanes) for start in range(0, span, lanes)]
+    parts = [load(old.ref, [lowest + start], old.limits, lanes) for start in starts]
+    return shuffle(parts, (place // lanes * lanes + place - starts[place // lanes] for place in places))
 
 
 def offsets_by_base(accesses: Iterable[tuple[Buffer, Node]]) -> dict[tuple[Buffer, Node], set[int]]:

@@ -19,9 +19,13 @@ def sum_adjacent_lanes(code: Builder, value: Node, args: Sequence[str]) -> str:
     operand, size = value.args[0].type, min(value.type.lanes * value.type.bytes(), code.register_bytes)
     piece, result = (with_lanes(type, size // type.bytes()) for type in (operand, value.type))
     names = _SAD if value.op == Op.SAD else _DOT_OF_WORDS if operand.width == 16 else _DOT_OF_BYTES
-    start, parts = [(code.type(result), "zeroinitializer")] * (names is _DOT_OF_BYTES), []
+    own, sums, parts = code.type(piece), code.type(result), []
     for first in range(0, operand.lanes, piece.lanes):
-        lanes = range(first, first + piece.lanes)
-        pieces = [(code.type(piece), code.shuffle(operand, [arg], lanes)) for arg in args]
-        parts.append(code.call(code.type(result), f"llvm.x86.{names[size]}", start + pieces))
+        pieces = [(own, code.shuffle(operand, [arg], range(first, first + piece.lanes))) for arg in args]
+        if (
+            names is _DOT_OF_BYTES
+        ):  # It also takes a sum to add to, and every LLVM accepts its bytes as words.
+            words = [code.emit(f"bitcast {own} {each} to {sums}") for _, each in pieces]
+            pieces = [(sums, each) for each in ("zeroinitializer", *words)]
+        parts.append(code.call(sums, f"llvm.x86.{names[size]}", pieces))
     return code.shuffle(result, parts, range(value.type.lanes))
