@@ -114,7 +114,7 @@ def test_a_tile_of_dot_products_writes_only_its_own_points():
 @pytest.mark.parametrize("dtype", ["u1", "i4", "f4"])
 def test_the_first_of_equal_values_wins_a_search(search, dtype):
     (a, _, r), f = pair(dtype), pipe.Func("f")
-    f[()] = search(a[r.x, r.y])
+    f[()] = search(pipe.BoundaryConditions.repeat_edge(a)[r.x - 2, r.y])
     (update,) = (each.update() for each in pipe.stages(f).values() if each.num_update_definitions())
     update.atomic().vectorize(r.x, 32)
     with pytest.raises(pipe.ScheduleError, match="first of equal values"):

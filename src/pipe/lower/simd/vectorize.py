@@ -122,10 +122,14 @@ def _vectorized(loop: For, cpu: Cpu) -> Block:
             code += (Let(step, ZERO), *head.body, *vectors)
         elif not is_const(steps, 0):
             code.append(_unswitched(head, vectors))
-    covered = length - left
+    covered, place = length - left, select(rest < start, rest, rest + length - left)
+    if loop.ordered and start is not ZERO:  # The steps before the interior must run before it.
+        code.insert(0, For(loop.var, minimum(start, loop.extent), whole))
+        covered, place = start + covered, rest + start + covered
     if (loop.extent - covered).range[1] > 0:
-        body = (Let(loop.var, select(rest < start, rest, rest + covered)), *whole)
-        code.append(For(rest, loop.extent - covered, body, repeatable=loop.repeatable))
+        code.append(
+            For(rest, loop.extent - covered, (Let(loop.var, place), *whole), repeatable=loop.repeatable)
+        )
     return tuple(code)
 
 
