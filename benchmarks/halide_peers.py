@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
+import halide as hl
 import numpy as np
 from platformdirs import user_cache_path
 
@@ -17,31 +19,44 @@ from .halide_schedules import SCHEDULES
 _SEARCHED = user_cache_path("pipe-benchmarks")
 
 
+@dataclass
+class Peers:
+    """Halide's result, the calls to time, and the autoschedulers whose code failed or gave another result."""
+
+    expected: np.ndarray
+    calls: dict[str, Callable[[], object]] = field(default_factory=dict)
+    wrong: list[str] = field(default_factory=list)
+
+
 def peers(
     name: str, images: list[np.ndarray], tolerance: Tolerance, threads: int, automatic: bool, *, checks: bool
-) -> tuple[dict[str, Callable[[], object]], np.ndarray]:
-    """The calls to time, and Halide's result. Its `checks` are what refuse an image smaller than a tile."""
+) -> Peers:
+    """Halide's `checks` are what refuse an image smaller than a tile."""
     if name not in SCHEDULES:
         output = workloads.load(name, halide_adapter)
-        return {}, halide_adapter.compile(output, strict=True, compute_root=True)(*images)
+        return Peers(halide_adapter.compile(output, strict=True, compute_root=True)(*images))
 
     by_hand = unscheduled(name, checks=checks)
     by_hand.schedule(SCHEDULES[name])
     call, expected = by_hand.prepare(*images)
     call()
-    calls = {"halide": call}
+    found = Peers(expected, {"halide": call})
     if not automatic:
-        return calls, expected
+        return found
     if halide_times.yardstick(name)[0] == "copy":
-        calls["copy"] = partial(np.copyto, np.empty_like(images[0]), images[0])
+        found.calls["copy"] = partial(np.copyto, np.empty_like(images[0]), images[0])
     # Mullapudi2016 takes its count as the least number of tiles, so it keeps its default.
     for label, scheduler, count in (("mullapudi", "Mullapudi2016", 16), ("adams", "Adams2019", threads)):
-        run = unscheduled(name, checks=checks)
+        run = unscheduled(name, checks=True)  # A searched schedule may read outside its input.
         _autoschedule(run, name, images, scheduler, count)
-        calls[label], result = run.prepare(*images)
-        calls[label]()
-        tolerance.check(result, expected, f"Halide's hand schedule and {scheduler}")
-    return calls, expected
+        call, result = run.prepare(*images)
+        try:
+            call()
+            tolerance.check(result, expected)
+            found.calls[label] = call
+        except (AssertionError, hl.HalideError):
+            found.wrong.append(label)
+    return found
 
 
 def _autoschedule(

@@ -27,6 +27,7 @@ class Result:
     checked_against: str = ""
     stages_on_cpu: list[str] = field(default_factory=list)
     first_call: float | None = None  # seconds
+    wrong_peers: list[str] = field(default_factory=list)  # whose result is wrong, and so not timed
     error: str = ""
 
 
@@ -37,13 +38,14 @@ def on_cpu(name: str, size: Size | None, *, threads: int, clock: Clock, automati
     first_call = clock() - start
     contenders = {"pipe": partial(run, *images, out=out), "allocating": partial(run, *images)}
     if name == "matmul":
-        expected, against = np.matmul(*images), "blas"
+        expected, against, wrong = np.matmul(*images), "blas", []
         contenders["blas"] = partial(np.matmul, *images, out=np.empty_like(out))
     elif find_spec("halide"):
         from .halide_peers import peers
 
-        calls, expected = peers(name, images, TOLERANCES[name], threads, automatic, checks=size is not None)
-        contenders, against = contenders | calls, "halide"
+        halide = peers(name, images, TOLERANCES[name], threads, automatic, checks=size is not None)
+        expected, against, wrong = halide.expected, "halide", halide.wrong
+        contenders |= halide.calls
     else:
         small = workloads.inputs(name, REFERENCE_SIZE)
         TOLERANCES[name].check(run(*small), _compile(name, "reference")(*small), "pipe and its reference")
@@ -51,7 +53,7 @@ def on_cpu(name: str, size: Size | None, *, threads: int, clock: Clock, automati
 
     ms = best_ms(contenders, clock=clock)
     TOLERANCES[name].check(out, expected, f"pipe's timed calls and {against}")
-    return Result(name, ms, against, first_call=first_call)
+    return Result(name, ms, against, first_call=first_call, wrong_peers=wrong)
 
 
 def on_opencl(name: str, size: Size | None, *, tune: bool = False, timed: bool = True) -> Result:

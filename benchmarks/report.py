@@ -14,6 +14,7 @@ PEERS = {
     "cuda": "Halide CUDA",
     "opencl": "Halide OpenCL",
 }
+_TIMES = {"pipe": "pipe ms", "allocating": "allocating", "tuned": "tuned", **PEERS, "copy": "copy"}
 # Each ratio sets one of pipe's times against the quickest of some peers.
 _RATIOS = {
     "speed": ("pipe", ("halide", "mullapudi", "adams", "blas")),
@@ -39,7 +40,8 @@ def mean_speedups(results: Sequence[Result]) -> dict[str, float]:
 
 
 def table(results: Sequence[Result]) -> str:
-    rows = [_row(result) for result in results]
+    timed = [label for label in _TIMES if any(label in result.ms for result in results)]
+    rows = [_row(result, timed) for result in results]
     if means := {title: f"{mean:.2f}x" for title, mean in mean_speedups(results).items()}:
         rows.append(
             {"example": f"geometric mean of {sum(bool(speedups(each)) for each in results)}", **means}
@@ -55,12 +57,12 @@ def markdown(rows: Sequence[dict[str, str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in cells)
 
 
-def _row(result: Result) -> dict[str, str]:
+def _row(result: Result, timed: Sequence[str]) -> dict[str, str]:
     row, ms = {"example": result.name}, result.ms
     if result.error:
         return row | {"pipe ms": "FAILED"}
-    titles = {"pipe": "pipe ms", "allocating": "allocating", "tuned": "tuned", **PEERS, "copy": "copy"}
-    row |= {title: figure(ms[label]) for label, title in titles.items() if label in ms}
+    row |= {_TIMES[label]: figure(ms[label]) if label in ms else "" for label in timed}
+    row |= {PEERS[label]: "wrong" for label in result.wrong_peers}
     row |= {title: ratio(speedup) for title, speedup in speedups(result).items()}
     yardstick, needed = halide_times.yardstick(result.name)
     if needed and yardstick in ms:

@@ -45,9 +45,8 @@ def raw_camera(f: Stages) -> None:
 def lens_blur(f: Stages) -> None:
     output, total = at_origin(f["output"]), f["total"]
     for j in range(1, 8):
-        down = (
-            f[f"down_{j}"].compute_root().bound(c, 0, 2).reorder(x, c, y, z).parallel(z).vectorize(x, FLOATS)
-        )
+        down = f[f"down_{j}"].compute_root().bound(c, 0, 2).reorder(x, c, y, z)
+        down.parallel(z).vectorize(x, FLOATS)
         f[f"narrow_{j}"].store_at(down, z).compute_at(down, y).reorder(x, c, y).vectorize(x, FLOATS)
     for j in range(2, 7):
         blended = f[f"blended_{j}"].compute_root().reorder(x, y, c, z).parallel(z).vectorize(x, FLOATS)
@@ -58,9 +57,8 @@ def lens_blur(f: Stages) -> None:
         edge.compute_root().vectorize(edge.args()[0], BYTES).parallel(edge.args()[1], 32)
     confidence = f["confidence"].compute_root().split(x, xo, xi, BYTES).vectorize(xi).parallel(y, 8)
     f["cost"].clone_in([f["confidence.0"], f["confidence.1"]]).compute_at(confidence, xo).vectorize(x)
-    f["down_0"].clone_in(f["narrow_1"]).compute_at(f["narrow_1"], y).reorder(c, x).unroll(c).vectorize(
-        x, BYTES
-    )
+    finest = f["down_0"].clone_in(f["narrow_1"]).compute_at(f["narrow_1"], y)
+    finest.reorder(c, x).unroll(c).vectorize(x, BYTES)
     depth = f["depth"].compute_root().split(y, yo, yi, 32).parallel(yo).vectorize(x, 4 * FLOATS)
     f["blended_1"].store_at(depth, yo).compute_at(depth, yi).fold_storage(y, 4).vectorize(x, FLOATS)
     for name in ("wide_0", "wide_1"):
