@@ -33,6 +33,8 @@ def main(argv: list[str] | None = None) -> int:
     times = "processor times on one thread" if options.cpu_time else "times"
     print(f"\n{options.target} on {device}, at {size}; best {times}, into a preallocated result\n")
     print(report.table(results))
+    if any("adams" in result.ms for result in results):
+        print(f"\nAdams2019 searched with a beam of {options.beam}.")
     if options.json:
         summary = {"target": options.target, "device": device, "size": options.size}
         summary["results"] = [asdict(result) for result in results]
@@ -52,7 +54,11 @@ def _outcome(name: str, job: Callable[[], measure.Result]) -> measure.Result:
 def _on_cpu(names: list[str], options: argparse.Namespace) -> Iterator[measure.Result]:
     threads, clock = (1, time.process_time) if options.cpu_time else (processes.CORES, time.perf_counter)
     one = partial(
-        measure.on_cpu, size=options.size, threads=threads, clock=clock, automatic=not options.quick
+        measure.on_cpu,
+        size=options.size,
+        threads=threads,
+        clock=clock,
+        beam=0 if options.quick else options.beam,
     )
     if options.jobs > 1:  # only to fill the caches, so the times are dropped
         with ThreadPoolExecutor(options.jobs) as pool:
@@ -101,6 +107,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--cpu-time", action="store_true", help="on cpu, count one thread's time on a processor"
     )
+    parser.add_argument("--beam", type=int, default=32, metavar="N", help="how widely Adams2019 searches")
     parser.add_argument("--tune", action="store_true", help="on opencl, also tune each for up to 30 s")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="first build them, N at a time")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")

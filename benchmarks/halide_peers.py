@@ -29,9 +29,12 @@ class Peers:
 
 
 def peers(
-    name: str, images: list[np.ndarray], tolerance: Tolerance, threads: int, automatic: bool, *, checks: bool
+    name: str, images: list[np.ndarray], tolerance: Tolerance, threads: int, beam: int, *, checks: bool
 ) -> Peers:
-    """Halide's `checks` are what refuse an image smaller than a tile."""
+    """`beam` is the width of Adams2019's search; with 0, only the hand schedule runs.
+
+    Halide's `checks` are what refuse an image smaller than a tile.
+    """
     if name not in SCHEDULES:
         output = workloads.load(name, halide_adapter)
         return Peers(halide_adapter.compile(output, strict=True, compute_root=True)(*images))
@@ -41,14 +44,17 @@ def peers(
     call, expected = by_hand.prepare(*images)
     call()
     found = Peers(expected, {"halide": call})
-    if not automatic:
+    if not beam:
         return found
     if halide_times.yardstick(name)[0] == "copy":
         found.calls["copy"] = partial(np.copyto, np.empty_like(images[0]), images[0])
     # Mullapudi2016 takes its count as the least number of tiles, so it keeps its default.
-    for label, scheduler, count in (("mullapudi", "Mullapudi2016", 16), ("adams", "Adams2019", threads)):
+    for label, scheduler, settings in (
+        ("mullapudi", "Mullapudi2016", {}),
+        ("adams", "Adams2019", {"parallelism": threads, "beam_size": beam}),
+    ):
         run = unscheduled(name, checks=True)  # A searched schedule may read outside its input.
-        _autoschedule(run, name, images, scheduler, count)
+        _autoschedule(run, name, images, scheduler, settings)
         call, result = run.prepare(*images)
         try:
             call()
@@ -60,16 +66,20 @@ def peers(
 
 
 def _autoschedule(
-    run: halide_adapter.Executable, name: str, images: list[np.ndarray], scheduler: str, threads: int
+    run: halide_adapter.Executable,
+    name: str,
+    images: list[np.ndarray],
+    scheduler: str,
+    settings: dict[str, int],
 ) -> None:
     """Adams2019 searches for minutes, so each schedule is kept on disk."""
     sources = [workloads.source(name), *sorted(Path(halide_adapter.__file__).parent.glob("*.py"))]
-    facts = [run.fingerprint(), [image.shape for image in images], threads, *map(Path.read_bytes, sources)]
+    facts = [run.fingerprint(), [image.shape for image in images], settings, *map(Path.read_bytes, sources)]
     file = _SEARCHED / f"{name}-{scheduler}-{sha256(repr(facts).encode()).hexdigest()[:16]}.hlpipe"
     if file.exists():
         run.restore(file.read_bytes())
         return
-    run.autoschedule(*images, scheduler=scheduler, threads=threads)
+    run.autoschedule(*images, scheduler=scheduler, **settings)
     _SEARCHED.mkdir(parents=True, exist_ok=True)
     unfinished = file.with_suffix(f".{os.getpid()}")
     unfinished.write_bytes(run.saved())

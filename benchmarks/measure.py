@@ -31,8 +31,8 @@ class Result:
     error: str = ""
 
 
-def on_cpu(name: str, size: Size | None, *, threads: int, clock: Clock, automatic: bool) -> Result:
-    """Without `automatic`, Halide runs only its hand schedule."""
+def on_cpu(name: str, size: Size | None, *, threads: int, clock: Clock, beam: int) -> Result:
+    """`beam` is the width of Adams2019's search; with 0, Halide runs only its hand schedule."""
     images, run = workloads.inputs(name, size), _compile(name, pipe.Target("cpu", threads=threads))
     start, out = clock(), np.zeros_like(run(*images))
     first_call = clock() - start
@@ -43,7 +43,7 @@ def on_cpu(name: str, size: Size | None, *, threads: int, clock: Clock, automati
     elif find_spec("halide"):
         from .halide_peers import peers
 
-        halide = peers(name, images, TOLERANCES[name], threads, automatic, checks=size is not None)
+        halide = peers(name, images, TOLERANCES[name], threads, beam, checks=size is not None)
         expected, against, wrong = halide.expected, "halide", halide.wrong
         contenders |= halide.calls
     else:

@@ -92,7 +92,9 @@ class Executable:
         if wrapper is not None:
             self._roots = [wrapper]
 
-    def autoschedule(self, *images: Any, scheduler: str = "Mullapudi2016", threads: int = 16) -> None:
+    def autoschedule(
+        self, *images: Any, scheduler: str = "Mullapudi2016", parallelism: int = 16, **settings: int
+    ) -> None:
         """Let Halide schedule the pipeline, with this call's sizes and Params as estimates."""
         (plugin,) = Path(hl.install_dir()).glob(f"*/*autoschedule_{scheduler.lower()}*")
         hl.load_plugin(str(plugin))
@@ -107,8 +109,8 @@ class Executable:
             if scheduler == "Adams2019":  # It refuses a bound that is not a constant, so it gets this call's.
                 limits = dict(zip((var.name() for var in func.halide.args()), region))
                 func.bounds = {name: list(map(as_expr, limits[name])) for name in func.bounds}
-        settings = hl.AutoschedulerParams(scheduler, {"parallelism": str(threads)})
-        self._pipeline.apply_autoscheduler(self._target, settings)
+        texts = {key: str(value) for key, value in (settings | {"parallelism": parallelism}).items()}
+        self._pipeline.apply_autoscheduler(self._target, hl.AutoschedulerParams(scheduler, texts))
         for stage in self._stages.values():  # or Halide warns of each update that was left as it is
             for update in range(stage.num_update_definitions()):
                 with suppress(hl.HalideError):

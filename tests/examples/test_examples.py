@@ -64,7 +64,9 @@ def test_one_pixel(name, target):
 
 def test_the_benchmark_checks_and_reports(target, tmp_path, capsys):
     file = tmp_path / "results.json"
-    assert benchmark(["blur", "--target", target, "--size", "258x258", "--json", str(file)]) == 0
+    assert (
+        benchmark(["blur", "--target", target, "--size", "258x258", "--beam", "1", "--json", str(file)]) == 0
+    )
     (result,) = json.loads(file.read_text())["results"]
     assert result["checked_against"] == {"cpu": "halide", "opencl": "cpu"}[target]
     assert "| blur" in capsys.readouterr().out

@@ -21,7 +21,7 @@ def test_a_schedule_names_only_stages_that_exist(name):
 )
 def test_a_scheduled_peer_agrees_with_pipe(name):
     images = workloads.inputs(name, {"raw_camera": (2592, 112), "enlarge": (70, 70)}.get(name, (1030, 130)))
-    expected = halide_peers.peers(name, images, TOLERANCES[name], 1, automatic=False, checks=True).expected
+    expected = halide_peers.peers(name, images, TOLERANCES[name], 1, beam=0, checks=True).expected
     run = pipe.compile(workloads.load(name, pipe), "cpu", axes=workloads.axes(name))
     TOLERANCES[name].check(run(*images), expected)
 
@@ -34,7 +34,7 @@ def test_halide_gets_a_default_as_a_constant():
 def test_an_autoscheduler_with_another_result_is_not_timed(monkeypatch, tmp_path):
     monkeypatch.setattr(halide_peers, "_SEARCHED", tmp_path)
     images, never = workloads.inputs("blur", (258, 258)), Mock(**{"check.side_effect": AssertionError})
-    searched = halide_peers.peers("blur", images, TOLERANCES["blur"], 1, automatic=True, checks=True)
+    searched = halide_peers.peers("blur", images, TOLERANCES["blur"], 1, beam=1, checks=True)
     assert {"mullapudi", "adams"} <= set(searched.calls) and not searched.wrong
-    restored = halide_peers.peers("blur", images, never, 1, automatic=True, checks=True)
+    restored = halide_peers.peers("blur", images, never, 1, beam=1, checks=True)
     assert set(restored.calls) == {"halide", "copy"} and restored.wrong == ["mullapudi", "adams"]
