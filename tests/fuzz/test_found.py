@@ -160,7 +160,7 @@ def test_a_loop_around_barriers_is_not_written_out(opencl):
     f.gpu_tile(x, "block", "thread", 4).unroll(y, 16)
     edge.compute_at(f, "block")
     run, image = pipe.compile(f, opencl), np.arange(19 * 9, dtype=np.int32).reshape(19, 9)
-    assert 0 < run.source["f"].count("barrier(") <= 4
+    assert 0 < run.source["f"].count("barrier(CLK") <= 4
     assert np.array_equal(run(image), image[:, np.arange(9) // 3])
     assert run.placement["mirror_image"] == "opencl"
 
@@ -172,7 +172,7 @@ def test_the_interior_and_the_edges_share_a_loop_around_barriers(opencl):
     edge.compute_at(f, "yi").split("_0", "outer", "inner", 4).gpu_threads("inner")
     run, image = pipe.compile(f, opencl), np.arange(26 * 60, dtype=np.int32).reshape(26, 60)
     assert np.array_equal(run(image), image[:, np.maximum(np.arange(60) - 3, 0)] + image)
-    assert run.source["f"].count("barrier(") == 2 and run.placement["repeat_edge"] == "opencl"
+    assert run.source["f"].count("barrier(CLK") == 2 and run.placement["repeat_edge"] == "opencl"
 
 
 def test_a_carry_in_an_unrolled_tuple_update_comes_from_the_old_bytes(opengl):

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from pipe.autoschedule.model import Model, depends_on_data
-from pipe.graph.stage import Definition, Source
+from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant, terms_of
-from pipe.ir.node import Node, is_const
+from pipe.ir.node import Node, is_const, substitution
 from pipe.ir.ops import Op
 
 _PROBE = 8
 """The steps over which the slope of an irregular coordinate is measured."""
+_MOST_READS = 2000
+Offsets = tuple[int, ...]
 
 
 class Slope(NamedTuple):
@@ -29,6 +31,8 @@ class Access(NamedTuple):
     slopes: Mapping[str, Mapping[int, Slope]]
     """For each variable that moves it, the slope in each dimension that moves."""
     taps: int
+    runs: tuple[int, ...]
+    """For each dimension, the number of different offsets among the taps."""
 
 
 def _regular_step(coord: Node, name: str) -> float | None:
@@ -52,10 +56,11 @@ def _regular_step(coord: Node, name: str) -> float | None:
 
 
 class Accesses:
-    """Describes the reads and the store of any definition of a model's pipeline."""
+    """Describes the reads of any definition of a model's pipeline."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, inline: Set[Stage]) -> None:
+        """A read of an `inline` stage, which must have no updates, stands for that stage's own reads."""
+        self._model, self._inline = model, inline
         self._reads: dict[Definition, list[Access]] = {}
 
     def _slope(self, definition: Definition, coord: Node, name: str) -> Slope:
@@ -66,17 +71,32 @@ class Accesses:
         here, there = (self._model.at_centre(definition, coord, {name: move}) for move in (0, _PROBE))
         return Slope((there - here) / _PROBE, is_regular=False)
 
-    def at(self, definition: Definition, source: Source, coords: Sequence[Node], taps: int = 1) -> Access:
+    def _points_read(self, definition: Definition) -> Iterator[tuple[Source, tuple[Node, ...]]]:
+        pending = [(read.ref, read.args) for read in definition.calls]
+        seen = set(pending)
+        for source, coords in pending:
+            if source not in self._inline or len(pending) > _MOST_READS:
+                yield source, coords
+                continue
+            at = substitution(dict(zip(source.vars, coords)))
+            own = dict.fromkeys((read.ref, tuple(map(at, read.args))) for read in source.definitions[0].calls)
+            pending += (point for point in own if point not in seen)
+            seen.update(own)
+
+    def _access(
+        self, definition: Definition, source: Source, coords: Sequence[Node], offsets: list[Offsets]
+    ) -> Access:
         slopes: dict[str, dict[int, Slope]] = defaultdict(dict)
         for d, coord in enumerate(coords):
             for name in sorted(name for name in coord.free if isinstance(name, str)):
                 slopes[name][d] = self._slope(definition, coord, name)
-        return Access(source, dict(slopes), taps)
+        return Access(source, dict(slopes), len(offsets), tuple(len(set(each)) for each in zip(*offsets)))
 
     def reads(self, definition: Definition) -> list[Access]:
         if definition not in self._reads:
-            stencils: dict[tuple[Source, tuple[Node, ...]], int] = defaultdict(int)
-            for read in definition.calls:
-                stencils[read.ref, tuple(split_constant(coord)[0] for coord in read.args)] += 1
-            self._reads[definition] = [self.at(definition, *key, taps) for key, taps in stencils.items()]
+            stencils: dict[tuple[Source, tuple[Node, ...]], list[Offsets]] = defaultdict(list)
+            for source, coords in self._points_read(definition):
+                parts = list(map(split_constant, coords))
+                stencils[source, tuple(base for base, _ in parts)].append(tuple(n for _, n in parts))
+            self._reads[definition] = [self._access(definition, *key, taps) for key, taps in stencils.items()]
         return self._reads[definition]

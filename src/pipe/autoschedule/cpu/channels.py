@@ -16,6 +16,11 @@ def is_look_up(read: Node) -> bool:
     return is_gather(read) and all(part.op != Op.VAR for part in walk(read.args, lambda p: p.op != Op.CALL))
 
 
+def is_uniform(read: Node, definition: Definition) -> bool:
+    """Whether a read is the same all along a row of pixels, as a filter's weight is."""
+    return read.free.isdisjoint(definition.pure[:3:2])
+
+
 def _keeps_channels_apart(read: Node, definition: Definition, channels: Sequence[str]) -> bool:
     """Whether a read takes each channel from the same channel, at a step of one in x."""
     # Of an edge rule's choice, only the arm for the inside counts.
@@ -24,7 +29,11 @@ def _keeps_channels_apart(read: Node, definition: Definition, channels: Sequence
     is_resampled = any(step != 1 for step in steps) or any(part.op == Op.DIV for part in along_x)
     own = {d: {name} for d, name in enumerate(definition.pure) if name in channels}
     is_same = all(d < len(read.args) and read.args[d].free == name for d, name in own.items())
-    return is_look_up(read) or (is_same and not is_resampled and not is_gather(read))
+    return (
+        is_look_up(read)
+        or is_uniform(read, definition)
+        or (is_same and not is_resampled and not is_gather(read))
+    )
 
 
 def mixes_channels(model: Model, definition: Definition) -> bool:

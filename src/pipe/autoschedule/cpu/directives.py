@@ -37,10 +37,10 @@ class GroupWriter:
         long, extents = self._model.long_vars(definition), self._model.extents(definition)
         if len(long) < 2 or definition.domain or not self._layout.transposes(stage, self._inlining.inline):
             return None
-        lanes, rows = (
-            min(n, 1 << extents[name].bit_length() - 1)
-            for n, name in zip(transposed_block(self._cpu, stage), long)
-        )
+        size = max(type.bytes() for each in (stage, *stage.sources()) for type in each.types)
+        rows = 16 if size == 1 and not self._model.channels(definition) else 8  # More only compile slower.
+        block = max(rows, min(self._cpu.vector_bytes // size, 16)), rows
+        lanes, rows = (min(n, 1 << extents[name].bit_length() - 1) for n, name in zip(block, long))
         return lanes, rows
 
     def _write_blocked(self, tile: RegisterTile) -> None:

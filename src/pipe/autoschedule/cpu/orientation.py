@@ -16,6 +16,7 @@ from pipe.autoschedule.accesses import Access, Accesses, Slope
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.factoring import reassociable_reduction
 from pipe.graph.inputs import Image
+from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import is_const
 from pipe.schedule.machine import Cpu
@@ -31,8 +32,14 @@ _ACROSS_LANES = 16.0
 _PERMUTE = 4.0
 """A gather whose lanes all lie within one dense load."""
 _LONGEST_STRIDE = 8
+_SPARSE = 0.5
+"""A stage is sure to be inlined if less than this share of its region is read."""
+_SHORTEST_RUN = 4
+_BOTTLENECK = 0.1
 _RELUCTANCE = 0.25
 """The share of a light stage's cost that leaving its written order must save, so that ties change nothing."""
+_LEAST_GAIN = 0.01
+"""The share of the whole that a transpose or a copy must save, as it constrains its group's tiles."""
 _FEWEST_STEPS_OF_A_SEARCH = 512
 """An argmin's vectors only skip the steps that find nothing better, which few of a short one's do."""
 
@@ -56,21 +63,39 @@ class Orientation:
     """The best Choice that a local search finds for each stage."""
 
     def __init__(self, draft: Draft, cpu: Cpu, strict: bool, settled: Mapping[str, Choice]) -> None:
-        """`settled` has the choices that stay as they are, by the stage's name."""
+        """`settled` has the choices that stay, by the stage's name. If there are any, no copy is made."""
         self._draft, self._model, self._cpu, self._strict = draft, draft.model, cpu, strict
-        self._accesses, self._extents = Accesses(draft.model), cache(draft.model.extents)
-        pipeline = draft.model.pipeline
-        self._shares = self._shares_in_use()
+        self._extents, pipeline = cache(draft.model.extents), draft.model.pipeline
+        self._shares, self._may_copy = self._shares_in_use(), not settled
+        sparse = {
+            s for s, share in self._shares.items() if share < _SPARSE and not s.updates and draft.is_free(s)
+        }
+        self._shares |= dict.fromkeys(sparse, 0)
+        self._accesses = Accesses(draft.model, sparse)
+        self._sources: dict[Stage, list[Source]] = {}
+        self._readers: dict[Source, list[Stage]] = defaultdict(list)
+        for stage in pipeline.stages:
+            read = {
+                access.source: None for each in stage.definitions for access in self._accesses.reads(each)
+            }
+            self._sources[stage] = [source for source in read if source is not stage]
+            for source in self._sources[stage]:
+                self._readers[source].append(stage)
         self._options = {
             stage: [settled[stage.name]] if stage.name in settled else self._options_of(stage)
             for stage in pipeline.stages
         }
         self._own_cost, self._read_cost = cache(self._own_cost_of), cache(self._read_cost_of)
-        self._sources = {stage: stage.sources() for stage in pipeline.stages}
         written: Choices = {image: Choice(self._dense_dimension(image)) for image in pipeline.images}
         written |= {stage: options[0] for stage, options in self._options.items()}
+        self._least_gain = _LEAST_GAIN * sum(
+            self._own_cost(stage, written[stage]) for stage in pipeline.stages
+        )
         starts = [written, self._swept(written, pipeline.stages), self._swept(written, pipeline.stages[::-1])]
         self.choices = min(map(self._improved, starts), key=self._total)
+        for stage in self._bottlenecks():
+            turned = (self._improved(self._turned(stage, choice)) for choice in self._options[stage])
+            self.choices = min((self.choices, *turned), key=self._total)
 
     def _shares_in_use(self) -> dict[Stage, float]:
         """Gives the share of each stage's region that is read, since a sparse one will be inlined."""
@@ -158,6 +183,8 @@ class Orientation:
         slopes = access.slopes.get(name, {}) if name else {}
         if not slopes:
             return 0
+        if dense is not None and dense not in slopes and access.runs[dense] >= _SHORTEST_RUN:
+            return _TRANSPOSE  # Each lane loads its run whole.
         (d, slope), *others = slopes.items()
         unit = (
             self._stride(access.source, d) if self._is_array(access.source) else 1 if d == dense else math.inf
@@ -194,11 +221,16 @@ class Orientation:
                 cost = self._load_cost(access, name, dense, vectors)
                 if self._row_var(access, name, dense) and not definition.domain:
                     cost = min(cost, _TRANSPOSE)
+                    direct += self._least_gain * bool(points)
                 direct += points * access.taps * cost
                 slopes = access.slopes.get(name, {}) if name else {}
                 for d in range(source.dimensions):
                     by_dimension[d] += points * access.taps * (0 if slopes == {d: Slope(1)} else cost)
-        copying = (_TRANSPOSE + _COPY) * self._model.count(self._model.bounds.needed[source].spans)
+        copying = self._least_gain + (_TRANSPOSE + _COPY) * self._model.count(
+            self._model.bounds.needed[source].spans
+        )
+        if not self._may_copy or source not in stage.sources():
+            return direct, math.inf
         return direct, copying + min(by_dimension.values(), default=math.inf)
 
     def _read_cost_of(self, stage: Stage, choice: Choice, source: Source, dense: int | None) -> float:
@@ -210,15 +242,15 @@ class Orientation:
         known = [source for source in self._sources[stage] if source in choices]
         reads = sum(self._read_cost(stage, choice, source, choices[source].dense) for source in known)
         own = self._own_cost(stage, choice)
-        change = min(own, self._points(stage, stage.definitions[0])) * (choice != self._options[stage][0])
-        return own + reads + _RELUCTANCE * change
+        change = min(own, self._points(stage, stage.definitions[0]))
+        return own + reads + _RELUCTANCE * change * (choice != self._options[stage][0])
 
     def _total(self, choices: Choices) -> float:
         return sum(self._cost(stage, choices[stage], choices) for stage in self._options)
 
     def _best(self, stage: Stage, choices: Choices) -> Choice:
         """Gives a stage's best choice, given those that its neighbours have made."""
-        readers = [each for each in self._model.pipeline.consumers[stage] if each in choices]
+        readers = [each for each in self._readers[stage] if each in choices]
 
         def cost(choice: Choice) -> float:
             theirs = sum(self._read_cost(reader, choices[reader], stage, choice.dense) for reader in readers)
@@ -244,6 +276,22 @@ class Orientation:
                 break
         return choices
 
+    def _bottlenecks(self) -> list[Stage]:
+        """Lists the stages whose loads, beyond the cost of dense ones, are a large share of the estimate."""
+        total, choices = self._total(self.choices), self.choices
+        loads = {s: self._cost(s, choices[s], choices) - self._own_cost(s, choices[s]) for s in self._options}
+        return [stage for stage, cost in loads.items() if cost > _BOTTLENECK * total]
+
+    def _turned(self, stage: Stage, choice: Choice) -> Choices:
+        """Gives one stage a choice, and lets all of its producers choose afresh, consumers first."""
+        free = [each for each in producers_first([stage], Stage.sources) if len(self._options[each]) > 1]
+        choices = {source: old for source, old in self.choices.items() if source not in free} | {
+            stage: choice
+        }
+        for each in reversed(free):
+            choices.setdefault(each, self._best(each, choices))
+        return choices
+
     def wanted_copies(self) -> list[tuple[Source, Stage]]:
         """Lists each source and reader between which a transposed copy pays."""
         pairs = ((source, stage) for stage in self._options for source in self._sources[stage])
@@ -261,7 +309,7 @@ class Orientation:
         """Gives the sources that a stage reads across their rows, each with the Var that runs along them."""
         return {
             access.source: name
-            for each in stage.definitions
+            for each in (stage.definitions if self._shares[stage] else ())
             for access in self._accesses.reads(each)
             if (
                 name := self._row_var(
@@ -284,8 +332,8 @@ class Orientation:
     def orders(self) -> dict[str, tuple[int, ...]]:
         """Gives each source's dimensions in the order that the rest of the scheduler expects, if it differs.
 
-        The dense one is first. Next is the one that it transposes, or else the one that moves with its
-        readers' second. Then come the channels.
+        The dense one is first. Next is the one that it transposes, or else the one that its readers' inner
+        loops move. Then come the channels.
         """
         pipeline, orders = self._model.pipeline, {}
         votes: dict[Source, dict[int, float]] = defaultdict(lambda: defaultdict(float))
@@ -295,7 +343,8 @@ class Orientation:
             order = orders[stage.name] = self._order(stage, votes[stage])
             for each in stage.definitions if len(order) > 1 else ():
                 for access in self._accesses.reads(each):
-                    for d, slope in access.slopes.get(str(each.pure[order[1]]), {}).items():
-                        votes[access.source][d] += abs(slope.step) > 0
+                    for weight, name in zip((2, 1), (each.pure[d] for d in order)):
+                        for d, slope in access.slopes.get(str(name), {}).items():
+                            votes[access.source][d] += weight * (slope.step != 0)
         orders |= {image.name: self._order(image, votes[image]) for image in pipeline.images}
         return {name: order for name, order in orders.items() if list(order) != sorted(order)}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pipe.analysis.reductions import as_reduction
 from pipe.autoschedule.builder import Draft
-from pipe.autoschedule.cpu.channels import is_look_up, mixes_channels
+from pipe.autoschedule.cpu.channels import is_look_up, is_uniform, mixes_channels
 from pipe.autoschedule.cpu.inlining import Inlining
 from pipe.autoschedule.cpu.layout import Layout
 from pipe.autoschedule.model import depends_on_data, has_edge_rule, is_gather
@@ -61,9 +61,19 @@ class Vectors:
         inlined = [
             source for source in sources if isinstance(source, Stage) and source in self._inlining.inline
         ]
-        streams = {read.ref for each in stage.definitions for read in each.calls if not is_look_up(read)}
+
+        def is_weight(read: Node, definition: Definition) -> bool:
+            is_picture = None not in definition.pure and stage.name not in self._layout.rvars
+            return is_picture and stage.dimensions > 2 and is_uniform(read, definition)
+
+        streams = {
+            read.ref
+            for each in stage.definitions
+            for read in each.calls
+            if not (is_look_up(read) or is_weight(read, each))
+        }
         loaded = self._loaded[stage] = streams.difference(inlined, [stage]).union(
-            *(self._loaded[s] for s in inlined)
+            *(self._loaded[s] for s in inlined if s in streams)
         )
         widths = {type.bytes() for each in (stage, *sources) for type in each.types if not type.is_bool()}
         self._widths[stage] = widths.union(*(self._widths[source] for source in inlined))
@@ -235,6 +245,13 @@ class Vectors:
             loops.unroll(name)
         if x and is_dense:
             side_by_side = math.prod(model.extents(definition)[name] for name in inner)
+            span = model.bounds.scopes[definition].spans[long[0]].extent
+            if (
+                is_const(span)
+                and not is_flat
+                and span.attr * stage.types[0].bytes() <= self._cpu.vector_bytes
+            ):
+                lanes = span.attr  # One vector holds the whole loop.
             loops.vectorize(x, lanes or self._lanes(stage, width, side_by_side, is_exact))
         elif is_scatter and definition.nest.loops:
             self._write_scatter(stage, definition, x, width)

@@ -91,7 +91,7 @@ class CallArray:
         """Rounds an extent down to its class. Those that vary from call to call have the fewest classes."""
         extent, is_outermost = self._whole[d], abs(self.strides[d]) == max(map(abs, self.strides))
         is_coarse = extent >= _LONG or is_outermost or self.pixels <= _CLASSES[0][0]
-        dropped = max(extent.bit_length() - (1 if is_coarse else 5), 0)
+        dropped = max(extent.bit_length() - (1 if is_coarse and extent > _MOST_CHANNELS else 5), 0)
         return int(extent >> dropped << dropped)
 
     def stride_facts(self, aligned: bool) -> Iterator[tuple[Key, Fact]]:
@@ -131,7 +131,7 @@ def _fits_its_array(stage: Stage, bounds: Bounds, evaluate: Evaluator) -> bool:
 def _shape_facts(arrays: Sequence[CallArray], known: Mapping[Key, Fact], side: int) -> dict[Key, Fact]:
     """Estimates the unusual extents. A result's count only if it is no mere crop of a picture."""
     unusual = [(array, d, n) for array in arrays for d, n in array.unusual_extents(known, side).items()]
-    of_inputs = {n for array, _, n in unusual if isinstance(array.source, Image)}
+    of_inputs = {n for array in arrays if isinstance(array.source, Image) for n in array.held}
     return {
         ("estimate", array.source.name, d): ("about", array.estimate(d))
         for array, d, n in unusual
