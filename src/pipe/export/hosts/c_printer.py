@@ -140,6 +140,8 @@ class CPrinter(HostPrinter):
             needs = "".join(f"call->context->device->has_{need} && " for need in variant.needs)
             status = f'run_steps(call, "{variant.name}", compute_{variant.name})'
             status = f"or_else(call, {status}, compute_fallback)" if variant.drawing else status
+            if variant.name == "general" and variant is not variants[0] and not variant.drawing:
+                status = f"warn_of_general(call), {status}"
             code.line(f"if ({needs}suits_{variant.name}(call))\n    return {status};")
         header = "pipe_status dispatch(struct call *call)"
         self.functions.append(code.function(header, "refuse_channels(call)"))

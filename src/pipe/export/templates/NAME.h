@@ -157,7 +157,8 @@ pipe_status NAME_shape(@shape_parameters@);
 /* Why the latest call failed, or "". The text lasts until the next call. */
 const char *NAME_error(const NAME_context *context);
 
-/* Which of the manifest's variants served the latest run, or "". "general" and "fallback" are slower. */
+/* Which of the manifest's variants served the latest run, or "". "general" and "fallback" are slower.
+ * The first large run that "general" serves says so on stderr, unless NAME.c is compiled with -DPIPE_QUIET. */
 const char *NAME_variant(const NAME_context *context);
 
 #ifdef __cplusplus

@@ -20,6 +20,7 @@ struct NAME_context {
     struct block *pool;
     void *kept[FIRST_STAGE]; /* the tables' copies on the device */
     const char *variant;
+    bool has_warned;
     char message[4096];
 };
 
@@ -217,6 +218,20 @@ HELPER pipe_status run_on_cpu(struct call *call, cpu_kernel *kernel, const int *
     arguments[0].i64 = call->context->threads;
     if (call_kernel(kernel, memory, arguments) == 0) return PIPE_OK;
     return fail(call->context, PIPE_ERROR_LIMIT, "there is no memory for a stage; ask for a smaller size at a time");
+}
+
+/* Says, once for each context, that a large call has no quick variant. Define PIPE_QUIET to say nothing. */
+HELPER void warn_of_general(struct call *call)
+{
+#ifndef PIPE_QUIET
+    const pipe_buffer *output = &call->array[INPUTS], *first = &call->array[0];
+    const bool is_large = pipe_bytes(output) >= 1 << 18 || pipe_bytes(first) >= 1 << 18;
+    if (!is_large || call->context->has_warned) return;
+    call->context->has_warned = true;
+    fputs("NAME: only the variant \"general\" takes arrays of this layout, and it can be ten times slower. For a quick\n"
+          "one, give each input such an array with ImageParam.set, and export again. -DPIPE_QUIET hides this.\n", stderr);
+#endif
+    (void)call;
 }
 
 static pipe_status run_steps(struct call *call, const char *name, procedure *steps)
