@@ -50,7 +50,8 @@ def as_resampling(read: Node, lane: Node, varying: Set[object]) -> Resampling | 
         pixels and len(read.ref.extents) == 1
     )
     is_long = place.range[1] - place.range[0] >= _SMALL_TABLE
-    if place is lane or is_lookup or not is_long or not 0 < stride <= _LONGEST_PIXEL:
+    # A product is a step from row to row, by a stride that the call gives.
+    if place.op in (Op.VAR, Op.MUL) or is_lookup or not is_long or not 0 < stride <= _LONGEST_PIXEL:
         return None
     return Resampling(read, place, stride, combine([(read.args[0], 1), (place, -stride)]))
 
