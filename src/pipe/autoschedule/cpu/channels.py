@@ -29,6 +29,7 @@ def _keeps_channels_apart(read: Node, definition: Definition, channels: Sequence
     is_resampled = any(step != 1 for step in steps) or any(part.op == Op.DIV for part in along_x)
     own = {d: {name} for d, name in enumerate(definition.pure) if name in channels}
     is_same = all(d < len(read.args) and read.args[d].free == name for d, name in own.items())
+    is_same = is_same and not any(definition.pure[0] in coord.free for coord in read.args[1:])
     return (
         is_look_up(read)
         or is_uniform(read, definition)

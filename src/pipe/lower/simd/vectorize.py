@@ -26,6 +26,7 @@ from pipe.lower.program import (  # fmt: skip
     assigned,
     nodes_in,
     rewrite,
+    statements,
     temporary,
     with_blocks,
 )
@@ -55,12 +56,19 @@ def _without_fast_path(statement: Statement) -> Block:
     return statement.otherwise if isinstance(statement, If) and statement.is_fast_path else (statement,)
 
 
+def _only_fast_path(statement: Statement) -> Block:
+    return statement.body if isinstance(statement, If) and statement.is_fast_path else (statement,)
+
+
 def _widths(loop: For, vector_bytes: int) -> list[int]:
     """Lists the vector widths to generate, widest first.
 
     Narrower widths handle a reduction's thin tiles, or the tail of an update.
     """
-    lanes, has_loops = _lanes(loop, vector_bytes), any(isinstance(each, For) for each in loop.body)
+    lanes, has_loops = (
+        _lanes(loop, vector_bytes),
+        any(isinstance(each, For) for each in statements(rewrite(loop.body, _only_fast_path))),
+    )
     may_be_thin = has_loops and loop.repeatable and not is_const(loop.extent)
     has_spare = may_be_thin and lanes >= 2 * _SPARE_LANES
     has_tail = (
