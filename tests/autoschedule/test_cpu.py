@@ -152,3 +152,12 @@ def test_a_chain_of_gathers_is_not_inlined_without_end():
         f[x, y] = before[(x * 2) % 2048, y] * 3 + before[(x * 2 + 1) % 2048, y] * before[x, y]
     chosen = Decisions(f, on_cpu())
     assert sum(chosen.place(f"pass{i}") != "inline" for i in range(12)) >= 4
+
+
+def test_a_member_with_updates_that_transposes_is_scheduled():
+    src, (turned, output) = image(), pipe.funcs("turned output")
+    turned[x, y] = src[y, x]
+    turned[x, y] += src[y + 1, x]
+    turned[0, y] = 0.0
+    output[x, y] = turned[x, y] + turned[x + 1, y]
+    assert Decisions(output, on_cpu()).place("turned") != "inline"

@@ -66,6 +66,14 @@ def _check(case):
     except pipe.LimitError as error:
         is_unrolled = is_by_hand and "unroll by a smaller factor" in str(error)
         return Outcome("refused", str(error)) if is_unrolled else failure(error)
+    except KeyError as error:
+        is_own = traceback.extract_tb(error.__traceback__)[-1].filename == "<string>"
+        is_orphan = is_own and any(f"[{error}]" in line for line in case.directives)
+        return (
+            Outcome("refused", f"the directive that made {error} was dropped")
+            if is_orphan
+            else failure(error)
+        )
     except Exception as error:
         return Outcome("undefined", str(error)) if type(error).__name__ == "HalideError" else failure(error)
     placement = {} if case.target == "halide" else names["run"].placement

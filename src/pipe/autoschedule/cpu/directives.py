@@ -35,7 +35,7 @@ class GroupWriter:
     def _transposed_block(self, stage: Stage, definition: Definition) -> tuple[int, int] | None:
         """Gives the lanes and the rows of the register tile in which a definition transposes, if it does."""
         long, extents = self._model.long_vars(definition), self._model.extents(definition)
-        if len(long) < 2 or definition.domain or not self._layout.transposes(stage, self._inlining.inline):
+        if len(long) < 2 or stage.updates or not self._layout.transposes(stage, self._inlining.inline):
             return None
         size = max(type.bytes() for each in (stage, *stage.sources()) for type in each.types)
         rows = 16 if size == 1 and not self._model.channels(definition) else 8  # More only compile slower.

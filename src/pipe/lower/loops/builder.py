@@ -322,7 +322,8 @@ class LoopBuilder:
         has_inner_vector = any(inner.kind == "vectorized" for inner in nest.loops[depth + 1 :])
         if kind == "vectorized" and (context.in_vector or has_inner_vector):
             kind = "unrolled"
-        if kind == "unrolled" and loop.kind == "vectorized" and nest.vars[depth].range[1] >= 64:
+        most = 64 if context.on_gpu else 16  # The copies of a loop that could not be vectorized.
+        if kind == "unrolled" and loop.kind == "vectorized" and nest.vars[depth].range[1] >= most:
             return "serial"
         return "serial" if is_nested or (kind == "parallel" and context.in_vector) else kind
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.bounds import infer
 from pipe.analysis.regions import Region
+from pipe.errors import LimitError
 from pipe.graph.loops import Loop, LoopKind, LoopNest
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import Node, Rewriter, const, is_const, var
@@ -143,7 +144,10 @@ def lower_render_pass(
         moved = [
             [at + c * (d == surface.channel) for d, at in enumerate(p)] for p in places for c in channels
         ]
-        code, results = points.values(stage, moved)
+        try:
+            code, results = points.values(stage, moved)
+        except LimitError:
+            raise UnsupportedInShader("its shader would be too long", stage.name) from None
         return code, [cast(surface.storage.buffers[value].type, each[value]) for each in results]
 
     def fragment(value: int, plane: int, code: Block, components: Sequence[Node]) -> Fragment:

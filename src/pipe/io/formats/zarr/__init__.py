@@ -136,7 +136,9 @@ def write(path: Path, document: Document, writing: Writing) -> None:
         options["chunks"] = (*stored.chunksize[:-1], stored.shape[-1]) if is_colour else stored.chunksize
         # Looking for chunks that hold only the fill value takes longer than writing them.
         options["config"] = {"write_empty_chunks": True}
-    with replacing_folder(path) as draft:
+    from pipe.io.formats.zarr.drafts import draft_store  # It needs zarr, which is optional.
+
+    with replacing_folder(path) as folder, draft_store(folder) as draft:
         if group:
             root = zarr.create_group(draft, zarr_format=found.version, attributes=group)
             array = root.create_array(ome.full_resolution(group), **options)
