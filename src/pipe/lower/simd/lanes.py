@@ -172,8 +172,10 @@ class Vectorizer:
         (base, offset), stride = split_constant(old.args[0]), self._stride(old.args[0], period) or 0
         starts = [substitution({self._var.attr: self._first + lane})(base) for lane in range(period)]
         near = self._offsets.get((old.ref, base), set()) if period == 1 else set()
-        siblings = offsets_by_base((old.ref, start + each) for start in starts for each in {offset, *near})
-        phases = [(start + offset, siblings[old.ref, split_constant(start)[0]]) for start in starts]
+        siblings: dict[Node, set[int]] = {}
+        for moved, shift in map(split_constant, starts):
+            siblings.setdefault(moved, set()).update(shift + each for each in (offset, *near))
+        phases = [(start + offset, siblings[split_constant(start)[0]]) for start in starts]
         return interleave(
             [strided_load(old, first, stride, self._lanes // period, own) for first, own in phases]
         )

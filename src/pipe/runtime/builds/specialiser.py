@@ -48,6 +48,9 @@ class Specialiser:
             for key, each in self.settings.items()
             if params_of(each) <= defaults.known.keys()
         )
+        self._unrolls = any(
+            d.nest.has("unrolled") for stage in analysis.pipeline.stages for d in stage.definitions
+        )
         self._chosen: set[Facts] = set()
         self._has_begun = False
         self._estimates: dict[Variant, tuple[tuple[str, Any], ...]] = {}
@@ -58,12 +61,12 @@ class Specialiser:
     def before_any_call(self, general: Variant, evaluate: Evaluator) -> Variant:
         """The variant to describe, or to check directives on, when no call has given values yet."""
         is_default = set(self.at_defaults) <= set(self.facts(evaluate))
-        return with_settings(general, self.at_defaults) if is_default and _is_large(general) else general
+        return with_settings(general, self.at_defaults) if is_default and self._pays(general) else general
 
     def for_call(self, general: Variant, evaluate: Evaluator) -> Variant:
         """The variant that serves a call. It is scheduled for the values of the first call that needs it."""
         variant, facts = general, self.facts(evaluate)
-        if _is_large(general):
+        if self._pays(general):
             if not self._has_begun:
                 self._has_begun = True
                 self.choose(facts)
@@ -76,7 +79,7 @@ class Specialiser:
     def waiting(self, variant: Variant, evaluate: Evaluator) -> Facts | None:
         """The settings of a call that general code serves, if it would gain from code of its own."""
         facts = self.facts(evaluate)
-        return facts if _is_large(variant) and not self._is_chosen(facts) else None
+        return facts if self._pays(variant) and not self._is_chosen(facts) else None
 
     def choose(self, facts: Facts) -> bool:
         """Gives later calls with these settings their own code. False if too many have that already."""
@@ -87,7 +90,6 @@ class Specialiser:
     def _is_chosen(self, facts: Facts) -> bool:
         return facts == self.at_defaults or facts in self._chosen
 
-
-def _is_large(variant: Variant) -> bool:
-    """On the smallest images, no saving could repay a build."""
-    return variant.side > min(SIDES)
+    def _pays(self, variant: Variant) -> bool:
+        """On the smallest images no saving repays a build, unless it spares unrolling for any extent."""
+        return variant.side > min(SIDES) or self._unrolls
