@@ -45,7 +45,7 @@ def func(value, name="f"):
 
 
 def on_cpu(run):
-    return {name for name, place in run.placement.items() if place == "cpu"}
+    return {name.removesuffix("_staged") for name, place in run.placement.items() if place == "cpu"}
 
 
 def shaders(run):

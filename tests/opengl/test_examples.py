@@ -68,7 +68,8 @@ def test_strict_floats_go_to_the_cpu_and_are_exact(dialect):
 def test_histogram_equalisation_runs_on_the_cpu_and_then_in_a_shader():
     run = shaded(workloads.load("hist", pipe), "100")
     steps = run.profile(*workloads.inputs("hist", SIZES[None]))
-    assert [step.device for step in steps if not step.name.startswith("copy")] == ["cpu", "opengl"]
+    devices = [step.device for step in steps if not step.name.startswith("copy")]
+    assert devices == ["cpu", "cpu", "opengl"]  # the histogram, its running sum, and the result
     assert "it is a scatter" in run.explain() and "it is a scan" in run.explain()
 
 
