@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +20,29 @@ Params = dict[str, Any]
 _BOOLS = {"true": True, "1": True, "false": False, "0": False}
 
 
+@cache
+def _collectors() -> list[list[Path]]:
+    """Installs the one audit hook. Python cannot remove one, and each slows every call of `id`."""
+    collectors: list[list[Path]] = []
+
+    def listen(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | os.PathLike):
+            for paths in collectors:
+                paths.append(Path(arguments[0]).absolute())
+
+    sys.addaudithook(listen)
+    return collectors
+
+
 @contextmanager
 def files_opened() -> Iterator[list[Path]]:
     """Collects the paths that are opened within the block, by any library. They are inputs too."""
     paths: list[Path] = []
-    is_listening = True
-
-    def listen(event: str, arguments: tuple[Any, ...]) -> None:
-        if is_listening and event == "open" and isinstance(arguments[0], str | os.PathLike):
-            paths.append(Path(arguments[0]).absolute())
-
-    sys.addaudithook(listen)  # Python cannot remove one.
+    _collectors().append(paths)
     try:
         yield paths
     finally:
-        is_listening = False
+        _collectors().pop()
 
 
 def find_built_in(spec: str, settings: list[str]) -> BuiltIn | None:
