@@ -229,7 +229,8 @@ class Orientation:
         copying = self._least_gain + (_TRANSPOSE + _COPY) * self._model.count(
             self._model.bounds.needed[source].spans
         )
-        if not self._may_copy or source not in stage.sources():
+        # A stage that must be inline may be so in a shader, which a copy on the CPU would not help.
+        if not self._may_copy or stage.compute == "inline" or source not in stage.sources():
             return direct, math.inf
         return direct, copying + min(by_dimension.values(), default=math.inf)
 
