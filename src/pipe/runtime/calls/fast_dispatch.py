@@ -40,7 +40,7 @@ def _on_cpu(sole: SoleLaunch, inputs: list[Any], like: list[Any], has_out: bool)
     if launch.seconds > _MOST_SECONDS or not is_possible() or any(result.size == 0 for result in like):
         return None
     trampoline, makers = Trampoline(launch, inputs + like, len(inputs), slots), [*map(maker_like, like)]
-    enter, tables, pack = trampoline.enter, trampoline.tables, trampoline.pack
+    enter, table, pack = trampoline.enter, trampoline.table, trampoline.pack
 
     def run(images: Sequence[Any], values: Sequence[Any], out: Any, _kept: object = trampoline) -> Any:
         if out is None:
@@ -59,7 +59,7 @@ def _on_cpu(sole: SoleLaunch, inputs: list[Any], like: list[Any], has_out: bool)
             call = pack(id(images[0]), id(results[0]))
         else:
             call = pack(*map(id, images), *map(id, results))
-        return None if enter(call, tables) else results
+        return None if enter(call, table) else results
 
     return run
 
