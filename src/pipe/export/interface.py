@@ -21,6 +21,7 @@ from pipe.ir.ops import Op
 from pipe.ir.printer import number_text
 from pipe.ir.simplify import all_of
 from pipe.ir.types import Type
+from pipe.lower.program import Buffer, Program
 from pipe.runtime.builds.variants import call_arrays
 from pipe.runtime.executable import Executable
 from pipe.runtime.geometry import Geometry
@@ -91,6 +92,15 @@ class Interface:
         """Finds the array that a number of the call, such as a stride, describes."""
         index = key[2] if key[0] in ("stride", "offset") else 0
         return next(each for each in self.arrays if (each.source.name, each.index) == (key[1], index))
+
+    def buffer_names(self, program: Program) -> dict[Buffer, str]:
+        """Names a program's buffers: the arrays and tables first, then the stages. No two are the same."""
+        given = {array.source: array for array in (*self.inputs, *self.tables)}
+        arrays = [*(given[image] for image in self.pipeline.images), *self.outputs]
+        names = {buffer: array.name for buffer, array in zip(program.externals, arrays)}
+        for buffer in (b for kernel in program.kernels for b in kernel.buffers if b not in names):
+            names[buffer] = primed(buffer.name, names.values())
+        return names
 
     @cached_property
     def fields(self) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -16,14 +16,13 @@ from pipe.export.drawing import Drawing, ShaderUse, uniform_value
 from pipe.export.formulas import json_number, with_formulas
 from pipe.export.interface import MEMBERS, ExportedArray, Interface
 from pipe.export.kernels import VERTEX_FILE, Kernels, arguments, local_bytes
-from pipe.export.passes import Passes
 from pipe.export.targets import Destination
 from pipe.export.text import c_word
 from pipe.export.variants import Exported
 from pipe.graph.inputs import Image
 from pipe.ir.semantics import Array
 from pipe.ir.types import short_name
-from pipe.lower.program import Kernel
+from pipe.lower.program import Buffer, Kernel
 from pipe.lower.shaders.fragments import RenderPass
 from pipe.lower.shaders.surfaces import Surface
 
@@ -87,7 +86,7 @@ def _region(region: Region) -> dict[str, Any]:
     return {"used": region.used, "box": [{"min": span.low, "extent": span.extent} for span in region.spans]}
 
 
-def _surface(surface: Surface, drawing: Drawing, passes: Passes) -> dict[str, Any]:
+def _surface(surface: Surface, drawing: Drawing, names: Mapping[Buffer, str]) -> dict[str, Any]:
     channels = {"dimension": surface.channel, "min": surface.channels[0], "extent": len(surface.channels)}
     return {
         "name": surface.name,
@@ -96,7 +95,7 @@ def _surface(surface: Surface, drawing: Drawing, passes: Passes) -> dict[str, An
         "stored": [span.low for span in surface.storage.spans],
         "values": [
             {
-                "buffer": passes.names[buffer],
+                "buffer": names[buffer],
                 "type": short_name(buffer.type),
                 "kind": drawing.renderer.format(buffer, drawing.usual).sampled,
                 "strides": buffer.strides,
@@ -135,29 +134,30 @@ def _work(kernel: Kernel, kernels: Kernels, variant: Exported) -> dict[str, Any]
     return work
 
 
-def _pass(kernel: Kernel, passes: Passes, kernels: Kernels, variant: Exported) -> dict[str, Any]:
-    stages = [buffer for buffer in kernel.buffers if buffer in passes.users]
-    made, freed = ([buffer for buffer in stages if passes.users[buffer][end] is kernel] for end in (0, -1))
+def _pass(kernel: Kernel, names: Mapping[Buffer, str], kernels: Kernels, variant: Exported) -> dict[str, Any]:
+    program, stages = variant.program, [b for b in kernel.buffers if b not in variant.program.externals]
+    users = {buffer: [each for each in program.kernels if buffer in each.buffers] for buffer in stages}
+    made, freed = ([buffer for buffer in stages if users[buffer][end] is kernel] for end in (0, -1))
     return {
         "name": kernel.name,
         "device": kernel.device,
-        "allocate": [{"buffer": passes.names[b], "type": short_name(b.type), "count": b.size} for b in made],
-        "bindings": [{"buffer": passes.names[b], "writes": b in kernel.written} for b in kernel.buffers],
+        "allocate": [{"buffer": names[b], "type": short_name(b.type), "count": b.size} for b in made],
+        "bindings": [{"buffer": names[b], "writes": b in kernel.written} for b in kernel.buffers],
         **_work(kernel, kernels, variant),
-        "free": [passes.names[buffer] for buffer in freed],
+        "free": [names[buffer] for buffer in freed],
     }
 
 
 def _variant(interface: Interface, variant: Exported, kernels: Kernels) -> dict[str, Any]:
-    passes, drawing = Passes(interface, variant.program), variant.drawing
+    names, drawing = interface.buffer_names(variant.program), variant.drawing
     return {
         "name": variant.name,
         "placement": dict(variant.compilation.placement),
         "needs": variant.needs,
         "when": variant.when,
         "checks": _checks(variant.checks),
-        **({"surfaces": [_surface(each, drawing, passes) for each in drawing.surfaces]} if drawing else {}),
-        "passes": [_pass(kernel, passes, kernels, variant) for kernel in variant.program.kernels],
+        **({"surfaces": [_surface(each, drawing, names) for each in drawing.surfaces]} if drawing else {}),
+        "passes": [_pass(kernel, names, kernels, variant) for kernel in variant.program.kernels],
     }
 
 

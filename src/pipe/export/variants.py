@@ -15,7 +15,6 @@ from pipe.backends.opengl.capabilities import ShaderRenderer, passes_of
 from pipe.backends.opengl.host_program import shader_host_program
 from pipe.export.drawing import Drawing
 from pipe.export.interface import Interface
-from pipe.export.passes import Passes
 from pipe.export.targets import Destination
 from pipe.graph.stage import Stage
 from pipe.ir.node import FALSE, ONE, TRUE, Node, node
@@ -101,7 +100,7 @@ def _residence(interface: Interface, program: Program, destination: Destination)
     numbers = {
         each.name: i for i, each in enumerate(interface.arrays) if destination.kind in ("opencl", "opengl")
     }
-    names = Passes(interface, program).names
+    names = interface.buffer_names(program)
     return {
         buffer: node(Op.ARG, BOOL, attr=("is_resident", numbers[names[buffer]]))
         if names[buffer] in numbers

@@ -18,7 +18,6 @@ from pipe.export.drawing import uniform_value
 from pipe.export.interface import Interface
 from pipe.export.kernels import Kernels, ShaderFile
 from pipe.export.manifest import ERRORS
-from pipe.export.passes import Passes
 from pipe.export.text import UniqueNames, c_word
 from pipe.export.variants import Exported
 from pipe.ir.node import FALSE, ZERO, Node, node
@@ -164,7 +163,7 @@ class HostPrinter(ABC):
         for holds in variant.when:
             code.line(f"if (!{code(holds, UNARY)}) return false;")
         self.functions.append(code.predicate(f"suits_{variant.name}"))
-        self._names, code = Passes(self._interface, variant.program).names, self._function()
+        self._names, code = self._interface.buffer_names(variant.program), self._function()
         self._block(code, variant.host_program)
         self.functions.append(code.procedure(f"compute_{variant.name}"))
 
