@@ -38,10 +38,10 @@ class KernelLaunch(NamedTuple):
     label: str
     program: Any
     name: str
-    arguments: tuple[Any, ...]
+    arguments: tuple[Any, ...] = ()
     """Each is a pyopencl object, the bytes of a value, or None if it will be set later."""
-    grid: Sizes
-    group: Sizes | None
+    grid: Sizes = ()
+    group: Sizes | None = None
     offset: Sizes | None = None
 
     @property

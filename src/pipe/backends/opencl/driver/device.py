@@ -6,7 +6,7 @@ import math
 import os
 import shutil
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -34,14 +34,6 @@ _LARGEST_ON_A_CPU = 400
 """The most instructions in a work-item. A CPU's driver builds long ones slowly, and finds its own vectors."""
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _EXECUTION = cl.command_execution_status
-
-
-class BuiltFunction(NamedTuple):
-    """A built kernel. These are the first fields of a `KernelLaunch`."""
-
-    label: str
-    program: Any
-    name: str
 
 
 class OpenCLDevice(BufferDevice):
@@ -95,8 +87,8 @@ class OpenCLDevice(BufferDevice):
         place = buffer, READ_AND_WRITE, 0, (size,), np.dtype(np.uint8)
         return np.asarray(cl.enqueue_map_buffer(self._mapping_queue, *place)[0])
 
-    def load(self, kernel: Kernel, source: str, program: Program) -> BuiltFunction:
-        function = partial(BuiltFunction, kernel.name, name=entry_name(kernel))
+    def load(self, kernel: Kernel, source: str, program: Program) -> KernelLaunch:
+        function = partial(KernelLaunch, kernel.name, name=entry_name(kernel))
         if extern := kernel.extern:
             written = programs.KernelSource(extern.label, extern.text, dict(extern.headers), extern.options)
             return function(programs.build(self, extern.name, written).program)
@@ -185,5 +177,5 @@ class OpenCLDevice(BufferDevice):
 
 
 def as_command(dispatch: Dispatch) -> KernelLaunch:
-    function: BuiltFunction = dispatch.function
-    return KernelLaunch(*function, dispatch.arguments, dispatch.grid, dispatch.group)
+    launch: KernelLaunch = dispatch.function
+    return launch._replace(arguments=dispatch.arguments, grid=dispatch.grid, group=dispatch.group)
