@@ -13,7 +13,7 @@ from pipe.backends.opengl.renderer.glsl_100 import Writer100
 from pipe.backends.opengl.renderer.glsl_300 import LARGEST_COORDINATE, Writer300, in_32_bits
 from pipe.backends.opengl.renderer.int_to_float import IntToFloat
 from pipe.backends.opengl.renderer.library import definitions
-from pipe.backends.opengl.renderer.writer import Hoisted, Uniform
+from pipe.backends.opengl.renderer.writer import Uniform
 from pipe.backends.rendering import host_values
 from pipe.backends.rendering.names import comment
 from pipe.backends.rendering.writer import commented
@@ -85,7 +85,7 @@ def _arithmetic_on_bools(old: Node, args: tuple[Node, ...]) -> Node:
     return cast(old.type, make(old.op, U8, *widened) & 1)
 
 
-def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tuple[Block, dict[Node, Hoisted]]:
+def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tuple[Block, dict[Node, Uniform]]:
     """Rewrites code to use only a dialect's types and ops, and hoists what all fragments share."""
     kernel = capture(Kernel("", "opengl", map_nodes(body, Rewriter(_arithmetic_on_bools))), frozenset())
     if any(part.type is F64 for part in nodes_in(kernel.body)):
@@ -98,7 +98,7 @@ def _in_dialect(body: Block, shaders: Shaders, runtime_params: Set[Key]) -> tupl
     hoisted = {}
     for name, value in kernel.fixed:
         limit = LARGEST_COORDINATE if value.type is INDEX and not uses_any(value, runtime_params) else None
-        hoisted[narrowed(name)] = Hoisted(host_values.label(value), value, limit)
+        hoisted[narrowed(name)] = Uniform(host_values.label(value), value, limit)
     return body, hoisted
 
 

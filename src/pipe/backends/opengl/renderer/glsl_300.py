@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from pipe.backends.opengl.formats import TextureFormat
-from pipe.backends.opengl.renderer.writer import GlslWriter, Hoisted
+from pipe.backends.opengl.renderer.writer import GlslWriter, Uniform
 from pipe.backends.rendering.expressions import Conversion, Expression, call, infix, literal, prefix, ternary
 from pipe.backends.rendering.writer import binary
 from pipe.ir.node import Node, Rewriter, const, node, var
@@ -70,7 +70,7 @@ class Writer300(GlslWriter):
 
     def __init__(
         self,
-        hoisted: Mapping[Node, Hoisted],
+        hoisted: Mapping[Node, Uniform],
         textures: Mapping[Buffer, tuple[Surface, int]],
         formats: Mapping[Buffer, TextureFormat],
         target: Buffer,

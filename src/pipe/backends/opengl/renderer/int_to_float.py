@@ -8,7 +8,7 @@ from dataclasses import replace
 from pipe.analysis.arguments import Key, uses_any
 from pipe.backends.opengl.renderer import integers
 from pipe.backends.opengl.renderer.integers import Integer, opaque
-from pipe.backends.opengl.renderer.writer import Hoisted
+from pipe.backends.opengl.renderer.writer import Uniform
 from pipe.backends.rendering import host_values
 from pipe.ir.node import Node, const, node, var, walk, with_args
 from pipe.ir.ops import COMPARISONS, Op
@@ -69,7 +69,7 @@ class IntToFloat:
     def __init__(self, fixed: Mapping[Node, Node], runtime_params: Set[Key]) -> None:
         """`fixed` maps each hoisted var to its formula."""
         self._fixed, self._runtime_params = fixed, runtime_params
-        self.hoisted: dict[Node, Hoisted] = {}
+        self.hoisted: dict[Node, Uniform] = {}
         self._done: dict[Node, Value] = {}
         self._registers: dict[Buffer, list[Buffer]] = {}
 
@@ -80,7 +80,7 @@ class IntToFloat:
         if limit is not None and low <= limit and high >= -limit:
             low, high = max(low, -limit), min(high, limit)
         uniform = var(name, type, (low, high))
-        self.hoisted[uniform] = Hoisted(label or host_values.label(formula), formula, limit)
+        self.hoisted[uniform] = Uniform(label or host_values.label(formula), formula, limit)
         return uniform
 
     def _from_host(self, name: str, formula: Node) -> Value:

@@ -34,30 +34,22 @@ _BUILT_IN = {Op.ABS: "abs", Op.FLOOR: "floor", Op.CEIL: "ceil", Op.SQRT: "sqrt"}
 
 
 class Uniform(NamedTuple):
-    """A number that the host computes for each draw."""
+    """A number that the host computes for each draw. Its name and type are settled when a shader uses it."""
 
     name: str
     value: Node
     """Its formula, in terms of the call's arguments and the draw's."""
-    type: str
-    """`float`, `int` or `uint`."""
     limit: int | None = None
     """The shader is right only if the value's magnitude is at most this."""
-
-
-class Hoisted(NamedTuple):
-    """A value that all fragments share. It becomes a Uniform if the shader uses it."""
-
-    label: str
-    formula: Node
-    limit: int | None = None
+    type: str = "float"
+    """`float`, `int` or `uint`."""
 
 
 class GlslWriter(Writer):
     """Writes the body of a fragment shader's `main`, and collects the samplers and uniforms that it uses."""
 
     def __init__(
-        self, hoisted: Mapping[Node, Hoisted], textures: Mapping[Buffer, tuple[Surface, int]]
+        self, hoisted: Mapping[Node, Uniform], textures: Mapping[Buffer, tuple[Surface, int]]
     ) -> None:
         """`hoisted` is keyed by the body's vars. `textures` says which value of which surface a buffer is."""
         super().__init__(Namer("glsl"))
@@ -90,8 +82,8 @@ class GlslWriter(Writer):
     def _write_result(self) -> None:
         """Writes the statement that sets the fragment's texel."""
 
-    def _uniform(self, hoisted: Hoisted, type: str) -> Expression:
-        self.uniforms.append(Uniform(self._namer(hoisted.label), hoisted.formula, type, hoisted.limit))
+    def _uniform(self, hoisted: Uniform, type: str) -> Expression:
+        self.uniforms.append(hoisted._replace(name=self._namer(hoisted.name), type=type))
         return literal(self.uniforms[-1].name)
 
     def _define_reader(self, load: Node) -> None:
@@ -100,7 +92,7 @@ class GlslWriter(Writer):
         sampler = self.samplers[buffer] = self._namer(buffer.name)
         for way in ("width", "height"):
             size = const(1, F32) / cast(F32, texture_number(way, surface.name, value))
-            sizes.append(self._uniform(Hoisted(f"{buffer.name} texel {way}", size), "float"))
+            sizes.append(self._uniform(Uniform(f"{buffer.name} texel {way}", size), "float"))
         # In software, sampling the middle of a texel is faster than `texelFetch`.
         self.readers.append(
             f"{self._type(load)} {self._declare(buffer, f'read {buffer.name}')}(vec2 texel) {{\n"
