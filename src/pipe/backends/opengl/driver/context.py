@@ -15,7 +15,6 @@ from pipe.backends.listing import is_wanted
 from pipe.backends.opengl import OPENGL
 from pipe.backends.opengl.driver import headless
 from pipe.backends.opengl.driver.current import SYSTEMS, CurrentContext, System, current, make_current
-from pipe.backends.opengl.driver.limits import ask_limits
 from pipe.backends.opengl.driver.loader import Gl
 from pipe.backends.opengl.driver.mark import Mark
 from pipe.backends.opengl.driver.state import Saved, Settings
@@ -74,7 +73,7 @@ class Context:
         self._settings = Settings(gl)
         self.name, self.vendor, self.version = map(gl.text, (_RENDERER, _VENDOR, _VERSION))
         self.is_gpu = not any(word in self.name.lower() for word in _SOFTWARE)
-        self.limits = ask_limits(gl)
+        self.limits = gl.limits()
         self.cache: dict[Any, Any] = {}
         """Objects that live in the context. It is emptied when the context is found to be destroyed."""
         saved = Saved()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import moderngl
@@ -14,7 +15,7 @@ from pipe.backends.base import Action, Binding, LaunchPlan, Step
 from pipe.backends.opengl.atlas import TEXTURE_LIMIT
 from pipe.backends.opengl.capabilities import ShaderRenderer, passes_of
 from pipe.backends.opengl.drawer import Drawer, is_large
-from pipe.backends.opengl.driver.textures import Texture
+from pipe.backends.opengl.driver.textures import Texture, TextureImage
 from pipe.backends.opengl.driver.transfers import Transfer
 from pipe.backends.opengl.formats import BYTES, UNIFORM_TYPES, TextureFormat
 from pipe.backends.opengl.host_program import shader_host_program
@@ -41,6 +42,14 @@ class _CallTextures(ExitStack):
         self.textures: dict[Buffer, Texture] = {}
         self.leases: dict[Buffer, Lease] = {}
         self.callback(self.leases.clear)
+
+    def take(self, buffer: Buffer, new: Callable[[], Lease]) -> None:
+        self.leases.pop(buffer, None)  # The pool may then give the same texture again.
+        self.leases[buffer] = new()
+        self.textures[buffer] = self.leases[buffer].memory
+
+    def borrow(self, buffer: Buffer, image: TextureImage) -> None:
+        self.textures[buffer] = self.enter_context(image._unswizzled())
 
 
 class DrawPlan(LaunchPlan):
@@ -71,10 +80,13 @@ class DrawPlan(LaunchPlan):
                 self._formats[buffer] = format
                 # Drivers hold three bytes in four, and are slow to spread them.
                 components = 4 if components == 3 and format is BYTES else components
-                kind = evaluate(width), evaluate(height), components, format
-                return Step("allocate", buffer.name, True, self._taking(buffer, kind))
+                new = partial(
+                    self._device.textures.take, evaluate(width), evaluate(height), components, format
+                )
+                return Step("allocate", buffer.name, True, lambda _, __, frame: frame.take(buffer, new))
             case BorrowTexture(buffer):
-                return Step("borrow", buffer.name, True, self._borrowing(buffer))
+                slot = self.binding.slot(host.Place(buffer, True))
+                return Step("borrow", buffer.name, True, lambda m, _, frame: frame.borrow(buffer, m[slot]))
             case DropTexture(buffer) if self._formats.pop(buffer, None):
                 return Step("free", buffer.name, True, lambda _, __, frame: frame.leases.pop(buffer))
             case CopyBox(to_device=to_device):
@@ -90,24 +102,6 @@ class DrawPlan(LaunchPlan):
                 draw = _BoundDraw(self._device, self.binding, operation, evaluate)
                 return Step("launch", shader.name, True, draw)
         return None
-
-    def _taking(self, buffer: Buffer, kind: tuple[int, int, int, TextureFormat]) -> Action:
-        def take(
-            _: list[Any], __: Sequence[Any], frame: _CallTextures, pool: Any = self._device.textures
-        ) -> None:
-            frame.leases.pop(buffer, None)
-            frame.leases[buffer] = pool.take(*kind)
-            frame.textures[buffer] = frame.leases[buffer].memory
-
-        return take
-
-    def _borrowing(self, buffer: Buffer) -> Action:
-        slot = self.binding.slot(host.Place(buffer, True))
-
-        def borrow(memory: list[Any], _: Sequence[Any], frame: _CallTextures) -> None:
-            frame.textures[buffer] = frame.enter_context(memory[slot]._unswizzled())
-
-        return borrow
 
     def run(self, actions: Sequence[Action], arrays: Sequence[Any], values: Sequence[Any]) -> None:
         context, memory = self._device.context, [*arrays, *self._blank_slots]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from ctypes import c_char_p, c_double, c_float, c_int, c_ubyte, c_uint, c_uint64, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
 # Every call is short, so it keeps the GIL, as moderngl's do.
 # 64-bit Windows has one calling convention, and WINFUNCTYPE would refuse undeclared arguments.
@@ -30,9 +30,24 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 _VERSION, _NUM_EXTENSIONS, _EXTENSIONS = 0x1F02, 0x821D, 0x1F03
 _COMMANDS_COMPLETE, _FLUSH_COMMANDS, _TIMEOUT_EXPIRED = 0x9117, 1, 0x911B
+_MAX_TEXTURE_SIZE, _MAX_VIEWPORT_DIMS = 0x0D33, 0x0D3A
+_MAX_TEXTURE_IMAGE_UNITS, _MAX_FRAGMENT_UNIFORM_COMPONENTS = 0x8872, 0x8B49
+_FRAGMENT_SHADER, _HIGH_FLOAT = 0x8B30, 0x8DF2
 _GLANCE_NANOSECONDS = 50_000_000
 _MOST_ERRORS = 8
 """A driver keeps one flag for each kind of error, but a lost context may report one for ever."""
+
+
+class Limits(NamedTuple):
+    texture_size: int
+    """The longest side of a texture that can also be drawn to."""
+    samplers: int
+    uniforms: int
+    """The components that a fragment shader's uniforms may have in all."""
+    highp_bits: int
+    """The fraction bits of a fragment shader's highp float: 23 for IEEE single."""
+    dialects: tuple[str, ...]
+    """The versions of GLSL that compile, best first."""
 
 
 class Gl:
@@ -68,6 +83,21 @@ class Gl:
     def extensions(self) -> set[str]:
         name_at = _prototype(c_char_p)(self.load_opengl_function("glGetStringi"))
         return {name_at(_EXTENSIONS, index).decode() for index in range(self.integer(_NUM_EXTENSIONS))}
+
+    def limits(self) -> Limits:
+        version, extensions = self.version(), self.extensions()
+        has_es3 = version >= (4, 3) or "GL_ARB_ES3_compatibility" in extensions
+        has_es2 = version >= (4, 1) or "GL_ARB_ES2_compatibility" in extensions
+        bits = (c_int * 1)(23)
+        if has_es2:
+            self.GetShaderPrecisionFormat(_FRAGMENT_SHADER, _HIGH_FLOAT, (c_int * 2)(), bits)
+        return Limits(
+            min(self.integer(_MAX_TEXTURE_SIZE), *self.integers(_MAX_VIEWPORT_DIMS, 2)),
+            self.integer(_MAX_TEXTURE_IMAGE_UNITS),
+            self.integer(_MAX_FRAGMENT_UNIFORM_COMPONENTS),
+            bits[0],
+            ("330",) + ("300 es",) * has_es3 + ("100",) * has_es2,
+        )
 
     def take_error(self) -> int:
         """Clears the error flags, and gives the first that was set, or 0."""
