@@ -38,17 +38,11 @@ def stream(
         raise InputError(f"map takes an iterable of frames, not a {type(frames).__name__}; pass a list")
     if recording.buffer is not None:
         raise InputError("a command buffer cannot record map; record a call on one frame, and update it")
-    return _results(dispatcher, signature, iter(frames), size, origin, named)
+    return _results(dispatcher, (signature.bind(*_arguments(frame, named)) for frame in frames), size, origin)
 
 
-def _results(
-    dispatcher: Dispatcher,
-    signature: Signature,
-    frames: Iterator[Any],
-    size: Any,
-    origin: Any,
-    named: Mapping[str, Any],
-) -> Iterator[Any]:
+def _results(dispatcher: Dispatcher, calls: Iterator[Any], size: Any, origin: Any) -> Iterator[Any]:
+    """Gives the result of each call, which is a frame's images and its Params' values."""
     overlap: TransferPipeline | None = None
     is_constant = [image.data is not None for image in dispatcher.analysis.original.images]
 
@@ -57,8 +51,7 @@ def _results(
 
     with ExitStack() as stack:
         try:
-            for frame in frames:
-                images, values = signature.bind(*_arguments(frame, named))
+            for images, values in calls:
                 plan, arrays, _ = dispatcher.prepare(images, values, size, origin, None)
                 executor: Any = None if plan.is_resident else plan.on_device_alone
                 if executor is None or all(is_constant) or not executor.plan.can_overlap:
