@@ -110,7 +110,7 @@ class Image:
 
     def _assign(self, array: Array) -> None:
         place = self.image, self._origin, self._region
-        with driver_errors("copy an image to the device"):
+        with driver_errors("copy an image to the device"):  # The public `enqueue_copy` refuses 1D images.
             cl._cl._enqueue_write_image(self._device.queue, *place, np.ascontiguousarray(array))
 
     def _read(self, array: Array) -> None:
