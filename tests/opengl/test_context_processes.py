@@ -57,6 +57,7 @@ def test_plain_opengl_33_has_one_dialect():
         "viewport_array",
         "clip_control",
         "transform_feedback2",
+        "draw_buffers_blend",
     )
     need(any("llvmpipe" in device.name for device in own_contexts()), "llvmpipe")
     run(
@@ -73,6 +74,21 @@ def test_plain_opengl_33_has_one_dialect():
         """,
         MESA_GL_VERSION_OVERRIDE="3.3",
         MESA_EXTENSION_OVERRIDE=" ".join(f"-GL_ARB_{name}" for name in lacking),
+    )
+
+
+def test_state_that_extensions_add_to_opengl_33_is_kept():
+    """NVIDIA's driver gives just the version that is asked for, with all of its extensions."""
+    run(
+        """
+        from pipe.backends.opengl.driver.context import open_context
+        EglContext()
+        HOSTILE["indexed"]()
+        before = snapshot()
+        assert_draws(open_context())
+        assert changes(before) == []
+        """,
+        MESA_GL_VERSION_OVERRIDE="3.3",
     )
 
 

@@ -99,16 +99,11 @@ class Settings:
         yield from self._objects()
         yield from map(self._switch, _MODERNGL_SWITCHES.values())
         yield Setting(self._reader(_PRIMITIVE_RESTART_INDEX), gl.PrimitiveRestartIndex)
-        indices = self._draw_buffers if self._version >= (4, 0) else [None]
-        readers = [self._together(_BLEND_FACTORS, index) for index in indices]
-        yield Setting(lambda: [read() for read in readers], self._set_blend_factors)
-
-    def _set_blend_factors(self, *by_draw_buffer: list[int]) -> None:
-        # On NVIDIA's driver, writing each draw buffer from the last to the first leaves all like the first.
-        self._gl.BlendFuncSeparate(*by_draw_buffer[0])
-        for index, factors in enumerate(by_draw_buffer):
-            if factors != by_draw_buffer[0]:
-                self._gl.BlendFuncSeparatei(index, *factors)
+        if not self._has((4, 0), "draw_buffers_blend"):
+            yield Setting(self._together(_BLEND_FACTORS), gl.BlendFuncSeparate)
+            return
+        for index in self._draw_buffers:
+            yield Setting(self._together(_BLEND_FACTORS, index), partial(gl.BlendFuncSeparatei, index))
 
     def _objects(self) -> Iterator[Setting]:
         gl = self._gl
