@@ -150,3 +150,20 @@ def test_the_compiler_names_no_device(folder):
                 each.value.value = ""
         code = ast.unparse(tree)
         assert not devices.findall(code) + devices.findall(code.lower()), path
+
+
+def test_nested_vectorized_loops_make_few_copies():
+    """Only the innermost is a vector. Unrolling all of the others kept LLVM busy for minutes."""
+    image = np.arange(24 * 24, dtype=np.int32).reshape(24, 24)
+
+    def stores(nested):
+        src, f, (x, y) = pipe.ImageParam(np.int32, 2, "src"), pipe.Func("f"), pipe.vars("x y")
+        f[x, y] = src[x, y] * 3
+        f.tile(x, y, "xi", "yi", 8, 8).tile("xi", "yi", "xii", "yii", 4, 4).vectorize("xii").unroll("yii")
+        for name in nested:
+            f.vectorize(name)
+        run = pipe.compile(f.vectorize(x, 8) if nested else f, "cpu")
+        np.testing.assert_array_equal(run(image), image * 3)
+        return "".join(run.source.values()).count(" store ")
+
+    assert 0 < stores(["xi", "yi"]) <= stores([])

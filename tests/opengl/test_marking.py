@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import pipe
 from benchmarks import workloads
 from pipe.backends.opengl import capabilities
+from pipe.lower.loops import body
 from tests.opengl.harness import (
     agrees,
     c,
@@ -109,6 +111,14 @@ def test_a_fallback_is_explained_and_warns_only_if_marked_by_hand(reason):
         run = agrees(output.glsl(x, y), [IMAGE[..., 0]], "330", cpu={"f"})
     assert caught[0].filename == __file__
     assert str(caught[0].message).partition(", but ")[2] in run.explain()
+
+
+def test_a_stage_whose_shader_would_be_too_long_runs_on_the_cpu(monkeypatch):
+    """A shader computes all channels together, so it passes the limit where a CPU's loop does not."""
+    monkeypatch.setattr(body, "INLINED_OPERATIONS", body.INLINED_OPERATIONS._replace(most=100))
+    src, f = pipe.ImageParam(pipe.UInt(8), 3, "src"), pipe.Func("f")
+    f[x, y, c] = reduce(lambda value, i: value * src[x, y, c] + i, range(25), src[x, y, c])
+    assert "its shader would be too long" in agrees(f, [IMAGE], "330", cpu={"f"}).explain()
 
 
 def test_a_device_with_a_short_highp_gets_no_glsl_100(monkeypatch):

@@ -58,7 +58,7 @@ from pipe.transforms.reassociate import Reassociator
 
 _AS_CPU: dict[LoopKind, LoopKind] = {"gpu_block": "parallel", "gpu_thread": "serial"}
 """What the GPU's kinds of loop become on a CPU. `_AS_GPU` is the reverse."""
-_AS_GPU: dict[LoopKind, LoopKind] = {"parallel": "serial", "vectorized": "unrolled"}
+_AS_GPU: dict[LoopKind, LoopKind] = {"parallel": "serial"}
 _MOST_PADDING = 32
 """The longest unrolled loop whose tail is given padding to write into."""
 
@@ -319,12 +319,13 @@ class LoopBuilder:
         loop = nest.loops[depth]
         kind = (_AS_GPU if context.on_gpu else _AS_CPU).get(loop.kind, loop.kind)
         is_nested = kind == "gpu_thread" and context.threads not in (None, nest)
-        has_inner_vector = any(inner.kind == "vectorized" for inner in nest.loops[depth + 1 :])
-        if kind == "vectorized" and (context.in_vector or has_inner_vector):
-            kind = "unrolled"
-        most = 64 if context.on_gpu else 16  # The copies of a loop that could not be vectorized.
-        if kind == "unrolled" and loop.kind == "vectorized" and nest.vars[depth].range[1] >= most:
-            return "serial"
+        vectors = [d for d, each in enumerate(nest.loops) if each.kind == "vectorized"]
+        # Only a CPU's innermost vectorized loop is a vector. The others unroll, if that makes few copies.
+        demoted = vectors if context.on_gpu or context.in_vector else vectors[:-1]
+        if depth in demoted:
+            unrolled = [d for d, each in enumerate(nest.loops) if each.kind == "unrolled" or d in demoted]
+            copies = math.prod(nest.vars[d].range[1] + 1 for d in ([depth] if context.on_gpu else unrolled))
+            return "unrolled" if copies <= (64 if context.on_gpu else 16) else "serial"
         return "serial" if is_nested or (kind == "parallel" and context.in_vector) else kind
 
     def _level(
