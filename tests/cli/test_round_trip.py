@@ -17,7 +17,7 @@ import tifffile
 import zarr
 from PIL import Image, ImageOps, ImageSequence, IptcImagePlugin, PngImagePlugin, TiffImagePlugin
 
-from tests.io.samples import ADOBE, GREY_PROFILE, XMP, camera_exif
+from tests.io.samples import ADOBE, CAMERA, GPS, GREY_PROFILE, XMP, camera_exif
 
 SEEDS = range(12)
 
@@ -183,12 +183,16 @@ def make_tga(dice, path):
 def make_pages(dice, path):
     """Each page has its own size, mode and tags."""
     with open(path, "w+b") as file, TiffImagePlugin.AppendingTiffWriter(file) as pages:
-        for _ in range(dice.randint(1, 4)):
+        for number in range(dice.randint(1, 4)):
             mode = dice.choice(["1", "L", "P", "RGB", "RGBA", "I;16"])
             options = dice.tags(mode) | dice.some(dpi=(204, 98))
             options.pop("xmp", None)
             if "exif" not in options:
                 options["compression"] = "group4" if mode == "1" else "tiff_lzw"
+            elif number:  # Pillow appends a page with wrong offsets to its inner directories.
+                (flat := Image.Exif()).load(options["exif"])
+                del flat[CAMERA], flat[GPS]
+                options["exif"] = flat
             dice.image(mode, dice.choice([(6, 8), (8, 6), (3, 4)])).save(pages, "TIFF", **options)
             pages.newFrame()
 

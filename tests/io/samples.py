@@ -21,3 +21,8 @@ def camera_exif(orientation=1):
     exif[CAMERA] = {DATE_TAKEN: "2020:01:02 03:04:05", SERIAL_NUMBER: "SN-12345", 0x829A: 0.125}
     exif[GPS] = {1: "N", 2: (51.0, 30.0, 30.0)}
     return exif
+
+
+def resource(code, data):
+    """One of Photoshop's."""
+    return b"8BIM" + code.to_bytes(2) + bytes(2) + len(data).to_bytes(4) + data + bytes(len(data) % 2)

@@ -15,7 +15,7 @@ from pipe.cli import conversions, streaming
 from pipe.cli.calls import Call
 from pipe.cli.console import EXPECTED, complain, counted, messages, say
 from pipe.cli.filter import Filter
-from pipe.cli.jobs import Job, overlaps
+from pipe.cli.jobs import Job, overlaps, sidecars
 from pipe.cli.outputs import Output
 from pipe.errors import InputError, LimitError
 from pipe.io.atomic import tidy_termination
@@ -23,7 +23,7 @@ from pipe.io.axes import is_ambiguous, to_stored
 from pipe.io.chunks import is_lazy
 from pipe.io.formats import JPEG, NPY, TIFF, ZARR, Format, format_of_name
 from pipe.io.options import Writing
-from pipe.io.picture import Document, Picture
+from pipe.io.picture import Document, Loss, Picture
 from pipe.io.samples import pixel_count
 from pipe.io.writing import can_stream, write
 from pipe.runtime.tuning.progress import making_way
@@ -147,9 +147,19 @@ def _write(call: Call, results: list[Document], job: Job, saving: Saving) -> lis
                 pictures.append(output.fitted(_whole(call, picture, format), may_be_one_bit))
             except (InputError, LimitError) as error:
                 raise type(error)(f"cannot write {path}: {error}") from None
+        if job.sources and (not is_in_place or _is_reshaped(call, pictures)):
+            beside = sidecars(job.sources[call.filter.main])
+            notes += (
+                Loss(f"the {each.suffix} file beside it is not carried over or adjusted") for each in beside
+            )
         writing = replace(_for_format(saving.writing, format, notes), notes=notes, replaces_input=is_in_place)
         write(path, replace(result, pictures=pictures), format, writing, make_folder=True)
     return notes
+
+
+def _is_reshaped(call: Call, results: list[Picture]) -> bool:
+    sources = call.main.pictures if call.main else []
+    return any(new.is_moved or new.pixels.shape != old.pixels.shape for old, new in zip(sources, results))
 
 
 def _whole(call: Call, picture: Picture, format: Format) -> Picture:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipe.cli.console import counted, say
 from pipe.errors import InputError
-from pipe.io.formats import BY_SUFFIX, OTHER, UNREAD, ZARR, format_of_content, format_of_name, is_zarr
+from pipe.io.formats import BY_SUFFIX, OTHER, PSD, UNREAD, ZARR, format_of_content, format_of_name, is_zarr
 
 _MOST_NAMED = 5
 
@@ -82,6 +82,16 @@ def overlaps(destination: Path, source: Path) -> bool:
     return destination.exists() and (written in (read, *_holders(source)) or read in _holders(destination))
 
 
+def sidecars(path: Path) -> list[Path]:
+    """The files beside a map in which GIS programs keep its position."""
+    suffix = path.suffix
+    worlds = (suffix[:2] + suffix[-1:] + "w", suffix + "w", ".wld", suffix + ".aux.xml")
+    names = (
+        path.stem + cased for each in worlds for cased in dict.fromkeys((each.lower(), each.upper(), each))
+    )
+    return [path.parent / name for name in names if os.path.isfile(path.parent / name)]
+
+
 def _holders(path: Path) -> list[object]:
     """The identities of the folders that it lies in."""
     return [_identity(folder) for folder in Path(os.path.realpath(path)).parents]
@@ -130,7 +140,7 @@ def _suffix_by_content(path: Path) -> str | None:
 
 
 def _is_named_like_an_image(path: Path) -> bool:
-    if path.suffix.lower() in (*BY_SUFFIX, *OTHER.suffixes, *UNREAD):
+    if path.suffix.lower() in (*BY_SUFFIX, *PSD.suffixes, *OTHER.suffixes, *UNREAD):
         return True
     return (mimetypes.guess_type(f"image{path.suffix}")[0] or "").startswith("image/")
 

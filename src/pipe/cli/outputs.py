@@ -117,7 +117,7 @@ class Output:
         is_held = (colour.code_points and Part.CODE_POINTS in parts) or (
             colour == LINEAR and Part.GAMMA in parts
         )
-        if is_held or self.format in (NPY, ZARR):
+        if is_held or self.format in (NPY, ZARR) or (self.same_format and self.format.keeps_own_colours):
             return picture
         if colour.is_hdr:
             self.notes.append(Loss(f"HDR highlights clipped: {name} holds none"))

@@ -30,6 +30,8 @@ class Part(Enum):
     EXIF = "EXIF data"
     XMP = "XMP data"
     IPTC = "IPTC data"
+    RIGHTS = "Photoshop's copyright flag and link"
+    SEGMENTS = "the maker's JPEG segments"
     COMMENT = "comment"
     TEXT = "text"
     ATTRIBUTES = "OpenEXR attributes"

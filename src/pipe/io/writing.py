@@ -18,6 +18,8 @@ _WORDS = {
     Part.EXIF: "exif",
     Part.XMP: "xmp",
     Part.IPTC: "iptc",
+    Part.RIGHTS: "rights",
+    Part.SEGMENTS: "segments",
     Part.COMMENT: "comment",
     Part.TEXT: "text",
     Part.ATTRIBUTES: "attributes",

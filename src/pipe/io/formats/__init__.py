@@ -37,13 +37,15 @@ class Format:
     takes_quality: bool = False
     holds_by_type: Mapping[str, tuple[Part, ...]] = field(default_factory=dict)
     """In place of `holds`, for types that another library writes, or that mean something else."""
+    keeps_own_colours: bool = False
+    """It has a place for a profile, which few viewers read. So only a file that came with one gets one."""
 
     def parts(self, dtype: np.dtype[Any]) -> tuple[Part, ...]:
         return self.holds_by_type.get(dtype.name, self.holds)
 
     @property
     def is_written(self) -> bool:
-        return self is not OTHER
+        return self not in (PSD, OTHER)
 
     @property
     def codec(self) -> ModuleType:
@@ -54,6 +56,7 @@ _BYTES, _WORDS, _FLOATS = ("uint8",), ("uint8", "uint16"), ("float16", "float32"
 _ANY_COLOUR = (1, 2, 3, 4)
 _BOXES = (Part.RESOLUTION, Part.EXIF, Part.XMP)
 _TAGS = (Part.PROFILE, *_BOXES)
+_PHOTOSHOP = (Part.IPTC, Part.RIGHTS)
 
 PNG = Format(
     "PNG",
@@ -62,7 +65,7 @@ PNG = Format(
     rb"\x89PNG",
     ("bool", *_WORDS),
     _ANY_COLOUR,
-    (*_TAGS, Part.CODE_POINTS, Part.GAMMA, Part.HDR_LEVELS, Part.IPTC, Part.COMMENT, Part.TEXT),
+    (*_TAGS, Part.CODE_POINTS, Part.GAMMA, Part.HDR_LEVELS, *_PHOTOSHOP, Part.COMMENT, Part.TEXT),
     several=("frames",),
 )
 JPEG = Format(
@@ -72,7 +75,7 @@ JPEG = Format(
     rb"\xff\xd8\xff",
     _BYTES,
     (1, 3),
-    (*_TAGS, Part.IPTC, Part.COMMENT),
+    (*_TAGS, *_PHOTOSHOP, Part.COMMENT, Part.SEGMENTS),
     several=("views",),
     takes_quality=True,
 )
@@ -83,7 +86,7 @@ TIFF = Format(
     rb"II[*+]\0|MM\0[*+]",
     holds=(
         *_TAGS,
-        *(Part.PREMULTIPLIED, Part.IPTC, Part.MAP, Part.NO_DATA, Part.IMAGEJ, Part.OME, Part.DESCRIPTION),
+        *(Part.PREMULTIPLIED, *_PHOTOSHOP, Part.MAP, Part.NO_DATA, Part.IMAGEJ, Part.OME, Part.DESCRIPTION),
         *(Part.SAMPLE_KINDS, Part.BANDS),
     ),
     several=("pages", "views"),
@@ -97,7 +100,7 @@ AVIF = Format(
     _WORDS,
     _ANY_COLOUR,
     _TAGS,
-    holds_by_type={"uint16": (Part.CODE_POINTS,)},
+    holds_by_type={"uint16": (*_TAGS, Part.CODE_POINTS)},
     several=("frames",),
     takes_quality=True,
 )
@@ -133,8 +136,27 @@ JPEG_2000 = Format(
     _ANY_COLOUR,
     _TAGS,
 )
-GIF = Format("GIF", "gif", (".gif",), rb"GIF8[79]a", _BYTES, _ANY_COLOUR, (Part.COMMENT,), ("frames",))
-BMP = Format("BMP", "bmp", (".bmp",), rb"BM.{13}\0\0\0", ("bool", *_BYTES), (1, 3, 4), (Part.RESOLUTION,))
+GIF = Format(
+    "GIF",
+    "gif",
+    (".gif",),
+    rb"GIF8[79]a",
+    _BYTES,
+    _ANY_COLOUR,
+    (Part.COMMENT, Part.XMP),
+    ("frames",),
+    keeps_own_colours=True,
+)
+BMP = Format(
+    "BMP",
+    "bmp",
+    (".bmp",),
+    rb"BM.{13}\0\0\0",
+    ("bool", *_BYTES),
+    (1, 3, 4),
+    (Part.RESOLUTION,),
+    keeps_own_colours=True,
+)
 TGA = Format("TGA", "tga", (".tga",), None, _BYTES, _ANY_COLOUR, (Part.COMMENT,))
 PNM = Format(
     "PNM",
@@ -143,6 +165,7 @@ PNM = Format(
     rb"(\xef\xbb\xbf)?P[1-6](\s*#|\s+\d)",
     ("bool", *_WORDS),
     (1, 3),
+    (Part.COMMENT,),
 )
 PFM = Format("PFM", "pnm", (".pfm",), rb"P[fF]\s+\d", ("float32",), (1, 3))
 RADIANCE = Format(
@@ -152,7 +175,7 @@ RADIANCE = Format(
     rb"#\?(RADIANCE|RGBE)",
     _FLOATS,
     (3,),
-    (Part.LINEAR_LIGHT, Part.RADIANCE),
+    (Part.LINEAR_LIGHT, Part.RADIANCE, Part.COMMENT),
 )
 EXR = Format(
     "OpenEXR",
@@ -166,8 +189,9 @@ EXR = Format(
 NPY = Format("NumPy", "npy", (".npy",), rb"\x93NUMPY")
 ZARR = Format("zarr", "zarr", (".zarr",), None, holds=(Part.ZARR,))
 """It is a folder, so its module takes a path in place of a file."""
-OTHER = Format("image", "other", (".ico", ".psd", ".pcx", ".qoi", ".sgi", ".dds", ".icns"), None)
-"""Whatever else Pillow reads. It is never written."""
+PSD = Format("PSD", "psd", (".psd", ".psb"), rb"8BPS")
+OTHER = Format("image", "other", (".ico", ".pcx", ".qoi", ".sgi", ".dds", ".icns"), None)
+"""Whatever else Pillow reads. Like PSD, it is never written."""
 
 FORMATS = (PNG, JPEG, TIFF, WEBP, AVIF, HEIC, JPEG_XL, JPEG_2000, GIF, BMP, TGA, PNM, PFM, RADIANCE, EXR)
 FORMATS_AND_ARRAYS = (*FORMATS, NPY, ZARR)
@@ -183,7 +207,7 @@ def is_zarr(path: Path) -> bool:
 
 def format_of_start(start: bytes, suffix: str) -> Format:
     """The format of a file with these first bytes and this extension."""
-    for format in FORMATS_AND_ARRAYS:
+    for format in (*FORMATS_AND_ARRAYS, PSD):
         if format.signature and re.match(format.signature, start, re.DOTALL):
             return format
     return TGA if suffix.lower() in TGA.suffixes else OTHER

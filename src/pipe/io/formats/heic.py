@@ -36,6 +36,12 @@ def _picture(image: Any, reading: Reading) -> Picture:
     largest = 2 ** info["bit_depth"] - 1
     if info.get("aux") or info.get("depth_images"):
         reading.notes.append(Loss("its HDR gain map or depth map is not kept"))
+    if info.get("content_light_level") or info.get("mastering_display_colour_volume"):
+        reading.notes.append(Loss("its HDR light levels are not kept"))
+    if len(set(info.get("pixel_aspect_ratio", ()))) > 1:
+        reading.notes.append(Loss("its pixels' shape is not kept"))
+    if info.get("metadata"):
+        reading.notes.append(Loss("its metadata other than EXIF and XMP is not kept"))
     picture = Picture.of(counts if reading.raw else stretch(counts, largest), largest=largest)
     if points := info.get("nclx_profile"):
         primaries, transfer = points["color_primaries"], points["transfer_characteristics"]

@@ -13,6 +13,7 @@ from pipe.io.options import Reading, Unsupported, Writing
 from pipe.io.picture import Document, Loss, Picture, Resolution, affine
 from pipe.io.samples import stretch
 from pipe.io.tags import embedding, photoshop
+from pipe.io.tags.metadata import Metadata
 
 _FRAME = re.compile(rb"\xff[\xc0-\xc3\xc5-\xc7\xc9-\xcb\xcd-\xcf\xf7]")
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
@@ -27,6 +28,11 @@ _ATTACHMENTS = {
     "its extended XMP data is not kept": re.compile(rb"^http://ns.adobe.com/xmp/extension/"),
     "its content credentials are not kept": re.compile(rb"^JP.{10}jumb", re.DOTALL),
 }
+_UNDERSTOOD = re.compile(
+    rb"JF(IF|XX)|AVI1|Exif\0|http://ns.adobe.com/x|ICC_PROFILE|MPF\0|FPXR|urn:iso|JP|Photoshop 3|Adobe|Ducky"
+)
+"""The starts of segments that are read, or noted, or only tell how the old file was coded."""
+_PHOTOSHOP = b"Photoshop 3.0\0"
 
 
 def read(file: BinaryIO, reading: Reading) -> Document:
@@ -41,8 +47,10 @@ def read(file: BinaryIO, reading: Reading) -> Document:
     if image.mode == "CMYK" and bits != 8:
         raise Unsupported("CMYK JPEG of over 8 bits")
     attachments = [note for note, pattern in _ATTACHMENTS.items() if _says(image, pattern)]
-    if not attachments and not data.endswith(_END) and _VIDEO.search(data):  # Some phones just append it.
-        attachments.append("the video that follows its image is not kept")
+    if not attachments and not data.rstrip(b"\0\xff\r\n ").endswith(_END):  # Phones append all sorts.
+        attachments.append(
+            f"the {'video' if _VIDEO.search(data) else 'data'} that follows its image is not kept"
+        )
     reading.notes.extend(map(Loss, attachments))
     pictures, count = [], 0
     for index in _views(image, reading.notes)[: reading.most]:
@@ -97,9 +105,22 @@ def _picture(image: Any, data: bytes, largest: int, reading: Reading) -> Picture
     if picture.resolution is None and across != down and across and down:
         shape = replace(picture, resolution=Resolution(across, down, 1)).moved(picture.transform)
         picture = replace(picture, resolution=shape.resolution)
-    iptc = image.info.get("photoshop", {}).get(photoshop.IPTC)
     picture = picture.moved(affine(factor, 0, 0, 0, factor, 0))
-    return replace(picture, largest=largest, metadata=replace(picture.metadata, iptc=iptc))
+    return replace(picture, largest=largest, metadata=_with_segments(picture.metadata, image, reading.notes))
+
+
+def _with_segments(metadata: Metadata, image: Any, notes: list[str]) -> Metadata:
+    comments = [content for name, content in image.applist if name == "COM"]
+    parts = [
+        content.removeprefix(_PHOTOSHOP) for _, content in image.applist if content.startswith(_PHOTOSHOP)
+    ]
+    others = tuple(
+        (0xFFE0 + int(name[3:]), content)
+        for name, content in image.applist
+        if name != "COM" and not _UNDERSTOOD.match(content)
+    )
+    metadata = replace(metadata, comment=b"\n".join(comments) or None, segments=others)
+    return photoshop.added(metadata, photoshop.resources(b"".join(parts)), notes)
 
 
 def _factor(image: Any, reading: Reading) -> int:
@@ -118,7 +139,9 @@ def write(file: BinaryIO, document: Document, writing: Writing) -> None:
     options = _options(first, writing)
     if views:
         if options.pop("extra"):  # Pillow puts the index of the views there.
-            writing.notes.append(Loss("IPTC data dropped: a JPEG of several images holds none"))
+            writing.notes.append(
+                Loss("IPTC data and makers' segments dropped: a JPEG of several images holds none")
+            )
         options |= {"save_all": True, "append_images": views}
     pillow.image_of(first).save(file, "MPO" if views else "JPEG", **options)
 
@@ -130,7 +153,7 @@ def _options(picture: Picture, writing: Writing) -> dict[str, Any]:
     blocks = {
         "EXIF data": embedding.exif_block(picture, writing.notes, holds_resolution=dpi is not None),
         "XMP data": metadata.xmp,
-        "IPTC data": metadata.iptc and b"Photoshop 3.0\0" + photoshop.resource(photoshop.IPTC, metadata.iptc),
+        "IPTC data": (resources := photoshop.block(metadata)) and _PHOTOSHOP + resources,
         "comment": metadata.comment,
     }
     for name, block in blocks.items():
@@ -138,6 +161,7 @@ def _options(picture: Picture, writing: Writing) -> dict[str, Any]:
             writing.notes.append(Loss(f"{name} dropped: JPEG holds at most 64 kB of it"))
             blocks[name] = None
     exif, xmp, iptc, comment = (block or b"" for block in blocks.values())
+    segments = [*metadata.segments, *([(0xFFED, iptc)] if iptc else [])]
     return {
         "quality": writing.quality or 95,
         "subsampling": writing.subsampling or "4:4:4",
@@ -147,5 +171,7 @@ def _options(picture: Picture, writing: Writing) -> dict[str, Any]:
         "exif": exif,
         "xmp": xmp,
         "comment": comment,
-        "extra": iptc and struct.pack(">HH", 0xFFED, len(iptc) + 2) + iptc,
+        "extra": b"".join(
+            struct.pack(">HH", marker, len(content) + 2) + content for marker, content in segments
+        ),
     }

@@ -2,14 +2,15 @@
 
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
 
 from pipe.io.colour import LINEAR, ColourSpace, convert
-from pipe.io.formats import jpeg
+from pipe.io.formats import jpeg, libjxl
 from pipe.io.options import Reading, Writing
 from pipe.io.picture import Document, Loss, Picture
 from pipe.io.samples import Array, stretch, unstretch
@@ -19,6 +20,7 @@ from pipe.io.tags.metadata import Metadata
 
 _CODESTREAM = b"\xff\x0a"
 _FRAME_MILLISECONDS = 100  # what imagecodecs writes
+_BOXES = (b"JXL ", b"ftyp", b"jxll", b"jxli", b"jxlc", b"jxlp", b"jbrd", b"Exif", b"xml ", b"free")
 _RATIOS = (None, (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 _ENUM = ((0, 0), (1, 0), (2, 4), (18, 6))
 _ALPHA, _DISPLAY_P3 = 0, 12
@@ -136,11 +138,16 @@ def read(file: BinaryIO, reading: Reading) -> Document:
     reading.check(header.pixels)
     if b"jbrd" in found and not header.is_understood:  # It is a repacked JPEG, which tells its profile.
         return jpeg.read(io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1)), reading)
-    if not header.is_understood:
+    facts = libjxl.facts_of(data) if header.is_animated or not header.is_understood else None
+    if facts and not header.is_understood:
+        header.depth, header.colour = facts.depth, ColourSpace(facts.profile)
+        if facts.has_other_channels:
+            reading.notes.append(Loss("its extra channels, such as inks or depth, lose their meaning"))
+    elif not header.is_understood:
         reading.notes.append(Loss("its colour profile or extra channels cannot be read, and sRGB is assumed"))
     if header.gives_light:
         reading.notes.append(Loss("its colour profile cannot be read, so its colours are converted to sRGB"))
-    if header.is_animated and reading.most != 1:
+    if header.is_animated and reading.most != 1 and not facts:
         reading.notes.append(
             Loss(f"the frames' times cannot be read, and {_FRAME_MILLISECONDS} ms is assumed")
         )
@@ -150,15 +157,19 @@ def read(file: BinaryIO, reading: Reading) -> Document:
     for name, content in () if data.startswith(_CODESTREAM) else boxes(data):
         if name == b"brob" and content[:4] in (b"Exif", b"xml "):
             found[content[:4]] = bytes(imagecodecs.brotli_decode(content[4:]))
+        elif (name := content[:4] if name == b"brob" else name) not in _BOXES:
+            reading.notes.append(Loss(f"its {name.decode('latin-1')!r} box is not kept"))
     block = found.get(b"Exif", b"")
     tags = embedding.parse_exif(block[4 + int.from_bytes(block[:4]) :], reading.notes)
     largest = 2**header.depth - 1 if decoded.dtype.kind == "u" else None
     pictures = []
-    for frame in decoded if is_several else [decoded]:
+    durations = facts.durations if facts else repeat(_FRAME_MILLISECONDS)
+    for frame, duration in zip(decoded if is_several else [decoded], durations):
         pixels = stretch(frame, largest) if largest and not reading.raw else frame
-        picture = Picture.of(pixels, largest=largest, colour=header.colour, duration=_FRAME_MILLISECONDS)
+        picture = Picture.of(pixels, largest=largest, colour=header.colour, duration=duration)
+        picture = replace(picture, premultiplied=bool(facts and facts.premultiplied))
         pictures.append(embedding.described(picture, Metadata(tags, found.get(b"xml "))))
-    return Document(pictures, "frames")
+    return Document(pictures, "frames", facts.plays if facts else 0)
 
 
 def _decode(data: bytes, header: _Header, index: int | None) -> Array:
@@ -181,6 +192,8 @@ def write(file: BinaryIO, document: Document, writing: Writing) -> None:
     first, *others = document.pictures
     if any(picture.duration != _FRAME_MILLISECONDS for picture in document.pictures) and others:
         writing.notes.append(Loss(f"the frames' times are not kept: each lasts {_FRAME_MILLISECONDS} ms"))
+    if others and document.plays:
+        writing.notes.append(Loss("its count of repeats is not kept: it plays without end"))
     pixels = np.stack([np.atleast_3d(each.pixels) for each in document.pictures]) if others else first.pixels
     bits = first.largest and first.largest.bit_length()
     block = embedding.exif_block(first, writing.notes).removeprefix(exif.PREFIX)

@@ -10,10 +10,11 @@ from pipe.io.formats import FORMATS_AND_ARRAYS
 from pipe.io.options import Reading
 from pipe.io.picture import Document, Loss
 
-_PLUGINS = ("ICO", "ICNS", "PSD", "PCX", "QOI", "SGI", "DDS", "TGA")
+_PLUGINS = ("ICO", "ICNS", "PCX", "QOI", "SGI", "DDS", "TGA")
 
 
 def read(file: BinaryIO, reading: Reading) -> Document:
+    start = file.read(4)
     try:
         image = Image.open(file, formats=_PLUGINS)
     except UnidentifiedImageError:
@@ -26,6 +27,8 @@ def read(file: BinaryIO, reading: Reading) -> Document:
     except Image.DecompressionBombError:
         raise LimitError("it has more pixels than Pillow allows; raise PIL.Image.MAX_IMAGE_PIXELS") from None
     reading.check(image.width * image.height)
-    if image.format in ("ICO", "ICNS", "PSD"):
-        reading.notes.append(Loss("only its main image is read, without other sizes or layers"))
+    if image.format in ("ICO", "ICNS", "DDS"):
+        reading.notes.append(Loss("only its main image is read, without any other sizes or faces"))
+    if image.format == "SGI" and start[3] == 2:
+        reading.notes.append(Loss("only 8 of its 16 bits are read"))
     return Document([pillow.picture_of(image, reading)])

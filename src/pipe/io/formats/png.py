@@ -5,6 +5,7 @@ The chunks that describe them are handled here, since Pillow skips some and refu
 
 import io
 import logging
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -32,6 +33,7 @@ _HDR_LEVELS = (b"mDCV", b"cLLI")
 _MEANING = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"cICP", b"pHYs", b"eXIf", *_TEXTS, *_HDR_LEVELS)
 _HINTS = (b"bKGD", b"hIST", b"sBIT", b"sPLT", b"tIME", b"iDOT")
 _XMP = "XML:com.adobe.xmp"
+_BEYOND_LATIN_1 = re.compile("[^\0-\xff\udc80-\udcff]")
 _GREY = 0
 _MOST_INFLATED = 1 << 28
 
@@ -109,10 +111,11 @@ def _described(picture: Picture, chunks: list[Chunk], notes: list[str]) -> tuple
         notes.append(Loss("damaged metadata ignored"))
     block = found.get(b"eXIf") or _raw_profile(text, "exif") or _raw_profile(text, "APP1")
     xmp = text.pop(_XMP, "").encode() or _raw_profile(text, "xmp")
-    iptc = _raw_profile(text, "iptc")
-    iptc = iptc and photoshop.iptc_in(iptc)
+    blocks = (_raw_profile(text, kind) or b"" for kind in ("8bim", "iptc"))
+    resources = {code: data for each in blocks for code, data in photoshop.resources(each).items()}
     comment = text.pop("Comment", "").encode() or None
-    metadata = Metadata(embedding.parse_exif(block, notes), xmp, iptc, comment, text)
+    metadata = Metadata(embedding.parse_exif(block, notes), xmp, comment=comment, text=text)
+    metadata = photoshop.added(metadata, resources, notes)
     if levels := [chunk for chunk in chunks if chunk[0] in _HDR_LEVELS]:
         picture = replace(picture, native={Part.HDR_LEVELS: levels})
     return embedding.described(picture, metadata), embedding.orientation_of(metadata)
@@ -138,7 +141,10 @@ def _texts(chunks: list[Chunk]) -> dict[str, str]:
     for name, data in chunks:
         key, _, value = data.partition(b"\0")
         if name == b"iTXt":
-            is_deflated, value = value[0], value[2:].split(b"\0", 2)[2]
+            is_deflated, (language, translation, value) = value[0], value[2:].split(b"\0", 2)
+            key += (
+                b"\0%s\0%s" % (language, translation) if language and key.decode("latin-1") != _XMP else b""
+            )
         else:
             is_deflated, value = (True, value[1:]) if name == b"zTXt" else (False, value)
         value = _inflated(value, room) if is_deflated else value
@@ -234,14 +240,15 @@ def _metadata_chunks(picture: Picture, notes: list[str]) -> Iterator[Chunk]:
     if metadata.xmp:
         yield b"iTXt", _XMP.encode() + b"\0\0\0\0\0" + metadata.xmp
     if metadata.comment:
-        text["Comment"] = metadata.comment.decode(errors="replace")
-    if metadata.iptc:
-        block = photoshop.resource(photoshop.IPTC, metadata.iptc)
+        text["Comment"] = metadata.comment.decode(errors="surrogateescape")
+    if block := photoshop.block(metadata):
         text["Raw profile type iptc"] = f"\niptc\n{len(block):8}\n{block.hex()}\n"
     for key, value in text.items():
-        keyword = key.encode("latin-1")
-        yield (
-            (b"tEXt", keyword + b"\0" + value.encode())
-            if value.isascii()
-            else (b"iTXt", keyword + b"\0\0\0\0\0" + value.encode())
-        )
+        keyword, _, language = key.encode("latin-1").partition(b"\0")
+        if language or _BEYOND_LATIN_1.search(value):
+            yield (
+                b"iTXt",
+                b"%s\0\0\0%s\0%s" % (keyword, language or b"\0", value.encode(errors="surrogateescape")),
+            )
+        else:
+            yield b"tEXt", keyword + b"\0" + value.encode("latin-1", "surrogateescape")

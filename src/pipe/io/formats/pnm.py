@@ -10,12 +10,13 @@ import numpy as np
 from pipe.io.options import Reading, Writing
 from pipe.io.picture import Document, Loss, Picture
 from pipe.io.samples import size_of, stretch, unstretch, white
+from pipe.io.tags.metadata import Metadata
 
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d++)"
 
 
-def _with_plain_header(data: bytes) -> bytes:
-    """netpbmfile knows no line end but LF, and would shift the pixels of a file that has another."""
+def _with_plain_header(data: bytes) -> tuple[bytes, bytes]:
+    """The file without its comments, and those. netpbmfile would shift the pixels after a line end of CR."""
     data = data.removeprefix(b"\xef\xbb\xbf")
     kind = data[:2]
     header = re.match(rb"P\d" + _NUMBER * (2 if kind in (b"P1", b"P4") else 3) + rb"(?:#[^\r\n]*)?\s", data)
@@ -26,23 +27,26 @@ def _with_plain_header(data: bytes) -> bytes:
         # The LF is the first pixel by the standard, but not if that leaves a byte over.
         row = width * (3 if kind == b"P6" else 1) * (1 + (largest[0] > 255)) if largest else (width + 7) // 8
         raster = raster[len(raster) > row * height :]
-    return b"%s\n%s\n%s" % (kind, b" ".join(header.groups()), raster)
+    comments = re.findall(rb"# ?([^\r\n]*)", header[0])
+    return b"%s\n%s\n%s" % (kind, b" ".join(header.groups()), raster), b"\n".join(comments)
 
 
 def read(file: BinaryIO, reading: Reading) -> Document:
     data = file.read()
     if data.startswith((b"Pf", b"PF")):
         return _read_floats(data, reading)
-    pnm = netpbmfile.NetpbmFile(io.BytesIO(_with_plain_header(data)))
+    data, comment = _with_plain_header(data)
+    pnm = netpbmfile.NetpbmFile(io.BytesIO(data))
     reading.check(pnm.width * pnm.height)
     pixels = pnm.asarray()
-    if pixels.ndim > (3 if pnm.depth > 1 else 2):
-        pixels = pixels[0]
+    pixels = pixels[0] if pixels.ndim > (3 if pnm.depth > 1 else 2) else pixels
+    stored = np.packbits(pixels, axis=-1) if pixels.dtype == bool else pixels
+    if re.search(rb"P[1-6]\s", data[pnm.dataoffset + stored.nbytes * (data[1:2] in b"456") :]):
         reading.notes.append(Loss("only the first of its images is read"))
     pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
     if not reading.raw:
         pixels = ~pixels if pixels.dtype == bool else stretch(pixels, pnm.maxval)  # in a PBM, 1 is black
-    return Document([Picture.of(pixels, largest=pnm.maxval)])
+    return Document([Picture.of(pixels, largest=pnm.maxval, metadata=Metadata(comment=comment or None))])
 
 
 def _read_floats(data: bytes, reading: Reading) -> Document:
@@ -66,9 +70,13 @@ def write(file: BinaryIO, document: Document, writing: Writing) -> None:
         file.write(b"%s\n%d %d\n-1.0\n" % (b"PF" if pixels.ndim == 3 else b"Pf", *size_of(pixels)))
         file.write(pixels[::-1].astype("<f4").tobytes())
         return
+    coded = io.BytesIO()
     if pixels.dtype == bool:
-        netpbmfile.imwrite(file, ~pixels, magicnumber="P4", maxval=1)
-        return
-    largest = picture.largest or white(pixels.dtype)
-    kind = "P6" if pixels.ndim == 3 else "P5"
-    netpbmfile.imwrite(file, unstretch(pixels, largest), magicnumber=kind, maxval=largest)  # type: ignore[arg-type]
+        netpbmfile.imwrite(coded, ~pixels, magicnumber="P4", maxval=1)
+    else:
+        largest = picture.largest or white(pixels.dtype)
+        kind = "P6" if pixels.ndim == 3 else "P5"
+        netpbmfile.imwrite(coded, unstretch(pixels, largest), magicnumber=kind, maxval=largest)  # type: ignore[arg-type]
+    comments = [b"\n# " + line for line in (picture.metadata.comment or b"").splitlines()]
+    data = coded.getbuffer()
+    file.writelines([data[:2], *comments, b"\n" if comments else data[2:3], data[3:]])

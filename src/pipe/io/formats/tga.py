@@ -14,7 +14,12 @@ _MOST_COMMENT_BYTES = 255
 def read(file: BinaryIO, reading: Reading) -> Document:
     image = pillow.open_image("Tga", file, reading)
     metadata = Metadata(comment=image.info.get("id_section"))
-    return Document([replace(pillow.picture_of(image, reading), metadata=metadata)])
+    picture = replace(pillow.picture_of(image, reading), metadata=metadata)
+    file.seek(0)
+    footer = file.read()[-26:]
+    if footer.endswith(b"TRUEVISION-XFILE.\0") and any(footer[:8]):
+        reading.notes.append(Loss("its extension area, with any author, date and gamma, is not kept"))
+    return Document([picture])
 
 
 def write(file: BinaryIO, document: Document, writing: Writing) -> None:

@@ -3,8 +3,10 @@
 import io
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,11 +24,18 @@ _PREVIEW_SIZE = (160, 160)
 
 
 def parse_exif(block: bytes | None, notes: list[str]) -> Exif:
+    return sound_exif(partial(exif.parse, block), notes) if block else Exif()
+
+
+def sound_exif(read: Callable[[], Exif], notes: list[str]) -> Exif:
+    """The tags that can be read, with a note if there are others."""
     try:
-        return exif.parse(block) if block else Exif()
+        tags = read()
     except Exception:  # Pillow raises many kinds, and the pixels are sound
+        tags = Exif(is_partial=True)
+    if tags.is_partial:
         notes.append(Loss("damaged EXIF data ignored"))
-        return Exif()
+    return tags
 
 
 def orientation_of(metadata: Metadata) -> object:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 ASCII, SHORT, LONG, RATIONAL, UNDEFINED = 2, 3, 4, 5, 7
 CAMERA, GPS, INTEROPERABILITY, MAKER_NOTE = 0x8769, 0x8825, 0xA005, 0x927C
 DESCRIPTION, ORIENTATION, X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT = 270, 274, 282, 283, 296
+_UTF_8 = 129
 PREFIX = b"Exif\0\0"
 
 _WITHIN = {None: (CAMERA, GPS), CAMERA: (INTEROPERABILITY,)}
@@ -40,6 +41,8 @@ class Exif:
     note_offset: int = 0
     """Where the maker's note lay. Many hold offsets that are right only there."""
     has_preview: bool = False
+    is_partial: bool = False
+    """Some of the file's tags could not be read."""
 
     def __bool__(self) -> bool:
         return bool(self.tags)
@@ -82,28 +85,49 @@ def read(file: BinaryIO, offset: int | None = None) -> Exif:
     from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
     file.seek(0)
-    header = file.read(16)
+    header, skipped = file.read(16), set()
     is_big = b"+" in header[2:4]
     first = ImageFileDirectory_v2(header if is_big else header[:8])
 
     def load(offset: int, group: int | None) -> tuple[Tags, int]:
         found = ImageFileDirectory_v2(header if is_big else header[:8], group=group)
+        # Pillow would skip EXIF 3's type for UTF-8, which is read and written here as any other text.
+        found._load_dispatch = found._load_dispatch | {_UTF_8: found._load_dispatch[ASCII]}
         file.seek(offset)
         found.load(file)
         tags = {}
+        skipped.update(_codes(file, offset, header) - set(found))
         for code in sorted(set(found) - (set() if group else _STORAGE)):
             type, value = found.tagtype[code], found[code]
             if code in _WITHIN.get(group, ()):
                 type, value = LONG, load(value[0] if isinstance(value, tuple) else value, code)[0]
-            elif type == ASCII:  # Pillow reads any bytes as Latin-1, but writes only ASCII from a str.
-                value = "".join(value).encode("latin-1")
+            elif type in (
+                ASCII,
+                _UTF_8,
+            ):  # Pillow reads any bytes as Latin-1, but writes only ASCII from a str.
+                type, value = ASCII, "".join(value).encode("latin-1")
             tags[code] = Tag(type, value)
         return tags, found.next or 0
 
     with warnings.catch_warnings(action="ignore"):  # of tags with more values than Pillow expects
         tags, following = load(offset or first.next or 0, None)
     small_header = _LITTLE_ENDIAN if header.startswith(b"II") else b"MM\0*\0\0\0\x08"
-    return Exif(tags, small_header, has_preview=offset is None and following > 0)
+    return Exif(tags, small_header, has_preview=offset is None and following > 0, is_partial=bool(skipped))
+
+
+def _codes(file: BinaryIO, offset: int, header: bytes) -> set[int]:
+    """The tags that a directory lists with a value. Pillow passes over damaged ones, and does not tell."""
+    order = "<" if header.startswith(b"II") else ">"
+    count, entry = (
+        struct.Struct(order + each) for each in (("Q", "HHQ8x") if b"+" in header[2:4] else ("H", "HHL4x"))
+    )
+    file.seek(offset)
+    listed = file.read(
+        min(count.unpack(file.read(count.size).ljust(count.size, b"\0"))[0], 0xFFFF) * entry.size
+    )
+    return {
+        code for code, _, size in entry.iter_unpack(listed[: len(listed) // entry.size * entry.size]) if size
+    }
 
 
 def pack_directory(tags: Tags, header: bytes, offset: int, group: int | None = None) -> tuple[bytes, int]:

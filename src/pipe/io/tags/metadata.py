@@ -29,9 +29,13 @@ class Metadata:
     iptc: bytes | None = None
     comment: bytes | None = None
     text: Mapping[str, str] = field(default_factory=dict)
-    """PNG's keywords and their text."""
+    """PNG's keywords and their text. A translation's keyword goes on with its language, as in its chunk."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """Those of an OpenEXR header that only describe."""
+    rights: Mapping[int, bytes] = field(default_factory=dict)
+    """Photoshop's resources that mark it as copyrighted."""
+    segments: tuple[tuple[int, bytes], ...] = ()
+    """The markers and contents of a JPEG's segments that only their maker understands."""
 
     def public(self) -> "Metadata":
         """Without the GPS position, serial numbers and preview, or makers' blocks, which may hold any."""
@@ -42,7 +46,8 @@ class Metadata:
             is_private = code in (GPS, MAKER_NOTE) or _PRIVATE.search(TAGS.get(code, ""))
             return None if is_private or is_opaque or TAGS.get(code) == "DNGPrivateData" else tag
 
-        return replace(self._without(_PRIVATE), exif=replace(self.exif.edited(kept), has_preview=False))
+        tags = replace(self.exif.edited(kept), has_preview=False)
+        return replace(self._without(_PRIVATE), exif=tags, segments=())
 
     def current(self) -> "Metadata":
         """Without what describes the old file's pixels. Damaged XMP is a `ValueError`."""

@@ -101,8 +101,13 @@ def _update_pixels(element: minidom.Element, picture: Picture) -> None:
     values: dict[str, object] = dict(
         zip(("Type", "SizeX", "SizeY"), (_OME_TYPES.get(name, name), *size_of(picture.pixels)))
     )
-    sizes = [element.getAttribute(f"PhysicalSize{axis}") for axis in "XY"]
-    if picture.is_moved and all(sizes):
-        values |= zip(("PhysicalSizeX", "PhysicalSizeY"), pixel_size(picture.transform, *map(float, sizes)))
+    across, down = (element.getAttribute(f"PhysicalSize{axis}") for axis in "XY")
+    if picture.is_moved and (across or down):  # With one of them, pixels are square.
+        sizes = pixel_size(picture.transform, float(across or down), float(down or across))
+        values |= zip(("PhysicalSizeX", "PhysicalSizeY"), sizes)
+        unit = element.getAttribute("PhysicalSizeXUnit" if across else "PhysicalSizeYUnit")
+        values |= (
+            {"PhysicalSizeXUnit": unit, "PhysicalSizeYUnit": unit} if unit and not (across and down) else {}
+        )
     for key, value in values.items():
         element.setAttribute(key, str(value))

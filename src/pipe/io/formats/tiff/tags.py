@@ -11,7 +11,7 @@ from tifffile import PHOTOMETRIC, TiffPage, TiffPageSeries
 
 from pipe.io.formats.tiff import geo, microscopy
 from pipe.io.picture import Loss, Part, Picture
-from pipe.io.tags import embedding, exif
+from pipe.io.tags import embedding, exif, photoshop
 from pipe.io.tags.exif import ASCII, DESCRIPTION, Exif, Tag
 from pipe.io.tags.metadata import Metadata
 
@@ -48,6 +48,7 @@ def described(
         notes.append(Loss("its Photoshop layers are not kept"))
     is_converted = page.photometric in (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB)
     metadata = Metadata(_exif(file, page, notes), _bytes(file, page, _XMP), _bytes(file, page, _IPTC))
+    metadata = photoshop.added(metadata, photoshop.resources(_bytes(file, page, _PHOTOSHOP) or b""), notes)
     picture = replace(picture, native=native)
     return embedding.described(picture, metadata, None if is_converted else page.iccprofile)
 
@@ -61,11 +62,7 @@ def _bytes(file: BinaryIO, page: TiffPage, code: int) -> bytes | None:
 
 
 def _exif(file: BinaryIO, page: TiffPage, notes: list[str]) -> Exif:
-    try:
-        found = exif.read(file, page.offset)
-    except Exception:  # Pillow raises many kinds, and the pixels are sound
-        notes.append(Loss("damaged EXIF data ignored"))
-        return Exif()
+    found = embedding.sound_exif(lambda: exif.read(file, page.offset), notes)
     kept = {
         code: tag
         for code, tag in found.tags.items()
@@ -84,6 +81,7 @@ def _exif(file: BinaryIO, page: TiffPage, notes: list[str]) -> Exif:
 def extra_tags(picture: Picture, tags: exif.Tags) -> list[ExtraTag]:
     """What tifffile has no keyword for. `tags` is the picture's EXIF, without its inner directories."""
     blocks = {_XMP: (1, picture.metadata.xmp), _IPTC: (exif.UNDEFINED, picture.metadata.iptc)}
+    blocks[_PHOTOSHOP] = 1, photoshop.block(replace(picture.metadata, iptc=None))
     texts = {
         _NO_DATA: picture.native.get(Part.NO_DATA),
         _BANDS: _STATISTICS.sub("", picture.native.get(Part.BANDS, "")),
