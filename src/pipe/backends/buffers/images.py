@@ -10,6 +10,7 @@ import numpy as np
 from pipe.backends.buffers import transfers
 from pipe.backends.device_image import DeviceImage
 from pipe.backends.host_memory import byte_span
+from pipe.backends.pool import Lease
 from pipe.ir.semantics import Array
 
 if TYPE_CHECKING:
@@ -35,8 +36,9 @@ class BufferImage(DeviceImage):
 
     def _maker(self) -> Callable[[], BufferImage]:
         """Returns a function that quickly allocates images like this one, which must be from the pool."""
-        fields, size = {**vars(self), "_owner": None, "_buffer": None}, byte_span(self)[1]
-        take, new, kind = self._device.take, object.__new__, type(self)
+        assert isinstance(self._owner, Lease)
+        fields, (size,) = {**vars(self), "_owner": None, "_buffer": None}, self._owner.kind
+        take, new, kind = self._device.pool.take, object.__new__, type(self)
 
         def make() -> BufferImage:
             image = new(kind)

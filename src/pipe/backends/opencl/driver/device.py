@@ -34,6 +34,8 @@ _LARGEST_ON_A_CPU = 400
 """The most instructions in a work-item. A CPU's driver builds long ones slowly, and finds its own vectors."""
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _EXECUTION = cl.command_execution_status
+_enqueue_write, _enqueue_read = cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
+"""Through the public `enqueue_copy`, a small call on NumPy arrays takes 58 us on PoCL, against 52."""
 
 
 class OpenCLDevice(BufferDevice):
@@ -141,12 +143,12 @@ class OpenCLDevice(BufferDevice):
         return list({self.queue, vars(self).get("timed_queue", self.queue)})
 
     def write(self, queue: Any, buffer: Any, offset: int, block: Array, blocking: bool) -> Any:
-        event = cl.enqueue_copy(queue, buffer, block, dst_offset=offset, is_blocking=blocking)
+        event = _enqueue_write(queue, buffer, block, offset, None, blocking)
         queue.flush()
         return event
 
     def read(self, queue: Any, buffer: Any, offset: int, block: Array, blocking: bool) -> Any:
-        event = cl.enqueue_copy(queue, block, buffer, src_offset=offset, is_blocking=blocking)
+        event = _enqueue_read(queue, buffer, block, offset, None, blocking)
         queue.flush()
         return event
 
