@@ -3,6 +3,7 @@
 import base64
 import io
 import struct
+import zlib
 from pathlib import Path
 
 import imagecodecs
@@ -37,6 +38,11 @@ def coded(format, **options):
     return file.getvalue()
 
 
+def green_in_srgb():
+    profiles = io.BytesIO(ADOBE), io.BytesIO(SRGB)
+    return ImageCms.profileToProfile(Image.new("RGB", (1, 1), GREEN), *profiles).getpixel((0, 0))
+
+
 def gif_with(name, content):
     blocks = (content[start : start + 255] for start in range(0, len(content), 255))
     extension = b"!\xff\x0b" + name + b"".join(bytes([len(each)]) + each for each in blocks) + b"\0"
@@ -61,8 +67,7 @@ def test_a_gif_keeps_its_profile(shell):
     with Image.open("out.png") as out:
         assert (out.info["icc_profile"], out.convert("RGB").getpixel((0, 0))) == (ADOBE, GREEN)
     shell("run box in.gif -o web.gif --set size=1 --srgb")
-    right = ImageCms.profileToProfile(Image.new("RGB", (1, 1), GREEN), io.BytesIO(ADOBE), io.BytesIO(SRGB))
-    assert_allclose(pipe.load("web.gif")[0, 0], right.getpixel((0, 0)), atol=1)
+    assert_allclose(pipe.load("web.gif")[0, 0], green_in_srgb(), atol=1)
 
 
 def test_a_gif_keeps_its_gamma_and_xmp(shell):
@@ -229,3 +234,34 @@ def test_a_map_is_not_moved_from_under_its_world_file(shell, sidecar):
     assert "beside it" not in copy(shell, "in.png", "in.png")
     assert "beside it" in copy(shell, "in.png", "out.png")
     assert "beside it" in shell("run resize in.png -o in.png --size 4x --overwrite", 1).err
+
+
+@pytest.mark.parametrize("filter", ["grey", "rgb_to_hsv"])
+def test_a_colour_filter_does_not_drop_a_band_in_silence(shell, filter):
+    tifffile.imwrite("in.tif", np.ones((6, 8, 4), np.uint8), photometric="rgb", extrasamples=[0])
+    assert "not all colours" in shell(f"run {filter} in.tif -o in.tif --overwrite", 1).err
+
+
+@pytest.mark.parametrize("suffix", ["png", "bmp"])
+@pytest.mark.parametrize("filter", ["grey", "colour_matrix --set matrix=[[0,1,0],[1,0,0],[0,0,1]]"])
+def test_a_colour_filter_keeps_alpha(shell, photo, filter, suffix):
+    pipe.save(path := f"in.{suffix}", np.dstack([photo, photo[..., 0]]))
+    shell(f"run {filter} {path} -o {path} --overwrite")
+    assert_array_equal(pipe.load(path)[..., -1], photo[..., 0])
+
+
+@pytest.mark.parametrize("suffix", ["avif", "j2k"])
+def test_colours_are_converted_where_one_form_of_a_format_holds_no_profile(shell, suffix):
+    frames = np.full((1 + (suffix == "avif"), 6, 8, 3), GREEN, np.uint16) * 257
+    data = bytes(imagecodecs.apng_encode(frames))
+    PngImagePlugin.putchunk(chunk := io.BytesIO(), b"iCCP", b"a\0\0" + zlib.compress(ADOBE))
+    Path("in.png").write_bytes(data[:33] + chunk.getvalue() + data[33:])
+    copy(shell, "in.png", f"out.{suffix}")
+    assert_allclose(pipe.load(f"out.{suffix}")[0, 0] / 257, green_in_srgb(), atol=2)
+
+
+def test_a_bigtiffs_thumbnail_is_not_taken_for_damage(shell, photo):
+    with tifffile.TiffWriter("in.tif", bigtiff=True) as tiff:
+        tiff.write(photo, subifds=1, metadata=None)
+        tiff.write(photo[::2, ::2], subfiletype=1, metadata=None)
+    assert "damaged" not in copy(shell, "in.tif", "out.tif")

@@ -29,6 +29,7 @@ from pipe.io.writing import can_stream, write
 from pipe.runtime.tuning.progress import making_way
 
 _MOST_AT_ONCE, _MOST_SMALL_BYTES = 8, 32 << 20
+_LARGEST_REUSED_BYTES = 31 << 20
 _BEST_LOSSY_QUALITY = 90
 """Up to this `--quality`, the error of coding is larger than that of decoding a JPEG at a smaller size."""
 
@@ -85,6 +86,8 @@ def _mapping(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
     if workers == 1:
         yield map
         return
+    # Once glibc has freed a block this large, it keeps each photo's memory for the next, with no page faults.
+    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
     pool = ThreadPoolExecutor(workers)
     try:
         yield pool.map

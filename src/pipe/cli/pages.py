@@ -97,6 +97,10 @@ class Page:
         transform = meaning.transform(built_in, number, source.pixels, result)
         if built_in:
             result = meaning.with_holes(result, source, transform, self._masks_holes, self.notes)
+        if built_in and source.has_bands and channels(result) < (count := channels(source.pixels)):
+            self.notes.append(
+                Loss(f"its {count} channels are not all colours, and became {channels(result)}")
+            )
         picture = meaning.of_result(result, source, transform, self.notes)
         if built_in and built_in.name == "linear_to_srgb" and picture.colour and picture.colour.gamma == 1:
             picture = replace(picture, colour=None)

@@ -1,5 +1,6 @@
 """Colour spaces, and conversion between them by Little CMS."""
 
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,6 +23,8 @@ _PRIMARIES = {  # by their numbers in ITU-T H.273
 _PQ, _HLG = 16, 18
 _WHITE_NITS = 203  # HDR's reference white, by ITU-R BT.2408
 _LEVELS = np.linspace(0, 1, 1024)
+_MOST_SMALL_SAMPLES = 1 << 20
+"""Up to this size, imagecodecs spends longer on setting up a conversion than it saves over Pillow."""
 _LUMINANCE = (0.2126, 0.7152, 0.0722)
 
 
@@ -139,6 +142,18 @@ def cmyk_to_rgb(inks: Array, profile: bytes | None) -> Array:
     return rounded(light[..., :3] * light[..., 3:] / full, inks.dtype)
 
 
+@lru_cache(32)
+def _ready(source: bytes, target: bytes) -> Callable[[Array], Array] | None:
+    """A conversion of 8-bit RGB that is set up once. None unless both profiles are sound, and for RGB."""
+    from PIL import Image, ImageCms
+
+    try:
+        transform = ImageCms.buildTransform(io.BytesIO(source), io.BytesIO(target), "RGB", "RGB")
+    except ImageCms.PyCMSError:
+        return None
+    return lambda rows: np.array(transform.apply(Image.fromarray(rows)))
+
+
 def _transform(pixels: Array, source: bytes, target: bytes) -> Array:
     import imagecodecs
 
@@ -147,6 +162,13 @@ def _transform(pixels: Array, source: bytes, target: bytes) -> Array:
         return rounded(_transform(unit, source, target).astype(float) * white(pixels.dtype), pixels.dtype)
     rows = np.ascontiguousarray(pixels).reshape(-1, *pixels.shape[-2:])
     count = rows.shape[-1]
+    if (
+        rows.dtype == np.uint8
+        and count == 3
+        and rows.size <= _MOST_SMALL_SAMPLES
+        and (ready := _ready(source, target))
+    ):
+        return ready(rows).reshape(pixels.shape)
     try:
         moved = imagecodecs.cms_transform(
             rows[..., 0] if count == 1 else rows,

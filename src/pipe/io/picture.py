@@ -127,6 +127,11 @@ class Picture:
         return channels(self.pixels) in (2, 4) if self.has_alpha is None else self.has_alpha
 
     @property
+    def has_bands(self) -> bool:
+        """Whether any channel is neither a colour nor alpha."""
+        return channels(self.pixels) > self.colours + self.is_transparent
+
+    @property
     def is_moved(self) -> bool:
         return not np.array_equal(self.transform, np.eye(3))
 

@@ -9,7 +9,7 @@ from pipe.errors import InputError
 from pipe.io.atomic import replacing
 from pipe.io.chunks import is_lazy
 from pipe.io.colour import is_srgb
-from pipe.io.formats import NPY, TIFF, ZARR, Format
+from pipe.io.formats import BMP, NPY, TIFF, ZARR, Format
 from pipe.io.options import Writing
 from pipe.io.picture import Document, Loss, Part, Picture
 from pipe.io.samples import Array, channels, native, premultiply
@@ -127,6 +127,8 @@ def _storable(picture: Picture, format: Format) -> Picture:
         )
     if count == 1 and format.channels == (3,):
         return replace(picture, pixels=np.dstack([pixels] * 3), colours=3)
+    if count == 2 and picture.has_alpha and format is BMP:
+        return replace(picture, pixels=pixels[..., [0, 0, 0, 1]], colours=3)
     if format.channels and count in (2, 4) and picture.has_alpha is False:
         raise InputError(
             f"{format.name} cannot hold {count} channels of which none is alpha; use .tif or .npy"

@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 
 from pipe.io import pillow
-from pipe.io.colour import ColourSpace
+from pipe.io.colour import ColourSpace, convert
 from pipe.io.options import Reading, Writing
 from pipe.io.picture import Document, Loss, Picture
 from pipe.io.samples import size_of, stretch, unstretch
@@ -86,15 +86,18 @@ def _deep(document: Document, writing: Writing) -> bytes:
     bits = 10 if first.largest == 1023 else 12
     if first.largest != 2**bits - 1:
         writing.notes.append(Loss("16 bits rounded to 12: AVIF holds no more"))
-    frames = np.stack([np.atleast_3d(unstretch(each.pixels, 2**bits - 1)) for each in document.pictures])
+    frames = np.stack([np.atleast_3d(each.pixels) for each in document.pictures])
     points = first.colour and first.colour.code_points
     profile = None if points else embedding.profile_block(first)
+    if others and profile:
+        frames, profile = convert(frames, first.colours, first.colour, None), None
+    frames = unstretch(frames, 2**bits - 1)
     primaries, transfer, _ = points or (_UNSTATED if profile else (1, 13, 1))
     data = imagecodecs.avif_encode(
         frames, writing.quality or 100, bitspersample=bits, primaries=primaries, transfer=transfer
     )
     if others:
-        writing.notes.append(Loss("an AVIF animation of over 8 bits loses its times, profile and metadata"))
+        writing.notes.append(Loss("an AVIF animation of over 8 bits is in sRGB, without times or metadata"))
         return bytes(data)
     block = embedding.exif_block(first, writing.notes).removeprefix(exif.PREFIX)
     return avif_boxes.with_metadata(bytes(data), profile, block, first.metadata.xmp)

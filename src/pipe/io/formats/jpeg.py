@@ -93,6 +93,7 @@ def _picture(image: Any, data: bytes, largest: int, reading: Reading) -> Picture
     decoded, factor = None, _factor(image, reading) if largest == 255 and not image.tell() else 1
     if factor > 1:
         image.draft(None, (image.width // factor, image.height // factor))
+        image.decodermaxblock = len(data)  # libjpeg is quicker with all of its input at hand.
     elif image.mode != "CMYK":
         if data.rfind(_END, _frame_header(data)) < 0:  # libjpeg would fill the rest with grey
             raise EOFError("pixels are missing")

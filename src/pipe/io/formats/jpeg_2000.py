@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import imagecodecs
 
-from pipe.io.colour import cmyk_to_rgb
+from pipe.io.colour import cmyk_to_rgb, convert
 from pipe.io.options import Reading, Writing
 from pipe.io.picture import Document, Loss, Picture, Resolution
 from pipe.io.samples import channels, stretch, unstretch
@@ -59,6 +59,8 @@ def _resolution(header: bytes) -> Resolution | None:
 def write(file: BinaryIO, document: Document, writing: Writing) -> None:
     (picture,) = document.pictures
     pixels, bits = picture.pixels, picture.largest and picture.largest.bit_length()
+    if writing.suffix == ".j2k" and picture.colour:
+        pixels = convert(pixels, picture.colours, picture.colour, None)
     data = imagecodecs.jpeg2k_encode(
         unstretch(pixels, 2**bits - 1) if bits else pixels,
         codecformat="j2k" if writing.suffix == ".j2k" else "jp2",

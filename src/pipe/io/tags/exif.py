@@ -96,7 +96,7 @@ def read(file: BinaryIO, offset: int | None = None) -> Exif:
         file.seek(offset)
         found.load(file)
         tags = {}
-        skipped.update(_codes(file, offset, header) - set(found))
+        skipped.update(_codes(file, offset, header) - set(found) - _STORAGE)
         for code in sorted(set(found) - (set() if group else _STORAGE)):
             type, value = found.tagtype[code], found[code]
             if code in _WITHIN.get(group, ()):
