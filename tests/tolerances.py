@@ -93,6 +93,9 @@ LARGE_GAUSSIAN = Tolerance(1e-6)
 ULPS = {
     "exp": 3,
     "log": 3,
+    "exp2": 3,
+    "log2": 3,
+    "cbrt": 4,  # glibc's limit in Float(64)
     "pow": 16,
     "sin": 4,
     "cos": 4,

@@ -112,7 +112,9 @@ def _random(rule: Rule) -> Callable[..., Expr]:
 
 _LIKE_HALIDE = """
     abs absd floor ceil round trunc fract sqrt exp log sin cos tan asin acos atan atan2 sinh cosh tanh hypot
-    fast_exp fast_log fast_pow is_nan is_inf is_finite popcount count_leading_zeros
+    fast_exp fast_log fast_pow is_nan is_inf is_finite popcount count_leading_zeros count_trailing_zeros
+    widening_add widening_sub widening_mul saturating_add saturating_sub halving_add halving_sub
+    rounding_halving_add rounding_shift_right mul_shift_right rounding_mul_shift_right
 """
 _TYPES = {
     f"{letter}{bits}": make(bits)

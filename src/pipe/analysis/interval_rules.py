@@ -17,6 +17,8 @@ from pipe.ir.ranges import ANY_FLOAT
 from pipe.ir.simplify import all_of, cast, clamp, compare, make, maximum, minimum, remake, select
 from pipe.ir.types import INDEX, Type
 
+_FEW_BITS = 1 << 20
+
 
 def around(*values: Node) -> Interval:
     """Gives the smallest interval that contains these values."""
@@ -63,6 +65,24 @@ def _shift(op: Op) -> Callable[[Interval, Interval], Interval | None]:
     return rule
 
 
+def _low_bits(op: Op) -> Callable[[Interval, Interval], Interval | None]:
+    """Bounds an op that sets, flips or clears some low bits, and so keeps a value in its aligned block."""
+
+    def rule(a: Interval, b: Interval) -> Interval | None:
+        for value, mask in sorted([(a, b), (b, a)], key=lambda pair: magnitude(pair[1]).high.range[1]):
+            least, most = mask.low.range[0], mask.high.range[1]
+            least, most = (~most, ~least) if op == Op.AND else (least, most)
+            if least >= 0 and most < _FEW_BITS:
+                block = 1 << most.bit_length()
+                low, high = (end // block * block for end in value)
+                if op == Op.AND:
+                    return Interval(low, high + (block - 1 - least))
+                return Interval(low + least if op == Op.OR else low, high + (block - 1))
+        return None
+
+    return rule
+
+
 def monotonic(op: Op) -> Callable[..., Interval]:
     return lambda *operands: Interval(*(make(op, ends[0].type, *ends) for ends in zip(*operands)))
 
@@ -80,6 +100,7 @@ INTEGER_RULES: dict[Op, Callable[..., Interval | None]] = {
     Op.MOD: _remainder,
     Op.SHL: _shift(Op.MUL),
     Op.SHR: _shift(Op.DIV),
+    **{op: _low_bits(op) for op in (Op.AND, Op.OR, Op.XOR)},
     Op.CAST: lambda a: a,
 }
 

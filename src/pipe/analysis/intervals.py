@@ -122,6 +122,8 @@ class Intervals:
             return around(*(cast(INDEX, cast(value.type, end)) for end in known[0]))
         if value.op == Op.CAST and value.args[0].type is INDEX and value.type is I32:
             return known[0]  # Coordinates are checked to fit.
+        if value.op in (Op.AND, Op.OR, Op.XOR) and value.range[1] - value.range[0] < _MODEST:
+            return None  # Constant bounds give constant extents, which are worth more than tight ones.
         exact = (
             INTEGER_RULES[value.op](*known)
             if value.op in INTEGER_RULES and len(known) == len(operands)

@@ -41,6 +41,8 @@ class OpInfo:
     """Replaces `range` when the result is a float."""
     selects: bool = False
     """Whether the result is always one of the operands' values, so that nothing is rounded."""
+    counts_bits: bool = False
+    """Whether the result lies between 0 and the width of its type."""
     increasing: bool = False
     """Whether the result never falls when an operand rises. Bounds inference then needs no rule for it."""
     domain_min: float | None = None
@@ -224,8 +226,8 @@ class Op(StrEnum):
     NOT = OpInfo("not", type_rules.bits(1), np.invert)
     SHL = OpInfo("shl", type_rules.SHIFT, semantics.shift_left, range=range_rules.shift_left, infix="<<")
     SHR = OpInfo("shr", type_rules.SHIFT, semantics.shift_right, range=range_rules.shift_right, infix=">>")
-    POPCOUNT = OpInfo("popcount", type_rules.bits(1), semantics.popcount, range=range_rules.bit_count)
-    CLZ = OpInfo("clz", type_rules.bits(1), semantics.leading_zeros, range=range_rules.bit_count)
+    POPCOUNT = OpInfo("popcount", type_rules.bits(1), semantics.popcount, counts_bits=True)
+    CLZ = OpInfo("clz", type_rules.bits(1), semantics.leading_zeros, counts_bits=True)
 
     # Functions of floats.
     FLOOR = _rounding("floor", np.floor)
@@ -238,6 +240,9 @@ class Op(StrEnum):
     FMA = OpInfo("fma", type_rules.floats(3), semantics.multiply_add, range=range_rules.multiply_add)
     EXP = _transcendental("exp", np.exp, cpu=18, gpu=10, increasing=True)
     LOG = _transcendental("log", np.log, cpu=22, gpu=25)
+    EXP2 = _transcendental("exp2", np.exp2, cpu=16, gpu=10, increasing=True)
+    LOG2 = _transcendental("log2", np.log2, cpu=22, gpu=25)
+    CBRT = _transcendental("cbrt", np.cbrt, cpu=55, increasing=True)
     POW = _transcendental("pow", np.pow, cpu=80, gpu=70)
     SIN = _transcendental("sin", np.sin, codomain=(-1, 1))
     COS = _transcendental("cos", np.cos, codomain=(-1, 1))

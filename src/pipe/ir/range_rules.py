@@ -113,7 +113,3 @@ def shift_left(a: Range, b: Range) -> Range | None:
 
 def shift_right(a: Range, b: Range) -> Range | None:
     return _hull(*(n >> min(s, 64) for n in a for s in b)) if b[0] >= 0 else None
-
-
-def bit_count(_: Range) -> Range:
-    return 0, 64

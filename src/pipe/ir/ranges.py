@@ -57,6 +57,8 @@ def exact_range(node: Node) -> Range | None:
             return None
         low, high = (int(min(max(end, node.type.low), node.type.high)) for end in node.args[0].range)
         return low, high
+    if node.op.info.counts_bits:
+        return 0, node.type.width
     rule = node.op.info.range
     return rule(*[arg.range for arg in node.args]) if rule else None
 

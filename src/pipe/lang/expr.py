@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, reduce
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from pipe.ir.types import BOOL, F32, I32, I64, U64, Type, TypeLimit, short_name,
 
 Value: TypeAlias = "Expr | float | np.generic"
 """An Expr, or a number that takes its type from its place."""
+Values: TypeAlias = "Value | Tuple | Sequence[Value]"
+"""One value, or the several of a Tuple."""
 
 
 def number(value: Any) -> bool | int | float | None:
@@ -261,6 +263,11 @@ class Expr:
 
     def __repr__(self) -> str:
         return "Expr()" if is_absent(self) else repr(self._node)
+
+    if TYPE_CHECKING:
+        # A read or a `select` is declared as an Expr, but is a Tuple if its Func or its values are.
+        def __getitem__(self, index: int) -> Expr: ...
+        def __iter__(self) -> Iterator[Expr]: ...
 
 
 _unnamed = itertools.count()

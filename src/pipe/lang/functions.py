@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+import typing
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -14,23 +15,28 @@ from pipe.ir.node import const, node
 from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, F32, F64, I32, U32, Type, UInt, unsigned
 from pipe.lang.casts import cast, reinterpret
-from pipe.lang.expr import Expr, Tuple, Value, as_floats, converted, number, power, to_node, unify
+from pipe.lang.expr import Expr, Tuple, Value, Values, as_floats, converted, number, power, to_node, unify
 
 _SEVERAL = (Tuple, tuple, list)
 
 
-def select(*cases: Any) -> Any:
+def select(*cases: Values) -> Expr:
     """`select(c1, v1, c2, v2, ..., otherwise)`: the value after the first condition that holds.
 
     The values may be Tuples of one size.
     """
+    return typing.cast(Expr, _select(cases))
+
+
+def _select(cases: Sequence[Any]) -> Expr | Tuple:
     if len(cases) < 3 or len(cases) % 2 == 0:
         raise DefinitionError(
             "select takes pairs of a condition and a value, then a value for when none holds"
         )
     values = [*cases[1::2], cases[-1]]
     if any(isinstance(value, _SEVERAL) for value in values):
-        if any(not isinstance(value, _SEVERAL) or len(value) != len(values[0]) for value in values):
+        several = [*values, *(case for case in cases if isinstance(case, _SEVERAL))]
+        if any(not isinstance(value, _SEVERAL) or len(value) != len(values[0]) for value in several):
             raise DefinitionError("the values of a select must all be Tuples of one size, or all be Exprs")
         elements = range(len(values[0]))
         return Tuple(
@@ -46,7 +52,7 @@ def select(*cases: Any) -> Any:
     return Expr._wrap(result)
 
 
-def mux(index: Value, *values: Any) -> Any:
+def mux(index: Value, *values: Values | Sequence[Values]) -> Expr:
     """`values[index]`, and the last of them for an index out of range."""
     options: Sequence[Any] = (
         list(values[0]) if len(values) == 1 and isinstance(values[0], _SEVERAL) else values
@@ -76,6 +82,26 @@ def clamp(value: Value, low: Value, high: Value) -> Expr:
     """`max(min(value, high), low)`, which is within the bounds even for NaN."""
     v, lowest, highest = unify([value, low, high])
     return Expr._of(Op.MAX, v.type, node(Op.MIN, v.type, [v, highest]), lowest)
+
+
+def unsafe_promise_clamped(value: Value, low: Value, high: Value) -> Expr:
+    """Halide's promise that a value is within bounds. Here it is `clamp`, so a false promise is safe."""
+    return clamp(value, low, high)
+
+
+def likely(value: Value) -> Expr:
+    """Halide's mark for a loop's usual case. It gives the value, since loops are partitioned without it."""
+    return Expr(value)
+
+
+def likely_if_innermost(value: Value) -> Expr:
+    """Like `likely`, it gives the value."""
+    return Expr(value)
+
+
+def logical_not(value: Value) -> Expr:
+    """`~` of a Bool."""
+    return Expr(value).logical_not()
 
 
 def abs(value: Value) -> Expr:
@@ -123,11 +149,11 @@ def lerp(zero: Value, one: Value, weight: Value) -> Expr:
     return cast(type, (total + (total >> type.width)) >> type.width) + int(type.low)
 
 
-def _on_floats(op: Op, doc: str) -> Callable[[Value], Expr]:
+def _on_floats(op: Op, doc: str, name: str = "") -> Callable[[Value], Expr]:
     def function(value: Value) -> Expr:
         return _float_op(op, value)
 
-    function.__name__ = function.__qualname__ = op
+    function.__name__ = function.__qualname__ = name or str(op)
     function.__doc__ = f"{doc} An integer is first converted to Float(32)."
     return function
 
@@ -144,6 +170,9 @@ trunc = _on_floats(Op.TRUNC, "The whole number toward zero, as a float.")
 sqrt = _on_floats(Op.SQRT, "The square root.")
 exp = _on_floats(Op.EXP, "e to this power.")
 log = _on_floats(Op.LOG, "The natural logarithm.")
+exp2 = _on_floats(Op.EXP2, "2 to this power.")
+log2 = _on_floats(Op.LOG2, "The logarithm to base 2.")
+cbrt = _on_floats(Op.CBRT, "The cube root, which has the sign of the value.")
 sin = _on_floats(Op.SIN, "The sine of an angle in radians.")
 cos = _on_floats(Op.COS, "The cosine of an angle in radians.")
 tan = _on_floats(Op.TAN, "The tangent of an angle in radians.")
@@ -155,6 +184,20 @@ cosh = _on_floats(Op.COSH, "The hyperbolic cosine.")
 tanh = _on_floats(Op.TANH, "The hyperbolic tangent.")
 fast_exp = _on_floats(Op.FAST_EXP, "A quicker `exp`, good to about five digits.")
 fast_log = _on_floats(Op.FAST_LOG, "A quicker `log` of a positive, finite number, good to about five digits.")
+
+
+fast_sin = _on_floats(Op.SIN, "Halide's name for a quicker `sin`. Here it is `sin`.", "fast_sin")
+fast_cos = _on_floats(Op.COS, "Halide's name for a quicker `cos`. Here it is `cos`.", "fast_cos")
+
+
+def fast_inverse(value: Value) -> Expr:
+    """`1.0 / value`."""
+    return 1.0 / Expr(value)
+
+
+def fast_inverse_sqrt(value: Value) -> Expr:
+    """`1.0 / sqrt(value)`."""
+    return 1.0 / sqrt(value)
 
 
 def fract(value: Value) -> Expr:

@@ -53,6 +53,17 @@ class _Math:
 
     def exp(self, x: Node) -> Node:
         series, k = self._split_exponential(maximum(minimum(x, 89), -105), 7)
+        return self._scaled(x, series, k)
+
+    def exp2(self, x: Node) -> Node:
+        near, shift = maximum(minimum(x, 129), -152), const(1.5 * 2**23, x.type)
+        shifted = near + shift
+        terms = [math.log(2) ** n / math.factorial(n) for n in range(8)]
+        k = reinterpret(Int(32), shifted) - reinterpret(Int(32), shift)
+        return self._scaled(x, self._polynomial(near - (shifted - shift), terms), k)
+
+    def _scaled(self, x: Node, series: Node, k: Node) -> Node:
+        """Gives `series * 2**k`, or NaN if `x` is."""
         # Two factors reach the denormals and infinity, which one cannot.
         result = series * self._power_of_two(k >> 1, x) * self._power_of_two(k - (k >> 1), x)
         return select(compare(Op.EQ, x, x), result, x)
@@ -64,21 +75,38 @@ class _Math:
         rest = self._multiply_add(shifted - shift, -math.log(2), x)
         return self._polynomial(rest, _NEAR_EXP) * reinterpret(x.type, reinterpret(Int(32), shifted) << 23)
 
-    def _log_of_normal(self, x: Node, terms: int, twos: Node | int = 0) -> Node:
-        """Computes log(x * 2**twos) by the series for 2 atanh((m - 1) / (m + 1)) with m near 1."""
+    def _split_logarithm(self, x: Node, terms: int, twos: Node | int) -> tuple[Node, Node]:
+        """Returns log(m) and a whole `e` such that x * 2**twos is m * 2**e, with `m` near 1.
+
+        It sums the series for 2 atanh((m - 1) / (m + 1)).
+        """
         integer, bits = Int(x.type.width), _MANTISSA_BITS[x.type.width]
         exponent = (reinterpret(integer, x) - reinterpret(integer, const(math.sqrt(0.5), x.type))) >> bits
         f = reinterpret(x.type, reinterpret(integer, x) - (exponent << bits)) - 1
         s = f / (f + 2)
         tail = s * s * self._polynomial(s * s, [2 / (2 * n + 3) for n in range(terms)])
-        e = cast(x.type, cast(Int(32), exponent + twos))
-        small = self._multiply_add(e, math.log(2) - _LN2_HIGH, self._multiply_add(s, tail - f, f))
-        return self._multiply_add(e, _LN2_HIGH, small)
+        return self._multiply_add(s, tail - f, f), cast(x.type, cast(Int(32), exponent + twos))
+
+    def _log_of_normal(self, x: Node, terms: int, twos: Node | int = 0) -> Node:
+        small, e = self._split_logarithm(x, terms, twos)
+        return self._multiply_add(e, _LN2_HIGH, self._multiply_add(e, math.log(2) - _LN2_HIGH, small))
 
     def log(self, x: Node) -> Node:
-        is_tiny = x < 2.0**-126
-        twos = select(is_tiny, const(-24, reinterpret(Int(32), x).type), 0)
-        return _log_special_cases(x, self._log_of_normal(select(is_tiny, x * 2.0**24, x), 4, twos))
+        normal, twos = _normalised(x)
+        return _log_special_cases(x, self._log_of_normal(normal, 4, twos))
+
+    def log2(self, x: Node) -> Node:
+        normal, twos = _normalised(x)
+        small, e = self._split_logarithm(normal, 4, twos)
+        return _log_special_cases(x, self._multiply_add(small, 1 / math.log(2), e))
+
+    def cbrt(self, x: Node) -> Node:
+        size = make(Op.ABS, x.type, x)
+        normal, twos = _normalised(size)
+        root = self.fast_exp(self._log_of_normal(normal, 2, twos) * (1 / 3))
+        # One step of Newton's method doubles the digits.
+        root = self._multiply_add(size / (root * root) - root, 1 / 3, root)
+        return select((size > 0) & (size < math.inf), select(x < 0, -root, root), x)
 
     def fast_log(self, x: Node) -> Node:
         return self._log_of_normal(x, 2)
@@ -102,6 +130,12 @@ class _Math:
         return select(compare(Op.EQ, x, 0), cast(F32, compare(Op.EQ, y, 0)), power)
 
 
+def _normalised(x: Node) -> tuple[Node, Node]:
+    """Returns a number that is not denormal, and the power of two that scales it back to `x`."""
+    is_tiny = x < 2.0**-126
+    return select(is_tiny, x * 2.0**24, x), select(is_tiny, const(-24, reinterpret(Int(32), x).type), 0)
+
+
 def _log_special_cases(x: Node, ordinary: Node) -> Node:
     """Gives a logarithm its results for zero, negative numbers, infinity and NaN."""
     odd = select(compare(Op.EQ, x, 0), const(-math.inf, x.type), select(x < 0, math.nan, x))
@@ -110,5 +144,5 @@ def _log_special_cases(x: Node, ordinary: Node) -> Node:
 
 def expansions(has_fma: bool) -> dict[Op, Expansion]:
     """Returns the polynomial that the legalizer should put in place of each op."""
-    names = (Op.EXP, Op.LOG, Op.POW, Op.FAST_EXP, Op.FAST_LOG, Op.FAST_POW)
+    names = (Op.EXP, Op.LOG, Op.EXP2, Op.LOG2, Op.CBRT, Op.POW, Op.FAST_EXP, Op.FAST_LOG, Op.FAST_POW)
     return {name: getattr(_Math(has_fma), name) for name in names}

@@ -34,6 +34,7 @@ MATH_FUNCTIONS = {
     **{Op.SQRT: "sqrt", Op.FMA: "fma", Op.HYPOT: "hypot", Op.EXP: "exp", Op.LOG: "log", Op.POW: "pow"},
     **{Op.SIN: "sin", Op.COS: "cos", Op.TAN: "tan", Op.SINH: "sinh", Op.COSH: "cosh", Op.TANH: "tanh"},
     **{Op.ASIN: "asin", Op.ACOS: "acos", Op.ATAN: "atan", Op.ATAN2: "atan2"},
+    **{Op.EXP2: "exp2", Op.LOG2: "log2", Op.CBRT: "cbrt"},
     **{Op.FAST_EXP: "exp", Op.FAST_LOG: "log", Op.FAST_POW: "pow"},
 }
 """The function of C's <math.h> for each op on floats that has no operator."""

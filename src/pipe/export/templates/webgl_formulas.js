@@ -89,6 +89,7 @@ const OPS = {
   shl: shiftLeft,
   shr: (a, b) => shiftLeft(a, -b),
   round: roundToEven,
+  exp2: (a) => 2 ** a,
   fma: (a, b, c) => a * b + c,
 };
 

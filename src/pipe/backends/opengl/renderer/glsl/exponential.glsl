@@ -43,6 +43,24 @@ float pipe_log(float x) {
     return pipe_is_nan(x) || x > 3.4028234e38 ? x : result;
 }
 
+float pipe_exp2(float x) {
+    float near = clamp(x, -152.0, 129.0), k = floor(near + 0.5);
+    return pipe_is_nan(x) ? x : pipe_scale(pipe_exp_near_zero(pipe_settle(near - k) * 0.693147181), k);
+}
+
+float pipe_log2(float x) {
+    vec2 parts = pipe_long_log2(x);
+    float result = abs(x) < 1.1754944e-38 ? -pipe_infinity() : x < 0.0 ? pipe_nan() : parts.x + parts.y;
+    return pipe_is_nan(x) || x > 3.4028234e38 ? x : result;
+}
+
+float pipe_cbrt(float x) {
+    float size = abs(x), root = exp(pipe_ordinary_log(size) / 3.0);
+    // One step of Newton's method doubles the digits.
+    root += pipe_settle(size / pipe_settle(root * root) - root) / 3.0;
+    return pipe_is_nan(x) || pipe_is_inf(x) || size < 1.1754944e-38 ? x : pipe_with_sign(root, x);
+}
+
 // log2(x) to about 28 bits, as the sum of its leading 12 bits and the rest.
 vec2 pipe_long_log2(float x) {
     vec2 parts = pipe_split_near_one(x);
