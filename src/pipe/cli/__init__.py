@@ -22,6 +22,3 @@ def main(arguments: list[str] | None = None) -> None:
     except EXPECTED as error:
         complain(error)
         sys.exit(1)
-    finally:
-        if arguments is None:
-            gc.freeze()
