@@ -107,3 +107,11 @@ def test_a_lossy_jpeg_xl_with_a_profile_is_not_dark():
         "iAIA1ABd5RIAABUqo4wbvJzr+fJDh8W0jesMbbVtYUmiyDg2SSdwSBJLwMYFGIZtAMxcH5qBYFWSAA=="
     )
     assert_allclose(load(io.BytesIO(data))[4, 4], (139, 100, 55), atol=3)
+
+
+@pytest.mark.parametrize("count", [1, 3, 4])
+def test_each_frame_of_a_deep_avif(count):
+    frames = np.random.default_rng(0).integers(0, 4096, (3, 6, 8, count), np.uint16)
+    data = imagecodecs.avif_encode(frames, 100, bitspersample=12)
+    for page, frame in enumerate(frames):
+        assert_array_equal(load(io.BytesIO(data), page=page, raw=True), frame.squeeze())

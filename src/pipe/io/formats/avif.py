@@ -3,7 +3,7 @@
 import io
 import struct
 from dataclasses import replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import imagecodecs
 import numpy as np
@@ -12,7 +12,7 @@ from pipe.io import pillow
 from pipe.io.colour import ColourSpace, convert
 from pipe.io.options import Reading, Writing
 from pipe.io.picture import Document, Loss, Picture
-from pipe.io.samples import size_of, stretch, unstretch
+from pipe.io.samples import Array, size_of, stretch, unstretch
 from pipe.io.tags import avif_boxes, embedding, exif
 from pipe.io.tags.boxes import boxes, find
 from pipe.io.tags.metadata import Metadata
@@ -32,12 +32,11 @@ def read(file: BinaryIO, reading: Reading) -> Document:
     items = find(data, b"meta")[4:]
     properties = list(boxes(find(items, b"iprp", b"ipco")))
     flags = next((content[2] for name, content in properties if name == b"av1C"), 0)
-    pictures = []
+    pictures, deep = [], _deep_frames(data, image, reading) if flags & _IS_DEEP else None
     for index, picture in enumerate(pillow.frames_of(image, reading).pictures):
-        if flags & _IS_DEEP:
+        if deep is not None:
             largest = 4095 if flags & _IS_TWELVE_BITS else 1023
-            counts = imagecodecs.avif_decode(data, index=index)
-            pixels = counts if reading.raw else stretch(counts, largest)
+            pixels = deep[index] if reading.raw else stretch(deep[index], largest)
             picture = Picture.of(pixels, largest=largest, duration=picture.duration)
         picture = replace(_cropped(picture, dict(properties).get(b"clap")), colour=_colour(properties))
         pictures.append(embedding.described(picture, metadata, profile).upright(orientation))
@@ -49,6 +48,13 @@ def read(file: BinaryIO, reading: Reading) -> Document:
     }
     reading.notes.extend(Loss(f"its {what} not kept") for what, is_lost in losses.items() if is_lost)
     return Document(pictures, "frames", avif_boxes.plays(data))
+
+
+def _deep_frames(data: bytes, image: Any, reading: Reading) -> Array:
+    """All at once: asked for one frame of several, imagecodecs writes past the end of its array."""
+    reading.check(image.n_frames * image.width * image.height)
+    counts = imagecodecs.avif_decode(data)
+    return counts if image.n_frames > 1 else counts[np.newaxis]
 
 
 def _colour(properties: list[tuple[bytes, bytes]]) -> ColourSpace | None:
