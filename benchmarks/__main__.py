@@ -19,12 +19,12 @@ from . import halide_times, measure, processes, report, workloads
 def main(argv: list[str] | None = None) -> int:
     options = _parse(argv)
     try:
-        device = pipe.Target("opencl").device_name if options.target == "opencl" else _cpu_name()
+        device = _cpu_name() if options.target == "cpu" else pipe.Target(options.target).device_name
     except pipe.PipeError as error:
         sys.exit(str(error))
 
     names, results = options.names or list(options.group), []
-    for result in (_on_opencl if options.target == "opencl" else _on_cpu)(names, options):
+    for result in (_on_cpu if options.target == "cpu" else _on_gpu)(names, options):
         results.append(result)
         outcome = result.error or f"agrees with {result.checked_against}"
         print(f"{result.name}: {outcome}", file=sys.stderr, flush=True)
@@ -68,9 +68,9 @@ def _on_cpu(names: list[str], options: argparse.Namespace) -> Iterator[measure.R
         yield _outcome(name, partial(processes.alone, partial(one, name), threads))
 
 
-def _on_opencl(names: list[str], options: argparse.Namespace) -> Iterator[measure.Result]:
+def _on_gpu(names: list[str], options: argparse.Namespace) -> Iterator[measure.Result]:
     """With `--jobs`, they are built and tuned side by side. Nothing else runs while they are timed."""
-    one = partial(measure.on_opencl, size=options.size, tune=options.tune)
+    one = partial(measure.on_gpu, kind=options.target, size=options.size, tune=options.tune)
     if options.jobs > 1:
         with processes.pool(min(options.jobs, len(names))) as pool:
             for name in names:
@@ -101,14 +101,14 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         parser.add_argument(
             flag, dest="group", action="store_const", const=group, default=argparse.SUPPRESS, help=about
         )
-    parser.add_argument("--target", choices=["cpu", "opencl"], default="cpu")
+    parser.add_argument("--target", choices=["cpu", "cuda", "opencl"], default="cpu")
     parser.add_argument("--size", type=_size, metavar="WxH", help="default: 1536x2560, or the example's own")
     parser.add_argument("--quick", action="store_true", help="leave out Halide's autoschedulers")
     parser.add_argument(
         "--cpu-time", action="store_true", help="on cpu, count one thread's time on a processor"
     )
     parser.add_argument("--beam", type=int, default=32, metavar="N", help="how widely Adams2019 searches")
-    parser.add_argument("--tune", action="store_true", help="on opencl, also tune each for up to 30 s")
+    parser.add_argument("--tune", action="store_true", help="on a GPU, also tune each for up to 30 s")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="first build them, N at a time")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args(argv)

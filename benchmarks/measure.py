@@ -56,9 +56,9 @@ def on_cpu(name: str, size: Size | None, *, threads: int, clock: Clock, beam: in
     return Result(name, ms, against, first_call=first_call, wrong_peers=wrong)
 
 
-def on_opencl(name: str, size: Size | None, *, tune: bool = False, timed: bool = True) -> Result:
+def on_gpu(name: str, kind: str, size: Size | None, *, tune: bool = False, timed: bool = True) -> Result:
     """If it is not `timed`, it only fills the caches, with the code and with the winner of any tuning."""
-    target, images = pipe.Target("opencl"), workloads.inputs(name, size)
+    target, images = pipe.Target(kind), workloads.inputs(name, size)
     resident = [pipe.to_device(image, target) for image in images]
     expected = _compile(name, "cpu")(*images)
     runs = {"pipe": _compile(name, target)} | ({"tuned": _compile(name, target, "tune")} if tune else {})
@@ -71,9 +71,9 @@ def on_opencl(name: str, size: Size | None, *, tune: bool = False, timed: bool =
         call()
     ms = best_ms(contenders) if timed else {}
     for label, run in runs.items():
-        if "opencl" not in run.placement.values():
-            raise AssertionError(f"no stage ran on OpenCL: {run.placement}")
-        TOLERANCES[name].check(np.asarray(outs[label]), expected, f"opencl ({label}) and cpu")
+        if kind not in run.placement.values():
+            raise AssertionError(f"no stage ran on {kind}: {run.placement}")
+        TOLERANCES[name].check(np.asarray(outs[label]), expected, f"{kind} ({label}) and cpu")
     on_cpu = [stage for stage, device in runs["pipe"].placement.items() if device == "cpu"]
     if size is None:
         ms |= halide_times.on_card(name, target.device_name)

@@ -1,10 +1,13 @@
 import os
+import shutil
 
 import pytest
 
 import pipe
 
 os.environ.setdefault("PIPE_VERIFY", "1")  # Child processes inherit it.
+CUDA = ["cuda"] * bool(shutil.which("nvidia-smi"))
+"""Without an NVIDIA GPU, only tests/cuda covers that target."""
 
 
 def require(target):
@@ -21,14 +24,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["cpu", "opencl"])
+@pytest.fixture(params=["cpu", "opencl", *CUDA])
 def target(request):
     """Each target that compiles."""
     require(request.param)
     return request.param
 
 
-@pytest.fixture(params=["reference", "cpu", "opencl", "opengl"])
+@pytest.fixture(params=["reference", "cpu", "opencl", "opengl", *CUDA])
 def any_target(request):
     require(request.param)
     return request.param

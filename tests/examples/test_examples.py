@@ -68,5 +68,5 @@ def test_the_benchmark_checks_and_reports(target, tmp_path, capsys):
         benchmark(["blur", "--target", target, "--size", "258x258", "--beam", "1", "--json", str(file)]) == 0
     )
     (result,) = json.loads(file.read_text())["results"]
-    assert result["checked_against"] == {"cpu": "halide", "opencl": "cpu"}[target]
+    assert result["checked_against"] == {"cpu": "halide", "opencl": "cpu", "cuda": "cpu"}[target]
     assert "| blur" in capsys.readouterr().out

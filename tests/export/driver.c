@@ -29,6 +29,13 @@ static cl_uint references(void)
 }
 #endif
 
+#ifdef OWN_STREAM
+int cuInit(unsigned), cuDevicePrimaryCtxRetain(void **, int), cuCtxPushCurrent_v2(void *), cuMemFree_v2(void *);
+int cuStreamCreate(void **, unsigned), cuStreamSynchronize(void *), cuMemAlloc_v2(void **, size_t);
+int cuMemcpyHtoDAsync_v2(void *, void *, size_t, void *), cuMemcpyDtoHAsync_v2(void *, void *, size_t, void *);
+static void *own_stream;
+#endif
+
 #ifdef OWN_CONTEXT
 #include "driver_opengl.h"
 #endif
@@ -69,6 +76,9 @@ static void serve(job_context *context, int verb)
         if (receive_number()) {
 #ifdef OWN_QUEUE
             blocks[i].mem = clCreateBuffer(own_context, CL_MEM_COPY_HOST_PTR, blocks[i].size, blocks[i].host, NULL);
+#elif defined(OWN_STREAM)
+            CHECK(!cuMemAlloc_v2(&blocks[i].mem, blocks[i].size));
+            CHECK(!cuMemcpyHtoDAsync_v2(blocks[i].mem, blocks[i].host, blocks[i].size, own_stream));
 #elif defined(OWN_CONTEXT)
             blocks[i].texture = make_texture(blocks[i].form, blocks[i].host);
 #endif
@@ -105,6 +115,11 @@ static void serve(job_context *context, int verb)
             CHECK(!clEnqueueReadBuffer(own_queue, blocks[i].mem, 1, 0, blocks[i].size, blocks[i].host, 0, NULL, NULL));
             clReleaseMemObject(blocks[i].mem);
         }
+#elif defined(OWN_STREAM)
+        if (blocks[i].mem) {
+            CHECK(!cuMemcpyDtoHAsync_v2(blocks[i].host, blocks[i].mem, blocks[i].size, own_stream));
+            CHECK(!cuStreamSynchronize(own_stream) && !cuMemFree_v2(blocks[i].mem));
+        }
 #elif defined(OWN_CONTEXT)
         if (blocks[i].texture) end_texture(blocks[i].texture, blocks[i].form, blocks[i].host);
 #endif
@@ -129,6 +144,11 @@ int main(void)
     own_context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
     options.queue = own_queue = clCreateCommandQueue(own_context, device, OWN_QUEUE, NULL);
     const cl_uint before = references();
+#elif defined(OWN_STREAM)
+    void *primary;
+    CHECK(!cuInit(0) && !cuDevicePrimaryCtxRetain(&primary, 0) && !cuCtxPushCurrent_v2(primary));
+    CHECK(!cuStreamCreate(&own_stream, 1));
+    options.stream = own_stream;
 #elif defined(OWN_CONTEXT)
     options.user = &seen;
     options.get_proc_address = find_watched;

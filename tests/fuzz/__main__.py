@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from pipe.backends.base import BACKENDS
 from tests.fuzz.families import FAMILIES
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.workers import Worker
@@ -18,7 +19,7 @@ from tests.fuzz.workers import Worker
 
 def _parse():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description="Check random pipelines.")
-    parser.add_argument("--target", choices=["cpu", "opencl", "opengl", "halide", "reference"], default="cpu")
+    parser.add_argument("--target", choices=[*BACKENDS, "cpu", "halide", "reference"], default="cpu")
     parser.add_argument("--family", choices=FAMILIES, help="make only cases of this kind")
     parser.add_argument("--cases", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0, help="of the first case; the others follow it")

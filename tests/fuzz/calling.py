@@ -5,6 +5,7 @@ one that it uses.
 """
 
 import pickle
+import types
 
 import numpy as np
 
@@ -49,4 +50,40 @@ def on_the_device(run, inputs, **arguments):
     results = [np.asarray(result) for result in repeatedly(run, resident, **arguments)]
     for name, image in resident.items():
         assert np.asarray(image).tobytes() == inputs[name].tobytes(), "an input was changed"
+    return results
+
+
+def borrowed(whole, cut):
+    """A view of a CUDA copy of an array, as another library would pass it. `cut` gives a view of an array."""
+    image, view = pipe.to_device(whole, "cuda"), cut(whole)
+    address = image.__cuda_array_interface__["data"][0] + view.ctypes.data - whole.ctypes.data
+    interface = view.__array_interface__ | {"data": (address, False)}
+    return types.SimpleNamespace(__cuda_array_interface__=interface, whole=image)
+
+
+def on_borrowed_arrays(run, inputs, **arguments):
+    """The inputs and `out` are views of CUDA arrays, with gaps, reversed axes and any alignment."""
+    rng = np.random.default_rng(sum(array.size for array in inputs.values()))
+
+    def embedded(array):
+        """Gives a larger array, and a function that cuts this one out of it."""
+        steps, margins = rng.choice([1, 1, 1, 2, -1], array.ndim), rng.choice([0, 0, 1, 16], array.ndim)
+        margins[:-2] %= 2
+        whole = np.ones((np.abs(steps) * array.shape + margins).astype(int), array.dtype)
+
+        def cut(whole):
+            inner = whole[(*(slice(margin, None) for margin in margins), ...)]
+            return inner[(*(slice(None, None, step) for step in steps), ...)]
+
+        cut(whole)[...] = array
+        return whole, cut
+
+    outs = [embedded(np.ones_like(result)) for result in run(**inputs, **arguments)]
+    out = [borrowed(*each) for each in outs]
+    run(**{name: borrowed(*embedded(array)) for name, array in inputs.items()}, **arguments, out=out)
+    results = []
+    for (whole, cut), each in zip(outs, out):
+        results.append(cut(written := np.asarray(each.whole)).copy())
+        cut(written)[...] = 1
+        assert np.array_equal(written, whole), "memory outside `out` was written"
     return results

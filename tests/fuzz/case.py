@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 from tests.fuzz import arrays, calling
 
-_PRETENDING = """import dataclasses, pyopencl
+_PRETENDING = {}
+_PRETENDING["cuda"] = """import dataclasses
+target = pipe.Target("cuda", threads={})
+device = target._open()
+device.gpu = dataclasses.replace(vars(device).setdefault("true_gpu", device.gpu), {})"""
+_PRETENDING["opencl"] = """import dataclasses, pyopencl
 target = pipe.Target("opencl", context=pyopencl.CommandQueue(pipe.opencl.queue().context), threads={})
 device = target._open()
 device.gpu = dataclasses.replace(device.gpu, has_local_memory=True, {})"""
@@ -83,7 +88,7 @@ class Case:
     changes: tuple[tuple[str, object], ...] = ()  # to Params, for one more call on the first window
     glsl: str | None = None
     max_texture_size: int | None = None
-    gpu: str = ""  # what the scheduler is told of an OpenCL device, in place of the truth
+    gpu: str = ""  # what the scheduler is told of a GPU, in place of the truth
     family: str = "language"
     threads: int | None = None
     is_state_odd: bool = False  # NumPy's error handling and print options are not the defaults
@@ -141,7 +146,9 @@ class Case:
             lines = ["from benchmarks import halide_adapter as pipe", self.algorithm()]
             lines.append("run = pipe.compile(outputs, strict=True, compute_root=True)")
         else:
-            target = _PRETENDING.format(self.threads, self.gpu) if self.gpu else f"target = {self._target()}"
+            target = f"target = {self._target()}"
+            if self.gpu or self.target == "cuda":  # Its one device may have been told otherwise before.
+                target = _PRETENDING[self.target].format(self.threads, self.gpu)
             lines = [*self.directives, target, f"run = pipe.compile(outputs, target, {options})"]
         lines.append("for window, wanted in zip(windows, expected):")
         if has_out := all(output.layout for output in self.outputs):
@@ -169,8 +176,9 @@ class Case:
         body = "\n\n".join([self.algorithm(), self.expectation(), self.trial()])
         helpers = [inspect.getsource(f) for name, f in HELPERS.items() if f"{name}(" in body]
         helpers += [inspect.getsource(calling.repeatedly)] * (self.way == "on_the_device")
+        helpers += [inspect.getsource(calling.borrowed)] * (self.way == "on_borrowed_arrays")
         return "\n".join(
-            ["import ctypes, mmap, pickle, sys\nimport numpy as np\nimport pipe\n", *helpers, body, ""]
+            ["import ctypes, mmap, pickle, sys, types\nimport numpy as np\nimport pipe\n", *helpers, body, ""]
         )
 
 

@@ -77,7 +77,7 @@ def _check(case):
     except Exception as error:
         return Outcome("undefined", str(error)) if type(error).__name__ == "HalideError" else failure(error)
     placement = {} if case.target == "halide" else names["run"].placement
-    is_on_the_cpu = case.target == "opencl" and "cpu" in placement.values()
+    is_on_the_cpu = case.target in ("cuda", "opencl") and "cpu" in placement.values()
     if is_on_the_cpu and not is_by_hand and "falls back" not in names["run"].explain():
         return Outcome("silent fallback", names["run"].explain())
     return Outcome("agrees", devices=frozenset(placement.values()))

@@ -31,7 +31,8 @@ def any_case(seed, target, family=None):
     if family in ("photos", "tensors"):  # A megapixel in tiles of 16 would take minutes.
         case = replace(case, max_texture_size=case.max_texture_size and 512)
     ways = ["repeatedly", "in_place", "on_windows", *["once_pickled"] * (not case.gpu)]
-    ways += ["on_the_device"] * 2 * (target == "opencl")
+    ways += ["on_the_device"] * 2 * (target in ("cuda", "opencl"))
+    ways += ["on_borrowed_arrays"] * 4 * (target == "cuda")
     is_cheap = family in ("language", "filters") and not all(output.layout for output in case.outputs)
     return replace(
         case,

@@ -24,7 +24,7 @@ class Scheduler:
         self.rng = random.Random(f"schedule {case.seed}")
         self.names, self.ordered, self.lines = define(case), ordered, []
         self.serials, self.copies = itertools.count(), 1
-        self.gpu_share = self.rng.choice([1, 1, 0.6]) if case.target in ("opencl", "opengl") else 0.04
+        self.gpu_share = self.rng.choice([1, 1, 0.6]) if case.target in ("cuda", "opencl", "opengl") else 0.04
         self.has_shaders = case.target == "opengl"
         self.sites = {}  # by stage and definition: each list of (stage, loop) around it, outermost first
 
@@ -287,11 +287,11 @@ class Scheduler:
 
 
 def on_some_device(case, rng):
-    """Picks the dialect and the texture limit, or what the scheduler is told of an OpenCL device."""
+    """Picks the dialect and the texture limit, or what the scheduler is told of a GPU."""
     if case.target == "opengl":
         limit = _TEXTURE_LIMITS[case.seed // 3 % len(_TEXTURE_LIMITS)]
         return replace(case, glsl=("330", "300 es", "100")[case.seed % 3], max_texture_size=limit)
-    if case.target == "opencl" and rng.random() < 0.7:
+    if case.target in ("cuda", "opencl") and rng.random() < 0.7:
         return replace(case, gpu=", ".join(f"{name}={rng.choice(n)}" for name, n in _GPUS.items()))
     return case
 
@@ -300,7 +300,7 @@ def random_case(seed, target):
     case, ordered = random_algorithm(seed, target)
     scheduler = Scheduler(case, ordered)
     case = on_some_device(case, scheduler.rng)
-    if target == "halide" or scheduler.chance(0.5 if target in ("opencl", "opengl") else 0.3):
+    if target == "halide" or scheduler.chance(0.5 if target in ("cuda", "opencl", "opengl") else 0.3):
         if target != "halide" and scheduler.chance(0.6):
             scheduler.expect_large_images()
         return replace(case, directives=tuple(scheduler.lines), schedule="auto" if scheduler.lines else None)

@@ -64,7 +64,7 @@ def test_weighted_sums_of_neighbouring_bytes(type, target):
     rows = [(-55, 22, -7, 17, 61), (-55, 0, -7), (55, 0, 7), (1, 0, -7), (-7, 0, 1), (3, 300, 5, 9, 11, 13)]
     f[x] = tuple(sum(pipe.cast(type, src[x + i]) * w for i, w in enumerate(row) if w) for row in rows)
     f.split(x, x, "lane", 4).vectorize("lane")
-    if target == "opencl":
+    if target != "cpu":
         f.gpu_tile(x, "group", "thread", 32)
     values = np.random.default_rng(0).integers(0, 256, 1040, np.uint8)
     run = pipe.compile(f, target)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pipe
-from tests.conftest import require
+from tests.conftest import CUDA, require
 from tests.tolerances import LONG_SUM
 
 x, y, c = pipe.vars("x y c")
@@ -14,6 +14,7 @@ TARGETS = {
     "16 threads": pipe.Target("cpu", threads=16),
     "opencl": pipe.Target("opencl"),
     "opengl": pipe.Target("opengl"),
+    **{name: pipe.Target(name) for name in CUDA},
 }
 
 
@@ -34,7 +35,7 @@ def alike(*shape):
 
 def check(run, actual, exact, is_serial=False):
     np.testing.assert_allclose(actual, exact, rtol=LONG_SUM, atol=0)
-    if run._options.target.name == "opencl":
+    if run._options.target.name in ("cuda", "opencl"):
         assert ("cpu" in run.placement.values()) == is_serial
 
 

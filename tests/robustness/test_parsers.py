@@ -46,9 +46,9 @@ TARGET_WORDS = "host cpu x86 arm 32 64 linux osx jit avx2 avx512 opencl OpenGL w
 @given(phrases(*TARGET_WORDS.split(), between="-") | st.none() | st.binary(max_size=3))
 def test_targets(name):
     with suppress(pipe.InputError):
-        assert pipe.Target(name)._kind in ("reference", "cpu", "opencl", "opengl", "auto")
+        assert pipe.Target(name)._kind in ("reference", "cpu", "cuda", "opencl", "opengl", "auto")
     with suppress(pipe.InputError):
-        assert destination(name).kind in ("cpu", "opencl", "opengl", "webgl", "webgl2")
+        assert destination(name).kind in ("cpu", "cuda", "opencl", "opengl", "webgl", "webgl2")
 
 
 NUMBERS = "0", "1", "3", "-1", "0.5", "1e999", "1e-320", "nan", "1_0", "9" * 30, "9" * 400, "9" * 5000, "2j"

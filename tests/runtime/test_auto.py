@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pipe
+from pipe.backends.base import BACKENDS
 from pipe.runtime.builds import auto
 from tests.lang.table import noise, same
 
@@ -17,6 +18,7 @@ def clock(opencl, monkeypatch, tmp_path):
     seconds = []
     monkeypatch.setenv("PIPE_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(pipe.Target("opencl")._open(), "is_gpu", True)
+    monkeypatch.setattr(BACKENDS["cuda"], "is_general", False)
     monkeypatch.setattr(auto, "_seconds", lambda call: (call(), seconds.pop(0))[1])
     return seconds
 

@@ -22,7 +22,7 @@ def python(code, **environment):
 
 def test_importing_pipe_loads_no_driver():
     loaded = set(python("import pipe, sys; print(*sys.modules)").split())
-    assert "pipe" in loaded and not loaded & {"pyopencl", "moderngl", "llvmlite"}
+    assert "pipe" in loaded and not loaded & {"pyopencl", "moderngl", "llvmlite", "cuda"}
 
 
 def test_cpu_needs_no_driver_and_no_compiler():
@@ -87,9 +87,9 @@ def test_debug_logs_each_step(opencl, capfd):
 
 
 def test_wrong_options():
-    assert not pipe.available("cuda")
+    assert not pipe.available("metal")
     for options, message in [
-        ({"target": "cuda"}, "unknown target 'cuda'; use one of reference, cpu, opencl"),
+        ({"target": "metal"}, "unknown target 'metal'; use one of reference, cpu, opencl"),
         ({"schedule": "best"}, 'schedule must be None, "auto", "manual" or "tune"'),
         ({"axes": "xyz"}, 'axes must be "image" or "reversed"'),
     ]:
@@ -102,6 +102,6 @@ def test_wrong_options():
 def test_looking_inside_before_and_after_a_call(target):
     run = pipe.compile(ramp(), target)
     assert run.placement == {"f": target} and target in run.explain()
-    assert any(("kernel " if target == "opencl" else "define") in text for text in run.source.values())
+    assert any(("define" if target == "cpu" else "_kernel(") in text for text in run.source.values())
     timings = run.profile(size=[9])
     assert target in {timing.device for timing in timings} and all(t.seconds >= 0 for t in timings)

@@ -14,7 +14,15 @@ from pipe.lang.func import Func, wrapper_of
 from pipe.lang.loop_directives import LoopDirectives
 
 INLINE = "cheaper to compute where it is read than to store"
-_LEAVE_LOOPS_OPEN = {"compute_root", "compute_inline", "in_", "staged", "block_scan", "peel"}
+_LEAVE_LOOPS_OPEN = {
+    "compute_root",
+    "compute_inline",
+    "in_",
+    "staged",
+    "block_scan",
+    "peel",
+    "sum_in_doubles",
+}
 
 
 def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:

@@ -200,7 +200,9 @@ class Backend(ABC):
     options: tuple[str, ...] = ()
     """The fields of `Target` that only this backend takes."""
     is_general: bool = True
-    """Whether `auto` may choose it, tuning varies its schedules, and it runs hand-written kernels."""
+    """Whether `auto` may choose it, and tuning varies its schedules."""
+    runs_externs: bool = False
+    """Whether it runs stages that are hand-written kernels."""
     follows_thread: bool = False
     """Whether `open` may give another device on another thread, or later on the same one."""
 

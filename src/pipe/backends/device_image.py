@@ -17,6 +17,9 @@ from pipe.ir.semantics import Array
 class DeviceImage(ABC):
     """An image on a device. Calls on it return at once; `.wait()` waits, and `np.asarray()` fetches it."""
 
+    _may_have_gaps = False
+    """Whether it can be an `out` though its elements do not fill one block of memory."""
+
     def __init__(
         self,
         device: Device,
@@ -52,6 +55,9 @@ class DeviceImage(ABC):
     @abstractmethod
     def _overlaps(self, other: Any) -> bool:
         """Whether another image on the same device may share its memory."""
+
+    def _is_read_only(self) -> bool:
+        return False
 
     def _mirror(self) -> Array:
         """Allocates an uninitialised host array with this image's shape and strides."""

@@ -100,5 +100,5 @@ def bytes_of(array: Array) -> Array:
     if array.flags.c_contiguous:
         return array.reshape(-1).view(np.uint8)
     lowest = np.flip(array, tuple(axis for axis, stride in enumerate(array.strides) if stride < 0))
-    count = byte_span(array)[1] // array.itemsize
-    return np.lib.stride_tricks.as_strided(lowest, (count,), (array.itemsize,)).view(np.uint8)
+    first = np.lib.stride_tricks.as_strided(lowest, (1,), (array.itemsize,)).view(np.uint8)
+    return np.lib.stride_tricks.as_strided(first, byte_span(array)[1:], (1,))

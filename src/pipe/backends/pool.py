@@ -48,6 +48,9 @@ class Pool:
         self.idle_bytes -= kind[0]
         return Lease(self, kind, memory)
 
+    def has(self, kind: Kind) -> bool:
+        return bool(self._spare.get(kind))
+
     def give_back(self, kind: Kind, memory: Any) -> None:
         if kind[0] > self.most_bytes:
             self._free(memory)
@@ -59,6 +62,7 @@ class Pool:
 
     def park(self, owner: Hashable, leases: Any, size: int) -> None:
         """Keeps leases together for their owner's next call, unless the memory is wanted before then."""
+        self.reclaim(owner)  # Another thread's call may have parked its own meanwhile.
         self._parked[owner] = leases, size
         self.idle_bytes += size
         if self.idle_bytes > self.most_bytes:

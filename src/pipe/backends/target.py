@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import platform
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from pipe.backends.base import BACKENDS, Backend, Device
 from pipe.backends.cpu.machine import host
-from pipe.errors import InputError
+from pipe.errors import DeviceError, InputError
 
 _HOST_WORDS = re.compile(r"host|cpu|x86|arm|32|64|linux|osx|windows|jit")
 _HOST = "arm" if platform.machine().lower() in ("aarch64", "arm64") else "x86"
@@ -52,7 +53,7 @@ class Target:
             object.__setattr__(self, attribute, value)
         if not isinstance(self.device, int | str | None):
             raise InputError(f"device must be an index or part of a name, not {self.device!r}")
-        if self._backend is None and self._names_a_device:
+        if not self._backends and self._names_a_device:
             raise InputError(f"the {self._kind} target has no device or context; those are for a GPU")
         for backend in BACKENDS.values():
             backend.check(self)
@@ -70,20 +71,25 @@ class Target:
         return self._open().name if self._kind in BACKENDS else host().name
 
     @property
-    def _backend(self) -> Backend | None:
-        """The backend of this name or, for `auto`, the one whose device it may choose."""
+    def _backends(self) -> list[Backend]:
+        """The backend of this name or, for `auto`, those whose devices it may choose, the best first."""
         if self._kind == "auto":
-            return next(backend for backend in BACKENDS.values() if backend.is_general)
-        return BACKENDS.get(self._kind)
+            return [backend for backend in reversed(BACKENDS.values()) if backend.is_general]
+        return [BACKENDS[self._kind]] if self._kind in BACKENDS else []
 
     @property
     def _names_a_device(self) -> bool:
         return self.device is not None or self.context is not None
 
-    def _open(self) -> Device:
-        backend = self._backend
-        assert backend is not None
-        return backend.open(self)
+    def _open(self, for_externs: bool = False) -> Device:
+        """Opens its device. For `auto`, that is the first that opens, unless a fork has spoilt any driver."""
+        *preferred, last = [each for each in self._backends if each.runs_externs or not for_externs]
+        for backend in (*preferred, last):
+            backend.fork_guard.refuse_if_forked()
+        for backend in preferred:
+            with suppress(DeviceError):
+                return backend.open(self)
+        return last.open(self)
 
 
 def as_target(target: Target | str) -> Target:

@@ -34,7 +34,9 @@ Spec = Annotated[
         help="A name that `pipe filters` lists, or FILE.py[:FUNC]: a Func, by default `output`.",
     ),
 ]
-Target = Annotated[str, typer.Option(metavar="T", help="Where to run: auto, cpu, opencl, opengl, reference.")]
+Target = Annotated[
+    str, typer.Option(metavar="T", help="Where to run: auto, cpu, cuda, opencl, opengl, reference.")
+]
 Glsl = Annotated[
     str | None, typer.Option(metavar="V", help='For opengl: "100", "300 es" or "330" (the default).')
 ]
@@ -216,7 +218,7 @@ def bench(
 
 @app.command()
 def devices(as_json: AsJson = False) -> None:
-    """List the CPU, OpenCL and OpenGL devices here."""
+    """List the CPU, CUDA, OpenCL and OpenGL devices here."""
     found = pipe.devices()
     print(json.dumps([asdict(device) for device in found], indent=2) if as_json else found)
 
@@ -226,7 +228,8 @@ def export(
     spec: Spec,
     folder: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write it.")],
     target: Annotated[
-        str, typer.Option(metavar="T", help="cpu, opencl, opengl, webgl, webgl2, or such as arm-64-linux.")
+        str,
+        typer.Option(metavar="T", help="cpu, cuda, opencl, opengl, webgl, webgl2, or such as arm-64-linux."),
     ],
     name: Annotated[
         str | None,

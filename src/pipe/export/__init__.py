@@ -27,10 +27,10 @@ def export(
 ) -> None:
     """Writes a pipeline into a folder as kernels, a host and a manifest, for every size and Param value.
 
-    `target` is `"cpu"`, `"opencl"`, `"opengl"`, a processor such as `"arm-64-linux"`, or `"webgl"` or
-    `"webgl2"`, whose host is JavaScript. The files and the functions take their `name`, by default the first
-    output's. `schedule` and `strict` are as for `compile`, but `"tune"` times nothing: it takes the winners
-    that earlier calls left.
+    `target` is `"cpu"`, `"cuda"`, `"opencl"`, `"opengl"`, a processor such as `"arm-64-linux"`, or `"webgl"`
+    or `"webgl2"`, whose host is JavaScript. The files and the functions take their `name`, by default the
+    first output's. `schedule` and `strict` are as for `compile`, but `"tune"` times nothing: it takes the
+    winners that earlier calls left.
     """
     # Imported here, so that `import pipe` stays quick.
     from pipe.export.contents import contents

@@ -5,27 +5,27 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from pipe.backends.buffers.renderer import entry_name
 from pipe.backends.cpu.renderer import emit as llvm
-from pipe.backends.opencl import renderer as opencl
 from pipe.backends.opengl.renderer.emit import Shader, vertex_shader
 from pipe.backends.portable import emit as portable
 from pipe.backends.rendering.c_writer import scalar_arguments
-from pipe.backends.rendering.names import identifier
 from pipe.export.drawing import ShaderUse
 from pipe.export.targets import Destination
 from pipe.export.text import UniqueNames, c_word
 from pipe.export.variants import Exported
 from pipe.ir.node import Node
-from pipe.lower.program import Kernel, allocated
+from pipe.lower.program import Kernel, Program
 from pipe.lower.shaders.fragments import RenderPass
 
 VERTEX_FILE = "triangle.vert"
+_GPU_SUFFIXES = {"cuda": ".cu", "opencl": ".cl"}
 
 
 @dataclass(frozen=True)
 class KernelCode:
     kind: str
-    """The language that it is in: `object`, `c` or `opencl`."""
+    """The language that it is in: `object`, `c`, `cuda` or `opencl`."""
     number: int
     """Its index among the kernels of the same kind."""
     entry: str
@@ -47,11 +47,6 @@ def arguments(kernel: Kernel) -> list[Node]:
     return [value for _, value in scalar_arguments(kernel)]
 
 
-def local_bytes(kernel: Kernel) -> int:
-    buffers = set(allocated(kernel.body))
-    return sum(b.size.attr * b.type.bytes() for b in buffers if b.memory == "local")
-
-
 class Kernels:
     def __init__(self, name: str, destination: Destination, strict: bool, variants: list[Exported]) -> None:
         self._name, self._destination, self._strict = name, destination, strict
@@ -65,6 +60,7 @@ class Kernels:
                         self._add_shader(use, variant)
                 else:
                     self._code[kernel] = self._add(kernel, variant)
+        self.on_gpu = [code for code in self._known.values() if code.kind in _GPU_SUFFIXES]
         self.shader_files = list(self._shaders.values())
 
     def shader_file(self, shader: Shader) -> ShaderFile:
@@ -83,7 +79,7 @@ class Kernels:
         return [code for code in self._known.values() if code.kind == kind]
 
     def files(self) -> dict[str, bytes]:
-        found = {code.file: code.source.encode() for code in self.of_kind("opencl")}
+        found = {code.file: code.source.encode() for code in self.on_gpu}
         found |= {each.file: each.shader.text.encode() for each in self.shader_files}
         if glsl := self._destination.machine.shaders:
             found[VERTEX_FILE] = vertex_shader(glsl.dialect).encode()
@@ -105,24 +101,29 @@ class Kernels:
         program = variant.program
         kind = kernel.device if kernel.device != "cpu" else "object" if self._destination.processor else "c"
         number = len(self.of_kind(kind))
-        entry = identifier(kernel.name) + "_kernel" if kind == "opencl" else f"{self._name}_kernel_{number}"
-        source = self._emit(kernel, kind, entry, program.wide)
+        entry = entry_name(kernel) if kind in _GPU_SUFFIXES else f"{self._name}_kernel_{number}"
+        source = self._emit(kernel, kind, entry, program)
         key = source.replace(f"{entry}(", "(") + kernel.name, program.exact_division
         if key not in self._known:
             file = self.object_file if kind == "object" else f"{self._name}.c"
-            if kind == "opencl":
-                file = self._files(f"{variant.name}.{c_word(kernel.name, 'stage')}") + ".cl"
+            if kind in _GPU_SUFFIXES:
+                file = self._files(f"{variant.name}.{c_word(kernel.name, 'stage')}") + _GPU_SUFFIXES[kind]
             self._known[key] = KernelCode(kind, number, entry, file, source, kernel, variant)
         return self._known[key]
 
-    def _emit(self, kernel: Kernel, kind: str, entry: str, wide: bool) -> str:
-        if kind == "opencl":
-            return opencl.emit(kernel, entry, wide=wide, strict=self._strict)
+    def _emit(self, kernel: Kernel, kind: str, entry: str, program: Program) -> str:
+        if kind in _GPU_SUFFIXES and (renderer := self._destination.renderer):
+            return renderer.render(kernel, program)[kernel.name]
         if kind == "c":
             return portable.emit(kernel, entry, strict=self._strict)
         # As in portable C, the Params go with the other scalars.
         kernel = replace(kernel, params=(), fixed=tuple(scalar_arguments(kernel)))
         cpu = self._destination.machine.cpu
         return llvm.emit(
-            kernel, wide=wide, strict=self._strict, has_fma=cpu.has_fma, features=cpu.features, name=entry
+            kernel,
+            wide=program.wide,
+            strict=self._strict,
+            has_fma=cpu.has_fma,
+            features=cpu.features,
+            name=entry,
         )

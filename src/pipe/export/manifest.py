@@ -15,7 +15,7 @@ from pipe.errors import BoundsError, InputError, LimitError
 from pipe.export.drawing import Drawing, ShaderUse, uniform_value
 from pipe.export.formulas import json_number, with_formulas
 from pipe.export.interface import MEMBERS, ExportedArray, Interface
-from pipe.export.kernels import VERTEX_FILE, Kernels, arguments, local_bytes
+from pipe.export.kernels import VERTEX_FILE, Kernels, arguments
 from pipe.export.targets import Destination
 from pipe.export.text import c_word
 from pipe.export.variants import Exported
@@ -128,8 +128,8 @@ def _work(kernel: Kernel, kernels: Kernels, variant: Exported) -> dict[str, Any]
     scalars = [{"type": short_name(argument_type(v.type, wide)), "value": v} for v in arguments(kernel)]
     code = kernels[kernel]
     work: dict[str, Any] = {"file": code.file, "entry": code.entry, "arguments": scalars}
-    if kernel.device == "opencl":
-        work |= {"groups": kernel.groups, "threads": kernel.threads, "local_bytes": local_bytes(kernel)}
+    if kernel.device != "cpu":
+        work |= {"groups": kernel.groups, "threads": kernel.threads, "local_bytes": kernel.local_bytes}
         work["rounds_division"] = variant.program.exact_division
     return work
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from pipe.backends.base import Renderer
 from pipe.backends.cpu.machine import Processor, host
+from pipe.backends.cuda.capabilities import ANY_GPU, CudaRenderer
 from pipe.backends.opencl.capabilities import OpenCLRenderer
 from pipe.backends.opengl.capabilities import ShaderRenderer
 from pipe.backends.target import Target
@@ -27,7 +28,7 @@ _X86_LEVELS = {
     "avx2": ("x86-64-v3", "avx2 fma bmi2"),
     "avx512": ("x86-64-v4", "avx2 fma bmi2 avx512f avx512bw avx512dq avx512vl"),
 }
-_DEVICES = ("opencl", "opengl", "webgl", "webgl2")
+_DEVICES = ("opencl", "cuda", "opengl", "webgl", "webgl2")
 _DIALECTS = {"opengl": "300 es", "webgl": "100", "webgl2": "300 es"}
 _OTHER_WORDS = ("host", "cpu", "x86", "arm", "64", "debug", "gpu_debug")
 
@@ -96,6 +97,8 @@ def destination(target: Target | str) -> Destination:
     devices = [word for word in words if word in _DEVICES]
     if len(devices) > 1 or set(words) - {*_DEVICES, *_OTHER_WORDS, *_SYSTEMS, *_X86_LEVELS}:
         raise _unknown(name)
+    if devices == ["cuda"]:
+        return Destination("cuda", PORTABLE_CPU, CudaRenderer(ANY_GPU))
     if devices == ["opencl"]:
         return Destination("opencl", PORTABLE_CPU, OpenCLRenderer(ROOMY_GPU))
     if devices:

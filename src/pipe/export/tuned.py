@@ -17,10 +17,10 @@ from pipe.schedule.steps import ScheduleStep
 
 def tuned_on(target: Target | str, destination: Destination) -> Target:
     """Returns the target on this machine whose tuned schedules an export can use."""
-    if destination.kind != "opencl" and destination.processor != host():
+    if destination.machine.gpu is None and destination.processor != host():
         raise InputError(
-            'only "cpu" and "opencl" can be tuned, on this machine. To export for another, tune the pipeline '
-            "there, and paste what run.explain() gives"
+            'only "cpu", "cuda" and "opencl" can be tuned, on this machine. To export for another, tune the '
+            "pipeline there, and paste what run.explain() gives"
         )
     return replace(target, name=destination.kind) if isinstance(target, Target) else Target(destination.kind)
 
@@ -33,7 +33,7 @@ class Winners:
     def steps(self, variant: Variant) -> list[ScheduleStep] | None:
         """Returns the tuned schedule for the largest images of this layout, or None if there is none."""
         if isinstance(self._engine, TuningEngine):
-            device = self._target._open() if self._target._backend else None
+            device = self._target._open() if self._target._backends else None
             for side in sorted(SIDES, reverse=True):
                 if winner := self._engine.cache(replace(variant, side=side), device).read():
                     self._found = True

@@ -11,6 +11,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Fact, Key, is_setting
 from pipe.analysis.bounds import Bounds, buffer_spans, whole_pipeline
 from pipe.analysis.checks import Check
+from pipe.backends.base import BACKENDS
 from pipe.backends.opengl.capabilities import ShaderRenderer, passes_of
 from pipe.backends.opengl.host_program import shader_host_program
 from pipe.export.drawing import Drawing
@@ -97,9 +98,7 @@ def _narrow_conditions(bounds: Bounds, program: Program) -> Iterator[Node]:
 
 def _residence(interface: Interface, program: Program, destination: Destination) -> dict[Buffer, Node]:
     """Whether each of the caller's arrays is on the device. Only a call can tell, where it can be."""
-    numbers = {
-        each.name: i for i, each in enumerate(interface.arrays) if destination.kind in ("opencl", "opengl")
-    }
+    numbers = {each.name: i for i, each in enumerate(interface.arrays) if destination.kind in BACKENDS}
     names = interface.buffer_names(program)
     return {
         buffer: node(Op.ARG, BOOL, attr=("is_resident", numbers[names[buffer]]))
@@ -148,6 +147,8 @@ def _needs(plan: Plan, machine: Machine, strict: bool) -> tuple[str, ...]:
     taken = [definition for definition, device in plan.devices.items() if device != "cpu"]
     if machine.gpu is None:
         return ("highp",) if taken and machine.shaders and machine.shaders.has_only_bytes else ()
+    if machine.gpu.target == "cuda":  # All of its devices have both.
+        return ()
     lesser = {
         "double": replace(machine.gpu, unsupported_types=("float64",)),
         "exact_floats": replace(machine.gpu, has_exact_floats=False),

@@ -148,13 +148,20 @@ def short_name(type: Type) -> str:
     return type.kind if type.kind in ("bool", "index") else f"{type.kind[0]}{type.width}"
 
 
+def numpy_dtype(value: Any) -> np.dtype[Any]:
+    """Converts a Type, a PyTorch dtype, or anything that `np.dtype` takes."""
+    if type(value).__module__ == "torch":
+        value = str(value).removeprefix("torch.")
+    return value.dtype if isinstance(value, Type) else np.dtype(value)
+
+
 def as_type(value: Any) -> Type:
-    """Converts a NumPy dtype to a Type. A Type is returned as it is."""
+    """Converts a NumPy or PyTorch dtype to a Type. A Type is returned as it is."""
     if isinstance(value, Type):
         return value
     kinds: dict[str, Kind] = {"i": "int", "u": "uint", "f": "float"}
     try:
-        dtype = None if value is None else np.dtype(value)
+        dtype = None if value is None else numpy_dtype(value)
     except (TypeError, ValueError):
         dtype = None
     if dtype is None or dtype.kind not in "biuf":

@@ -23,7 +23,7 @@ Values: TypeAlias = "Value | Tuple | Sequence[Value]"
 
 def number(value: Any) -> bool | int | float | None:
     """Gives `value` as a Python number, or None if it is not a number."""
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+    if getattr(type(value), "item", None) and getattr(value, "ndim", None) == 0:  # A 0-d array or tensor.
         value = value.item()
     return value if isinstance(value, bool | int | float) else None
 

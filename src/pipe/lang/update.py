@@ -44,6 +44,18 @@ class Update(LoopDirectives):
         self._record("rfactor", pairs, result=partial)
         return Func._of(partial)
 
+    def sum_in_doubles(self) -> Func:
+        """Moves this update to a new Func, which is returned, and whose sums of Float(32) are Float(64).
+
+        They are accurate in any order, so that Func's update may be `atomic`. This update then adds them on.
+        """
+        from pipe.lang.func import Func
+
+        self._check_factoring([], "sum_in_doubles")
+        partial = rfactor(self._stage, self._number, {}, widens=True)
+        self._record("sum_in_doubles", result=partial)
+        return Func._of(partial)
+
     def block_scan(self, size: int) -> list[Func]:
         """Cuts a scan into blocks of `size` points, which are free to run in parallel.
 
@@ -84,12 +96,12 @@ class Update(LoopDirectives):
         self._record("peel", var)
         return Func._of(self._stage)
 
-    def _check_factoring(self, pairs: list[tuple[str, str]]) -> None:
+    def _check_factoring(self, pairs: list[tuple[str, str]], directive: str = "rfactor") -> None:
         nest, reduction = self._nest, self._reduction()
         if reduction is None:
             raise ScheduleError(
-                f"rfactor needs {self._label} to be associative: its old value combined with something by "
-                "one of + - * min max & | ^, or an argmin or argmax"
+                f"{directive} needs {self._label} to be associative: its old value combined with something "
+                "by one of + - * min max & | ^, or an argmin or argmax"
             )
         rvars = [loop.name for loop in nest.loops if loop.reduces]
         kept = [self._find(nest, r).name for r, _ in pairs]

@@ -204,6 +204,8 @@ class Kernel:
     """On a GPU, the number of work-groups along each axis."""
     threads: tuple[int, ...] = ()
     """On a GPU, the size of a work-group along each axis. If it is empty, the driver chooses."""
+    local_bytes: int = 0
+    """On a GPU, the local memory of a work-group."""
     extern: Extern | None = None
     """The hand-written kernel, if any, that runs in place of the body."""
     positions: tuple[int, ...] = ()

@@ -14,7 +14,7 @@ from pipe.errors import InputError
 
 def opencl_target(target: Target | str) -> Target:
     chosen = as_target(target)
-    if chosen._backend is not OPENCL:
+    if OPENCL not in chosen._backends:
         raise InputError(f'pipe.opencl works on the "opencl" target, not on {chosen.name!r}')
     return chosen
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,13 @@ class LazyInput(InputError):
     """A lazy array was given. A call catches this, which costs those on other arrays nothing."""
 
 
+def on_host(value: Any, what: str, convert: Callable[[Any], Array]) -> Array:
+    try:
+        return convert(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise InputError(f"{what} must be an array in the host's memory: {error}") from error
+
+
 def as_operand(value: Any, what: str) -> Operand:
     """Converts anything that holds pixels to an array or a device image, without a copy if it can."""
     if isinstance(value, DeviceImage):
@@ -46,11 +53,8 @@ def as_operand(value: Any, what: str) -> Operand:
         raise LazyInput(f"{what} must be in memory here, but is a lazy array; pass np.asarray(array)")
     if isinstance(value, str | bytes) or hasattr(value, "__fspath__"):
         raise InputError(f"{what} must be an array, not a path; read the file with pipe.load({value!r})")
-    try:
-        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        array = np.from_dlpack(value) if only_dlpack else as_array(value)
-    except (TypeError, ValueError, RuntimeError, BufferError) as error:
-        raise InputError(f"{what} must be an array in the host's memory: {error}") from error
+    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    array = on_host(value, what, np.from_dlpack if only_dlpack else as_array)
     if array.dtype.kind not in "biufc":
         raise InputError(f"{what} must be an array of numbers, not a {type(value).__name__}")
     return array

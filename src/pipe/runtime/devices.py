@@ -16,7 +16,7 @@ from pipe.backends.listing import DeviceInfo, Devices, PlatformInfo
 from pipe.backends.target import Target, as_target
 from pipe.errors import DeviceError, InputError, LimitError
 from pipe.ir.semantics import Array
-from pipe.ir.types import Type
+from pipe.ir.types import numpy_dtype
 from pipe.runtime.arrays import as_operand
 
 
@@ -55,8 +55,8 @@ def available(target: Target | str) -> bool:
 def to_device(array: Any, target: Target | str = "opencl") -> DeviceImage:
     """Copies an array to a target's device. Calls on the copy keep their results there too."""
     chosen = as_target(target)
-    if chosen._backend is None:
-        names = " and ".join(f'"{name}"' for name in BACKENDS)
+    if not chosen._backends:
+        names = ", ".join(f'"{name}"' for name in BACKENDS)
         raise InputError(
             f"the {chosen.name!r} target works on NumPy arrays as they are; to_device is for {names}"
         )
@@ -68,7 +68,7 @@ def to_device(array: Any, target: Target | str = "opencl") -> DeviceImage:
 
 def _pinned_bytes(target: Target, size: int) -> Array | None:
     if target._kind != "auto":
-        return target._open().pinned_bytes(size) if target._backend else None
+        return target._open().pinned_bytes(size) if target._backends else None
     with suppress(DeviceError):
         return target._open().pinned_bytes(size) if target._open().is_gpu else None
     return None
@@ -78,7 +78,7 @@ def empty(shape: int | Sequence[int], dtype: Any, target: Target | str = "auto")
     """Allocates an uninitialised NumPy array, in pinned memory if the target's device copies that faster."""
     chosen = as_target(target)
     try:
-        like = np.broadcast_to(np.zeros((), dtype.dtype if isinstance(dtype, Type) else dtype), shape)
+        like = np.broadcast_to(np.zeros((), numpy_dtype(dtype)), shape)
     except (TypeError, ValueError) as error:
         raise InputError(f"no array has the shape {shape!r} and the dtype {dtype!r}: {error}") from None
     if like.dtype.hasobject:

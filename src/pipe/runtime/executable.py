@@ -138,12 +138,12 @@ class Executable:
 
     @property
     def placement(self) -> dict[str, str]:
-        """Where each stage ran at the latest call: `"inline"`, `"cpu"`, `"opencl"` or `"opengl"`."""
+        """Where each stage ran at the latest call: `"inline"`, or a target's name such as `"cpu"`."""
         return dict(self._dispatcher.latest().build.placement)
 
     @property
     def source(self) -> dict[str, str]:
-        """The text of each kernel of the latest call: LLVM IR, OpenCL C or GLSL."""
+        """The text of each kernel of the latest call: LLVM IR, CUDA C++, OpenCL C or GLSL."""
         build, sources, _ = self._dispatcher.latest()
         return {**build.source, **sources}
 
@@ -194,8 +194,8 @@ def _with_tuning_checked(options: Options) -> Options:
         raise InputError('tune_seconds is the time that schedule="tune" may take; pass that too')
     if seconds is not None and not (isinstance(seconds, Real) and 0 <= float(seconds) < math.inf):
         raise InputError(f"tune_seconds must be a number of seconds, 0 or more, not {seconds!r}")
-    if options.tuning and (backend := options.target._backend) and not backend.is_general:
-        warnings.warn(f'"{backend.name}" is not tuned; there, "tune" is "auto"', stacklevel=3)
+    if options.tuning and not all(backend.is_general for backend in options.target._backends):
+        warnings.warn(f'"{options.target._kind}" is not tuned; there, "tune" is "auto"', stacklevel=3)
         return replace(options, tuning=False)
     return options
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pipe.analysis.reductions import Reduction, as_reduction
@@ -11,8 +11,8 @@ from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
 from pipe.graph.verify import verify_stages
 from pipe.ir.node import Node, const, node, substitution, walk
 from pipe.ir.ops import COMPARISONS, Op
-from pipe.ir.simplify import all_of, maximum, minimum
-from pipe.ir.types import I32
+from pipe.ir.simplify import all_of, cast, maximum, minimum
+from pipe.ir.types import F32, F64, I32, Type
 
 
 def _with_guards_kept(stage: Stage, update: Definition) -> Definition:
@@ -92,24 +92,38 @@ def _start(stage: Stage, number: int, reduction: Reduction, coords: Sequence[Nod
     ]
 
 
-def rfactor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:
+def widened_types(stage: Stage, reduction: Reduction) -> list[Type]:
+    """Gives the types of a stage's values, but Float(64) for each sum of Float(32)."""
+    ops = reduction.ops or [Op.SELECT] * len(stage.types)
+    return [F64 if (type, op) == (F32, Op.ADD) else type for type, op in zip(stage.types, ops)]
+
+
+def _cast(values: Iterable[Node], types: Sequence[Type]) -> list[Node]:
+    return [each if each.type is type else cast(type, each) for each, type in zip(values, types)]
+
+
+def rfactor(stage: Stage, number: int, preserved: Mapping[str, str], widens: bool = False) -> Stage:
     """Makes definition `number` merge the partial results of a new stage, which is returned.
 
-    `preserved` maps the ids of reduction loops to the Vars that tell the partial results apart.
+    `preserved` maps the ids of reduction loops to the Vars that tell the partial results apart. If it
+    `widens`, they have the `widened_types`.
     """
     update, pure_steps = _with_loops_as_domain(_with_guards_kept(stage, stage.definitions[number]))
     reduction = as_reduction(stage, update)
     assert reduction is not None
     own = [coordinate(given or default) for given, default in zip(update.pure, stage.vars)]
     new_vars = [coordinate(name) for name in preserved.values()]
-    partial = Stage(stage.name_for("intm", "rfactor"))
-    start = _start(stage, number, reduction, own)
+    partial = Stage(
+        stage.name_for("doubles", "sum_in_doubles") if widens else stage.name_for("intm", "rfactor")
+    )
+    types = widened_types(stage, reduction) if widens else stage.types
+    start = _cast(_start(stage, number, reduction, own), types)
     partial.definitions.append(define(partial, own + new_vars, start, location=update.location))
 
     rename = substitution(dict(zip(preserved, new_vars)), simplifying=False)
     coords = [*map(rename, update.coords), *new_vars]
     so_far = [call(partial, coords, i) for i in range(len(stage.types))]
-    values = reduction.combine(so_far, [rename(term) for term in reduction.terms])
+    values = reduction.combine(so_far, _cast(map(rename, reduction.terms), types))
     inner_domain = [axis for axis in update.domain if axis.name not in preserved]
     inner = define(partial, coords, values, inner_domain, rename(update.predicate), update.location)
     loops = [
@@ -119,7 +133,8 @@ def rfactor(stage: Stage, number: int, preserved: Mapping[str, str]) -> Stage:
     partial.definitions.append(replace(inner, nest=LoopNest(tuple(loops), pure_steps)))
 
     results = [call(partial, own + [coordinate(id) for id in preserved], i) for i in range(len(stage.types))]
-    merged = reduction.combine([call(stage, own, i) for i in range(len(stage.types))], results)
+    before = _cast((call(stage, own, i) for i in range(len(types))), types)
+    merged = _cast(reduction.combine(before, results), stage.types)
     outer_domain = [axis for axis in update.domain if axis.name in preserved]
     merge = define(stage, own, merged, outer_domain, location=update.location)
     loops = [

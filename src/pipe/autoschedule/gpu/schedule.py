@@ -7,7 +7,7 @@ import itertools
 from pipe.autoschedule.builder import INLINE, Draft
 from pipe.autoschedule.gpu.directives import DirectiveWriter
 from pipe.autoschedule.gpu.features.stages import PipelineFeatures
-from pipe.autoschedule.gpu.parallelism.reductions import factor_reductions
+from pipe.autoschedule.gpu.parallelism.reductions import factor_reductions, widen_scatters
 from pipe.autoschedule.gpu.parallelism.scans import spread_scans
 from pipe.autoschedule.gpu.search.kernels import KernelCandidate
 from pipe.autoschedule.gpu.search.placement import PlacementSearch
@@ -17,6 +17,7 @@ from pipe.schedule.machine import Gpu
 
 def schedule_for_gpu(draft: Draft, gpu: Gpu, strict: bool) -> None:
     spread_scans(draft, gpu, strict)
+    widen_scatters(draft, gpu, strict)
     factor_reductions(draft, gpu, strict)
     _keep_channels_together(draft)
     features = PipelineFeatures(draft, gpu, strict)

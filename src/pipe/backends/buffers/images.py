@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -34,16 +35,20 @@ class BufferImage(DeviceImage):
         super().__init__(device, shape, strides, dtype, "buffer", offset)
         self._owner, self._buffer, self._token = owner, memory._buffer, memory._token
 
+    def _taker(self) -> Callable[[], Lease]:
+        """Returns a function that takes memory like this image's from the pool."""
+        assert isinstance(self._owner, Lease)
+        return partial(self._device.pool.take, *self._owner.kind)
+
     def _maker(self) -> Callable[[], BufferImage]:
         """Returns a function that quickly allocates images like this one, which must be from the pool."""
-        assert isinstance(self._owner, Lease)
-        fields, (size,) = {**vars(self), "_owner": None, "_buffer": None}, self._owner.kind
-        take, new, kind = self._device.pool.take, object.__new__, type(self)
+        fields, take = {**vars(self), "_owner": None, "_buffer": None}, self._taker()
+        new, kind = object.__new__, type(self)
 
         def make() -> BufferImage:
             image = new(kind)
             image.__dict__ = fields.copy()
-            image._owner = lease = take(size)
+            image._owner = lease = take()
             image._buffer, image._token = lease.memory._buffer, lease.memory._token
             return image
 

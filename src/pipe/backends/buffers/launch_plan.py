@@ -68,7 +68,6 @@ class _Frame:
             for param in launch.params
         ]
         self.values: Sequence[Any] | None = None
-        self.ticket = object()
         self.events: deque[Any] | None = None
         """The list that collects its launches' events, or None if the call is known to be quick."""
 
@@ -91,6 +90,8 @@ class BufferPlan(LaunchPlan):
         self.device = device
         self.is_quick = False
         """Whether a call has been timed, and was short enough to wait for without polling."""
+        self._ticket = object()
+        """The name under which its scratch memory is parked in the pool."""
         self._launches: list[_BoundLaunch] = []
         self._sizes: list[int] = []
         """The bytes of each scratch buffer. Places whose lifetimes do not overlap share one."""
@@ -189,13 +190,21 @@ class BufferPlan(LaunchPlan):
         device = self.device
         if device.backend.fork_guard.is_forked:  # A launch from here would corrupt the parent's queue.
             device.backend.fork_guard.refuse_if_forked()
+        scratch = (device.pool.reclaim(self._ticket) or self.new_scratch()) if self._bytes else None
+        self.launch(actions, arrays, values, scratch)
+        if scratch:
+            device.pool.park(self._ticket, scratch, self._bytes)
+
+    def launch(
+        self, actions: Sequence[Action], arrays: Sequence[Any], values: Sequence[Any], scratch: Scratch | None
+    ) -> None:
+        device = self.device
         try:
             frame = self._idle.pop()
         except IndexError:
             frame = self._new_frame()
         if values != frame.values or 0 in values:  # 0.0 equals -0.0.
             frame.set_params(values)
-        scratch = self._bytes and (device.pool.reclaim(frame.ticket) or self.new_scratch())
         memory = [*arrays, *(scratch.slots if scratch else self._blank_slots)]
         frame.events = None if self.is_quick else device.backlog.launches
         start = 0.0 if self.is_quick else device.backlog.expect(self)
@@ -203,8 +212,6 @@ class BufferPlan(LaunchPlan):
             action(memory, values, frame)
         if start:
             device.backlog.time(self, start)
-        if scratch:
-            device.pool.park(frame.ticket, scratch, self._bytes)
         self._idle.append(frame)
 
     def capture(

@@ -5,8 +5,29 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from pipe.backends.base import Renderer
-from pipe.errors import ScheduleError
+from pipe.backends.rendering.c_writer import argument_type, scalar_arguments
+from pipe.backends.rendering.names import identifier
+from pipe.errors import LimitError, ScheduleError
+from pipe.lower.program import Kernel
 from pipe.schedule.machine import Cpu, Gpu, Machine
+
+
+def entry_name(kernel: Kernel) -> str:
+    """The name of a kernel's function in its source."""
+    return kernel.extern.name if kernel.extern else identifier(kernel.name) + "_kernel"
+
+
+def check_argument_bytes(kernel: Kernel, wide: bool, pointer_bytes: int, most: int) -> None:
+    """Raises a LimitError if a kernel's arguments take more than a device's `most` bytes."""
+    needed = len(kernel.buffers) * pointer_bytes
+    for scalar, _ in scalar_arguments(kernel):
+        size = argument_type(scalar.type, wide).bytes()
+        needed += -needed % size + size
+    if needed > most:
+        raise LimitError(
+            f"the kernel {kernel.name!r} needs {needed} bytes of arguments, and the device takes {most}; "
+            "pass many Params as one input array, or store some stages with compute_root()"
+        )
 
 
 class GroupTooLarge(ScheduleError):

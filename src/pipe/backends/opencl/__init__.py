@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class _OpenCL(Backend):
-    name = "opencl"
+    name, runs_externs = "opencl", True
     fork_guard = ForkGuard("OpenCL", "pyopencl")
 
     def open(self, target: Target) -> OpenCLDevice:

@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-from pipe.backends.buffers.renderer import KernelRenderer
-from pipe.backends.rendering.names import identifier
+from pipe.backends.buffers.renderer import KernelRenderer, entry_name
 from pipe.lower.program import Kernel, Program
-
-
-def entry_name(kernel: Kernel) -> str:
-    """The name of a kernel's function in its source."""
-    return kernel.extern.name if kernel.extern else identifier(kernel.name) + "_kernel"
 
 
 class OpenCLRenderer(KernelRenderer):

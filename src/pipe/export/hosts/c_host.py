@@ -11,7 +11,7 @@ from pipe.backends.portable.emit import support_source
 from pipe.export.hosts.c_formulas import CFunction
 from pipe.export.hosts.c_printer import CPrinter, type_code
 from pipe.export.interface import ExportedArray, Interface
-from pipe.export.kernels import Kernels
+from pipe.export.kernels import Kernels, arguments
 from pipe.export.layouts import least_channels
 from pipe.export.targets import Destination
 from pipe.export.text import UniqueNames, c_comment, c_lines, c_string, fill
@@ -24,7 +24,8 @@ _TYPES = BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64
 _OPENGL = ("api", "types", "state", "textures", "context", "draws")
 _DEVICE_TEMPLATES = {
     "cpu": ("processors.c", "cpu.c"),
-    "opencl": ("libraries.c", "opencl_api.c", "opencl.c"),
+    "cuda": ("libraries.c", "kernels.c", "cuda.c"),
+    "opencl": ("libraries.c", "kernels.c", "opencl_api.c", "opencl.c"),
     "opengl": ("libraries.c", *(f"opengl_{part}.c" for part in _OPENGL), "tiles.c"),
 }
 _TESTABLE = re.compile(r"sse4\.[12]|popcnt|avx2?|fma|bmi2|avx512(f|bw|dq|vl|vbmi)")
@@ -121,7 +122,8 @@ class CHost:
         slots: dict[str, object] = {
             "numbers": "\n".join(f"int64_t {name};" for name in printer.numbers.values()),
             "type_names": "\n".join(f'case {code}: return "{code}";' for code in map(type_code, _TYPES)),
-            "kernel_count": len(self._kernels.of_kind("opencl")),
+            "kernel_count": len(self._kernels.on_gpu),
+            "most_scalars": max([0, *(len(arguments(code.kernel)) for code in self._kernels.on_gpu)]),
             "features": "\n".join(f'NEED("{each}")' for each in features if _TESTABLE.fullmatch(each)),
         }
         if isinstance(renderer := self._destination.renderer, ShaderRenderer):

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from pipe.backends.cuda import nvrtc
 from pipe.backends.portable.emit import slot_member
 from pipe.backends.rendering.c_writer import argument_type
 from pipe.backends.rendering.expressions import UNARY
 from pipe.export.hosts.c_formulas import CFunction
 from pipe.export.hosts.printer import HostFunction, HostPrinter
 from pipe.export.interface import ExportedArray, Interface
-from pipe.export.kernels import KernelCode, ShaderFile, arguments, local_bytes
+from pipe.export.kernels import KernelCode, ShaderFile, arguments
 from pipe.export.manifest import table_data
 from pipe.export.text import c_array, c_comment, c_lines, c_string, wrapped
 from pipe.export.variants import Exported
@@ -40,7 +41,7 @@ def _table(interface: Interface, number: int, table: ExportedArray) -> str:
     return f"/* {c_comment(table.name)} */\n" + c_array(declaration, [wrapped(items or ["0"])])
 
 
-def _opencl_kernel(code: KernelCode) -> str:
+def _gpu_kernel(code: KernelCode) -> str:
     kernel, program = code.kernel, code.variant.program
     sizes = "".join(str(argument_type(value.type, program.wide).bytes()) for value in arguments(kernel))
     fields = [
@@ -49,10 +50,11 @@ def _opencl_kernel(code: KernelCode) -> str:
         f".lines = source_{code.number}",
         f'.argument_sizes = "{sizes}"',
         f".threads = {{{', '.join(map(str, kernel.threads))}}}",
-        f".local_bytes = {local_bytes(kernel)}",
+        f".local_bytes = {kernel.local_bytes}",
         f".rounds_division = {str(program.exact_division).lower()}",
     ]
-    source = c_array(f"char *const source_{code.number}[]", [*c_lines(code.source), "NULL"])
+    text = nvrtc.portable_ptx(code.source, program.exact_division) if code.kind == "cuda" else code.source
+    source = c_array(f"char *const source_{code.number}[]", [*c_lines(text), "NULL"])
     return f"/* {code.file} */\n{source}\n" + c_array(f"struct kernel kernel_{code.number}", fields)
 
 
@@ -91,7 +93,7 @@ class CPrinter(HostPrinter):
         if native := [code.entry for code in kernels.of_kind("object")]:
             yield "\n".join(f"int {entry}(void *const *buffers, const slot *arguments);" for entry in native)
         yield from (f"/* {c_comment(code.kernel.name)} */\n{code.source}" for code in kernels.of_kind("c"))
-        yield from map(_opencl_kernel, kernels.of_kind("opencl"))
+        yield from map(_gpu_kernel, kernels.on_gpu)
         yield from map(_program_spec, kernels.shader_files)
         yield _check_ranges(interface)
         yield from self.functions

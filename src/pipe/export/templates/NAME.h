@@ -52,7 +52,7 @@ typedef struct pipe_dim {
 /* An array that the caller owns. Set one of host, mem and texture, and leave the others 0. */
 typedef struct pipe_buffer {
     void *host;       /* memory */
-    void *mem;        /* a cl_mem, for an OpenCL export */
+    void *mem;        /* a cl_mem for an OpenCL export, or a device pointer for a CUDA one */
     uint32_t texture; /* a texture's name, for an OpenGL export */
     int64_t offset;   /* of the first element in host or mem, in elements */
     pipe_type type;

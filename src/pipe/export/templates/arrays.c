@@ -109,10 +109,10 @@ static pipe_status check_memory(struct call *call, int i)
 static bool overlap(const pipe_buffer *a, const pipe_buffer *b)
 {
     int64_t a_first, a_end, b_first, b_end;
-    const int64_t apart = (int64_t)((uintptr_t)b->host - (uintptr_t)a->host);
+    const int64_t apart = (int64_t)((uintptr_t)(b->host ? b->host : b->mem) - (uintptr_t)(a->host ? a->host : a->mem));
     find_span(a, &a_first, &a_end);
     find_span(b, &b_first, &b_end);
-    if (!a->host != !b->host || a->mem != b->mem || a->texture != b->texture) return false;
+    if (!a->host != !b->host || (a->mem != b->mem && !backend.has_pointers) || a->texture != b->texture) return false;
     return a_first < a_end && b_first < b_end && a_first < plus(apart, b_end) && plus(apart, b_first) < a_end;
 }
 

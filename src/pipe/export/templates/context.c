@@ -67,6 +67,7 @@ static const struct backend {
     pipe_status (*allocate)(NAME_context *context, int64_t bytes, void **memory);
     void (*discard)(NAME_context *context, void *memory);
     pipe_status (*transfer)(struct call *call, int id, enum side to);
+    bool has_pointers; /* whether a mem is an address, and not a handle */
 } backend;
 
 #ifdef __GNUC__

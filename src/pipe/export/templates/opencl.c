@@ -4,16 +4,6 @@
 
 enum { KERNELS = @kernel_count@, MOST_DEVICES = 64 };
 
-struct kernel {
-    int number;
-    const char *entry;
-    const char *const *lines;   /* of its source, up to a NULL */
-    const char *argument_sizes; /* a digit for each scalar */
-    size_t threads[3];
-    uint64_t local_bytes;
-    bool rounds_division;
-};
-
 struct device {
     struct opencl cl;
     void *id, *context, *queue;
@@ -160,17 +150,6 @@ static pipe_status check_device_array(struct call *call, int i)
     return PIPE_OK;
 }
 
-/* An array goes to the device and back in one piece, so it must be tidy, and an output must have no gaps. */
-static bool needs_tidy_copy(const struct call *call, int i)
-{
-    const pipe_buffer *array = &call->array[i], tidy = tidied(array);
-    int64_t first, end;
-    for (int d = 0; d < array->dimensions; d++)
-        if (array->dim[d].extent > 1 && array->dim[d].stride != tidy.dim[d].stride) return true;
-    find_span(array, &first, &end);
-    return i >= INPUTS && (uint64_t)end != pipe_bytes(array);
-}
-
 static pipe_status allocate_on_device(NAME_context *context, int64_t bytes, void **memory)
 {
     int32_t code = 0;
@@ -194,7 +173,7 @@ static pipe_status transfer(struct call *call, int id, enum side to)
 }
 
 static const struct backend backend = {
-    .open = open_device, .close = close_device, .check_array = check_device_array, .needs_tidy_copy = needs_tidy_copy,
+    .open = open_device, .close = close_device, .check_array = check_device_array, .needs_tidy_copy = is_untidy,
     .allocate = allocate_on_device, .discard = free_on_device, .transfer = transfer};
 
 static pipe_status check_limits(NAME_context *context, const struct kernel *kernel)

@@ -130,4 +130,5 @@ def check_memory(kernel: Kernel, context: PassContext) -> Kernel:
                 f"{', '.join(sizes)}, but may have {most}; "
                 "use a smaller tile, or compute_root() for some of them"
             )
-    return kernel
+    local = [max(_bytes(buffer), WIDEST_ACCESS) for buffer in buffers if buffer.memory == "local"]
+    return replace(kernel, local_bytes=sum(local))

@@ -119,7 +119,7 @@ class Chooser:
         on_cpu, on_gpu = _seconds(cpu_call), math.inf
         if on_cpu > copied / _QUICK_BUS + _QUICK_CALL:
             if self._gpu is None:
-                if self._target._backend and not self._target._backend.fork_guard.is_forked:
+                if not any(backend.fork_guard.is_forked for backend in self._target._backends):
                     cache.write(no_gpu, b"")
                 return False
             with suppress(PipeError):  # The call may be beyond a limit of the device.

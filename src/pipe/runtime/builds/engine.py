@@ -62,12 +62,16 @@ class Engine:
         self.request = Request(analysis.original, runtime_params, options.automatic, options.strict)
         self.specialiser = Specialiser(analysis, bounds, runtime_params)
         self._builds: dict[tuple[Variant, Renderer | None, str], Build] = {}
-        stages, backend = analysis.original.stages, self.target._backend
-        if not (backend and backend.is_general):
+        stages = analysis.original.stages
+        self._has_externs = any(stage.extern for stage in stages)
+        if not any(backend.runs_externs for backend in self.target._backends):
             refuse_externs(stages, f"the target {self.target.name!r}")
-        self.needs_device = self.target._kind in BACKENDS or any(stage.extern for stage in stages)
-        if self.needs_device:
-            self.renderer(self.target._open())
+        self.needs_device = self.target._kind in BACKENDS or self._has_externs
+        self.renderer(self.own_device())
+
+    def own_device(self) -> Device | None:
+        """The device of calls on host arrays, unless that is the CPU or is left to `auto`."""
+        return self.target._open(self._has_externs) if self.needs_device else None
 
     def renderer(self, device: Device | None) -> Renderer | None:
         return device.renderer(self.target) if device else None
@@ -77,15 +81,19 @@ class Engine:
         target, pipeline = self.target, self.analysis.pipeline
         devices = {image._device for image in operands if isinstance(image, DeviceImage)}
         for device in devices:
-            if device.backend is not target._backend:
+            if device.backend not in target._backends:
                 raise InputError(
                     f'a device image of "{device.backend.name}" was passed to a pipeline compiled for '
                     f"{target.name!r}; fetch it with np.asarray(image), or compile for its target"
                 )
-        if len(devices) > 1 or (devices and target._names_a_device and devices != {target._open()}):
+            if not device.backend.runs_externs:
+                refuse_externs(pipeline.stages, f'a call on images of "{device.backend.name}"')
+        if len(devices) > 1 or any(
+            target._names_a_device and d is not d.backend.open(target) for d in devices
+        ):
             raise InputError(
                 "the device images of a call must all be on the target's device and queue or context; move "
-                "them with pipe.to_device(np.asarray(image), target), or give the target their context="
+                "them with pipe.to_device(image, target), or give the target their device= or context="
             )
         axes = [*(str(image.axes) for image in pipeline.images), *[pipeline.axes] * len(operands)]
         for image, order in zip(operands, axes):
@@ -98,7 +106,8 @@ class Engine:
         renderer = self.renderer(device) if isinstance(operand, np.ndarray) else None
         if renderer and renderer.takes_dense_arrays:
             return is_dense(operand)
-        return all(stride % operand.dtype.itemsize == 0 for stride in operand.strides)
+        steps = *operand.strides, getattr(operand, "_offset", 0)
+        return all(step % operand.dtype.itemsize == 0 for step in steps)
 
     def build(
         self, evaluate: Evaluator, device: Device | None, is_call: bool = True

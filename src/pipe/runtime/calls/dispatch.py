@@ -17,7 +17,7 @@ from pipe.analysis.arguments import Key
 from pipe.analysis.bounds import Bounds, whole_pipeline
 from pipe.analysis.checks import Check, enforce, entry_checks
 from pipe.analysis.specialisation import settings
-from pipe.backends.base import Device, TooLarge
+from pipe.backends.base import TooLarge
 from pipe.backends.host_memory import is_dense, new_array
 from pipe.backends.target import Target
 from pipe.errors import InputError
@@ -28,7 +28,7 @@ from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, walk
 from pipe.ir.ops import Op
 from pipe.locks import new_lock
-from pipe.runtime.arrays import Operand, Window, as_operand, assign, check_operand
+from pipe.runtime.arrays import Operand, Window, as_operand, assign, check_operand, on_host
 from pipe.runtime.builds import status
 from pipe.runtime.builds.auto import Chooser
 from pipe.runtime.builds.build import Build
@@ -154,7 +154,7 @@ class Dispatcher:
         self._chooser = (
             Chooser(self.engine) if target._kind == "auto" and not self.engine.needs_device else None
         )
-        self._follows_thread = bool(target._backend and target._backend.follows_thread)
+        self._follows_thread = any(backend.follows_thread for backend in target._backends)
         self._latest: Report | None = None
         self._fast: tuple[FastDispatch, Hashable, Report | None] | None = None
         """That of the latest call, with the `_setting` that it needs and its report."""
@@ -167,15 +167,12 @@ class Dispatcher:
         if self._latest is None:
             evaluate = Evaluator(Geometry.typical(self.analysis).numbers)
             with self._building:
-                device = self._chooser.device(evaluate, None) if self._chooser else self._own_device()
+                device = self._chooser.device(evaluate, None) if self._chooser else self.engine.own_device()
                 self._latest = Report(self.engine.build(evaluate, device, is_call=False))
         return self._latest
 
     def note_latest(self, report: Report | None) -> None:
         self._latest = report or self._latest
-
-    def _own_device(self) -> Device | None:
-        return self._target._open() if self.engine.needs_device else None
 
     def _trial(self, call: _Call, target: Target) -> Callable[[], object]:
         other = Dispatcher(self._pipeline, replace(self.engine.options, target=target, tuning=False))
@@ -289,7 +286,7 @@ class Dispatcher:
             check_operand(out, "out", type, output.dimensions, pipeline.axes)
             _check_out_layout(out)
         home = engine.device_of(call.arrays + call.outs)
-        device = home or self._own_device()
+        device = home or self.engine.own_device()
         copied_inputs = [i for i, array in enumerate(call.arrays) if not engine.takes(array, device)]
         copied_outs = [
             i for i, out in enumerate(call.outs) if call.spoiled[i] or not engine.takes(out, device)
@@ -302,7 +299,9 @@ class Dispatcher:
             call.size, call.origin, _layouts(call.outs, copied_outs) or [None] * len(self._results)
         )
         results = [(layout, type.dtype) for layout, (_, type) in zip(geometry.results, self._results)]
-        formats = [getattr(array, "_format", None) for array in call.arrays]
+        formats = [
+            None if i in copied_inputs else getattr(a, "_format", None) for i, a in enumerate(call.arrays)
+        ]
         makers: list[Callable[[], Operand]] = []
         for i, (layout, dtype) in enumerate(results):
             format = getattr(call.outs[i], "_format", None) if call.outs else None
@@ -350,14 +349,16 @@ def _as_input(image: Image, given: Any) -> Operand:
 
 
 def _as_out(given: Any) -> Operand:
-    if not isinstance(given, ndarray):
-        operand = as_operand(given, "out")
-        if isinstance(operand, ndarray):
-            raise InputError("out must be a NumPy array or a device image; convert it with np.asarray")
-        return operand
-    if not given.flags.writeable:
+    out = given if isinstance(given, ndarray) else as_operand(given, "out")
+    if isinstance(out, ndarray) and out is not given:
+        if not hasattr(given, "__dlpack__"):  # Any other conversion may have made a copy.
+            raise InputError(
+                "out must be a NumPy array, a tensor or a device image; convert it with np.asarray"
+            )
+        out = on_host(given, "out", np.from_dlpack)
+    if not out.flags.writeable if isinstance(out, ndarray) else out._is_read_only():
         raise InputError("out is read-only; pass an array that can be written, such as np.empty_like(out)")
-    return given if given.__class__ is ndarray else given.view(ndarray)
+    return out.view(ndarray) if isinstance(out, ndarray) and out.__class__ is not ndarray else out
 
 
 def _check_out_layout(out: Operand) -> None:
@@ -365,18 +366,18 @@ def _check_out_layout(out: Operand) -> None:
         stride == 0 and extent > 1 for stride, extent in zip(out.strides, out.shape)
     ):
         raise InputError("out is a broadcast array, whose elements share memory; pass np.empty_like(out)")
-    if not isinstance(out, ndarray) and not is_dense(out):
+    if not isinstance(out, ndarray) and not out._may_have_gaps and not is_dense(out):
         raise InputError("an out on a device must fill one block of memory; pass a whole array, not a slice")
 
 
 def _is_in_the_way(out: Any, others: Sequence[Any]) -> bool:
     """Whether writing straight into `out` could spoil another array, or the reverse."""
-    on_host = out.__class__ is ndarray
-    overlaps = may_share_memory if on_host else type(out)._overlaps
+    is_array = out.__class__ is ndarray
+    overlaps = may_share_memory if is_array else type(out)._overlaps
     for other in others:
-        if (other.__class__ is ndarray) == on_host and overlaps(out, other):
+        if (other.__class__ is ndarray) == is_array and overlaps(out, other):
             return True
-    return on_host and not out.flags.aligned
+    return is_array and not out.flags.aligned
 
 
 def _layouts(operands: Sequence[Operand], copied: Sequence[int]) -> list[Layout]:

@@ -27,7 +27,7 @@ class PipelineFeatures:
     """The features of every stage and source, computed once before the search."""
 
     def __init__(self, draft: Draft, gpu: Gpu, strict: bool) -> None:
-        self.draft, self.model, self.gpu, self._strict = draft, draft.model, gpu, strict
+        self.draft, self.model, self.gpu, self.strict = draft, draft.model, gpu, strict
         model, stages = draft.model, draft.model.pipeline.stages
         sources: list[Source] = [*model.pipeline.images, *stages]
         self.layouts = {source: MemoryLayout.of(model, source) for source in sources}
@@ -56,12 +56,12 @@ class PipelineFeatures:
     def _unsupported_reason(self, stage: Stage) -> str | None:
         for definition in stage.definitions:
             is_serial = bool(definition.domain) and all(loop.ordered for loop in definition.nest.loops)
-            if is_serial and not is_recurrence(self.draft, stage, definition, self._strict):
+            if is_serial and not is_recurrence(self.draft, stage, definition, self.strict):
                 if as_reduction(stage, definition) is None:
                     return "its update has no pure Var to run in parallel over, and is not associative"
-                if reassociable_reduction(stage, definition, self._strict) is None:
+                if reassociable_reduction(stage, definition, self.strict) is None:
                     return "strict=True keeps the steps of its update in order"
-            if unsupported_reason := self.gpu.unsupported_reason(definition, self._strict):
+            if unsupported_reason := self.gpu.unsupported_reason(definition, self.strict):
                 return unsupported_reason
         return None
 

@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from pipe.analysis.reductions import as_reduction
+from pipe.analysis.reductions import Reduction
 from pipe.autoschedule.builder import Draft
-from pipe.autoschedule.factoring import MOST_PARTIAL_POINTS, factor, may_factor, open_to_factoring
+from pipe.autoschedule.factoring import (
+    MOST_PARTIAL_POINTS,
+    factor,
+    may_factor,
+    open_to_factoring,
+    reassociable_reduction,
+)
 from pipe.autoschedule.model import Model, bytes_per_point, depends_on_data
 from pipe.graph.loops import Loop
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import is_const
+from pipe.ir.ops import Op
+from pipe.ir.types import F64, Type
 from pipe.lang.loop_directives import LoopDirectives
 from pipe.lang.update import Update
 from pipe.schedule.machine import Gpu
+from pipe.transforms.rfactor import widened_types
 
 _ENOUGH_POINTS = 8192
 _FEWEST_STEPS = 256
 _FAN_IN = 32
 _ITEMS_PER_UNIT = 1024
 _MOST_ROUNDS = 4
-_ATOMIC_PARTS = 128
+_ATOMIC_PARTS, _FEWEST_ATOMIC_STEPS = 128, 64
 _RUN = 8
 """The steps of a scatter that a work-item takes in a row, so that its loads are wide."""
 
@@ -36,18 +46,50 @@ def _rvars(update: Definition) -> list[Loop]:
     return [loop for loop in update.nest.loops if loop.reduces]
 
 
-def scatters_atomically(model: Model, stage: Stage, update: Definition, gpu: Gpu) -> bool:
-    """Whether a scatter should run its steps in parallel with atomics.
+def _parallel_scatter(model: Model, stage: Stage, update: Definition, strict: bool) -> Reduction | None:
+    """Gives an update as a Reduction if it is a scatter that has too little parallel work without atomics."""
+    if not update.domain or update.nest.steps or not update.nest.loops[0].ordered:
+        return None
+    ordered, width = {loop.id for loop in update.nest.loops if loop.ordered}, model.parallel_points(update)
+    # Where many steps are known to meet at each point, a tree of partial results is quicker.
+    is_sparse = model.steps(update) * width <= _FEWEST_STEPS * model.points(stage)
+    is_scatter = any(depends_on_data(c) or (is_sparse and ordered & c.free) for c in update.coords)
+    reduction = reassociable_reduction(stage, update, strict) if is_scatter else None
+    is_long = max(model.extents(update)[id] for id in ordered) >= _FEWEST_ATOMIC_STEPS
+    return reduction if reduction and reduction.ops and is_long and width < _ENOUGH_POINTS else None
 
-    Floats never do, to stay deterministic.
-    """
-    is_scatter = update.domain and any(map(depends_on_data, update.coords))
-    reduction = as_reduction(stage, update) if is_scatter else None
-    if reduction is None or reduction.ops is None or update.nest.steps or not update.nest.loops[0].ordered:
-        return False
-    has_atomics = all(gpu.has_atomics(type) and not type.is_float() for type in stage.types)
-    is_long = model.extents(update)[update.nest.loops[0].id] >= 2 * gpu.subgroup_size
-    return has_atomics and is_long and model.parallel_points(update) < _ENOUGH_POINTS
+
+def _are_atomic(types: Sequence[Type], reduction: Reduction, gpu: Gpu) -> bool:
+    """Whether atomics can combine such values. Of floats, only a sum of doubles may round."""
+    return all(
+        gpu.has_atomics(type)
+        and (not type.is_float() or op in (Op.MIN, Op.MAX) or (type, op) == (F64, Op.ADD))
+        for type, op in zip(types, reduction.ops or ())
+    )
+
+
+def scatters_atomically(model: Model, stage: Stage, update: Definition, gpu: Gpu, strict: bool) -> bool:
+    """Whether a scatter should run its steps in parallel with atomics."""
+    reduction = _parallel_scatter(model, stage, update, strict)
+    return reduction is not None and _are_atomic(stage.types, reduction, gpu)
+
+
+def widen_scatters(draft: Draft, gpu: Gpu, strict: bool) -> None:
+    """Moves the float sums of scatters to doubles, which atomics can add with no loss of accuracy."""
+    made = []
+    for stage in open_to_factoring(draft):
+        for update in stage.updates:
+            reduction = _parallel_scatter(draft.model, stage, update, strict)
+            if not reduction or _are_atomic(stage.types, reduction, gpu):
+                continue
+            is_enough = _are_atomic(widened_types(stage, reduction), reduction, gpu)
+            if is_enough and may_factor(draft, stage, update, strict):
+                loops = draft.loops(stage, update)
+                assert isinstance(loops, Update)
+                made.append(partial := loops.sum_in_doubles())
+                draft.reasons[partial.name()] = f"the sums of {stage.name}, which atomics add as doubles"
+    if made:
+        draft.refresh()
 
 
 def _local_bins(model: Model, stage: Stage, update: Definition, gpu: Gpu) -> int | None:
@@ -56,7 +98,8 @@ def _local_bins(model: Model, stage: Stage, update: Definition, gpu: Gpu) -> int
     places = [coord for coord, name in zip(update.coords, update.pure) if name is None]
     extents = [span.extent for span, name in zip(spans, update.pure) if name not in apart]
     is_fixed = all(map(is_const, extents)) and all(map(depends_on_data, places))
-    if not gpu.has_local_memory or not is_fixed or len(stage.updates) > 1 or len(apart) > 2:
+    is_wide = model.extents(update)[update.nest.loops[0].id] >= _FEWEST_ATOMIC_STEPS
+    if not gpu.has_local_memory or not is_fixed or not is_wide or len(stage.updates) > 1 or len(apart) > 2:
         return None
     reach = math.prod(coord.range[1] - coord.range[0] + 1 for coord in places)
     bins = math.prod(extent.attr for extent in extents)
@@ -104,13 +147,13 @@ def _power_of_two(most: float) -> int:
 
 
 def _preserved(
-    draft: Draft, stage: Stage, update: Definition, gpu: Gpu, commutes: bool
+    draft: Draft, stage: Stage, update: Definition, gpu: Gpu, commutes: bool, is_atomic: bool
 ) -> list[tuple[str, str]]:
     """Splits an update's RVars, and gives those that should run in parallel, each with a new Var."""
     model, loops, rvars = draft.model, draft.loops(stage, update), _rvars(update)
     extents, steps, points = model.extents(update), model.steps(update), model.points(stage)
     lane, part, r_part = (draft.new_var(stage, name) for name in ("lane", "part", "r_part"))
-    is_atomic, width = scatters_atomically(model, stage, update, gpu), model.parallel_points(update)
+    width = model.parallel_points(update)
     wanted = _ATOMIC_PARTS if is_atomic else 2 * gpu.units * _ITEMS_PER_UNIT // width
     most = min(MOST_PARTIAL_POINTS // points, steps * width // points // 2)
     parts: float = min(wanted, most, steps / (_FAN_IN / 2))
@@ -135,10 +178,11 @@ def _spread(draft: Draft, stage: Stage, update: Definition, gpu: Gpu, strict: bo
         or model.steps(update) < _FEWEST_STEPS
     ):
         return False
-    if scatters_atomically(model, stage, update, gpu) and (bins := _local_bins(model, stage, update, gpu)):
+    is_atomic = scatters_atomically(model, stage, update, gpu, strict)
+    if is_atomic and (bins := _local_bins(model, stage, update, gpu)):
         _count_locally(draft, stage, update, bins, gpu)
         return True
-    return factor(draft, stage, update, _preserved(draft, stage, update, gpu, bool(reduction.ops)))
+    return factor(draft, stage, update, _preserved(draft, stage, update, gpu, bool(reduction.ops), is_atomic))
 
 
 def factor_reductions(draft: Draft, gpu: Gpu, strict: bool) -> None:

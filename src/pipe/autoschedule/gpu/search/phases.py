@@ -74,13 +74,17 @@ class Phase:
         )
         is_kept = features.draft.is_kept(stage)
         self.is_atomic = (
-            bool(definition) and not is_kept and scatters_atomically(model, stage, first, features.gpu)
+            bool(definition)
+            and not is_kept
+            and scatters_atomically(model, stage, first, features.gpu, features.strict)
         )
         names = [loop.id for loop in first.nest.loops if not loop.ordered or self.is_atomic]
         if is_kept:
             names = list(spans)
         whole = set() if definition else {stage.vars[d] for d in features.private_extents[stage]}
         channels = set(model.channels(first))
+        if self.is_atomic:  # Short RVars, such as those over a splat's corners, stay within a work-item.
+            channels |= {name for name in names if model.extent(spans[name]) <= _LONGEST_WHOLE}
         self._dimensions = {
             name: d for d, at in enumerate(features.summaries[first].store.coords) for name, _ in at.slopes
         }

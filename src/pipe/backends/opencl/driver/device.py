@@ -16,16 +16,15 @@ from pipe.backends.base import Renderer
 from pipe.backends.buffers.device import BufferDevice, Memory
 from pipe.backends.buffers.images import BufferImage
 from pipe.backends.buffers.launch_plan import Dispatch, Launcher
-from pipe.backends.buffers.renderer import GroupTooLarge
+from pipe.backends.buffers.renderer import GroupTooLarge, check_argument_bytes, entry_name
 from pipe.backends.opencl import OPENCL
-from pipe.backends.opencl.capabilities import OpenCLRenderer, entry_name
+from pipe.backends.opencl.capabilities import OpenCLRenderer
 from pipe.backends.opencl.driver import programs
 from pipe.backends.opencl.driver.commands import KernelLaunch, largest_group, scalar_setter
 from pipe.backends.opencl.driver.errors import STATUS, as_device_error, failure
 from pipe.backends.opencl.driver.images import READ_AND_WRITE, OpenCLImage
-from pipe.backends.rendering.c_writer import argument_type, scalar_arguments
 from pipe.backends.target import Target
-from pipe.errors import DeviceError, InputError, LimitError
+from pipe.errors import DeviceError, InputError
 from pipe.ir.semantics import Array
 from pipe.lower.program import Kernel, Program
 from pipe.schedule.machine import Gpu
@@ -66,6 +65,7 @@ class OpenCLDevice(BufferDevice):
             most_threads_by_axis=tuple(info.max_work_item_sizes),
             local_bytes=info.local_mem_size,
             unsupported_types=() if "cl_khr_fp64" in info.extensions else ("float64",),
+            atomic_types=Gpu.atomic_types + ("float64",) * ("cl_khr_int64_base_atomics" in info.extensions),
             has_exact_floats=self._rounds_division and bool(floats & cl.device_fp_config.DENORM),
             has_local_memory=info.local_mem_type == cl.device_local_mem_type.LOCAL,
             units=info.max_compute_units,
@@ -94,7 +94,7 @@ class OpenCLDevice(BufferDevice):
         if extern := kernel.extern:
             written = programs.KernelSource(extern.label, extern.text, dict(extern.headers), extern.options)
             return function(programs.build(self, extern.name, written).program)
-        self._check_argument_bytes(kernel, program.wide)
+        check_argument_bytes(kernel, program.wide, self.info.address_bits // 8, self.info.max_parameter_size)
         rounds = program.exact_division and self._rounds_division
         rounding = " -cl-fp32-correctly-rounded-divide-sqrt" if rounds else ""
         built = programs.build_generated(self, source, f"-cl-std=CL1.2{rounding} -w")
@@ -108,18 +108,6 @@ class OpenCLDevice(BufferDevice):
                 allowed,
             )
         return function(built)
-
-    def _check_argument_bytes(self, kernel: Kernel, wide: bool) -> None:
-        needed = len(kernel.buffers) * self.info.address_bits // 8
-        for scalar, _ in scalar_arguments(kernel):
-            size = argument_type(scalar.type, wide).bytes()
-            needed += -needed % size + size
-        if needed > self.info.max_parameter_size:
-            raise LimitError(
-                f"the kernel {kernel.name!r} needs {needed} bytes of arguments, and the device takes "
-                f"{self.info.max_parameter_size}; pass many Params as one input array, or store some stages "
-                "with compute_root()"
-            )
 
     def launcher(self, dispatch: Dispatch) -> Launcher:
         launch = as_command(dispatch)
