@@ -167,3 +167,16 @@ def test_nested_vectorized_loops_make_few_copies():
         return "".join(run.source.values()).count(" store ")
 
     assert 0 < stores(["xi", "yi"]) <= stores([])
+
+
+def test_a_loop_that_only_a_params_type_bounds_is_not_written_out_around_a_stage():
+    count, x = pipe.Param(np.uint8, "count"), pipe.Var("x")
+    r, (square, total) = pipe.RDom([(0, pipe.i32(count))]), pipe.funcs("square total")
+    square[x] = x * x
+    total[x] += square[x + r.x]
+    total.update().unroll(r.x)
+    square.compute_at(total, r.x)
+    run = pipe.compile(total, "cpu")
+    assert run(count=3, size=[2]).tolist() == [5, 14]
+    assert run(count=2, size=[2]).tolist() == [1, 5]  # A second value gets the code for any count.
+    assert "".join(run.source.values()).count(" store ") < 20

@@ -34,6 +34,8 @@ _DeviceKind = Literal["cpu", "gpu", "shader"]
 LONGEST_UNROLLED = 1 << 10
 """The most iterations that a loop may have and still be unrolled."""
 _MOST_STATEMENTS = 1 << 14
+_MOST_GUARDED_COPIES = 32
+"""Copies that are each under their own test share nothing, so more would only take longer to compile."""
 
 
 def _copies(loop: For, body: Block, first: Node, count: int, apart: bool = False) -> Block:
@@ -81,6 +83,8 @@ def _unrolled(loop: For, kind: _DeviceKind) -> Block:
     if speculates:
         body = predicate_tail(loop, may_pad=kind == "gpu") if is_short else loop.body
         return when(loop.extent > 0, _copies(loop, body, ZERO, count, apart=kind == "cpu"))
+    if kind == "cpu" and is_short and count > _MOST_GUARDED_COPIES:
+        return (replace(loop, kind="serial"),)
     steps = (when(loop.extent > i, _copies(loop, loop.body, const(i), 1)) for i in range(count))
     return tuple(statement for step in steps for statement in step)
 
