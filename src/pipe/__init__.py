@@ -122,6 +122,7 @@ from pipe.lang.functions import (
     unsafe_promise_clamped,
 )  # fmt: skip
 from pipe.lang.inputs import Buffer, ImageParam, Param
+from pipe.lang.iterate import iterate
 from pipe.lang.loop_directives import TailStrategy
 from pipe.lang.rdom import RDom, RVar
 from pipe.lang.reductions import argmax, argmin, maximum, minimum, product, sum
@@ -224,6 +225,7 @@ __all__ = [
     "is_finite",
     "is_inf",
     "is_nan",
+    "iterate",
     "lerp",
     "likely",
     "likely_if_innermost",

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from pipe.analysis.arguments import Arguments
+from pipe.analysis.arguments import Arguments, step_number
 from pipe.analysis.guards import compares_a_var, guarded_calls
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.interval_rules import either_float
@@ -15,6 +15,7 @@ from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval
 from pipe.errors import UnboundedReadError
 from pipe.graph.inputs import Image
+from pipe.graph.iteration import loops_of
 from pipe.graph.pipeline import Pipeline, producers_first
 from pipe.graph.stage import Definition, Level, Source, Stage, call, coordinate
 from pipe.graph.verify import verify_pipeline
@@ -22,7 +23,7 @@ from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, Rewriter, const, substitution, var, walk
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import COORDINATES
-from pipe.ir.simplify import all_of, cast, clamp, make, remake, select
+from pipe.ir.simplify import all_of, cast, clamp, make, maximum, remake, select
 from pipe.ir.types import I32, INDEX
 
 _UNBOUNDED = 1 << 28
@@ -77,6 +78,11 @@ class Analysis:
             for dimension, (low, extent) in image.bounds.items()
         }
 
+    @cached_property
+    def windowed(self) -> set[Stage]:
+        """The states of the loops that cover only a window of their bounds."""
+        return {state for loop in loops_of(self.pipeline.stages) if loop.margins for state in loop.states}
+
     def _simplified(self, old: Node, args: Sequence[Node]) -> Node:
         if old.op == Op.VAR:
             return cast(I32, coordinate(old.attr, INDEX))
@@ -98,9 +104,15 @@ class Analysis:
         for number in range(len(stage.definitions)):
             self._convert_definition(stage, number)
         self._value_intervals.pop(copy, None)
+        if stage.role == "counter":
+            last = maximum(self.size(stage.definitions[0].values[0]) - 1, 0)
+            self._value_intervals[copy] = [Interval(const(0), last)]
+        copy.iteration = stage.iteration and stage.iteration.copied(self._copies, self.size)
 
     def _convert_definition(self, stage: Stage, number: int) -> None:
         definition, copy, to_index = stage.definitions[number], self._copies[stage], IndexConverter()
+        if stage.role == "counter":
+            definition = replace(definition, values=(cast(I32, step_number(stage.name)),))
 
         def rule(old: Node, args: tuple[Node, ...]) -> Node:
             if old.op == Op.CALL:
@@ -140,7 +152,7 @@ class Analysis:
             return call(old.ref, coords, 0, old.ref.limits)
         source = self._copies[old.ref]
         value = self.general[source.definitions[0]].values[old.attr]
-        return call(source, coords, old.attr, None if source.updates or source.packed else value.range)
+        return call(source, coords, old.attr, None if source.updates or source.is_opaque else value.range)
 
     def _in_place(self, read: Node, definition: Definition, consumer: Stage) -> Node:
         """Inlines a read whose index has no bound, or raises an error if its source must be stored."""
@@ -206,7 +218,7 @@ class Analysis:
     def _bound_values(self, stage: Stage) -> None:
         """Bounds each value of a stage, in terms of vars that stand for the ends of its region."""
         self._value_intervals[stage] = [None] * len(stage.types)
-        if stage.packed:
+        if stage.is_opaque:
             return
         if any(coord.type is not INDEX for definition in stage.definitions for coord in definition.coords):
             return  # An update that is being converted reads the stage itself.

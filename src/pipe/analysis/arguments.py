@@ -19,6 +19,7 @@ Key = tuple[Any, ...]
 """One of:
 ("param", name)
 ("derived", formula): an integer that is made from float Params
+("step", stage): the number of a loop's current step, which the host sets. The stage is the loop's counter
 ("extent", image, dimension): of the whole image, as `width()` and the edge rules see it
 ("min", image or output, dimension) and ("buffer_extent", ...): the window of it that is in memory
 ("estimate", image or output, dimension): roughly its extent, which only the scheduler reads
@@ -38,6 +39,11 @@ Fact = tuple[Literal["equals", "multiple of", "at least", "same as", "about"], A
 def uses_any(value: Node, keys: Set[Key]) -> bool:
     """Whether a value depends on any of these arguments of the call."""
     return any(part.op == Op.ARG and part.attr in keys for part in walk([value]))
+
+
+def step_number(counter: str) -> Node:
+    """The node that a loop's counter stands for, by that stage's name."""
+    return node(Op.ARG, INDEX, attr=("step", counter), limits=(0, I32.high - 1))
 
 
 def is_setting(key: Key) -> bool:

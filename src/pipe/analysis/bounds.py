@@ -10,6 +10,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.guards import guards_of, narrow
 from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval, Region, hull
+from pipe.graph.iteration import Iteration
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import TRUE, Node, walk
 from pipe.ir.ops import Op
@@ -62,6 +63,13 @@ def _scope(definition: Definition, region: Region) -> Scope:
     return Scope(spans, region.used & all_of([axis.extent > 0 for axis in definition.domain]))
 
 
+def _covered(loop: Iteration, part: Stage, needed: Region) -> Region:
+    """Gives the region over which a loop computes one of its own stages, if this is needed of its result."""
+    whole = Region(tuple(Interval.starting(*part.bounds[d]) for d in range(part.dimensions)), needed.used)
+    grown = (Interval(low - margin, high + margin) for (low, high), margin in zip(needed.spans, loop.margins))
+    return whole.intersection(Region(tuple(grown))) if loop.margins else whole
+
+
 def infer(
     analysis: Analysis,
     demands: Iterable[tuple[Source, Region]],
@@ -76,6 +84,7 @@ def infer(
     """
     bounds = Bounds()
     pending: Mapping[Source, list[Region]] = defaultdict(list)
+    of_loops: dict[Stage, list[Region]] = defaultdict(list)
     for source, region in demands:
         pending[source].append(region)
     for stage in reversed(stages):
@@ -84,7 +93,11 @@ def infer(
         bounds.needed[stage] = hull(pending[stage])
         if limits and stage in limits:
             bounds.needed[stage] = bounds.needed[stage].intersection(limits[stage])
-        region = adjust(stage, bounds.needed[stage])
+        region = hull(of_loops[stage]) if stage in of_loops else adjust(stage, bounds.needed[stage])
+        if loop := stage.iteration:
+            for part in loop.parts:
+                of_loops[part].append(_covered(loop, part, region))
+                pending[part].append(of_loops[part][-1])
         for definition in reversed(stage.definitions):
             scope = bounds.scopes[definition] = _scope(definition, region)
             touched = [region]

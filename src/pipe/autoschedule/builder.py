@@ -28,7 +28,11 @@ _LEAVE_LOOPS_OPEN = {
 def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:
     """Yields the stages whose loops the user has scheduled, and those that such a schedule constrains."""
     for stage in pipeline.stages:
-        if stage.extern or any(directive.method not in _LEAVE_LOOPS_OPEN for directive in stage.directives):
+        if (
+            stage.extern
+            or stage.iteration
+            or any(d.method not in _LEAVE_LOOPS_OPEN for d in stage.directives)
+        ):
             yield stage
         if any(
             d.nest.steps or any(loop.kind != "serial" for loop in d.nest.loops) for d in stage.definitions

@@ -65,8 +65,11 @@ class Binding:
     numbers: dict[Key, Any]
     slots: dict[Hashable, int] = field(init=False)
     """The index of each place in a call's list of memory. The caller's arrays come first."""
+    value_keys: list[Key] = field(init=False)
+    """What each of an action's values is: the Params, then the counters of the loops that are around it."""
 
     def __post_init__(self) -> None:
+        self.value_keys = [("param", parameter.name) for parameter in self.pipeline.parameters]
         places = (host.Place(buffer, format is not None) for buffer, format in self.formats.items())
         self.slots = {place: slot for slot, place in enumerate(places)}
 
@@ -79,8 +82,7 @@ class Binding:
 
     def param_places(self, kernel: Kernel) -> list[int]:
         """Returns the index of each of a kernel's Params among a call's values."""
-        names = [parameter.name for parameter in self.pipeline.parameters]
-        return [names.index(param.attr[1]) for param in kernel.params]
+        return [self.value_keys.index(param.attr) for param in kernel.params]
 
 
 def fixed_values(kernel: Kernel, evaluate: Evaluator) -> list[Any]:
@@ -118,6 +120,9 @@ class LaunchPlan:
     def seal(self) -> None:
         """Follows the last `bind`. It raises TooLarge if the call's memory does not fit the device."""
         self._blank_slots: list[Any] = [None] * (len(self.binding.slots) - len(self.binding.formats))
+
+    def catch_up(self, frame: Any) -> None:
+        """Is called now and then in a long loop, so that the work that is queued on a device stays small."""
 
     def run(self, actions: Sequence[Action], arrays: Sequence[Any], values: Sequence[Any]) -> None:
         """Makes one call: sets up its memory and its frame, and runs the actions in order."""

@@ -16,7 +16,7 @@ from pipe.errors import InputError
 from pipe.export.formulas import to_json
 
 MANIFEST = "manifest.json"
-_FORMAT, _VERSION = "pipe-export", 1
+_FORMAT = "pipe-export"
 
 
 def _digest(data: bytes) -> str:
@@ -67,7 +67,7 @@ def _replace(folder: Path, files: Mapping[str, bytes], old: list[str]) -> None:
 
 def write_export(folder: Path, manifest: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
     digests = {name: _digest(data) for name, data in sorted(files.items())}
-    whole = {"format": _FORMAT, "version": _VERSION, **manifest, "files": digests}
+    whole = {"format": _FORMAT, **manifest, "files": digests}
     files = {**files, MANIFEST: (to_json(whole) + "\n").encode()}
     try:
         earlier = _earlier_export(folder) if folder.is_dir() else {}

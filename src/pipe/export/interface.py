@@ -98,7 +98,7 @@ class Interface:
         given = {array.source: array for array in (*self.inputs, *self.tables)}
         arrays = [*(given[image] for image in self.pipeline.images), *self.outputs]
         names = {buffer: array.name for buffer, array in zip(program.externals, arrays)}
-        for buffer in (b for kernel in program.kernels for b in kernel.buffers if b not in names):
+        for buffer in (b for item in program.work for b in item.buffers if b not in names):
             names[buffer] = primed(buffer.name, names.values())
         return names
 

@@ -22,7 +22,7 @@ from pipe.export.variants import Exported
 from pipe.graph.inputs import Image
 from pipe.ir.semantics import Array
 from pipe.ir.types import short_name
-from pipe.lower.program import Buffer, Kernel
+from pipe.lower.program import Buffer, Kernel, KernelLoop, loops_in
 from pipe.lower.shaders.fragments import RenderPass
 from pipe.lower.shaders.surfaces import Surface
 
@@ -134,16 +134,34 @@ def _work(kernel: Kernel, kernels: Kernels, variant: Exported) -> dict[str, Any]
     return work
 
 
-def _pass(kernel: Kernel, names: Mapping[Buffer, str], kernels: Kernels, variant: Exported) -> dict[str, Any]:
-    program, stages = variant.program, [b for b in kernel.buffers if b not in variant.program.externals]
-    users = {buffer: [each for each in program.kernels if buffer in each.buffers] for buffer in stages}
-    made, freed = ([buffer for buffer in stages if users[buffer][end] is kernel] for end in (0, -1))
+def _pass(
+    item: Kernel | KernelLoop, names: Mapping[Buffer, str], kernels: Kernels, variant: Exported
+) -> dict[str, Any]:
+    """Describes a kernel or a loop. What is inside a loop neither allocates nor frees."""
+    work, externals = variant.program.work, variant.program.externals
+    users = {b: [each for each in work if b in each.buffers] for b in item.buffers if b not in externals}
+    made, freed = ([buffer for buffer in users if users[buffer][end] is item] for end in (0, -1))
+    if isinstance(item, KernelLoop):
+        device, details = (
+            "host",
+            {
+                "counter": item.counter.attr[1],
+                "count": item.count,
+                "carried": [{"state": names[state], "next": names[new]} for state, new in item.carried],
+                "step": [_pass(each, names, kernels, variant) for each in item.step],
+                "test": [_pass(each, names, kernels, variant) for each in item.test],
+                "flags": [names[buffer] for buffer in item.flags],
+                "period": item.period,
+            },
+        )
+    else:
+        bindings = [{"buffer": names[b], "writes": b in item.written} for b in item.buffers]
+        device, details = item.device, {"bindings": bindings, **_work(item, kernels, variant)}
     return {
-        "name": kernel.name,
-        "device": kernel.device,
+        "name": item.name,
+        "device": device,
         "allocate": [{"buffer": names[b], "type": short_name(b.type), "count": b.size} for b in made],
-        "bindings": [{"buffer": names[b], "writes": b in kernel.written} for b in kernel.buffers],
-        **_work(kernel, kernels, variant),
+        **details,
         "free": [names[buffer] for buffer in freed],
     }
 
@@ -157,7 +175,7 @@ def _variant(interface: Interface, variant: Exported, kernels: Kernels) -> dict[
         "when": variant.when,
         "checks": _checks(variant.checks),
         **({"surfaces": [_surface(each, drawing, names) for each in drawing.surfaces]} if drawing else {}),
-        "passes": [_pass(kernel, names, kernels, variant) for kernel in variant.program.kernels],
+        "passes": [_pass(item, names, kernels, variant) for item in variant.program.work],
     }
 
 
@@ -169,7 +187,10 @@ def manifest(
             return list(key)
         return [f"array_{MEMBERS[key[0]]}", interface.array_of(key).name, *key[-1:] * (key[0] != "offset")]
 
-    document: dict[str, Any] = {"name": name, "target": destination.kind, "strict": interface.strict}
+    # A host that knows nothing of loops can still run all that has none.
+    version = 2 if any(loops_in(variant.program.work) for variant in variants) else 1
+    document: dict[str, Any] = {"version": version, "name": name}
+    document |= {"target": destination.kind, "strict": interface.strict}
     if processor := destination.processor:
         document["processor"] = {"triple": processor.triple, "model": processor.name}
     if glsl := destination.machine.shaders:

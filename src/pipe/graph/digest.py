@@ -79,6 +79,7 @@ def written_digest(pipeline: Pipeline) -> str:
             sorted(stage.bounds.items()),
             sorted(stage.estimates.items()),
             [(directive.method, directive.args, directive.update) for directive in stage.directives],
+            *[stage.iteration] * bool(stage.iteration),
         )
         for stage in pipeline.stages
     ]

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipe.errors import DefinitionError
 from pipe.graph.inputs import AXES_ARE_REVERSED, Image, Parameter, array_axes
+from pipe.graph.iteration import refuse_leaks
 from pipe.graph.random import random_bits
 from pipe.graph.stage import Level, Source, Stage
 from pipe.graph.verify import verify_pipeline
@@ -69,7 +70,7 @@ def producers_first(outputs: Iterable[Stage], sources: Callable[[Stage], Sequenc
 
 def _stand_in(source: Source, consumer: Stage) -> Source:
     """Gives what `consumer` really reads when it asks for `source`, given the wrappers that `in_` made."""
-    while source is not consumer and consumer not in source.wrappers.values():
+    while source is not consumer and consumer not in source.wrappers.values() and not consumer.iteration:
         wrapper = source.wrappers.get(consumer) or source.wrappers.get(None)
         if wrapper is None:
             break
@@ -144,6 +145,7 @@ def copy_stage(stage: Stage, copies: dict[Any, Any], change: Callable[[Node], No
     copy.definitions = [definition.map_nodes(change) for definition in stage.definitions]
     copy.bounds = {dim: (change(low), change(extent)) for dim, (low, extent) in stage.bounds.items()}
     copy.requirements = tuple(each._replace(holds=change(each.holds)) for each in stage.requirements)
+    copy.iteration = stage.iteration and stage.iteration.copied(copies, change)
     copy.compute, copy.store = moved(stage.compute), moved(stage.store)
     copy.directives = [
         replace(d, args=tuple(map(moved, d.args)), result=moved(d.result)) for d in stage.directives
@@ -230,5 +232,6 @@ def snapshot(
     def copied(things: Iterable[Any]) -> tuple[Any, ...]:
         return tuple(copies[thing] for thing in things)
 
+    refuse_leaks(copied(stages), copied(outputs))
     verify_pipeline(copied(stages), copied(images), "the snapshot")
     return Pipeline(copied(stages), copied(outputs), copied(images), copied(parameters), result_axes)

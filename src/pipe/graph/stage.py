@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pipe.errors import PipeError
 from pipe.graph.extern import Extern
 from pipe.graph.inputs import Image, next_serial
+from pipe.graph.iteration import Iteration, Role
 from pipe.graph.loops import Loop, LoopNest, Split
 from pipe.ir.node import TRUE, Node, node, var, walk
 from pipe.ir.ops import Op
@@ -109,6 +110,10 @@ class Stage:
 
     It is then laid out like a NumPy array, and nothing is assumed of its values.
     """
+    role: Role | None = None
+    """What it is to a loop of `pipe.iterate`, if it is one of that loop's own stages."""
+    iteration: Iteration | None = None
+    """The loop that it is a result of."""
     wrappers: dict[Stage | None, Stage] = field(default_factory=dict)
     """Maps a consumer to the stage that it reads in place of this one.
 
@@ -150,6 +155,16 @@ class Stage:
         return "scan" if reads_others else "scatter"
 
     @property
+    def is_opaque(self) -> bool:
+        """Whether it may hold other values than its definition gives, so that nothing is assumed of them."""
+        return self.packed or self.role is not None
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether code that is not generated reads its memory, which is then laid out like a NumPy array."""
+        return self.packed or self.role == "flags"
+
+    @property
     def is_for_gpu(self) -> bool:
         """Whether a directive marks any of it for a GPU."""
         return self.shader or any(definition.nest.on_gpu for definition in self.definitions)
@@ -168,8 +183,9 @@ class Stage:
         return self
 
     def sources(self) -> list[Source]:
-        """Lists the images and the other stages that it reads."""
-        return list({call.ref: None for d in self.definitions for call in d.calls if call.ref is not self})
+        """Lists the images and the other stages that it reads. A loop's result needs all of the loop."""
+        read = [call.ref for d in self.definitions for call in d.calls if call.ref is not self]
+        return list(dict.fromkeys([*self.iteration.parts, *read] if self.iteration else read))
 
     def nodes(self) -> Iterator[Node]:
         """Yields the root of every expression that it holds."""
@@ -178,6 +194,7 @@ class Stage:
             yield from (end for axis in definition.domain for end in axis[1:])
             yield from (step.factor for step in definition.nest.steps if isinstance(step, Split))
         yield from (end for bound in self.bounds.values() for end in bound)
+        yield from (self.iteration.times, *self.iteration.margins) if self.iteration else ()
         yield from (requirement.holds for requirement in self.requirements)
 
     def copy(self) -> Stage:

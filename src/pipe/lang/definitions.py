@@ -111,6 +111,11 @@ def _check_own_reads(stage: Stage, update: Definition) -> None:
 
 
 def add_update(stage: Stage, coords: Sequence[Node], value: Any, domain: Domain | None = None) -> None:
+    if stage.role:
+        raise DefinitionError(
+            f"{stage.name!r} belongs to a loop that is finished, so it takes no more updates; update it "
+            "within the step, or update what pipe.iterate gives"
+        )
     values = _typed_values(stage, value)
     domain = domain or next(iter(domains_in([*coords, *values])), None)
     predicate = domain.predicate if domain else TRUE

@@ -7,9 +7,10 @@ verifier and the dump then cover it. Renderers finish with `legalize`, each givi
 from __future__ import annotations
 
 from collections.abc import Callable, Set
+from functools import partial
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.arguments import Key
+from pipe.analysis.arguments import Key, step_number
 from pipe.lower.context import PassContext
 from pipe.lower.dump import PassLog
 from pipe.lower.gpu.barriers import lift_barriers
@@ -23,7 +24,8 @@ from pipe.lower.loops.fusion import fuse_loops, jam_reductions
 from pipe.lower.loops.sharing import share_code
 from pipe.lower.loops.strip_mining import strip_mine
 from pipe.lower.loops.unroll import expand_math, unroll
-from pipe.lower.program import Kernel, Program
+from pipe.lower.printer import outline
+from pipe.lower.program import Kernel, Program, kernels_in, map_runs
 from pipe.lower.shaders.registers import forward_registers
 from pipe.lower.simd.accumulators import accumulate_in_registers
 from pipe.lower.simd.jam import jam_tiles
@@ -89,6 +91,8 @@ def lower(
 
     `shares_code` allows Calls in CPU kernels, which only the LLVM renderer takes.
     """
+    counters = (stage.name for stage in analysis.pipeline.stages if stage.role == "counter")
+    runtime_params = {*runtime_params, *(step_number(name).attr for name in counters)}
     context, log = PassContext(machine, runtime_params, checking, strict), PassLog(analysis.pipeline)
 
     def run_passes(kind: str, kernel: Kernel, is_function: bool = False) -> Kernel:
@@ -114,16 +118,15 @@ def lower(
 
     reassociator = Reassociator(analysis, strict)
     builder = LoopBuilder(analysis, plan, reassociator, machine.cpu.has_fma, optimize_fragment)
-    kernels = builder.root_kernels(variant.spilled)
-    for kernel in kernels:
+    work = builder.root_kernels(variant.spilled)
+    for kernel in kernels_in(work):
         check_size(kernel)
-    log.after("build_loops", kernels)
+    log.after("build_loops", kernels_in(work))
 
-    kernels = list(join_cpu_kernels(kernels))
-    kernels = merge_single_group_kernels(kernels, machine.gpu) if machine.gpu else kernels
-    log.after("merge_kernels", kernels)
+    work = join_cpu_kernels(work)
+    work = map_runs(work, partial(merge_single_group_kernels, gpu=machine.gpu)) if machine.gpu else work
+    log.after("merge_kernels", kernels_in(work))
 
-    loops = tuple(statement for kernel in kernels for statement in kernel.body)
     externals = tuple(buffer for storage in builder.externals.values() for buffer in storage.buffers)
     settings = variant.wide, reassociator.exact_division, strict, frozenset(runtime_params)
-    return Program(tuple(map(finish, kernels)), externals, loops, *settings)
+    return Program(map_runs(work, partial(map, finish)), externals, outline(work), *settings)

@@ -5,8 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from pipe.ir.node import is_const
-from pipe.lower.program import Allocate, Block, Buffer, For, If, Produce, Store
+from pipe.ir.node import is_const, var
+from pipe.ir.types import INDEX
+from pipe.lower.program import Allocate, Block, Buffer, For, If, Kernel, Produce, Statement, Store, Work
+
+
+def outline(work: Work) -> Block:
+    """Joins the bodies of all kernels into one block to print, with a `For` for each loop of the host's."""
+    block: list[Statement] = []
+    for item in work:
+        if isinstance(item, Kernel):
+            block += item.body
+        else:
+            counter = var(f"{item.name}.step", INDEX, (0, max(item.count.range[1] - 1, 0)))
+            block.append(For(counter, item.count, outline((*item.step, *item.test))))
+    return tuple(block)
 
 
 def _loop(loop: For) -> str:

@@ -6,9 +6,10 @@ their buffer, and `flatten` turns those into a single index.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
+from itertools import groupby
 from typing import Any, Literal
 
 from pipe.graph.extern import Extern
@@ -213,10 +214,79 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False)
+class KernelLoop:
+    """Kernels that the host runs again and again, each time on what they wrote the time before."""
+
+    name: str
+    counter: Node
+    """The `arg` node of the step's number, which the kernels may take as a runtime parameter."""
+    count: Node
+    carried: tuple[tuple[Buffer, Buffer], ...]
+    """Pairs of a buffer that a step reads and one, laid out alike, that it writes.
+
+    The first is filled before the loop, and the second holds the result after it, even one of no steps.
+    """
+    step: Work
+    test: Work
+    """What fills the `flags` after a step. The loop ends if all of their bytes are 0."""
+    flags: tuple[Buffer, ...]
+    period: int
+    """The number of steps from one test to the next."""
+
+    @cached_property
+    def loops(self) -> list[KernelLoop]:
+        """This loop, and all that are inside it."""
+        return [self, *loops_in((*self.step, *self.test))]
+
+    @cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return kernels_in((*self.step, *self.test))
+
+    @cached_property
+    def own(self) -> tuple[Buffer, ...]:
+        """The buffers that the host swaps or looks at, for this loop and those inside it."""
+        return tuple(buffer for loop in self.loops for each in (*loop.carried, loop.flags) for buffer in each)
+
+    @cached_property
+    def changing(self) -> frozenset[Buffer]:
+        """The buffers whose contents may differ from step to step."""
+        return frozenset(self.own).union(*(kernel.written for kernel in self.kernels))
+
+    @cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """All of the buffers that it uses."""
+        return tuple(dict.fromkeys([*self.own, *(b for kernel in self.kernels for b in kernel.buffers)]))
+
+
+Work = tuple[Kernel | KernelLoop, ...]
+"""What the host runs, in order."""
+
+
+def kernels_in(work: Iterable[Kernel | KernelLoop]) -> tuple[Kernel, ...]:
+    return tuple(each for item in work for each in (item.kernels if isinstance(item, KernelLoop) else [item]))
+
+
+def loops_in(work: Work) -> list[KernelLoop]:
+    return [loop for item in work if isinstance(item, KernelLoop) for loop in item.loops]
+
+
+def map_runs(work: Work, change: Callable[[list[Kernel]], Iterable[Kernel]]) -> Work:
+    """Replaces each run of kernels, up to where a loop begins or ends, by what `change` gives for it."""
+    done: list[Kernel | KernelLoop] = []
+    for are_kernels, run in groupby(work, lambda item: isinstance(item, Kernel)):
+        items: list[Any] = list(run)
+        if are_kernels:
+            done += change(items)
+        else:
+            done += [replace(i, step=map_runs(i.step, change), test=map_runs(i.test, change)) for i in items]
+    return tuple(done)
+
+
+@dataclass(frozen=True, eq=False)
 class Program:
     """A lowered pipeline: its kernels, in the order in which they run, and the arrays that it takes."""
 
-    kernels: tuple[Kernel, ...]
+    work: Work
     externals: tuple[Buffer, ...]
     """The caller's arrays: a buffer for each input image, then one for each value of each output."""
     loops: Block
@@ -229,7 +299,11 @@ class Program:
     strict: bool
     """Whether floats must keep to IEEE's bits."""
     runtime_params: frozenset[tuple[Any, ...]]
-    """The keys of the Params that may differ between calls of one shape."""
+    """The keys of the Params that may differ between calls of one shape, and of the loops' counters."""
+
+    @cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return kernels_in(self.work)
 
 
 def when(

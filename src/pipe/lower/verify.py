@@ -29,6 +29,7 @@ from pipe.lower.program import (
     Statement,
     Store,
     allocated,
+    loops_in,
     nodes_in,
     own_nodes,
     statements,
@@ -156,6 +157,7 @@ def _argument_faults(program: Program, signature: Pipeline) -> Iterator[str]:
         yield f"the code takes the arrays {taken}, but a call passes {passed}"
     inputs = program.externals[: len(signature.images)]
     parameters = {(("param", parameter.name), parameter.type) for parameter in signature.parameters}
+    counters = {loop.counter for loop in loops_in(program.work)}
     for kernel in program.kernels:
         for buffer in kernel.buffers:
             if buffer.memory == "external" and buffer not in program.externals:
@@ -163,7 +165,7 @@ def _argument_faults(program: Program, signature: Pipeline) -> Iterator[str]:
             if buffer in inputs and buffer in kernel.written:
                 yield f"the kernel {kernel.name!r} would write to the input {buffer.name!r}"
         for param in kernel.params:
-            if (param.attr, param.type) not in parameters:
+            if (param.attr, param.type) not in parameters and param not in counters:
                 yield f"the kernel {kernel.name!r} takes a Param {param.attr[1]!r} that no call passes"
 
 

@@ -14,6 +14,9 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from numpy import count_nonzero
+
+from pipe.analysis.arguments import uses_any
 from pipe.analysis.checks import Check, enforce
 from pipe.backends.base import Action, Device, LaunchPlan, Step
 from pipe.backends.cpu.driver.launch import CpuKernel, CpuLaunch
@@ -26,6 +29,9 @@ from pipe.lower.program import Kernel
 from pipe.runtime.partition.bisection import Indivisible, Tile, partition
 from pipe.schedule.shaders import UnsupportedInShader
 
+_STEPS_AHEAD = 256
+"""How far the host may run ahead of a device in a loop."""
+
 
 class Timing(NamedTuple):
     name: str
@@ -34,10 +40,16 @@ class Timing(NamedTuple):
 
 
 class _Loop(NamedTuple):
-    times: int
+    """A bound `Repeat`."""
+
+    count: Callable[[Sequence[Any]], int]
+    """Takes the call's values."""
     body: Sequence[Step | _Loop]
-    until: int | None
-    """The slot of the flag that ends it early."""
+    test: Sequence[Step | _Loop]
+    flags: Sequence[int]
+    """Their slots."""
+    period: int
+    catch_up: Callable[[Any], None]
 
 
 class SoleLaunch(NamedTuple):
@@ -65,9 +77,10 @@ class Executor:
         self._steps = list(binder.block(program))
         plan.seal()
         self.actions = _actions(self._steps, lambda step: step.run)
-        self.has_cpu_stages = bool(binder.cpu_launches)
+        self.needs_host = bool(binder.cpu_launches) or binder.reads_flags
+        """Whether the CPU runs stages, or has to see results to know when a loop ends."""
         is_one_step = len(self._steps) == 1 and isinstance(self._steps[0], Step)
-        self.sole = binder.cpu_launches[0] if is_one_step and self.has_cpu_stages and not logs else None
+        self.sole = binder.cpu_launches[0] if is_one_step and binder.cpu_launches and not logs else None
 
     def run(self, arrays: Sequence[Any], values: Sequence[Any], timings: list[Timing] | None = None) -> None:
         """Makes a call on the images and then the results, and adds to `timings` if that is given."""
@@ -104,18 +117,29 @@ class Executor:
 
 def _actions(steps: Sequence[Step | _Loop], action_of: Callable[[Step], Action | None]) -> list[Action]:
     found = [
-        partial(_repeat, step, _actions(step.body, action_of)) if isinstance(step, _Loop) else action_of(step)
+        partial(_repeat, step, _actions(step.body, action_of), _actions(step.test, action_of))
+        if isinstance(step, _Loop)
+        else action_of(step)
         for step in steps
     ]
     return [action for action in found if action]
 
 
-def _repeat(loop: _Loop, body: Sequence[Action], memory: list[Any], *call: Any) -> None:
-    for _ in range(loop.times):
+def _repeat(
+    loop: _Loop, body: Sequence[Action], test: Sequence[Action], memory: list[Any], given: Any, frame: Any
+) -> None:
+    values, flags, period = [*given, 0], loop.flags, loop.period
+    for done in range(1, loop.count(given) + 1):
         for action in body:
-            action(memory, *call)
-        if loop.until is not None and memory[loop.until].flat[0]:
-            break
+            action(memory, values, frame)
+        if flags and not done % period:
+            for action in test:
+                action(memory, values, frame)
+            if not any(count_nonzero(memory[slot]) for slot in flags):
+                break
+        elif not done % _STEPS_AHEAD:
+            loop.catch_up(frame)
+        values[-1] = done
 
 
 def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -133,6 +157,7 @@ class _Binder:
         self._callers = set(self._binding.slots)
         self._allocated: set[Place] = set()
         self.cpu_launches: list[SoleLaunch] = []
+        self.reads_flags = False
 
     def block(self, block: Sequence[host.Statement]) -> Iterator[Step | _Loop]:
         for statement in block:
@@ -154,9 +179,8 @@ class _Binder:
                     for index in range(evaluate(extent)):
                         self._assign([(counter, index)])
                         yield from self.block(body)
-                case host.Repeat(count, body, until):
-                    flag = self._binding.slot(Place(until, False)) if until else None
-                    yield _Loop(evaluate(count), list(self.block(body)), flag)
+                case host.Repeat():
+                    yield self._loop(statement)
                 case host.Partition():
                     yield from self._partition(statement)
                 case host.Operation() if self._has_effect(statement) and (step := self._operation(statement)):
@@ -165,6 +189,23 @@ class _Binder:
     def _assign(self, values: Sequence[tuple[Node, Any]]) -> None:
         self._binding.numbers.update((number.attr, value) for number, value in values)
         self._evaluate = Evaluator(self._binding.numbers)
+
+    def _loop(self, repeat: host.Repeat) -> _Loop:
+        binding, count = self._binding, self._per_call(repeat.count)
+        binding.value_keys.append(repeat.counter.attr)
+        body, test = list(self.block(repeat.body)), list(self.block(repeat.test))
+        binding.value_keys.pop()
+        self.reads_flags |= bool(repeat.flags)
+        flags = [binding.slot(Place(buffer, False)) for buffer in repeat.flags]
+        return _Loop(count, body, test, flags, repeat.period, self._plan.catch_up)
+
+    def _per_call(self, formula: Node) -> Callable[[Sequence[Any]], Any]:
+        """Gives a function from a call's values to that of a formula, which may use any of the Params."""
+        if not uses_any(formula, self._binding.program.runtime_params):
+            value = self._evaluate(formula)
+            return lambda _: value
+        numbers, keys = {**self._binding.numbers}, [*self._binding.value_keys]
+        return lambda values: Evaluator(numbers | dict(zip(keys, values)))(formula)
 
     def _partition(self, statement: host.Partition) -> Iterator[Step | _Loop]:
         spans, evaluate = statement.tile, self._evaluate

@@ -91,7 +91,9 @@ class Plan:
         for stages in (self.roots, *self.computed_at.values(), *self.stored_at.values()):
             stages.reverse()
         for stage in self.roots:
-            if self.shaders and stage.is_for_gpu:
+            if loop := stage.iteration:
+                self.devices[stage.definitions[0]] = self.placement(loop.nexts[loop.number])
+            elif self.shaders and stage.is_for_gpu:
                 self.devices |= dict.fromkeys(stage.definitions, self._device_of_pass(stage))
             else:
                 self.devices |= {each: self._device(stage, each) for each in stage.definitions}
@@ -131,6 +133,8 @@ class Plan:
         uses, level = self._uses(stage), stage.compute
         if stage.packed:
             self._check_packed(stage)
+        if stage.role:
+            self._check_role(stage)
         if stage in self.pipeline.outputs:
             if isinstance(level, Level) or isinstance(stage.store, Level):
                 where = _where(stage, "compute_at", "store_at")
@@ -175,6 +179,15 @@ class Plan:
             raise ScheduleError(
                 f"{stage.name!r} is laid out for a hand-written kernel, so it stays as it is; "
                 "schedule the Funcs that the kernel reads, or the one that it gives"
+            )
+
+    def _check_role(self, stage: Stage) -> None:
+        is_moved = stage.compute != ("inline" if stage.role == "counter" else "root") or stage.folds
+        if is_moved or (stage.iteration and stage in self._hosts):
+            raise ScheduleError(
+                f"{_where(stage, 'compute_at', 'compute_inline', 'compute_root', 'fold_storage')}"
+                f"{stage.name!r} is kept by a loop from one step to the next, so it stays where it is; "
+                "schedule the Funcs that the step reads, or the one that pipe.iterate gives"
             )
 
     def _would_disqualify_a_pass(self, stage: Stage, uses: list[Path]) -> bool:

@@ -15,7 +15,7 @@ def stored_type(type: Type) -> Type:
 
 def stored_types(stage: Stage) -> list[Type]:
     """Gives the types in which an intermediate stage's values are stored: the narrowest that hold them."""
-    is_known = stage.kind == "map" and not stage.packed
+    is_known = stage.kind == "map" and not stage.is_opaque
     types = [narrowest(v.type, v.range) if is_known else v.type for v in stage.definitions[0].values]
     return list(map(stored_type, types))
 

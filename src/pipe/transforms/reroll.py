@@ -88,7 +88,7 @@ class _Roller:
             return Arguments().parameter(old.ref)
         if old.op == Op.CALL and isinstance(old.ref, Image):
             return call(old.ref, args, 0, old.ref.limits)
-        if old.op == Op.CALL and not old.ref.updates:
+        if old.op == Op.CALL and not old.ref.updates and not old.ref.is_opaque:
             return call(
                 old.ref, args, old.attr, self._simplified(old.ref.definitions[0].values[old.attr]).range
             )

@@ -42,7 +42,7 @@ class Backlog:
         if self.launches:
             self._started[plan] = start
         else:
-            plan.is_quick = 0 <= time.perf_counter() - start < QUICK_SECONDS
+            plan.is_quick = plan.is_steady and 0 <= time.perf_counter() - start < QUICK_SECONDS
             self._started.pop(plan, None)
 
     def settle(self) -> None:

@@ -19,7 +19,7 @@ from pipe.backends.rendering.c_writer import argument_type
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import Type
 from pipe.lower.host import program as host
-from pipe.lower.program import Kernel
+from pipe.lower.program import Kernel, loops_in
 
 if TYPE_CHECKING:
     from pipe.backends.buffers.device import BufferDevice
@@ -51,6 +51,8 @@ class _BoundLaunch(NamedTuple):
     """The number of each argument that is a buffer, and its slot."""
     params: list[tuple[int, int, Callable[[Any], bytes]]]
     """The number of each argument that is a Param, its place among a call's values, and its packer."""
+    counters: list[tuple[int, int, Callable[[Any], bytes]]]
+    """The same for the counters of loops, which are set at each launch."""
 
 
 class _Frame:
@@ -62,6 +64,7 @@ class _Frame:
             for launch, launcher in zip(launches, launchers)
         ]
         """Each launch's functions, and for each buffer: the token of its current memory, number and slot."""
+        self.set_scalars = [launcher.set_scalar for launcher in launchers]
         self.params = [
             (launcher.set_scalar, *param)
             for launch, launcher in zip(launches, launchers)
@@ -92,6 +95,8 @@ class BufferPlan(LaunchPlan):
         """Whether a call has been timed, and was short enough to wait for without polling."""
         self._ticket = object()
         """The name under which its scratch memory is parked in the pool."""
+        self.is_steady = not loops_in(binding.program.work)
+        """Whether all of its calls take about as long."""
         self._launches: list[_BoundLaunch] = []
         self._sizes: list[int] = []
         """The bytes of each scratch buffer. Places whose lifetimes do not overlap share one."""
@@ -120,9 +125,9 @@ class BufferPlan(LaunchPlan):
                 array, ours = (slot(host.Place(buffer, side)) for side in (False, True))
                 return Step("copy", buffer.name, to_device, lambda m, *_: move(m[ours]._buffer, 0, m[array]))
         assert isinstance(operation, host.Launch)
-        self._launches.append(self._bind_launch(operation.kernel, evaluate))
-        name = operation.kernel.name
-        return Step("launch", name, True, _launch_action(self.device, name, len(self._launches) - 1))
+        self._launches.append(launch := self._bind_launch(operation.kernel, evaluate))
+        action = _launch_action(self.device, launch, len(self._launches) - 1)
+        return Step("launch", launch.kernel.name, True, action)
 
     def _scratch_for(self, size: int) -> int:
         """Picks the smallest spare scratch buffer that is large enough, or else grows the largest."""
@@ -149,7 +154,9 @@ class BufferPlan(LaunchPlan):
             arguments[next(numbers)] = self._packer(name.type)(value)
         group = kernel.threads or None
         grid = tuple(evaluate(groups) * threads for groups, threads in zip(kernel.groups, group or (1, 1, 1)))
-        return _BoundLaunch(kernel, Dispatch(None, tuple(arguments), grid, group), buffers, params)
+        counters = [param for param in params if param[1] >= len(self.binding.pipeline.parameters)]
+        params = [param for param in params if param not in counters]
+        return _BoundLaunch(kernel, Dispatch(None, tuple(arguments), grid, group), buffers, params, counters)
 
     def seal(self) -> None:
         super().seal()
@@ -179,6 +186,10 @@ class BufferPlan(LaunchPlan):
 
     def _new_frame(self) -> _Frame:
         return _Frame(self._launches, [self.device.launcher(launch.dispatch) for launch in self._launches])
+
+    def catch_up(self, frame: _Frame) -> None:
+        if frame.events is not None:
+            self.device.finish()
 
     def new_scratch(self) -> Scratch:
         scratch = Scratch(self._blank_slots.copy(), [self.device.take(size) for size in self._sizes])
@@ -236,10 +247,14 @@ class BufferPlan(LaunchPlan):
         return captured
 
 
-def _launch_action(device: BufferDevice, name: str, index: int) -> Action:
-    def launch(memory: list[Any], _: Sequence[Any], frame: _Frame) -> None:
+def _launch_action(device: BufferDevice, bound: _BoundLaunch, index: int) -> Action:
+    name, counters = bound.kernel.name, bound.counters
+
+    def launch(memory: list[Any], values: Sequence[Any], frame: _Frame) -> None:
         enqueue, set_buffer, buffers = frame.launches[index]
         try:
+            for number, place, pack in counters:
+                frame.set_scalars[index](number, pack(values[place]))
             for argument in buffers:
                 token, number, slot = argument
                 if (given := memory[slot])._token is not token:

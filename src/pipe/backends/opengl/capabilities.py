@@ -16,7 +16,7 @@ from pipe.backends.opengl.formats import WIDE, TextureFormat, natural_format, ow
 from pipe.backends.opengl.renderer.emit import Glsl, Shader, emit
 from pipe.errors import InputError
 from pipe.ir.types import as_type
-from pipe.lower.program import Buffer, Kernel, Program
+from pipe.lower.program import Buffer, Kernel, Program, loops_in
 from pipe.lower.shaders.fragments import RenderPass
 from pipe.lower.shaders.surfaces import LARGEST_TEXTURE
 from pipe.schedule.machine import Cpu, Machine
@@ -63,6 +63,7 @@ class ShaderRenderer(Renderer):
     def can_widen(self, each: RenderPass, program: Program, formats: Formats) -> bool:
         """Whether a pass is quicker with wide texels, which only the host can read."""
         is_read = any(each.surface in other.reads for other in passes_of(program))
+        is_read |= any(not each.written.isdisjoint(loop.own) for loop in loops_in(program.work))
         if not self.glsl.has_only_bytes and not is_read and each.wide():
             with suppress(UnsupportedInShader):  # It may need more uniforms.
                 return bool(self.shaders(each, program, {**formats, each.surface.storage.buffers[0]: WIDE}))

@@ -17,7 +17,7 @@ from pipe.ir.node import FALSE, ONE, TRUE, ZERO, Node
 from pipe.ir.simplify import all_of, cast, select
 from pipe.ir.types import INDEX
 from pipe.lower.host import program as host
-from pipe.lower.program import Buffer, Program
+from pipe.lower.program import Buffer, Program, loops_in
 from pipe.lower.shaders.fragments import RenderPass
 from pipe.lower.shaders.surfaces import PLANE, Surface, texture_number
 from pipe.lower.shaders.wide_texels import WideTexel
@@ -47,6 +47,13 @@ class Drawer:
         self.surfaces = list({surface: None for each in passes for surface in (*each.reads, each.surface)})
         self._shaders_own = {*inputs, *(buffer for each in passes for buffer in each.written)}
         self._on_host = {*resident, *(b for k in program.kernels if k.device == "cpu" for b in k.buffers)}
+        textured = {buffer for surface in self.surfaces for buffer in surface.storage.buffers}
+        self.carried: set[Buffer] = set()
+        """The buffers that loops hand from step to step in textures. The CPU fetches them on demand."""
+        for loop in loops_in(program.work):
+            self._on_host.update(loop.flags, *loop.carried)
+            self.carried.update(*(p for p in loop.carried if p[0] in textured and p[1] in self._shaders_own))
+        self._on_host -= self.carried
         self.cases: list[tuple[Node, Formats]] = [(TRUE, {})]
         """Pairs of a condition and the textures' formats under it. Exactly one condition holds."""
         self.wide: dict[RenderPass, Node] = {}

@@ -1,215 +1,137 @@
-"""Writes the host program of a pipeline with shaders, which tiles whatever no texture can hold.
-
-A chain is a pass with those producers that serve it alone. A tile goes through a whole chain on the device.
-If no fair tile fits, or tiles would repeat too much of a producer, the chain runs one pass at a time. What
-leaves a chain is put together in the host's memory, unless one texture holds it.
-"""
+"""Writes the host program of a pipeline with shaders: its chains of passes, CPU kernels and loops."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
-from pipe.analysis.regions import Interval
 from pipe.backends.opengl import footprints
-from pipe.backends.opengl.atlas import TEXTURE_LIMIT, excess
-from pipe.backends.opengl.capabilities import passes_of
+from pipe.backends.opengl.atlas import excess
+from pipe.backends.opengl.chains import Chain, Steps, chains_of, hold_all
 from pipe.backends.opengl.drawer import Drawer
-from pipe.backends.opengl.footprints import assign, assign_box, box_of, clear, flag, hold
-from pipe.backends.opengl.operations import BorrowTexture, DropTexture
+from pipe.backends.opengl.footprints import assign, assign_box, box_of, flag, hold
+from pipe.backends.opengl.operations import BorrowTexture, DropTexture, MoveTexture
 from pipe.graph.pipeline import Pipeline
-from pipe.ir.node import FALSE, ONE, TRUE, ZERO, Node, node, walk
-from pipe.ir.ops import Op
-from pipe.ir.simplify import all_of, compare, maximum, select
-from pipe.ir.types import INDEX
+from pipe.ir.node import FALSE, TRUE, Node
 from pipe.lower.host import program as host
 from pipe.lower.host.coherence import Coherence
 from pipe.lower.host.program import Place
-from pipe.lower.program import Buffer, Kernel
+from pipe.lower.program import Buffer, Kernel, KernelLoop, Work, kernels_in
 from pipe.lower.shaders.fragments import RenderPass
-from pipe.lower.shaders.surfaces import Surface, texture_number
-
-_MOST_REPEATS = 2
-"""How many times over the tiles of a chain may compute a producer."""
+from pipe.lower.shaders.surfaces import Surface
 
 
 def shader_host_program(drawer: Drawer, pipeline: Pipeline, resident: Mapping[Buffer, Node]) -> host.Block:
     """Writes a pipeline's host program. `resident` tells which of the caller's arrays are textures."""
-    program, coherence = drawer.program, Coherence(drawer.program, pipeline, resident)
-    body: list[host.Statement] = []
+    coherence, body = Coherence(drawer.program, pipeline, resident), list[host.Statement]()
     for surface in drawer.surfaces:
         is_callers, buffers = drawer.is_callers(surface), surface.storage.buffers
         body += *footprints.find_whole(surface), assign(flag("is_on_device", surface), is_callers)
-        body += host.when(is_callers, *map(BorrowTexture, buffers), *_hold_all(surface))
+        body += host.when(is_callers, *map(BorrowTexture, buffers), *hold_all(surface))
         for buffer in (buffer for buffer in buffers if buffer in resident):
             body += coherence.bring(Place(buffer, False), resident[buffer] & ~is_callers)
-    chains, steps = _chains(drawer), _Steps(drawer)
-    stages = [chains.get(k, [k]) for k in program.kernels if k in chains or k.device == "cpu"]
-    last_user = {buffer: stage for stage in stages for kernel in stage for buffer in kernel.buffers}
-    for i, stage in enumerate(stages):
-        if isinstance(end := stage[-1], RenderPass):
-            read_later = _read_by(kernel for later in stages[i + 1 :] for kernel in later)
-            body += _Chain(steps, chains[end], read_later).statements()
-            for buffer in end.written & resident.keys():
-                coherence.wrote(buffer, drawer.is_callers(end.surface))
-        else:
-            body += coherence.launch(end)
-        drawn_within = {buffer for kernel in stage[:-1] for buffer in kernel.written}
-        for buffer in (b for b, user in last_user.items() if user is stage and b not in drawn_within):
-            body += coherence.retire(buffer) if buffer in resident else [host.Free(Place(buffer, False))]
-    return tuple(body)
+    return *body, *_Writer(drawer, coherence, resident).run(drawer.program.work, set())
 
 
-def _read_by(kernels: Iterable[Kernel]) -> set[Surface]:
-    return {source for kernel in kernels if isinstance(kernel, RenderPass) for source in kernel.reads}
+def _fits(surface: Surface) -> Node:
+    return flag("has_whole", surface) & (excess(surface, box_of(surface, "whole")) <= 0)
 
 
-def _hold_all(surface: Surface) -> host.Block:
-    """Describes a texture of the caller's, which holds all of its array."""
-    return assign_box(surface, "box", surface.storage.spans), hold(surface)
+def _hold_whole(surface: Surface) -> host.Block:
+    keep = assign(flag("is_on_device", surface), TRUE)
+    return assign_box(surface, "box", box_of(surface, "whole")), hold(surface), keep
 
 
-def _volume(box: Sequence[Interval]) -> Node:
-    return math.prod((span.extent for span in box), start=ONE)
+def _forget(surfaces: Iterable[Surface]) -> Iterator[host.Statement]:
+    """Lets go of textures whose contents are out of date."""
+    for surface in surfaces:
+        yield assign(flag("is_on_device", surface), FALSE)
+        yield from map(DropTexture, surface.storage.buffers)
 
 
-def _excess(surface: Surface) -> Node:
-    return node(Op.ARG, INDEX, attr=("excess", surface.name))
+class _Writer:
+    def __init__(self, drawer: Drawer, coherence: Coherence, resident: Mapping[Buffer, Node]) -> None:
+        self._drawer, self._coherence, self._resident = drawer, coherence, resident
+        self._chains, self._steps = chains_of(drawer), Steps(drawer)
 
+    def _surfaces(self, buffers: Iterable[Buffer]) -> list[Surface]:
+        wanted = set(buffers)
+        return [surface for surface in self._drawer.surfaces if surface.storage.buffers[0] in wanted]
 
-def _chains(drawer: Drawer) -> dict[Kernel, list[RenderPass]]:
-    """Groups passes into chains, by their last. A producer that every tile needs whole ends one too."""
-    passes, ends = passes_of(drawer.program), dict[RenderPass, RenderPass]()
-    for each in reversed(passes):
-        readers = [reader for reader in ends if each.surface in reader.reads]
-        served = {ends[reader] for reader in readers}
-        is_shared = not all(_moves_with_the_tile(reader, each.surface) for reader in readers)
-        is_end = len(served) != 1 or is_shared or drawer.is_wanted_on_host(each.surface)
-        ends[each] = each if is_end else served.pop()
-    return {end: [each for each in passes if ends[each] is end] for end in ends.values()}
+    def _wants_textures(self, item: Kernel | KernelLoop) -> Iterable[Buffer]:
+        """Lists the buffers whose textures must last until a kernel or a loop has run."""
+        is_on_cpu = isinstance(item, Kernel) and item.device == "cpu"
+        return self._drawer.carried.intersection(item.buffers) if is_on_cpu else item.buffers
 
+    def run(self, work: Work, kept: Set[Buffer]) -> Iterator[host.Statement]:
+        """Runs some work, and frees each buffer after its last use there, unless it is to be `kept`."""
+        stages: list[Sequence[Kernel | KernelLoop]] = [
+            self._chains.get(item, [item])
+            for item in work
+            if item in self._chains or not isinstance(item, RenderPass)
+        ]
+        last_user = {buffer: stage for stage in stages for item in stage for buffer in item.buffers}
+        for i, stage in enumerate(stages):
+            later = (b for each in stages[i + 1 :] for item in each for b in self._wants_textures(item))
+            read_later = set(self._surfaces([*kept, *later]))
+            if isinstance(end := stage[-1], RenderPass):
+                yield from Chain(self._steps, self._chains[end], read_later).statements()
+                for buffer in end.written & self._resident.keys():
+                    self._coherence.wrote(buffer, self._drawer.is_callers(end.surface))
+            else:
+                yield from self._repeat(end) if isinstance(end, KernelLoop) else self._launch(end)
+                yield from _forget(
+                    s for s in self._surfaces(self._wants_textures(end)) if s not in read_later
+                )
+            drawn_within = {buffer for kernel in kernels_in(stage[:-1]) for buffer in kernel.written}
+            for buffer in (b for b, user in last_user.items() if user is stage and b not in drawn_within):
+                if buffer in self._resident and buffer not in kept:
+                    yield from self._coherence.retire(buffer)
+                elif buffer not in kept:
+                    yield host.Free(Place(buffer, False))
 
-def _moves_with_the_tile(reader: RenderPass, source: Surface) -> bool:
-    leaves = set(walk(end for span in reader.reads[source].spans for end in span))
-    return any(texture_number("box_min", reader.surface.name, d) in leaves for d in reader.surface.long)
+    def _launch(self, kernel: Kernel) -> Iterator[host.Statement]:
+        for surface in self._surfaces(self._drawer.carried.intersection(kernel.buffers) - kernel.written):
+            yield from host.when(flag("is_on_device", surface), *self._drawer.download(surface))
+        yield from self._coherence.launch(kernel)
 
+    def _upload_whole(self, buffers: Iterable[Buffer]) -> Iterator[host.Statement]:
+        """Puts all of some surfaces in textures, if they fit and are not there yet."""
+        for surface in self._surfaces(buffers):
+            is_due = ~flag("is_on_device", surface) & _fits(surface)
+            yield from host.when(is_due, *_hold_whole(surface), *self._drawer.upload(surface, TRUE))
 
-class _Steps:
-    """A procedure for each thing that is done to a surface, which all chains share."""
+    def _hand_over(self, pairs: Mapping[Buffer, Buffer]) -> Iterator[host.Statement]:
+        """Gives each buffer's values to the one that it is paired with: in textures, if they fit in those."""
+        swaps = {old: host.Swap(Place(old, False), Place(new, False)) for old, new in pairs.items()}
+        for old in self._surfaces(self._drawer.carried & pairs.keys()):
+            buffers, left = old.storage.buffers, assign(flag("is_on_device", old), FALSE)
+            (new,) = self._surfaces(pairs[buffer] for buffer in buffers)
+            moves = (MoveTexture(buffer, pairs[buffer]) for buffer in buffers)
+            yield from host.when(_fits(old), *moves, *_hold_whole(new), left)
+            yield from host.when(~_fits(old), *map(swaps.pop, buffers))
+        yield from swaps.values()
 
-    def __init__(self, drawer: Drawer) -> None:
-        self.drawer, surfaces, passes = drawer, drawer.surfaces, passes_of(drawer.program)
-        sources = _read_by(passes)
-        include = {s: footprints.include_read(s) for s in sources}
-        self.clear = {s: host.Procedure(f"clear {s.name}", clear(s, "need")) for s in sources}
-        self.weigh = {s: host.Procedure(f"weigh {s.name}", (self._weigh(s),)) for s in surfaces}
-        self.provide = {s: host.Procedure(f"provide {s.name}", self._provide(s)) for s in sources}
-        self.draw = {p: host.Procedure(f"draw {p.name}", drawer.draw(p)) for p in passes}
-        self.find_reads = {p: footprints.find_reads(p, include) for p in passes}
+    def _repeat(self, loop: KernelLoop) -> Iterator[host.Statement]:
+        """Each step must find the same surfaces in textures, so whatever fits is put there beforehand."""
+        results, states = dict(loop.carried), {result: state for state, result in loop.carried}
+        steady, carried = {*loop.buffers} - loop.changing, self._drawer.carried & {*states, *results}
+        for kernel in (each for each in loop.kernels if each.device == "cpu"):
+            for buffer in (each for each in kernel.buffers if each in self._resident):
+                yield from self._coherence.bring(Place(buffer, False))
+        yield from self._coherence.reserve(Place(buffer, False) for buffer in (*results, *states))
+        sampled = {buffer for kernel in loop.kernels if kernel.device != "cpu" for buffer in kernel.buffers}
+        yield from self._upload_whole(steady & sampled | carried & results.keys())
+        yield from self._hand_over(results)
 
-    def _weigh(self, surface: Surface) -> host.Assign:
-        amount = excess(surface, box_of(surface, "need"))
-        return assign(_excess(surface), select(self.drawer.is_callers(surface), 0, amount))
-
-    def _provide(self, source: Surface) -> host.Block:
-        """Uploads what the tile needs of a source, or all of it for good if that fits."""
-        whole = box_of(source, "whole")
-        is_needed, is_kept = flag("has_need", source), flag("is_on_device", source)
-        keep = assign_box(source, "box", whole), assign(is_kept, TRUE)
-        return host.when(
-            ~is_kept,
-            assign_box(source, "box", box_of(source, "need")),
-            *host.when(is_needed & (excess(source, whole) <= 0), *keep),
-            hold(source),
-            *self.drawer.upload(source, is_needed),
+        stepped, tested = ({b for item in part for b in item.buffers} for part in (loop.step, loop.test))
+        kept = steady | stepped & tested | {*states, *results, *loop.flags}
+        renewed = self._surfaces(loop.changing - carried)
+        body = (
+            *self._hand_over(states),
+            *(assign(flag("is_on_device", surface), FALSE) for surface in renewed),
+            *self.run(loop.step, kept),
+            *self._upload_whole(carried & states.keys()),
         )
-
-
-class _Chain:
-    def __init__(self, steps: _Steps, passes: Sequence[RenderPass], read_later: Set[Surface]) -> None:
-        """`read_later` has the surfaces that passes after this chain read."""
-        self._steps, self._drawer, self._passes, self._read_later = steps, steps.drawer, passes, read_later
-        self._result = result = passes[-1].surface
-        self._readers: dict[Surface, list[RenderPass]] = {}
-        for each in passes:
-            for source in each.reads:
-                self._readers.setdefault(source, []).append(each)
-        self._inside = [each.surface for each in passes[:-1]]
-        self._outside = [source for source in self._readers if source not in self._inside]
-        self._is_whole = flag("is_untiled", result)
-
-    def statements(self) -> host.Block:
-        steps, result, surfaces = self._steps, self._result, (*self._readers, self._result)
-        tile, whole = box_of(result, "need"), box_of(result, "whole")
-        # Smaller tiles would spend most of their time on the margins that a chain's producers need.
-        least = maximum(TEXTURE_LIMIT // 4, 1) if self._inside else ONE
-        spans = (
-            host.TileSpan(tile[d].low, tile[d].extent, least if d in result.long[:2] else ONE)
-            for d in result.long
-        )
-        measure: host.Block = (
-            assign(self._is_whole, all_of([compare(Op.EQ, a.extent, b.extent) for a, b in zip(tile, whole)])),
-            *(steps.clear[source] for source in self._readers),
-            *(steps.find_reads[each] for each in reversed(self._passes)),
-            *(steps.weigh[surface] for surface in surfaces),
-        )
-        tests = sum(map(_excess, surfaces), ZERO), self._is_wasteful()
-        partition = host.Partition(
-            result.name, tuple(spans), measure, *tests, tuple(self._tile()), self._otherwise()
-        )
-        start = assign_box(result, "need", whole), assign(flag("has_need", result), TRUE)
-        finished = [surface for surface in (*self._outside, result) if surface not in self._read_later]
-        return (
-            *host.when(flag("has_whole", result), *start, partition),
-            *host.when(self._drawer.is_callers(result), *_hold_all(result)),
-            *(DropTexture(buffer) for surface in finished for buffer in surface.storage.buffers),
-        )
-
-    def _is_wasteful(self) -> Node:
-        tile, whole = (_volume(box_of(self._result, kind)) for kind in ("need", "whole"))
-        found = FALSE
-        for producer in self._inside:
-            part, all_of_it = (_volume(box_of(producer, kind)) for kind in ("need", "whole"))
-            found |= flag("has_need", producer) & (part * whole > all_of_it * tile * _MOST_REPEATS)
-        return found & ~self._is_whole
-
-    def _tile(self) -> Iterator[host.Statement]:
-        drawer, result = self._drawer, self._result
-        for each in self._passes:
-            for source in each.reads:
-                if source in self._outside and self._readers[source][0] is each:
-                    yield self._steps.provide[source]
-            yield self._steps.draw[each]
-            for source in (source for source in each.reads if self._readers[source][-1] is each):
-                is_last_use = FALSE if source in self._read_later else self._is_whole
-                is_done = TRUE if source in self._inside else ~flag("is_on_device", source) | is_last_use
-                yield from host.when(is_done, *map(DropTexture, source.storage.buffers))
-        is_callers, is_wanted = drawer.is_callers(result), drawer.is_wanted_on_host(result)
-        yield from host.when(~is_callers if is_wanted else ~self._is_whole, *drawer.download(result))
-        yield from host.when(~is_callers & ~self._is_whole, *map(DropTexture, result.storage.buffers))
-        yield assign(flag("is_on_device", result), is_callers | self._is_whole)
-
-    def _otherwise(self) -> host.Block:
-        if not self._inside:
-            return tuple(self._refusals())
-        body: list[host.Statement] = []
-        for i, each in enumerate(self._passes):
-            read_later = _read_by(self._passes[i + 1 :]) | self._read_later
-            body += _Chain(self._steps, [each], read_later).statements()
-            for source in each.reads:
-                if source in self._inside and source not in read_later:
-                    body += [host.Free(Place(buffer, False)) for buffer in source.storage.buffers]
-        return tuple(body)
-
-    def _refusals(self) -> Iterator[host.Statement]:
-        """Names the stage of which one pixel reads too much. It may be inline, as a wrapping edge is."""
-        (each,) = self._passes
-        too_large = " does not fit in ", TEXTURE_LIMIT, " x ", TEXTURE_LIMIT, " texels"
-        for source in each.reads:
-            fits, reason = _excess(source) <= 0, (f"what one pixel may read of {source.name}", *too_large)
-            for stage, region in reversed(list(each.inline.items())):
-                if source.source in stage.sources():
-                    is_small = region.used & all_of([span.extent <= TEXTURE_LIMIT for span in region.spans])
-                    yield host.Require(fits | ~is_small, stage.name, reason)
-            yield host.Require(fits, each.surface.name, reason)
-        yield host.Require(FALSE, each.surface.name, ("what one pixel may read", *too_large))
+        test = tuple(self.run(loop.test, kept))
+        yield host.Repeat(loop.counter, loop.count, body, test, loop.flags, loop.period)
+        yield from _forget(renewed)

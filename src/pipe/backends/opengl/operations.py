@@ -39,6 +39,14 @@ class DropTexture(Operation):
 
 
 @dataclass(frozen=True)
+class MoveTexture(Operation):
+    """Takes one buffer's texture and gives it to another, which lets go of any that it had."""
+
+    source: Buffer
+    destination: Buffer
+
+
+@dataclass(frozen=True)
 class CopyBox(Operation):
     """Copies a box of one value of a surface between its texture and its buffer's memory on the host."""
 

@@ -13,6 +13,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Key
 from pipe.analysis.bounds import Bounds
 from pipe.analysis.regions import Interval
+from pipe.graph.iteration import LoopBody, run_order
 from pipe.graph.stage import Definition, Source, Stage, call
 from pipe.ir.evaluate import Evaluator, apply
 from pipe.ir.node import Node, walk
@@ -34,6 +35,26 @@ class _Evaluation:
     def _range(self, span: Interval) -> range:
         return range(self._evaluate(span.low), self._evaluate(span.high) + 1)
 
+    def run(self, items: Sequence[Stage | LoopBody]) -> None:
+        for item in items:
+            if isinstance(item, LoopBody):
+                self._repeat(item)
+            elif item.role != "counter":
+                self.compute(item)
+
+    def _repeat(self, body: LoopBody) -> None:
+        loop, stored = body.loop, self.stored
+        if loop.states[0] not in stored:
+            return
+        stored.update(zip(loop.nexts, [stored[state] for state in loop.states]))
+        for step in range(self._evaluate(self._analysis.size(loop.times))):
+            stored.update(zip(loop.states, [stored[each] for each in loop.nexts]))
+            if loop.counter:
+                stored[loop.counter] = [], [np.array(step, np.int32)]
+            self.run([*body.step, *body.test])
+            if loop.flags and not any(stored[flags][1][0].any() for flags in loop.flags):
+                break
+
     def compute(self, stage: Stage) -> None:
         analysed = self._analysed.get(stage.name)
         if analysed is None or not self._evaluate(self._bounds.computed[analysed].used):
@@ -42,7 +63,7 @@ class _Evaluation:
         is_sparse = (
             math.prod(map(len, ranges)) > _LARGEST_STORED and stage not in self._analysis.original.outputs
         )
-        if is_sparse and not stage.updates:
+        if is_sparse and not stage.updates and not stage.role:
             return
         arrays = [np.zeros([len(r) for r in ranges], type.dtype) for type in stage.types]
         self.stored[stage] = [r.start for r in ranges], arrays
@@ -166,8 +187,10 @@ def evaluate(
         run.stored[image] = mins(image), [array]
     readers = {source: len(consumers) for source, consumers in pipeline.consumers.items()}
     with np.errstate(all="ignore"):
-        for stage in pipeline.stages:
-            run.compute(stage)
+        for stage in run_order(pipeline.stages):
+            run.run([stage])
+            if isinstance(stage, LoopBody):
+                continue
             is_finished = stage in run.stored and stage.name not in analysis.read_anywhere
             for source in stage.sources() if is_finished else ():
                 readers[source] -= 1

@@ -16,6 +16,7 @@ _LONGEST_FORMULA = 64
 _MOST_FORMULA_NODES = 16
 _ARGUMENTS = {
     "param": ("{0}", "the Param {0}"),
+    "step": ("{0}", "{0}, the number of the loop's step"),
     "extent": ("{0}_{size}", "the {size} of the whole image {0}"),
     "min": ("{0}_min_{axis}", "the first {axis} of {0} that is in memory"),
     "buffer_extent": ("{0}_extent_{axis}", "the extent in {axis} of the part of {0} that is in memory"),
@@ -31,7 +32,7 @@ _ARGUMENTS = {
     "corner": ("corner_{axis}", "the {axis} of the texel at which the slice that is drawn starts"),
 }
 """For each kind of `Key`, a label and an explanation."""
-_WITHOUT_DIMENSION = ("param", "offset", "width", "height")
+_WITHOUT_DIMENSION = ("param", "step", "offset", "width", "height")
 
 
 def _axis(key: Key) -> str:

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from pipe.analysis.arguments import Key
 from pipe.analysis.checks import Check
-from pipe.backends.opengl.operations import BorrowTexture, CopyBox, Draw, DropTexture, NewTexture
+from pipe.backends.opengl.operations import BorrowTexture, CopyBox, Draw, DropTexture, MoveTexture, NewTexture
 from pipe.backends.rendering.expressions import CONDITIONAL, UNARY, Expression, Precedence
 from pipe.backends.rendering.listing import Listing
 from pipe.backends.rendering.values import Values
@@ -193,9 +194,10 @@ class HostPrinter(ABC):
                     with code.code.block(f"if ({code(condition)})"):
                         self._block(code, body)
                 case host.For(counter, extent, body):
-                    self._loop(code, counter.attr, extent, body)
-                case host.Repeat(count, body, until):
-                    self._loop(code, ("step", len(self.numbers)), count, body, until)
+                    with self._loop(code, counter, extent):
+                        self._block(code, body)
+                case host.Repeat():
+                    self._repeat(code, statement)
                 case host.Procedure():
                     self._invoke(code, self._procedure(statement))
                 case host.Partition():
@@ -205,15 +207,19 @@ class HostPrinter(ABC):
             if not isinstance(statement, Check | host.Require | host.Operation):
                 code.forget()
 
-    def _loop(
-        self, code: HostFunction, key: Key, extent: Node, body: host.Block, until: Buffer | None = None
-    ) -> None:
-        counter, first, end = self.number(key), code(ZERO), code(extent, UNARY)
+    def _loop(self, code: HostFunction, number: Node, extent: Node) -> AbstractContextManager[object]:
+        counter, first, end = self.number(number.attr), code(ZERO), code(extent, UNARY)
         code.forget()
-        with code.code.block(f"for ({counter} = {first}; {counter} < {end}; {counter}++)"):
-            self._block(code, body)
-            if until is not None:
-                code.line(f"if (is_flag_set(call, {self._buffer(until)})) break;")
+        return code.code.block(f"for ({counter} = {first}; {counter} < {end}; {counter}++)")
+
+    def _repeat(self, code: HostFunction, repeat: host.Repeat) -> None:
+        with self._loop(code, repeat.counter, repeat.count):
+            self._block(code, repeat.body)
+            if repeat.period > 1:
+                code.line(f"if ({code(repeat.counter % repeat.period < repeat.period - 1)}) continue;")
+            self._block(code, repeat.test)
+            if clear := [f"!is_any_set(call, {self._buffer(b)}, {code(b.size)})" for b in repeat.flags]:
+                code.line(f"if ({' && '.join(clear)}) break;")
 
     def _partition(self, code: HostFunction, partition: host.Partition) -> None:
         name, otherwise = partition.name, partition.otherwise
@@ -261,6 +267,8 @@ class HostPrinter(ABC):
                 self._invoke(code, "borrow_texture", self._buffer(buffer))
             case DropTexture(buffer):
                 self._invoke(code, "drop_texture", self._buffer(buffer))
+            case MoveTexture(source, destination):
+                self._invoke(code, "move_texture", self._buffer(source), self._buffer(destination))
             case NewTexture(buffer, width, height, components, format):
                 form = components, format.size, format.sampled.upper(), str(format.is_wide).lower()
                 self._invoke(code, "new_texture", self._buffer(buffer), code(width), code(height), *form)

@@ -162,7 +162,14 @@ HELPER void declare_table(struct call *call, int id, const void *data, int64_t b
 
 HELPER bool is_resident(const struct call *call, int i) { return call->array[i].mem || call->array[i].texture; }
 
-HELPER bool is_flag_set(const struct call *call, int id) { return *(const uint8_t *)call->buffer[id].memory[HOST]; }
+/* Whether any of the first bytes of a buffer on the host is not 0. */
+HELPER bool is_any_set(const struct call *call, int id, int64_t bytes)
+{
+    const uint8_t *flags = call->buffer[id].memory[HOST];
+    for (int64_t i = 0; i < bytes; i++)
+        if (flags[i]) return true;
+    return false;
+}
 
 /* Gives a buffer's memory on one side back to the pool, if it came from there. */
 HELPER pipe_status release(struct call *call, int id, enum side side)

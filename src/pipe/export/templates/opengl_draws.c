@@ -17,6 +17,15 @@ HELPER pipe_status new_texture(struct call *call, int id, int64_t width, int64_t
     return take_texture(call->context, wanted, &call->context->device->texture[id]);
 }
 
+HELPER pipe_status move_texture(struct call *call, int from, int to)
+{
+    struct texture **textures = call->context->device->texture;
+    drop_texture(call, to);
+    textures[to] = textures[from];
+    textures[from] = NULL;
+    return PIPE_OK;
+}
+
 HELPER pipe_status borrow_texture(struct call *call, int i)
 {
     call->context->device->texture[i] = &call->context->device->given[i];

@@ -19,6 +19,19 @@ function release(call, id) {
   if (id >= FIRST_STAGE) call.memory[id] = null;
 }
 
+function swap(call, first, second) {
+  [call.memory[first], call.memory[second]] = [call.memory[second], call.memory[first]];
+}
+
+function is_any_set(call, id) {
+  return call.memory[id].some(Boolean);
+}
+
+function move_texture(call, from, to) {
+  drop_texture(call, to);
+  [call.textures[from], call.textures[to]] = [null, call.textures[from]];
+}
+
 function drop_texture(call, id) {
   if (call.textures[id]) call.textures[id].isTaken = false;
   call.textures[id] = null;

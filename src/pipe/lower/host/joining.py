@@ -13,7 +13,11 @@ from pipe.lower.program import (
     Kernel,
     Statement,
     Store,
+    Work,
     allocated,
+    kernels_in,
+    loops_in,
+    map_runs,
     nodes_in,
     statements,
 )
@@ -26,19 +30,24 @@ def _root_buffers(kernel: Kernel) -> list[Buffer]:
     return [buffer for buffer in dict.fromkeys(touched) if buffer.memory == "heap" and buffer not in own]
 
 
-def join_cpu_kernels(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
+def join_cpu_kernels(work: Work) -> Work:
     """Makes each run of CPU kernels one native function, which allocates whatever it alone uses."""
-    touched = [_root_buffers(kernel) for kernel in kernels]
-    last = {buffer: i for i, buffers in enumerate(touched) for buffer in buffers}
-    first = {buffer: i for i, buffers in reversed(list(enumerate(touched))) for buffer in buffers}
-    for on_cpu, group in itertools.groupby(range(len(kernels)), lambda i: kernels[i].device == "cpu"):
-        run = list(group)
-        if not on_cpu:
-            yield from (kernels[i] for i in run)
-            continue
-        body: list[Statement] = []
-        for i in run:
-            own = [buffer for buffer in touched[i] if first[buffer] >= run[0] and last[buffer] <= run[-1]]
-            body += [Allocate(buffer, buffer.size) for buffer in own if first[buffer] == i]
-            body += [*kernels[i].body, *(Free(buffer) for buffer in own if last[buffer] == i)]
-        yield Kernel(kernels[run[-1]].name, "cpu", tuple(body))
+    touched = {kernel: _root_buffers(kernel) for kernel in kernels_in(work)}
+    last = {buffer: kernel for kernel, buffers in touched.items() for buffer in buffers}
+    first = {buffer: kernel for kernel, buffers in reversed(touched.items()) for buffer in buffers}
+    hosts = {buffer for loop in loops_in(work) for buffer in loop.own}
+
+    def joined(kernels: Sequence[Kernel]) -> Iterator[Kernel]:
+        for on_cpu, group in itertools.groupby(kernels, lambda kernel: kernel.device == "cpu"):
+            run = dict.fromkeys(group)
+            if not on_cpu:
+                yield from run
+                continue
+            body: list[Statement] = []
+            for kernel in run:
+                own = [b for b in touched[kernel] if first[b] in run and last[b] in run and b not in hosts]
+                body += [Allocate(buffer, buffer.size) for buffer in own if first[buffer] is kernel]
+                body += [*kernel.body, *(Free(buffer) for buffer in own if last[buffer] is kernel)]
+            yield Kernel(kernel.name, "cpu", tuple(body))
+
+    return map_runs(work, joined)

@@ -104,11 +104,19 @@ class For:
 
 @dataclass(frozen=True)
 class Repeat:
-    """Runs the same steps `count` times, or until the first element of `until` on the host is not 0."""
+    """Runs `body` up to `count` times, with the number `counter` set to 0, 1 and so on.
 
+    If it has `flags`, `test` fills those on the host after every `period` steps, and it ends if all of their
+    bytes are 0. Unlike a `For`, it is bound once however often it runs. So only kernels and shaders may read
+    its counter, and each step must start with the same numbers, and with memory in the same places.
+    """
+
+    counter: Node
     count: Node
     body: Block
-    until: Buffer | None = None
+    test: Block = ()
+    flags: tuple[Buffer, ...] = ()
+    period: int = 1
 
 
 class TileSpan(NamedTuple):

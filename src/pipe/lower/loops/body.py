@@ -176,7 +176,8 @@ class BodyBuilder:
             if old.op != Op.CALL:
                 done[old] = point[old.attr] if old.op == Op.VAR else remake(old, args)
                 continue
-            source, maybe_unused = old.ref, unused or guards.get(old, TRUE) is not TRUE
+            source = old.ref
+            maybe_unused = unused or guards.get(old, TRUE) is not TRUE or source in self._analysis.windowed
             is_unfilled = definition is self._unfilled and source is stage and old.args == definition.coords
             if is_unfilled or (source in self._inline_stages and source is not stage):
                 key = (source, args, maybe_unused)

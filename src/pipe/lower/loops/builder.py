@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pipe.analysis.analysis import Analysis
+from pipe.analysis.arguments import step_number
 from pipe.analysis.bounds import (
     Bounds,
     Scope,
@@ -20,10 +22,11 @@ from pipe.analysis.bounds import (
 from pipe.analysis.inequalities import upper_bound
 from pipe.analysis.regions import Region
 from pipe.errors import ScheduleError
+from pipe.graph.iteration import LoopBody, run_order
 from pipe.graph.loops import Loop, LoopKind, LoopNest, Split
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import TRUE, const, is_const
-from pipe.ir.simplify import cast
+from pipe.ir.simplify import cast, select
 from pipe.lower.loops.body import BodyBuilder
 from pipe.lower.loops.dead_stores import OverwrittenBox, overwritten_by_update
 from pipe.lower.loops.extern import extern_kernel
@@ -44,10 +47,12 @@ from pipe.lower.program import (
     For,
     Free,
     Kernel,
+    KernelLoop,
     Memory,
     Produce,
     Statement,
     Store,
+    Work,
     load,
     when,
 )
@@ -61,6 +66,8 @@ _AS_CPU: dict[LoopKind, LoopKind] = {"gpu_block": "parallel", "gpu_thread": "ser
 _AS_GPU: dict[LoopKind, LoopKind] = {"parallel": "serial"}
 _MOST_PADDING = 32
 """The longest unrolled loop whose tail is given padding to write into."""
+_STEPS_PER_TEST = 8
+"""For a loop that further steps would not change. A test costs a pass, and on a GPU a wait."""
 
 
 @dataclass(frozen=True)
@@ -125,36 +132,64 @@ class LoopBuilder:
         self._names[wanted] = 1
         return wanted
 
-    def root_kernels(self, spilled: Sequence[str]) -> list[Kernel]:
+    def root_kernels(self, spilled: Sequence[str]) -> Work:
         """Builds a kernel for each definition of each root stage, producers first.
 
         `spilled` names the outputs that are computed in a buffer of their own and then copied out.
         """
-        bounds, kernels = whole_pipeline(self._analysis), []
-        limits = self._limits(bounds)
+        bounds, roots = whole_pipeline(self._analysis), set(self._plan.roots)
         self._storage |= self.externals
-        for stage in self._plan.roots:
-            if stage not in self.externals or stage.name in spilled:
-                self._storage[stage] = own_storage(stage, bounds.computed[stage], "heap")
-            device = self._plan.devices[stage.definitions[0]]
-            is_pass = self._plan.shaders is not None and device != "cpu"
-            for number, definition in enumerate(() if is_pass or stage.extern else stage.definitions):
-                device = self._plan.devices[definition]
-                self._points.has_fma = device != "cpu" or self._cpu_has_fma
-                name = stage.name + f".update({number - 1})" * bool(number)
-                context = _Enclosing(device != "cpu", limits)
-                code = self._definition(stage, definition, bounds.scopes[definition], context)
-                kernels.append(Kernel(name, device, (Produce(name, code),)))
-            if self._storage[stage] is not self.externals.get(stage):
-                allocate(stage, self._storage[stage], self._name, on_gpu=False)
-            if stage.extern:
-                kernels.append(extern_kernel(stage, device, bounds.computed[stage], self._storage))
-            elif is_pass:
-                kernels.append(self._render_pass(stage, bounds))
-                device = "cpu"  # Shaders do not copy.
-            if stage.name in spilled and not stage.extern:
-                kernels.append(Kernel(f"{stage.name}.copy", device, self._copy_out(stage, device != "cpu")))
-        return kernels
+
+        def work(items: Sequence[Stage | LoopBody]) -> Iterator[Kernel | KernelLoop]:
+            for item in items:
+                if isinstance(item, LoopBody):
+                    yield self._kernel_loop(item, tuple(work(item.step)), tuple(work(item.test)), bounds)
+                elif loop := item.iteration:
+                    self._storage[item] = self._storage[loop.nexts[loop.number]]
+                elif item in roots:
+                    yield from self._root(item, bounds, item.name in spilled)
+
+        return tuple(work(run_order(self._analysis.pipeline.stages)))
+
+    def _root(self, stage: Stage, bounds: Bounds, is_spilled: bool) -> Iterator[Kernel]:
+        if stage not in self.externals or is_spilled:
+            self._storage[stage] = own_storage(stage, bounds.computed[stage], "heap")
+        device, limits = self._plan.devices[stage.definitions[0]], self._limits(bounds)
+        is_pass = self._plan.shaders is not None and device != "cpu"
+        for number, definition in enumerate(() if is_pass or stage.extern else stage.definitions):
+            device = self._plan.devices[definition]
+            self._points.has_fma = device != "cpu" or self._cpu_has_fma
+            name = stage.name + f".update({number - 1})" * bool(number)
+            context = _Enclosing(device != "cpu", limits)
+            code = self._definition(stage, definition, bounds.scopes[definition], context)
+            yield Kernel(name, device, (Produce(name, code),))
+        if self._storage[stage] is not self.externals.get(stage):
+            allocate(stage, self._storage[stage], self._name, on_gpu=False)
+        if stage.extern:
+            yield extern_kernel(stage, device, bounds.computed[stage], self._storage)
+        elif is_pass:
+            yield self._render_pass(stage, bounds)
+            device = "cpu"  # Shaders do not copy.
+        if is_spilled and not stage.extern:
+            yield Kernel(f"{stage.name}.copy", device, self._copy_out(stage, device != "cpu"))
+
+    def _kernel_loop(self, body: LoopBody, step: Work, test: Work, bounds: Bounds) -> KernelLoop:
+        loop, carried = body.loop, list[Any]()
+        for state, new in zip(loop.states, loop.nexts):
+            # The two trade places, so both take the layout of the one that a step writes.
+            first, second = self._storage[state], self._storage[new]
+            first.multiples = second.multiples = {
+                d: math.lcm(first.multiples.get(d, 1), second.multiples.get(d, 1))
+                for d in first.multiples | second.multiples
+            }
+            for storage in (first, second):
+                allocate(new, storage, self._name, on_gpu=False)
+            carried += zip(first.buffers, second.buffers)
+        counter = step_number((loop.counter or loop.states[0]).name)
+        count = select(bounds.computed[loop.nexts[0]].used, loop.times, 0)
+        flags = tuple(self._storage[stage].buffers[0] for stage in loop.flags)
+        period = _STEPS_PER_TEST if loop.is_absorbing else 1
+        return KernelLoop(loop.name, counter, count, tuple(carried), step, test, flags, period)
 
     def _limits(self, bounds: Bounds) -> dict[Stage, Region]:
         return {stage: bounds.needed[stage] for stage in self._non_monotonic if stage in bounds.needed}
@@ -164,6 +199,8 @@ class LoopBuilder:
 
         def surface_of(source: Source) -> Surface:
             assert self._plan.shaders is not None
+            if isinstance(source, Stage) and source.iteration:
+                source = source.iteration.nexts[source.iteration.number]
             if source not in self._surfaces:
                 whole = bounds.computed[source] if isinstance(source, Stage) else bounds.needed[source]
                 storage = self._storage[source]

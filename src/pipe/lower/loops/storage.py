@@ -169,7 +169,7 @@ def _lay_out(buffer: Buffer, order: Sequence[int], on_gpu: bool, packed: bool) -
 def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu: bool) -> list[Statement]:
     """Lays out a stage's own storage, and gives the statements that allocate and initialise it."""
     order = stage.storage_order or range(stage.dimensions)
-    if stage.packed:
+    if stage.is_dense:
         order = tuple(sorted(order, key=array_axes(stage.dimensions, "image").__getitem__, reverse=True))
     longest = storage.longest
     folds = _folds(stage, storage, order, longest)
@@ -191,7 +191,7 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
         extents.append(extent)
     for buffer in storage.buffers:
         buffer.extents, buffer.folds = extents, folds
-        _lay_out(buffer, order, on_gpu, stage.packed)
+        _lay_out(buffer, order, on_gpu, stage.is_dense)
         is_small = is_const(buffer.size) and buffer.size.attr * buffer.type.bytes() <= LARGEST_ON_STACK
         if buffer.memory == "private" and not on_gpu and (not is_small or stage.memory == "Heap"):
             buffer.memory = "heap"

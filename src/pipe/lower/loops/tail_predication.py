@@ -33,7 +33,7 @@ _MOST_PADDING = 64
 
 def padded_dimension(stage: Stage, definition: Definition, loop: Loop) -> int | None:
     """Gives the dimension of a stage's storage that could be padded to take a loop's tail, if any."""
-    if stage.store is not None or stage.folds or stage.packed or definition.nest.needs_atomics:
+    if stage.store is not None or stage.folds or stage.is_dense or definition.nest.needs_atomics:
         return None
     splits = {step.inner: step for step in definition.nest.steps if isinstance(step, Split)}
     id, length = loop.id, 1

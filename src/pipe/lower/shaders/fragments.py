@@ -123,8 +123,9 @@ def lower_render_pass(
     """
     surface = surface_of(stage)
     needed = infer(analysis, [(stage, Region(tuple(surface.box())))], [*inline, stage]).needed
-    reads = {surface_of(s): region for s, region in needed.items() if s is not stage and s not in inline}
-    storage = {each.source: Storage(each.box(), each.storage.buffers) for each in reads}
+    sources = {s: surface_of(s) for s in needed if s is not stage and s not in inline}
+    reads = {each: needed[source] for source, each in sources.items()}
+    storage = {source: Storage(each.box(), each.storage.buffers) for source, each in sources.items()}
     points = _FragmentBodyBuilder(analysis, set(inline), reassociator, storage, name)
     points.has_fma = False
     values: dict[Buffer, tuple[Surface, int]] = {

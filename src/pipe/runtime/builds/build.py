@@ -18,7 +18,7 @@ from pipe.backends.cpu.machine import host
 from pipe.backends.target import Target
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import I32
-from pipe.lower.program import Allocate, Free, Kernel
+from pipe.lower.program import Allocate, Free, Kernel, map_runs
 from pipe.lower.variant import Variant
 from pipe.runtime.builds import status
 from pipe.runtime.builds.code import CompiledCode, compiler_digest, from_bytes, to_bytes
@@ -93,7 +93,8 @@ class Build:
             if isinstance(each, Allocate | Free)
         ]
         if self._is_cached:
-            program = replace(program, kernels=tuple(replace(k, body=()) for k in program.kernels), loops=())
+            bare = map_runs(program.work, lambda run: [replace(kernel, body=()) for kernel in run])
+            program = replace(program, work=bare, loops=())
         code = CompiledCode(program, sources, compilation.placement, compilation.checks, scratch)
         if self._is_cached:
             cache.write(f"code {self._key}", to_bytes(code))

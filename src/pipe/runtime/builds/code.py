@@ -20,7 +20,7 @@ from pipe.graph.extern import Extern
 from pipe.ir.node import Node, node, walk
 from pipe.ir.ops import Op
 from pipe.ir.types import Type
-from pipe.lower.program import Buffer, Kernel, Program
+from pipe.lower.program import Buffer, Kernel, KernelLoop, Program
 
 _PACKAGE = os.path.dirname(errors.__file__)
 _IMPORTED_AT = time.time()
@@ -39,7 +39,9 @@ class CompiledCode:
     """The CPU's allocations at the root, in order: a count, and the bytes of each, negative to free them."""
 
 
-_RECORDS = {kind.__name__: kind for kind in (CompiledCode, Program, Kernel, Extern, Buffer, Check)}
+_RECORDS = {
+    kind.__name__: kind for kind in (CompiledCode, Program, KernelLoop, Kernel, Extern, Buffer, Check)
+}
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, list, frozenset, dict)}
 
 

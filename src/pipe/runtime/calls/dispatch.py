@@ -92,7 +92,7 @@ class CallPlan:
         executor = self.executor
         return (
             executor
-            if isinstance(executor, Executor) and executor.device and not executor.has_cpu_stages
+            if isinstance(executor, Executor) and executor.device and not executor.needs_host
             else None
         )
 

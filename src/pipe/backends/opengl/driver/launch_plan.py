@@ -19,7 +19,7 @@ from pipe.backends.opengl.driver.textures import Texture, TextureImage
 from pipe.backends.opengl.driver.transfers import Transfer
 from pipe.backends.opengl.formats import BYTES, UNIFORM_TYPES, TextureFormat
 from pipe.backends.opengl.host_program import shader_host_program
-from pipe.backends.opengl.operations import BorrowTexture, CopyBox, Draw, DropTexture, NewTexture
+from pipe.backends.opengl.operations import BorrowTexture, CopyBox, Draw, DropTexture, MoveTexture, NewTexture
 from pipe.backends.opengl.renderer.writer import Uniform
 from pipe.backends.pool import Lease
 from pipe.errors import InputError
@@ -47,6 +47,9 @@ class _CallTextures(ExitStack):
         self.leases.pop(buffer, None)  # The pool may then give the same texture again.
         self.leases[buffer] = new()
         self.textures[buffer] = self.leases[buffer].memory
+
+    def move(self, source: Buffer, destination: Buffer) -> None:
+        self.leases[destination], self.textures[destination] = self.leases.pop(source), self.textures[source]
 
     def borrow(self, buffer: Buffer, image: TextureImage) -> None:
         self.textures[buffer] = self.enter_context(image._unswizzled())
@@ -88,7 +91,10 @@ class DrawPlan(LaunchPlan):
                 slot = self.binding.slot(host.Place(buffer, True))
                 return Step("borrow", buffer.name, True, lambda m, _, frame: frame.borrow(buffer, m[slot]))
             case DropTexture(buffer) if self._formats.pop(buffer, None):
-                return Step("free", buffer.name, True, lambda _, __, frame: frame.leases.pop(buffer))
+                return Step("free", buffer.name, True, lambda _, __, frame: frame.leases.pop(buffer, 0))
+            case MoveTexture(old, buffer):
+                self._formats[buffer] = self._formats.pop(old)
+                return Step("move", buffer.name, True, lambda _, __, frame: frame.move(old, buffer))
             case CopyBox(to_device=to_device):
                 buffer, slot = operation.buffer, self.binding.slot(host.Place(operation.buffer, False))
                 transfer = Transfer(operation, self._formats[buffer], evaluate)
@@ -102,6 +108,9 @@ class DrawPlan(LaunchPlan):
                 draw = _BoundDraw(self._device, self.binding, operation, evaluate)
                 return Step("launch", shader.name, True, draw)
         return None
+
+    def catch_up(self, frame: _CallTextures) -> None:
+        self._device.finish()
 
     def run(self, actions: Sequence[Action], arrays: Sequence[Any], values: Sequence[Any]) -> None:
         context, memory = self._device.context, [*arrays, *self._blank_slots]
@@ -122,7 +131,7 @@ class _BoundDraw:
 
     def __init__(self, device: OpenGLDevice, binding: Binding, draw: Draw, evaluate: Evaluator) -> None:
         self._device, self._draw, self._sources, uniforms = device, draw, draw.sources, draw.shader.uniforms
-        self._params = [("param", parameter.name) for parameter in binding.pipeline.parameters]
+        self._params = [*binding.value_keys]
         self._varying = [each for each in uniforms if uses_any(each.value, binding.program.runtime_params)]
         self._numbers = {**evaluate.known} if self._varying else {}
         self._viewport = tuple(map(evaluate, draw.viewport))
