@@ -29,7 +29,7 @@ class Host:
 
     def __init__(self, folder):
         self.folder, self.manifest = folder, json.loads((folder / "manifest.json").read_text())
-        assert (self.manifest["format"], self.manifest["version"]) == ("pipe-export", 1)
+        assert self.manifest["format"] == "pipe-export" and self.manifest["version"] in (1, 2)
 
     def _value(self, formula):
         if isinstance(formula, int):
@@ -89,13 +89,35 @@ class Host:
         return variant["name"]
 
     def run(self, variant, memory):
-        for step in variant["passes"]:
+        self._run_passes(variant["passes"], memory)
+
+    def _run_passes(self, passes, memory):
+        for step in passes:
             for each in step["allocate"]:
                 memory[each["buffer"]] = np.empty(self._value(each["count"]), dtype_of(each["type"]))
-            scalars = [dtype_of(each["type"]).type(self._value(each["value"])) for each in step["arguments"]]
-            self.launch(step, [memory[binding["buffer"]] for binding in step["bindings"]], scalars)
+            if step["device"] == "host":
+                self._run_loop(step, memory)
+            else:
+                scalars = [dtype_of(a["type"]).type(self._value(a["value"])) for a in step["arguments"]]
+                self.launch(step, [memory[binding["buffer"]] for binding in step["bindings"]], scalars)
             for name in step["free"]:
                 del memory[name]
+
+    def _run_loop(self, loop, memory):
+        def swap():
+            for pair in loop["carried"]:
+                memory[pair["state"]], memory[pair["next"]] = memory[pair["next"]], memory[pair["state"]]
+
+        swap()
+        for number in range(self._value(loop["count"])):
+            self._numbers["step", loop["counter"]] = number
+            self._shared.cache_clear()
+            swap()
+            self._run_passes(loop["step"], memory)
+            if loop["flags"] and (number + 1) % loop["period"] == 0:
+                self._run_passes(loop["test"], memory)
+                if not any(memory[name].any() for name in loop["flags"]):
+                    break
 
 
 class OpenCLHost(Host):

@@ -74,7 +74,9 @@ def flood():
 
     def grow(state, _):
         e = repeat_edge(state)
-        return func("grown", (e[x, y] | e[x - 1, y] | e[x + 1, y] | e[x, y - 1] | e[x, y + 1]) & (src[x, y] > 70))
+        return func(
+            "grown", (e[x, y] | e[x - 1, y] | e[x + 1, y] | e[x, y - 1] | e[x, y + 1]) & (src[x, y] > 70)
+        )
 
     def expected(a, n):
         near = (0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)

@@ -95,9 +95,9 @@ def infer(
             bounds.needed[stage] = bounds.needed[stage].intersection(limits[stage])
         region = hull(of_loops[stage]) if stage in of_loops else adjust(stage, bounds.needed[stage])
         if loop := stage.iteration:
-            for part in loop.parts:
-                of_loops[part].append(_covered(loop, part, region))
-                pending[part].append(of_loops[part][-1])
+            for own in loop.parts:
+                of_loops[own].append(_covered(loop, own, region))
+                pending[own].append(of_loops[own][-1])
         for definition in reversed(stage.definitions):
             scope = bounds.scopes[definition] = _scope(definition, region)
             touched = [region]

@@ -9,6 +9,7 @@ from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.schedule import schedule_for_cpu
 from pipe.autoschedule.factoring import factor_for_cpu
 from pipe.autoschedule.gpu.schedule import schedule_for_gpu
+from pipe.autoschedule.iteration import unroll_loops, with_invariants_stored
 from pipe.autoschedule.shader_passes import mark_shader_passes
 from pipe.graph.pipeline import Pipeline
 from pipe.schedule.machine import Machine
@@ -24,13 +25,16 @@ def schedule(
     pipeline: Pipeline, arguments: Arguments, side: int, machine: Machine, strict: bool
 ) -> Scheduled:
     """Gives a copy of the pipeline with directives added, for images of about `side` by `side`."""
+    pipeline, stored = with_invariants_stored(pipeline, arguments)
     draft, reasons = Draft(pipeline, arguments, side), {}
     if machine.shaders:
         mark_shader_passes(draft, machine.shaders, strict)
         reasons, draft = draft.reasons, Draft(draft.pipeline, arguments, side)
+    else:
+        unroll_loops(draft, machine, side)
     if machine.gpu:
         schedule_for_gpu(draft, machine.gpu, strict)
     else:
         factor_for_cpu(draft, machine.cpu, strict)
         schedule_for_cpu(draft, machine.cpu, strict)
-    return Scheduled(draft.pipeline, draft.reasons | reasons)
+    return Scheduled(draft.pipeline, draft.reasons | reasons | stored)

@@ -76,7 +76,9 @@ def moves(pipeline: Pipeline, machine: Machine, steps: list[ScheduleStep]) -> It
     part = "gpu" if machine.gpu else "cpu"
     yield from (Scale(part, field, is_up) for field in _RANGES[part] for is_up in (False, True))
     stored = {s["stage"]: s["directive"] for s in steps if s["directive"] in ("compute_root", "compute_at")}
-    free = [s for s in reversed(pipeline.stages) if not s.directives and s not in pipeline.outputs]
+    free = [
+        s for s in reversed(pipeline.stages) if not (s.directives or s.role) and s not in pipeline.outputs
+    ]
     yield from (Pin(s.name, "compute_inline") for s in free if s.name in stored and not s.updates)
     # What is read most often is likeliest to be worth storing.
     reads = [call.ref for stage in pipeline.stages for each in stage.definitions for call in each.calls]

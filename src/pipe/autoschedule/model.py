@@ -33,7 +33,7 @@ def guessed_extents(dimensions: Sequence[int], side: int) -> dict[int, int]:
     return dict(zip(dimensions, chain(guesses, repeat(_OTHER_EXTENT))))
 
 
-def _typical_numbers(analysis: Analysis, side: int) -> dict[Hashable, Any]:
+def typical_numbers(analysis: Analysis, side: int) -> dict[Hashable, Any]:
     pipeline = analysis.pipeline
     numbers: dict[Hashable, Any] = {("param", each.name): each.typical for each in pipeline.parameters}
     sources: list[Source] = [*pipeline.images, *pipeline.outputs]
@@ -94,7 +94,7 @@ class Model:
     def __init__(self, analysis: Analysis, side: int) -> None:
         self.analysis, self.pipeline = analysis, analysis.pipeline
         self.bounds = whole_pipeline(analysis)
-        self._evaluate = Evaluator(_typical_numbers(analysis, side))
+        self._evaluate = Evaluator(typical_numbers(analysis, side))
         self.costs = {definition: own_cost(definition) for definition in self.bounds.scopes}
 
     @cached_property

@@ -118,7 +118,9 @@ def run_order(stages: Sequence[Stage]) -> list[Stage | LoopBody]:
             yield stage
 
     def body_of(loop: Iteration) -> LoopBody:
-        needed, step, test = set(producers_first(loop.nexts, lambda stage: stage.sources())), [], []
+        needed = set(producers_first(loop.nexts, lambda stage: stage.sources()))
+        step: list[Stage | LoopBody] = []
+        test: list[Stage | LoopBody] = []
         for item in inside(loop):
             is_step = (item.loop.states[0] if isinstance(item, LoopBody) else item) in needed
             (step if is_step else test).append(item)

@@ -21,6 +21,7 @@ from pipe.lang.expr import (
     Var,
     check_name,
     made_up_coordinate,
+    number,
     split_names,
     to_coordinate,
     to_node,
@@ -31,6 +32,9 @@ from pipe.lang.location import user_location
 from pipe.lang.storage_directives import StorageDirectives
 from pipe.lang.update import Update
 from pipe.transforms.staging import staged
+from pipe.transforms.unroll_steps import can_unroll_steps, unroll_steps
+
+_MOST_UNROLLED_STEPS = 32
 
 
 class _Undefined(Expr):
@@ -195,6 +199,28 @@ class Func(StorageDirectives):
         new = staged(self._stage, f"{self._stage.name}_staged")
         self._record("staged", result=new)
         return Func._of(new)
+
+    def unroll_steps(self, steps: int) -> list[Func]:
+        """On what `pipe.iterate` gives: takes so many steps in each round of the loop, so that they can fuse.
+
+        It gives the new copies of the step's Funcs, producers first. The originals take a round's last step.
+        """
+        last = next(
+            (each for each in (self._source, *self._source.sources()) if getattr(each, "iteration", None)),
+            None,
+        )
+        if not isinstance(last, Stage) or not last.iteration or not can_unroll_steps(last.iteration):
+            raise ScheduleError(
+                f"unroll_steps needs {self._label} to be the result of a pipe.iterate that has no until and "
+                "no loop or hand-written kernel inside it, and whose states all have the same bounds"
+            )
+        if not isinstance(count := number(steps), int) or not 2 <= count <= _MOST_UNROLLED_STEPS:
+            raise ScheduleError(
+                f"unroll_steps takes a whole number from 2 to {_MOST_UNROLLED_STEPS}, not {steps!r}"
+            )
+        made = unroll_steps(last, count)
+        Func._of(last)._record("unroll_steps", count, result=made)
+        return list(map(Func._of, made))
 
     def realize(
         self,

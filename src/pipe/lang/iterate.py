@@ -16,7 +16,7 @@ from pipe.graph.iteration import Iteration, Role
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Axis, Source, Stage, call, coordinate, define
 from pipe.io.chunks import is_lazy
-from pipe.ir.node import FALSE, Node, const, node
+from pipe.ir.node import FALSE, Node, const, node, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import compare, minimum
 from pipe.ir.types import BOOL, I32, short_name
@@ -84,7 +84,7 @@ def _bounds(start: Source) -> _Bounds:
 
 
 def _count(times: Any, until: Any) -> Node:
-    if not (until is None or callable(until) or (isinstance(until, str) and until == "stable")):
+    if not (until is None or _can_take(until, 2) or (isinstance(until, str) and until == "stable")):
         raise DefinitionError(f'until is "stable", or a function of the old and new states, not {until!r}')
     if times is None and until is None:
         raise DefinitionError("iterate needs to know when to stop; give it times, until, or both")
@@ -106,7 +106,7 @@ def _traced(step: Any, olds: Sequence[Stage], counter: Stage, is_tuple: bool) ->
     """Calls the step, and checks that what it gives can take the state's place."""
     state = tuple(map(Func._of, olds))
     ways = [(state,), state] if is_tuple else [state]
-    arguments = next((way for way in ways if callable(step) and _can_take(step, len(way) + 1)), None)
+    arguments = next((way for way in ways if _can_take(step, len(way) + 1)), None)
     if arguments is None:
         raise DefinitionError("iterate takes a function of the state and the step's number: step(state, i)")
     given = step(*arguments, Expr._wrap(call(counter, [])))
@@ -194,7 +194,7 @@ def _changes(name: str, state: Stage, new: Stage) -> Stage:
 def _goes_on(name: str, condition: Any) -> Stage:
     """Makes the one flag of a loop that ends on a condition."""
     test = to_node(condition)
-    if test.type is not BOOL or any(isinstance(each, str) for each in test.free):
+    if test.type is not BOOL or any(part.op in (Op.VAR, Op.RVAR) for part in walk([test])):
         raise DefinitionError(
             f"{user_location()}: until must give one Bool for the whole state, with no Var; reduce over an "
             "RDom, as in pipe.maximum(pipe.absd(old[r.x, r.y], new[r.x, r.y])) < 1e-3"

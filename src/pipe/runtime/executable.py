@@ -24,6 +24,7 @@ from pipe.lang.func import Func, output_stages
 from pipe.runtime.arrays import LazyInput, Window, as_operand
 from pipe.runtime.builds.engine import Options
 from pipe.runtime.calls.dispatch import Dispatcher, recording
+from pipe.runtime.calls.feedback import Feedback
 from pipe.runtime.calls.signature import Signature
 from pipe.runtime.calls.streams import stream
 from pipe.runtime.executor import Timing
@@ -81,13 +82,26 @@ class Executable:
         return call(self, arrays, values, size, origin, out)
 
     def map(
-        self, frames: Iterable[Any], /, *, size: Any = None, origin: Any = None, **named: Any
+        self,
+        frames: Iterable[Any],
+        /,
+        *,
+        size: Any = None,
+        origin: Any = None,
+        feedback: Mapping[str, int] | None = None,
+        **named: Any,
     ) -> Iterator[Any]:
         """Gives each frame's result, in order. On a GPU, copies overlap with each other and with the work.
 
         A frame is an image, a tuple of images, or a dict of images and Params. `named` is for every frame.
+        With `feedback={"before": 0}`, the input `before` is result 0 of the frame before. The first frame
+        takes it from `named`.
         """
-        return stream(self._dispatcher, self._signature, frames, size, origin, named)
+        has_namesake = "feedback" in {spec.name for spec in self.inputs} | {p.name for p in self.params}
+        if has_namesake and not isinstance(feedback, Mapping | None):
+            named, feedback = {**named, "feedback": feedback}, None
+        fed = Feedback(self._pipeline, {} if feedback is None else feedback)
+        return stream(self._dispatcher, self._signature, frames, size, origin, named, fed)
 
     def profile(
         self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any

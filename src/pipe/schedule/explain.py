@@ -9,8 +9,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipe.graph.inputs import Image
+from pipe.graph.iteration import Role, enclosing_loops
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Directive, Level, Stage
+
+_ROLES: dict[Role | None, str] = {
+    "state": "the state of a loop, which is filled once and then swapped with each step's result",
+    "next": "the result of a step",
+    "counter": "a number that the host sets",
+    "flags": "tells the host whether to go on",
+    "last": "the result of a loop, where its last step left it",
+}
 
 
 def _variable(name: str) -> str:
@@ -74,9 +83,12 @@ def _plain(text: str) -> str:
 def explain(pipeline: Pipeline, placement: Mapping[str, str], reasons: Mapping[str, str]) -> str:
     """Prints a table of where each stage runs and why, as a Python comment, followed by the schedule."""
     width = max(len(_plain(name)) for name in ("stage", *placement))
-    rows = [("stage", "where", "why")]
+    rows, around = [("stage", "where", "why")], enclosing_loops(pipeline.stages)
     for stage in pipeline.stages:
         place = placement[stage.name]
-        rows.append((stage.name, place, reasons.get(stage.name) or _as_directed(stage, place)))
+        why = reasons.get(stage.name) or _ROLES.get(stage.role) or _as_directed(stage, place)
+        rows.append(
+            (stage.name, place, f"in the loop {loop.name}: {why}" if (loop := around.get(stage)) else why)
+        )
     table = [f"# {_plain(name):<{width}}  {place:<6}  {_plain(why)}" for name, place, why in rows]
     return "\n".join([*table, "", *schedule_text(pipeline)])

@@ -6,9 +6,11 @@ the next. So a warm call sets only the images and the Params that changed, and e
 
 from __future__ import annotations
 
+import math
 import struct
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -78,6 +80,10 @@ class _Frame:
         for set_scalar, number, place, pack in self.params:
             set_scalar(number, pack(values[place]))
         self.values = values
+
+
+class _Full(Exception):
+    """Ends a capture that has all the launches that it may."""
 
 
 class Scratch(NamedTuple):
@@ -226,24 +232,34 @@ class BufferPlan(LaunchPlan):
         self._idle.append(frame)
 
     def capture(
-        self, actions: Sequence[Action], arrays: Sequence[Any], values: Sequence[Any], scratch: Scratch
+        self,
+        actions: Sequence[Action],
+        arrays: Sequence[Any],
+        values: Sequence[Any],
+        scratch: Scratch,
+        most: float = math.inf,
     ) -> list[Dispatch]:
-        """Records the launches of a call instead of running them. The call must do nothing but launch."""
+        """Records the launches of a call instead of running them. The call must do nothing but launch.
+
+        It stops at the first launch past `most`.
+        """
         captured: list[Dispatch] = []
+
+        def record(dispatch: Dispatch, given: Sequence[Any]) -> None:
+            captured.append(dispatch._replace(arguments=tuple(given)))
+            if len(captured) > most:
+                raise _Full
 
         def recorder(dispatch: Dispatch) -> Launcher:
             given = list(dispatch.arguments)
-            return Launcher(
-                given.__setitem__,
-                given.__setitem__,
-                lambda: captured.append(dispatch._replace(arguments=tuple(given))),
-            )
+            return Launcher(given.__setitem__, given.__setitem__, partial(record, dispatch, given))
 
         frame = _Frame(self._launches, [recorder(launch.dispatch) for launch in self._launches])
         frame.set_params(values)
         memory = [*arrays, *scratch.slots]
-        for action in actions:
-            action(memory, values, frame)
+        with suppress(_Full):
+            for action in actions:
+                action(memory, values, frame)
         return captured
 
 

@@ -23,6 +23,7 @@ from pipe.backends.cpu.machine import cores
 from pipe.backends.host_memory import fills_a_block
 from pipe.backends.target import Target
 from pipe.errors import DeviceError, PipeError
+from pipe.graph.iteration import Iteration, enclosing_loops
 from pipe.graph.stage import Source
 from pipe.ir.evaluate import Evaluator
 from pipe.runtime.builds.code import compiler_digest
@@ -37,6 +38,8 @@ _SLOW_BUS, _QUICK_BUS = 6e9, 5e10
 """The range of rates at which a GPU copies ordinary memory, in bytes per second."""
 _SLOW_CALL, _QUICK_CALL = 2e-4, 4e-5
 """The range of seconds that a GPU takes for a call with no work."""
+_STEPS_TO_CONVERGE = 30
+"""A guess at how long a loop with `until` runs."""
 _NO_DOUBT = 4
 _FEWEST_TIMED_BYTES, _MOST_TIMED_BYTES = 100_000, 1 << 30
 _ROUNDS, _TIMING_SECONDS = 12, 0.1
@@ -102,8 +105,17 @@ class Chooser:
 
         analysis, scopes = self._engine.analysis, self._engine.bounds.scopes
         arrays: list[Source] = [*analysis.pipeline.images, *analysis.pipeline.outputs]
+        around, rounds = enclosing_loops(analysis.pipeline.stages), dict[Iteration | None, int]({None: 1})
+        for last in reversed(analysis.pipeline.stages):
+            if loop := last.iteration:
+                steps = min(evaluate(loop.times), _STEPS_TO_CONVERGE if loop.flags else math.inf)
+                rounds[loop] = max(int(steps), 0) * rounds[around.get(last)]
         return (
-            sum(own_cost(definition) * points(scope.spans.values()) for definition, scope in scopes.items()),
+            sum(
+                rounds[around.get(stage)] * own_cost(each) * points(scopes[each].spans.values())
+                for stage in analysis.pipeline.stages
+                for each in stage.definitions
+            ),
             sum(bytes_per_point(array) * points(buffer_spans(analysis, array)) for array in arrays),
         )
 

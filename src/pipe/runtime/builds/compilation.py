@@ -10,6 +10,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.bounds import whole_pipeline
 from pipe.analysis.checks import Check, entry_checks
 from pipe.autoschedule.automatic import Scheduled, schedule
+from pipe.autoschedule.iteration import with_invariants_stored
 from pipe.backends.base import Renderer
 from pipe.errors import LimitError
 from pipe.graph.pipeline import Pipeline
@@ -56,10 +57,10 @@ class Compilation:
     @collector_paused()
     def _schedule(self) -> None:
         request, variant = self._request, self.variant
-        self._scheduled = Scheduled(request.pipeline, {})
-        if request.steps is not None:
-            self._scheduled = Scheduled(with_steps(request.pipeline, request.steps), {})
-        elif request.automatic:
+        if request.steps is not None or not request.automatic:
+            given = request.pipeline if request.steps is None else with_steps(request.pipeline, request.steps)
+            self._scheduled = Scheduled(*with_invariants_stored(given, variant.arguments))
+        else:
             pipeline = _with_estimates(request.pipeline, dict(variant.estimates))
             self._scheduled = schedule(
                 pipeline, variant.arguments, variant.side, self.machine, request.strict

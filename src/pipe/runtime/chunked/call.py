@@ -18,11 +18,12 @@ from pipe.analysis.checks import enforce, entry_checks
 from pipe.backends.target import Target
 from pipe.errors import InputError
 from pipe.graph.inputs import Image, array_axes
+from pipe.graph.iteration import loops_of
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Stage
 from pipe.io.chunks import as_dask, is_lazy
 from pipe.runtime.arrays import Window, as_operand, check_operand
-from pipe.runtime.chunked import cuts
+from pipe.runtime.chunked import cuts, loops
 from pipe.runtime.chunked.graphs import Graph
 from pipe.runtime.chunked.grids import Grid, Grids
 from pipe.runtime.chunked.obstacles import Obstacle, first_obstacle
@@ -84,14 +85,18 @@ class _LazyCall:
         self, run: Executable, images: Sequence[Any], values: Sequence[Any], size: Any, origin: Any
     ) -> None:
         self._options, self._codes = run._options, _codes.setdefault(run, {})
-        self._pipeline = pipeline = cuts.without_defaults(run._pipeline)
-        self._params = {p.name: value for p, value in zip(run._pipeline.parameters, values)}
+        pipeline, self._params = loops.with_margins(cuts.without_defaults(run._pipeline))
+        self._pipeline = pipeline
+        self._params |= {p.name: value for p, value in zip(run._pipeline.parameters, values)}
         self._arrays = {
             image.name: _as_dask(image, given)
             for image, given in zip(run._pipeline.images, images)
             if image.data is None
         }
         self._survey, self._shapes = self._surveyed(pipeline, size, origin)
+        for loop in loops_of(self._survey.analysis.pipeline.stages):
+            self._params |= (margins := loops.margins(self._survey, loop))
+            self._survey = self._survey.narrowed((), margins)
         self._boxes = [self._survey.whole(output) for output in pipeline.outputs]
         self._grids = {
             image.name: _grids_of(image, self._arrays[image.name], self._survey.whole(image))

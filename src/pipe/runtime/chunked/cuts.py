@@ -42,6 +42,8 @@ def unscheduled(outputs: Sequence[Stage], axes: str) -> Pipeline:
             define(stage, d.coords, d.values, d.domain, d.predicate, d.location) for d in stage.definitions
         ]
         bare = Stage(stage.name, plain, stage.bounds, stage.estimates, extern=stage.extern)
+        if stage.role:
+            bare.role, bare.iteration, bare.compute = stage.role, stage.iteration, stage.compute
         vars(stage).update(vars(bare.pack() if stage.packed else bare))
     return snapshot(copy.outputs, axes)
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 
 from pipe.autoschedule.factoring import reassociable_reduction
 from pipe.errors import LimitError
+from pipe.graph.iteration import enclosing_loops
 from pipe.graph.stage import Stage
 from pipe.runtime.chunked.grids import Grid, Grids, Probe, finest
+from pipe.runtime.chunked.loops import check_loop, unsplittable
 from pipe.runtime.partition.bisection import Box
 from pipe.runtime.partition.survey import Survey
 
@@ -28,8 +30,11 @@ class Obstacle:
 
 def first_obstacle(survey: Survey, grids: dict[str, Grids], strict: bool) -> Obstacle | None:
     """Adds to `grids`, which has those of the inputs, those of each stage that comes before it."""
+    around = enclosing_loops(survey.analysis.pipeline.stages)
     for stage in survey.analysis.pipeline.stages:
-        grids[stage.name] = [None] * stage.dimensions
+        grids[stage.name], loop = [None] * stage.dimensions, around.get(stage)
+        if stage.iteration:
+            check_loop(survey, stage.iteration, grids)
         box = survey.box(survey.bounds.computed[stage])
         for number, definition in enumerate(stage.definitions):
             if box is None or not survey.evaluate(survey.bounds.scopes[definition].used):
@@ -39,12 +44,14 @@ def first_obstacle(survey: Survey, grids: dict[str, Grids], strict: bool) -> Obs
             original = next(s for s in survey.analysis.original.stages if s.name == stage.name)
             rvars = [axis.name for axis in definition.domain]
             regroups = rvars and reassociable_reduction(original, original.definitions[number], strict)
-            split = _across_chunks(probe, stage, rvars) if regroups else {}
+            split = _across_chunks(probe, stage, rvars) if regroups and not loop else {}
+            if loop and any(probe.fixed_part(i, rvars) > max(i.grid.step, 1) for i in probe.indices):
+                raise unsplittable(loop, f"in each step, one point of {stage.name!r} depends on many chunks")
             _check_reads(probe, original, number, set(rvars) - set(split), strict)
             if split:
                 domain = {name: grid.split(probe.spans[name], len(split)) for name, grid in split.items()}
                 return Obstacle(stage.name, number, box, own, domain, survey.limits(stage))
-            if not stage.updates and not stage.packed:
+            if not stage.updates and not stage.packed and not loop:
                 torn = [
                     grid and replace(grid, tears=probe.tears(v, grid)) for v, grid in zip(stage.vars, own)
                 ]

@@ -98,7 +98,7 @@ class CudaPlan(BufferPlan):
         try:
             graph = workspace.graphs.get(key)
             if graph is None and workspace.has_recurred(key):
-                launches = self.capture(self._actions, arrays, values, workspace.scratch)
+                launches = self.capture(self._actions, arrays, values, workspace.scratch, _MOST_IN_A_GRAPH)
                 if _FEWEST_IN_A_GRAPH <= len(launches) <= _MOST_IN_A_GRAPH:
                     with self.device.calling("make a graph"):
                         graph = workspace.graphs[key] = Graph(self.device, launches)

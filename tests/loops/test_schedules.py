@@ -1,0 +1,85 @@
+"""Where the stages of a loop are computed, and how often code is built."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import pipe
+from pipe.runtime.builds import compilation
+from tests.lang.table import noise, same
+from tests.loops import programs
+from tests.loops.programs import func, x, y
+
+
+def loop_of(run):
+    """The lines of the loop nest that are inside the host's loop."""
+    lines = run.loop_nest().splitlines()
+    first = next(i for i, line in enumerate(lines) if ".step" in line)
+    end = next(i for i in range(first + 1, len(lines)) if not lines[i].startswith(" "))
+    return "\n".join(lines[first:end])
+
+
+@pytest.mark.parametrize("schedule", ["auto", "manual"])
+def test_what_no_step_changes_is_computed_once(schedule, target):
+    run = pipe.compile(programs.numbered()[0], target, schedule=schedule)
+    assert run.placement["outside"] != "inline"
+    assert "mixed" in loop_of(run) and "outside" not in loop_of(run)
+    assert "stored before the loop that reads it" in run.explain()
+
+
+def test_what_would_grow_with_the_count_is_not_stored():
+    src, n = programs.inputs()
+    waves = func("waves", pipe.u8(100 + 100 * pipe.sin(x + y * programs.c * 0.3)), x, y, programs.c)
+    output = pipe.iterate(lambda state, i: func("new", state[x, y] + waves[x, y, i]), src, n)
+    assert pipe.compile(output, "cpu", schedule="manual").placement["waves"] == "inline"
+
+
+def test_a_step_keeps_its_hand_schedule():
+    src, n = programs.inputs()
+    output = pipe.iterate(lambda *args: programs.smooth(*args).vectorize(x, 16).parallel(y), src, n)
+    run, image = pipe.compile(output, "cpu"), noise((20, 50))
+    same(run(image), programs.repeated(programs.smoothed, image, 5))
+    assert "parallel smoothed.y" in loop_of(run) and loop_of(run).count("produce") == 1
+
+
+@pytest.mark.parametrize("program", [programs.counted, programs.numbered, programs.updated_in_place])
+def test_unrolled_steps_serve_every_count(program, any_target):
+    output, expected = program()
+    output.unroll_steps(3)
+    run, image = pipe.compile(output, any_target, schedule="auto"), noise((21, 35))
+    for n in range(-1, 8):
+        same(run(image, n=n), expected(image, n))
+
+
+def test_the_scheduler_fuses_steps_and_its_schedule_can_be_pasted():
+    (output, expected), image = programs.counted(), noise((1500, 2100))
+    run = pipe.compile(output, "cpu")
+    same(run(image, n=6), expected(image, 6))
+    assert "unroll_steps" in run.explain()
+    exec(run.explain(), {"pipe": pipe, "smooth_result": output})
+    pasted = pipe.compile(output, "cpu")
+    same(pasted(image, n=6), expected(image, 6))
+    assert pasted.loop_nest() == run.loop_nest()
+
+
+def test_no_count_builds_code_again_nor_does_a_copy(target, monkeypatch):
+    (output, expected), image = programs.nested(), noise((20, 30))
+    run = pipe.compile(output, target)
+    run(image, n=2)
+    monkeypatch.setattr(compilation, "Compilation", None)
+    for each in (run, pickle.loads(pickle.dumps(run)), pipe.compile(programs.nested()[0], target)):
+        same(each(image, n=40), expected(image, 40))
+
+
+def test_the_cache_tells_loops_apart(target):
+    def result(*args, **options):
+        step = lambda state, _: func("new", pipe.min(state[x] + 1, 9), x)  # noqa: E731
+        return pipe.iterate(step, np.zeros(1, np.int32), *args, **options).realize(target=target).item()
+
+    assert [result(2), result(3), result(until="stable"), result(until=lambda a, b: b[0] > 4)] == [2, 3, 9, 5]
+
+
+def test_a_tuned_loop():
+    (output, expected), image = programs.numbered(), noise((40, 50))
+    same(pipe.compile(output, "cpu", schedule="tune", tune_seconds=1)(image), expected(image, 5))
