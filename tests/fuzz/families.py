@@ -4,13 +4,15 @@ import random
 from dataclasses import replace
 
 from tests.fuzz.filters import random_filter
+from tests.fuzz.loops import random_loop
 from tests.fuzz.photos import random_photo
 from tests.fuzz.schedules import on_some_device, random_case
 from tests.fuzz.sums import random_sum
 from tests.fuzz.tensors import random_tensor
 
 FAMILIES = {
-    "language": (random_case, 70),
+    "language": (random_case, 60),
+    "loops": (random_loop, 10),
     "filters": (random_filter, 15),
     "sums": (random_sum, 7),
     "photos": (random_photo, 3),
@@ -26,14 +28,16 @@ def any_case(seed, target, family=None):
     drawn = rng.choices(list(FAMILIES), [share for _, share in FAMILIES.values()])[0]
     family = family or drawn
     case = FAMILIES[family][0](seed, target)
-    if family != "language":
+    if family not in ("language", "loops"):
         case = on_some_device(case, rng)
     if family in ("photos", "tensors"):  # A megapixel in tiles of 16 would take minutes.
         case = replace(case, max_texture_size=case.max_texture_size and 512)
     ways = ["repeatedly", "in_place", "on_windows", *["once_pickled"] * (not case.gpu)]
     ways += ["on_the_device"] * 2 * (target in ("cuda", "opencl"))
     ways += ["on_borrowed_arrays"] * 4 * (target == "cuda")
-    is_cheap = family in ("language", "filters") and not all(output.layout for output in case.outputs)
+    is_cheap = family in ("language", "loops", "filters") and not all(
+        output.layout for output in case.outputs
+    )
     return replace(
         case,
         family=family,

@@ -10,7 +10,7 @@ from tests.fuzz.case import Case, Input, Layout, Output, Statement, term
 from tests.fuzz.checking import define
 from tests.fuzz.expressions import FLOATS, INTEGERS, Expressions, Scope, Source, dtype
 
-_VARS = ("x", "y", "c", "n", "u", "v")
+VARS = ("x", "y", "c", "n", "u", "v")
 _EDGES = (
     "repeat_edge",
     "repeat_edge",
@@ -185,7 +185,7 @@ class Program:
         types = tuple(inherited if self.chance(0.4) else make.any_type() for _ in range(count))
         updates = self.rng.choices([0, 1, 2], [14, 5, 1.5])[0]
         self.add(name, f'{name} = pipe.Func("{name}")')
-        scope, depth = Scope(_VARS[:rank]), self.rng.choice([0, 0, 1] if updates else [1, 1, 2, 2, 3])
+        scope, depth = Scope(VARS[:rank]), self.rng.choice([0, 0, 1] if updates else [1, 1, 2, 2, 3])
         values = [make.value(type, scope, depth) for type in types]
         stage = Source(name, types, rank, wide=updates > 0)
         stage.cost = self.assign(name, [term(None, var) for var in scope.pure], values)
@@ -206,7 +206,7 @@ class Program:
         kind = self.rng.choice(
             ["gather", "gather", "scan", "scatter", "slice", "few"] if stage.rank else ["scatter"]
         )
-        pure = list(_VARS[: stage.rank])
+        pure = list(VARS[: stage.rank])
         coords, points = [term(None, var) for var in pure], 1
         d = self.rng.randrange(min(stage.rank, 2) or 1)
         scope, before = Scope(tuple(pure)), None
@@ -313,7 +313,7 @@ class Program:
 
     def output(self, stage, is_last, has_out):
         if not self.ours:  # Halide stores an output in the caller's array alone, which updates may outgrow.
-            name, place = self.fresh("f"), ", ".join(_VARS[: stage.rank]) or "()"
+            name, place = self.fresh("f"), ", ".join(VARS[: stage.rank]) or "()"
             self.add(name, f'{name} = pipe.Func("{name}")')
             self.add(name, f"{name}[{place}] = {stage.name}[{place}]")
             stage = replace(stage, name=name)
@@ -375,10 +375,10 @@ class Program:
         return replace(case, statements=tuple(statements), inputs=tuple(inputs))
 
 
-def random_algorithm(seed, target):
+def random_algorithm(seed, target, kind=Program):
     """A case with no schedule, and the names of the stages whose reductions must keep their order."""
     rng = random.Random(seed)
     while True:
-        program = Program(rng, ours=target != "halide")
+        program = kind(rng, ours=target != "halide")
         if case := program.build(seed, target):
             return case, program.ordered

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pipe
 from tests.fuzz.checking import define
-from tests.fuzz.pipelines import random_algorithm
+from tests.fuzz.pipelines import Program, random_algorithm
 
 _FACTORS = (1, 2, 2, 3, 4, 4, 5, 7, 8, 8, 16, 32)
 _TEXTURE_LIMITS = (None, 64, 2048, 16)  # the images are small, so the last one tiles most
@@ -77,6 +77,11 @@ class Scheduler:
             if is_output or isinstance(thing, pipe.ImageParam):
                 rank = thing.dimensions()
                 self.do(name, "set_estimates", [(0, 2048 if d < 2 else 3) for d in range(rank)])
+
+    def unroll_steps(self):
+        for func in self.survey():
+            if eval(func, self.names)._stage.iteration and self.chance(0.4):
+                self.do(func, "unroll_steps", self.rng.choice([2, 2, 3]))
 
     def restructure(self):
         for func in self.survey():
@@ -214,6 +219,8 @@ class Scheduler:
     def place(self, func, readers):
         """Gives the loops around the stage, or None if it stays inline."""
         is_output = any(eval(func, self.names)._stage is out._stage for out in self.names["outputs"])
+        if role := eval(func, self.names)._stage.role:  # A loop's own stages stay where they are.
+            return None if role == "counter" else []
         if is_output:
             return []
         shared = self.shared_sites(readers)
@@ -296,10 +303,12 @@ def on_some_device(case, rng):
     return case
 
 
-def random_case(seed, target):
-    case, ordered = random_algorithm(seed, target)
+def random_case(seed, target, kind=Program):
+    case, ordered = random_algorithm(seed, target, kind)
     scheduler = Scheduler(case, ordered)
     case = on_some_device(case, scheduler.rng)
+    if kind is not Program:
+        scheduler.unroll_steps()
     if target == "halide" or scheduler.chance(0.5 if target in ("cuda", "opencl", "opengl") else 0.3):
         if target != "halide" and scheduler.chance(0.6):
             scheduler.expect_large_images()

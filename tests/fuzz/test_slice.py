@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.conftest import require
 from tests.fuzz.case import Case, Input, Output, Statement, lines_about, term
 from tests.fuzz.checking import check
 from tests.fuzz.families import any_case
@@ -34,6 +35,13 @@ def test_random_pipelines_agree_with_the_reference(target):
 @pytest.mark.parametrize(("family", "count"), [("filters", 16), ("sums", 8), ("photos", 2)])
 def test_the_other_families_agree(target, family, count):
     assert len(agreeing(target, family, range(count))) == count
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl", "opengl"])
+def test_random_loops_agree_with_the_reference(device):
+    require(device)
+    results = agreeing(device, "loops", range(10))
+    assert sum(device in r.outcome.devices and "pipe.iterate" in str(r.case) for r in results) >= 5
 
 
 def test_the_reference_agrees_with_halide():

@@ -40,7 +40,7 @@ def test_total_variation_agrees_with_scikit_image(any_target):
 
 def test_temporal_denoising_cleans_what_is_still_and_follows_a_cut(target):
     scenes, rng, denoise = (
-        [PHOTO] * 15 + [255 - PHOTO],
+        [PHOTO] * 15 + [PHOTO ^ 128],
         np.random.default_rng(0),
         example("temporal_denoise")["denoise"],
     )

@@ -1,10 +1,12 @@
 """What loops give, on every target."""
 
+import numpy as np
 import pytest
 
 import pipe
 from tests.lang.table import noise, same
 from tests.loops import programs
+from tests.loops.programs import func, x, y
 from tests.opengl.harness import shaded
 
 

@@ -156,7 +156,8 @@ class Device {
   }
 
   build(file) {
-    const shaders = manifest.variants.flatMap(({ passes }) => passes.flatMap((pass) => pass.shaders));
+    const shadersOf = (pass) => pass.shaders ?? [...pass.step, ...pass.test].flatMap(shadersOf);
+    const shaders = manifest.variants.flatMap(({ passes }) => passes.flatMap(shadersOf));
     const { samplers, uniforms } = shaders.find((shader) => shader.file === file);
     const gl = this.gl, program = gl.createProgram();
     const stages = [[gl.VERTEX_SHADER, manifest.vertex_shader], [gl.FRAGMENT_SHADER, file]].map(([kind, name]) => {
