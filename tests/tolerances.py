@@ -131,7 +131,7 @@ LONG_SUM = 1e-5
 # off, or as far as a float is in 16 bits. A float takes a few hundred roundings, or `pow`'s 16 ulps.
 FUZZED_FILTERS = "rtol=2e-5, atol=2e-5 if b.dtype.kind == 'f' else 1"
 
-# For examples/loops and benchmarks/loops.py, on floats in [0, 1]. No step magnifies the errors before it much.
+# For examples/loops and benchmarks/loops.py, on floats in [0, 1]. No step magnifies earlier errors much.
 LOOPS = {
     "richardson_lucy": Tolerance(1e-4),  # 20 steps of some 60 roundings
     "total_variation": Tolerance(1e-4),  # 50 steps of some 15 roundings

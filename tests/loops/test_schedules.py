@@ -31,7 +31,7 @@ def test_what_no_step_changes_is_computed_once(schedule, target):
 def test_what_would_grow_with_the_count_is_not_stored():
     src, n = programs.inputs()
     waves = func("waves", pipe.u8(100 + 100 * pipe.sin(x + y * programs.c * 0.3)), x, y, programs.c)
-    output = pipe.iterate(lambda state, i: func("new", state[x, y] + waves[x, y, i]), src, n)
+    output = pipe.iterate(lambda state, i: func("new", state[x, y] + waves[x, y, i]), src, 100 * n)
     assert pipe.compile(output, "cpu", schedule="manual").placement["waves"] == "inline"
 
 

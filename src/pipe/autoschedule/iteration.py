@@ -43,7 +43,7 @@ def _work(stage: Stage) -> float:
 def _invariants(analysis: Analysis) -> Iterator[Stage]:
     """Yields the stages that a loop would compute anew in each step, and that are better stored before it.
 
-    That leaves out any that is needed on a far larger region than the state, or one that grows with the count.
+    That leaves out any whose region is far larger than the state's, or grows with the count.
     """
     pipeline, bounds, numbers = analysis.pipeline, whole_pipeline(analysis), typical_numbers(analysis, _SIDE)
     counts = (part for loop in loops_of(pipeline.stages) for part in walk([loop.times]) if part.op == Op.ARG)

@@ -25,7 +25,7 @@ class Feedback:
                 )
             if not isinstance(number, int | np.integer) or not 0 <= number < len(results):
                 raise InputError(
-                    f"feedback gives {name!r} the result {number!r}, but those run from 0 to {len(results) - 1}"
+                    f"feedback gives {name!r} result {number!r}, but those run from 0 to {len(results) - 1}"
                 )
             if results[number] != (wanted := (inputs[name].type, inputs[name].dimensions)):
                 given, taken = (f"{type} in {rank} dimensions" for type, rank in (results[number], wanted))
