@@ -15,14 +15,14 @@ frame = pipe.ImageParam(pipe.UInt(8), 3, "frame")
 before = pipe.ImageParam(pipe.Float(32), 3, "before")
 noise = pipe.Param(pipe.Float(32), "noise", 10.0)
 
-# Noise cancels over a patch, and motion does not.
+# Something moves where a patch has changed by more than noise would explain.
 change, average, output = pipe.funcs("change average output")
 change[x, y, c] = frame[x, y, c] - before[x, y, c]
 edge = pipe.BoundaryConditions.repeat_edge(change, [(0, frame.width()), (0, frame.height())])
-motion = abs(sum(edge[x + i, y + j, c] for i in (-1, 0, 1) for j in (-1, 0, 1))) / (9 * noise)
+motion = sum(abs(edge[x + i, y + j, c]) for i in (-1, 0, 1) for j in (-1, 0, 1)) / (9 * noise)
 
 # The average is kept in floats, since bytes would round small changes away.
-average[x, y, c] = before[x, y, c] + change[x, y, c] * pipe.clamp(motion - 0.6, 0.1, 1.0)
+average[x, y, c] = before[x, y, c] + change[x, y, c] * pipe.clamp(motion - 1, 0.1, 1.0)
 output[x, y, c] = pipe.u8_sat(average[x, y, c] + 0.5)
 
 

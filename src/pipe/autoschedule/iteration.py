@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -100,8 +99,8 @@ def _steps_per_round(draft: Draft, loop: Iteration, machine: Machine, side: int)
     if sum(map(model.work, body)) > _HEAVIEST_STEP * model.points(state) or (is_cached and not machine.gpu):
         return 1
     halo = max(1, *reach(model.analysis, loop, typical_numbers(model.analysis, side))[:2])
-    most = int(os.environ.get("PIPE_K", _STEPS_PER_ROUND))
-    return int(min(most, 1 + _WIDEST_HALO // halo, loop.times.range[1]))
+
+    return int(min(_STEPS_PER_ROUND, 1 + _WIDEST_HALO // halo, loop.times.range[1]))
 
 
 def unroll_loops(draft: Draft, machine: Machine, side: int) -> None:
