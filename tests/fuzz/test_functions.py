@@ -17,6 +17,7 @@ each_float = pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float6
 def special(dtype):
     info = np.finfo(dtype)
     sizes = [0, 0.5, 1, 2, 3, 2.5, 1 + info.eps, 1 - info.epsneg, np.pi / 2, np.pi, 1e4, np.inf]
+    sizes += [16367173 * 2.0**72] * (dtype != np.float16)  # The nearest Float(32) to a multiple of pi / 2.
     sizes += [
         info.max,
         info.smallest_normal,

@@ -73,8 +73,8 @@ def _rounding(name: str, meaning: Callable[..., Any]) -> OpInfo:
     return OpInfo(name, type_rules.floats(1), meaning, range=range_rules.whole, increasing=True)
 
 
-def _transcendental(name: str, ufunc: np.ufunc, cpu: float = 150, gpu: float = 40, **more: Any) -> OpInfo:
-    """Makes the row of a math function. The default costs are those of a call into a math library."""
+def _transcendental(name: str, ufunc: np.ufunc, cpu: float, gpu: float = 40, **more: Any) -> OpInfo:
+    """Makes the row of a math function. Its cost on a CPU is that of its polynomial."""
     type_rule, meaning = type_rules.floats(ufunc.nin), semantics.in_double(ufunc)
     return OpInfo(name, type_rule, meaning, transcendental=True, cpu_cost=cpu, gpu_cost=gpu, **more)
 
@@ -244,17 +244,17 @@ class Op(StrEnum):
     LOG2 = _transcendental("log2", np.log2, cpu=22, gpu=25)
     CBRT = _transcendental("cbrt", np.cbrt, cpu=55, increasing=True)
     POW = _transcendental("pow", np.pow, cpu=80, gpu=70)
-    SIN = _transcendental("sin", np.sin, codomain=(-1, 1))
-    COS = _transcendental("cos", np.cos, codomain=(-1, 1))
-    TAN = _transcendental("tan", np.tan)
-    ASIN = _transcendental("asin", np.asin)
-    ACOS = _transcendental("acos", np.acos)
-    ATAN = _transcendental("atan", np.atan, increasing=True)
-    ATAN2 = _transcendental("atan2", np.atan2)
-    SINH = _transcendental("sinh", np.sinh, increasing=True)
-    COSH = _transcendental("cosh", np.cosh)
-    TANH = _transcendental("tanh", np.tanh, increasing=True)
-    HYPOT = _transcendental("hypot", np.hypot)
+    SIN = _transcendental("sin", np.sin, cpu=75, codomain=(-1, 1))
+    COS = _transcendental("cos", np.cos, cpu=75, codomain=(-1, 1))
+    TAN = _transcendental("tan", np.tan, cpu=85)
+    ASIN = _transcendental("asin", np.asin, cpu=28)
+    ACOS = _transcendental("acos", np.acos, cpu=28)
+    ATAN = _transcendental("atan", np.atan, cpu=30, increasing=True)
+    ATAN2 = _transcendental("atan2", np.atan2, cpu=34)
+    SINH = _transcendental("sinh", np.sinh, cpu=38, increasing=True)
+    COSH = _transcendental("cosh", np.cosh, cpu=30)
+    TANH = _transcendental("tanh", np.tanh, cpu=34, increasing=True)
+    HYPOT = _transcendental("hypot", np.hypot, cpu=30)
     FAST_EXP = _transcendental("fast_exp", np.exp, cpu=11, gpu=3, increasing=True)
     FAST_LOG = _transcendental("fast_log", np.log, cpu=14, gpu=25)
     FAST_POW = _transcendental("fast_pow", np.pow, cpu=26, gpu=70)
