@@ -361,8 +361,9 @@ class LoopBuilder:
         demoted = vectors if context.on_gpu or context.in_vector else vectors[:-1]
         if depth in demoted:
             unrolled = [d for d, each in enumerate(nest.loops) if each.kind == "unrolled" or d in demoted]
-            copies = math.prod(nest.vars[d].range[1] + 1 for d in ([depth] if context.on_gpu else unrolled))
-            return "unrolled" if copies <= (64 if context.on_gpu else 16) else "serial"
+            own, copies = (math.prod(nest.vars[d].range[1] + 1 for d in each) for each in ([depth], unrolled))
+            is_few = own <= 64 if context.on_gpu else own <= 16 and copies <= 64
+            return "unrolled" if is_few else "serial"
         return "serial" if is_nested or (kind == "parallel" and context.in_vector) else kind
 
     def _level(
