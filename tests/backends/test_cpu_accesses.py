@@ -49,8 +49,8 @@ def test_gathered_pixels_stay_within_their_pages(feature, dtype, channels):
         image = page[start : start + width * channels].reshape(1, width, channels)
         for order in (wanted, wanted[:, ::-1].copy()):
             np.testing.assert_array_equal(run(image, order), image[0][order])
-    words = "insertelement <16 x i32>" if feature in ("avx2", "plain") else "gather.v16i32"
-    assert channels == 1 or words in run.source["f"]
+    words = "insertelement <16 x i32>", "gather.v16i32"  # Which is quicker depends on the processor's maker.
+    assert channels == 1 or any(each in run.source["f"] for each in words)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs mprotect")

@@ -5,6 +5,7 @@ They hold only plain data, because the key of compiled code is their JSON. Types
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pipe.graph.stage import Definition
@@ -29,6 +30,58 @@ class Cpu:
     """The instruction set extensions, which only the renderer reads."""
     has_vectors: bool = True
     """Whether the renderer has vector types. If not, as in portable C, a vectorized loop stays scalar."""
+
+    # The rest are the scheduler's costs, in cycles. `python -m benchmarks.generated.fit` finds them.
+    op_cycles: float = 0.35
+    """A simple op on a full register."""
+    shuffle_cycles: float = 1.2
+    load_cycles: float = 0.65
+    store_cycles: float = 0.4
+    gather_cycles: float = 1.0
+    """One lane of a gather."""
+    uniform_cycles: float = 0.35
+    """An op or a load within a reduction's loop that all lanes share."""
+    scalar_cycles: float = 0.8
+    loop_cycles: float = 0.4
+    """One iteration of a vector loop, beyond its body."""
+    row_cycles: float = 6.0
+    address_cycles: float = 1.0
+    """Finding the start of one row of a buffer."""
+    spill_cycles: float = 0.04
+    """What each instruction of a long body costs more, for each doubling of its length."""
+    step_cycles: float = 33.0
+    """Working out the region of a member for one step."""
+    near_byte_cycles: float = 0.01
+    """Moving a byte between the core's two nearest caches."""
+    far_byte_cycles: float = 0.07
+    run_cycles: float = 80.0
+    """The wait for memory at the start of a run of adjacent points."""
+    hop_cycles: float = 2.0
+    """The same where the run is in the cache."""
+    stream_cycles: float = 0.3
+    """The wait for a cache line, for each doubling of the rows that a loop walks along."""
+    overlap_share: float = 0.6
+    """How much of a loop's work can go on while it waits for memory."""
+    root_byte_penalty: float = 0.12
+    """The cycles that a byte of a large buffer must save, to be worth the memory."""
+    instruction_share: float = 3e-5
+    """The share of a pipeline's time that an instruction must save, to be worth compiling."""
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.vector_bytes == 64 or "neon" in self.features else 16
+
+
+def has_permutes(type: Type, features: Collection[str]) -> bool:
+    """Whether one instruction picks elements of a type from a pair of AVX-512 registers."""
+    return type.bytes() <= 4 and ("avx512vbmi" if type.bytes() == 1 else "avx512bw") in features
+
+
+def is_small_table(type: Type, entries: float, features: Collection[str]) -> bool:
+    """Whether a CPU looks a vector up in a table more quickly with shuffles than with a gather."""
+    if has_permutes(type, features):
+        return entries * type.bytes() <= 1024
+    return "avx2" in features and type.bytes() == 1 and entries <= 256
 
 
 @dataclass(frozen=True)

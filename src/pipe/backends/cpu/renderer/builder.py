@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from pipe.backends.rendering.values import Values
 from pipe.ir.linear import split_constant
-from pipe.ir.node import Node
+from pipe.ir.node import Node, is_const
 from pipe.ir.ops import Op
 from pipe.ir.ranges import fits
-from pipe.ir.types import BOOL, I32, U32, Type, with_lanes
+from pipe.ir.types import BOOL, F32, F64, I32, U32, Type, with_lanes
 from pipe.lower.program import Buffer
 
 _FLOATS = {16: "half", 32: "float", 64: "double"}
@@ -47,6 +47,10 @@ needs no row, as it calls the C library."""
 
 def _vector(element: str, numbers: Sequence[int]) -> str:
     return f"<{', '.join(f'{element} {number}' for number in numbers)}>"
+
+
+def _divides_lanes(value: Node) -> bool:
+    return value.type.lanes > 1 and not value.type.is_float() and not is_const(value.args[1])
 
 
 class Builder:
@@ -163,6 +167,8 @@ class Builder:
                 return self.operation(Op.SUB, value.type, ["zeroinitializer", args[0]])
             case Op.MIN | Op.MAX if value.type.is_float():
                 return self._float_extremum(value, args)
+            case Op.DIV | Op.MOD if _divides_lanes(value) and self.width(value.type) <= 32:
+                return self._divide_as_floats(value, args)
         return self.operation(op, value.args[0].type, args)
 
     def operation(self, op: Op, operand: Type, args: Sequence[str]) -> str:
@@ -187,6 +193,18 @@ class Builder:
         type = self.type(value.type)
         first_wins = self.emit(f"fcmp {'olt' if value.op == Op.MIN else 'ogt'} {type} {args[0]}, {args[1]}")
         return self.select(value.type.lanes, type, first_wins, *args)
+
+    def _divide_as_floats(self, value: Node, args: list[str]) -> str:
+        """Vectors have no integer division. A float quotient has the same floor, if the dividend fits."""
+        type, lanes = value.type, value.type.lanes
+        floats = with_lanes(F32 if value.args[0].range[1] < 1 << 23 else F64, lanes)
+        # Conversions of Int(32) are the quickest.
+        whole = with_lanes(I32 if all(fits(arg.range, I32) for arg in value.args) else U32, lanes)
+        operands = [self.cast(whole, floats, self.cast(type, whole, arg)) for arg in args]
+        quotient = self.cast(whole, type, self.cast(floats, whole, self.operation(Op.DIV, floats, operands)))
+        if value.op == Op.DIV:
+            return quotient
+        return self.operation(Op.SUB, type, [args[0], self.operation(Op.MUL, type, [quotient, args[1]])])
 
     def _library_call(self, function: str, type: Type, args: Sequence[str]) -> str:
         """Calls a function of the C library, once for each lane."""

@@ -1,4 +1,4 @@
-"""Writes gathers, which load from a vector of indices. Adjacent narrow elements share one 32-bit gather."""
+"""Writes gathers, which load from a vector of indices. Adjacent elements share one gather of words."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pipe.ir.linear import split_constant
 from pipe.ir.node import ZERO, Node, is_const
 from pipe.ir.ops import Op
 from pipe.ir.simplify import make
-from pipe.ir.types import U8, U32, Type, with_lanes
+from pipe.ir.types import U8, U32, U64, Type, UInt, with_lanes
 from pipe.lower.program import Block, Buffer, assigned
 from pipe.lower.simd.wide_access import direct_loads
 
@@ -30,7 +30,7 @@ class _Run(NamedTuple):
 def _has_fast_gathers(features: Sequence[str]) -> bool:
     """Whether the gather instruction beats a load for each lane."""
     # Intel's is fast from Broadwell on, which brought ADX. Only AMD has SSE4a.
-    return "avx512f" in features or ("avx2" in features and "adx" in features and "sse4a" not in features)
+    return "avx2" in features and "adx" in features and "sse4a" not in features
 
 
 def _split_uniform(index: Node) -> tuple[tuple[Node, ...], Node]:
@@ -54,7 +54,7 @@ def _runs(block: Block) -> dict[Node, _Run]:
     varying = {name for name, count in changes.items() if count > 1 or isinstance(name, Buffer)}
     groups: dict[object, dict[int, Node]] = defaultdict(dict)
     for load in direct_loads(block):
-        is_narrow = load.type.bytes() < _WORD and not load.type.is_float() and load.ref.memory != "private"
+        is_narrow = load.type.bytes() <= _WORD and load.ref.memory != "private"
         if is_narrow and load.args[0].type.lanes > 1 and varying.isdisjoint(load.free):
             terms, uniform = _split_uniform(load.args[0])
             base, offset = split_constant(uniform)
@@ -63,7 +63,7 @@ def _runs(block: Block) -> dict[Node, _Run]:
     for group in groups.values():
         for offset, load in sorted(group.items()):
             if load not in runs:
-                most, start, end = _WORD // load.type.bytes(), offset, offset + 1
+                most, start, end = max(_WORD // load.type.bytes(), 2), offset, offset + 1
                 while end in group and end - start < most:
                     end += 1
                 while start - 1 in group and end - start < most:  # A whole word is the cheapest.
@@ -93,19 +93,26 @@ class Gathers:
     def load(self, load: Node) -> str:
         code, run = self._code, self._runs.get(load)
         # One element to a word gains only from AVX-512's instruction.
-        if not run or (run.length == 1 and "avx512f" not in code.features):
+        is_wide = load.type.bytes() == _WORD
+        if not run or (run.length == 1 and (is_wide or not self._is_fast or "avx512f" not in code.features)):
             return self._at_indices(load.type, load.ref, load.args[0])
-        words = with_lanes(U32, load.type.lanes)
+        lanes, bits = load.type.lanes, with_lanes(UInt(load.type.width), load.type.lanes)
+        words = with_lanes(U64 if is_wide else U32, lanes)
         key = (code.label, load.ref, code.value(run.start), run.length)
         if key not in self._words:
-            is_whole = run.length * load.type.bytes() == _WORD
+            is_whole = run.length * load.type.bytes() == words.bytes()
             self._words[key] = (
                 self._at_indices(words, load.ref, run.start)
                 if is_whole
                 else self._part_words(load.ref, run, words)
             )
+        if is_wide:
+            halves = with_lanes(load.type, 2 * lanes)
+            both = code.emit(f"bitcast {code.type(words)} {self._words[key]} to {code.type(halves)}")
+            return code.shuffle(halves, [both], range(run.position, 2 * lanes, 2))
         shift = code.constant(words, run.position * load.type.width)
-        return code.cast(words, load.type, code.operation(Op.SHR, words, [self._words[key], shift]))
+        found = code.cast(words, bits, code.operation(Op.SHR, words, [self._words[key], shift]))
+        return code.emit(f"bitcast {code.type(bits)} {found} to {code.type(load.type)}")
 
     def _part_words(self, buffer: Buffer, run: _Run, words: Type) -> str:
         """Gathers a run that is shorter than a word, without reading from a page that it does not touch."""

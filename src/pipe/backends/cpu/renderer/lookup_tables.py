@@ -10,6 +10,9 @@ from pipe.ir.ops import Op
 from pipe.ir.types import Type, UInt, with_lanes
 from pipe.lower.program import Buffer
 from pipe.lower.simd.permutes import elements_per_permute
+from pipe.schedule.machine import has_permutes, is_small_table
+
+_SUFFIXES = {8: "qi", 16: "hi", 32: "d"}
 
 
 def _known_size(buffer: Buffer) -> int:
@@ -25,28 +28,39 @@ def _known_size(buffer: Buffer) -> int:
 
 
 def table_of(load: Node, features: Sequence[str]) -> range | None:
-    """Returns the offsets of the registers that hold all that a gather can reach, if it is a small table."""
-    (low, high), lanes = load.args[0].range, load.args[0].type.lanes
+    """Returns the elements that a gather can reach, if they make a table that is quicker to permute."""
+    (low, high), lanes, size = load.args[0].range, load.args[0].type.lanes, _known_size(load.ref)
     # LLVM can hang on a vector whose length is no power of two.
-    if lanes == 1 or lanes & lanes - 1 or load.type.bytes() > 1 or "avx2" not in features:
+    if lanes == 1 or lanes & lanes - 1 or not is_small_table(load.type, high - low + 1, features):
         return None
-    piece = 64 if "avx512vbmi" in features else 16
-    count = -(-(high - low + 1) // piece) * piece
-    first = min(low, _known_size(load.ref) - count)
-    return (
-        range(first, first + count, piece) if count <= 256 and first >= 0 and high < first + count else None
-    )
+    if not has_permutes(load.type, features):  # Its registers are loaded whole.
+        count = -(-(high - low + 1) // 16) * 16
+        low = min(low, size - count)
+        high = max(high, low + count - 1)
+    return range(int(low), int(high) + 1) if low >= 0 and high < size else None
 
 
-def _with_permutes(code: Builder, parts: Sequence[str], keys: str) -> str:
-    """Looks keys up in each half of the table with AVX-512 VBMI, and picks a half by their top bit."""
-    type, (a, b, c, d, *_) = "<64 x i8>", [*parts] * 4
+def _pick(code: Builder, type: Type, found: Sequence[str], keys: tuple[Type, str], first_bit: int) -> str:
+    """Picks among vectors by the keys' bits, from `first_bit` up."""
+    if len(found) == 1:
+        return found[0]
+    (key, value), bit = keys, (len(found) - 1).bit_length() - 1
     lower, upper = (
-        code.call(type, "llvm.x86.avx512.vpermi2var.qi.512", [(type, p), (type, keys), (type, q)])
-        for p, q in ((a, b), (c, d))
+        _pick(code, type, some, keys, first_bit) for some in (found[: 1 << bit], found[1 << bit :])
     )
-    is_upper = code.emit(f"icmp slt {type} {keys}, zeroinitializer")
-    return code.select(64, type, is_upper, upper, lower)
+    masked = code.operation(Op.AND, key, [value, code.constant(key, 1 << first_bit + bit)])
+    return code.select(
+        type.lanes, code.type(type), code.operation(Op.EQ, key, [masked, "zeroinitializer"]), lower, upper
+    )
+
+
+def _with_permutes(code: Builder, register: Type, parts: Sequence[str], keys: tuple[Type, str]) -> str:
+    """Looks keys up in each pair of AVX-512 registers, and picks a pair by their high bits."""
+    type, low = code.type(register), code.cast(keys[0], register, keys[1])
+    name = f"llvm.x86.avx512.vpermi2var.{_SUFFIXES[register.width]}.512"
+    pairs = zip(parts[::2], [*parts[1::2], parts[-1]])
+    found = [code.call(type, name, [(type, a), (type, low), (type, b)]) for a, b in pairs]
+    return _pick(code, register, found, keys, register.lanes.bit_length())
 
 
 def _with_shuffles(code: Builder, parts: Sequence[str], keys: str, width: int) -> str:
@@ -68,22 +82,37 @@ def _with_shuffles(code: Builder, parts: Sequence[str], keys: str, width: int) -
     return pick(parts)
 
 
+def _load_part(code: Builder, buffer: Buffer, first: int, count: int, type: Type) -> str:
+    """Loads a vector of which only `count` elements need be readable."""
+    pointer = code.emit(f"getelementptr {code.type(buffer.type)}, ptr {code.names[buffer]}, i64 {first}")
+    own = code.type(type)
+    if count >= type.lanes:
+        return code.emit(f"load {own}, ptr {pointer}, align 1")
+    mask = f"<{', '.join(f'i1 {int(lane < count)}' for lane in range(type.lanes))}>"
+    args = [("ptr", pointer), ("i32", "1"), (f"<{type.lanes} x i1>", mask), (own, "zeroinitializer")]
+    return code.call(own, f"llvm.masked.load.{code.suffix(type)}.p0", args)
+
+
 def look_up(code: Builder, load: Node, entries: range) -> str:
-    """Writes a gather as a lookup in the registers that `table_of` found."""
-    index, lanes, low, piece = load.args[0], load.type.lanes, entries.start, entries.step
-    width, parts = code.register_bytes, []
-    for first in entries:
-        pointer = code.emit(f"getelementptr i8, ptr {code.names[load.ref]}, i64 {first}")
-        part = code.emit(f"load <{piece} x i8>, ptr {pointer}, align 1")
-        parts.append(code.shuffle(with_lanes(load.type, piece), [part], [i % piece for i in range(width)]))
-    keys = code.operation(Op.SUB, index.type, [code.value(index), code.constant(index.type, low)])
-    keys, found = code.cast(index.type, load.type, keys), []
-    for first in range(0, lanes, width):
-        some = code.shuffle(load.type, [keys], [(first + i) % lanes for i in range(width)])
+    """Writes a gather as a lookup in the registers that hold the entries that `table_of` found."""
+    index, lanes, may_permute = load.args[0], load.type.lanes, has_permutes(load.type, code.features)
+    register = with_lanes(UInt(load.type.width), code.register_bytes // load.type.bytes())
+    piece, parts = register if may_permute else with_lanes(register, 16), []
+    for first in entries[:: piece.lanes]:
+        part = _load_part(code, load.ref, first, entries.stop - first, piece)
+        parts.append(code.shuffle(piece, [part], [i % piece.lanes for i in range(register.lanes)]))
+    key = with_lanes(UInt(max(load.type.width, 8 if len(entries) <= 256 else 16)), lanes)
+    keys = code.operation(Op.SUB, index.type, [code.value(index), code.constant(index.type, entries.start)])
+    keys, found = code.cast(index.type, key, keys), []
+    for first in range(0, lanes, register.lanes):
+        some = code.shuffle(key, [keys], [(first + i) % lanes for i in range(register.lanes)])
         found.append(
-            _with_permutes(code, parts, some) if piece == 64 else _with_shuffles(code, parts, some, width)
+            _with_permutes(code, register, parts, (with_lanes(key, register.lanes), some))
+            if may_permute
+            else _with_shuffles(code, parts, some, register.lanes)
         )
-    return code.shuffle(with_lanes(load.type, width), found, range(lanes))
+    bits = code.shuffle(register, found, range(lanes))
+    return code.emit(f"bitcast {code.type(with_lanes(register, lanes))} {bits} to {code.type(load.type)}")
 
 
 def _permute_piece(code: Builder, type: Type, piece: str, keys: str) -> str:
@@ -98,7 +127,7 @@ def _permute_piece(code: Builder, type: Type, piece: str, keys: str) -> str:
         wide = with_lanes(UInt(8 * 128 // type.lanes), type.lanes)
         half, piece = with_lanes(wide, type.lanes // 2), code.cast(type, wide, piece)
         low, high = (code.shuffle(wide, [piece], range(i, i + half.lanes)) for i in (0, half.lanes))
-        own, name = code.type(half), f"avx512.vpermi2var.{ {8: 'qi', 16: 'hi', 32: 'd'}[wide.width] }.512"
+        own, name = code.type(half), f"avx512.vpermi2var.{_SUFFIXES[wide.width]}.512"
         args = [(own, low), bits(keys, words, own), (own, high)]
     elif type.width == 32:
         own, name, args = words, "avx2.permd", [(given, piece), (words, keys)]

@@ -35,7 +35,7 @@ def _row_loop(index: Node, loops: Sequence[For]) -> For | None:
     down = next(long, None)
     if down is None or down.var.attr not in index.free:
         return None
-    parts = walk([index], lambda part: bool(part.free))
+    parts = walk([index], lambda part: down.var.attr in part.free)
     return down if len(parts) <= _LARGEST_INDEX and all(map(_can_speculate, parts)) else None
 
 
