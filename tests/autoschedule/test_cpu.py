@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import pipe
+from pipe.autoschedule.cpu.schedule import candidates
 from tests.autoschedule.harness import (
     Decisions,
+    draft_of,
     histogram,
     image,
     look_up,
@@ -13,6 +15,7 @@ from tests.autoschedule.harness import (
     pointwise,
     running_sum,
     stencil,
+    stencil_chain,
     total,
     x,
     y,
@@ -58,10 +61,54 @@ def test_vectors_are_as_wide_as_the_registers_and_the_type_allow():
 
 def test_a_smaller_cache_gives_narrower_tiles():
     def width(cache_bytes):
-        splits = Decisions(stencil(), on_cpu(cache_bytes=cache_bytes)).directives("output", "split")
-        return next(args[-1] for args in splits if args[0] == "x")
+        chosen = Decisions(stencil_chain(), on_cpu(cache_bytes=cache_bytes, cores=1))
+        return next(args[-1] for args in chosen.directives("output", "split") if args[0] == "x")
 
     assert width(32 << 10) < width(1 << 20)
+
+
+def test_a_chain_of_stencils_holds_no_whole_image():
+    chosen = Decisions(stencil_chain(), on_cpu())
+    assert {chosen.place(name) for name in ("first", "second", "third")} <= {"inline", "output"}
+
+
+def test_rows_do_not_slide_under_a_warp():
+    """Each row of the result reads a slanted box, which a sliding window would compute anew."""
+    src, (producer, output) = image(), pipe.funcs("producer output")
+    producer[x, y] = pipe.pow(src[x, y], 2.2)
+    u, v = pipe.i32(x * 0.95 - y * 0.3), pipe.i32(x * 0.3 + y * 0.95)
+    output[x, y] = sum(
+        producer[pipe.clamp(u + i, 0, 2047), pipe.clamp(v + j, 0, 2047)] for i, j in np.ndindex(2, 2)
+    )
+    chosen = Decisions(output, on_cpu())
+    assert chosen.place("producer") != "inline" and not chosen.directives("producer", "store_at")
+
+
+def test_a_stencil_across_planes_slides_along_them():
+    src, (producer, output), z = (
+        pipe.ImageParam(np.float32, 3, "src"),
+        pipe.funcs("producer output"),
+        pipe.Var("z"),
+    )
+    producer[x, y, z] = pipe.pow(src[x, y, z], 2.2)
+    output[x, y, z] = sum(producer[x, y, z + i] for i in range(7))
+    src.set_estimates([(0, 512)] * 3)
+    chosen = Decisions(output.set_estimates([(0, 512)] * 3), on_cpu())
+    assert chosen.directives("producer", "store_at") and chosen.stages["producer"].compute.var.startswith("z")
+
+
+def test_a_reduction_is_not_inlined_into_the_loop_of_another():
+    src, (mean, output), r = image(), pipe.funcs("mean output"), pipe.RDom([(0, 100)])
+    mean[x] = pipe.sum(src[x, r]) / 100
+    output[x] = pipe.sum((src[x, r] - mean[x]) ** 2)
+    chosen = Decisions(output, on_cpu())
+    assert {chosen.place("mean"), chosen.place("sum")} != {"inline"}
+
+
+def test_the_runners_up_of_the_search_differ_and_are_estimated_slower():
+    first, second, *_ = candidates(draft_of(stencil_chain()), on_cpu(cores=1).cpu, strict=False)
+    assert first.placement.cycles <= second.placement.cycles
+    assert first.placement.choices != second.placement.choices
 
 
 @pytest.mark.parametrize(
@@ -84,8 +131,8 @@ def test_a_small_reduction_is_left_whole():
 
 def test_a_scan_along_x_is_transposed_in_strips():
     chosen = Decisions(running_sum(), on_cpu())
-    assert chosen.place("sums") == "output"
-    assert chosen.stages["sums"].storage_order == (1, 0)
+    assert chosen.place("sums_staged") == "output"
+    assert chosen.stages["sums_staged"].storage_order == (1, 0)
 
 
 def test_a_stage_that_the_user_scheduled_is_left_alone():

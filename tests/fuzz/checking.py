@@ -62,7 +62,8 @@ def _check(case):
             warnings.filterwarnings("ignore", ".* is marked for the GPU, but")
             exec(case.trial(), names)
     except pipe.ScheduleError as error:
-        return Outcome("refused", str(error)) if is_by_hand else failure(error)
+        is_the_schedulers = re.match(r".*\.py:\d+: ", str(error))  # The case's own lines are in "<string>".
+        return Outcome("refused", str(error)) if is_by_hand and not is_the_schedulers else failure(error)
     except pipe.LimitError as error:
         is_unrolled = is_by_hand and "unroll by a smaller factor" in str(error)
         return Outcome("refused", str(error)) if is_unrolled else failure(error)

@@ -49,7 +49,7 @@ def running_sum(dtype, along_x, backwards=False):
 def test_a_scan_runs_in_strips(dtype, along_x, backwards, planar):
     images = [[noise((h, w, 3), dtype, planar)] for w, h in SIZES]
     run = agreeing(running_sum(dtype, along_x, backwards), images)
-    assert ("total_staged" in run.placement) == ("reorder_storage('y', 'x')" in run.explain()) == along_x
+    assert ("total_staged" in run.placement) == ("reorder_storage('y', 'x'" in run.explain()) == along_x
 
 
 @pytest.mark.parametrize(
@@ -188,3 +188,23 @@ def test_a_stage_that_fans_out_over_a_default_count_is_written_out():
     for n in (5, 6):
         np.testing.assert_array_equal(run(image, count=n)[:9, :70], reference(image, count=n, **corner))
         assert ("unroll('k')" in run.explain()) == (n == 5)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint16, np.int32, np.uint32])
+def test_vectors_of_integers_are_divided_exactly_as_floats(dtype):
+    (a, b), f, info = (pipe.ImageParam(dtype, 1, name) for name in "ab"), pipe.Func("f"), np.iinfo(dtype)
+    f[x] = a[x] // b[x], a[x] % b[x]
+    rng, edges = np.random.default_rng(0), [info.min, 0, 1, 2, 3, 7, info.max // 3, info.max - 1, info.max]
+    divisors = rng.integers(info.min, info.max, 4096, dtype) >> rng.integers(0, info.bits, 4096).astype(dtype)
+    # The hardest dividends are next to a multiple.
+    dividends = info.max // np.where(divisors, divisors, 1) * divisors - rng.integers(0, 2, 4096).astype(
+        dtype
+    )
+    pairs = [
+        np.concatenate([each.ravel(), more])
+        for each, more in zip(np.meshgrid(edges, edges), (dividends, divisors))
+    ]
+    images, run = [each.astype(dtype) for each in pairs], pipe.compile(f.vectorize(x, 16), "cpu")
+    for got, expected in zip(run(*images), pipe.compile(f, "reference")(*images), strict=True):
+        np.testing.assert_array_equal(got, expected)
+    assert "fdiv <16 x" in run.source["f"] and "udiv <16 x" not in run.source["f"]

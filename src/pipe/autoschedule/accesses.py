@@ -3,19 +3,37 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from enum import IntEnum
 from typing import NamedTuple
 
+from pipe.autoschedule.affine import AffineForm, forms_of, vars_in
 from pipe.autoschedule.model import Model, depends_on_data
 from pipe.graph.stage import Definition, Source, Stage
-from pipe.ir.linear import split_constant, terms_of
-from pipe.ir.node import Node, is_const, substitution
+from pipe.ir.linear import split_constant
+from pipe.ir.node import Node, substitution
 from pipe.ir.ops import Op
 
-_PROBE = 8
-"""The steps over which the slope of an irregular coordinate is measured."""
+_LONGEST_PERIOD = 16
 _MOST_READS = 2000
 Offsets = tuple[int, ...]
+
+
+class Motion(IntEnum):
+    """How a coordinate moves along a loop."""
+
+    NONE = 0
+    LINEAR = 1
+    PERIODIC = 2
+    """By a pattern that the compiler can see, as in `x // 2`."""
+    COMPUTED = 3
+    DATA = 4
+
+
+class Index(NamedTuple):
+    form: AffineForm
+    motions: Mapping[str, Motion]
+    """For each variable that it depends on."""
 
 
 class Slope(NamedTuple):
@@ -35,24 +53,33 @@ class Access(NamedTuple):
     """For each dimension, the number of different offsets among the taps."""
 
 
-def _regular_step(coord: Node, name: str) -> float | None:
-    """Gives the slope of a coordinate away from the edges, or None unless it is affine there."""
-    if name not in coord.free:
-        return 0
-    match coord.op:
-        case Op.VAR:
-            return 1
-        case Op.SUM:
-            steps = [(_regular_step(atom, name), factor) for atom, factor in terms_of(coord)[0].items()]
-            return None if any(s is None for s, _ in steps) else sum((s or 0) * factor for s, factor in steps)
-        case Op.MIN | Op.MAX | Op.SELECT:
-            # An edge rule's first moving operand is the one for the inside.
-            inside = [arg for arg in coord.args[-2:] if name in arg.free]
-            return _regular_step(inside[0], name) if inside else None
-        case Op.DIV if is_const(coord.args[1]):
-            step = _regular_step(coord.args[0], name)
-            return step and step / coord.args[1].attr
-    return None
+def _inside(coord: Node) -> Iterator[Node]:
+    """Yields the parts of an index that move, away from the edges: of an edge rule, only the first."""
+    pending = [coord]
+    for part in pending:
+        yield part
+        is_rule = part.op in (Op.MIN, Op.MAX, Op.SELECT)
+        moving = [arg for arg in part.args[-2 * is_rule :] if arg.free and arg.type is coord.type]
+        pending += (arg for arg in (moving[:1] if is_rule else moving) if arg not in pending)
+
+
+def _index(coord: Node, form: AffineForm) -> Index:
+    motions = dict.fromkeys(sorted(vars_in([coord])), Motion.LINEAR)
+    for part in _inside(coord):
+        if part in form.others:
+            motion = Motion.DATA if depends_on_data(part) else Motion.COMPUTED
+        elif part.op in (Op.DIV, Op.MOD) and part.free:
+            motion = Motion.PERIODIC if part.args[1].range[1] <= _LONGEST_PERIOD else Motion.COMPUTED
+        else:
+            continue
+        motions |= {name: max(motions[name], motion) for name in vars_in([part])}
+    is_cycle = coord.op == Op.MOD and coord.range[1] < _LONGEST_PERIOD
+    return Index(AffineForm({}, 0, frozenset([coord])) if is_cycle else form, motions)
+
+
+def indices_of(model: Model, definition: Definition, coords: Iterable[Node]) -> dict[Node, Index]:
+    forms = forms_of(model, definition, distinct := dict.fromkeys(coords))
+    return {coord: _index(coord, forms[coord]) for coord in distinct}
 
 
 class Accesses:
@@ -62,14 +89,6 @@ class Accesses:
         """A read of an `inline` stage, which must have no updates, stands for that stage's own reads."""
         self._model, self._inline = model, inline
         self._reads: dict[Definition, list[Access]] = {}
-
-    def _slope(self, definition: Definition, coord: Node, name: str) -> Slope:
-        if (step := _regular_step(coord, name)) is not None:
-            return Slope(step)
-        if depends_on_data(coord):
-            return Slope(0, is_regular=False)
-        here, there = (self._model.at_centre(definition, coord, {name: move}) for move in (0, _PROBE))
-        return Slope((there - here) / _PROBE, is_regular=False)
 
     def _points_read(self, definition: Definition) -> Iterator[tuple[Source, tuple[Node, ...]]]:
         pending = [(read.ref, read.args) for read in definition.calls]
@@ -87,9 +106,11 @@ class Accesses:
         self, definition: Definition, source: Source, coords: Sequence[Node], offsets: list[Offsets]
     ) -> Access:
         slopes: dict[str, dict[int, Slope]] = defaultdict(dict)
-        for d, coord in enumerate(coords):
-            for name in sorted(name for name in coord.free if isinstance(name, str)):
-                slopes[name][d] = self._slope(definition, coord, name)
+        indices = indices_of(self._model, definition, coords)
+        for d, (form, motions) in enumerate(map(indices.__getitem__, coords)):
+            for name, motion in motions.items():
+                step = 0 if motion == Motion.DATA else form.slopes.get(name, 0)
+                slopes[name][d] = Slope(step, motion <= Motion.PERIODIC)
         return Access(source, dict(slopes), len(offsets), tuple(len(set(each)) for each in zip(*offsets)))
 
     def reads(self, definition: Definition) -> list[Access]:

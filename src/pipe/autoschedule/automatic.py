@@ -22,9 +22,12 @@ class Scheduled(NamedTuple):
 
 
 def schedule(
-    pipeline: Pipeline, arguments: Arguments, side: int, machine: Machine, strict: bool
+    pipeline: Pipeline, arguments: Arguments, side: int, machine: Machine, strict: bool, rank: int = 0
 ) -> Scheduled:
-    """Gives a copy of the pipeline with directives added, for images of about `side` by `side`."""
+    """Gives a copy of the pipeline with directives added, for images of about `side` by `side`.
+
+    On a CPU, `rank` picks a runner-up of the search in place of its best schedule.
+    """
     pipeline, stored = with_invariants_stored(pipeline, arguments)
     draft, reasons = Draft(pipeline, arguments, side), {}
     if machine.shaders:
@@ -36,5 +39,5 @@ def schedule(
         schedule_for_gpu(draft, machine.gpu, strict)
     else:
         factor_for_cpu(draft, machine.cpu, strict)
-        schedule_for_cpu(draft, machine.cpu, strict)
+        draft = schedule_for_cpu(draft, machine.cpu, strict, rank)
     return Scheduled(draft.pipeline, draft.reasons | reasons | stored)

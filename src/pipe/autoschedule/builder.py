@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
+from itertools import compress
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Arguments
@@ -12,6 +14,7 @@ from pipe.graph.pipeline import Pipeline, producers_first
 from pipe.graph.stage import Definition, Level, Source, Stage
 from pipe.lang.func import Func, wrapper_of
 from pipe.lang.loop_directives import LoopDirectives
+from pipe.schedule.plan import has_own_loops
 
 INLINE = "cheaper to compute where it is read than to store"
 _LEAVE_LOOPS_OPEN = {
@@ -52,7 +55,7 @@ class Draft:
     """A copy of a pipeline that the scheduler adds directives to, with its reasons and a Model of it."""
 
     def __init__(self, pipeline: Pipeline, arguments: Arguments, side: int) -> None:
-        self._arguments, self._side = arguments, side
+        self.arguments, self._side = arguments, side
         self.pipeline = pipeline
         self.reasons: dict[str, str] = {}
         self._kept = {stage.name for stage in _scheduled_by_hand(pipeline)}
@@ -63,7 +66,15 @@ class Draft:
         """Analyses the pipeline again, to include the stages that directives have made."""
         self.pipeline = self.pipeline.copy()
         self._stages = {stage.name: stage for stage in self.pipeline.stages}
-        self.model = Model(Analysis(self.pipeline, self._arguments), self._side)
+        self._moved: dict[str, Func] = {}
+        self.model = Model(Analysis(self.pipeline, self.arguments), self._side)
+
+    def fork(self) -> Draft:
+        """Gives a draft with the same model, whose directives touch neither that nor this draft."""
+        new = copy.copy(self)
+        new.pipeline, new.reasons, new._moved = self.pipeline.copy(), dict(self.reasons), {}
+        new._stages = {stage.name: stage for stage in new.pipeline.stages}
+        return new
 
     def reorder_dimensions(self, orders: Orders) -> None:
         """Until the next `refresh`, makes the model see the dimensions of some sources in another order."""
@@ -74,7 +85,17 @@ class Draft:
     def copy_for(self, source: Source, reader: Stage) -> Func:
         """Gives a new stage that copies a source, and that one stage reads in its place."""
         images: dict[str, Source] = {image.name: image for image in self.pipeline.images}
-        return wrapper_of((images | self._stages)[source.name], self.func(reader))
+        return wrapper_of((images | self._stages)[source.name], self.reader(reader))
+
+    def reader(self, stage: Stage) -> Func:
+        """Gives the Func that has a stage's reads, which `accumulate_in_registers` moves."""
+        return self._moved.get(stage.name, self.func(stage))
+
+    def accumulate_in_registers(self, stage: Stage) -> None:
+        """Moves a reduction's definitions to an inline stage, so that only its results are stored."""
+        inner = self._moved[stage.name] = self.func(stage).staged().compute_inline()
+        self.reasons[inner.name()] = "a reduction, kept in registers"
+        self._unroll_windows(stage, inner)
 
     def func(self, stage: Stage) -> Func:
         """Gives the Func that takes the directives for one of the model's stages."""
@@ -111,6 +132,10 @@ class Draft:
         """Whether the scheduler may put a stage wherever it likes."""
         return not self.is_kept(stage) and stage.compute is None and stage not in self.model.pipeline.outputs
 
+    def has_own_loops(self, stage: Stage) -> bool:
+        """Whether a stage has loop directives, as the partial results of a reduction inherit them."""
+        return has_own_loops(self._stages[stage.name])
+
     def may_inline(self, stage: Stage) -> bool:
         is_local = stage.kind == "map" or (stage.kind == "reduce" and stage.dimensions > 0)
         is_asked = (
@@ -121,10 +146,14 @@ class Draft:
     def inline(self, stage: Stage) -> None:
         if stage.compute is None:
             self.reasons[stage.name] = INLINE
-        if self.model.is_unrollable(stage):
-            for update in stage.updates:
-                for axis in update.domain:
-                    self.loops(stage, update).unroll(axis.name)
+        self._unroll_windows(stage, self.func(stage))
+
+    def _unroll_windows(self, stage: Stage, func: Func) -> None:
+        """Unrolls the short loops of the inline Func that has a stage's updates."""
+        for number, update in enumerate(stage.updates):
+            names = {loop.id: loop.name for loop in update.nest.loops}
+            for axis in compress(update.domain, self.model.unrolled_axes(stage, update)):
+                func.update(number).unroll(names[axis.name])
 
     def store_at_root(self, stage: Stage, reason: str) -> None:
         if stage in self.model.pipeline.outputs:

@@ -1,4 +1,6 @@
-"""Other schedules to try. Each is what the scheduler writes for a slightly different machine or pipeline."""
+"""Other schedules to try. They are the runners-up of the scheduler's search, and its best for a slightly
+different machine or pipeline.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +14,20 @@ from pipe.graph.pipeline import Pipeline
 from pipe.schedule.machine import Machine
 from pipe.schedule.steps import ScheduleStep, added_steps, with_steps
 
-_RANGES = {
-    "cpu": {"cache_bytes": (4, 1 << 14, 1 << 26), "vector_bytes": (2, 8, 256), "cores": (4, 1, 4096)},
+_RUNNERS_UP = 4
+_RANGES: dict[str, dict[str, tuple[float, float, float]]] = {
+    "cpu": {
+        "instruction_share": (8, 1e-7, 1e-2),
+        "cache_bytes": (4, 1 << 14, 1 << 26),
+        "vector_bytes": (2, 8, 256),
+        "load_cycles": (3, 0.03, 10),
+        "stream_cycles": (4, 0.01, 50),
+        "far_byte_cycles": (4, 0.005, 2),
+        "gather_cycles": (3, 0.1, 30),
+        "row_cycles": (4, 0.5, 500),
+        "root_byte_penalty": (8, 0.001, 20),
+        "cores": (4, 1, 4096),
+    },
     "gpu": {
         "wanted_local_bytes": (1 << 16, 0, 36 << 10),
         "largest_work_item": (2, 175, 5600),
@@ -33,10 +47,12 @@ class Candidate:
     machine: Machine
     pins: tuple[tuple[str, str], ...] = ()
     """The names of stages, each with "compute_root" or "compute_inline"."""
+    rank: int = 0
+    """How many of the scheduler's best schedules to pass over."""
 
     def steps(self, pipeline: Pipeline, arguments: Arguments, side: int, strict: bool) -> list[ScheduleStep]:
         pins = [{"stage": stage, "directive": directive, "args": []} for stage, directive in self.pins]
-        scheduled = schedule(with_steps(pipeline, pins), arguments, side, self.machine, strict)
+        scheduled = schedule(with_steps(pipeline, pins), arguments, side, self.machine, strict, self.rank)
         return added_steps(pipeline, scheduled.pipeline)
 
 
@@ -50,7 +66,7 @@ class Scale(NamedTuple):
     def __call__(self, candidate: Candidate) -> Candidate:
         part, (factor, least, most) = getattr(candidate.machine, self.part), _RANGES[self.part][self.field]
         old = getattr(part, self.field)
-        new = min(old * factor, most) if self.is_up else max(old // factor, least)
+        new = type(old)(min(old * factor, most) if self.is_up else max(old / factor, least))
         change: dict[str, Any] = {self.part: replace(part, **{self.field: new})}
         return replace(candidate, machine=replace(candidate.machine, **change))
 
@@ -65,7 +81,16 @@ class Pin(NamedTuple):
         return replace(candidate, pins=tuple((dict(candidate.pins) | {self.stage: self.directive}).items()))
 
 
-Move = Scale | Pin
+class Rank(NamedTuple):
+    """A move to one of the runners-up of the scheduler's own search."""
+
+    rank: int
+
+    def __call__(self, candidate: Candidate) -> Candidate:
+        return replace(candidate, rank=self.rank)
+
+
+Move = Rank | Scale | Pin
 
 
 def moves(pipeline: Pipeline, machine: Machine, steps: list[ScheduleStep]) -> Iterator[Move]:
@@ -74,6 +99,7 @@ def moves(pipeline: Pipeline, machine: Machine, steps: list[ScheduleStep]) -> It
     They leave alone what the user has scheduled.
     """
     part = "gpu" if machine.gpu else "cpu"
+    yield from map(Rank, () if machine.gpu else range(1, _RUNNERS_UP + 1))
     yield from (Scale(part, field, is_up) for field in _RANGES[part] for is_up in (False, True))
     stored = {s["stage"]: s["directive"] for s in steps if s["directive"] in ("compute_root", "compute_at")}
     free = [

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
 
 from pipe.analysis.bounds import Bounds, infer, reads
 from pipe.analysis.regions import Region
@@ -20,14 +19,6 @@ class Group:
     """The size of a tile along each Var that is tiled."""
     is_open: bool
     """Whether producers may be computed in its tiles."""
-    members: dict[Stage, Bounds] = field(default_factory=dict)
-    """The producers computed in its tiles, consumers first, each with the bounds that one tile needs."""
-    shape: Literal["rows", "strip", "square", "blocked"] = "rows"
-    """What its tiles are cut for. Only the sizes of "rows" may still change.
-
-    A "strip" runs the whole way along x or y, as a scan among its members needs. A "square" holds whole cache
-    lines of both sides of a transpose. A "blocked" tile reuses the operands of a product.
-    """
 
 
 class Demands:

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, repeat
 from typing import Any
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.bounds import Scope, whole_pipeline
+from pipe.analysis.bounds import Bounds, Scope, whole_pipeline
 from pipe.analysis.regions import Interval
 from pipe.graph.inputs import Image
 from pipe.graph.stage import Definition, Source, Stage
@@ -50,6 +50,28 @@ def typical_numbers(analysis: Analysis, side: int) -> dict[Hashable, Any]:
             numbers["min", source.name, d] = low
             numbers["buffer_extent", source.name, d] = numbers["extent", source.name, d] = extent
     return numbers
+
+
+def _within_the_inputs(numbers: dict[Hashable, Any], analysis: Analysis, bounds: Bounds) -> Evaluator:
+    """Shrinks the guessed extents of the outputs for as long as they need far more than the inputs hold."""
+
+    def excess(numbers: Mapping[Hashable, Any]) -> float:
+        value, images = (
+            Evaluator(numbers),
+            (each for each in analysis.pipeline.images if each in bounds.needed),
+        )
+        spans = ((image, *each) for image in images for each in enumerate(bounds.needed[image].spans))
+        return math.prod(max(value(span.extent) / numbers["extent", i.name, d], 1) for i, d, span in spans)
+
+    for output in analysis.pipeline.outputs:
+        for d in (d for d in range(output.dimensions) if not analysis.arguments.estimate(output.name, d)):
+            while excess(numbers) > 1.5:
+                half = max(numbers["extent", output.name, d] // 2, 1)
+                smaller = numbers | {(kind, output.name, d): half for kind in ("extent", "buffer_extent")}
+                if excess(smaller) > 0.7 * excess(numbers):
+                    break
+                numbers = smaller
+    return Evaluator(numbers)
 
 
 def bytes_per_point(source: Source) -> int:
@@ -94,7 +116,10 @@ class Model:
     def __init__(self, analysis: Analysis, side: int) -> None:
         self.analysis, self.pipeline = analysis, analysis.pipeline
         self.bounds = whole_pipeline(analysis)
-        self._evaluate = Evaluator(typical_numbers(analysis, side))
+        self.value = _within_the_inputs(typical_numbers(analysis, side), analysis, self.bounds)
+        """Gives the typical value of anything that depends on no variable."""
+        self.extents, self.channels = cache(self._extents), cache(self._channels)
+        self.is_unrollable, self.points = cache(self._is_unrollable), cache(self._points)
         self.costs = {definition: own_cost(definition) for definition in self.bounds.scopes}
 
     @cached_property
@@ -108,10 +133,14 @@ class Model:
 
     def number(self, *key: Any) -> int:
         """Gives the typical value of one of the call's numbers."""
-        return int(self._evaluate.known[key])
+        return int(self.value.known[key])
+
+    def evaluator(self, variables: Mapping[str, int]) -> Evaluator:
+        """Gives an evaluator that knows the typical numbers of a call, and some variables."""
+        return Evaluator({**self.value.known, **variables})
 
     def extent(self, span: Interval) -> int:
-        return max(int(self._evaluate(span.extent)), 1)
+        return max(int(self.value(span.extent)), 1)
 
     def parallel_points(self, update: Definition) -> int:
         """Gives the number of an update's points that may be computed at once."""
@@ -121,18 +150,18 @@ class Model:
     def at_centre(self, definition: Definition, value: Node, moves: Mapping[str, int] | None = None) -> Any:
         """Evaluates a value that reads no memory at a definition's centre, or `moves` away from there."""
         point = {
-            name: self._evaluate(span.low) + self.extent(span) // 2 + (moves or {}).get(name, 0)
+            name: self.value(span.low) + self.extent(span) // 2 + (moves or {}).get(name, 0)
             for name, span in self.bounds.scopes[definition].spans.items()
         }
-        return Evaluator({**self._evaluate.known, **point})(value)
+        return self.evaluator(point)(value)
 
     def count(self, spans: Iterable[Interval]) -> int:
         return math.prod(map(self.extent, spans))
 
-    def points(self, stage: Stage) -> int:
+    def _points(self, stage: Stage) -> int:
         return self.count(self.bounds.computed[stage].spans)
 
-    def extents(self, definition: Definition) -> dict[str, int]:
+    def _extents(self, definition: Definition) -> dict[str, int]:
         return {name: self.extent(span) for name, span in self.bounds.scopes[definition].spans.items()}
 
     def steps(self, definition: Definition) -> int:
@@ -144,12 +173,20 @@ class Model:
         """Estimates the cost of computing all of a stage, without its producers."""
         return sum(self.costs[each] * math.prod(self.extents(each).values()) for each in stage.definitions)
 
-    def is_unrollable(self, stage: Stage) -> bool:
+    def _is_unrollable(self, stage: Stage) -> bool:
         """Whether all of a stage's updates have small constant domains, and so can be fully unrolled."""
         is_fixed = all(is_const(axis.extent) for update in stage.updates for axis in update.domain)
         return is_fixed and all(self.steps(update) <= _LARGEST_WINDOW for update in stage.updates)
 
-    def channels(self, definition: Definition) -> list[str]:
+    def unrolled_axes(self, stage: Stage, update: Definition) -> list[bool]:
+        """Tells which RVars of an inline reduction are unrolled: all of a small one, or a short first."""
+        return [
+            self.is_unrollable(stage)
+            or (i == 0 and is_const(axis.extent) and axis.extent.attr <= _MOST_CHANNELS)
+            for i, axis in enumerate(update.domain)
+        ]
+
+    def _channels(self, definition: Definition) -> list[str]:
         """Lists the pure Vars that have at most four values at every image size."""
         extents = {name: span.extent for name, span in self.bounds.scopes[definition].spans.items()}
         return [
@@ -173,7 +210,7 @@ class Model:
         spans = dict(self.bounds.scopes[definition].spans)
         for name, size in sizes.items():
             extent = self.extent(spans[name])
-            start = self._evaluate(spans[name].low) + max(extent - size, 0) // 2 // size * size
+            start = self.value(spans[name].low) + max(extent - size, 0) // 2 // size * size
             spans[name] = Interval.starting(const(start), const(min(size, extent)))
         return Scope(spans, TRUE)
 
@@ -182,9 +219,13 @@ class Model:
         extents = self.extents(definition)
         return math.prod(max(extents[name] / size, 1) for name, size in sizes.items())
 
+    def is_array(self, source: Source) -> bool:
+        """Whether a source lies in an array of the caller's."""
+        return isinstance(source, Image) or source in self.pipeline.outputs
+
     def is_interleaved(self, source: Source) -> bool:
         """Whether the channels of a caller's array lie side by side."""
-        if source.dimensions < 3 or not (isinstance(source, Image) or source in self.pipeline.outputs):
+        if source.dimensions < 3 or not self.is_array(source):
             return False
         x, c = (self.analysis.arguments("stride", source.name, 0, d) for d in (0, 2))
         count = self.analysis.arguments("buffer_extent", source.name, 2)

@@ -35,7 +35,7 @@ def _only_unrolls_rvars(nest: LoopNest) -> bool:
     )
 
 
-def _has_own_loops(stage: Stage) -> bool:
+def has_own_loops(stage: Stage) -> bool:
     """Whether a stage has loop directives, which make sense only if it is stored."""
     pure_loops = [(d, [loop.id for loop in d.nest.loops if not loop.reduces]) for d in stage.definitions]
     reshaped = any(ids != [name for name in d.pure if name] for d, ids in pure_loops)
@@ -142,7 +142,7 @@ class Plan:
                     f"{where}{stage.name!r} is an output, so its one legal level is compute_root()"
                 )
             level = "root"
-        elif level == "inline" and _has_own_loops(stage):
+        elif level == "inline" and has_own_loops(stage):
             raise ScheduleError(
                 f"{_where(stage, 'compute_inline')}{stage.name!r} is inline, so it has no loops to schedule; "
                 f"drop its other directives, or use one of: {self._choices(uses)}"
@@ -151,7 +151,7 @@ class Plan:
             is_local = stage.kind == "map" or (
                 stage.kind == "reduce" and stage.dimensions and stage not in self._hosts
             )
-            is_stored = _has_own_loops(stage) or (level is None and stage.store is not None)
+            is_stored = has_own_loops(stage) or (level is None and stage.store is not None)
             level = (
                 "inline"
                 if is_local and not is_stored and not self._would_disqualify_a_pass(stage, uses)

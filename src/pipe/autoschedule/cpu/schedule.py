@@ -1,45 +1,47 @@
-"""The CPU's scheduler: it lays the stages out, groups them, and writes each group's directives."""
+"""The CPU's scheduler: it lays the stages out, searches for their places, and writes the directives."""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pipe.autoschedule.builder import Draft
-from pipe.autoschedule.cpu.directives import GroupWriter
-from pipe.autoschedule.cpu.grouping import Grouping
-from pipe.autoschedule.cpu.layout import Layout
-from pipe.autoschedule.cpu.planes import roots_by_plane
-from pipe.autoschedule.cpu.vectors import Vectors
-from pipe.autoschedule.cpu.wrappers import add_wrappers
+from pipe.autoschedule.cpu.directives.groups import PlacementWriter
+from pipe.autoschedule.cpu.layout.orientation import Orientation
+from pipe.autoschedule.cpu.layout.stages import lay_out, stage_scans
+from pipe.autoschedule.cpu.search.estimates import Estimates
+from pipe.autoschedule.cpu.search.placement import Placement, PlacementSearch
 from pipe.schedule.machine import Cpu
 
-_MOST_ROUNDS = 6
+_DEAR_TRANSPOSES = 8
 
 
-def schedule_for_cpu(draft: Draft, cpu: Cpu, strict: bool) -> None:
-    layout = Layout(draft, cpu, strict)
-    grouping = Grouping(draft, cpu, layout)
-    for _ in range(_MOST_ROUNDS):
-        if not add_wrappers(draft, grouping):
+class Candidate(NamedTuple):
+    estimates: Estimates
+    placement: Placement
+
+    def written(self) -> Draft:
+        """Gives the draft with the directives added. Candidates share drafts, so only one may be written."""
+        PlacementWriter(*self).write()
+        return self.estimates.draft.fork()
+
+
+def candidates(start: Draft, cpu: Cpu, strict: bool) -> list[Candidate]:
+    """Lists the schedules that the search has estimated, best first."""
+    stage_scans(start, cpu)
+    found, seen = list[Candidate](), []
+    # The estimate that orients the stages knows nothing of tiles, so fewer transposes are tried too.
+    for dearness in (1, _DEAR_TRANSPOSES):
+        orientation = Orientation(start, cpu, strict, {}, dearness)
+        choices, copies = orientation.choices, orientation.wanted_copies()
+        if (choices, copies) not in seen:
+            seen.append((choices, copies))
+            draft = start.fork()
+            estimates = Estimates(draft, cpu, lay_out(draft, cpu, strict, orientation))
+            found += (Candidate(estimates, placement) for placement in PlacementSearch(estimates).run())
+        if not copies and not any(map(orientation.transposes, start.model.pipeline.stages)):
             break
-        layout.refresh()
-        grouping = Grouping(draft, cpu, layout)
-    vectors = Vectors(draft, cpu, grouping.inlining, grouping.layout)
-    for stage in draft.model.pipeline.stages:
-        if stage in grouping.inlining.inline:
-            draft.inline(stage)
-            vectors.write_inline(stage)
-    by_plane, output = roots_by_plane(draft, grouping), draft.model.pipeline.outputs[0]
-    for group in grouping.groups:
-        if draft.is_kept(group.stage):
-            draft.keep(group.stage)
-            continue
-        if group.definition is group.stage.definitions[0]:
-            why = "since its readers' tiles would repeat too much of it"
-            if group.stage in by_plane:
-                draft.func(group.stage).compute_at(draft.func(output), output.vars[2])
-                draft.reasons[group.stage.name] = f"a whole channel at a time, {why}"
-            else:
-                draft.store_at_root(group.stage, f"at the root, {why}")
-            vectors.write_storage(group.stage)
-        GroupWriter(draft, cpu, grouping, vectors, group).write(
-            output.vars[2:] if by_plane and group.stage is output else ()
-        )
+    return sorted(found, key=lambda each: each.placement.cycles)
+
+
+def schedule_for_cpu(draft: Draft, cpu: Cpu, strict: bool, rank: int) -> Draft:
+    return candidates(draft, cpu, strict)[: rank + 1][-1].written()

@@ -84,7 +84,10 @@ class CallArray:
         return {
             d: extent
             for d, guess in guesses.items()
-            if 0 < (extent := self._whole[d]) < min(guess / 2, _LONG) or (guess < side and extent > 2 * guess)
+            if 0
+            < (extent := self._whole[d])
+            < (math.inf if self.long_dimensions > 2 else min(guess / 2, _LONG))
+            or (guess < side and extent > 2 * guess)
         }
 
     def estimate(self, d: int) -> int:

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from pipe.autoschedule.gpu.features.stencils import AffineForm, Stencil, forms_of, stencils_of, vars_in
+from pipe.autoschedule.affine import AffineForm, forms_of, vars_in
+from pipe.autoschedule.gpu.features.stencils import Stencil, stencils_of
 from pipe.autoschedule.model import Model, depends_on_data, is_gather
 from pipe.graph.stage import Definition, Source
 from pipe.ir.node import Node, Rewriter, is_const, walk, with_args

@@ -26,7 +26,9 @@ def _keeps_channels_apart(read: Node, definition: Definition, channels: Sequence
     # Of an edge rule's choice, only the arm for the inside counts.
     along_x = walk([x.args[1] if x.op == Op.SELECT else x for x in read.args[:1]])
     steps = [factor for part in along_x for atom, factor in terms_of(part)[0].items() if atom.free]
-    is_resampled = any(step != 1 for step in steps) or any(part.op == Op.DIV for part in along_x)
+    is_resampled = any(step != 1 for step in steps) or any(
+        part.op in (Op.DIV, Op.MOD, Op.CAST) and part.free for part in along_x
+    )
     own = {d: {name} for d, name in enumerate(definition.pure) if name in channels}
     is_same = all(d < len(read.args) and read.args[d].free == name for d, name in own.items())
     is_same = is_same and not any(definition.pure[0] in coord.free for coord in read.args[1:])

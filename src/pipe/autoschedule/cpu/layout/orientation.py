@@ -62,8 +62,14 @@ def vectors_per_point(extent: int, lanes: int) -> float:
 class Orientation:
     """The best Choice that a local search finds for each stage."""
 
-    def __init__(self, draft: Draft, cpu: Cpu, strict: bool, settled: Mapping[str, Choice]) -> None:
-        """`settled` has the choices that stay, by the stage's name. If there are any, no copy is made."""
+    def __init__(
+        self, draft: Draft, cpu: Cpu, strict: bool, settled: Mapping[str, Choice], dearness: float = 1
+    ) -> None:
+        """`settled` has the choices that stay, by the stage's name. If there are any, no copy is made.
+
+        A transpose is taken to cost `dearness` times as much as it seems to.
+        """
+        self._transpose = dearness * _TRANSPOSE
         self._draft, self._model, self._cpu, self._strict = draft, draft.model, cpu, strict
         self._extents, pipeline = cache(draft.model.extents), draft.model.pipeline
         self._shares, self._may_copy = self._shares_in_use(), not settled
@@ -109,9 +115,6 @@ class Orientation:
                     reads[read.ref] += shares[stage] * math.prod(self._extents(definition).values())
         return shares
 
-    def _is_array(self, source: Source) -> bool:
-        return isinstance(source, Image) or source in self._model.pipeline.outputs
-
     def _stride(self, source: Source, d: int) -> float:
         """Gives the stride of a dimension of a caller's array, or infinity if it is not a constant."""
         stride = self._model.analysis.arguments("stride", source.name, 0, d)
@@ -124,7 +127,7 @@ class Orientation:
 
     def _dense_dimension(self, source: Source) -> int | None:
         long = self._long_dimensions(source)
-        if self._is_array(source):
+        if self._model.is_array(source):
             return min(long, key=lambda d: self._stride(source, d), default=None)
         assert isinstance(source, Stage)
         return next((d for d in source.storage_order or long if d in long), None)
@@ -134,8 +137,9 @@ class Orientation:
         written = self._dense_dimension(stage)
         if self._draft.is_kept(stage):
             return [Choice(written)]
-        is_free = not self._is_array(stage) and stage.kind in ("map", "reduce")
-        dimensions = dict.fromkeys([written, *(self._long_dimensions(stage) if is_free else ())])
+        is_free = not self._model.is_array(stage) and stage.kind != "scatter"
+        pure = [d for d in self._long_dimensions(stage) if all(each.pure[d] for each in stage.updates)]
+        dimensions = sorted(pure, key=lambda d: d != written) if is_free and pure else [written]
         return [Choice(d, rvar) for rvar in (None, *self._vectorizable_rvars(stage)) for d in dimensions]
 
     def _vectorizable_rvars(self, stage: Stage) -> list[str]:
@@ -181,13 +185,17 @@ class Orientation:
     def _load_cost(self, access: Access, name: str | None, dense: int | None, vectors: float) -> float:
         """Estimates a load for one point, beyond the cost of a dense one."""
         slopes = access.slopes.get(name, {}) if name else {}
-        if not slopes:
+        if all(slope == Slope(0) for slope in slopes.values()):
             return 0
-        if dense is not None and dense not in slopes and access.runs[dense] >= _SHORTEST_RUN:
-            return _TRANSPOSE  # Each lane loads its run whole.
         (d, slope), *others = slopes.items()
+        if dense is not None and (others or d != dense) and access.runs[dense] >= _SHORTEST_RUN:
+            return _TRANSPOSE  # Each lane loads its run whole.
         unit = (
-            self._stride(access.source, d) if self._is_array(access.source) else 1 if d == dense else math.inf
+            self._stride(access.source, d)
+            if self._model.is_array(access.source)
+            else 1
+            if d == dense
+            else math.inf
         )
         if others or unit > _LONGEST_STRIDE:
             is_near = not any(each.is_regular or each.step for each in slopes.values())
@@ -219,14 +227,14 @@ class Orientation:
             vectors, points = self._vectors(stage, definition, name), self._points(stage, definition)
             for access in (each for each in self._accesses.reads(definition) if each.source is source):
                 cost = self._load_cost(access, name, dense, vectors)
-                if self._row_var(access, name, dense) and not definition.domain:
-                    cost = min(cost, _TRANSPOSE)
+                if self._row_var(access, name, dense) and (not definition.domain or stage.kind == "scan"):
+                    cost = min(cost, self._transpose)
                     direct += self._least_gain * bool(points)
                 direct += points * access.taps * cost
                 slopes = access.slopes.get(name, {}) if name else {}
                 for d in range(source.dimensions):
                     by_dimension[d] += points * access.taps * (0 if slopes == {d: Slope(1)} else cost)
-        copying = self._least_gain + (_TRANSPOSE + _COPY) * self._model.count(
+        copying = self._least_gain + (self._transpose + _COPY) * self._model.count(
             self._model.bounds.needed[source].spans
         )
         # A stage that must be inline may be so in a shader, which a copy on the CPU would not help.
@@ -323,9 +331,7 @@ class Orientation:
         dense, long = self.choices[source].dense, self._long_dimensions(source)
         ranked = sorted(long, key=lambda d: (d != dense, -votes.get(d, 0)))
         short = [d for d in range(source.dimensions) if d not in long]
-        is_fixed = (
-            source.data is not None if isinstance(source, Image) else source.kind in ("scan", "scatter")
-        )
+        is_fixed = source.data is not None if isinstance(source, Image) else source.kind == "scatter"
         if is_fixed or (ranked == long and long[:2] == [0, 1][: len(long)]) or len(long) < 2:
             return tuple(range(source.dimensions))
         return (*ranked[:2], *short, *ranked[2:])

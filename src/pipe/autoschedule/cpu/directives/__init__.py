@@ -1,0 +1,1 @@
+"""Writes what the search has chosen as directives."""

@@ -1,0 +1,1 @@
+"""Chooses where each stage is computed, and in what tiles and loops."""

@@ -1,0 +1,148 @@
+"""The estimates of single stages, which every step of the search asks for again and again."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence, Set
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipe.autoschedule.builder import Draft
+from pipe.autoschedule.cpu.cost.counting import Bodies, Fused, TooLarge
+from pipe.autoschedule.cpu.cost.memory import WRITING, distance
+from pipe.autoschedule.cpu.cost.nests import Nest
+from pipe.autoschedule.cpu.layout.storage import Storage
+from pipe.autoschedule.cpu.search.unrolling import Unrolling
+from pipe.autoschedule.footprints import Footprints
+from pipe.autoschedule.model import bytes_per_point
+from pipe.graph.pipeline import producers_first
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.schedule.machine import Cpu
+
+_MOST_NESTS = 5
+_NEGLIGIBLE = 2e-4
+_MOST_WORK = 1000
+"""The ops for each point beyond which a stage does not make the others seem any smaller."""
+
+
+class Fusion(NamedTuple):
+    """The stages that are inline, and the sources whose channels lie side by side."""
+
+    inline: frozenset[Stage]
+    interleaved: frozenset[Source]
+
+    def flipped(self, *stages: Stage) -> Fusion:
+        return self._replace(inline=self.inline.symmetric_difference(stages))
+
+
+class Estimates:
+    def __init__(self, draft: Draft, cpu: Cpu, rvars: Mapping[str, str]) -> None:
+        """`rvars` has the RVar that the updates of some stages are vectorized along, by the stage's name."""
+        self.draft, self.model, self.cpu, self.rvars = draft, draft.model, cpu, rvars
+        self.storage, self.footprints = Storage(draft, rvars.keys()), Footprints(draft.model)
+        self._bodies, self._sources = Bodies(draft.model, cpu, self.storage), cache(Stage.sources)
+        self.nests, self.cycles, self.sliced_rvar = (
+            cache(self._nests),
+            cache(self._cycles),
+            cache(self._sliced_rvar),
+        )
+        stages = self.model.pipeline.stages
+        self._order = {stage: i for i, stage in enumerate(stages)}
+        self._work = {s: min(self.model.work(s), _MOST_WORK * self.model.points(s)) for s in stages}
+        self._total_work = sum(self._work.values())
+        self._work_of_kind: dict[Hashable, float] = defaultdict(float)
+        for stage, work in self._work.items():
+            self._work_of_kind[self._kind_of(stage)] += work
+
+    def fused(self, stage: Stage, fusion: Fusion) -> Fused:
+        own = producers_first([stage], lambda each: [s for s in self._sources(each) if s in fusion.inline])
+        loaded = {source for each in own for source in self._sources(each)}.difference(own)
+        inside = sorted(own[:-1], key=self._order.__getitem__, reverse=True)
+        return Fused(stage, tuple(inside), fusion.interleaved.intersection([stage, *loaded]))
+
+    def may_flip(self, stage: Stage) -> bool:
+        """Whether the search chooses between storing a stage and inlining it."""
+        draft = self.draft
+        return draft.is_free(stage) and draft.may_inline(stage) and self._may_be_in_registers(stage)
+
+    def _may_be_in_registers(self, stage: Stage) -> bool:
+        return not (stage.name in self.rvars or self.draft.is_kept(stage) or self.draft.has_own_loops(stage))
+
+    def parts(self, stage: Stage, is_sliced: bool) -> Sequence[Definition | None]:
+        """Lists what has a nest of its own: each definition, or None for all of them in registers."""
+        is_local = stage.kind == "reduce" and self.model.long_vars(stage.definitions[0]) and not is_sliced
+        return [None] if is_local and self._may_be_in_registers(stage) else stage.definitions
+
+    def _sliced_rvar(self, fused: Fused) -> str | None:
+        """Gives the outermost RVar of a stage's only update, if each step has its own slice of a producer."""
+        stage = fused.stage
+        if len(stage.updates) != 1 or not stage.updates[0].domain or self.draft.is_kept(stage):
+            return None
+        (update,), name = stage.updates, stage.updates[0].domain[-1].name
+        slices = [
+            read.ref
+            for read in update.calls
+            if isinstance(read.ref, Stage) and read.ref is not stage
+            if read.free.issuperset(self.model.long_vars(update)) and any(c.free == {name} for c in read.args)
+        ]
+        reached = producers_first(slices, lambda each: self._sources(each) if each in fused.inline else [])
+        has_slices = any(self.draft.is_free(each) and each not in fused.inline for each in reached)
+        return name if has_slices and self.rvars.get(stage.name) != name else None
+
+    def _kind_of(self, stage: Stage) -> Hashable:
+        """Gives a key that stages have in common if they are alike, as a pyramid's levels are."""
+        return (
+            stage.types,
+            stage.dimensions,
+            *((self.model.costs[d], len(d.calls)) for d in stage.definitions),
+        )
+
+    def instruction_penalty(self, stage: Stage) -> float:
+        """Gives the cycles that an instruction in a stage's code must save, to be worth compiling.
+
+        Stages that are alike share their code. Each pays by its size, so they all come to the same choice.
+        """
+        cpu, share = self.cpu, self._work[stage] / max(self._work_of_kind[self._kind_of(stage)], 1)
+        return share * cpu.instruction_share * self._total_work / cpu.vector_bytes
+
+    def is_negligible(self, stage: Stage) -> bool:
+        """Whether a stage would take next to none of the pipeline's time, even with no vectors."""
+        return self._work[stage] < _NEGLIGIBLE * self._total_work
+
+    def _whole_cycles(self, stage: Stage, nest: Nest) -> float:
+        return float(nest.cycles({})[0]) + self.instruction_penalty(stage) * nest.instructions
+
+    def _nests(self, fused: Fused, part: Definition | None) -> list[Nest]:
+        """Lists the best few nests, and the plainest. A tile's shape will pick one of them."""
+        unrolling = Unrolling(self._bodies, fused, part, self.rvars.get(fused.stage.name))
+        found = sorted(
+            unrolling.nests(self.sliced_rvar(fused)), key=lambda n: self._whole_cycles(fused.stage, n)
+        )
+        if found:
+            return list(dict.fromkeys([*found[:_MOST_NESTS], min(found, key=lambda nest: nest.copies)]))
+        if any(map(self.may_flip, fused.inline)):
+            raise TooLarge
+        return self.nests(fused._replace(inline=()), part)  # The user asked for it, so it needs loops anyway.
+
+    def hidden(self, fused: Fused, cycles: Any, fetched: Set[Source] = frozenset()) -> Any:
+        """Gives the part of a stage's cycles that passes while it waits for the caller's arrays anyway."""
+        used = dict.fromkeys(
+            source for each in (fused.stage, *fused.inline) for source in self._sources(each)
+        )
+        far = 0.0
+        for source in (s for s in (*used, fused.stage) if self.model.is_array(s) and s not in fetched):
+            size = self._bodies.entries(source) * bytes_per_point(source)
+            far += size * distance(self.cpu, size) * (WRITING if source is fused.stage else 1)
+        return self.cpu.overlap_share * np.minimum(cycles, far * self.cpu.far_byte_cycles)
+
+    def _cycles(self, fused: Fused) -> float:
+        """Estimates all of a stage, with no time for memory. It is infinite if the code is too large."""
+        try:
+            parts = self.parts(fused.stage, bool(self.sliced_rvar(fused)))
+            total = sum(self._whole_cycles(fused.stage, self.nests(fused, part)[0]) for part in parts)
+        except TooLarge:
+            return math.inf
+        return float(total - self.hidden(fused, total))
