@@ -56,8 +56,9 @@ def _cost(value: Node) -> float:
 
 
 def selectors_of(definition: Definition) -> tuple[Node, ...]:
-    """Lists the variables that alone choose the arm of a `select`, as the channel does in a `mux`."""
-    tests = (part.args[0] for part in walk(definition.values) if part.op == Op.SELECT)
+    """Lists the variables that alone decide a `select` or a divisor, so that unrolling them saves work."""
+    operands = {Op.SELECT: 0, Op.DIV: 1, Op.MOD: 1}
+    tests = (part.args[operands[part.op]] for part in walk(definition.values) if part.op in operands)
     own = [test for test in tests if len(test.free) == 1 and not depends_on_data(test)]
     return tuple(part for part in walk(own) if part.op == Op.VAR)
 

@@ -226,7 +226,7 @@ class Group:
     def _penalties(self) -> Numbers:
         cpu, copies = self._cpu, np.minimum(self._tilings.tiles, self._cpu.cores)
         held = cpu.root_byte_penalty * copies * self._held * distance(cpu, self._held)
-        return np.asarray(self._penalty + held) / cpu.cores
+        return np.asarray((self._penalty + held) / cpu.cores)
 
     @cached_property
     def _totals(self) -> Numbers:
