@@ -56,6 +56,25 @@ def test_an_out_may_overlap_an_input():
     same(whole.whole, expected)
 
 
+def test_a_call_that_recurs_still_checks_its_arrays():
+    run, cut = tripled(), CUTS["crop"]
+    given, out = borrowed(IMAGE, cut), borrowed(0 * IMAGE, cut)
+    for _ in range(20):
+        assert run(given, out=out) is out
+    same(cut(np.asarray(out.whole)), cut(IMAGE) * 3)
+    interface = out.__cuda_array_interface__
+    lower = interface | {"data": (interface["data"][0] + IMAGE.strides[0], False)}
+    run(out, out=SimpleNamespace(__cuda_array_interface__=lower))
+    same(cut(np.roll(out.whole, -1, 0)), cut(IMAGE) * 9)
+    for _ in range(20):
+        run(given, out=out)
+    with pytest.raises(pipe.InputError, match="out is read-only"):
+        run(
+            given,
+            out=SimpleNamespace(__cuda_array_interface__=interface | {"data": (interface["data"][0], True)}),
+        )
+
+
 def test_a_stage_on_the_cpu_leaves_the_gaps_of_an_out_alone():
     src, f = pipe.ImageParam(np.int32, 2), pipe.Func("f")
     f[x, y] = src[x, y] + 1

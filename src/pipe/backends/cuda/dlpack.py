@@ -14,6 +14,7 @@ from pipe.backends.host_memory import dense_strides
 CPU, CUDA, _CUDA_MANAGED = 1, 2, 13
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _VERSIONED = b"dltensor_versioned"
+_NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 _name_of = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _pointer_of = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
@@ -97,8 +98,7 @@ def capsule_of(view: View, device: int, owner: object, max_version: tuple[int, i
     NumPy makes it, for an array that is never read, since its deleter is safe on any thread and at exit.
     """
     array: Any = np.asarray(SimpleNamespace(__array_interface__=array_interface(view), owner=owner))
-    is_versioned = max_version and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
-    capsule = array.__dlpack__(max_version=max_version) if is_versioned else array.__dlpack__()
+    capsule = array.__dlpack__(max_version=max_version) if _NUMPY_HAS_VERSIONS else array.__dlpack__()
     tensor = _tensor(capsule)
     tensor.device_type, tensor.device_id = CUDA, device
     return capsule

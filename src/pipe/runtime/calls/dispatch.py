@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -255,7 +254,7 @@ class Dispatcher:
             plan.executor.run(arrays + results, values, timings)
             plan.calls += 1
             is_due = plan.fast is None and not plan.calls % _CALLS_BEFORE_FAST_DISPATCH
-            if is_due and not plan.copied_outputs and all(map(operator.is_, images, arrays)):
+            if is_due and not plan.copied_outputs and all(map(_is_in_place, images, arrays)):
                 plan.fast = fast_dispatch(plan.executor, arrays, results, out is not None)
             self._fast = (plan.fast, self._setting(values, size, origin), plan.report) if plan.fast else None
         for i in plan.copied_outputs:
@@ -346,6 +345,11 @@ def _as_input(image: Image, given: Any) -> Operand:
         given = as_operand(given.array if isinstance(given, Window) else given, f"input {image.name!r}")
     operand: Operand = given.copy() if given.__class__ is ndarray and not given.flags.aligned else given
     return operand
+
+
+def _is_in_place(given: Any, array: Operand) -> bool:
+    """Whether the code took an input whole and as it lies."""
+    return given is array or (array.__class__ is not ndarray and not isinstance(given, Window))
 
 
 def _as_out(given: Any) -> Operand:

@@ -65,29 +65,41 @@ def _on_cpu(sole: SoleLaunch, inputs: list[Any], like: list[Any], has_out: bool)
 
 
 def _on_device(executor: Executor, inputs: list[Any], like: list[Any], has_out: bool) -> FastDispatch:
-    input_forms = [(i, each._form) for i, each in enumerate(inputs) if each.__class__ is not ndarray]
+    names, adopt = executor.plan.binding.pipeline.images, like[0]._device.backend.adopt
+    input_forms = [
+        (i, each._form, f"input {names[i].name!r}")
+        for i, each in enumerate(inputs)
+        if each.__class__ is not ndarray
+    ]
     forms, makers = [each._form for each in like], [] if has_out else [each._maker() for each in like]
 
     def run(images: Sequence[Any], values: Sequence[Any], out: Any) -> Any:
         if (out is None) is has_out:
             return None
-        buffers = []
-        results: Sequence[Any]
-        for i, form in input_forms:
-            if getattr(images[i], "_form", None) != form:
+        arrays, seen = [*images], []
+        for i, form, what in input_forms:
+            if not hasattr(arrays[i], "_form"):
+                arrays[i] = adopt(arrays[i], what)
+            if arrays[i] is None or arrays[i]._form != form:
                 return None
-            buffers.append(images[i]._buffer)
+            seen.append(arrays[i])
+        results: Sequence[Any]
         if out is None:
-            results = (*map(operator.call, makers),)
+            arrays += (results := (*map(operator.call, makers),))
         else:
             results = out if out.__class__ in (list, tuple) else (out,)
             if len(results) != len(forms):
                 return None
             for each, form in zip(results, forms):
-                if getattr(each, "_form", None) != form or each._buffer in buffers:
+                if not hasattr(each, "_form") and (
+                    (each := adopt(each, "out")) is None or each._is_read_only()
+                ):
                     return None
-                buffers.append(each._buffer)
-        executor.run((*images, *results), values)
+                if each._form != form or any(map(each._overlaps, seen)):
+                    return None
+                arrays.append(each)
+                seen.append(each)
+        executor.run(arrays, values)
         return results
 
     return run

@@ -33,6 +33,10 @@ def keep_for_graph(stream: Stream, things: object) -> None:
     _kept[number][1].append(things)
 
 
+def are_kept() -> bool:
+    return bool(_kept)
+
+
 def forget_ended_graphs() -> None:
     for number in list(_kept):
         if (entry := _kept.get(number)) and _acquire(entry[0], 0):

@@ -56,8 +56,8 @@ def capability_of(ordinal: int) -> int:
 
 
 class _Thread(threading.local):
-    stream: Stream | None = None
-    """The stream of the work that the thread is in the middle of."""
+    stream: Any = None
+    """The stream of the work that the thread is in the middle of, if any."""
 
 
 class _Module:
@@ -77,7 +77,7 @@ class CudaDevice(BufferDevice):
                 f"NVRTC {nvrtc.version()[0]} cannot compile for the {name}, whose compute capability is "
                 f'{capability / 10}; use the "opencl" target'
             )
-        self._architecture, self._thread = f"sm_{capability}", _Thread()
+        self._architecture, self.thread = f"sm_{capability}", _Thread()
         self._context = checked(driver.cuDevicePrimaryCtxRetain(ordinal))
         self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._garbage: deque[tuple[Callable[[Any], object], Any]] = deque()
@@ -109,7 +109,8 @@ class CudaDevice(BufferDevice):
     @property
     def queue(self) -> Stream:
         """PyTorch's current stream or, if that is the default, CuPy's."""
-        if stream := self._thread.stream:
+        stream: Stream | None = self.thread.stream
+        if stream:
             return stream
         if number := torch_stream(self.ordinal):
             return self.stream(number)
@@ -144,11 +145,11 @@ class CudaDevice(BufferDevice):
     def setting_up(self) -> Iterator[None]:
         """A block for loading code and tables. It neither waits for the caller's stream, nor is captured."""
         self._sweep(self.queue)
-        before, self._thread.stream = self._thread.stream, self._setup_stream
+        before, self.thread.stream = self.thread.stream, self._setup_stream
         try:
             yield
         finally:
-            self._thread.stream = before
+            self.thread.stream = before
 
     def submit(self, arrays: Sequence[Any], work: Callable[..., object], *arguments: Any) -> None:
         """Queues work on the caller's stream, in order with all other work on these arrays.
@@ -157,7 +158,7 @@ class CudaDevice(BufferDevice):
         """
         if CUDA.fork_guard.is_forked:
             CUDA.fork_guard.refuse_if_forked()
-        thread, stream = self._thread, self.queue
+        thread, stream = self.thread, self.queue
         before, thread.stream, is_captured = thread.stream, stream, stream.is_capturing()
         driver.cuCtxPushCurrent(self._context)
         try:
@@ -200,9 +201,17 @@ class CudaDevice(BufferDevice):
         return "idle" if event.has_happened() else "running"
 
     def finish(self) -> None:
-        with self.calling("finish its work"):
-            self.drain(stream := self.queue)
-        if self.quarantine:
+        # This is `calling` written out, since that would add a third to the time of a small call.
+        CUDA.fork_guard.refuse_if_forked()
+        driver.cuCtxPushCurrent(self._context)
+        try:
+            with exits.in_a_driver:
+                self.drain(stream := self.queue)
+        except DriverError as error:
+            raise as_device_error(error, "finish its work") from error
+        finally:
+            driver.cuCtxPopCurrent()
+        if self.quarantine.is_due():
             self._sweep(stream)
 
     # Memory.
@@ -238,7 +247,7 @@ class CudaDevice(BufferDevice):
         if stream is not self._default and (stream is self._setup_stream or stream.is_capturing()):
             # Tables and a graph's memory will be used on streams that are not known yet.
             return self.quarantine.guard(Lease(self.pool, kind, self._new_block(*kind)))
-        if not self.pool.has(kind):
+        if not self.pool.has(kind) and (self.quarantine.is_due() or captures.are_kept()):
             self._sweep(stream)
         lease = self.pool.take(*kind)
         if lease.memory._token.stream is not stream:

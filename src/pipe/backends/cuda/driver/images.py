@@ -27,6 +27,12 @@ class CudaImage(BufferImage):
     _token: LastUse
     _may_have_gaps = True
 
+    def __init__(self, *fields: Any) -> None:
+        super().__init__(*fields)
+        before, size = byte_span(self)
+        self._start, self._end = self._offset - before, self._offset - before + size
+        """The bytes that it spans, counted from its buffer's address."""
+
     def _bring_to(self, stream: Stream) -> None:
         """Comes before work on this image, on a stream other than that of the last."""
         self._token.move_to(stream)
@@ -48,21 +54,17 @@ class CudaImage(BufferImage):
         return self._owner
 
     def _taker(self) -> Callable[[], Any]:
-        return partial(self._device.take, byte_span(self)[1])
+        return partial(self._device.take, self._end)
 
     def wait(self) -> Self:
         self._bring_here()
         return super().wait()
 
-    def _addresses(self) -> tuple[int, int]:
-        before, size = byte_span(self)
-        return (start := self._buffer + self._offset - before), start + size
-
     def _overlaps(self, other: Any) -> bool:
-        if not isinstance(other, CudaImage):
+        if not isinstance(getattr(other, "_buffer", None), int):
             return False
-        (start, end), (other_start, other_end) = self._addresses(), other._addresses()
-        return start < other_end and other_start < end
+        apart = other._buffer - self._buffer
+        return bool(self._start < apart + other._end and apart + other._start < self._end)
 
     def _download(self, mirror: Array) -> None:
         self.wait()

@@ -62,7 +62,8 @@ class Launch:
                 raise DriverError(status)
 
     def launcher(self, device: CudaDevice) -> Launcher:
-        return Launcher(self.values.__setitem__, self.set_scalar, lambda: self.run(device.queue))
+        thread = device.thread
+        return Launcher(self.values.__setitem__, self.set_scalar, lambda: self.run(thread.stream))
 
 
 class Graph:

@@ -18,9 +18,9 @@ from pipe.backends.cuda.driver.api import checked, when_dropped
 from pipe.backends.cuda.driver.streams import Event, Stream
 from pipe.backends.pool import Lease
 
-_BATCH, _BATCH_BYTES = 4, 256 << 20
-"""An event for all of a device's streams is slow to record, so one serves this much."""
-_MOST_BATCHES, MOST_BYTES = 8, 1 << 30
+_BATCH, _BATCH_BYTES = 8, 128 << 20
+"""A sweep takes longer than a small call, so one event for all of a device's streams serves this much."""
+_MOST_BATCHES, _MOST_BYTES = 4, 1 << 30
 
 
 class LastUse:
@@ -64,8 +64,12 @@ class Quarantine:
         self._batches: deque[tuple[Event, list[object]]] = deque()
         self._borrowed: deque[tuple[Event, object]] = deque()
 
-    def __bool__(self) -> bool:
-        return bool(self._dropped or self._batches or self._borrowed)
+    def _has_a_batch(self) -> bool:
+        return len(self._dropped) >= _BATCH or _bytes(self._dropped.copy()) >= _BATCH_BYTES
+
+    def is_due(self) -> bool:
+        """Whether a sweep would have anything to do."""
+        return bool(self._batches or self._borrowed or (self._dropped and self._has_a_batch()))
 
     def guard(self, thing: object) -> Guarded:
         guarded = Guarded(getattr(thing, "memory", None))
@@ -82,14 +86,15 @@ class Quarantine:
         if not self._sweeping.acquire(blocking=False):
             return
         try:
-            dropped = self._dropped.copy()
-            if len(dropped) >= (1 if is_urgent else _BATCH) or _bytes(dropped) >= _BATCH_BYTES:
+            if (dropped := range(len(self._dropped))) and (is_urgent or self._has_a_batch()):
                 checked(driver.cuCtxRecordEvent(self._context, (event := Event()).handle))
                 self._batches.append((event, [self._dropped.popleft() for _ in dropped]))
             for held in (self._batches, self._borrowed):
                 while held and held[0][0].has_happened():
                     held.popleft()
-            while len(self._batches) > _MOST_BATCHES or sum(_bytes(b[1]) for b in self._batches) > MOST_BYTES:
+            while (
+                len(self._batches) > _MOST_BATCHES or sum(_bytes(b[1]) for b in self._batches) > _MOST_BYTES
+            ):
                 self._hand_over(stream, *self._batches.popleft())
         finally:
             self._sweeping.release()
