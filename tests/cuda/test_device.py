@@ -106,6 +106,14 @@ def test_spare_memory_is_freed_before_memory_runs_out(device):
     assert device.new_image((device.largest_buffer // 7 * 6,), (1,), np.dtype("u1")).ndim == 1
 
 
+def test_an_image_that_dies_in_a_cycle_gives_back_memory_that_still_works():
+    cycle = [pipe.to_device(np.zeros(3_000_001, np.uint8), "cuda")]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    same(pipe.to_device(ones := np.ones(3_000_001, np.uint8), "cuda"), ones)
+
+
 def test_recurring_calls_replay_a_graph_and_follow_their_arguments(monkeypatch):
     from pipe.backends.cuda.driver.launches import Graph
 

@@ -83,7 +83,9 @@ class CudaDevice(BufferDevice):
         self._garbage: deque[tuple[Callable[[Any], object], Any]] = deque()
         total = checked(driver.cuDeviceTotalMem(ordinal))
         super().__init__(name, True, Stream(DEFAULT), Memory(total, total, is_shared=False))
-        self.pool, self.quarantine = Pool(self._new_block, self.pool.most_bytes), Quarantine(self._context)
+        self.pool = Pool(self._new_block, self.pool.most_bytes, self._free_block)
+        self.quarantine, self._blocks = Quarantine(self._context), set[Block]()
+        """The blocks are held here, or the collector would finalise their streams along with a dead lease."""
         self.gpu = replace(
             ANY_GPU,
             local_bytes=attribute(ordinal, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
@@ -233,8 +235,12 @@ class CudaDevice(BufferDevice):
     def _new_block(self, size: int, stream: Stream) -> Block:
         with self.calling(f"allocate {size} bytes"):
             block = Block(self.allocate(size), stream)
-        when_dropped(block, self.dispose, driver.cuMemFree, block._buffer)
+        self._blocks.add(block)
         return block
+
+    def _free_block(self, block: Block) -> None:
+        self._blocks.remove(block)
+        self.dispose(driver.cuMemFree, block._buffer)
 
     def take(self, size: int) -> Any:
         """Each stream has its own spare blocks, so that none waits for another only to reuse memory."""

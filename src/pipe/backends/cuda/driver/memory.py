@@ -37,7 +37,7 @@ class LastUse:
 
 
 class Block(Allocation):
-    __slots__ = ("__weakref__",)
+    __slots__ = ()
     _token: LastUse
 
     def __init__(self, address: int, stream: Stream) -> None:
