@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
 from functools import cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,9 @@ from pipe.graph.stage import Definition, Source, Stage
 from pipe.schedule.machine import Cpu
 
 _MOST_NESTS = 5
-_NEGLIGIBLE = 2e-4
+_MINOR, _NEGLIGIBLE = 0.02, 5e-4
+_STORING = 30
+"""In simple ops, for a point that goes through memory."""
 _MOST_WORK = 1000
 """The ops for each point beyond which a stage does not make the others seem any smaller."""
 
@@ -52,10 +55,18 @@ class Estimates:
         stages = self.model.pipeline.stages
         self._order = {stage: i for i, stage in enumerate(stages)}
         self._work = {s: min(self.model.work(s), _MOST_WORK * self.model.points(s)) for s in stages}
-        self._total_work = sum(self._work.values())
-        self._work_of_kind: dict[Hashable, float] = defaultdict(float)
-        for stage, work in self._work.items():
-            self._work_of_kind[self._kind_of(stage)] += work
+        self._total_work, self._alike = sum(self._work.values()), Counter(map(self._kind_of, stages))
+        self.minor = self._minor_stages()
+        """The stages that take so little of the time that they get plain loops at the root."""
+
+    def _minor_stages(self) -> set[Stage]:
+        times = {s: work + _STORING * self.model.points(s) for s, work in self._work.items()}
+        smallest, most = (
+            sorted(times, key=times.__getitem__),
+            _MINOR * min(sum(times.values()), 2 * max(times.values())),
+        )
+        sums = accumulate(map(times.__getitem__, smallest))
+        return {stage for stage, total in zip(smallest, sums) if total < most}
 
     def fused(self, stage: Stage, fusion: Fusion) -> Fused:
         own = producers_first([stage], lambda each: [s for s in self._sources(each) if s in fusion.inline])
@@ -93,20 +104,14 @@ class Estimates:
         return name if has_slices and self.rvars.get(stage.name) != name else None
 
     def _kind_of(self, stage: Stage) -> Hashable:
-        """Gives a key that stages have in common if they are alike, as a pyramid's levels are."""
-        return (
-            stage.types,
-            stage.dimensions,
-            *((self.model.costs[d], len(d.calls)) for d in stage.definitions),
-        )
+        """Gives a key that stages have in common if they are alike, and of about the same size."""
+        code = ((self.model.costs[each], len(each.calls)) for each in stage.definitions)
+        return stage.types, stage.dimensions, round(math.log(self.model.points(stage), 3)), *code
 
     def instruction_penalty(self, stage: Stage) -> float:
-        """Gives the cycles that an instruction in a stage's code must save, to be worth compiling.
-
-        Stages that are alike share their code. Each pays by its size, so they all come to the same choice.
-        """
-        cpu, share = self.cpu, self._work[stage] / max(self._work_of_kind[self._kind_of(stage)], 1)
-        return share * cpu.instruction_share * self._total_work / cpu.vector_bytes
+        """Gives the cycles that an instruction must save, to be worth compiling. Like stages share code."""
+        cycles = self._total_work / self.cpu.vector_bytes
+        return self.cpu.instruction_share * cycles / self._alike[self._kind_of(stage)]
 
     def is_negligible(self, stage: Stage) -> bool:
         """Whether a stage would take next to none of the pipeline's time, even with no vectors."""
@@ -118,9 +123,8 @@ class Estimates:
     def _nests(self, fused: Fused, part: Definition | None) -> list[Nest]:
         """Lists the best few nests, and the plainest. A tile's shape will pick one of them."""
         unrolling = Unrolling(self._bodies, fused, part, self.rvars.get(fused.stage.name))
-        found = sorted(
-            unrolling.nests(self.sliced_rvar(fused)), key=lambda n: self._whole_cycles(fused.stage, n)
-        )
+        nests = unrolling.nests(self.sliced_rvar(fused), is_plain=fused.stage in self.minor)
+        found = sorted(nests, key=lambda nest: self._whole_cycles(fused.stage, nest))
         if found:
             return list(dict.fromkeys([*found[:_MOST_NESTS], min(found, key=lambda nest: nest.copies)]))
         if any(map(self.may_flip, fused.inline)):

@@ -30,7 +30,7 @@ _CORES_PER_BUS = 6
 """More cores than this cannot all read memory at their own top speed."""
 _WAKING_CYCLES = 25_000
 _TASK_CYCLES = 300
-_BOUNDS_CODE = 25
+_BOUNDS_CODE = 50
 """The instructions that work out the bounds of a member."""
 _TINY = 1e-6
 

@@ -49,7 +49,7 @@ class PlacementSearch:
 
     def _may_join(self, stage: Stage, readers: Sequence[Group], choices: Choices) -> bool:
         """Several groups may each have a copy of a stage, if each of its consumers is in just one of them."""
-        is_free = self._estimates.draft.is_free(stage) and stage not in choices.roots
+        is_free = self._estimates.draft.is_free(stage) and stage not in choices.roots | self._estimates.minor
         if not readers or not is_free or not all(group.is_open for group in readers):
             return False
         if len(readers) == 1:

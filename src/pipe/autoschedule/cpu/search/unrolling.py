@@ -91,16 +91,16 @@ class Unrolling:
             ):
                 yield name
 
-    def nests(self, kept: str | None) -> Iterator[Nest]:
-        """Yields the nests that are not too large."""
-        channels = self._channel_options()
-        for whole in [*channels, *((*channels[-1], name) for name in self._short_vars(kept))]:
+    def nests(self, kept: str | None, is_plain: bool) -> Iterator[Nest]:
+        """Yields the nests that are not too large. If it `is_plain`, they unroll no more than channels."""
+        channels, short = self._channel_options(), () if is_plain else self._short_vars(kept)
+        for whole in [*channels, *((*channels[-1], name) for name in short)]:
             with suppress(TooLarge):
                 head = self._definition, self._extents, self._part is None, self._kind, self._along
                 plain = Nest(*head, whole, self._count(whole))
                 if whole == channels[0] or plain.body.size <= LARGEST_BODY:
                     yield from self._widths(plain)
-                    yield from self._tiles(plain) if whole in channels else ()
+                    yield from self._tiles(plain) if whole in channels and not is_plain else ()
 
     def _tiles(self, plain: Nest) -> Iterator[Nest]:
         """Yields the nests that unroll a few points of one more variable."""
