@@ -27,7 +27,6 @@ MADE_BY_PIPE = (
     pipe.Executable,
     pipe.DeviceImage,
     pipe.Type,
-    pipe.RVar,
     pipe.DeviceError,
     pipe.opencl.Command,
     pipe.opencl.Event,
@@ -37,6 +36,9 @@ UNDOCUMENTED = re.compile(
     r"""pipe\.(
       # For the compiler.
         Type\.(high|kind|lanes|low|width)
+      # Halide's names that only say what to use instead.
+      | Type\.(can_represent|(with_)?code|element_of|is_(bfloat|handle|max|min|scalar|vector))
+      | Type\.(same_handle_type|with_lanes) | Var\.outermost | Buffer\.make_\w+
       # These only explain a mistake.
       | (Func|ImageParam|Buffer)\.__(call|iter)__ | (ImageParam|Buffer)\.__setitem__
       # Halide's other spellings of what the docs show.

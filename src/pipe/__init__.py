@@ -1,11 +1,13 @@
 """A Halide-style image pipeline language: Funcs over x, y and c, run as SIMD code or GPU kernels."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 from pipe import filters
+from pipe import tracebacks as _tracebacks
 from pipe.backends.device_image import DeviceImage
-from pipe.backends.target import Target
+from pipe.backends.target import Target, get_host_target
 from pipe.errors import (
     BoundsError,
     DefinitionError,
@@ -19,6 +21,7 @@ from pipe.export import export
 from pipe.io import load, save
 from pipe.ir.types import Bool, Float, Int, Type, UInt
 from pipe.lang import edges as BoundaryConditions
+from pipe.lang.annotations import print, print_when, require, strict_float, undef
 from pipe.lang.casts import (
     cast,
     f16,
@@ -68,7 +71,7 @@ from pipe.lang.fixed_point import (
     widening_shift_right,
     widening_sub,
 )
-from pipe.lang.func import Func, funcs, stages
+from pipe.lang.func import Func, evaluate, funcs, lambda_func, stages
 from pipe.lang.functions import (
     abs,
     absd,
@@ -121,25 +124,50 @@ from pipe.lang.functions import (
     trunc,
     unsafe_promise_clamped,
 )  # fmt: skip
+from pipe.lang.halide import missing as _missing
+from pipe.lang.halide.arrays import OutputBuffer as _OutputBuffer
+from pipe.lang.halide.arrays import OutputDimension as _OutputDimension
+from pipe.lang.halide.hints import LoopAlignStrategy, Partition, PrefetchBoundStrategy
+from pipe.lang.halide.implicit import _ as _
+from pipe.lang.halide.implicit import _0 as _0
+from pipe.lang.halide.implicit import _1 as _1
+from pipe.lang.halide.implicit import _2 as _2
+from pipe.lang.halide.implicit import _3 as _3
+from pipe.lang.halide.implicit import _4 as _4
+from pipe.lang.halide.implicit import _5 as _5
+from pipe.lang.halide.implicit import _6 as _6
+from pipe.lang.halide.implicit import _7 as _7
+from pipe.lang.halide.implicit import _8 as _8
+from pipe.lang.halide.implicit import _9 as _9
 from pipe.lang.inputs import Buffer, ImageParam, Param
+from pipe.lang.inputs import Dimension as _Dimension
 from pipe.lang.iterate import iterate
 from pipe.lang.loop_directives import TailStrategy
 from pipe.lang.rdom import RDom, RVar
 from pipe.lang.reductions import argmax, argmin, maximum, minimum, product, sum
 from pipe.lang.storage_directives import MemoryType
+from pipe.lang.update import Update as _Update
 from pipe.runtime.arrays import Window
 from pipe.runtime.devices import available, devices, empty, to_device
 from pipe.runtime.executable import Executable, compile
 
 if _typing.TYPE_CHECKING:
     from pipe import opencl as opencl
+
+    __version__: str
 else:
 
     def __getattr__(name: str) -> object:
-        """`pipe.opencl` loads the driver, so it is imported at its first use."""
-        if name != "opencl":
-            raise AttributeError(f"module 'pipe' has no attribute {name!r}")
-        return _importlib.import_module("pipe.opencl")
+        """`pipe.opencl` loads the driver, and the version is slow to find, so each waits for its use."""
+        if name == "opencl":
+            return _importlib.import_module("pipe.opencl")
+        if name == "__version__":
+            return _importlib.import_module("importlib.metadata").version("pipe-dsl")
+        _missing.refuse("module 'pipe'", name, _missing.MODULE)
+
+    __getattr__ = _tracebacks.hiding_own_frames(__getattr__)
+
+HalideError = PipeError
 
 
 __all__ = [
@@ -158,9 +186,12 @@ __all__ = [
     "InputError",
     "Int",
     "LimitError",
+    "LoopAlignStrategy",
     "MemoryType",
     "Param",
+    "Partition",
     "PipeError",
+    "PrefetchBoundStrategy",
     "RDom",
     "RVar",
     "ScheduleError",
@@ -193,6 +224,7 @@ __all__ = [
     "devices",
     "div_round_to_zero",
     "empty",
+    "evaluate",
     "exp",
     "exp2",
     "export",
@@ -211,6 +243,7 @@ __all__ = [
     "floor",
     "fract",
     "funcs",
+    "get_host_target",
     "halving_add",
     "halving_sub",
     "hypot",
@@ -226,6 +259,7 @@ __all__ = [
     "is_inf",
     "is_nan",
     "iterate",
+    "lambda_func",
     "lerp",
     "likely",
     "likely_if_innermost",
@@ -242,11 +276,14 @@ __all__ = [
     "mux",
     "popcount",
     "pow",
+    "print",
+    "print_when",
     "product",
     "random_float",
     "random_int",
     "random_uint",
     "reinterpret",
+    "require",
     "round",
     "rounding_halving_add",
     "rounding_mul_shift_right",
@@ -261,6 +298,7 @@ __all__ = [
     "sinh",
     "sqrt",
     "stages",
+    "strict_float",
     "sum",
     "tan",
     "tanh",
@@ -274,6 +312,7 @@ __all__ = [
     "u32_sat",
     "u64",
     "u64_sat",
+    "undef",
     "unsafe_promise_clamped",
     "vars",
     "widen_right_add",
@@ -285,3 +324,21 @@ __all__ = [
     "widening_shift_right",
     "widening_sub",
 ]  # fmt: skip
+
+for _class in (Func, _Update):
+    _missing.advise(_class, _missing.SCHEDULE)
+for _other in (ImageParam, Buffer, _OutputBuffer):
+    _missing.advise(_other, _missing.IMAGE)
+_missing.advise(Expr, _missing.EXPR)
+_missing.advise(Target, _missing.TARGET)
+_missing.advise_when_called(Type, _missing.TYPE)
+_missing.advise_when_called(Var, _missing.EXPR, "outermost")
+_missing.advise_when_called(Buffer, _missing.IMAGE, *(name for name in _missing.IMAGE if name[:5] == "make_"))
+_tracebacks.hide_frames_of(
+    _sys.modules[__name__],
+    _Update,
+    _Dimension,
+    _OutputBuffer,
+    _OutputDimension,
+    skipped={Type, Executable.__call__},
+)

@@ -105,6 +105,17 @@ def stencils():
     return last
 
 
+def guarded():
+    """It has a `require`, a branch and a stride, and the newer math functions set the length of a loop."""
+    src, gain = pipe.ImageParam(pipe.UInt(8), 2, "src"), pipe.Param(pipe.Float(32), "gain", 4)
+    steps = pipe.RDom([(0, pipe.i32(pipe.clamp(pipe.log2(gain) + pipe.exp2(gain) + pipe.cbrt(gain), 0, 20)))])
+    out = pipe.Func("guarded")
+    value = pipe.maximum(pipe.u8(steps) + src[x, y] / 2) + pipe.u8(src.dim(0).stride())
+    out[x, y] = pipe.require(gain > 0, value, '100% "wrong" %s */\\', gain, gain < -1)
+    out.specialize(gain > 3)
+    return out
+
+
 def shift():
     """It reads past the pixel, with no edge rule."""
     src = pipe.ImageParam(pipe.UInt(16), 2, "src")

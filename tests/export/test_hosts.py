@@ -131,6 +131,19 @@ def test_a_param_outside_its_range_is_refused(blur):
         blur(image((5, 7, 3)), gain=17)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_requirement_is_checked(target, tmp_path):
+    pixels = image((5, 7))
+    with Job(pipelines.guarded(), tmp_path, target) as job:
+        for gain in (4, 1.5):
+            assert_array_equal(job(pixels, gain=gain), reference(pipelines.guarded(), pixels, gain=gain))
+        with pytest.raises(
+            Refused, match=r'pipelines.py:\d+: .* gain > 0.0 100% "wrong" %s \*/\\ -2.5 '
+        ) as refusal:
+            job(pixels, gain=-2.5)
+        assert refusal.value.status == INPUT
+
+
 @pytest.mark.parametrize("step", [1, -1, 2**31 - 1, -(2**31)])
 def test_bounds_errors_are_those_of_the_jit(shift, step):
     pixels = image((5, 7), np.uint16)

@@ -135,6 +135,14 @@ def test_bad_calls_are_explained(browser, tmp_path):
             run(*arrays, **values)
 
 
+def test_a_requirement_is_checked(browser, tmp_path):
+    run, pixels = Module(browser, pipelines.guarded(), tmp_path, "webgl2"), image((5, 7))
+    for gain in (4, 1.5):
+        assert_array_equal(run(pixels, gain=gain), reference(pipelines.guarded(), pixels, gain=gain))
+    with pytest.raises(ScriptError, match=r"requirement failed: gain > 0.0 100%"):
+        run(pixels, gain=-2.5)
+
+
 def test_a_stage_that_needs_the_cpu_is_refused_by_name(tmp_path):
     with pytest.raises(pipe.ScheduleError, match="'histogram' would be one, because it is a scatter"):
         pipe.export(pipelines.equalise(), tmp_path, "webgl2")

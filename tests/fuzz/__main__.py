@@ -84,6 +84,7 @@ def main():
     seeds = iter(range(options.seed, options.seed + options.cases))
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as threads:
         os.environ.update(PIPE_CACHE_DIR=cache, POCL_CACHE_DIR=cache, PYOPENCL_NO_CACHE="1", PIPE_VERIFY="1")
+        os.environ["PIPE_TRACEBACK"] = "1"  # Failures are sorted by the function that raised them.
         parts = [threads.submit(_work, seeds, options, start + options.seconds) for _ in range(options.jobs)]
         results = sorted((result for part in parts for result in part.result()), key=lambda r: r.seed)
     _summarise(results, time.monotonic() - start)

@@ -14,6 +14,8 @@ INTEGERS = ("u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64")
 FLOATS = ("f16", "f32", "f64")
 _WEIGHTS = dict(u8=8, u16=5, u32=3, u64=1, i8=2, i16=4, i32=6, i64=1.5, f16=1.5, f32=8, f64=2, bool=1)  # noqa: C408
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_FIXED_POINT = ("saturating_add", "saturating_sub", "halving_add", "halving_sub", "rounding_halving_add")
+_LOW_BITS = ("| 1", "^ 1", "& ~1", "^ 3", "& ~2", "| 5")
 _ROUNDINGS = ("floor", "ceil", "round", "trunc")
 
 
@@ -97,8 +99,15 @@ class Expressions:
             (2, lambda: self.converted(type, sub(self.any_type()))),
             (1.5, lambda: term(type, "pipe.select({}, {}, {})", sub("bool"), sub(), sub())),
             (0.3, lambda: term(type, "pipe.mux({}, [{}, {}, {}])", self.choice(scope), sub(), sub(), sub())),
+            (0.4 * self.program.ours, lambda: self.annotated(type, sub)),
             (0.8 * (scope.depth < 2 and type != "bool"), lambda: self.reduction(type, scope, depth - 1)),
         )
+
+    def annotated(self, type, sub):
+        """A value with a check that always passes, or another mark that leaves it as it is."""
+        zero = self.program.parameter("i32", lambda: 0)
+        forms = [f"require({zero} == 0, {{}})", "likely({})", *["strict_float({})"] * self.strict]
+        return term(type, f"pipe.{self.pick(forms)}", sub())
 
     def choice(self, scope):
         return term("choice", f"pipe.i32({self.pick(scope.variables or ['1'])}) % 3")
@@ -185,8 +194,20 @@ class Expressions:
                 lambda: self.float_bits(type, sub("f" + type[1:])),
             ),
             (3 * (width < 64), lambda: self.widened(type, sub)),
+            (2, lambda: self.fixed_point(type, sub)),
             (2, lambda: self.stencil(type, scope)),
         )
+
+    def fixed_point(self, type, sub):
+        k = self.rng.randint(1, bits(type) - 1)
+        forms = [f"{name}({{}}, {{}})" for name in _FIXED_POINT] + [f"rounding_shift_right({{}}, {k})"]
+        if bits(type) < 64:
+            forms += [f"{name}mul_shift_right({{}}, {{}}, pipe.u8({k}))" for name in ("", "rounding_")]
+            forms += [f"{type}_sat(pipe.widening_{op}({{}}, {{}}) >> {k})" for op in ("add", "sub", "mul")]
+        if self.program.ours:  # In Halide, these are undefined at their corners.
+            forms += ["div_round_to_zero({}, {})", "mod_round_to_zero({}, {})", "rounding_shift_left({}, {})"]
+        form = self.pick([*forms, "count_trailing_zeros({})"])
+        return term(type, f"pipe.{form}", *(sub() for _ in range(form.count("{}"))))
 
     def float_bits(self, type, value):
         plain = "pipe.select(pipe.is_nan({0}) | ({0} == 0), 1.0, {0})"
@@ -351,6 +372,7 @@ class Expressions:
                 0.5,
                 lambda: f"pipe.i32(pipe.floor(pipe.f32({own}) * {self.pick([0.5, 0.75, 1.25])} + {k / 4}))",
             ),
+            (self.program.ours, lambda: f"(({own}) {self.pick(_LOW_BITS)})"),
             (2, lambda: None),
         )
         return term("index", text) if text else self.gather(scope, own)

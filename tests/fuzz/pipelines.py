@@ -197,6 +197,10 @@ class Program:
             bounds = [f"({self.rng.randint(-2, 2)}, {self.size()} + 1)" for _ in range(min(rank, 2))]
             bounds += ["(0, 2)"] * (rank - 2)
             self.sources.append(self.with_edges(stage, f", [{', '.join(bounds)}]"))
+        elif self.ours and rank and count == 1 and self.chance(0.08):
+            self.add(moved := self.fresh("f"), f'{moved} = pipe.Func("{moved}")')
+            self.add(moved, f"{moved}[x, pipe._] = {name}[x + 1, pipe._]")
+            self.sources.append(replace(stage, name=moved))
         else:
             self.sources.append(stage)
         return stage
@@ -278,6 +282,10 @@ class Program:
             regrouped = points > 400 or (not before and self.chance(0.8))
             steps = [self.step(type, regrouped, bool(before)) for type in stage.types]
             right = ", ".join(step.format(old=a, new=b) for step, a, b in zip(steps, olds, holes))
+        if self.ours and len(fresh) == 1 and points <= 400 and self.chance(0.1):
+            skipped = self.make.value("bool", scope, 0)
+            right = f"pipe.select({{{len(coords) + 1}}}, pipe.undef(np.{dtype(stage.types[0])}), {right})"
+            fresh.append(skipped)
         self.add(stage.name, f"{stage.name}[{place}] = {right}", *coords, *fresh, optional=True)
         return self.statements[-1].code.cost * min(points, 40)
 

@@ -16,6 +16,7 @@ _GPUS = {  # A small work-item and a costly launch drive stages into local memor
     "largest_work_item": (20, 60, 400),
     "wanted_threads": (32, 256),
 }
+_SIZE_TESTS = ("extent() > 9", "extent() % 2 == 0", "stride() == 1")
 _MOST_COPIES = 36  # of a loop body, by unrolling
 
 
@@ -95,6 +96,9 @@ class Scheduler:
         for func in self.survey():
             if self.updates(func) and self.may_regroup(func) and self.chance(0.1):
                 self.do(func, "staged", keep=self.fresh())
+        func, readers = self.rng.choice(list(self.survey().items()))
+        if readers and self.may_regroup(func) and self.chance(0.3):
+            self.do(func, "clone_in", self.rng.choice(readers)[0], keep=self.fresh())
         for func, readers in self.survey().items():
             if readers and self.chance(0.1):
                 self.do(func, "in_", *self.rng.choice([[], [self.rng.choice(readers)[0]]]), keep=self.fresh())
@@ -188,9 +192,24 @@ class Scheduler:
         rvars = [repr(loop.name) for loop in self.loops(func) if loop.reduces and loop.kind == "serial"]
         if rvars and self.chance(0.2):
             self.unroll(func, rvars[0])
+        ordered = [repr(loop.name) for loop in self.loops(func) if loop.ordered and loop.kind == "serial"]
+        if may_fork and ordered and not eval(func, self.names)._nest.atomic and self.chance(0.5):
+            # This is accepted only where it is proven free of races.
+            self.do(func, self.rng.choice(["parallel", "vectorize"][: 1 + may_vectorize]), ordered[0], 4)
         if may_fork and (free := self.free(func)) and self.chance(0.35):
             loop = free[-1] if self.chance(0.8) else self.rng.choice(free)
             self.do(func, "parallel", loop, *self.rng.choice([[], [], [2], [8]]))
+
+    def specialize(self, func, may_vectorize):
+        """A branch that only marks loops, so that the loops that hold other stages keep their names."""
+        images = [name for name, v in self.names.items() if isinstance(v, pipe.ImageParam) and v.dimensions()]
+        params = [name for name, v in self.names.items() if isinstance(v, pipe.Param)]
+        run = pipe.compile(self.names["outputs"], "reference")
+        used = {each.name for each in run.inputs + run.params}
+        tests = [f"{name}.dim(0).{test}" for name in images if name in used for test in _SIZE_TESTS]
+        tests += [f"{name} != 0" for name in params if name in used]
+        if self.do(func, "specialize", self.rng.choice([*tests, "True"]), keep=(branch := self.fresh())):
+            self.mark(branch, may_vectorize, may_fork=True)
 
     def launch(self, func):
         free = self.free(func)[: self.rng.choice([1, 2, 2, 2, 3])]
@@ -284,6 +303,8 @@ class Scheduler:
                 and self.chance(0.7)
             ):
                 self.do(definition, "gpu_threads", *self.free(definition)[: self.rng.randint(1, 2)])
+            if not in_kernel and self.chance(0.12):
+                self.specialize(definition, "vectorized" not in kinds)
             if not in_kernel or self.chance(0.3):
                 self.mark(definition, "vectorized" not in kinds, not in_kernel)
         own = [repr(var.name()) for var in eval(func, self.names).args()]

@@ -6,12 +6,15 @@ import sys
 import time
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+import pipe
 from tests.conftest import require
 from tests.fuzz.case import Case, Input, Output, Statement, lines_about, term
-from tests.fuzz.checking import check
+from tests.fuzz.checking import check, define
 from tests.fuzz.families import any_case
+from tests.fuzz.pipelines import random_algorithm
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.workers import Worker
 
@@ -46,6 +49,20 @@ def test_random_loops_agree_with_the_reference(device):
 
 def test_the_reference_agrees_with_halide():
     assert len(agreeing("halide")) > len(SEEDS) * 3 / 4
+
+
+def test_watching_a_pipeline_changes_no_result(capsys):
+    for seed in SEEDS:
+        names = define(random_algorithm(seed, "reference")[0])
+        outputs, window = names["outputs"], names["windows"][0]
+        window = {key: window[key] for key in ("size", "origin")}
+        expected = pipe.compile(outputs, "reference")(**window)
+        outputs[0].trace_stores()
+        seen = pipe.compile(outputs, "reference").inspect(**window)
+        arrays = [a for f in outputs for a in (seen[f.name()] if f.outputs() > 1 else [seen[f.name()]])]
+        for actual, wanted in zip(arrays, expected, strict=True):
+            np.testing.assert_array_equal(actual, wanted, f"seed {seed}", strict=True)
+        assert capsys.readouterr().out.count("Store") >= expected[0].size
 
 
 def test_a_seed_gives_the_same_standalone_program_in_every_process(tmp_path):

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from pipe.analysis.arguments import Arguments, step_number
-from pipe.analysis.guards import compares_a_var, guarded_calls
+from pipe.analysis.guards import compares_a_var, guarded_calls, implied_guard
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.interval_rules import either_float
 from pipe.analysis.intervals import Intervals
@@ -23,7 +23,7 @@ from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, Rewriter, const, substitution, var, walk
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import COORDINATES
-from pipe.ir.simplify import all_of, cast, clamp, make, maximum, remake, select
+from pipe.ir.simplify import all_of, cast, clamp, make, maximum, select
 from pipe.ir.types import I32, INDEX
 
 _UNBOUNDED = 1 << 28
@@ -86,11 +86,7 @@ class Analysis:
     def _simplified(self, old: Node, args: Sequence[Node]) -> Node:
         if old.op == Op.VAR:
             return cast(I32, coordinate(old.attr, INDEX))
-        if old.op == Op.PARAM:
-            return self.arguments.parameter(old.ref)
-        if old.op == Op.SIZE:
-            return cast(I32, self.arguments("extent", old.ref.name, old.attr[1]))
-        return remake(old, args)
+        return self.arguments.bind(old, args)
 
     def _convert_stage(self, stage: Stage) -> None:
         copy = self._copies[stage]
@@ -129,13 +125,16 @@ class Analysis:
             return self._simplified(old, args)
 
         convert = Rewriter(rule)
+        if definition.nest.branches:
+            definition = replace(definition, nest=replace(definition.nest, branches=()))
         general = definition.map_nodes(convert, lambda coord: to_index(convert(coord)))
         converted = general.map_nodes(self.specialise) if self.arguments.settings else general
         self.general[converted] = general
         if any(map(self._is_unbounded, converted.coords)):
             raise self._unbounded(definition, f"{stage.name!r} is written at an index")
         if number == 0:
-            copy.requirements = ()  # They are checked on the original, even if this stage is dropped.
+            # These are checked on the original, even if this stage is dropped.
+            copy.requirements, copy.extents = (), {}
             copy.bounds = {
                 d: (self.specialise(to_index(convert(low))), self.specialise(to_index(convert(n))))
                 for d, (low, n) in stage.bounds.items()
@@ -144,8 +143,11 @@ class Analysis:
             *(end for axis in converted.domain for end in (axis.min, axis.extent, axis.min + axis.extent - 1))
         )
         copy.definitions[number] = converted
+        implied = implied_guard(converted.predicate, converted.domain, to_index)
         self.unwrapped[converted] = list(map(self.specialise, to_index.unwrapped))
-        self.reads[converted] = guarded_calls([*converted.coords, *converted.values], converted.predicate)
+        roots = [*converted.coords, *converted.values, *(probe.fires for probe in converted.probes)]
+        roots += [select(probe.fires, value, 0) for probe in converted.probes for value in probe.values]
+        self.reads[converted] = guarded_calls(roots, converted.predicate, implied)
 
     def _call(self, old: Node, coords: Sequence[Node]) -> Node:
         if isinstance(old.ref, Image):
@@ -161,6 +163,7 @@ class Analysis:
             isinstance(source, Image)
             or source.updates
             or source.bounds
+            or source.definitions[0].probes
             or source.compute not in (None, "inline")
         ):
             raise self._unbounded(definition, f"{consumer.name!r} reads {read!r} at an index")

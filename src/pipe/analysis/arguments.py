@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from pipe.graph.inputs import Parameter
-from pipe.ir.node import Node, Rewriter, const, node, walk
+from pipe.graph.stage import Stage
+from pipe.ir.node import Node, Rewriter, const, is_const, node, walk
 from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES, Range
-from pipe.ir.simplify import remake
+from pipe.ir.simplify import cast, remake
 from pipe.ir.types import I32, INDEX
 
 Key = tuple[Any, ...]
 """One of:
 ("param", name)
-("derived", formula): an integer that is made from float Params
+("derived", formula): an integer that is made from float Params, or a comparison that `specialize` tests
 ("step", stage): the number of a loop's current step, which the host sets. The stage is the loop's counter
 ("extent", image, dimension): of the whole image, as `width()` and the edge rules see it
 ("min", image or output, dimension) and ("buffer_extent", ...): the window of it that is in memory
@@ -51,15 +52,18 @@ def is_setting(key: Key) -> bool:
 
 
 def setting_key(value: Node) -> Key:
-    """The key of an integer Param, or of a conversion of float Params to an integer. Any other has ()."""
+    """The key of an integer Param, of a conversion of float Params to an integer, or of a comparison.
+
+    Any other value has ().
+    """
     if value.free or value.type.is_float():
         return ()
     if value.op == Op.ARG and value.attr[0] == "param":
         return tuple(value.attr)
-    if value.op != Op.CAST or not value.args[0].type.is_float():
+    if not value.op.info.comparison and (value.op != Op.CAST or not value.args[0].type.is_float()):
         return ()
     parts = {part: number for number, part in enumerate(walk([value]))}
-    if any(part.op == Op.ARG and part.attr[0] != "param" for part in parts):
+    if value.op == Op.CAST and any(part.op == Op.ARG and part.attr[0] != "param" for part in parts):
         return ()
     return "derived", ";".join(f"{p.op} {p.type} {p.attr!r} {[parts[arg] for arg in p.args]}" for p in parts)
 
@@ -99,6 +103,22 @@ class Arguments:
             return old if args == old.args else remake(old, args)
 
         return Rewriter(rule) if self.settings else lambda value: value
+
+    def bind(self, old: Node, args: Sequence[Node]) -> Node:
+        """The rewrite rule that puts a call's numbers for Params and sizes, and simplifies the rest."""
+        if old.op == Op.PARAM:
+            return self.parameter(old.ref)
+        if old.op != Op.SIZE:
+            return remake(old, args)
+        (part, dimension), name = old.attr, old.ref.name
+        if part == "extent" and isinstance(old.ref, Stage):
+            part = "buffer_extent"
+        return cast(I32, self(part, name, 0, dimension) if part == "stride" else self(part, name, dimension))
+
+    def decide(self, condition: Node) -> Node:
+        """Simplifies a condition on Params and sizes by these facts, to TRUE or FALSE if they settle it."""
+        by_settings = self.specialiser()(Rewriter(Arguments().bind)(condition))
+        return by_settings if is_const(by_settings) else self.specialiser()(Rewriter(self.bind)(condition))
 
     def estimate(self, name: str, dimension: int) -> int | None:
         fact = self._facts.get(("estimate", name, dimension))

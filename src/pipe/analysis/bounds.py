@@ -51,10 +51,12 @@ class _Boxes:
         return Region(tuple(map(intervals, coords)), used)
 
 
-def reads(analysis: Analysis, definition: Definition, scope: Scope) -> Iterator[tuple[Source, Region]]:
-    """Yields each source that a definition reads over `scope`, with the region of one read."""
-    box = _Boxes(analysis, scope)
-    return ((read.ref, box(read.args, guard)) for read, guard in analysis.reads[definition].items())
+def reads(
+    analysis: Analysis, definition: Definition, scope: Scope, only: Source | None = None
+) -> Iterator[tuple[Source, Region]]:
+    """Yields each source that a definition reads over `scope`, or `only` one, with the region of one read."""
+    box, guarded = _Boxes(analysis, scope), analysis.reads[definition].items()
+    return ((read.ref, box(read.args, guard)) for read, guard in guarded if only in (None, read.ref))
 
 
 def _scope(definition: Definition, region: Region) -> Scope:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 from pipe.analysis.analysis import Analysis
-from pipe.analysis.bounds import Bounds, buffer_spans
+from pipe.analysis.bounds import Bounds, buffer_spans, reads
 from pipe.analysis.intervals import Intervals
-from pipe.analysis.regions import Interval
+from pipe.analysis.regions import Interval, Region, hull
 from pipe.errors import BoundsError, InputError, PipeError
 from pipe.graph.stage import Source, Stage
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import TRUE, Node, const
 from pipe.ir.ops import Op
+from pipe.ir.printer import number_text
 from pipe.ir.ranges import COORDINATES
 from pipe.ir.simplify import all_of, compare
 
 _INT32 = Interval(*map(const, COORDINATES))
+_ASK_FOR_LESS = "; ask for less, or widen the bound"
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,47 @@ def _names(source: Source) -> Sequence[str]:
     return [named[d] if d < 3 else f"dimension {d}" for d in range(source.dimensions)]
 
 
+def _extent_checks(analysis: Analysis) -> Iterator[Check]:
+    """Checks `bound_extent` of the outputs. For another stage, it speaks of one iteration of a loop."""
+    for written, output in zip(analysis.original.outputs, analysis.pipeline.outputs):
+        for d, extent in written.extents.items():
+            asked, promised = buffer_spans(analysis, output)[d].extent, analysis.size(extent)
+            start = f"{output.name!r} is bound to an extent of ", promised, f" in {output.vars[d]}"
+            yield Check(asked <= promised, BoundsError, (*start, ", but is asked for ", asked, _ASK_FOR_LESS))
+
+
+def _demands(analysis: Analysis, bounds: Bounds, stage: Stage) -> Iterator[tuple[str, Region, str]]:
+    """Yields who needs a part of a stage, that part, and what to do if it is too large."""
+    for reader in analysis.pipeline.consumers[stage]:
+        for definition in (each for each in reader.definitions if any(c.ref is stage for c in each.calls)):
+            parts = [part for _, part in reads(analysis, definition, bounds.scopes[definition], stage)]
+            line = f" ({os.path.basename(definition.location)})" * bool(definition.location)
+            advice = (
+                f"; read it through an edge rule such as pipe.BoundaryConditions.repeat_edge({stage.name}), "
+                "ask for less, or widen the bound"
+            )
+            yield f"{reader.name!r}{line} reads it at ", hull(parts), advice
+    if stage in analysis.pipeline.outputs:
+        yield "is asked for ", bounds.needed[stage], _ASK_FOR_LESS
+
+
+def _bound_checks(analysis: Analysis, bounds: Bounds, stage: Stage) -> Iterator[Check]:
+    def holds(region: Region, d: int) -> Node:
+        return ~region.used | _within([region.spans[d]], [Interval.starting(*stage.bounds[d])])
+
+    doubtful = [d for d in stage.bounds if holds(bounds.needed[stage], d) is not TRUE]
+    for who, region, advice in _demands(analysis, bounds, stage) if doubtful else ():
+        for d in doubtful:
+            promised = _describe([stage.vars[d]], [Interval.starting(*stage.bounds[d])])
+            asked = _describe([stage.vars[d]], [region.spans[d]])
+            message = f"{stage.name!r} is bound to ", *promised, f", but {who}", *asked, advice
+            yield Check(holds(region, d), BoundsError, message)
+
+
 def _all_checks(analysis: Analysis, bounds: Bounds) -> Iterator[Check]:
     for stage in analysis.original.stages:
-        for holds, error, text in stage.requirements:
-            yield Check(analysis.condition(holds), error, (text,))
+        yield from (Check(*each.map_nodes(analysis.condition)) for each in stage.requirements)
+    yield from _extent_checks(analysis)
     for (image, d), (_, extent) in analysis.image_bounds.items():
         given = analysis.arguments("extent", image.name, d)
         message = (
@@ -64,20 +104,7 @@ def _all_checks(analysis: Analysis, bounds: Bounds) -> Iterator[Check]:
             compare(Op.EQ, given, extent), InputError, (*message, "; pass such an image, or drop set_bounds")
         )
     for stage in reversed(analysis.pipeline.stages):
-        needed = bounds.needed[stage]
-        for d, (low, extent) in stage.bounds.items():
-            name, asked, promised = [stage.vars[d]], [needed.spans[d]], [Interval.starting(low, extent)]
-            parts = (
-                f"{stage.name!r} is bound to ",
-                *_describe(name, promised),
-                ", but is asked for ",
-                *_describe(name, asked),
-            )
-            yield Check(
-                ~needed.used | _within(asked, promised),
-                BoundsError,
-                (*parts, "; ask for less, or widen the bound"),
-            )
+        yield from _bound_checks(analysis, bounds, stage)
         for definition in stage.definitions:
             scope = bounds.scopes[definition]
             spans = [
@@ -86,12 +113,12 @@ def _all_checks(analysis: Analysis, bounds: Bounds) -> Iterator[Check]:
             ]
             if spans:
                 reach = reduce(Interval.hull, spans)
-                parts = (f"the coordinates in {stage.name!r} would run from ", reach.low, " to ", reach.high)
+                run = (f"the coordinates in {stage.name!r} would run from ", reach.low, " to ", reach.high)
                 advice = (
                     ", which leaves Int(32); use a smaller origin, size or Param, "
                     "or do that arithmetic in Int(64)"
                 )
-                yield Check(~scope.used | _within([reach], [_INT32]), BoundsError, (*parts, advice))
+                yield Check(~scope.used | _within([reach], [_INT32]), BoundsError, (*run, advice))
     for image in analysis.pipeline.images:
         if image in bounds.needed:
             needed, held, names = bounds.needed[image], buffer_spans(analysis, image), _names(image)
@@ -114,8 +141,12 @@ def entry_checks(analysis: Analysis, bounds: Bounds) -> list[Check]:
     return [check for check in _all_checks(analysis, bounds) if check.holds is not TRUE]
 
 
+def _text(value: Node, evaluate: Evaluator) -> str:
+    return number_text(evaluate(value), value.type)
+
+
 def enforce(checks: Sequence[Check], evaluate: Evaluator) -> None:
     """Raises the error of the first check that fails for a call."""
     for check in checks:
         if not evaluate(check.holds):
-            raise check.error("".join(p if isinstance(p, str) else str(evaluate(p)) for p in check.message))
+            raise check.error("".join(p if isinstance(p, str) else _text(p, evaluate) for p in check.message))

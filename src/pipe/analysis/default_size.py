@@ -188,5 +188,6 @@ def default_extent(analysis: Analysis, output: Stage, d: int) -> Node | None:
     """Gives the default extent of an output's unbounded dimension, or None if the pipeline does not tell."""
     known = _known.setdefault(analysis, {})
     if (output.name, d) not in known:
-        known[output.name, d] = _chosen(analysis, output, d)
+        promised = next(each for each in analysis.original.outputs if each.name == output.name).extents
+        known[output.name, d] = analysis.size(promised[d]) if d in promised else _chosen(analysis, output, d)
     return known[output.name, d]

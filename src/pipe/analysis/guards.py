@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from pipe.analysis.inequalities import slacks, solve
+from pipe.analysis.indices import IndexConverter
+from pipe.analysis.inequalities import proves_at_most, slacks, solve
 from pipe.analysis.regions import Interval, Region
+from pipe.graph.stage import Axis, coordinate
 from pipe.ir.linear import terms_of
 from pipe.ir.node import FALSE, TRUE, Node, walk
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.simplify import all_of, maximum, minimum
-from pipe.ir.types import BOOL, INDEX
+from pipe.ir.types import BOOL, I32, INDEX
 
 
 def compares_a_var(a: Node, b: Node) -> bool:
@@ -33,13 +35,41 @@ def guards_of(condition: Node) -> tuple[Node, Node]:
         elif part.op in (Op.AND, Op.OR):
             (p, not_p), (q, not_q) = (found[arg] for arg in part.args)
             holds, fails = (p & q, not_p | not_q) if part.op == Op.AND else (p | q, not_p & not_q)
+        elif part.op == Op.SELECT and part.args[2] is FALSE:
+            holds = found[part.args[0]][0] & found[part.args[1]][0]
         found[part] = holds, fails
     return found[condition]
 
 
-def guarded_calls(roots: Sequence[Node], predicate: Node) -> dict[Node, Node]:
+def implied_guard(predicate: Node, domain: Sequence[Axis], to_index: IndexConverter) -> Node:
+    """Gives the guard that follows where a predicate compares RVars with each other.
+
+    In an 8 by 8 domain, `r.x < r.y` implies `r.x <= 6` and `r.y >= 1`.
+    """
+    spans = {coordinate(axis.name, INDEX): Interval.starting(axis.min, axis.extent) for axis in domain}
+    guard, pending = TRUE, [predicate]
+    while pending:
+        part = pending.pop()
+        if part.op == Op.AND:
+            pending += part.args
+        elif part.op in (Op.LT, Op.LE) and part.args[0].type is I32:
+            attempt = IndexConverter()
+            a, b = map(attempt, part.args)
+            slack = b - a - int(part.op == Op.LT)
+            terms = {atom: factor for atom, factor in terms_of(slack)[0].items() if atom.free}
+            if len(terms) > 1 and terms.keys() <= spans.keys():
+                to_index.must_fit(a, b, *attempt.unwrapped)
+                lost = {atom: (spans[atom][factor > 0] - atom) * factor for atom, factor in terms.items()}
+                most = sum(lost.values(), slack)
+                for atom, factor in terms.items():
+                    if not proves_at_most((spans[atom].extent - 1) * abs(factor), most):
+                        guard &= lost[atom] <= most
+    return guard
+
+
+def guarded_calls(roots: Sequence[Node], predicate: Node, implied: Node = TRUE) -> dict[Node, Node]:
     """Maps each call under `roots` to the guard outside which its value is never used."""
-    guard = dict.fromkeys(roots, guards_of(predicate)[0]) | {predicate: TRUE}
+    guard = dict.fromkeys(roots, guards_of(predicate)[0] & implied) | {predicate: TRUE}
     ordered = walk([*roots, predicate], lambda n: bool(n.free))
     for parent in reversed(ordered):
         own = guard[parent]

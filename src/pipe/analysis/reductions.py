@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from pipe.graph.stage import Definition, Stage, call
-from pipe.ir.node import TRUE, Node, const, node
+from pipe.graph.uses import both
+from pipe.ir.node import FALSE, TRUE, Node, const, node, with_args
 from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, Type
 
@@ -82,3 +83,68 @@ def as_reduction(stage: Stage, update: Definition) -> Reduction | None:
     return Reduction(
         terms, identity, lambda old, new: [node(op, a.type, [a, b]) for op, a, b in zip(ops, old, new)], ops
     )
+
+
+def _taken_if(value: Node, own: Node) -> tuple[Node, Node] | None:
+    """Gives the comparison and the term such that a value is `select(comparison, term, own)`, or None."""
+    if value.op != Op.SELECT or value.args[0].op not in (Op.LT, Op.LE):
+        return None
+    test, a, b = value.args
+    if b is own:
+        return test, a
+    # A float's comparison has no opposite, because of NaN.
+    if a is own and not test.args[0].type.is_float():
+        return node(Op.LE if test.op == Op.LT else Op.LT, BOOL, test.args[::-1]), b
+    return None
+
+
+def respelled(stage: Stage, update: Definition) -> Definition:
+    """Rewrites the rarer ways to write an associative update into those that `as_factorable` knows.
+
+    They are a `select` for `min` or `max`, a value that stays as it is, and an argmin that uses `min`.
+    """
+    own = [call(stage, update.coords, i) for i in range(len(update.values))]
+    choices = list(map(_taken_if, update.values, own))
+
+    def by_itself(value: Node, mine: Node, choice: tuple[Node, Node] | None) -> Node:
+        if value is mine:
+            op = Op.MUL if value.type.is_float() else Op.OR
+            return node(op, value.type, [mine, identity_of(op, value.type)])
+        if choice and set(choice[0].args) == {mine, choice[1]} and not value.type.is_float():
+            return node(Op.MAX if choice[0].args[0] is mine else Op.MIN, value.type, [mine, choice[1]])
+        return value
+
+    def as_a_search(value: Node, mine: Node, choice: tuple[Node, Node] | None) -> Node:
+        test = next((each[0] for each in choices if each), TRUE)
+        if value.op in (Op.MIN, Op.MAX) and set(value.args) == set(test.args):
+            term = test.args[value.op == Op.MAX]
+            choice = None if term is mine else (test, term)
+        return node(Op.SELECT, value.type, [*choice, mine]) if choice else value
+
+    spellings = (
+        replace(update, values=tuple(map(way, update.values, own, choices)))
+        for way in (by_itself, as_a_search)
+    )
+    return next((each for each in (update, *spellings) if as_factorable(stage, each)), update)
+
+
+def as_factorable(stage: Stage, update: Definition) -> Reduction | None:
+    """Like `as_reduction`, but it also takes an argmin or an argmax in which the last of equals wins.
+
+    That has no identity, so its Reduction has one more value: whether any step has been taken.
+    """
+    test = update.values[0].args[0] if update.values[0].op == Op.SELECT else TRUE
+    if test.op != Op.LE:
+        return as_reduction(stage, update)
+    strictly = node(Op.LT, BOOL, test.args)
+    values = (with_args(v, [strictly, *v.args[1:]]) if v.args[:1] == (test,) else v for v in update.values)
+    first_wins = as_reduction(stage, replace(update, values=tuple(values)))
+    if first_wins is None:
+        return None
+
+    def combine(old: Sequence[Node], new: Sequence[Node]) -> list[Node]:
+        better = first_wins.combine(old[: len(update.values)], new)[0].args[0]
+        taken = both(new[-1], node(Op.LE, BOOL, better.args))
+        return [node(Op.SELECT, o.type, [taken, n, o]) for o, n in zip(old, new)]
+
+    return Reduction((*first_wins.terms, TRUE), (*first_wins.identity, FALSE), combine, None)

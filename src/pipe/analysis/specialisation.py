@@ -10,7 +10,7 @@ from pipe.analysis.bounds import Bounds
 from pipe.graph.loops import Split
 from pipe.ir.node import Node, walk
 from pipe.ir.ops import Op
-from pipe.ir.types import INDEX
+from pipe.ir.types import BOOL, INDEX
 
 
 def _better_constant(analysis: Analysis, bounds: Bounds) -> Iterator[Node]:
@@ -38,10 +38,17 @@ def settings(analysis: Analysis, bounds: Bounds) -> dict[Key, Node]:
     """Gives the settings that are worth specialising for, by their keys.
 
     A setting is an integer Param, or an integer made from float Params. So a Gaussian is specialised for its
-    radius, and one build serves every sigma that gives that radius.
+    radius, and one build serves every sigma that gives that radius. So is each test in `specialize`.
     """
     parts = walk(_better_constant(analysis, bounds), lambda part: not part.type.is_float())
-    return {key: part for part in parts if (key := setting_key(part)) and not _is_internal(part)}
+    nests = (each.nest for stage in analysis.original.stages for each in stage.definitions)
+    conditions = [analysis.condition(condition) for nest in nests for condition in nest.conditions()]
+    tested = walk(conditions, lambda part: part.type is BOOL)
+    return {
+        key: part
+        for part in [*(p for p in parts if not p.op.info.comparison), *tested]
+        if (key := setting_key(part)) and not _is_internal(part)
+    }
 
 
 def params_of(setting: Node) -> set[Key]:

@@ -21,6 +21,7 @@ _LEAVE_LOOPS_OPEN = {
     "compute_root",
     "compute_inline",
     "in_",
+    "clone_in",
     "staged",
     "block_scan",
     "peel",

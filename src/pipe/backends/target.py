@@ -11,6 +11,7 @@ from typing import Any
 from pipe.backends.base import BACKENDS, Backend, Device
 from pipe.backends.cpu.machine import host
 from pipe.errors import DeviceError, InputError
+from pipe.ir.types import Type, as_type
 
 _HOST_WORDS = re.compile(r"host|cpu|x86|arm|32|64|linux|osx|windows|jit")
 _HOST = "arm" if platform.machine().lower() in ("aarch64", "arm64") else "x86"
@@ -70,6 +71,14 @@ class Target:
         """The name of the processor that this target runs on."""
         return self._open().name if self._kind in BACKENDS else host().name
 
+    def has_gpu_feature(self) -> bool:
+        """Whether this target names a GPU. `auto` does not, though it may choose one."""
+        return self._kind in BACKENDS
+
+    def natural_vector_size(self, type: Type) -> int:
+        """How many values of a type fit in one of this machine's vectors."""
+        return host().described(self.threads).vector_bytes // as_type(type).bytes()
+
     @property
     def _backends(self) -> list[Backend]:
         """The backend of this name or, for `auto`, those whose devices it may choose, the best first."""
@@ -90,6 +99,11 @@ class Target:
             with suppress(DeviceError):
                 return backend.open(self)
         return last.open(self)
+
+
+def get_host_target() -> Target:
+    """Halide's name for `Target("cpu")`."""
+    return Target("cpu")
 
 
 def as_target(target: Target | str) -> Target:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import pipe
-from pipe.cli import built_ins, jobs, reports
+from pipe.cli import built_ins, jobs, reports, stages
 from pipe.cli.batch import Saving, at_once, run_jobs
 from pipe.cli.calls import Call
 from pipe.cli.console import counted, say
@@ -19,7 +19,7 @@ from pipe.errors import InputError
 from pipe.io.options import MAX_PIXELS, SUBSAMPLINGS, Writing
 
 app = typer.Typer(
-    help="Run, explain, time and export image filters written with pipe.",
+    help="Run, explain, inspect, time and export image filters written with pipe.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -57,9 +57,7 @@ _BENCH_SIZE = [1920, 1080]
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        from importlib.metadata import version  # slow to import
-
-        print(f"pipe {version('pipe-dsl')}")
+        print(f"pipe {pipe.__version__}")
         raise typer.Exit
 
 
@@ -200,20 +198,33 @@ def bench(
         spec, _options(pipe.Target(target, glsl=glsl), tune, tune_seconds), settings, size, max_pixels
     )
     if paths:
-        jobs.check_count([image.name for image in filter.run.inputs], paths)
-        call = Call(filter, paths)
-        page = next(call.pages())
-        filter, images = page.filter, page.planes()[0]
-        if call.count > 1:
-            say("note: the file is a stack, so the filter is timed on its first image")
-        if page.by_channel:
-            say("note: the filter takes one channel, so it is timed on the first")
+        filter, images = _first_image(filter, paths, "timed")
     elif filter.run.inputs:
         extents, filter = filter.size or _BENCH_SIZE, replace(filter, size=None)
         images = reports.noise(filter, extents)
     else:
         images = []
     (reports.print_json if as_json else reports.print_timings)(reports.timings(filter, images))
+
+
+@app.command()
+def inspect(
+    spec: Spec,
+    folder: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write them.")],
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="IN", help="A file per input.")] = None,
+    settings: Settings = None,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="WxH[xC]", help="The result's size, if not the input's or the filter's own."),
+    ] = None,
+    as_json: AsJson = False,
+    max_pixels: MaxPixels = MAX_PIXELS,
+) -> None:
+    """Write each stage as a picture, and report any integer that wraps or NaN that is made."""
+    filter = _filter(spec, _options(pipe.Target("reference"), tune=False), settings, size, max_pixels)
+    filter, images = _first_image(filter, paths or [], "inspected")
+    seen = filter.run.inspect(*images, size=filter.size, **filter.params)
+    (reports.print_json if as_json else reports.print_stages)(stages.write(seen, folder, paths or []))
 
 
 @app.command()
@@ -255,6 +266,18 @@ def export(
     name = usual_name if name is None else name
     pipe.export(outputs, folder, chosen, name=name, schedule="tune" if tune else None, strict=strict)
     say(f"exported to {folder}")
+
+
+def _first_image(filter: Filter, paths: list[Path], purpose: str) -> tuple[Filter, list[Any]]:
+    """The filter as it suits these files, and the arrays of its first run on them."""
+    jobs.check_count([image.name for image in filter.run.inputs], paths)
+    call = Call(filter, paths)
+    page = next(call.pages())
+    if call.count > 1:
+        say(f"note: the file is a stack, so the filter is {purpose} on its first image")
+    if page.by_channel:
+        say(f"note: the filter takes one channel, so it is {purpose} on the first")
+    return page.filter, page.planes()[0]
 
 
 def _choice(flag: str, text: str | None, *choices: str) -> Any:

@@ -1,4 +1,4 @@
-"""`pipe explain`, `pipe bench` and `pipe filters`: each is plain data, printed as JSON or as tables."""
+"""The reports of the commands. Each is plain data, printed as JSON or as tables."""
 
 import json
 import statistics
@@ -115,6 +115,15 @@ def print_timings(report: Report) -> None:
     _print_table(["Result", "Runs", "First ms", "Best ms", "Median ms", "Mpixel/s"], [row])
     steps = [(step["name"], step["device"], f"{step['seconds'] * 1e3:.3f}") for step in report["steps"]]
     _print_table(["Step", "Device", "ms"], steps)
+
+
+def print_stages(report: Report) -> None:
+    def cells(stage: Report) -> list[object]:
+        return [f"{cell:.6g}" if isinstance(cell, float) else cell for cell in stage.values()]
+
+    _print_table(["Stage", "Type", "Shape", "Origin", "Min", "Max", "File"], map(cells, report["stages"]))
+    for line in report["warnings"] or ["No integer wrapped, and no NaN was made."]:
+        results.print(line, soft_wrap=True)
 
 
 def print_json(report: Report | list[Report]) -> None:

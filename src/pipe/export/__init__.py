@@ -8,10 +8,11 @@ from pathlib import Path
 
 from pipe.backends.target import Target
 from pipe.errors import InputError
+from pipe.graph.annotations import refuse_annotations
 from pipe.graph.extern import refuse_externs
 from pipe.graph.pipeline import reachable
 from pipe.lang.func import Func, output_stages
-from pipe.runtime.executable import compile
+from pipe.runtime.executable import Schedule, compile
 
 __all__ = ["export"]
 
@@ -22,7 +23,7 @@ def export(
     target: Target | str,
     *,
     name: str | None = None,
-    schedule: str | None = None,
+    schedule: Schedule | None = None,
     strict: bool = False,
 ) -> None:
     """Writes a pipeline into a folder as kernels, a host and a manifest, for every size and Param value.
@@ -40,7 +41,9 @@ def export(
 
     if not isinstance(folder, str | os.PathLike) or not isinstance(name, str | None):
         raise InputError(f"the folder must be a path and the name text, not {folder!r} and {name!r}")
-    refuse_externs(reachable(output_stages(outputs))[0], "an export")
+    roots = output_stages(outputs)
+    refuse_externs(stages := reachable(roots)[0], "an export")
+    refuse_annotations(stages, roots, "an export")
     chosen = destination(target)
     run = compile(
         outputs, tuned_on(target, chosen) if schedule == "tune" else "cpu", schedule=schedule, strict=strict

@@ -153,5 +153,5 @@ def exported_variants(interface: Interface, destination: Destination) -> list[Ex
     else:
         chooser.for_kernels()
     for message, _ in chooser.found[0].compilation.fallbacks():
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=5)
     return chooser.for_defaults + chooser.found

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import builtins
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from pipe.errors import DefinitionError, LimitError, PipeError
 from pipe.filters.arithmetic import rounded
 from pipe.filters.settings import Real, Whole, choice, pair, real
-from pipe.graph.inputs import AXES_ARE_REVERSED, array_axes
+from pipe.graph.inputs import AXES_ARE_REVERSED, Axes, array_axes
 from pipe.graph.stage import Requirement
 from pipe.io.axes import is_ambiguous
 from pipe.io.chunks import is_lazy
@@ -35,7 +35,8 @@ _EDGE_RULES = {
     "mirror": edges.mirror_interior,
     "wrap": edges.repeat_image,
 }
-MODES = (*_EDGE_RULES, "constant")
+Mode = Literal["nearest", "reflect", "mirror", "wrap", "constant"]
+MODES = get_args(Mode)
 
 
 class Span(NamedTuple):
@@ -72,7 +73,7 @@ class Frame:
     """What each call of the result is checked for."""
 
     @staticmethod
-    def of(image: Any, name: str = "image", least_dimensions: int = 2, axes: str | None = None) -> Frame:
+    def of(image: Any, name: str = "image", least_dimensions: int = 2, axes: Axes | None = None) -> Frame:
         """`axes` is for a bare array, whose shape must otherwise show which axis holds the channels."""
         if axes is None:
             _refuse_ambiguous(name, image)
@@ -144,7 +145,7 @@ class Frame:
         """The same frame, whose result refuses any call for which a condition is false."""
         if holds._node.free:
             return self  # It reads pixels, so it cannot be checked before the call runs.
-        return replace(self, requirements=(*self.requirements, Requirement(holds._node, error, message)))
+        return replace(self, requirements=(*self.requirements, Requirement(holds._node, error, (message,))))
 
     def limiting(self, name: str, setting: Any, limit: Limit) -> Frame:
         """Refuses a setting, or either of a pair, that is past a limit: a number now, a Param at a call."""

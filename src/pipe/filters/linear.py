@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, product, rounded, total, type_or
-from pipe.filters.frame import Frame, Image, x, y
+from pipe.filters.frame import Frame, Image, Mode, x, y
 from pipe.filters.settings import Real, Size
 from pipe.filters.windows import MOST_TAPS, rectangle
 from pipe.ir.types import F32, I16, I32, I64, U16, Type
@@ -88,7 +88,7 @@ def _filtered(
     alpha: Alpha,
     sums: Callable[[Frame], tuple[Expr, int]],
     is_mean: Expr | bool,
-    mode: str,
+    mode: Mode,
     cval: Real,
     type: Any,
 ) -> Func:
@@ -132,7 +132,7 @@ def convolve(
     image: Image,
     kernel: Any,
     *,
-    mode: str = "nearest",
+    mode: Mode = "nearest",
     cval: Real = 0,
     type: Any = None,
     alpha: bool | None = None,
@@ -151,7 +151,7 @@ def correlate(
     image: Image,
     kernel: Any,
     *,
-    mode: str = "nearest",
+    mode: Mode = "nearest",
     cval: Real = 0,
     type: Any = None,
     alpha: bool | None = None,
@@ -168,7 +168,7 @@ def convolve_separable(
     kernel_x: Any,
     kernel_y: Any = None,
     *,
-    mode: str = "nearest",
+    mode: Mode = "nearest",
     cval: Real = 0,
     type: Any = None,
     alpha: bool | None = None,
@@ -184,7 +184,7 @@ def convolve_separable(
 
 
 def box(
-    image: Image, size: Size = 3, *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None
+    image: Image, size: Size = 3, *, mode: Mode = "nearest", cval: Real = 0, alpha: bool | None = None
 ) -> Func:
     """The mean of a rectangle around each pixel.
 
@@ -208,10 +208,10 @@ def box(
 
 def sobel(
     image: Image,
-    axis: str | None = None,
+    axis: Literal["x", "y"] | None = None,
     *,
     scale: Real = 1,
-    mode: str = "nearest",
+    mode: Mode = "nearest",
     cval: Real = 0,
     type: Any = None,
     alpha: bool | None = None,

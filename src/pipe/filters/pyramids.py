@@ -10,7 +10,7 @@ from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha, check_alpha
 from pipe.filters.arithmetic import Accumulator, divided, rounded
-from pipe.filters.frame import Frame, Image
+from pipe.filters.frame import Frame, Image, Mode
 from pipe.filters.linear import signed_for
 from pipe.filters.settings import Real, Whole
 from pipe.lang import functions as fn
@@ -21,7 +21,7 @@ from pipe.lang.func import Func
 _BINOMIAL = np.array([1, 4, 6, 4, 1]) / 16
 
 
-def pyramid_down(image: Image, *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None) -> Func:
+def pyramid_down(image: Image, *, mode: Mode = "nearest", cval: Real = 0, alpha: bool | None = None) -> Func:
     """Blurs, and keeps every second pixel from the first: an odd size is rounded up.
 
     Edges: by `mode`; "mirror" gives OpenCV's `pyrDown`. Rounding: once, to the nearest, halves up.
@@ -46,7 +46,7 @@ def pyramid_up(
     image: Image,
     size: tuple[Whole, Whole] | None = None,
     *,
-    mode: str = "nearest",
+    mode: Mode = "nearest",
     cval: Real = 0,
     alpha: bool | None = None,
 ) -> Func:
@@ -77,7 +77,7 @@ def pyramid_up(
 
 
 def gaussian_pyramid(
-    image: Image, levels: int, *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None
+    image: Image, levels: int, *, mode: Mode = "nearest", cval: Real = 0, alpha: bool | None = None
 ) -> list[Func]:
     """A list of `levels` Funcs: the image, then each `pyramid_down` of the one before.
 
@@ -90,7 +90,7 @@ def gaussian_pyramid(
     return pyramid
 
 
-def _enlarged(coarse: Image, fine: Frame, mode: str, cval: Real) -> Expr:
+def _enlarged(coarse: Image, fine: Frame, mode: Mode, cval: Real) -> Expr:
     (left, width), (top, height) = fine.span(0), fine.span(1)
     # Weighing by alpha would take floats, and then another target might not restore the image exactly.
     larger = Frame.of(pyramid_up(coarse, (width, height), mode=mode, cval=cval, alpha=False))
@@ -98,7 +98,7 @@ def _enlarged(coarse: Image, fine: Frame, mode: str, cval: Real) -> Expr:
 
 
 def laplacian_pyramid(
-    image: Image, levels: int, *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None
+    image: Image, levels: int, *, mode: Mode = "nearest", cval: Real = 0, alpha: bool | None = None
 ) -> list[Func]:
     """A list of `levels` Funcs: what each level of the Gaussian pyramid adds to the next, then its last.
 
@@ -114,7 +114,7 @@ def laplacian_pyramid(
 
 
 def collapse_pyramid(
-    pyramid: Sequence[Image], *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None
+    pyramid: Sequence[Image], *, mode: Mode = "nearest", cval: Real = 0, alpha: bool | None = None
 ) -> Func:
     """The image whose Laplacian pyramid this is, in the type of the last level.
 

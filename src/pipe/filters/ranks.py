@@ -10,7 +10,7 @@ from typing import Any
 from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import check_alpha
-from pipe.filters.frame import Frame, Image, x, y
+from pipe.filters.frame import Frame, Image, Mode, x, y
 from pipe.filters.settings import Real, Size, Whole
 from pipe.filters.windows import MOST_TAPS, rectangle, run
 from pipe.ir.types import I32, U8, U16, UInt
@@ -56,7 +56,7 @@ def erode(
     size: Size = 3,
     *,
     footprint: Any = None,
-    mode: str = "nearest",
+    mode: Mode = "nearest",
     cval: Real = 0,
     alpha: bool | None = None,
 ) -> Func:
@@ -74,7 +74,7 @@ def dilate(
     size: Size = 3,
     *,
     footprint: Any = None,
-    mode: str = "nearest",
+    mode: Mode = "nearest",
     cval: Real = 0,
     alpha: bool | None = None,
 ) -> Func:
@@ -141,7 +141,7 @@ def _by_counting(frame: Frame, width: Whole, height: Whole) -> Expr:
 
 
 def median(
-    image: Image, size: Size = 3, *, mode: str = "nearest", cval: Real = 0, alpha: bool | None = None
+    image: Image, size: Size = 3, *, mode: Mode = "nearest", cval: Real = 0, alpha: bool | None = None
 ) -> Func:
     """The middle value in a rectangle around each pixel, for each channel, alpha included.
 

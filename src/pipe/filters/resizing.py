@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from pipe.lang.casts import cast, f32, i32, u32
 from pipe.lang.expr import Expr, Var
 from pipe.lang.func import Func
 
-_INTERPOLATIONS = ("nearest", "area", *KERNELS)
+Interpolation = Literal["nearest", "area", "bilinear", "cubic", "lanczos"]
 _FINEST = 1 << 24
 
 tap = Var("tap")
@@ -57,7 +57,7 @@ class _Axis:
         return Expr(self.old) > self.new
 
     def footprint(
-        self, interpolation: str, antialias: bool, work: Type
+        self, interpolation: Interpolation, antialias: bool, work: Type
     ) -> tuple[Func, Whole, Callable[[Expr], Expr]]:
         """The first source pixel of result `i`, how many it takes, and the relative weight of each."""
         old, new = self.old, self.new
@@ -141,7 +141,7 @@ class _Window:
     """Whether the count is long or varies, and so is held to `limits.TAPS`."""
 
     @staticmethod
-    def of(axis: _Axis, extent: Whole, interpolation: str, antialias: bool, work: Type) -> _Window:
+    def of(axis: _Axis, extent: Whole, interpolation: Interpolation, antialias: bool, work: Type) -> _Window:
         """For a source of this extent."""
         first, count, relative = axis.footprint(interpolation, antialias, work)
         shape, weights = Func(f"{axis.name}_shape"), Func(f"{axis.name}_weights")
@@ -212,7 +212,7 @@ def resize(
     image: Image,
     size: tuple[Whole | None, Whole | None] | None = None,
     scale: Real | tuple[Real, Real] | None = None,
-    interpolation: str = "bilinear",
+    interpolation: Interpolation = "bilinear",
     *,
     fit: tuple[Whole | None, Whole | None] | None = None,
     antialias: bool = True,
@@ -233,7 +233,7 @@ def resize(
     blocks = [
         a.old for a in (across, down) if isinstance(a.new, int) and a.new == 1 and isinstance(a.old, int)
     ]
-    if settings.choice("interpolation", interpolation, _INTERPOLATIONS) == "nearest":
+    if settings.choice("interpolation", interpolation, get_args(Interpolation)) == "nearest":
         column, row = (axis.floor(axis.old)[0] for axis in (across, down))
         value = frame.padded("nearest").at(frame.span(0).min + column[x], frame.span(1).min + row[y])
     elif interpolation == "area" and len(blocks) == 2 and blocks[0] * blocks[1] <= MOST_TAPS:

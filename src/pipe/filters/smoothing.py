@@ -10,7 +10,7 @@ import numpy as np
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, product, rounded, total, white
-from pipe.filters.frame import Frame, Image, Span, c, i, x, y
+from pipe.filters.frame import Frame, Image, Mode, Span, c, i, x, y
 from pipe.filters.linear import correlated, separable
 from pipe.filters.settings import Real, Size, Whole
 from pipe.filters.windows import MOST_TAPS, over
@@ -88,7 +88,7 @@ def _varying_pass(
     return over(f"{name}_sum", first, size, term)
 
 
-def _blurred(name: str, alpha: Alpha, sigma: Any, size: Any, mode: str, cval: Real) -> Expr:
+def _blurred(name: str, alpha: Alpha, sigma: Any, size: Any, mode: Mode, cval: Real) -> Expr:
     type, work = alpha.frame.type, float_for(alpha.frame.type)
     windows = [
         _window(type, *given) for given in zip(settings.pair("sigma", sigma), settings.pair("size", size))
@@ -114,7 +114,7 @@ def gaussian(
     sigma: Real | tuple[Real, Real] | None = None,
     size: Size | None = None,
     *,
-    mode: str = "nearest",
+    mode: Mode = "nearest",
     cval: Real = 0,
     alpha: bool | None = None,
 ) -> Func:
@@ -136,7 +136,7 @@ def unsharp(
     threshold: Real = 0,
     *,
     size: Size | None = None,
-    mode: str = "nearest",
+    mode: Mode = "nearest",
     cval: Real = 0,
     alpha: bool | None = None,
 ) -> Func:
@@ -163,7 +163,7 @@ def bilateral(
     sigma_space: Real = 2,
     size: Whole | None = None,
     *,
-    mode: str = "nearest",
+    mode: Mode = "nearest",
     cval: Real = 0,
     alpha: bool | None = None,
 ) -> Func:

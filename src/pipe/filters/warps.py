@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, get_args
 
 from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import float_for, interpolated, product, rounded, total
-from pipe.filters.frame import Frame, Image, c, x, y
+from pipe.filters.frame import Frame, Image, Mode, c, x, y
 from pipe.filters.kernels import KERNELS
 from pipe.filters.settings import Real, Whole
 from pipe.ir.types import Type
@@ -22,11 +22,11 @@ from pipe.lang.casts import cast, i32
 from pipe.lang.expr import Expr
 from pipe.lang.func import Func
 
-_INTERPOLATIONS = ("nearest", "bilinear", "cubic")
+Interpolation = Literal["nearest", "bilinear", "cubic"]
 _FARTHEST = float(1 << 24)
 
 
-def _blend(interpolation: str, fraction: Expr, values: Sequence[Expr], may_be_nan: bool) -> Expr:
+def _blend(interpolation: Interpolation, fraction: Expr, values: Sequence[Expr], may_be_nan: bool) -> Expr:
     """Of neighbours in a line, at `fraction` of the way between the middle two."""
     if interpolation == "bilinear":
         return interpolated(values[0], values[1], fraction, may_be_nan)
@@ -36,7 +36,7 @@ def _blend(interpolation: str, fraction: Expr, values: Sequence[Expr], may_be_na
 
 
 def _sampled(
-    name: str, alpha: Alpha, place: Sequence[Expr], interpolation: str, mode: str, cval: Real
+    name: str, alpha: Alpha, place: Sequence[Expr], interpolation: Interpolation, mode: Mode, cval: Real
 ) -> Expr:
     frame, work = alpha.frame, float_for(alpha.frame.type)
     place = [fn.clamp(part, -_FARTHEST, _FARTHEST) for part in place]
@@ -51,7 +51,7 @@ def _sampled(
         rows = [_blend(interpolation, right, row, frame.may_be_nan) for row in pixels]
         return _blend(interpolation, below, rows, frame.may_be_nan)
 
-    if settings.choice("interpolation", interpolation, _INTERPOLATIONS) == "nearest":
+    if settings.choice("interpolation", interpolation, get_args(Interpolation)) == "nearest":
         column, row = (i32(fn.floor(part + 0.5)) for part in place)
         return read(column, row, c)
     plain = rounded(frame.type, blend(lambda u, v: read(u, v, c)))
@@ -80,10 +80,10 @@ def warp_affine(
     image: Image,
     matrix: Any,
     size: tuple[Whole, Whole] | None = None,
-    interpolation: str = "bilinear",
+    interpolation: Interpolation = "bilinear",
     *,
     inverse: bool = False,
-    mode: str = "constant",
+    mode: Mode = "constant",
     cval: Real = 0,
     alpha: bool | None = None,
 ) -> Func:
@@ -120,10 +120,10 @@ def _cos_and_sin(work: Type, degrees: Real) -> tuple[Expr, Expr]:
 def rotate(
     image: Image,
     angle: Real,
-    interpolation: str = "bilinear",
+    interpolation: Interpolation = "bilinear",
     *,
     expand: bool = False,
-    mode: str = "constant",
+    mode: Mode = "constant",
     cval: Real = 0,
     alpha: bool | None = None,
 ) -> Func:
@@ -155,9 +155,9 @@ def remap(
     image: Image,
     map_x: Image,
     map_y: Image,
-    interpolation: str = "bilinear",
+    interpolation: Interpolation = "bilinear",
     *,
-    mode: str = "constant",
+    mode: Mode = "constant",
     cval: Real = 0,
     alpha: bool | None = None,
 ) -> Func:

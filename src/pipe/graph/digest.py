@@ -14,7 +14,7 @@ from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Stage
 from pipe.ir.node import Node, walk
 
-_NOT_IN_THE_CODE = {"location", "serial", "default"}
+_NOT_IN_THE_CODE = {"location", "serial", "default", "hints"}
 
 
 class _Describer:

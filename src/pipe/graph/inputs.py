@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from pipe.ir.types import BOOL, I32, Type
 
 if TYPE_CHECKING:
     from pipe.graph.stage import Stage
+
+Axes = Literal["image", "reversed"]
+"""The order of an array's axes: `(H, W, C)`, or a Func's dimensions from last to first."""
 
 _serials = itertools.count()
 
@@ -70,6 +73,8 @@ class Image:
     strides: dict[int, int] = field(default_factory=dict)
     estimates: dict[int, tuple[int, int]] = field(default_factory=dict)
     wrappers: dict[Stage | None, Stage] = field(default_factory=dict)
+    hints: tuple[str, ...] = ()
+    """The text of each directive that had no effect, with the reason."""
     measured: bool = False
     """Whether a 3-D constant image's extents were read, in image order, before its `axes` was known."""
     serial: int = field(default_factory=next_serial)
@@ -85,8 +90,20 @@ class Image:
             return None
         return self.data.min().item() + 0, self.data.max().item() + 0
 
+    def measure(self, part: str, dimension: int) -> int:
+        """Gives the "min", the "extent" or the "stride" of a dimension of a constant image, as a number."""
+        assert self.data is not None
+        self.measured = self.axes is None and self.dimensions >= 3
+        axis = array_axes(self.dimensions, self.axes or "image")[dimension]
+        numbers = {
+            "min": 0,
+            "extent": self.data.shape[axis],
+            "stride": self.data.strides[axis] // self.data.itemsize,
+        }
+        return int(numbers[part])
+
     def size(self, part: str, dimension: int) -> Node:
-        """Gives the node for the "min" or the "extent" of a dimension."""
+        """Gives the node for the "min", the "extent" or the "stride" of a dimension."""
         return node(Op.SIZE, I32, attr=(part, dimension), ref=self)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -47,7 +47,21 @@ class LoopNest:
     steps: tuple[Split | Fuse, ...] = ()
     """The splits and fuses that turned the definition's variables into these loops, which they name by id."""
     atomic: bool = False
+    stays_in_order: bool = False
+    """Whether a directive that would make an ordered loop concurrent is passed over, and not refused."""
     single_thread: bool = False
+    branches: tuple[tuple[Node, LoopNest], ...] = ()
+    """From `specialize`: the loops to use instead, for the first of these conditions that a call meets."""
+
+    def conditions(self) -> Iterator[Node]:
+        """Yields the condition of each branch, and of the branches within those."""
+        for condition, branch in self.branches:
+            yield from (condition, *branch.conditions())
+
+    def nodes(self) -> Iterator[Node]:
+        yield from (step.factor for step in self.steps if isinstance(step, Split))
+        for condition, branch in self.branches:
+            yield from (condition, *branch.nodes())
 
     def find(self, name: str) -> Loop | None:
         return next((loop for loop in self.loops if loop.name == name), None)
@@ -78,4 +92,5 @@ class LoopNest:
             replace(step, factor=change(step.factor)) if isinstance(step, Split) else step
             for step in self.steps
         )
-        return replace(self, steps=tuple(steps))
+        branches = ((change(condition), branch.map_nodes(change)) for condition, branch in self.branches)
+        return replace(self, steps=tuple(steps), branches=tuple(branches))

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pipe.errors import DefinitionError
-from pipe.graph.inputs import AXES_ARE_REVERSED, Image, Parameter, array_axes
+from pipe.graph.inputs import AXES_ARE_REVERSED, Image, Parameter
 from pipe.graph.iteration import refuse_leaks
 from pipe.graph.random import random_bits
 from pipe.graph.stage import Level, Source, Stage
@@ -144,8 +144,9 @@ def copy_stage(stage: Stage, copies: dict[Any, Any], change: Callable[[Node], No
     copy = copies[stage]
     copy.definitions = [definition.map_nodes(change) for definition in stage.definitions]
     copy.bounds = {dim: (change(low), change(extent)) for dim, (low, extent) in stage.bounds.items()}
-    copy.requirements = tuple(each._replace(holds=change(each.holds)) for each in stage.requirements)
     copy.iteration = stage.iteration and stage.iteration.copied(copies, change)
+    copy.requirements = tuple(each.map_nodes(change) for each in stage.requirements)
+    copy.extents = {dim: change(extent) for dim, extent in stage.extents.items()}
     copy.compute, copy.store = moved(stage.compute), moved(stage.store)
     copy.directives = [
         replace(d, args=tuple(map(moved, d.args)), result=moved(d.result)) for d in stage.directives
@@ -209,14 +210,18 @@ def snapshot(
                 return const(axes == "reversed", old.type)
             if old.op == Op.RANDOM:
                 return random_bits(draw_numbers[old.attr], args)
-            if old.op == Op.SIZE and ref is not None:
+            if old.op in (Op.PROBE, Op.STRICT):
+                return args[0]  # It is in a filter's check of a setting, and so in the filter's values too.
+            if old.op == Op.SIZE and isinstance(old.ref, Stage) and old.ref not in outputs:
+                return const(0, I32)  # It has no array. Only the choice of a branch depends on this.
+            if old.op == Op.SIZE and isinstance(ref, Image) and old.attr[0] != "stride":
                 part, dimension = old.attr
                 if part == "min":
                     # A promised min may be written in terms of itself: it then starts from the array's, 0.
                     bound = None if old in resolving else old.ref.bounds.get(dimension)
                     return const(0, I32) if bound is None else copier(None, (*resolving, old))(bound[0])
                 if ref.data is not None:
-                    return const(ref.data.shape[array_axes(ref.dimensions, ref.axes)[dimension]], I32)
+                    return const(ref.measure(part, dimension), I32)
             return node(old.op, old.type, args, old.attr, ref)
 
         return Rewriter(rule)

@@ -11,7 +11,7 @@ from pipe.errors import PipeError
 from pipe.graph.extern import Extern
 from pipe.graph.inputs import Image, next_serial
 from pipe.graph.iteration import Iteration, Role
-from pipe.graph.loops import Loop, LoopNest, Split
+from pipe.graph.loops import Loop, LoopNest
 from pipe.ir.node import TRUE, Node, node, var, walk
 from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES, Range
@@ -24,6 +24,30 @@ class Axis(NamedTuple):
     name: str
     min: Node
     extent: Node
+
+
+Message = tuple[str | Node, ...]
+"""Text, with values to fill in."""
+
+
+def _map_message(message: Message, change: Callable[[Node], Node]) -> Message:
+    return tuple(part if isinstance(part, str) else change(part) for part in message)
+
+
+class Probe(NamedTuple):
+    """A message to print, or with `stops` an error to raise, at each point of a definition where `fires`."""
+
+    fires: Node
+    message: Message
+    stops: bool
+    location: str
+
+    @property
+    def values(self) -> list[Node]:
+        return [part for part in self.message if isinstance(part, Node)]
+
+    def map_nodes(self, change: Callable[[Node], Node]) -> Probe:
+        return self._replace(fires=change(self.fires), message=_map_message(self.message, change))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +63,13 @@ class Definition:
     """The reduction domain, innermost dimension first."""
     predicate: Node = TRUE
     location: str = ""
+    probes: tuple[Probe, ...] = ()
+    """The reference runs these. The pipeline that is compiled has none."""
 
     @property
     def roots(self) -> tuple[Node, ...]:
-        return (*self.coords, *self.values, self.predicate)
+        probed = [root for probe in self.probes for root in (probe.fires, *probe.values)]
+        return (*self.coords, *self.values, self.predicate, *probed)
 
     @cached_property
     def calls(self) -> list[Node]:
@@ -60,6 +87,7 @@ class Definition:
             nest=self.nest.map_nodes(index),
             domain=tuple(Axis(axis.name, index(axis.min), index(axis.extent)) for axis in self.domain),
             predicate=change(self.predicate),
+            probes=tuple(probe.map_nodes(change) for probe in self.probes),
         )
 
 
@@ -68,7 +96,10 @@ class Requirement(NamedTuple):
 
     holds: Node
     error: type[PipeError]
-    message: str
+    message: Message
+
+    def map_nodes(self, change: Callable[[Node], Node]) -> Requirement:
+        return Requirement(change(self.holds), self.error, _map_message(self.message, change))
 
 
 class Level(NamedTuple):
@@ -87,6 +118,8 @@ class Directive:
     update: int | None
     location: str
     result: Stage | list[Stage] | None = None
+    branch: str = ""
+    """The calls of `specialize` that lead to the loops that it was given for, as Python."""
     serial: int = field(default_factory=next_serial)
 
 
@@ -97,6 +130,8 @@ class Stage:
     """The pure definition, then the updates."""
     bounds: dict[int, tuple[Node, Node]] = field(default_factory=dict)
     estimates: dict[int, tuple[int, int]] = field(default_factory=dict)
+    extents: dict[int, Node] = field(default_factory=dict)
+    """The extents that `bound_extent` promised."""
     compute: Level | Literal["root", "inline"] | None = None
     store: Level | Literal["root"] | None = None
     memory: str = "Auto"
@@ -120,7 +155,13 @@ class Stage:
     The key None covers all other consumers.
     """
     directives: list[Directive] = field(default_factory=list)
+    hints: tuple[str, ...] = ()
+    """The text of each directive that had no effect, with the reason."""
     requirements: tuple[Requirement, ...] = ()
+    is_strict: bool = False
+    """Whether it uses `strict_float`."""
+    starts_undefined: bool = False
+    """Whether its pure definition used `undef`, so that as an output it starts from what `out` holds."""
     axes: str | None = None
     """The order of its array's axes when it is an output, unless `compile` is told another."""
 
@@ -192,10 +233,12 @@ class Stage:
         for definition in self.definitions:
             yield from definition.roots
             yield from (end for axis in definition.domain for end in axis[1:])
-            yield from (step.factor for step in definition.nest.steps if isinstance(step, Split))
+            yield from definition.nest.nodes()
         yield from (end for bound in self.bounds.values() for end in bound)
         yield from (self.iteration.times, *self.iteration.margins) if self.iteration else ()
-        yield from (requirement.holds for requirement in self.requirements)
+        yield from self.extents.values()
+        for holds, _, message in self.requirements:
+            yield from (holds, *(part for part in message if isinstance(part, Node)))
 
     def copy(self) -> Stage:
         """A copy that shares nothing mutable, and has no wrappers."""
@@ -203,6 +246,7 @@ class Stage:
             self,
             definitions=list(self.definitions),
             bounds=dict(self.bounds),
+            extents=dict(self.extents),
             estimates=dict(self.estimates),
             folds=dict(self.folds),
             wrappers={},

@@ -74,11 +74,13 @@ def _operator(node: Node, left: _Text, right: _Text) -> _Text:
 
 
 def _size(image: Any, part: str, dimension: int) -> str:
-    if part == "min" and dimension not in image.bounds:
+    is_output = hasattr(image, "definitions")
+    array = image.name + ".output_buffer()" * is_output
+    if part == "min" and dimension not in image.bounds and not is_output:
         return "0"
     if part == "extent" and dimension < 3:
-        return f"{image.name}.{('width', 'height', 'channels')[dimension]}()"
-    return f"{image.name}.dim({dimension}).{part}()"
+        return f"{array}.{('width', 'height', 'channels')[dimension]}()"
+    return f"{array}.dim({dimension}).{part}()"
 
 
 def _text(node: Node, texts: Mapping[Node, _Text]) -> _Text:
@@ -101,6 +103,10 @@ def _text(node: Node, texts: Mapping[Node, _Text]) -> _Text:
         case Op.CALL | Op.LOAD:
             is_part = node.attr or (node.op == Op.CALL and len(node.ref.types) > 1)
             return _Text(f"{node.ref.name}[{listed or '()'}]" + (f"[{node.attr}]" if is_part else ""))
+        case Op.PROBE:
+            return args[0]
+        case Op.UNDEF | Op.INITIAL:
+            return _Text(f"undef({node.type})")
         case Op.SUM:
             return _Text(linear_text([arg.within(_UNARY) for arg in args], *node.attr), _BINDING["+"])
         case Op.CAST if node.type.kind == "index":

@@ -111,13 +111,23 @@ REDUCTION_VARIABLE = TypeRule(
 PARAMETER = TypeRule(0, "a Parameter of its type as ref", lambda n: n.type is n.ref.type)
 IMAGE_SIZE = TypeRule(
     0,
-    'the type Int(32), an image as ref, and ("min" or "extent", one of its dimensions) as attr',
-    lambda n: n.type is I32 and n.attr[0] in ("min", "extent") and n.attr[1] in range(n.ref.dimensions),
+    'the type Int(32), an image or an output as ref, and ("min", "extent" or "stride", a dimension) as attr',
+    lambda n: n.type is I32 and n.attr[0] in ("min", "extent", "stride") and n.attr[1] < n.ref.dimensions,
 )
 RANDOM_DRAW = TypeRule(
     None,
     "the type UInt(32), a seed of that type before any coordinates, and a serial number as attr",
     lambda n: n.type is n.args[0].type is U32 and isinstance(n.attr, int),
+)
+PROBE = TypeRule(
+    None,
+    "a value of its type, the Bool that sets it off, and the values in its message, which attr describes",
+    lambda n: n.args[0].type is n.type and n.args[1].type is BOOL,
+)
+INITIAL_VALUE = TypeRule(
+    None,
+    "Int(32) coordinates, and the number of one of a stage's values as attr",
+    lambda n: all(arg.type is I32 for arg in n.args) and isinstance(n.attr, int),
 )
 FLAG = TypeRule(0, "the type Bool", lambda n: n.type is BOOL)
 

@@ -11,13 +11,14 @@ from pipe.graph.stage import Definition, Stage, coordinate, define
 from pipe.ir.node import TRUE, Node, Rewriter, walk, with_args
 from pipe.ir.ops import Op
 from pipe.ir.types import short_name
-from pipe.lang.expr import Tuple, literal, number, to_node
+from pipe.lang.annotations import settled
+from pipe.lang.expr import Tuple, literal, number, refuse_output_sizes, to_node
 from pipe.lang.location import user_location
 from pipe.lang.rdom import Domain, domains_in
 from pipe.limits import DIMENSIONS
 
 
-def _elements(value: Any) -> list[Any]:
+def elements_of(value: Any) -> list[Any]:
     elements = list(value) if isinstance(value, Tuple | tuple | list) else [value]
     if not elements:
         raise DefinitionError("a Func needs at least one value")
@@ -37,6 +38,7 @@ def _binder(names: Sequence[str], domain: Domain | None) -> Rewriter:
 
 
 def _check_vars(stage: Stage, names: Sequence[str], roots: Sequence[Node]) -> None:
+    refuse_output_sizes(roots, f"a definition of {stage.name!r}")
     if len(set(names)) < len(names):
         raise DefinitionError(
             f"a definition of {stage.name!r} uses one name for two dimensions; use distinct Vars"
@@ -45,11 +47,13 @@ def _check_vars(stage: Stage, names: Sequence[str], roots: Sequence[Node]) -> No
         raise DefinitionError(
             f"a definition of {stage.name!r} uses the Var {name!r}, which is not by itself one of the "
             "indices on the left; put it there, or use an RDom to loop over it"
+            + "; for an implicit Var, put `_` there"
+            * name.startswith("_")
         )
 
 
 def add_pure_definition(stage: Stage, coords: Sequence[Node], value: Any) -> None:
-    values = [to_node(element) for element in _elements(value)]
+    values = [to_node(element) for element in elements_of(value)]
     DIMENSIONS.check(len(coords), f"Func {stage.name!r}")
     if any(c.op != Op.VAR for c in coords):
         raise DefinitionError(
@@ -64,13 +68,12 @@ def add_pure_definition(stage: Stage, coords: Sequence[Node], value: Any) -> Non
         )
     names = [c.attr for c in coords]
     _check_vars(stage, names, values)
-    stage.definitions.append(
-        define(stage, coords, list(map(_binder(names, None), values)), location=user_location())
-    )
+    pure = define(stage, coords, list(map(_binder(names, None), values)), location=user_location())
+    stage.definitions.append(settled(stage, pure))
 
 
 def _typed_values(stage: Stage, value: Any) -> list[Node]:
-    elements = _elements(value)
+    elements = elements_of(value)
     if len(elements) != len(stage.types):
         raise DefinitionError(
             f"{stage.name!r} has {len(stage.types)} values, but an update gives it {len(elements)}"
@@ -125,9 +128,9 @@ def add_update(stage: Stage, coords: Sequence[Node], value: Any, domain: Domain 
             f"an update of {stage.name!r} uses two RDoms; make one with all of their dimensions"
         )
     axes = domain.variables if domain else []
-    names = [c.attr for c in coords if c.op == Op.VAR] + [axis.name for axis in axes]
+    names = [*{c.attr: None for c in coords if c.op == Op.VAR}] + [axis.name for axis in axes]
     _check_vars(stage, names, roots)
     bind = _binder(names, domain)
     update = define(stage, [*map(bind, coords)], [*map(bind, values)], axes, bind(predicate), user_location())
     _check_own_reads(stage, update)
-    stage.definitions.append(update)
+    stage.definitions.append(settled(stage, update))

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any
+from functools import reduce, wraps
+from typing import Any, ParamSpec
 
 from pipe.errors import DefinitionError
 from pipe.graph.stage import Stage
@@ -23,7 +23,18 @@ from pipe.lang.inputs import Buffer, ImageParam
 __all__ = ["constant_exterior", "mirror_image", "mirror_interior", "repeat_edge", "repeat_image"]
 
 _Bounds = Sequence[tuple[Any, Any] | None] | None
+_P = ParamSpec("_P")
 _Span = tuple[Expr, Expr]
+
+
+def _with_halides_keywords(rule: Callable[_P, Func]) -> Callable[_P, Func]:
+    """Lets `f=` stand for `image=`, and `exterior=` for `value=`."""
+
+    @wraps(rule)
+    def renaming(*args: Any, **named: Any) -> Func:
+        return rule(*args, **{{"f": "image", "exterior": "value"}.get(k, k): v for k, v in named.items()})
+
+    return renaming
 
 
 def _spans(rule: str, image: Any, bounds: _Bounds) -> list[tuple[Var, _Span | None]]:
@@ -96,26 +107,31 @@ def _mirrored(offset: Expr, period: Expr, repeated: int) -> Any:
     return functions.min(phase, period - repeated - phase)
 
 
+@_with_halides_keywords
 def repeat_edge(image: Any, bounds: _Bounds = None) -> Func:
     """Extends an image with its nearest pixel: `aaa|abcd|ddd`."""
     return _folded("repeat_edge", image, bounds, None)
 
 
+@_with_halides_keywords
 def repeat_image(image: Any, bounds: _Bounds = None) -> Func:
     """Tiles the plane with the image: `bcd|abcd|abc`."""
     return _folded("repeat_image", image, bounds, _wrapped)
 
 
+@_with_halides_keywords
 def mirror_image(image: Any, bounds: _Bounds = None) -> Func:
     """Reflects about the edge, so the last pixel is repeated: `cba|abcd|dcb`."""
     return _folded("mirror_image", image, bounds, lambda i, n: _mirrored(i, 2 * n, 1))
 
 
+@_with_halides_keywords
 def mirror_interior(image: Any, bounds: _Bounds = None) -> Func:
     """Reflects about the last pixel: `dcb|abcd|cba`."""
     return _folded("mirror_interior", image, bounds, lambda i, n: _mirrored(i, 2 * n - 2, 0))
 
 
+@_with_halides_keywords
 def constant_exterior(image: Any, value: Any, bounds: _Bounds = None) -> Func:
     """Extends an image with `value`: `000|abcd|000`."""
     spans = _spans("constant_exterior", image, bounds)

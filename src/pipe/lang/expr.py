@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 
 from pipe.errors import DefinitionError
-from pipe.graph.stage import coordinate
-from pipe.ir.node import Node, const, node, walk
+from pipe.graph.stage import Stage, coordinate
+from pipe.ir.evaluate import Evaluator
+from pipe.ir.node import Node, const, node, replaced, walk
 from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, F32, I32, I64, U64, Type, TypeLimit, short_name, signed
 
@@ -174,6 +175,18 @@ def _operator(build: Callable[..., Expr], *op: Op, swapped: bool = False) -> Cal
     return lambda self, other: build(*op, self, other)
 
 
+def _from_buffer_sizes(value: Node) -> Any:
+    """Computes a value that depends on the sizes of Buffers and on nothing else. Any other gives None."""
+    leaves = [part for part in walk([value]) if not part.op.info.meaning and part.op != Op.CONST]
+    sizes = {}
+    for leaf in leaves:
+        is_known = leaf.op == Op.SIZE and getattr(leaf.ref, "data", None) is not None
+        if not is_known or leaf.attr[1] in leaf.ref.bounds:
+            return None
+        sizes[leaf] = const(leaf.ref.measure(*leaf.attr), I32)
+    return Evaluator({})(replaced(value, sizes)) if sizes else None
+
+
 class Expr:
     """A value that depends on coordinates, Params and pixels. Operators build larger ones."""
 
@@ -237,7 +250,9 @@ class Expr:
             else Expr._of(Op.ABS, Type("uint", type.width) if type.is_int() else type, self._node)
         )
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
+        if (known := _from_buffer_sizes(self._node)) is not None:
+            return bool(known)
         raise DefinitionError(
             "an Expr has no truth value while the pipeline is being defined: use pipe.select(condition, a, "
             "b) for `if`, & | ~ for `and`, `or` and `not`, (a < x) & (x < b) for a chain, and pipe.min and "
@@ -249,11 +264,17 @@ class Expr:
             "an Expr is not a Python number; use pipe's functions on it, such as pipe.sqrt or pipe.f32"
         )
 
-    def __index__(self) -> NoReturn:
+    def __index__(self) -> int:
+        if isinstance(known := _from_buffer_sizes(self._node), int):
+            return known
         raise DefinitionError(
             "an Expr is not a Python int: loop with an RDom in place of range(), and look up in a "
             "pipe.Buffer or with pipe.mux in place of a list or an array"
         )
+
+    def defined(self) -> bool:
+        """False only for the empty `Expr()`."""
+        return not is_absent(self)
 
     def logical_not(self) -> Expr:
         """`~` of a Bool."""
@@ -283,6 +304,14 @@ class Var(Expr):
 
     def name(self) -> str:
         return self._name
+
+    def same_as(self, other: Var) -> bool:
+        return self._name == other._name
+
+    @staticmethod
+    def implicit(index: int) -> Var:
+        """One of the Vars that `pipe._` stands for."""
+        return Var(f"_{index}")
 
 
 class Tuple:
@@ -374,11 +403,40 @@ def to_coordinate(value: Any, what: str = "an index") -> Node:
     return converted(index, I32)
 
 
+def to_condition(value: Any, function: str) -> Node:
+    test = to_node(value)
+    if test.type is not BOOL:
+        raise DefinitionError(f"{function} takes a Bool, not {test.type}; compare it, as in v != 0")
+    return test
+
+
+def check_known_before_a_call(value: Node, what: str) -> Node:
+    """Checks that a value depends only on Params and sizes."""
+    ops = {found.op for found in walk([value])}
+    if value.free or ops & {Op.RVAR, Op.RANDOM}:
+        raise DefinitionError(
+            f"{what} may use numbers, Params and image sizes, but no Var and no pixel: {value!r}"
+        )
+    if ops & {Op.PROBE, Op.UNDEF}:
+        raise DefinitionError(f"{what} cannot use print, require or undef; put that in the value of a Func")
+    return value
+
+
+def uses_an_output_size(*roots: Node) -> bool:
+    return any(found.op == Op.SIZE and isinstance(found.ref, Stage) for found in walk(roots))
+
+
+def refuse_output_sizes(roots: Sequence[Node], what: str) -> None:
+    """A large call is cut into tiles, so a result must not depend on how much of it is asked for at once."""
+    if uses_an_output_size(*roots):
+        raise DefinitionError(
+            f"{what} uses the size of an output_buffer(), which only specialize may test; use an input's "
+            "size or a Param, or first give the output a bound"
+        )
+
+
 def to_size(value: Any, what: str) -> Node:
     """Converts an integer to a node, and checks that it depends only on Params and image sizes."""
-    size = to_coordinate(value, what)
-    if size.free or any(found.op in (Op.RVAR, Op.RANDOM) for found in walk([size])):
-        raise DefinitionError(
-            f"{what} may use numbers, Params and image sizes, but no Var and no pixel: {size!r}"
-        )
+    size = check_known_before_a_call(to_coordinate(value, what), what)
+    refuse_output_sizes([size], what)
     return size

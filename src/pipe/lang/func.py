@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import operator
+import typing
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from pipe.errors import DefinitionError, ScheduleError
-from pipe.graph.pipeline import reachable, unique_names
+from pipe.graph.annotations import has_probes
+from pipe.graph.inputs import Axes
+from pipe.graph.pipeline import producers_first, reachable, unique_names
 from pipe.graph.stage import Axis, Definition, Directive, Source, Stage, call, copy_of
 from pipe.ir.node import TRUE, Node, const, is_const, node
 from pipe.ir.ops import Op
 from pipe.ir.printer import INFIX
-from pipe.ir.types import Type
-from pipe.lang.definitions import add_pure_definition, add_update
+from pipe.ir.types import Type, as_type
+from pipe.lang.annotations import traced
+from pipe.lang.definitions import add_pure_definition, add_update, elements_of
 from pipe.lang.expr import (
     Expr,
     Tuple,
     Value,
+    Values,
     Var,
     check_name,
     made_up_coordinate,
@@ -27,12 +33,18 @@ from pipe.lang.expr import (
     to_node,
     to_size,
 )
-from pipe.lang.inputs import not_callable, to_coordinates, to_estimate
+from pipe.lang.halide.arrays import OutputBuffer
+from pipe.lang.halide.implicit import _, expanded, has_placeholder, implicit_count, listed
+from pipe.lang.inputs import Buffer, ImageParam, not_callable, to_coordinates, to_estimate
 from pipe.lang.location import user_location
+from pipe.lang.loop_directives import name_of
 from pipe.lang.storage_directives import StorageDirectives
 from pipe.lang.update import Update
-from pipe.transforms.staging import staged
+from pipe.transforms.staging import moved_to, staged
 from pipe.transforms.unroll_steps import can_unroll_steps, unroll_steps
+
+if TYPE_CHECKING:
+    from pipe.runtime.executable import Result, Schedule, TargetLike
 
 _MOST_UNROLLED_STEPS = 32
 
@@ -40,8 +52,10 @@ _MOST_UNROLLED_STEPS = 32
 class _Undefined(Expr):
     """A read of a Func with no definition yet. It is allowed only so that `+=` and the like can start one."""
 
-    def __init__(self, stage: Stage, step: tuple[Callable[[Any, Any], Any], int, Any] | None = None) -> None:
-        self.stage, self.step = stage, step
+    def __init__(
+        self, stage: Stage, indices: Any, step: tuple[Callable[[Any, Any], Any], int, Any] | None = None
+    ) -> None:
+        self.stage, self.indices, self.step = stage, indices, step
 
     @property
     def _node(self) -> NoReturn:
@@ -51,26 +65,48 @@ class _Undefined(Expr):
             f"A Func cannot be recursive: give it a start, as in {name}[x] = 0, then update it over an RDom"
         )
 
-    def __iadd__(self, other: Any) -> Expr:
-        return _Undefined(self.stage, (operator.add, 0, other))
+    def _then(self, op: Callable[[Any, Any], Any], start: int, operand: Any) -> Expr:
+        return _Undefined(self.stage, self.indices, None if self.step else (op, start, operand))
 
-    def __isub__(self, other: Any) -> Expr:
-        return _Undefined(self.stage, (operator.sub, 0, other))
+    def __add__(self, other: Any) -> Expr:
+        return self._then(operator.add, 0, other)
 
-    def __imul__(self, other: Any) -> Expr:
-        return _Undefined(self.stage, (operator.mul, 1, other))
+    def __sub__(self, other: Any) -> Expr:
+        return self._then(operator.sub, 0, other)
 
-    def __itruediv__(self, other: Any) -> Expr:
-        return _Undefined(self.stage, (operator.truediv, 1, other))
+    def __mul__(self, other: Any) -> Expr:
+        return self._then(operator.mul, 1, other)
+
+    def __truediv__(self, other: Any) -> Expr:
+        return self._then(operator.truediv, 1, other)
 
 
 class Func(StorageDirectives):
     """A value at every point of a grid: `f[x, y] = ...` defines it, and further assignments update it."""
 
     __iter__ = None
+    _declared: tuple[list[Type], int] | None = None
+    """The types and the number of dimensions that the constructor asked for."""
+    _target: TargetLike = "auto"
+    """The target of `compile_jit`, for `realize`."""
 
-    def __init__(self, name: str = "f") -> None:
-        self._stage, self._number = Stage(check_name(name)), 0
+    def __init__(
+        self,
+        source: str | Expr | ImageParam | Buffer | Type | Sequence[Type] | None = None,
+        dimensions: int | None = None,
+        name: str = "f",
+    ) -> None:
+        """`Func(name)` is a new Func, and `Func(type, dimensions, name)` one whose definition must be so.
+
+        `Func(image)` and `Func(expr)` are defined already, over implicit Vars.
+        """
+        is_defined = isinstance(source, Expr | ImageParam | Buffer)
+        is_name = source is not None and dimensions is None and not is_defined
+        self._stage, self._number = Stage(check_name(source if is_name else name)), 0
+        if dimensions is not None:
+            self._declared = list(map(as_type, listed(source))), dimensions
+        elif isinstance(source, Expr | ImageParam | Buffer):
+            self[_] = source if isinstance(source, Expr) else source[_]
 
     @staticmethod
     def _of(stage: Stage) -> Func:
@@ -86,25 +122,31 @@ class Func(StorageDirectives):
             )
         return self._stage
 
-    def __getitem__(self, indices: Any) -> Any:
+    def __getitem__(self, indices: Any) -> Expr:
         """An Expr, or a Tuple if the Func has several values."""
         stage = self._stage
         if not stage.definitions:
-            return _Undefined(stage)
+            return _Undefined(stage, indices)
         coords = to_coordinates(stage, indices)
         values = [Expr._wrap(call(stage, coords, i)) for i in range(len(stage.types))]
-        return values[0] if len(values) == 1 else Tuple(values)
+        return values[0] if len(values) == 1 else typing.cast(Expr, Tuple(values))
 
     def __setitem__(self, indices: Any, value: Any) -> None:
         stage = self._stage
         if stage.definitions:
             add_update(stage, to_coordinates(stage, indices), value)
             return
-        coords = [
-            to_coordinate(index) for index in (indices if isinstance(indices, tuple | list) else [indices])
-        ]
-        if isinstance(value, _Undefined) and value.stage is stage and value.step:
-            self._start_with_update(coords, *value.step)
+        step = value.step if isinstance(value, _Undefined) and value.stage is stage else None
+        values = list(map(to_node, elements_of(step[2] if step else value)))
+        count = implicit_count(values) if has_placeholder(indices) else 0
+        coords = list(map(to_coordinate, expanded(indices, count)))
+        if self._declared and self._declared != (found := ([each.type for each in values], len(coords))):
+            raise DefinitionError(
+                f"Func {stage.name!r} is declared with the types {self._declared[0]} in {self._declared[1]} "
+                f"dimensions, but is defined with {found[0]} in {found[1]}"
+            )
+        if step and coords == list(map(to_coordinate, expanded(value.indices, count))):
+            self._start_with_update(coords, *step)
         else:
             add_pure_definition(stage, coords, value)
 
@@ -114,7 +156,7 @@ class Func(StorageDirectives):
     def _start_with_update(
         self, coords: list[Node], op: Callable[[Any, Any], Any], start: int, operand: Any
     ) -> None:
-        parts = operand if isinstance(operand, Tuple | tuple | list) else [operand]
+        parts = elements_of(operand)
         everywhere = [
             c if c.op == Op.VAR else made_up_coordinate(f"_{i}", coords) for i, c in enumerate(coords)
         ]
@@ -134,13 +176,13 @@ class Func(StorageDirectives):
         return bool(self._stage.definitions)
 
     def dimensions(self) -> int:
-        return self._source.dimensions
+        return self._declared[1] if self._declared else self._source.dimensions
 
     def args(self) -> list[Var]:
         return [Var(name) for name in self._source.vars]
 
     def types(self) -> list[Type]:
-        return list(self._source.types)
+        return list(self._declared[0] if self._declared else self._source.types)
 
     def type(self) -> Type:
         if len(self.types()) > 1:
@@ -151,6 +193,15 @@ class Func(StorageDirectives):
         """The number of values at each point."""
         return len(self.types())
 
+    def values(self) -> Tuple:
+        """The right side of the pure definition."""
+        return Tuple(list(map(Expr._wrap, self._source.definitions[0].values)))
+
+    def value(self) -> Expr:
+        """The right side of the pure definition, for a Func of one value."""
+        self.type()
+        return self.values()[0]
+
     def has_update_definition(self) -> bool:
         return bool(self._stage.updates)
 
@@ -160,6 +211,34 @@ class Func(StorageDirectives):
     def bound(self, var: Var, min: Value, extent: Value) -> Func:
         """Promises that the Func is needed only in this range. It is also an output's default size."""
         self._stage.bounds[self._dimension(var)] = (to_size(min, "a bound"), to_size(extent, "a bound"))
+        return self
+
+    def bound_extent(self, var: Var, extent: Value) -> Func:
+        """Promises that no more than this much of the Func is needed at a time, wherever that starts.
+
+        It is an output's default size, and the factor by which to unroll or vectorize the whole loop.
+        """
+        self._stage.extents[self._dimension(var)] = to_size(extent, "a bound")
+        for each in (self, *map(self.update, range(self.num_update_definitions()))):
+            loop = each._nest.find(name_of(var))
+            if loop and loop.kind == "unrolled" and each._promised_extent(each._nest, var):
+                each.serial(var).unroll(var)
+        return self
+
+    def output_buffers(self) -> list[OutputBuffer]:
+        """For each value, the array that it is computed into if this Func is an output."""
+        return [OutputBuffer(self, type) for type in self.types()]
+
+    def output_buffer(self) -> OutputBuffer:
+        """The array that a Func of one value is computed into, if it is an output."""
+        if self.outputs() > 1:
+            raise DefinitionError(f"Func {self.name()!r} has several values; ask for .output_buffers()")
+        return self.output_buffers()[0]
+
+    def trace_stores(self) -> Func:
+        """Prints each value that the definitions so far store, in the order that they are written in."""
+        stage = self._source
+        stage.definitions = [traced(stage, definition) for definition in stage.definitions]
         return self
 
     def set_estimate(self, var: Var, min: int, extent: int) -> Func:
@@ -188,6 +267,12 @@ class Func(StorageDirectives):
         """A Func that copies this one, and that `consumers` (by default all) read in its place."""
         return wrapper_of(self._source, consumers)
 
+    def clone_in(self, consumers: Func | Sequence[Func]) -> Func:
+        """A Func with this one's definitions and schedule, which `consumers` compute for themselves."""
+        if not consumers or self._source.extern or self._source.role:
+            raise ScheduleError("clone_in takes the Func or Funcs that should read the clone of a plain Func")
+        return wrapper_of(self._source, consumers, "clone_in")
+
     def staged(self) -> Func:
         """Moves this Func's definitions, with their loops, to a new Func, and makes this one a copy of that.
 
@@ -214,6 +299,8 @@ class Func(StorageDirectives):
                 f"unroll_steps needs {self._label} to be the result of a pipe.iterate that has no until and "
                 "no loop or hand-written kernel inside it, and whose states all have the same bounds"
             )
+        if any(has_probes(each) for each in producers_first([last], Stage.sources)):
+            raise ScheduleError("unroll_steps would change the steps that print or require watches; drop one")
         if not isinstance(count := number(steps), int) or not 2 <= count <= _MOST_UNROLLED_STEPS:
             raise ScheduleError(
                 f"unroll_steps takes a whole number from 2 to {_MOST_UNROLLED_STEPS}, not {steps!r}"
@@ -225,19 +312,30 @@ class Func(StorageDirectives):
     def realize(
         self,
         size: Any = None,
-        target: Any = "auto",
+        target: TargetLike = "auto",
         *,
         origin: Any = None,
         out: Any = None,
-        schedule: str | None = None,
+        schedule: Schedule | None = None,
         strict: bool = False,
-        axes: str | None = None,
-    ) -> Any:
+        axes: Axes | None = None,
+    ) -> Result:
         """Compiles and runs, on the values that `ImageParam.set` and `Param.set` gave."""
         from pipe.runtime.executable import compile
 
-        run = compile(self, target, schedule=schedule, strict=strict, axes=axes)
+        if isinstance(size, Buffer):
+            raise DefinitionError("a Buffer is a constant; to realize into an array, pass that as out=")
+        run = compile(
+            self, self._target if target == "auto" else target, schedule=schedule, strict=strict, axes=axes
+        )
         return run(size=size, origin=origin, out=out)
+
+    def compile_jit(self, target: TargetLike = "auto") -> None:
+        """Checks the pipeline and its schedule now, and makes this the default target of `realize`."""
+        from pipe.runtime.executable import compile
+
+        compile(self, target)
+        self._target = target
 
     def print_loop_nest(self, target: Any = "cpu") -> None:
         """Prints the loops that the directives given so far lead to."""
@@ -278,11 +376,35 @@ def funcs(names: str) -> Any:
     return made[0] if len(made) == 1 else made
 
 
-def wrapper_of(source: Source, consumers: Func | Sequence[Func] | None) -> Func:
+def lambda_func(*args: Value | Tuple) -> Func:
+    """`lambda_func(x, y, value)`: a Func of these Vars, and of any implicit ones that the value has."""
+    func = Func("lambda")
+    func[[*args[:-1], *[_] * (not has_placeholder(args[:-1]))]] = args[-1] if args else []
+    return func
+
+
+def evaluate(expr: Values) -> Any:
+    """Computes an Expr that has no Vars, as a Python number, or a Tuple of them as a tuple."""
+    func = Func("evaluate")
+    func[()] = expr
+    result = func.realize(target="reference")
+    return tuple(each.item() for each in result) if func.outputs() > 1 else result.item()
+
+
+def _clone(stage: Stage, name: str) -> Stage:
+    clone = moved_to(stage, stage.definitions, name)
+    vars(clone).update(
+        vars(replace(stage.copy(), name=name, definitions=clone.definitions, directives=[], hints=()))
+    )
+    return clone
+
+
+def wrapper_of(source: Source, consumers: Func | Sequence[Func] | None, method: str = "in_") -> Func:
     given = [] if consumers is None else [consumers] if isinstance(consumers, Func) else list(consumers)
     if not all(isinstance(consumer, Func) for consumer in given):
         raise ScheduleError(
-            "in_ takes the Func or Funcs that should read the copy, or nothing for all of them"
+            f"{method} takes the Func or Funcs that should read the copy"
+            + ", or nothing for all of them" * (method == "in_")
         )
     readers = [consumer._stage for consumer in given]
     keys: Sequence[Stage | None] = readers or [None]
@@ -293,9 +415,14 @@ def wrapper_of(source: Source, consumers: Func | Sequence[Func] | None) -> Func:
         )
     wrapper = existing.pop()
     if wrapper is None:
-        wrapper = copy_of(source, "_".join([source.name, "in", *(reader.name for reader in readers)]))
+        name = "_".join([source.name, method.rstrip("_"), *(reader.name for reader in readers)])
+        wrapper = (
+            _clone(source, name)
+            if method == "clone_in" and isinstance(source, Stage)
+            else copy_of(source, name)
+        )
         wrapper.directives.append(
-            Directive("in_", (source, *([readers] if readers else [])), None, user_location(), wrapper)
+            Directive(method, (source, *([readers] if readers else [])), None, user_location(), wrapper)
         )
         source.wrappers.update(dict.fromkeys(keys, wrapper))
     return Func._of(wrapper)

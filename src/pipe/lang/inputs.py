@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from pipe.errors import DefinitionError, InputError
-from pipe.graph.inputs import Image, Parameter, array_axes, check_axes
+from pipe.graph.inputs import Axes, Image, Parameter, check_axes
 from pipe.graph.stage import Source, call
 from pipe.io.pillow import as_array
 from pipe.ir.node import Node, node
 from pipe.ir.ops import Op
 from pipe.ir.types import F32, Type, as_type
 from pipe.lang.expr import Expr, Value, check_name, is_absent, number, to_coordinate, to_size
+from pipe.lang.halide.arrays import HalideArray
+from pipe.lang.halide.implicit import expanded, listed
 from pipe.limits import DIMENSIONS
 
 if TYPE_CHECKING:
@@ -87,7 +89,7 @@ class Param(Expr):
 
 
 def to_coordinates(source: Source, indices: Any) -> list[Node]:
-    given = list(indices) if isinstance(indices, tuple | list) else [indices]
+    given = expanded(indices, source.dimensions - len(listed(indices)) + 1)
     if len(given) != source.dimensions:
         example = ", ".join("xycn"[: source.dimensions]) if source.dimensions <= 4 else "x, y, ..."
         raise DefinitionError(
@@ -130,6 +132,10 @@ class Dimension:
     def max(self) -> Expr:
         return self.min() + self.extent() - 1
 
+    def stride(self) -> Expr:
+        """The distance between neighbours in the array that the code reads, in elements."""
+        return Expr._wrap(self._image.size("stride", self._index))
+
     def set_bounds(self, min: Value, extent: Value) -> Dimension:
         """Promises this extent, which each call checks. The array's first element is at `min`."""
         self._image.bounds[self._index] = (to_size(min, "a bound"), to_size(extent, "a bound"))
@@ -164,11 +170,14 @@ class Dimension:
         return f"{self._image.name}.dim({self._index})"
 
 
-class _Pixels:
+class _Pixels(HalideArray):
     """The methods that inputs and constant images share."""
 
     _source: Image
     __iter__ = None
+
+    def _note(self, call: str) -> None:
+        self._source.hints += (call,)
 
     def name(self) -> str:
         return self._source.name
@@ -205,7 +214,7 @@ class ImageParam(_Pixels):
     """An image that is given at each call."""
 
     def __init__(
-        self, type: Any, dimensions: int, name: str | None = None, *, axes: str | None = None
+        self, type: Any, dimensions: int, name: str | None = None, *, axes: Axes | None = None
     ) -> None:
         if not isinstance(dimensions, int | np.integer) or dimensions < 0:
             raise DefinitionError(f"an ImageParam has 0 to {DIMENSIONS.most} dimensions, not {dimensions!r}")
@@ -226,7 +235,17 @@ class ImageParam(_Pixels):
 
     def set(self, array: Any) -> None:
         """Sets the image that `realize` uses, and the default of what is compiled from now on."""
-        self._source.default = array
+        if isinstance(array, Buffer) and array.dimensions() >= 3 and array._source.axes != self._source.axes:
+            raise InputError(f"Buffer {array.name()!r} has other axes= than {self.name()!r}; set its array")
+        self._source.default = array._source.data if isinstance(array, Buffer) else array
+
+    def get(self) -> Any:
+        """The array that `set` gave, or None."""
+        return self._source.default
+
+    def reset(self) -> None:
+        """Forgets the array that `set` gave."""
+        self._source.default = None
 
     def set_estimates(self, estimates: Sequence[tuple[int, int]]) -> ImageParam:
         """Tells the scheduler a typical `(min, extent)` for each dimension."""
@@ -238,7 +257,12 @@ class ImageParam(_Pixels):
 class Buffer(_Pixels):
     """A constant image or table. It keeps a copy of the array."""
 
-    def __init__(self, array: Any, name: str | None = None, *, axes: str | None = None) -> None:
+    def __init__(self, array: Any, name: str | None = None, *, axes: Axes | None = None) -> None:
+        if isinstance(array, Type):
+            raise DefinitionError(
+                "a Buffer is a constant, so fill a NumPy array, as from np.zeros((height, width), dtype), "
+                "and wrap that; for a result, use what realize returns, or pass an array as out="
+            )
         try:
             given = as_array(array)
         except ValueError as error:
@@ -251,10 +275,7 @@ class Buffer(_Pixels):
         self._source = Image(label, type, data.ndim, axes and check_axes(axes), data=data)
 
     def _extent(self, index: int) -> int:
-        image, dimension = self._source, self.dim(index)._index
-        assert image.data is not None
-        image.measured = image.axes is None and image.dimensions >= 3
-        return int(image.data.shape[array_axes(image.dimensions, image.axes or "image")[dimension]])
+        return self._source.measure("extent", self.dim(index)._index)
 
     def width(self) -> int:
         return self._extent(0)

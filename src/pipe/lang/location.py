@@ -12,3 +12,8 @@ def user_location() -> str:
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+def short_location(location: str) -> str:
+    """Leaves out the folder, for a message that may go into an export."""
+    return os.path.basename(location)

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Self
 
+from pipe.analysis.races import race_free_loops
 from pipe.analysis.reductions import Reduction, as_reduction
-from pipe.errors import DefinitionError, ScheduleError
+from pipe.errors import DefinitionError, InputError, ScheduleError
 from pipe.graph.loops import CONCURRENT, Fuse, Loop, LoopKind, LoopNest, Split
-from pipe.graph.stage import Directive, Stage
-from pipe.ir.node import Node
+from pipe.graph.stage import Directive, Requirement, Stage
+from pipe.graph.uses import both, either
+from pipe.ir.node import FALSE, TRUE, Node, node, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import maximum
-from pipe.lang.expr import Var, to_size
+from pipe.ir.types import BOOL
+from pipe.lang.expr import Value, Var, check_known_before_a_call, to_condition, to_size
+from pipe.lang.halide.hints import LoopHints, call_text
 from pipe.lang.location import user_location
 from pipe.lang.rdom import RDom, RVar
 from pipe.limits import NESTED_LOOPS
+
+if TYPE_CHECKING:
+    from pipe.lang.update import Update
 
 LoopVar = Var | RVar | RDom | str
 
@@ -59,11 +67,19 @@ def _flatten(args: Sequence[Any]) -> list[Any]:
     return [item for item in items if not isinstance(item, TailStrategy)]
 
 
-class LoopDirectives:
+def _unordered(nest: LoopNest, ids: Container[str]) -> LoopNest:
+    return replace(
+        nest, loops=tuple(replace(each, ordered=each.ordered and each.id not in ids) for each in nest.loops)
+    )
+
+
+class LoopDirectives(LoopHints):
     """The loop directives of a Func or an update. One that raises an error changes nothing."""
 
     _stage: Stage
     _number: int
+    _branch: tuple[Node, ...] = ()
+    """The conditions of the calls of `specialize` that gave this schedule, outermost first."""
 
     @property
     def _nest(self) -> LoopNest:
@@ -73,18 +89,41 @@ class LoopDirectives:
             )
         if self._number >= len(self._stage.definitions):
             raise ScheduleError(f"{self._label} has moved to another Func; schedule it there")
-        return self._stage.definitions[self._number].nest
+        nest = self._stage.definitions[self._number].nest
+        for condition in self._branch:
+            nest = dict(nest.branches)[condition]
+        return nest
+
+    def _set_nest(self, nest: LoopNest) -> None:
+        def within(outer: LoopNest, path: Sequence[Node]) -> LoopNest:
+            if not path:
+                return nest
+            branches = ((c, within(b, path[1:]) if c is path[0] else b) for c, b in outer.branches)
+            return replace(outer, branches=tuple(branches))
+
+        definition = self._stage.definitions[self._number]
+        self._stage.definitions[self._number] = replace(
+            definition, nest=within(definition.nest, self._branch)
+        )
+
+    @property
+    def _path(self) -> str:
+        return "".join(f".specialize({condition!r})" for condition in self._branch)
 
     @property
     def _label(self) -> str:
-        return self._stage.name + (f".update({self._number - 1})" if self._number else "")
+        return self._stage.name + (f".update({self._number - 1})" if self._number else "") + self._path
+
+    def _note(self, call: str) -> None:
+        self._stage.hints += (self._label.removeprefix(self._stage.name) + call,)
 
     def _record(self, method: str, *args: Any, result: Stage | list[Stage] | None = None) -> Self:
         plain = (
             name_of(arg) if isinstance(arg, Var | RVar | RDom) else arg for arg in args if arg is not None
         )
         update = self._number - 1 if self._number else None
-        self._stage.directives.append(Directive(method, tuple(plain), update, user_location(), result))
+        directive = Directive(method, tuple(plain), update, user_location(), result, self._path)
+        self._stage.directives.append(directive)
         return self
 
     def _commit(self, nest: LoopNest, method: str, *args: Any) -> Self:
@@ -92,8 +131,7 @@ class LoopDirectives:
         for kind in ("gpu_block", "gpu_thread"):
             if sum(loop.kind == kind for loop in nest.loops) > 3:
                 raise ScheduleError(f"{self._label} would have more than three {kind} loops; fuse some first")
-        definitions = self._stage.definitions
-        definitions[self._number] = replace(definitions[self._number], nest=nest)
+        self._set_nest(nest)
         return self._record(method, *args)
 
     def _reduction(self) -> Reduction | None:
@@ -148,7 +186,14 @@ class LoopDirectives:
         return replace(nest, loops=tuple(loops))
 
     def _mark(self, nest: LoopNest, kind: LoopKind, *variables: Any) -> LoopNest:
+        if kind in CONCURRENT and not nest.atomic and any(self._find(nest, v).ordered for v in variables):
+            update = replace(self._stage.definitions[self._number], nest=nest)
+            nest = _unordered(nest, race_free_loops(self._stage, update))
         marked = [self._find(nest, var) for var in variables]
+        if kind in CONCURRENT and nest.stays_in_order:
+            for loop in (loop for loop in marked if loop.ordered):
+                self._note(f": making {loop.name} {kind}, since the update is not provably associative")
+            marked = [loop for loop in marked if not loop.ordered]
         for loop in marked:
             if loop.ordered and kind in CONCURRENT and not nest.atomic:
                 free = ", ".join(other.name for other in nest.loops if not other.ordered) or "none"
@@ -168,12 +213,20 @@ class LoopDirectives:
 
     def _mark_part(self, kind: LoopKind, method: str, var: Any, factor: Any, part: str) -> Self:
         nest, marked = self._nest, var
+        if factor is None and kind != "parallel":
+            factor = self._promised_extent(nest, var)
         if factor is not None:
             inner = f"{name_of(var)}.{part}"
             while nest.find(inner):
                 inner += "'"
             nest, marked = self._split(nest, var, var, inner, factor), var if kind == "parallel" else inner
         return self._commit(self._mark(nest, kind, marked), method, var, factor)
+
+    def _promised_extent(self, nest: LoopNest, var: Any) -> int | None:
+        """Gives the constant that `bound_extent` promised for a whole loop, which is its natural factor."""
+        pure, loop = self._stage.definitions[self._number].pure, self._find(nest, var)
+        extent = self._stage.extents.get(pure.index(loop.id)) if loop.id in pure else None
+        return extent.attr if extent is not None and extent.op == Op.CONST and extent.attr > 0 else None
 
     def _tile(self, method: str, args: Sequence[Any]) -> tuple[LoopNest, list[Any], list[Any]]:
         """Gives the tiled nest, its outer Vars and its inner Vars."""
@@ -234,6 +287,32 @@ class LoopDirectives:
         """Shares a loop among the CPU's cores, `task_size` iterations at a time."""
         return self._mark_part("parallel", "parallel", var, task_size, "step")
 
+    def serial(self, var: LoopVar) -> Self:
+        """Makes a loop an ordinary one again."""
+        return self._commit(self._mark(self._nest, "serial", var), "serial", var)
+
+    def rename(self, old_name: LoopVar, new_name: LoopVar) -> Self:
+        """Gives a loop another name, for the directives that follow."""
+        nest, old, name = self._nest, self._find(self._nest, old_name), name_of(new_name)
+        if nest.find(name) not in (None, old):
+            raise ScheduleError(f"{self._label} would have two loops named {name!r}; use a new Var")
+        loops = tuple(replace(loop, name=name) if loop is old else loop for loop in nest.loops)
+        return self._commit(replace(nest, loops=loops), "rename", old_name, new_name)
+
+    def gpu(self, *variables: LoopVar) -> Self:
+        """`gpu(bx, by, tx, ty)`: the first half of these loops are work-groups, and the rest work-items."""
+        half, odd = divmod(len(variables), 2)
+        if odd or not half:
+            raise ScheduleError("write gpu(bx, tx), gpu(bx, by, tx, ty) or gpu(bx, by, bz, tx, ty, tz)")
+        nest = self._mark(
+            self._mark(self._nest, "gpu_block", *variables[:half]), "gpu_thread", *variables[half:]
+        )
+        return self._commit(nest, "gpu", *variables)
+
+    def gpu_lanes(self, thread_x: LoopVar) -> Self:
+        """Halide's directive for the lanes of a warp. Here it is `gpu_threads`."""
+        return self.gpu_threads(thread_x)
+
     def gpu_blocks(self, *variables: LoopVar) -> Self:
         """Makes these loops the work-groups of a GPU kernel."""
         return self._commit(self._mark(self._nest, "gpu_block", *variables), "gpu_blocks", *variables)
@@ -253,11 +332,51 @@ class LoopDirectives:
         return self._commit(replace(self._nest, single_thread=True), "gpu_single_thread")
 
     def atomic(self, override_associativity_test: bool = False) -> Self:
-        """Makes each step of an associative update indivisible, so that its RVars may run in parallel."""
+        """Makes each step of an associative update indivisible, so that its RVars may run in parallel.
+
+        With `override_associativity_test`, any other update is accepted too, but its RVars stay serial.
+        """
         racy = any(loop.ordered for loop in self._nest.loops)
         if racy and not self._reduction():
+            if override_associativity_test:
+                return self._commit(replace(self._nest, stays_in_order=True), "atomic", True)
             raise ScheduleError(
                 f"{self._label} cannot be atomic: each value must be its old self combined with something by "
                 "one of + - * min max & | ^, or it must be an argmin or an argmax"
             )
         return self._commit(replace(self._nest, atomic=racy), "atomic")
+
+    def allow_race_conditions(self) -> Self:
+        """Promises that an update's steps touch different points, so that its RVars may run at once."""
+        nest = self._nest
+        return self._commit(_unordered(nest, {loop.id for loop in nest.loops}), "allow_race_conditions")
+
+    def specialize(self, condition: Value) -> Update:
+        """Gives a copy of the loops so far, for the calls whose Params and sizes meet a condition."""
+        from pipe.lang.update import Update
+
+        try:
+            test = check_known_before_a_call(to_condition(condition, "specialize"), "specialize")
+        except DefinitionError as error:
+            raise ScheduleError(str(error)) from None
+        nest = self._nest
+        if test not in dict(nest.branches):
+            self._set_nest(replace(nest, branches=(*nest.branches, (test, replace(nest, branches=())))))
+        return Update(self._stage, self._number, (*self._branch, test))
+
+    def specialize_fail(self, message: str) -> None:
+        """Refuses, with this message, each call that meets none of the conditions given to `specialize`."""
+        met = reduce(either, dict(self._nest.branches), FALSE)
+        reached, nest = TRUE, self._stage.definitions[self._number].nest
+        for taken in self._branch:
+            for condition, branch in nest.branches:
+                if condition is taken:
+                    reached, nest = both(reached, condition), branch
+                    break
+                reached = both(reached, node(Op.NOT, BOOL, [condition]))
+        holds = either(node(Op.NOT, BOOL, [reached]), met)
+        sizes = [part for part in walk([holds]) if part.op == Op.SIZE]
+        if any(size.attr[0] == "stride" or isinstance(size.ref, Stage) for size in sizes):
+            self._note(f"{call_text('specialize_fail', message)}: every size and layout works")
+        else:
+            self._stage.requirements += (Requirement(holds, InputError, (f"{self._label}: {message}",)),)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from pipe.errors import DefinitionError
@@ -11,7 +12,7 @@ from pipe.graph.stage import Axis
 from pipe.ir.node import TRUE, Node, node, walk
 from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, I32
-from pipe.lang.expr import Expr, Value, check_name, to_node, to_size
+from pipe.lang.expr import Expr, Value, Var, check_name, to_condition, to_size
 from pipe.lang.inputs import Buffer, ImageParam
 from pipe.limits import DIMENSIONS
 
@@ -24,20 +25,35 @@ class Domain:
 
 
 class RVar(Expr):
-    """One dimension of an RDom."""
+    """One dimension of an RDom. `RVar(name)` only names a loop, for a directive such as `split`."""
 
-    def __init__(self, domain: Domain, index: int) -> None:
-        self._axis = domain.variables[index]
-        self._node = node(Op.RVAR, I32, attr=index, ref=domain)
+    def __init__(self, name: str | RDom | None = None) -> None:
+        if isinstance(name, RDom):
+            self._node, self._name = name._node, name.x.name()
+        else:
+            self._name = f"r{Var().name()}" if name is None else check_name(name)
+
+    @staticmethod
+    def _of_domain(domain: Domain, index: int) -> RVar:
+        rvar = RVar(domain.variables[index].name)
+        rvar._node = node(Op.RVAR, I32, attr=index, ref=domain)
+        return rvar
+
+    @cached_property
+    def _node(self) -> Node:
+        raise DefinitionError(f"RVar({self._name!r}) only names a loop; in a definition, use one of an RDom")
 
     def name(self) -> str:
-        return self._axis.name
+        return self._name
 
     def min(self) -> Expr:
-        return Expr._wrap(self._axis.min)
+        return Expr._wrap(self._node.ref.variables[self._node.attr].min)
 
     def extent(self) -> Expr:
-        return Expr._wrap(self._axis.extent)
+        return Expr._wrap(self._node.ref.variables[self._node.attr].extent)
+
+    def __repr__(self) -> str:
+        return self._name
 
 
 class RDom(Expr):
@@ -70,20 +86,28 @@ class RDom(Expr):
             )
         return self[0]._node
 
-    x = property(lambda self: self[0])
-    y = property(lambda self: self[1])
-    z = property(lambda self: self[2])
-    w = property(lambda self: self[3])
+    @property
+    def x(self) -> RVar:
+        return self[0]
+
+    @property
+    def y(self) -> RVar:
+        return self[1]
+
+    @property
+    def z(self) -> RVar:
+        return self[2]
+
+    @property
+    def w(self) -> RVar:
+        return self[3]
 
     def dimensions(self) -> int:
         return len(self)
 
     def where(self, condition: Value) -> RDom:
         """Keeps only the points where `condition` holds, in the definitions made from now on."""
-        test = to_node(condition)
-        if test.type is not BOOL:
-            raise DefinitionError(f"RDom.where takes a Bool, not {test.type}; compare it, as in v != 0")
-        before = self._domain.predicate
+        test, before = to_condition(condition, "RDom.where"), self._domain.predicate
         self._domain.predicate = test if before is TRUE else node(Op.AND, BOOL, [before, test])
         return self
 
@@ -96,7 +120,7 @@ class RDom(Expr):
     def __getitem__(self, index: int) -> RVar:
         if not 0 <= index < len(self):
             raise DefinitionError(f"this RDom has {len(self)} dimensions, so it has no dimension {index}")
-        return RVar(self._domain, index)
+        return RVar._of_domain(self._domain, index)
 
     def __repr__(self) -> str:
         pairs = ", ".join(f"({axis.min!r}, {axis.extent!r})" for axis in self._domain.variables)

@@ -18,6 +18,10 @@ from pipe.lang.func import Func
 from pipe.lang.rdom import Domain, RDom, RVar, domains_in
 
 
+def _named(args: tuple[Any, ...], name: str | None) -> tuple[Any, ...]:
+    return args if name is None else (*args, name)
+
+
 def _parse(kind: str, args: tuple[Any, ...]) -> tuple[Domain, Node, Func]:
     """Sorts out the arguments of a reduction, which are `([rdom,] expr[, name or Func])`."""
     func = Func(kind)
@@ -73,7 +77,7 @@ def _reduce(
     inner.predicate = localise(domain.predicate)
     coords = list(own.values())
     add_pure_definition(func._stage, coords, list(map(Expr._wrap, start)))
-    point: list[Expr] = [RVar(inner, i) for i in range(len(inner.variables))]
+    point: list[Expr] = [RVar._of_domain(inner, i) for i in range(len(inner.variables))]
     add_update(
         func._stage,
         coords,
@@ -108,31 +112,31 @@ def _best(
     return Tuple(_reduce(domain, term, func, start, step))
 
 
-def sum(*args: Any) -> Expr:
+def sum(*args: Any, name: str | None = None) -> Expr:
     """`sum([rdom,] expr)`: the sum over an RDom, in the type of the expression."""
-    return _fold("sum", args, lambda _: 0, operator.add)
+    return _fold("sum", _named(args, name), lambda _: 0, operator.add)
 
 
-def product(*args: Any) -> Expr:
+def product(*args: Any, name: str | None = None) -> Expr:
     """`product([rdom,] expr)`: the product over an RDom, in the type of the expression."""
-    return _fold("product", args, lambda _: 1, operator.mul)
+    return _fold("product", _named(args, name), lambda _: 1, operator.mul)
 
 
-def minimum(*args: Any) -> Expr:
+def minimum(*args: Any, name: str | None = None) -> Expr:
     """`minimum([rdom,] expr)`: the least value over an RDom."""
-    return _fold("minimum", args, Type.max, lambda old, new: functions.min(new, old))
+    return _fold("minimum", _named(args, name), Type.max, lambda old, new: functions.min(new, old))
 
 
-def maximum(*args: Any) -> Expr:
+def maximum(*args: Any, name: str | None = None) -> Expr:
     """`maximum([rdom,] expr)`: the greatest value over an RDom."""
-    return _fold("maximum", args, Type.min, lambda old, new: functions.max(new, old))
+    return _fold("maximum", _named(args, name), Type.min, lambda old, new: functions.max(new, old))
 
 
-def argmin(*args: Any) -> Tuple:
+def argmin(*args: Any, name: str | None = None) -> Tuple:
     """`argmin([rdom,] expr)`: the coordinates of the first least value, then that value."""
-    return _best("argmin", args, Type.max, operator.lt)
+    return _best("argmin", _named(args, name), Type.max, operator.lt)
 
 
-def argmax(*args: Any) -> Tuple:
+def argmax(*args: Any, name: str | None = None) -> Tuple:
     """`argmax([rdom,] expr)`: the coordinates of the first greatest value, then that value."""
-    return _best("argmax", args, Type.min, operator.gt)
+    return _best("argmax", _named(args, name), Type.min, operator.gt)

@@ -10,6 +10,7 @@ from pipe.errors import ScheduleError
 from pipe.graph.stage import Level
 from pipe.ir.ops import Op
 from pipe.lang.expr import number
+from pipe.lang.halide.hints import FuncHints
 from pipe.lang.loop_directives import LoopDirectives, LoopVar, name_of
 from pipe.limits import RING_PLACES
 
@@ -24,7 +25,7 @@ class MemoryType(enum.Enum):
     GPUShared = enum.auto()
 
 
-class StorageDirectives(LoopDirectives):
+class StorageDirectives(LoopDirectives, FuncHints):
     def _dimension(self, var: Any) -> int:
         self._nest  # noqa: B018 (raises if there is no definition)
         if name_of(var) not in self._stage.vars:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from pipe.analysis.recurrences import as_recurrence
+from pipe.analysis.reductions import as_factorable, respelled
 from pipe.errors import ScheduleError
 from pipe.graph.loops import Fuse, Split
 from pipe.graph.stage import Stage
+from pipe.ir.node import Node
 from pipe.lang.expr import number
 from pipe.lang.loop_directives import LoopDirectives, LoopVar, name_of
 from pipe.transforms.block_scan import block_scan
@@ -21,10 +23,24 @@ _LONGEST_BLOCK = 1 << 16
 
 
 class Update(LoopDirectives):
-    """The schedule of one update of a Func, which `Func.update(i)` gives."""
+    """The schedule of one update of a Func, from `Func.update(i)`, or of one branch, from `specialize`."""
 
-    def __init__(self, stage: Stage, number: int) -> None:
-        self._stage, self._number = stage, number
+    def __init__(self, stage: Stage, number: int, branch: tuple[Node, ...] = ()) -> None:
+        self._stage, self._number, self._branch = stage, number, branch
+
+    def name(self) -> str:
+        return self._label
+
+    def _check_rewritable(self, method: str) -> None:
+        """Checks that an update has nothing that would be lost if it were made into other definitions."""
+        if self._nest.branches or self._branch:
+            raise ScheduleError(
+                f"{method} changes the definitions of {self._label}; call it before specialize"
+            )
+        if any(each.probes for each in self._stage.definitions[: self._number + 1]):
+            raise ScheduleError(
+                f"{method} would change the steps of {self._label}, which print or require watches; drop one"
+            )
 
     def unscheduled(self) -> Update:
         """Accepted for Halide's sake; it changes nothing."""
@@ -65,7 +81,7 @@ class Update(LoopDirectives):
         """
         from pipe.lang.func import Func
 
-        self._nest  # noqa: B018 (raises if the update is gone)
+        self._check_rewritable("block_scan")
         length = number(size)
         if not isinstance(length, int) or not 2 <= length <= _LONGEST_BLOCK:
             raise ScheduleError(f"block_scan takes a whole number from 2 to {_LONGEST_BLOCK}, not {size!r}")
@@ -86,6 +102,7 @@ class Update(LoopDirectives):
         """
         from pipe.lang.func import Func
 
+        self._check_rewritable("peel")
         loop, update = self._find(self._nest, var), self._stage.definitions[self._number]
         if not can_peel(update) or loop.id != update.domain[-1].name:
             raise ScheduleError(
@@ -97,7 +114,9 @@ class Update(LoopDirectives):
         return Func._of(self._stage)
 
     def _check_factoring(self, pairs: list[tuple[str, str]], directive: str = "rfactor") -> None:
-        nest, reduction = self._nest, self._reduction()
+        self._check_rewritable(directive)
+        nest, update = self._nest, self._stage.definitions[self._number]
+        reduction = as_factorable(self._stage, respelled(self._stage, update))
         if reduction is None:
             raise ScheduleError(
                 f"{directive} needs {self._label} to be associative: its old value combined with something "
@@ -111,7 +130,8 @@ class Update(LoopDirectives):
             )
         if reduction.ops is None and set(kept) != set(rvars[len(rvars) - len(kept) :]):
             raise ScheduleError(
-                f"the first of equal values wins in {self._label}, so keep its outermost RVar, {rvars[-1]!r}"
+                f"the first of equal values wins in {self._label}, or the last, so keep its outermost RVar, "
+                f"{rvars[-1]!r}"
             )
         new = [u for _, u in pairs]
         for u in new:
@@ -129,4 +149,4 @@ class Update(LoopDirectives):
                 reducing.add(step.fused)
 
     def __repr__(self) -> str:
-        return f"{self._stage.name}.update({self._number - 1})"
+        return self._label

@@ -30,7 +30,8 @@ def _check_points_to(parameter: KernelParameter, type: Type) -> None:
 
 def _is_plain(values: Sequence[Node], variables: Sequence[str]) -> bool:
     return not any(
-        found.op in (Op.CALL, Op.RVAR, Op.RANDOM) or (found.op == Op.VAR and found.attr not in variables)
+        found.op in (Op.CALL, Op.RVAR, Op.RANDOM, Op.PROBE, Op.UNDEF)
+        or (found.op == Op.VAR and found.attr not in variables)
         for found in walk(values)
     )
 

@@ -7,14 +7,16 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property, partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from pipe.backends.target import Target, as_target
-from pipe.errors import InputError, ScheduleError, UnboundedReadError
-from pipe.graph.inputs import check_axes
+from pipe.errors import InputError, PipeError, ScheduleError, UnboundedReadError
+from pipe.graph.annotations import has_probes, with_initial_values, without_probes
+from pipe.graph.inputs import Axes, check_axes
 from pipe.graph.pipeline import Pipeline, snapshot
 from pipe.graph.serialize import from_data, to_data
 from pipe.graph.stage import Source
@@ -30,7 +32,16 @@ from pipe.runtime.calls.streams import stream
 from pipe.runtime.executor import Timing
 from pipe.runtime.geometry import Geometry
 from pipe.runtime.partition.survey import Survey
+from pipe.tracebacks import drop_own_frames, iterate_hiding_own_frames
 from pipe.transforms.reroll import reroll
+
+if TYPE_CHECKING:
+    from pipe.runtime.inspection import Inspection, Inspector
+
+TargetLike: TypeAlias = "Target | str"
+Schedule = Literal["auto", "manual", "tune"]
+Result: TypeAlias = "np.ndarray[Any, Any] | Any"
+"""What a call gives: usually an array, but it may be a device image, a dask array or a tuple of them."""
 
 
 class ImageSpec(NamedTuple):
@@ -57,29 +68,34 @@ class ParamSpec(NamedTuple):
 class Executable:
     """What `pipe.compile` gives. One serves every image size and Param value, from any thread."""
 
-    def __init__(self, pipeline: Pipeline, options: Options) -> None:
-        self._pipeline, self._options = pipeline, options
+    def __init__(self, pipeline: Pipeline, options: Options, written: Pipeline | None = None) -> None:
+        """`written` is the pipeline as the user wrote it, if the one to compile has been made from it."""
+        self._pipeline, self._options, self._written = pipeline, options, written or pipeline
         self._signature = Signature(pipeline)
         self._dispatcher = Dispatcher(pipeline, options)
 
     def __call__(
         self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any
-    ) -> Any:
+    ) -> Result:
         """Runs on images, given by name or in the order that their ImageParams were made, and named Params.
 
         `size` and `origin` are x first. The result goes into `out` if that is given. A call on a dask
         array gives lazy dask arrays.
         """
-        if recording.buffer is not None:
-            return recording.buffer._add_pipeline(
-                self, images, dict(named, size=size, origin=origin, out=out)
-            )
         try:
-            arrays, values = self._signature.bind(images, named)
-            return self._dispatcher.call(arrays, values, size, origin, out)
-        except LazyInput:
-            from pipe.runtime.chunked.call import call
-        return call(self, arrays, values, size, origin, out)
+            if recording.buffer is not None:
+                return recording.buffer._add_pipeline(
+                    self, images, dict(named, size=size, origin=origin, out=out)
+                )
+            try:
+                arrays, values = self._signature.bind(images, named)
+                return self._dispatcher.call(arrays, values, size, origin, out)
+            except LazyInput:
+                from pipe.runtime.chunked.call import call
+            return call(self, arrays, values, size, origin, out)
+        except PipeError as error:  # Other methods have a wrapper for this, which would slow every call.
+            drop_own_frames(error)
+            raise
 
     def map(
         self,
@@ -101,7 +117,13 @@ class Executable:
         if has_namesake and not isinstance(feedback, Mapping | None):
             named, feedback = {**named, "feedback": feedback}, None
         fed = Feedback(self._pipeline, {} if feedback is None else feedback)
-        return stream(self._dispatcher, self._signature, frames, size, origin, named, fed)
+        before = partial(self._before_frame, size, origin)
+        results = stream(self._dispatcher, self._signature, frames, size, origin, named, fed, before)
+        return iterate_hiding_own_frames(results)
+
+    def _before_frame(self, size: Any, origin: Any, arguments: Any) -> Any:
+        """Sees the images and the Params' values of each frame of `map`, and gives them back."""
+        return arguments
 
     def profile(
         self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any
@@ -113,6 +135,21 @@ class Executable:
         timings: list[Timing] = []
         self._dispatcher.call(*self._signature.bind(images, named), size, origin, out, timings)
         return timings
+
+    def inspect(
+        self, /, *images: Any, size: Any = None, origin: Any = None, out: Any = None, **named: Any
+    ) -> Inspection:
+        """Takes a call's arguments, and gives every stage's array by name, as the reference computes it.
+
+        The result's `warnings` tell where an integer first wrapped, and where a NaN was first made.
+        """
+        return self._inspector.inspect(*self._signature.bind(images, named), size, origin, out)
+
+    @cached_property
+    def _inspector(self) -> Inspector:
+        from pipe.runtime.inspection import Inspector
+
+        return Inspector(self._written, self._dispatcher.analysis)
 
     def required(
         self, /, size: Any = None, *, shapes: Mapping[str, Sequence[int]], origin: Any = None, **params: Any
@@ -182,12 +219,12 @@ class Executable:
             raise InputError(
                 "an Executable on your own queue or context cannot be pickled; name the device instead"
             )
-        defaults = [image.default for image in self._pipeline.images]
+        defaults = [image.default for image in self._written.images]
         plain = [
             d if d is None or isinstance(d, Window) else np.asarray(as_operand(d, "an image"))
             for d in defaults
         ]
-        return _restore, (to_data(self._pipeline), plain, self._options)
+        return _restore, (to_data(self._written), plain, self._options)
 
     def __repr__(self) -> str:
         takes = ", ".join([spec.name for spec in self.inputs] + [spec.name for spec in self.params])
@@ -199,7 +236,22 @@ def _restore(data: Any, defaults: Sequence[Any], options: Options) -> Executable
     pipeline = from_data(data)
     for image, default in zip(pipeline.images, defaults):
         image.default = default
-    return Executable(pipeline, options)
+    return executable(pipeline, options)
+
+
+def executable(written: Pipeline, options: Options) -> Executable:
+    """Makes the Executable of a snapshot."""
+    pipeline, kind = with_initial_values(without_probes(written)), Executable
+    if any(map(has_probes, written.stages)) or any(output.starts_undefined for output in written.outputs):
+        from pipe.runtime.annotated import AnnotatedExecutable
+
+        kind = AnnotatedExecutable
+    rolled = pipeline if options.target._kind == "reference" else reroll(pipeline, options.strict)
+    if rolled is not pipeline:
+        # A loop, unlike straight code, needs bounds, and may lie outside the levels that the user chose.
+        with suppress(UnboundedReadError, ScheduleError):
+            return kind(rolled, options, written)
+    return kind(pipeline, options, written)
 
 
 def _with_tuning_checked(options: Options) -> Options:
@@ -209,7 +261,7 @@ def _with_tuning_checked(options: Options) -> Options:
     if seconds is not None and not (isinstance(seconds, Real) and 0 <= float(seconds) < math.inf):
         raise InputError(f"tune_seconds must be a number of seconds, 0 or more, not {seconds!r}")
     if options.tuning and not all(backend.is_general for backend in options.target._backends):
-        warnings.warn(f'"{options.target._kind}" is not tuned; there, "tune" is "auto"', stacklevel=3)
+        warnings.warn(f'"{options.target._kind}" is not tuned; there, "tune" is "auto"', stacklevel=4)
         return replace(options, tuning=False)
     return options
 
@@ -218,9 +270,9 @@ def compile(
     outputs: Func | Sequence[Func],
     target: Target | str = "auto",
     *,
-    schedule: str | None = None,
+    schedule: Schedule | None = None,
     strict: bool = False,
-    axes: str | None = None,
+    axes: Axes | None = None,
     tune_seconds: float | None = None,
 ) -> Executable:
     """Takes a snapshot of a pipeline, to run on a target.
@@ -236,14 +288,9 @@ def compile(
     pipeline = snapshot(output_stages(outputs), None if axes is None else check_axes(axes))
     if schedule is None:
         schedule = "manual" if any(stage.directives for stage in pipeline.stages) else "auto"
+    strict = strict or any(stage.is_strict for stage in pipeline.stages)
     always_tuple = isinstance(outputs, list | tuple)
     options = Options(
         as_target(target), schedule != "manual", bool(strict), always_tuple, schedule == "tune", tune_seconds
     )
-    options = _with_tuning_checked(options)
-    rolled = pipeline if options.target._kind == "reference" else reroll(pipeline, options.strict)
-    if rolled is not pipeline:
-        # A loop, unlike straight code, needs bounds, and may lie outside the levels that the user chose.
-        with suppress(UnboundedReadError, ScheduleError):
-            return Executable(rolled, options)
-    return Executable(pipeline, options)
+    return executable(pipeline, _with_tuning_checked(options))

@@ -11,7 +11,7 @@ from typing import Any
 from pipe.graph.inputs import Image
 from pipe.graph.iteration import Role, enclosing_loops
 from pipe.graph.pipeline import Pipeline
-from pipe.graph.stage import Directive, Level, Stage
+from pipe.graph.stage import Directive, Level, Source, Stage
 
 _ROLES: dict[Role | None, str] = {
     "state": "the state of a loop, which is filled once and then swapped with each step's result",
@@ -56,13 +56,13 @@ def schedule_text(pipeline: Pipeline) -> list[str]:
         ((stage, d) for stage in pipeline.stages for d in stage.directives), key=lambda pair: pair[1].serial
     )
     # Directives on one definition are chained, up to one that makes a new Func.
-    for (stage, update, result, _), run in itertools.groupby(
-        given, lambda pair: (pair[0], pair[1].update, pair[1].result, _ends_a_chain(pair[1]))
+    for (stage, update, result, branch, _), run in itertools.groupby(
+        given, lambda pair: (pair[0], pair[1].update, pair[1].result, pair[1].branch, _ends_a_chain(pair[1]))
     ):
-        subject = _argument(stage) + ("" if update is None else f".update({update})")
+        subject = _argument(stage) + ("" if update is None else f".update({update})") + branch
         for _, directive in run:
             args = list(map(_argument, directive.args))
-            owner = args.pop(0) if directive.method == "in_" else subject
+            owner = args.pop(0) if directive.method in ("in_", "clone_in") else subject
             subject = f"{owner}.{directive.method}({', '.join(args)})"
         lines.append(f"{_argument(result)} = {subject}" if result else subject)
     return lines
@@ -91,4 +91,6 @@ def explain(pipeline: Pipeline, placement: Mapping[str, str], reasons: Mapping[s
             (stage.name, place, f"in the loop {loop.name}: {why}" if (loop := around.get(stage)) else why)
         )
     table = [f"# {_plain(name):<{width}}  {place:<6}  {_plain(why)}" for name, place, why in rows]
+    sources: list[Source] = [*pipeline.images, *pipeline.stages]
+    table += [f"# no effect: {_plain(source.name + hint)}" for source in sources for hint in source.hints]
     return "\n".join([*table, "", *schedule_text(pipeline)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
 from pipe.errors import ScheduleError
@@ -66,7 +66,11 @@ class Plan:
     An illegal schedule is a ScheduleError.
     """
 
-    def __init__(self, pipeline: Pipeline, machine: Machine, strict: bool) -> None:
+    def __init__(
+        self, pipeline: Pipeline, machine: Machine, strict: bool, unsized: Mapping[Stage, Set[int]] = {}
+    ) -> None:
+        """`unsized` has the dimensions of a stage's part of a loop that no constant is known to bound."""
+        self._unsized = unsized
         self.pipeline, self.gpu, self.shaders, self._strict = pipeline, machine.gpu, machine.shaders, strict
         self.inline: set[Stage] = set()
         self.roots: list[Stage] = []
@@ -234,16 +238,27 @@ class Plan:
             reason = f"{level.stage.name}.{level.var} is outside the work-groups"
         elif stage.is_for_gpu and not all(_on_gpu(*path[0][:2]) for path in uses):
             reason = "a kernel is not launched from within a loop on the CPU"
+        elif self.gpu and self._unsized.get(stage) and all(_on_gpu(*path[0][:2]) for path in uses):
+            reason = "its size in the kernel depends on a Param with no set_range"
         else:
             return False
         self._hoisted.add(stage)
+        stage.folds = {}
         self.notes[stage.name] = f"computed at the root, because {reason}"
         return True
 
     def _place_inside(self, stage: Stage, level: Level, uses: list[Path]) -> None:
         paths = list({path[: (_position(path, level) or 0) + 1]: None for path in uses})
         self._paths[stage] = paths
+        if unfoldable := stage.folds.keys() & self._unsized.get(stage, ()):
+            stage.folds = {d: length for d, length in stage.folds.items() if d not in unfoldable}
+            self.notes[stage.name] = (
+                "fold_storage had no effect: its window depends on a Param with no set_range"
+            )
         for path in paths:
+            outside = path[: path.index(self._storage_place(stage, path)) + 1]
+            if stage.memory == "GPUShared" and any(p.loop and p.loop.kind == "gpu_thread" for p in outside):
+                self.notes[stage.name] = "store_in had no effect: each work-item computes a part of its own"
             NESTED_LOOPS.check(sum(place.loop is not None for place in path), repr(path[0].stage.name))
             if self.gpu and any(definition.nest.has("gpu_block") for definition in stage.definitions):
                 raise ScheduleError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from pipe.analysis.reductions import Reduction, as_reduction
+from pipe.analysis.reductions import Reduction, as_factorable, respelled
 from pipe.graph.loops import Fuse, Loop, LoopNest, Split
 from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
 from pipe.graph.verify import verify_stages
@@ -21,21 +21,22 @@ def _with_guards_kept(stage: Stage, update: Definition) -> Definition:
     There they still compare plain Vars, and so narrow what is read, once the RVars are split or fused.
     """
     rvars = [axis.name for axis in update.domain]
-    reduction = as_reduction(stage, update)
+    reduction = as_factorable(stage, update)
     tests = (found.free for found in walk(update.roots) if found.op in COMPARISONS)
     if not reduction or not update.nest.steps or not any(len(f) == 1 and f <= set(rvars) for f in tests):
         return update
     # A coordinate that reads nothing stays here, where its bounds are known even if the new stage is stored.
     scattered = {d: c for d, c in enumerate(update.coords) if any(n.op == Op.CALL for n in walk([c]))}
-    parts = [*reduction.terms, *scattered.values()]
+    count = len(stage.types)
+    parts = [*reduction.terms[:count], *scattered.values()]
     values = [node(Op.SELECT, part.type, [update.predicate, part, const(0, part.type)]) for part in parts]
     step, point = Stage(f"{stage.name}_step"), [coordinate(name) for name in (*rvars, *update.pure) if name]
     step.definitions.append(define(step, point, [*values, update.predicate], location=update.location))
     step.compute = "inline"
     reads = (call(step, point, i) for i in range(len(step.types)))
-    terms = [next(reads) for _ in reduction.terms]
+    terms = [*(next(reads) for _ in range(count)), *reduction.terms[count:]]
     coords = tuple(next(reads) if d in scattered else coord for d, coord in enumerate(update.coords))
-    merged = reduction.combine([call(stage, coords, i) for i in range(len(terms))], terms)
+    merged = reduction.combine([call(stage, coords, i) for i in range(count)], terms)
     return replace(update, coords=coords, values=tuple(merged), predicate=next(reads))
 
 
@@ -83,7 +84,7 @@ def _start(stage: Stage, number: int, reduction: Reduction, coords: Sequence[Nod
 
     That may safely count twice, and keeps the bounds of the stage's values known.
     """
-    if not keeps_bounds(stage, number):
+    if not keeps_bounds(stage, number) or len(reduction.identity) > len(stage.types):
         return reduction.identity
     first = map(substitution(dict(zip(stage.vars, coords)), simplifying=False), stage.definitions[0].values)
     ops = reduction.ops or [Op.MIN] * len(stage.types)
@@ -108,21 +109,22 @@ def rfactor(stage: Stage, number: int, preserved: Mapping[str, str], widens: boo
     `preserved` maps the ids of reduction loops to the Vars that tell the partial results apart. If it
     `widens`, they have the `widened_types`.
     """
-    update, pure_steps = _with_loops_as_domain(_with_guards_kept(stage, stage.definitions[number]))
-    reduction = as_reduction(stage, update)
+    update = respelled(stage, stage.definitions[number])
+    update, pure_steps = _with_loops_as_domain(_with_guards_kept(stage, update))
+    reduction = as_factorable(stage, update)
     assert reduction is not None
     own = [coordinate(given or default) for given, default in zip(update.pure, stage.vars)]
     new_vars = [coordinate(name) for name in preserved.values()]
     partial = Stage(
         stage.name_for("doubles", "sum_in_doubles") if widens else stage.name_for("intm", "rfactor")
     )
-    types = widened_types(stage, reduction) if widens else stage.types
+    types = widened_types(stage, reduction) if widens and reduction.ops else [t.type for t in reduction.terms]
     start = _cast(_start(stage, number, reduction, own), types)
     partial.definitions.append(define(partial, own + new_vars, start, location=update.location))
 
     rename = substitution(dict(zip(preserved, new_vars)), simplifying=False)
     coords = [*map(rename, update.coords), *new_vars]
-    so_far = [call(partial, coords, i) for i in range(len(stage.types))]
+    so_far = [call(partial, coords, i) for i in range(len(types))]
     values = reduction.combine(so_far, _cast(map(rename, reduction.terms), types))
     inner_domain = [axis for axis in update.domain if axis.name not in preserved]
     inner = define(partial, coords, values, inner_domain, rename(update.predicate), update.location)
@@ -132,8 +134,8 @@ def rfactor(stage: Stage, number: int, preserved: Mapping[str, str], widens: boo
     ]
     partial.definitions.append(replace(inner, nest=LoopNest(tuple(loops), pure_steps)))
 
-    results = [call(partial, own + [coordinate(id) for id in preserved], i) for i in range(len(stage.types))]
-    before = _cast((call(stage, own, i) for i in range(len(types))), types)
+    results = [call(partial, own + [coordinate(id) for id in preserved], i) for i in range(len(types))]
+    before = _cast((call(stage, own, i) for i in range(len(stage.types))), types)
     merged = _cast(reduction.combine(before, results), stage.types)
     outer_domain = [axis for axis in update.domain if axis.name in preserved]
     merge = define(stage, own, merged, outer_domain, location=update.location)

@@ -21,7 +21,6 @@ from pipe.analysis.bounds import (
 )
 from pipe.analysis.inequalities import upper_bound
 from pipe.analysis.regions import Region
-from pipe.errors import ScheduleError
 from pipe.graph.iteration import LoopBody, run_order
 from pipe.graph.loops import Loop, LoopKind, LoopNest, Split
 from pipe.graph.stage import Definition, Source, Stage
@@ -426,9 +425,4 @@ class LoopBuilder:
 
     @staticmethod
     def _memory(stage: Stage, context: _Enclosing) -> Memory:
-        if stage.memory == "GPUShared" and context.threads:
-            raise ScheduleError(
-                f"{stage.name!r} is stored inside a loop over work-items, so it cannot be in GPUShared; "
-                "store it at a gpu_blocks loop, or use MemoryType.Register"
-            )
         return "local" if context.is_shared else "private"

@@ -23,11 +23,13 @@ from pipe.lower.variant import Variant
 from pipe.lower.verify import verify_arguments
 from pipe.runtime.builds.collector import collector_paused
 from pipe.runtime.builds.request import Request
+from pipe.schedule.branches import with_branches_taken
 from pipe.schedule.explain import explain
 from pipe.schedule.machine import Cpu, Machine
 from pipe.schedule.plan import Plan
 from pipe.schedule.shaders import UnsupportedInShader
 from pipe.schedule.steps import with_steps
+from pipe.schedule.unsized import unsized_dimensions
 
 
 def _with_estimates(pipeline: Pipeline, estimates: Mapping[str, float]) -> Pipeline:
@@ -57,16 +59,18 @@ class Compilation:
     @collector_paused()
     def _schedule(self) -> None:
         request, variant = self._request, self.variant
+        pipeline = with_branches_taken(request.pipeline, variant.arguments)
         if request.steps is not None or not request.automatic:
-            given = request.pipeline if request.steps is None else with_steps(request.pipeline, request.steps)
+            given = pipeline if request.steps is None else with_steps(pipeline, request.steps)
             self._scheduled = Scheduled(*with_invariants_stored(given, variant.arguments))
         else:
-            pipeline = _with_estimates(request.pipeline, dict(variant.estimates))
+            pipeline = _with_estimates(pipeline, dict(variant.estimates))
             self._scheduled = schedule(
                 pipeline, variant.arguments, variant.side, self.machine, request.strict
             )
         self.final = Analysis(self._scheduled.pipeline, variant.arguments)
-        self.plan = Plan(self.final.pipeline, self.machine, request.strict)
+        unsized = unsized_dimensions(self.final, request.pipeline, self.machine.gpu is not None)
+        self.plan = Plan(self.final.pipeline, self.machine, request.strict, unsized)
 
     @collector_paused()
     def _lower(self, checking: bool) -> Program:

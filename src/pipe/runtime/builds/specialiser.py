@@ -51,6 +51,7 @@ class Specialiser:
         self._unrolls = any(
             d.nest.has("unrolled") for stage in analysis.pipeline.stages for d in stage.definitions
         )
+        self._is_asked_for = any(d.nest.branches for s in analysis.original.stages for d in s.definitions)
         self._chosen: set[Facts] = set()
         self._has_begun = False
         self._estimates: dict[Variant, tuple[tuple[str, Any], ...]] = {}
@@ -67,7 +68,7 @@ class Specialiser:
         """The variant that serves a call. It is scheduled for the values of the first call that needs it."""
         variant, facts = general, self.facts(evaluate)
         if self._pays(general):
-            if not self._has_begun:
+            if not self._has_begun or self._is_asked_for:
                 self._has_begun = True
                 self.choose(facts)
             if self._is_chosen(facts):
@@ -92,4 +93,4 @@ class Specialiser:
 
     def _pays(self, variant: Variant) -> bool:
         """On the smallest images no saving repays a build, unless it spares unrolling for any extent."""
-        return variant.side > min(SIDES) or self._unrolls
+        return variant.side > min(SIDES) or self._unrolls or self._is_asked_for

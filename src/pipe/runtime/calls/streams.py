@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -38,7 +38,9 @@ def stream(
     origin: Any,
     named: Mapping[str, Any],
     fed: Feedback,
+    before: Callable[[Any], Any],
 ) -> Iterator[Any]:
+    """`before` is given each frame's images and values before it runs, and gives them back."""
     if "out" in named:
         raise InputError("map makes a result for each frame, so it takes no out; call the pipeline in a loop")
     if not isinstance(frames, Iterable) and not hasattr(frames, "__getitem__"):
@@ -46,7 +48,7 @@ def stream(
     if recording.buffer is not None:
         raise InputError("a command buffer cannot record map; record a call on one frame, and update it")
     calls = (signature.bind(*_arguments(frame, named, fed)) for frame in frames)
-    return _results(dispatcher, calls, size, origin, fed)
+    return _results(dispatcher, map(before, calls), size, origin, fed)
 
 
 def _uploaded(dispatcher: Dispatcher, device: Device, given: Any, axes: Any) -> Any:

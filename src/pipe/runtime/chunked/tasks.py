@@ -100,7 +100,7 @@ def compute(code: SharedExecutable, chunk: Chunk, *blocks: Any) -> tuple[Array, 
 def merge(code: SharedExecutable, *partials: tuple[Array, ...]) -> tuple[Array, ...]:
     total, *others = ([array.reshape(-1) for array in partial] for partial in partials)
     for other in others:
-        total = code.run(*total, *other)
+        total = list(code.run(*total, *other))
     return tuple(array.reshape(partials[0][0].shape) for array in total)
 
 
