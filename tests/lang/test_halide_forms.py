@@ -193,6 +193,28 @@ def test_rfactor_takes_other_spellings_of_an_associative_update(step, target):
         same(actual, wanted)
 
 
+def test_allowing_races_frees_only_the_loops_that_are_marked(target):
+    f, r, terms = pipe.Func("f"), pipe.RDom([(0, 24), (0, 200)]), noise((200, 24), np.float32)
+    places = np.random.default_rng(0).permutation(24).astype(np.uint8)
+    f[x] = 0.0
+    f[pipe.Buffer(places)[r.x]] += pipe.Buffer(terms)[r.x, r.y]
+    line = pipe.RDom([(0, 24)])
+    f[2 * line + 24] = f[5] + line
+    first, second = f.update(0).allow_race_conditions().reorder(r.y, r.x), f.update(1)
+    for update in (first.unroll(r.y, 4), second):
+        update.vectorize(r.x, 8) if target == "cpu" else update.gpu_tile(r.x, "lane", 8)
+    run = pipe.compile(f, target)
+    same(run(size=72), f.realize([72], "reference"))
+    assert run.placement["f"] == target
+
+
+def test_a_promised_number_of_channels_is_scheduled_automatically(target):
+    f, src = pipe.Func("f"), pipe.ImageParam(pipe.UInt(8), 3, "src")
+    f[x, y, c] = src[x, y, 2 - c] + 1
+    f.output_buffer().dim(2).set_extent(3)
+    same(pipe.compile(f, target)(image := noise((200, 210, 4))), image[..., 2::-1] + 1)
+
+
 def test_an_unproven_atomic_update_stays_in_order():
     f, r = pipe.Func("f"), pipe.RDom([(0, 1000)])
     f[x] = 0

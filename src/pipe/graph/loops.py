@@ -47,8 +47,8 @@ class LoopNest:
     steps: tuple[Split | Fuse, ...] = ()
     """The splits and fuses that turned the definition's variables into these loops, which they name by id."""
     atomic: bool = False
-    stays_in_order: bool = False
-    """Whether a directive that would make an ordered loop concurrent is passed over, and not refused."""
+    races: Literal["refused", "allowed", "avoided"] = "refused"
+    """What comes of a directive that would make an ordered loop concurrent. To avoid, it is passed over."""
     single_thread: bool = False
     branches: tuple[tuple[Node, LoopNest], ...] = ()
     """From `specialize`: the loops to use instead, for the first of these conditions that a call meets."""

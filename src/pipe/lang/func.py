@@ -216,7 +216,7 @@ class Func(StorageDirectives):
     def bound_extent(self, var: Var, extent: Value) -> Func:
         """Promises that no more than this much of the Func is needed at a time, wherever that starts.
 
-        It is an output's default size, and the factor by which to unroll or vectorize the whole loop.
+        It is an output's default size, and the factor by which to unroll the whole loop.
         """
         self._stage.extents[self._dimension(var)] = to_size(extent, "a bound")
         for each in (self, *map(self.update, range(self.num_update_definitions()))):

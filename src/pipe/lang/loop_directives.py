@@ -188,9 +188,10 @@ class LoopDirectives(LoopHints):
     def _mark(self, nest: LoopNest, kind: LoopKind, *variables: Any) -> LoopNest:
         if kind in CONCURRENT and not nest.atomic and any(self._find(nest, v).ordered for v in variables):
             update = replace(self._stage.definitions[self._number], nest=nest)
-            nest = _unordered(nest, race_free_loops(self._stage, update))
+            vouched = {self._find(nest, var).id for var in variables if nest.races == "allowed"}
+            nest = _unordered(nest, race_free_loops(self._stage, update) | vouched)
         marked = [self._find(nest, var) for var in variables]
-        if kind in CONCURRENT and nest.stays_in_order:
+        if kind in CONCURRENT and nest.races == "avoided":
             for loop in (loop for loop in marked if loop.ordered):
                 self._note(f": making {loop.name} {kind}, since the update is not provably associative")
             marked = [loop for loop in marked if not loop.ordered]
@@ -213,7 +214,7 @@ class LoopDirectives(LoopHints):
 
     def _mark_part(self, kind: LoopKind, method: str, var: Any, factor: Any, part: str) -> Self:
         nest, marked = self._nest, var
-        if factor is None and kind != "parallel":
+        if factor is None and kind == "unrolled":
             factor = self._promised_extent(nest, var)
         if factor is not None:
             inner = f"{name_of(var)}.{part}"
@@ -339,7 +340,7 @@ class LoopDirectives(LoopHints):
         racy = any(loop.ordered for loop in self._nest.loops)
         if racy and not self._reduction():
             if override_associativity_test:
-                return self._commit(replace(self._nest, stays_in_order=True), "atomic", True)
+                return self._commit(replace(self._nest, races="avoided"), "atomic", True)
             raise ScheduleError(
                 f"{self._label} cannot be atomic: each value must be its old self combined with something by "
                 "one of + - * min max & | ^, or it must be an argmin or an argmax"
@@ -347,9 +348,8 @@ class LoopDirectives(LoopHints):
         return self._commit(replace(self._nest, atomic=racy), "atomic")
 
     def allow_race_conditions(self) -> Self:
-        """Promises that an update's steps touch different points, so that its RVars may run at once."""
-        nest = self._nest
-        return self._commit(_unordered(nest, {loop.id for loop in nest.loops}), "allow_race_conditions")
+        """Promises that any RVar made concurrent from now on has steps that touch different points."""
+        return self._commit(replace(self._nest, races="allowed"), "allow_race_conditions")
 
     def specialize(self, condition: Value) -> Update:
         """Gives a copy of the loops so far, for the calls whose Params and sizes meet a condition."""

@@ -23,6 +23,9 @@ class MemoryType(enum.Enum):
     Stack = enum.auto()
     Register = enum.auto()
     GPUShared = enum.auto()
+    GPUTexture = enum.auto()
+    LockedCache = enum.auto()
+    VTCM = enum.auto()
 
 
 class StorageDirectives(LoopDirectives, FuncHints):

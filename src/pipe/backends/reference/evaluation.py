@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ _LARGEST_STORED = 1 << 28
 class Evaluation:
     def __init__(self, analysis: Analysis, bounds: Bounds, numbers: Mapping[Key, Any]) -> None:
         self._analysis, self._bounds, self._numbers = analysis, bounds, numbers
-        self._evaluate = Evaluator(numbers)
+        self._evaluate, self._size = Evaluator(numbers), cache(analysis.size)
         self._analysed = {stage.name: stage for stage in analysis.pipeline.stages}
         self.stored: dict[Source, tuple[Sequence[int], list[Array]]] = {}
         """The mins of each source, and an array in Func order for each of its values."""
@@ -81,7 +82,7 @@ class Evaluation:
         if loop.states[0] not in stored:
             return
         stored.update(zip(loop.nexts, [stored[state] for state in loop.states]))
-        for step in range(self._evaluate(self._analysis.size(loop.times))):
+        for step in range(self._evaluate(self._size(loop.times))):
             stored.update(zip(loop.states, [stored[each] for each in loop.nexts]))
             if loop.counter:
                 stored[loop.counter] = [], [np.array(step, np.int32)]
@@ -166,7 +167,7 @@ class Evaluation:
             case Op.PARAM:
                 return np.array([self._numbers["param", node.ref.name]], node.type.dtype)
             case Op.SIZE:
-                return np.array([self._evaluate(self._analysis.size(node))], np.int32)
+                return np.array([self._evaluate(self._size(node))], np.int32)
             case Op.CALL:
                 return self._read(node, args)
         return apply(node.op, node.type, args)

@@ -136,18 +136,14 @@ def refuse(owner: str, name: str, advice: Mapping[str, str]) -> NoReturn:
     """Raises the error for an attribute that is not there, with advice if it is one of Halide's."""
     if name in advice:
         raise MissingName(f"Halide's {name} is not in {owner}: {advice[name]}")
-    raise AttributeError(f"{owner} has no attribute {name!r}", name=name)
+    raise AttributeError(f"{owner} has no attribute {name!r}")
 
 
 def advise(cls: type, advice: Mapping[str, str]) -> None:
     """Makes a class's instances say what to use for each name of Halide's that they lack."""
 
     def __getattr__(self: Any, name: str) -> NoReturn:
-        try:
-            refuse(type(self).__name__, name, advice)
-        except AttributeError as error:
-            error.obj = self  # Python then suggests a name that is close.
-            raise
+        refuse(type(self).__name__, name, advice)
 
     cls.__getattr__ = __getattr__  # type: ignore[attr-defined]
 
