@@ -208,3 +208,12 @@ def test_a_member_with_updates_that_transposes_is_scheduled():
     turned[0, y] = 0.0
     output[x, y] = turned[x, y] + turned[x + 1, y]
     assert Decisions(output, on_cpu()).place("turned") != "inline"
+
+
+def test_a_tuples_values_at_one_point_count_as_one_read():
+    src, (ranked, output) = image(np.uint8), pipe.funcs("ranked output")
+    a, b, c = (src[x + i, y] for i in range(3))
+    ranked[x, y] = pipe.min(a, b, c), pipe.max(pipe.min(a, b), pipe.min(pipe.max(a, b), c)), pipe.max(a, b, c)
+    low, middle, high = zip(*(ranked[x, y + i] for i in range(3)))
+    output[x, y] = pipe.max(*low) ^ pipe.min(*middle) ^ pipe.min(*high)
+    assert Decisions(output, on_cpu()).place("ranked") == "inline"

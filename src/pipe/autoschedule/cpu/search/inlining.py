@@ -56,8 +56,8 @@ class Inlining:
             )
             for consumer in self._consumers[stage]
             for each in consumer.definitions
-            for read in each.calls
-            if read.ref is stage
+            # A Tuple's values at one point are computed together.
+            for read in {call.args: call for call in each.calls if call.ref is stage}.values()
         )
         return reads * (ops - 1) > _MOST_SHARED * model.points(stage) * (ops + _STORING)
 
