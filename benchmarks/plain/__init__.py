@@ -8,11 +8,11 @@ print(run.loop_nest())
 
 from collections.abc import Callable
 
-from . import fresh, moving, products, reductions, resampling, twins
+from . import fresh, moving, products, reductions, resampling, twins, unseen
 from .job import Job
 
 JOBS: dict[str, Callable[[], Job]] = {
     name: job
-    for kind in (reductions, products, moving, resampling, twins, fresh)
+    for kind in (reductions, products, moving, resampling, twins, fresh, unseen)
     for name, job in kind.JOBS.items()
 }
