@@ -208,3 +208,14 @@ def test_vectors_of_integers_are_divided_exactly_as_floats(dtype):
     for got, expected in zip(run(*images), pipe.compile(f, "reference")(*images), strict=True):
         np.testing.assert_array_equal(got, expected)
     assert "fdiv <16 x" in run.source["f"] and "udiv <16 x" not in run.source["f"]
+
+
+def test_a_warp_by_short_integers_keeps_narrow_indices_and_prefetches():
+    src, flow = pipe.ImageParam(np.uint8, 3, "src"), pipe.ImageParam(np.int16, 3, "flow")
+    output = pipe.Func("output")
+    output[x, y, c] = pipe.BoundaryConditions.repeat_edge(src)[x + flow[x, y, 0], y + flow[x, y, 1], c]
+    images = [[noise((h, w, 3), np.uint8), noise((h, w, 2), np.int16) - 128] for w, h in SIZES]
+    images[-1][1][0, :2] = [[-32768], [32767]]
+    (source,) = agreeing(as_if_large(output, src), images).source.values()
+    assert "x i64>" not in source
+    assert source.count("call void @llvm.prefetch") > 4

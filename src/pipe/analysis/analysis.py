@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -29,6 +30,14 @@ from pipe.ir.types import I32, INDEX
 _UNBOUNDED = 1 << 28
 """An index that data alone can move this far has, in effect, no bound."""
 _WILD = 1 << 40
+
+
+def _may_be_in_place(source: Source) -> bool:
+    return (
+        isinstance(source, Stage)
+        and not (source.updates or source.bounds or source.definitions[0].probes)
+        and source.compute in (None, "inline")
+    )
 
 
 class Analysis:
@@ -113,8 +122,11 @@ class Analysis:
         def rule(old: Node, args: tuple[Node, ...]) -> Node:
             if old.op == Op.CALL:
                 coords = [to_index(arg) for arg in args]
-                if any(map(self._is_unbounded, coords)):
-                    return convert(self._in_place(old, definition, stage))
+                # No buffer could hold a stage that data may send the read all over.
+                if _may_be_in_place(old.ref) and self._reaches_too_far(*coords):
+                    return convert(self._in_place(old))
+                if any(map(self._reaches_too_far, coords)):
+                    raise self._unbounded(definition, f"{stage.name!r} reads {old!r} at an index")
                 return self._call(old, coords)
             if old.op in COMPARISONS and args[0].type is I32 and len(args[0].free | args[1].free) == 1:
                 attempt = IndexConverter()
@@ -130,7 +142,7 @@ class Analysis:
         general = definition.map_nodes(convert, lambda coord: to_index(convert(coord)))
         converted = general.map_nodes(self.specialise) if self.arguments.settings else general
         self.general[converted] = general
-        if any(map(self._is_unbounded, converted.coords)):
+        if any(map(self._reaches_too_far, converted.coords)):
             raise self._unbounded(definition, f"{stage.name!r} is written at an index")
         if number == 0:
             # These are checked on the original, even if this stage is dropped.
@@ -156,17 +168,8 @@ class Analysis:
         value = self.general[source.definitions[0]].values[old.attr]
         return call(source, coords, old.attr, None if source.updates or source.is_opaque else value.range)
 
-    def _in_place(self, read: Node, definition: Definition, consumer: Stage) -> Node:
-        """Inlines a read whose index has no bound, or raises an error if its source must be stored."""
+    def _in_place(self, read: Node) -> Node:
         source = read.ref
-        if (
-            isinstance(source, Image)
-            or source.updates
-            or source.bounds
-            or source.definitions[0].probes
-            or source.compute not in (None, "inline")
-        ):
-            raise self._unbounded(definition, f"{consumer.name!r} reads {read!r} at an index")
         self.read_anywhere.add(source.name)
         return substitution(dict(zip(source.vars, read.args)), simplifying=False)(
             source.definitions[0].values[read.attr]
@@ -179,12 +182,14 @@ class Analysis:
             "or read through an edge rule such as pipe.BoundaryConditions.repeat_edge"
         )
 
-    def _is_unbounded(self, index: Node) -> bool:
-        if index.range[1] - index.range[0] < _UNBOUNDED:
+    def _reaches_too_far(self, *coords: Node) -> bool:
+        """Whether computed values spread some coordinates over too many points, however small the images."""
+        if math.prod(index.range[1] - index.range[0] + 1 for index in coords) < _UNBOUNDED:
             return False
-        parts = walk([index])
-        if not any(part.op == Op.CAST and part.free for part in parts):
-            return False
+        computed = [i for i in coords if any(part.op == Op.CAST and part.free for part in walk([i]))]
+        return math.prod(map(self._least_extent, computed)) >= _UNBOUNDED
+
+    def _least_extent(self, index: Node) -> int:
         small = Interval(const(1), const(8))
         extent = Intervals({name: small for name in index.free if isinstance(name, str)}, self.value_of_call)(
             index
@@ -195,7 +200,7 @@ class Analysis:
             {arg.attr: min(max(1 + step * (i + 1), arg.range[0]), arg.range[1]) for i, arg in enumerate(args)}
             for step in (0, 1)
         )
-        return all(Evaluator(guess)(extent) >= _UNBOUNDED for guess in guesses)
+        return max(min(int(Evaluator(guess)(extent)) for guess in guesses), 1)
 
     def value_of_call(self, read: Node, spans: Sequence[Interval]) -> Interval | None:
         """Gives bounds on the value that a read returns, from the intervals of its coordinates."""

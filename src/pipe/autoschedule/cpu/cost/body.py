@@ -131,11 +131,11 @@ class Body:
         if all(base.motion == Motion.PERIODIC and not base.step for base in moving.values()):
             return  # Every vector is the same.
         self.loads += count
-        self.streams += far
         self.streamed += count * width * (steps if (steps := _steps(run.bases)) > 1 else 0)
         (d, base), *others = moving.items()
         unit = math.inf if others else run.strides.get(d, math.inf)
         stride = abs(base.step) * unit if base.step else math.inf
+        self.streams += far * (base.motion <= Motion.PERIODIC or not others)  # A warp prefetches for itself.
         if base.motion <= Motion.PERIODIC and stride <= LONGEST_STRIDE:
             self.add(run.bases, max(stride - count, 0), width, cycles)  # Strided reads share dense loads.
             shuffles = 1.3 * math.log2(max(stride, 1)) + (base.step < 0) + (base.motion == Motion.PERIODIC)

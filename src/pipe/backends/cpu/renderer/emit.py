@@ -336,8 +336,12 @@ class _Function(Builder):
             self._fail_unless(self.emit(f"icmp ne ptr {self.names[buffer]}, null"))
         self.value.forget({buffer})
 
+    def _may_be_far(self, buffer: Buffer) -> bool:
+        """A task's own scratch is in the cache."""
+        return buffer.memory != "private" and buffer not in self._slots
+
     def _prefetch(self, buffer: Buffer, index: Node, type: Type, for_writing: bool) -> None:
-        if buffer.memory != "private" and buffer not in self._slots:  # A task's own scratch is in the cache.
+        if self._may_be_far(buffer):
             self._prefetches.for_dense(buffer, index, type, self._loops, for_writing)
 
     def _write(self, value: Node, args: list[str]) -> str:
@@ -351,7 +355,8 @@ class _Function(Builder):
             return super()._load(value)
         if entries := table_of(value, self.features):
             return look_up(self, value, entries)
-        self._prefetches.for_gather(value.ref, value.args[0], self._loops)
+        if self._may_be_far(value.ref):
+            self._prefetches.for_gather(value.ref, value.args[0], self._loops)
         return self._gathers.load(value)
 
     def _store(self, store: Store) -> None:

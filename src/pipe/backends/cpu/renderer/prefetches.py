@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pipe.backends.cpu.renderer.builder import Builder
 from pipe.ir.linear import split_constant
-from pipe.ir.node import Node, is_const, walk
+from pipe.ir.node import Node, is_const, node, walk
 from pipe.ir.ops import TRANSCENDENTALS, Op
 from pipe.ir.types import Type
 from pipe.lower.program import Buffer, For
@@ -21,6 +21,7 @@ _FEWEST_ROWS = 16
 _LARGEST_INDEX = 80
 _GATHER_ROWS_AHEAD = 3
 _GATHER_LANES_APART = 4
+_IMAGE_DIMENSIONS = 3
 
 
 def _can_speculate(part: Node) -> bool:
@@ -37,6 +38,14 @@ def _row_loop(index: Node, loops: Sequence[For]) -> For | None:
         return None
     parts = walk([index], lambda part: down.var.attr in part.free)
     return down if len(parts) <= _LARGEST_INDEX and all(map(_can_speculate, parts)) else None
+
+
+def _pitch(index: Node) -> Node | None:
+    """Finds the stride between the rows that the lanes of a gather read, if they differ in their rows."""
+    if index.op == Op.ADD:
+        return next((found for found in map(_pitch, index.args) if found is not None), None)
+    strides = [arg for arg in index.args if index.op == Op.MUL and arg.op == Op.BROADCAST]
+    return strides[0] if len(strides) == 1 else None
 
 
 def _rereads(loop: For, index: Node) -> bool:
@@ -80,12 +89,21 @@ class Prefetches:
                 start = code.value_later(base, down.var, _WIDEST_STRIP // row) if down else code.value(base)
                 self._fetch(buffer, start, place if down else place + self._ahead, for_writing)
 
+    def _gathered_later(self, buffer: Buffer, index: Node, loops: Sequence[For]) -> str | None:
+        """Gives the indices that a gather will read a few rows on, or a guess at them."""
+        if down := _row_loop(index, loops):
+            return self._code.value_later(index, down.var, _GATHER_ROWS_AHEAD)
+        # Most warps that follow a map or a flow move down the image as their result does.
+        if len(loops) < 2 or (pitch := _pitch(index)) is None:
+            return None
+        return self._code.value(node(Op.ADD, index.type, [index, pitch * _GATHER_ROWS_AHEAD]))
+
     def for_gather(self, buffer: Buffer, index: Node, loops: Sequence[For]) -> None:
         """Prefetches what some lanes of a gather will read a few rows on. One gather serves its buffer."""
         code, key = self._code, (self._code.label, buffer)
-        if buffer.memory != "external" or key in self._gathered or not (down := _row_loop(index, loops)):
-            return
-        self._gathered.add(key)
-        later = code.value_later(index, down.var, _GATHER_ROWS_AHEAD)
-        for lane in range(0, index.type.lanes, _GATHER_LANES_APART):
-            self._fetch(buffer, code.lane(index.type, later, lane), 0, for_writing=False)
+        if buffer.memory != "external" and len(buffer.extents) > _IMAGE_DIMENSIONS:
+            return  # Our own grids and tables are small.
+        if key not in self._gathered and (later := self._gathered_later(buffer, index, loops)):
+            self._gathered.add(key)
+            for lane in range(0, index.type.lanes, _GATHER_LANES_APART):
+                self._fetch(buffer, code.lane(index.type, later, lane), 0, for_writing=False)
