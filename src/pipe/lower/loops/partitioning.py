@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Set
 
-from pipe.analysis.inequalities import slacks, solve
+from pipe.analysis.inequalities import Side, slacks, solve
 from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval
 from pipe.ir.linear import terms_of
@@ -17,10 +17,29 @@ from pipe.ir.node import FALSE, TRUE, ZERO, Node, Rewriter, is_const, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import clamp, maximum, minimum, remake
 from pipe.ir.types import INDEX
-from pipe.lower.program import Block, For, If, Let, Statement, Store, statements, with_blocks, with_nodes
+from pipe.lower.program import (
+    Block,
+    For,
+    If,
+    Let,
+    Statement,
+    Store,
+    statements,
+    with_blocks,
+    with_nodes,
+)
 
-_WIDEST_BORDER = 32
+WIDEST_BORDER = 32
 """A test against a constant beyond this is taken to be for the far edge of an image, not the near one."""
+
+
+def edge_of(slack: Node) -> Side | None:
+    """Guesses which edge of an image a test is for. One that depends on a Param could be for either."""
+    terms, constant = terms_of(slack)
+    numbers = {part.attr[0] for part in walk(atom for atom in terms if not atom.free) if part.op == Op.ARG}
+    if "param" in numbers:
+        return None
+    return "high" if abs(constant) > WIDEST_BORDER or "extent" in numbers else "low"
 
 
 class _Partitioner:
@@ -55,14 +74,8 @@ class _Partitioner:
 
     def _edge_test(self, slack: Node) -> bool | None:
         """Guesses whether `slack >= 0` holds in the interior. None if it does not look like an edge test."""
-        terms, constant = terms_of(slack)
-        numbers = {
-            part.attr[0] for part in walk(atom for atom in terms if not atom.free) if part.op == Op.ARG
-        }
-        if "param" in numbers:
-            return None
-        is_far_edge = abs(constant) > _WIDEST_BORDER or "extent" in numbers
-        return self._falls(slack) == is_far_edge
+        edge = edge_of(slack)
+        return None if edge is None else self._falls(slack) == (edge == "high")
 
     def _decide(self, value: Node, intervals: Intervals, guarding: bool) -> Node:
         """Replaces a min, max or comparison by its result in the interior.

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from pipe.analysis.inequalities import solve
 from pipe.ir.linear import known_factor
-from pipe.ir.node import ZERO, is_const
+from pipe.ir.node import ZERO, is_const, substitution
 from pipe.ir.ops import Op
 from pipe.ir.simplify import minimum, select
 from pipe.ir.types import INDEX
 from pipe.lower.context import PassContext
 from pipe.lower.loops.flatten import flatten, flatten_own
 from pipe.lower.loops.partitioning import interior_range, partition_interior
+from pipe.lower.loops.seams import Piece, pieces
 from pipe.lower.loops.store_forwarding import keep_in_registers
 from pipe.lower.program import (  # fmt: skip
     Block,
@@ -24,6 +25,7 @@ from pipe.lower.program import (  # fmt: skip
     Let,
     Statement,
     assigned,
+    map_nodes,
     nodes_in,
     rewrite,
     statements,
@@ -99,9 +101,9 @@ def _in_lanes(
     return before, (vectorizer.in_order if is_in_order else vectorizer.block)(body)
 
 
-def _vectorized(loop: For, cpu: Cpu) -> Block:
+def _vectorized(loop: For, piece: Piece, cpu: Cpu) -> Block:
     name, whole = loop.var.attr, flatten(rewrite(loop.body, _without_fast_path))
-    simple, slacks = partition_interior(loop.body, {name}, lambda slack: solve(slack, name) is not None)
+    simple, slacks = partition_interior(piece.body, {name}, lambda slack: solve(slack, name) is not None)
     simple = flatten(keep_in_registers(simple if loop.ordered else add_gather_fast_path(simple, name)))
     widths, bodies = _widths(loop, cpu.vector_bytes * cpu.has_vectors), {}
     if widths and loop.var.range[1] >= _MOST_LANES and reads_in_threes(simple, loop.var):
@@ -111,8 +113,9 @@ def _vectorized(loop: For, cpu: Cpu) -> Block:
         for lanes in widths:
             bodies[lanes] = _in_lanes(loop, simple, lanes, alignment, cpu)
     if not any(vectors for _, vectors in bodies.values()):
-        return (For(loop.var, loop.extent, whole, repeatable=loop.repeatable),)
-    start, length = interior_range(slacks, name, loop.extent)
+        whole = map_nodes(whole, substitution({name: loop.var + piece.first}))
+        return (For(loop.var, piece.end - piece.first, whole, repeatable=loop.repeatable),)
+    start, length = interior_range([*slacks, *piece.slacks, loop.var - piece.first], name, piece.end)
     if alignment:
         start, length = alignment.whole_blocks(start, length)
     step, rest = (temporary(f"{name}.{part}", INDEX, loop.var.range) for part in ("vector", "rest"))
@@ -130,14 +133,13 @@ def _vectorized(loop: For, cpu: Cpu) -> Block:
             code += (Let(step, ZERO), *head.body, *vectors)
         elif not is_const(steps, 0):
             code.append(_unswitched(head, vectors))
-    covered, place = length - left, select(rest < start, rest, rest + length - left)
+    covered, outside = length - left, rest + piece.first
+    place = select(outside < start, outside, outside + covered)
     if loop.ordered and start is not ZERO:  # The steps before the interior must run before it.
         code.insert(0, For(loop.var, minimum(start, loop.extent), whole))
         covered, place = start + covered, rest + start + covered
-    if (loop.extent - covered).range[1] > 0:
-        code.append(
-            For(rest, loop.extent - covered, (Let(loop.var, place), *whole), repeatable=loop.repeatable)
-        )
+    if (count := piece.end - piece.first - covered).range[1] > 0:
+        code.append(For(rest, count, (Let(loop.var, place), *whole), repeatable=loop.repeatable))
     return tuple(code)
 
 
@@ -145,7 +147,9 @@ def _vectorized_block(block: Block, cpu: Cpu) -> Block:
     code: list[Statement] = []
     for statement in block:
         if isinstance(statement, For) and statement.kind == "vectorized":
-            code += _vectorized(statement, cpu)
+            whole = Piece(ZERO, statement.extent, statement.body)
+            for piece in pieces(whole, statement.var.attr) if statement.repeatable else [whole]:
+                code += _vectorized(statement, piece, cpu)
         else:
             code += flatten_own(with_blocks(statement, lambda inner: _vectorized_block(inner, cpu)))
     return tuple(code)
