@@ -124,6 +124,7 @@ from pipe.lang.functions import (
     trunc,
     unsafe_promise_clamped,
 )  # fmt: skip
+from pipe.lang.gradients import Derivative, propagate_adjoints
 from pipe.lang.halide import missing as _missing
 from pipe.lang.halide.arrays import OutputBuffer as _OutputBuffer
 from pipe.lang.halide.arrays import OutputDimension as _OutputDimension
@@ -176,6 +177,7 @@ __all__ = [
     "BoundsError",
     "Buffer",
     "DefinitionError",
+    "Derivative",
     "DeviceError",
     "DeviceImage",
     "Executable",
@@ -279,6 +281,7 @@ __all__ = [
     "print",
     "print_when",
     "product",
+    "propagate_adjoints",
     "random_float",
     "random_int",
     "random_uint",

@@ -1,7 +1,7 @@
 """The op table: every operation that a Node can hold, and all that the compiler knows about each.
 
 A new op needs a row here and a spelling in each renderer. The reference backend, constant folding, range
-analysis, bounds inference, the verifier, the printer and the cost models all work from its row.
+analysis, bounds inference, gradients, the verifier, the printer and the cost models all work from its row.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from pipe.ir import range_rules, semantics, type_rules
+from pipe.ir import derivative_rules, range_rules, semantics, type_rules
+from pipe.ir.derivative_rules import DerivativeRule
 from pipe.ir.range_rules import Range, RangeRule
 from pipe.ir.type_rules import TypeRule
 from pipe.ir.types import Type
@@ -50,6 +51,9 @@ class OpInfo:
     codomain: Range | None = None
     """Bounds that hold for the result at any finite operand, such as -1 and 1 for the sine."""
 
+    derivative: DerivativeRule | None = None
+    """Lists the partial derivatives of a float result. Without it, no gradient passes through the op."""
+
     commutative: bool = False
     identity: Callable[[Type], float] | None = None
     """For an associative op, gives the value of a type that leaves the other operand unchanged."""
@@ -70,13 +74,31 @@ def _comparison(name: str, infix: str, function: Callable[..., Any], **more: Any
 
 
 def _rounding(name: str, meaning: Callable[..., Any]) -> OpInfo:
-    return OpInfo(name, type_rules.floats(1), meaning, range=range_rules.whole, increasing=True)
+    return OpInfo(
+        name,
+        type_rules.floats(1),
+        meaning,
+        range=range_rules.whole,
+        increasing=True,
+        derivative=derivative_rules.flat,
+    )
 
 
-def _transcendental(name: str, ufunc: np.ufunc, cpu: float, gpu: float = 40, **more: Any) -> OpInfo:
+def _transcendental(
+    name: str, ufunc: np.ufunc, derivative: DerivativeRule, cpu: float, gpu: float = 40, **more: Any
+) -> OpInfo:
     """Makes the row of a math function. Its cost on a CPU is that of its polynomial."""
     type_rule, meaning = type_rules.floats(ufunc.nin), semantics.in_double(ufunc)
-    return OpInfo(name, type_rule, meaning, transcendental=True, cpu_cost=cpu, gpu_cost=gpu, **more)
+    return OpInfo(
+        name,
+        type_rule,
+        meaning,
+        derivative=derivative,
+        transcendental=True,
+        cpu_cost=cpu,
+        gpu_cost=gpu,
+        **more,
+    )
 
 
 class Op(StrEnum):
@@ -116,7 +138,14 @@ class Op(StrEnum):
     """What a stage's memory holds before a pure definition that leaves it undefined."""
 
     # Conversions.
-    CAST = OpInfo("cast", type_rules.CAST, semantics.cast, converts=True, range=range_rules.same)
+    CAST = OpInfo(
+        "cast",
+        type_rules.CAST,
+        semantics.cast,
+        converts=True,
+        range=range_rules.same,
+        derivative=derivative_rules.same,
+    )
     REINTERPRET = OpInfo(
         "reinterpret", type_rules.REINTERPRET, semantics.reinterpret, converts=True, cpu_cost=0, gpu_cost=0
     )
@@ -128,13 +157,20 @@ class Op(StrEnum):
         np.add,
         operator.add,
         range=range_rules.add,
+        derivative=derivative_rules.add,
         increasing=True,
         commutative=True,
         identity=lambda _: 0,
         infix="+",
     )
     SUB = OpInfo(
-        "sub", type_rules.numbers(2), np.subtract, operator.sub, range=range_rules.subtract, infix="-"
+        "sub",
+        type_rules.numbers(2),
+        np.subtract,
+        operator.sub,
+        range=range_rules.subtract,
+        derivative=derivative_rules.subtract,
+        infix="-",
     )
     MUL = OpInfo(
         "mul",
@@ -142,6 +178,7 @@ class Op(StrEnum):
         np.multiply,
         operator.mul,
         range=range_rules.multiply,
+        derivative=derivative_rules.multiply,
         commutative=True,
         identity=lambda _: 1,
         infix="*",
@@ -154,6 +191,7 @@ class Op(StrEnum):
         semantics.index_quotient,
         range=range_rules.quotient,
         float_range=range_rules.float_quotient,
+        derivative=derivative_rules.quotient,
         infix="/",
         cpu_cost=6,
         gpu_cost=8,
@@ -165,18 +203,28 @@ class Op(StrEnum):
         semantics.index_remainder,
         range=range_rules.remainder,
         float_range=range_rules.unknown,
+        derivative=derivative_rules.remainder,
         infix="%",
         cpu_cost=8,
         gpu_cost=12,
     )
-    NEG = OpInfo("neg", type_rules.numbers(1), np.negative, range=range_rules.negate)
-    ABS = OpInfo("abs", type_rules.MAGNITUDE, np.abs, range=range_rules.absolute)
+    NEG = OpInfo(
+        "neg",
+        type_rules.numbers(1),
+        np.negative,
+        range=range_rules.negate,
+        derivative=derivative_rules.negate,
+    )
+    ABS = OpInfo(
+        "abs", type_rules.MAGNITUDE, np.abs, range=range_rules.absolute, derivative=derivative_rules.absolute
+    )
     MIN = OpInfo(
         "min",
         type_rules.any_type(2),
         np.fmin,
         min,
         range=range_rules.minimum,
+        derivative=derivative_rules.minimum,
         selects=True,
         increasing=True,
         commutative=True,
@@ -188,6 +236,7 @@ class Op(StrEnum):
         np.fmax,
         max,
         range=range_rules.maximum,
+        derivative=derivative_rules.maximum,
         selects=True,
         increasing=True,
         commutative=True,
@@ -199,7 +248,14 @@ class Op(StrEnum):
     LE = _comparison("le", "<=", operator.le)
     EQ = _comparison("eq", "==", operator.eq, commutative=True)
     NE = _comparison("ne", "!=", operator.ne, commutative=True)
-    SELECT = OpInfo("select", type_rules.SELECT, np.where, range=range_rules.select, selects=True)
+    SELECT = OpInfo(
+        "select",
+        type_rules.SELECT,
+        np.where,
+        range=range_rules.select,
+        derivative=derivative_rules.select,
+        selects=True,
+    )
 
     # Bits, and the logic of Bools.
     AND = OpInfo(
@@ -241,29 +297,42 @@ class Op(StrEnum):
     ROUND = _rounding("round", np.rint)
     TRUNC = _rounding("trunc", np.trunc)
     SQRT = OpInfo(
-        "sqrt", type_rules.floats(1), np.sqrt, increasing=True, domain_min=0, cpu_cost=6, gpu_cost=6
+        "sqrt",
+        type_rules.floats(1),
+        np.sqrt,
+        increasing=True,
+        domain_min=0,
+        derivative=derivative_rules.sqrt,
+        cpu_cost=6,
+        gpu_cost=6,
     )
-    FMA = OpInfo("fma", type_rules.floats(3), semantics.multiply_add, range=range_rules.multiply_add)
-    EXP = _transcendental("exp", np.exp, cpu=18, gpu=10, increasing=True)
-    LOG = _transcendental("log", np.log, cpu=22, gpu=25)
-    EXP2 = _transcendental("exp2", np.exp2, cpu=16, gpu=10, increasing=True)
-    LOG2 = _transcendental("log2", np.log2, cpu=22, gpu=25)
-    CBRT = _transcendental("cbrt", np.cbrt, cpu=55, increasing=True)
-    POW = _transcendental("pow", np.pow, cpu=80, gpu=70)
-    SIN = _transcendental("sin", np.sin, cpu=75, codomain=(-1, 1))
-    COS = _transcendental("cos", np.cos, cpu=75, codomain=(-1, 1))
-    TAN = _transcendental("tan", np.tan, cpu=85)
-    ASIN = _transcendental("asin", np.asin, cpu=28)
-    ACOS = _transcendental("acos", np.acos, cpu=28)
-    ATAN = _transcendental("atan", np.atan, cpu=30, increasing=True)
-    ATAN2 = _transcendental("atan2", np.atan2, cpu=34)
-    SINH = _transcendental("sinh", np.sinh, cpu=38, increasing=True)
-    COSH = _transcendental("cosh", np.cosh, cpu=30)
-    TANH = _transcendental("tanh", np.tanh, cpu=34, increasing=True)
-    HYPOT = _transcendental("hypot", np.hypot, cpu=30)
-    FAST_EXP = _transcendental("fast_exp", np.exp, cpu=11, gpu=3, increasing=True)
-    FAST_LOG = _transcendental("fast_log", np.log, cpu=14, gpu=25)
-    FAST_POW = _transcendental("fast_pow", np.pow, cpu=26, gpu=70)
+    FMA = OpInfo(
+        "fma",
+        type_rules.floats(3),
+        semantics.multiply_add,
+        range=range_rules.multiply_add,
+        derivative=derivative_rules.multiply_add,
+    )
+    EXP = _transcendental("exp", np.exp, derivative_rules.exp, cpu=18, gpu=10, increasing=True)
+    LOG = _transcendental("log", np.log, derivative_rules.log, cpu=22, gpu=25)
+    EXP2 = _transcendental("exp2", np.exp2, derivative_rules.exp2, cpu=16, gpu=10, increasing=True)
+    LOG2 = _transcendental("log2", np.log2, derivative_rules.log2, cpu=22, gpu=25)
+    CBRT = _transcendental("cbrt", np.cbrt, derivative_rules.cbrt, cpu=55, increasing=True)
+    POW = _transcendental("pow", np.pow, derivative_rules.power, cpu=80, gpu=70)
+    SIN = _transcendental("sin", np.sin, derivative_rules.sin, cpu=75, codomain=(-1, 1))
+    COS = _transcendental("cos", np.cos, derivative_rules.cos, cpu=75, codomain=(-1, 1))
+    TAN = _transcendental("tan", np.tan, derivative_rules.tan, cpu=85)
+    ASIN = _transcendental("asin", np.asin, derivative_rules.asin, cpu=28)
+    ACOS = _transcendental("acos", np.acos, derivative_rules.acos, cpu=28)
+    ATAN = _transcendental("atan", np.atan, derivative_rules.atan, cpu=30, increasing=True)
+    ATAN2 = _transcendental("atan2", np.atan2, derivative_rules.atan2, cpu=34)
+    SINH = _transcendental("sinh", np.sinh, derivative_rules.sinh, cpu=38, increasing=True)
+    COSH = _transcendental("cosh", np.cosh, derivative_rules.cosh, cpu=30)
+    TANH = _transcendental("tanh", np.tanh, derivative_rules.tanh, cpu=34, increasing=True)
+    HYPOT = _transcendental("hypot", np.hypot, derivative_rules.hypot, cpu=30)
+    FAST_EXP = _transcendental("fast_exp", np.exp, derivative_rules.exp, cpu=11, gpu=3, increasing=True)
+    FAST_LOG = _transcendental("fast_log", np.log, derivative_rules.log, cpu=14, gpu=25)
+    FAST_POW = _transcendental("fast_pow", np.pow, derivative_rules.power, cpu=26, gpu=70)
 
     # What only lowered code holds.
     BROADCAST = OpInfo("broadcast", type_rules.BROADCAST, range=range_rules.same, selects=True)

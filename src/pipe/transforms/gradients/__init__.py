@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: makes the stages that compute a pipeline's gradients."""

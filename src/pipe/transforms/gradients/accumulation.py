@@ -1,0 +1,186 @@
+"""Adds up the contributions to one value of a stage, an image or a Param, as gathers wherever it can."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from pipe.graph.stage import Axis, Stage, call, coordinate
+from pipe.ir.node import Node, substitution
+from pipe.ir.ops import Op
+from pipe.ir.simplify import all_of, compare, select
+from pipe.ir.types import F16, F32, Type
+from pipe.transforms.gradients.contributions import Contribution, unchanged
+from pipe.transforms.gradients.edges import EdgeRule, edge_rule_of, folded
+from pipe.transforms.gradients.inversion import Inversion, target_name
+from pipe.transforms.gradients.stages import (
+    Adjoint,
+    Box,
+    add_sum,
+    axis_over,
+    clamped,
+    hull,
+    pure_coords,
+    pure_stage,
+    rvar_name,
+    total,
+    var_names,
+    within,
+    zeros,
+)
+from pipe.transforms.gradients.symbols import Symbols, variables
+
+
+class _Term(NamedTuple):
+    """`adjoint[coords] += value` over `domain`, where `when` holds. Solved coordinates are the usual Vars."""
+
+    coords: tuple[Node, ...]
+    value: Node
+    when: Node
+    domain: tuple[Axis, ...]
+    fixed: tuple[int, ...]
+    is_scatter: bool
+
+
+def _as_an_index(value: Node) -> Node:
+    """Passes a value through an index, so that its floats are rounded exactly as the pipeline's own were."""
+    identity = pure_stage("exact_index", pure_coords(1), var_names(1))
+    identity.compute = "inline"
+    return call(identity, [value])
+
+
+def _without_edge_rules(
+    symbols: Symbols, part: Contribution
+) -> tuple[Contribution, tuple[EdgeRule | None, ...]]:
+    """Takes off the edge rules under which an index can be solved, and those that move nothing."""
+    coords, box, intervals = list(part.coords), list(part.box), symbols.intervals(part.guarded)
+    rules: list[EdgeRule | None] = [None] * len(coords)
+    for d, (inner, rule) in enumerate(map(edge_rule_of, part.coords)):
+        if inner is coords[d] or symbols.is_wild(reach := intervals(inner)):
+            continue
+        if not Inversion(symbols, [inner], part.spans, part.rvars, [reach]).scattered:
+            coords[d], box[d], rules[d] = inner, reach, rule.only_where_needed(reach)
+    return replace(part, coords=tuple(coords), box=tuple(box)), tuple(rules)
+
+
+def scatters(symbols: Symbols, part: Contribution) -> bool:
+    """Whether a contribution cannot be written as a gather."""
+    inner, _ = _without_edge_rules(symbols, part)
+    return bool(Inversion(symbols, inner.coords, inner.spans, inner.rvars, inner.box).scattered)
+
+
+def _term(symbols: Symbols, part: Contribution, box: Box, type: Type) -> _Term:
+    found = Inversion(symbols, part.coords, part.spans, part.rvars, box)
+    unsolved = {d: symbols.written(part.coords[d]) for d in (*found.fixed, *found.scattered, *found.tested)}
+    conditions = list(map(symbols.written, found.conditions))
+    # A variable that only the adjoint is read at needs no test, since the adjoint can be padded with zeros.
+    elsewhere = variables(
+        *part.slope.factors,
+        part.slope.when,
+        *unsolved.values(),
+        *conditions,
+        *(solution.value for solution in found.solutions),
+        *(coord for coord in part.at if coord.op != Op.VAR),
+    )
+    direct = {
+        coord.attr: d
+        for d, coord in enumerate(part.at)
+        if coord.op == Op.VAR and part.spans[coord.attr] == part.adjoint.box[d] and part.at.count(coord) == 1
+    }
+    padded = part.adjoint.leaving(symbols, part.at, part.spans)
+    places = {target_name(d): coord for d, coord in enumerate(pure_coords(len(box)))}
+    places |= {name: coordinate(rvar_name(i)) for i, name in enumerate(found.loops)}
+    tests = []
+    for name, index, limit, is_from_floats in reversed(found.solutions):
+        place = substitution(places, simplifying=False)(symbols.written(index))
+        places[name] = place = _as_an_index(place) if is_from_floats else place
+        if limit is not None and name in direct and name not in elsewhere:
+            padded.add(direct[name])
+        elif limit is not None:
+            tests.append(within(symbols, place, limit))
+            places[name] = clamped(symbols, place, limit)
+    solved, coords = substitution(places, simplifying=False), pure_coords(len(box))
+    tests += [compare(Op.EQ, _as_an_index(solved(unsolved[d])), coords[d]) for d in found.tested]
+    for d in (*found.fixed, *found.scattered):
+        coords[d] = solved(unsolved[d])
+    return _Term(
+        tuple(coords),
+        solved(part.value(part.adjoint.read(symbols, part.at, padded), type)),
+        all_of([*tests, *map(solved, conditions), solved(part.slope.when)]),
+        tuple(axis_over(symbols, rvar_name(i), span) for i, span in enumerate(found.loops.values())),
+        tuple(found.fixed),
+        bool(found.scattered),
+    )
+
+
+def _is_at(coords: Sequence[Node], dimensions: Sequence[int]) -> Node:
+    at = pure_coords(len(coords))
+    return all_of([compare(Op.EQ, at[d], coords[d]) for d in dimensions])
+
+
+def _reduced(terms: Sequence[_Term], name: str, type: Type) -> list[Node]:
+    """Sums terms with one domain in one loop. A Tuple holds the sum for each fixed place, such as a tap."""
+    first, by_place = terms[0], defaultdict(list)
+    for term in terms:
+        by_place[term.coords].append(select(term.when, term.value, 0))
+    kept = [coord for d, coord in enumerate(pure_coords(len(first.coords))) if d not in first.fixed]
+    own = pure_coords(len(kept))
+    rename = substitution({old.attr: new for old, new in zip(kept, own)}, simplifying=False)
+    stage = zeros(name, [type] * len(by_place), len(kept))
+    add_sum(stage, own, [rename(total(values, type)) for values in by_place.values()], first.domain)
+    return [select(_is_at(place, first.fixed), call(stage, kept, i), 0) for i, place in enumerate(by_place)]
+
+
+def _scattered(terms: Sequence[_Term], name: str, type: Type) -> Node:
+    stage = zeros(name, [type], len(terms[0].coords))
+    updates = defaultdict(list)
+    for term in terms:
+        updates[term.coords, term.domain].append(term)
+    for (coords, domain), (first, *others) in updates.items():
+        if all(other.when is first.when for other in others):
+            add_sum(
+                stage, coords, [total((each.value for each in (first, *others)), type)], domain, first.when
+            )
+        else:
+            add_sum(
+                stage, coords, [total((select(t.when, t.value, 0) for t in (first, *others)), type)], domain
+            )
+    return call(stage, pure_coords(stage.dimensions))
+
+
+def _gathered(symbols: Symbols, parts: Sequence[Contribution], box: Box, name: str, type: Type) -> Adjoint:
+    terms = [_term(symbols, part, box, type) for part in parts]
+    values, loops, scattering = [], defaultdict(list), []
+    for term in terms:
+        if term.is_scatter:
+            scattering.append(term)
+        elif term.domain:
+            loops[term.domain, term.fixed].append(term)
+        else:
+            values.append(select(term.when & _is_at(term.coords, term.fixed), term.value, 0))
+    values += [value for group in loops.values() for value in _reduced(group, f"{name}_sum", type)]
+    values += [_scattered(scattering, f"{name}_scatter", type)] if scattering else []
+    value, has_holes = total(values, type), any(part.has_holes for part in parts)
+    if value.op == Op.CALL and isinstance(value.ref, Stage) and list(value.args) == pure_coords(len(box)):
+        return Adjoint(value.ref, box, value.attr, has_holes)
+    return Adjoint(pure_stage(name, [value], var_names(len(box))), box, 0, has_holes)
+
+
+def accumulated(symbols: Symbols, parts: Sequence[Contribution], box: Box, name: str, type: Type) -> Adjoint:
+    """Gives the sum of some contributions over a box."""
+    work = F32 if type is F16 else type
+    groups: dict[tuple[EdgeRule | None, ...], list[Contribution]] = defaultdict(list)
+    for part in parts:
+        inner, rules = _without_edge_rules(symbols, part)
+        groups[rules].append(inner)
+    plain = groups.pop((None,) * len(box), [])
+    for rules, group in groups.items():
+        reach = hull(part.box for part in group)
+        reach = tuple(own if rule else wanted for rule, own, wanted in zip(rules, reach, box))
+        adjoint = _gathered(symbols, group, reach, f"{name}_unfolded", work)
+        for d, rule in enumerate(rules):
+            adjoint = folded(symbols, adjoint, d, rule, name) if rule else adjoint
+        plain.append(unchanged(group[0].source, adjoint))
+    return _gathered(symbols, plain, box, name, work)
