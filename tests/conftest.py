@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 
@@ -47,3 +48,11 @@ def opencl():
 def opengl():
     require("opengl")
     return "opengl"
+
+
+@pytest.fixture
+def torch():
+    """PyTorch, without which a test is skipped, except in CI."""
+    return (
+        importlib.import_module("torch") if os.environ.get("CI") == "true" else pytest.importorskip("torch")
+    )

@@ -154,14 +154,15 @@ from pipe.runtime.executable import Executable, compile
 
 if _typing.TYPE_CHECKING:
     from pipe import opencl as opencl
+    from pipe import torch as torch
 
     __version__: str
 else:
 
     def __getattr__(name: str) -> object:
-        """`pipe.opencl` loads the driver, and the version is slow to find, so each waits for its use."""
-        if name == "opencl":
-            return _importlib.import_module("pipe.opencl")
+        """Loading OpenCL's driver or PyTorch is slow, and so is finding the version, so each waits."""
+        if name in ("opencl", "torch"):
+            return _importlib.import_module(f"pipe.{name}")
         if name == "__version__":
             return _importlib.import_module("importlib.metadata").version("pipe-dsl")
         _missing.refuse("module 'pipe'", name, _missing.MODULE)

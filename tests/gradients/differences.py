@@ -35,9 +35,14 @@ def assert_right_gradients(output, variables, target="reference", size=None, tol
         value = value_of(variable)
         direction = rng.normal(size=value.shape)
         above, below = (
-            as_list(forward(size=size, **{variable.name(): value + step * direction})) for step in (_STEP, -_STEP)
+            as_list(forward(size=size, **{variable.name(): value + step * direction}))
+            for step in (_STEP, -_STEP)
         )
         slope = sum(np.sum(w * (1.0 * a - b)) for w, a, b in zip(weights, above, below)) / (2 * _STEP)
         terms = np.reshape(gradient, value.shape) * direction
-        assert abs(terms.sum() - slope) <= tolerance * (1 + abs(terms).sum()), (variable.name(), terms.sum(), slope)
+        assert abs(terms.sum() - slope) <= tolerance * (1 + abs(terms).sum()), (
+            variable.name(),
+            terms.sum(),
+            slope,
+        )
     return backward
