@@ -25,6 +25,8 @@ def test_the_python_blocks_run_in_order(page, tmp_path, monkeypatch, request):
     for block in BLOCK.finditer(text):
         for target in re.findall(r'^[^#\n]*(open[cg]l)"', block[1], re.MULTILINE):
             request.getfixturevalue(target)
+        if "import torch" in block[1]:
+            request.getfixturevalue("torch")
         # The padding makes a traceback show the page's own line.
         exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
 

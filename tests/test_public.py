@@ -25,6 +25,7 @@ ROOT = Path(__file__).parents[1]
 FOR_CONTRIBUTORS = {"architecture.md", "testing.md"}
 MADE_BY_PIPE = (
     pipe.Executable,
+    pipe.Derivative,
     pipe.DeviceImage,
     pipe.Type,
     pipe.DeviceError,

@@ -150,7 +150,9 @@ def test_what_has_no_gradient():
         "'count' has no gradient: it is Int": lambda: pipe.propagate_adjoints(summed(src[r] * count))[count],
         "'guess' has no .* does not use it": lambda: pipe.propagate_adjoints(summed(src[r]))[guess],
         "with respect to an ImageParam": lambda: pipe.propagate_adjoints(summed(src[r]))["src"],
-        "only through the integers in 'levels'": lambda: pipe.propagate_adjoints(summed(levels[r] / 2.0))[src],
+        "only through the integers in 'levels'": lambda: pipe.propagate_adjoints(summed(levels[r] / 2.0))[
+            src
+        ],
         "'guess' works on the bits": lambda: pipe.propagate_adjoints(summed(guess[r] + src[r]))[src],
     }
     for message, call in refused.items():

@@ -10,7 +10,8 @@ from pipe.ir.ops import Op
 
 x = pipe.Var("x")
 POINTS = [-2.0, -1.0, -0.3, 0.0, 0.5, 1.0, 2.0]
-UNARY = "abs floor ceil round trunc sqrt exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh".split()
+UNARY = ["abs", "floor", "ceil", "round", "trunc", "sqrt", "exp", "exp2", "log", "log2"]
+UNARY += ["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"]
 OPS = {
     **{name: (lambda a, b, c, name=name: getattr(pipe, name)(a), f"a.{name}()") for name in UNARY},
     "arithmetic": (lambda a, b, c: -a * b + c / b - a * a, "-a * b + c / b - a * a"),

@@ -34,7 +34,8 @@ def _make(op: str, *operands: Node | float) -> Node:
 
     type = next(each.type for each in operands[::-1] if not isinstance(each, int | float))
     args = [const(each, type) if isinstance(each, int | float) else each for each in operands]
-    return make(Op(op), BOOL if Op(op).info.comparison else type, *args)
+    member = Op[op.upper()]
+    return make(member, BOOL if member.info.comparison else type, *args)
 
 
 def _reciprocal(a: Node) -> Node:

@@ -37,8 +37,8 @@ class Derivative:
             case (Func() as func, int(update)) if -1 <= update < func.num_update_definitions():
                 return Func._of(self._gradients.of(func._source, update + 1))
         raise DefinitionError(
-            "a gradient is with respect to an ImageParam, a Buffer, a Param, a Func, or a Func and the number "
-            f"of one of its updates, not {of!r}"
+            "a gradient is with respect to an ImageParam, a Buffer, a Param, a Func, or a Func and the "
+            f"number of one of its updates, not {of!r}"
         )
 
 
@@ -54,8 +54,8 @@ def seed(output: Stage, index: int, adjoint: Source, value: int, given: dict[int
     bounds = own | given if isinstance(adjoint, Image) else given | own
     for d in set(range(output.dimensions)) - set(bounds):
         raise DefinitionError(
-            f"neither {output.name!r} nor its adjoint has bounds in {output.vars[d]}; say where it ends, as in "
-            f"{output.name}.bound({output.vars[d]}, 0, src.width())"
+            f"neither {output.name!r} nor its adjoint has bounds in {output.vars[d]}; say where it ends, "
+            f"as in {output.name}.bound({output.vars[d]}, 0, src.width())"
         )
     # An array is laid over the output's bounds, as the result's own array is.
     laid = given if isinstance(adjoint, Image) else {}
@@ -87,9 +87,9 @@ def propagate_adjoints(
 ) -> Derivative:
     """Differentiates `output` in reverse mode.
 
-    An output with dimensions needs an `adjoint`: the derivative of your loss at each of its points, as an image
-    or a Func, or a list of them for a Tuple. `output_bounds` is a `(min, extent)` for each dimension, for when
-    neither of the two has bounds.
+    An output with dimensions needs an `adjoint`: the derivative of your loss at each of its points, as an
+    image or a Func, or a list of them for a Tuple. `output_bounds` is a `(min, extent)` for each dimension,
+    for when neither of the two has bounds.
     """
     if not isinstance(output, Func):
         raise DefinitionError(
@@ -99,13 +99,13 @@ def propagate_adjoints(
     floats = [i for i, type in enumerate(stage.types) if type.is_float()]
     if not floats:
         raise DefinitionError(
-            f"{stage.name!r} cannot be differentiated: it is {stage.types[0]}, and only floats have a gradient"
+            f"{stage.name!r} cannot be differentiated: it is {stage.types[0]}, and not a float"
         )
     if adjoint is None:
         if stage.dimensions or len(stage.types) > 1:
             raise DefinitionError(
-                f"{stage.name!r} is not one number, so it needs an adjoint: pass propagate_adjoints an image of "
-                "its shape too, or reduce it to a loss with pipe.sum"
+                f"{stage.name!r} is not one number, so it needs an adjoint: pass propagate_adjoints an image "
+                "of its shape too, or reduce it to a loss with pipe.sum"
             )
         return Derivative(
             Gradients([Seed(stage, 0, pure_stage(f"d_{stage.name}", [const(1, stage.types[0])], []), [])])

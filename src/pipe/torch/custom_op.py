@@ -1,7 +1,7 @@
 """The custom operator `pipe::run`, which runs any Program, with its shapes and its backward pass.
 
-Its arguments are the Program's key; the images, and then the Params that are tensors; a number for each Param;
-the positions of the Params that are tensors; the `size`; and how many leading axes of each tensor are a batch.
+Its arguments are the Program's key; the images, and then the Params that are tensors; a number for each
+Param; the positions of those that are tensors; the `size`; and how many leading axes are a batch.
 """
 
 from __future__ import annotations
@@ -62,8 +62,8 @@ def _shape(result: Result, known: Mapping[Key, Any], size: Sequence[int]) -> lis
 def _new_results(
     program: Program, tensors: Sequence[Tensor], values: Mapping[str, Any], size: Sequence[int], batch: int
 ) -> list[Tensor]:
-    pipeline, known = program.pipeline, {("param", name): value for name, value in values.items()}
-    arrays = iter(tensors)
+    known: dict[Key, Any] = {("param", name): value for name, value in values.items()}
+    pipeline, arrays = program.pipeline, iter(tensors)
     for image in pipeline.images:
         shape = next(arrays).shape[batch:] if image.data is None else image.data.shape
         axes = array_axes(image.dimensions, str(image.axes))

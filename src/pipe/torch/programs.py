@@ -20,7 +20,7 @@ from pipe.ir.types import I32, Type
 from pipe.lang.func import Func, output_stages
 from pipe.lang.gradients import seed
 from pipe.runtime.executable import Executable, compile
-from pipe.transforms.gradients.gradients import Gradients
+from pipe.transforms.gradients.gradients import Gradients, Seed
 from pipe.transforms.gradients.symbols import as_written
 
 _programs: WeakValueDictionary[str, Program] = WeakValueDictionary()
@@ -30,14 +30,14 @@ class Result(NamedTuple):
     """One of the arrays that a pipeline gives."""
 
     stage: Stage
-    index: int
+    value: int
     axes: str
     extents: tuple[Node | None, ...]
     """Its default size, x first, in terms of the call's arguments."""
 
     @property
     def type(self) -> Type:
-        return self.stage.types[self.index]
+        return self.stage.types[self.value]
 
 
 class Program:
@@ -81,7 +81,7 @@ class Program:
             self._gradients.setdefault(name, made)
         return self._gradients[name]
 
-    def _seed(self, result: Result, sized: int) -> Any:
+    def _seed(self, result: Result, sized: int) -> Seed:
         stage, pipeline = result.stage, self.pipeline
         adjoint = Image("adjoint", result.type, stage.dimensions, result.axes, named=False)
         leaves: dict[Any, Node] = {
@@ -98,7 +98,7 @@ class Program:
             )
             for d, extent in enumerate(result.extents)
         }
-        return seed(stage, result.index, adjoint, 0, bounds)
+        return seed(stage, result.value, adjoint, 0, bounds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.key, to_data(self.pipeline), self.run, self._options)

@@ -26,10 +26,10 @@ Bounds = Sequence[tuple[Node, Node]]
 
 
 class Seed(NamedTuple):
-    """The derivative of the loss with respect to value `index` of an output, within some bounds."""
+    """The derivative of the loss with respect to one value of an output, within some bounds."""
 
     output: Stage
-    index: int
+    value: int
     adjoint: Stage
     bounds: Bounds
 
@@ -63,7 +63,7 @@ class Gradients:
         if (variable, definition) not in self._made:
             if not any(type.is_float() for type in types_of(variable)):
                 raise DefinitionError(
-                    f"{variable.name!r} has no gradient: it is {types_of(variable)[0]}, and only floats have one"
+                    f"{variable.name!r} has no gradient: it is {types_of(variable)[0]}, and not a float"
                 )
             stage = (
                 self._of_stage(variable, definition)
@@ -121,7 +121,7 @@ class Gradients:
         """Yields the pipeline's own checks, and others that keep its arguments and its random numbers."""
         yield from (requirement for stage in self._whole for requirement in stage.requirements)
         for holds, image in self._symbols.assumptions.items():
-            message = f"the bounds of {image.name!r} were changed after its pipeline was differentiated; set them first"
+            message = f"the bounds of {image.name!r} were changed after propagate_adjoints; set them first"
             yield Requirement(holds, DefinitionError, message)
         inputs = [call(each, [const(0, I32)] * each.dimensions) for each in self._images if each.data is None]
         parameters = [node(Op.PARAM, each.type, ref=each) for each in self._parameters]

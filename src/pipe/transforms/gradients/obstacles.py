@@ -24,10 +24,10 @@ class _Way(Enum):
 
 
 _REASONS = {
-    _Way.INTEGERS: "it reaches the output only through the integers in {stage!r}, whose slope is 0 everywhere; "
+    _Way.INTEGERS: "it reaches the output only through the integers in {!r}, whose slope is 0 everywhere; "
     "keep those values as floats",
-    _Way.BITS: "{stage!r} works on the bits of a float, which have no derivative; write it with float functions",
-    _Way.KERNEL: "{stage!r} is a hand-written kernel, which has no derivative; write that stage as a Func",
+    _Way.BITS: "{!r} works on the bits of a float, which have no derivative; write it with float functions",
+    _Way.KERNEL: "{!r} is a hand-written kernel, which has no derivative; write that stage as a Func",
 }
 
 _Place = tuple[Stage, Definition]
@@ -65,9 +65,8 @@ class Obstacles:
                     self._reach(value.ref, value.attr, way, blamed)
                 for arg, onward in _operands(value, way):
                     # The stage to blame is the one that makes the integer.
-                    is_new = onward != way or (
-                        way is _Way.INTEGERS and arg.type.is_float() > value.type.is_float()
-                    )
+                    rounds = way is _Way.INTEGERS and arg.type.is_float() and not value.type.is_float()
+                    is_new = rounds or onward != way
                     self._pending.append((arg, onward, place, place if is_new else blamed))
 
     def _reach(self, source: Variable, index: int, way: _Way, blamed: _Place | None) -> None:
@@ -87,5 +86,5 @@ class Obstacles:
         for way in (_Way.KERNEL, _Way.BITS, *[_Way.INTEGERS] * (_Way.SMOOTH not in ways)):
             if blamed := ways.get(way):
                 stage, definition = blamed
-                reason = _REASONS[way].format(stage=stage.name)
+                reason = _REASONS[way].format(stage.name)
                 raise DefinitionError(f"{definition.location}: {variable.name!r} has no gradient: {reason}")

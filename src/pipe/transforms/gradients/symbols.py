@@ -80,7 +80,7 @@ def as_written(value: Node, leaves: Mapping[Key, Node]) -> Node:
             total = total + arg * factor if factor > 0 else total - arg * -factor
         return total + old.attr[1] if old.attr[1] >= 0 else total - -old.attr[1]
 
-    written = Rewriter(rule)(value)
+    written: Node = Rewriter(rule)(value)
     return cast(I32, clamp(written, *COORDINATES)) if value.type is INDEX else written
 
 

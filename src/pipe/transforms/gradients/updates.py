@@ -175,22 +175,20 @@ class Update:
 
         return [share(candidate, update.coords), share(start, at)]
 
+    def _choice(self) -> tuple[Sequence[Node], Node]:
+        """Gives the new values, and the condition for a step to write them and not the old ones again."""
+        values, predicate = self.update.values, self.update.predicate
+        if all(value.op == Op.SELECT for value in values):
+            (test, *others), taken, otherwise = map(list, zip(*(value.args for value in values)))
+            for new, old, happens in ((taken, otherwise, test), (otherwise, taken, ~test)):
+                if old == self.own and all(other is test for other in others):
+                    return new, predicate & happens
+        return values, predicate
+
     def _overwrite(self, adjoints: Adjoints) -> list[Flow] | None:
         """Handles steps that either replace a point or leave it, as in `argmin`. The last to write counts."""
         update, stage = self.update, self.stage
-        values, happens = list(update.values), update.predicate
-        first = values[0]
-        for side in (1, 2) if first.op == Op.SELECT else ():
-            if all(
-                v.args[:1] == first.args[:1] and v.args[3 - side :][:1] == (own,)
-                for v, own in zip(values, self.own)
-                if v.op == Op.SELECT
-            ) and all(v.op == Op.SELECT for v in values):
-                values, happens = (
-                    [v.args[side] for v in values],
-                    happens & (first.args[0] if side == 1 else ~first.args[0]),
-                )
-                break
+        values, happens = self._choice()
         if not update.domain or any(stage in values[i].free for i in adjoints):
             return None
         steps = [coordinate(axis.name) for axis in update.domain]
