@@ -87,3 +87,18 @@ def on_borrowed_arrays(run, inputs, **arguments):
         cut(written)[...] = 1
         assert np.array_equal(written, whole), "memory outside `out` was written"
     return results
+
+
+def agreeing_with_differences(loss, gradients, values, window):
+    """Runs some gradients, and checks each against central differences along a random direction."""
+    forward, results, rng = pipe.compile(loss, "reference"), gradients(**window), np.random.default_rng(0)
+    for spec, gradient in zip(gradients.outputs, results):
+        name, errors = spec.name.removeprefix("d_"), []
+        # One step in thousands crosses a jump, such as that of a `select`. Two in a row do not.
+        while len(errors) < 2 and not any(error < 1e-6 for error in errors):
+            direction = rng.normal(size=np.shape(values[name]))
+            above, below = (forward(**{name: values[name] + step * direction}) for step in (1e-7, -1e-7))
+            terms = gradient.reshape(direction.shape) * direction
+            errors.append(abs(terms.sum() - (above - below) / 2e-7) / (1 + abs(above) + abs(terms).sum()))
+        assert errors[-1] < 1e-6, f"{spec.name} is off by {errors}"
+    return results

@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 from tests.fuzz.filters import random_filter
+from tests.fuzz.gradients import random_gradient
 from tests.fuzz.loops import random_loop
 from tests.fuzz.photos import random_photo
 from tests.fuzz.schedules import on_some_device, random_case
@@ -11,12 +12,13 @@ from tests.fuzz.sums import random_sum
 from tests.fuzz.tensors import random_tensor
 
 FAMILIES = {
-    "language": (random_case, 60),
+    "language": (random_case, 55),
     "loops": (random_loop, 10),
     "filters": (random_filter, 15),
     "sums": (random_sum, 7),
     "photos": (random_photo, 3),
     "tensors": (random_tensor, 5),
+    "gradients": (random_gradient, 5),
 }
 """Each with its share of the cases."""
 

@@ -35,7 +35,7 @@ def test_random_pipelines_agree_with_the_reference(target):
     assert sum(len(result.case.directives) >= 3 for result in results) > len(SEEDS) / 3
 
 
-@pytest.mark.parametrize(("family", "count"), [("filters", 16), ("sums", 8), ("photos", 2)])
+@pytest.mark.parametrize(("family", "count"), [("filters", 16), ("sums", 8), ("photos", 2), ("gradients", 8)])
 def test_the_other_families_agree(target, family, count):
     assert len(agreeing(target, family, range(count))) == count
 

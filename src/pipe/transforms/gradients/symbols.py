@@ -78,7 +78,8 @@ def as_written(value: Node, leaves: Mapping[Key, Node]) -> Node:
         total = const(0, type)
         for factor, arg in sorted(zip(old.attr[0], args), key=lambda term: term[0] < 0):
             total = total + arg * factor if factor > 0 else total - arg * -factor
-        return total + old.attr[1] if old.attr[1] >= 0 else total - -old.attr[1]
+        offset: int = old.attr[1]
+        return total + offset if offset >= 0 else total - -offset
 
     written: Node = Rewriter(rule)(value)
     return cast(I32, clamp(written, *COORDINATES)) if value.type is INDEX else written
