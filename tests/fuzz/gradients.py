@@ -8,11 +8,13 @@ _EDGES = ["repeat_edge({})", "constant_exterior({}, 0.5)", "repeat_image({})", "
 _EDGES += ["mirror_interior({})", "repeat_edge({})"]
 _UNARY = """
     pipe.sin({0}); pipe.cos({0}); pipe.tanh({0}); pipe.atan({0}); pipe.exp(-{0} ** 2); abs({0} - 0.37); -{0};
-    pipe.sqrt({0} ** 2 + 0.5); pipe.log(abs({0}) + 0.5); pipe.clamp({0}, -0.41, 0.63); {0} * pipe.floor({0} + 0.13);
+    pipe.sqrt({0} ** 2 + 0.5); pipe.log(abs({0}) + 0.5); pipe.clamp({0}, -0.41, 0.63);
+    {0} * pipe.floor({0} + 0.13);
     pipe.select({0} > 0.11, pipe.sqrt({0} - 0.1), {0}); 0.3 * {0}; pipe.asin(pipe.sin({0}) / 2)
 """
 _BINARY = """
-    {0} + {1}; {0} - {1}; {0} * {1}; {0} * {1}; {0} / (1 + {1} ** 2); pipe.min({0}, {1} + 0.07); pipe.max({0}, {1} * 0.9 + 0.03);
+    {0} + {1}; {0} - {1}; {0} * {1}; {0} * {1}; {0} / (1 + {1} ** 2); pipe.min({0}, {1} + 0.07);
+    pipe.max({0}, {1} * 0.9 + 0.03);
     pipe.select({0} < 0.23, {1}, {0}); pipe.hypot({0}, {1} + 9); pipe.atan2({0}, {1} ** 2 + 1);
     (pipe.cos({0}) + 2) ** pipe.sin({1})
 """
@@ -162,7 +164,8 @@ def random_gradient(seed, target):
     writer.add(
         "loss",
         f'p, loss = pipe.RDom({names[0]}), pipe.Func("loss")',
-        f"loss[()] = pipe.sum({last}{pixel}{'[1]' * (values > 1)} * pipe.sin(pipe.f64(p.x + 7 * p.y + 1)){others}) * gain",
+        "weight = pipe.sin(pipe.f64(p.x + 7 * p.y + 1))",
+        f"loss[()] = pipe.sum({last}{pixel}{'[1]' * (values > 1)} * weight{others}) * gain",
     )
     writer.add("d", "d = pipe.propagate_adjoints(loss)")
     size = (*writer.extents, *[writer.channels] * bool(writer.channels))

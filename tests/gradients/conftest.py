@@ -1,10 +1,7 @@
 import pytest
 
-from tests.conftest import require
 
-
-@pytest.fixture(params=["reference", "cpu", "opencl"])
-def any_general_target(request):
-    """Each target that has doubles."""
-    require(request.param)
+@pytest.fixture(params=["reference", "cpu"])
+def host(request):
+    """The fuzzer covers the GPUs, whose drivers take too long to compile all of these cases."""
     return request.param

@@ -71,11 +71,11 @@ def test_a_gradient_sees_the_pipelines_random_numbers():
     assert_right_gradients(out, [src])
 
 
-def test_second_derivatives(any_general_target):
+def test_second_derivatives(host):
     src, gain = image("src", 4, 6), pipe.Param(np.float64, "gain", 0.7)
     d = pipe.propagate_adjoints(blur_and_loss(src, gain)[2])
     for gradient in (d[src], d[gain]):
-        assert_right_gradients(gradient, [src, gain], any_general_target)
+        assert_right_gradients(gradient, [src, gain], host)
 
 
 def test_second_derivatives_where_the_first_is_zero():
@@ -110,14 +110,14 @@ UNTAKEN = {
 
 
 @pytest.mark.parametrize("name", UNTAKEN)
-def test_an_untaken_arm_gives_no_nan(name, any_general_target):
+def test_an_untaken_arm_gives_no_nan(name, host):
     src, gain, (roots, pair, out) = image("src", 4), pipe.Param(np.float64, "gain", 1), pipe.funcs("r p out")
     src.set(np.array([-1.0, 0, 4, np.nan]))
     roots[x] = pipe.sqrt(src[x] * gain)
     pair[x] = pipe.sqrt(src[x] * gain), src[x] * 0
     out[x] = UNTAKEN[name](src[x], roots, pair, gain)
     d = pipe.propagate_adjoints(out, np.ones(4))
-    by_src, by_gain = pipe.compile([d[src], d[gain]], any_general_target)()
+    by_src, by_gain = pipe.compile([d[src], d[gain]], host)()
     assert (by_src.tolist(), by_gain) == ([0, 0, 0.25, 0], 1)
 
 

@@ -68,10 +68,10 @@ GATHERS = {
 
 
 @pytest.mark.parametrize("name", GATHERS)
-def test_an_index_without_data_gives_a_gather(name, any_general_target):
+def test_an_index_without_data_gives_a_gather(name, host):
     src = image("src", 7, 9)
     value = GATHERS[name](src, edges.repeat_edge(src), window((-2, 4), (-1, 3)))
-    run = assert_right_gradients(plane(value, 6, 5), [src], any_general_target)
+    run = assert_right_gradients(plane(value, 6, 5), [src], host)
     assert scatters(run) == []
 
 
@@ -94,10 +94,10 @@ def test_edge_rules_under_a_result_of_any_size(rule, size):
 
 
 @pytest.mark.parametrize("scale", [0.0, 1e-9, 0.1, 1 / 3, 0.5, 1.0, -0.7, 3.0])
-def test_a_scale_that_is_a_param(scale, any_general_target):
+def test_a_scale_that_is_a_param(scale, host):
     src, by = image("src", 7, 9), pipe.Param(np.float32, "by", scale)
     value = edges.repeat_edge(src)[i32(floor(x * by + 2)), y] ** 2
-    assert scatters(assert_right_gradients(plane(value, 40, 5), [src], any_general_target)) == []
+    assert scatters(assert_right_gradients(plane(value, 40, 5), [src], host)) == []
 
 
 @pytest.mark.parametrize("stride", [0, 1, 3, -2])
@@ -108,11 +108,11 @@ def test_a_stride_that_is_a_param(stride):
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_a_warp_through_the_pixels_and_through_the_places(rule, any_general_target):
+def test_a_warp_through_the_pixels_and_through_the_places(rule, host):
     src, flow = image("src", 7, 9), image("flow", 5, 6, 2, low=-4, high=4)
     edge = rule(src)
     value = bilinear(lambda i, j: edge[i, j], x + flow[x, y, 0], y + flow[x, y, 1])
-    assert_right_gradients(plane(value, 6, 5), [src, flow], any_general_target)
+    assert_right_gradients(plane(value, 6, 5), [src, flow], host)
 
 
 def test_a_warp_of_a_stage_that_is_defined_everywhere():
@@ -125,13 +125,13 @@ def test_a_warp_of_a_stage_that_is_defined_everywhere():
         pipe.propagate_adjoints(out, np.ones((5, 6)))[sharp]
 
 
-def test_a_table_and_a_grid(any_general_target):
+def test_a_table_and_a_grid(host):
     src, table, grid = image("src", 5, 6), image("table", 8), image("grid", 3, 4, 5)
     place = src[x, y] * 3.9
     level = clamp(i32(place), 0, 3)
     curve = pipe.lerp(table[level], table[level + 1], pipe.fract(place))
     value = curve * bilinear(lambda i, j: grid[i, j, level], f64(x) * 0.4, f64(y) * 0.3)
-    assert_right_gradients(plane(value, 6, 5), [src, table, grid], any_general_target)
+    assert_right_gradients(plane(value, 6, 5), [src, table, grid], host)
 
 
 def test_rows_that_data_shifts_give_a_gather():
@@ -140,11 +140,11 @@ def test_rows_that_data_shifts_give_a_gather():
     assert scatters(assert_right_gradients(out, [src])) == []
 
 
-def test_a_matrix_product(any_general_target):
+def test_a_matrix_product(host):
     a, b = image("a", 5, 7), image("b", 7, 3)
     k = window((0, a.width()))
     out = plane(pipe.sum(a[k, y] * b[x, k]), b.width(), a.height())
-    assert scatters(assert_right_gradients(out, [a, b], any_general_target)) == []
+    assert scatters(assert_right_gradients(out, [a, b], host)) == []
 
 
 def test_an_image_that_does_not_start_at_zero():

@@ -137,12 +137,12 @@ def conditional_overwrite(f, src, gain):
 
 
 @pytest.mark.parametrize("name", UPDATES)
-def test_updates(name, any_general_target):
+def test_updates(name, host):
     src, gain, f = image("src", 5, 6), pipe.Param(np.float64, "gain", 0.8), pipe.Func("f")
     f[x, y] = pipe.BoundaryConditions.repeat_edge(src)[x, y] ** 2
     UPDATES[name](f, src, gain)
     f.bound(x, 0, src.width()).bound(y, 0, src.height())
-    assert_right_gradients(f, [src, gain], any_general_target)
+    assert_right_gradients(f, [src, gain], host)
 
 
 @pytest.mark.parametrize("name", UPDATES)
@@ -154,7 +154,7 @@ def test_updates_of_which_a_part_is_read(name):
     assert_right_gradients(out, [src, gain], size=[2, 3])
 
 
-def test_tuples(any_general_target):
+def test_tuples(host):
     src, (pair, softmax, out) = image("src", 5, 6), pipe.funcs("pair softmax out")
     r, s = along(src), along(src, 1)
     pair[x, y] = src[x, y], x, pipe.sin(src[x, y])
@@ -165,7 +165,7 @@ def test_tuples(any_general_target):
     new = pipe.max(most, pair[r, y][0])
     softmax[y] = new, total * pipe.exp(most - new) + pipe.exp(pair[r, y][0] - new)
     out[x, y] = softmax[y][1] * pair[x, y][2], pipe.argmin(src[r, y] * src[x, 0])[1]
-    assert_right_gradients(out, [src], any_general_target, size=[6, 5])
+    assert_right_gradients(out, [src], host, size=[6, 5])
 
 
 def gradient(loss, src, values):

@@ -63,7 +63,7 @@ def seed(output: Stage, index: int, adjoint: Source, value: int, given: dict[int
     start = pure_stage(f"d_{output.name}", [cast(type, call(adjoint, coords, value))], var_names(len(at)))
     message = f"the adjoint {adjoint.name!r} must have the shape of {output.name!r}"
     start.requirements = tuple(
-        Requirement(compare(Op.EQ, own[d][1], laid[d][1]), InputError, message) for d in laid
+        Requirement(compare(Op.EQ, own[d][1], laid[d][1]), InputError, (message,)) for d in laid
     )
     return Seed(output, index, start, [bounds[d] for d in range(len(at))])
 
@@ -77,7 +77,7 @@ def _sources(adjoint: Any, output: Stage) -> list[tuple[Source, int]]:
                 raise DefinitionError(
                     f"an adjoint is an ImageParam, a Buffer, an array or a Func, not a {type(each).__name__}"
                 )
-            each = Buffer(each, "adjoint", axes=output.axes)
+            each = Buffer(each, "adjoint", axes="reversed" if output.axes == "reversed" else None)
         found += [(each._source, i) for i in range(len(each._source.types))]
     return found
 

@@ -9,8 +9,10 @@ import numpy as np
 
 from pipe.backends.target import Target
 from pipe.errors import InputError
+from pipe.graph.inputs import Axes
 from pipe.lang.expr import number
 from pipe.lang.func import Func
+from pipe.runtime.executable import Schedule
 
 try:
     import torch
@@ -25,7 +27,7 @@ __all__ = ["Layer", "function"]
 class Layer(torch.nn.Module):
     """A pipeline that takes and gives tensors, and that autograd can differentiate."""
 
-    def __init__(self, outputs: Func | Sequence[Func], axes: str | None, options: dict[str, Any]) -> None:
+    def __init__(self, outputs: Func | Sequence[Func], axes: Axes | None, options: dict[str, Any]) -> None:
         super().__init__()
         self._program, pipeline = programs.register(outputs, axes, options)
         # `torch.compile` traces `forward`, so that reads only plain values.
@@ -123,9 +125,9 @@ def function(
     outputs: Func | Sequence[Func],
     target: Target | str = "auto",
     *,
-    schedule: str | None = None,
+    schedule: Schedule | None = None,
     strict: bool = False,
-    axes: str | None = None,
+    axes: Axes | None = None,
     tune_seconds: float | None = None,
 ) -> Layer:
     """Makes a PyTorch layer of a pipeline. It takes the arguments of `pipe.compile`."""

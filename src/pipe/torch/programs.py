@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.default_size import default_extent
 from pipe.graph.digest import whole_digest
-from pipe.graph.inputs import Image, Parameter
+from pipe.graph.inputs import Axes, Image, Parameter
 from pipe.graph.pipeline import Pipeline, snapshot
 from pipe.graph.serialize import from_data, to_data
 from pipe.graph.stage import Stage
@@ -75,7 +75,7 @@ class Program:
             seeds = [self._seed(result, sized) for result in self.results if result.type.is_float()]
             stages = list(map(Gradients(seeds, set(variables)).of, variables))
             axes = [stage.axes or self.pipeline.axes for stage in stages]
-            common = max(zip(stages, axes), key=lambda pair: pair[0].dimensions)[1]
+            common: Any = max(zip(stages, axes), key=lambda pair: pair[0].dimensions)[1]
             run = compile(list(map(Func._of, stages)), axes=common, **self._options)
             made = Program(f"{self.key}/{name}", snapshot(stages, common), run, self._options, axes)
             self._gradients.setdefault(name, made)
@@ -109,7 +109,7 @@ def _restore(key: str, data: Any, run: Executable, options: dict[str, Any]) -> P
 
 
 def register(
-    outputs: Func | Sequence[Func], axes: str | None, options: dict[str, Any]
+    outputs: Func | Sequence[Func], axes: Axes | None, options: dict[str, Any]
 ) -> tuple[Program, Pipeline]:
     """Compiles a pipeline with `compile`'s options. It also gives the snapshot, which holds the defaults.
 

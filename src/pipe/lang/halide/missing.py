@@ -60,7 +60,6 @@ MODULE = _by_name(
         "BFloat": "use pipe.Float(16) or pipe.Float(32)",
         "Handle user_context_value ExternFuncArgument": f"there are no pointers or C calls; {_EXTERN}",
         "EvictionKey memoize_tag": "nothing is kept between calls; realize it once, and pass that in",
-        "Derivative propagate_adjoints": "write the derivative as Funcs of its own",
         "gather scatter": "write one update for each point, as in f[0] = a and f[1] = b",
         "evaluate_may_gpu": "use pipe.evaluate",
         "asinh": "use pipe.log(v + pipe.hypot(v, 1))",

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 
 from pipe.errors import DefinitionError
 from pipe.graph.inputs import Parameter
+from pipe.graph.iteration import Iteration
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Stage
 from pipe.ir.node import Node, walk
 from pipe.ir.ops import Op
 from pipe.ir.types import Type
 from pipe.transforms.gradients.accumulation import accumulated, scatters
-from pipe.transforms.gradients.chain_rule import LEAVES
 from pipe.transforms.gradients.contributions import (
     Contribution,
     Flow,
@@ -22,9 +22,10 @@ from pipe.transforms.gradients.contributions import (
     passed_through,
     unchanged,
 )
-from pipe.transforms.gradients.stages import Adjoint, Box, hull
+from pipe.transforms.gradients.loops import through_loop
+from pipe.transforms.gradients.stages import Adjoint, Adjoints, Box, hull
 from pipe.transforms.gradients.symbols import Symbols
-from pipe.transforms.gradients.updates import Adjoints, Update, pure_flow, versions
+from pipe.transforms.gradients.updates import Update, pure_flow, versions
 
 _MOVES = (Op.CALL, Op.SELECT, Op.CAST, Op.CONST, Op.PARAM)
 
@@ -39,55 +40,57 @@ def _only_moves_pixels(stage: Stage) -> bool:
     return all(part.op in _MOVES or not part.free for part in parts)
 
 
+def users(stages: Sequence[Stage], variables: Iterable[Variable]) -> set[Variable]:
+    """Finds some variables, and those of the sorted `stages` that depend on them."""
+    found = set(variables)
+    for stage in stages:
+        if not found.isdisjoint(uses(stage)):
+            found.add(stage)
+    return found
+
+
+def uses(stage: Stage) -> set[Variable]:
+    parts = walk(root for definition in stage.definitions for root in definition.roots)
+    return {*stage.sources(), *(part.ref for part in parts if part.op == Op.PARAM)}
+
+
 class BackwardPass:
     """Makes adjoints as they are asked for, so that a stage that is not in the way raises no error.
 
-    With `wanted`, it leaves out the work that only other variables need.
+    It leaves out the work that only the `unwanted` variables need.
     """
 
     def __init__(
         self,
         symbols: Symbols,
         seeds: Mapping[tuple[Stage, int], Adjoint],
-        wanted: Set[Variable] | None = None,
+        unwanted: Set[Variable],
+        may_cut_loops: bool = True,
     ) -> None:
-        self._symbols = symbols
+        self._symbols, self._unwanted, self._may_cut_loops = symbols, unwanted, may_cut_loops
         self._stages = producers_first([stage for stage, _ in seeds], Stage.sources)
-        self._uses = {
-            stage: {part.ref for d in stage.definitions for part in walk(d.roots) if part.op in LEAVES}
-            for stage in self._stages
-        }
-        self._unwanted: set[Variable] = set()
-        if wanted is not None:
-            self._unwanted = {used for uses in self._uses.values() for used in uses} - self._users(wanted)
         self._parts: dict[Variable, list[Contribution]] = defaultdict(list)
         for (stage, index), adjoint in seeds.items():
             self._parts[stage].append(unchanged(stage, adjoint, index))
         self._passed: dict[Stage, list[Adjoints] | None] = {}
         """The adjoints of each definition of the finished stages. None if some contributions went past."""
-
-    def _users(self, variables: Iterable[Variable]) -> set[Variable]:
-        """Finds these variables and the stages that depend on them."""
-        found = set(variables)
-        for stage in self._stages:
-            if not found.isdisjoint(self._uses[stage]):
-                found.add(stage)
-        return found
+        self._inlined_in_loops: set[Stage] = set()
 
     def adjoints(self, variable: Variable, box: Box | None = None, definition: int = -1) -> Adjoints:
         """Gives the adjoints of an image over a box, of a Param, or of the result of a stage's definition."""
-        users = self._users([variable])
+        later = users(self._stages, [variable])
         for stage in reversed(self._stages):
-            if stage in users and stage not in self._passed and (stage is not variable or definition != -1):
+            if stage in later and stage not in self._passed and (stage is not variable or definition != -1):
                 self._pass(stage)
-        if isinstance(variable, Stage) and (finished := self._passed.get(variable)):
-            return finished[definition]
         parts = self._parts[variable]
-        if box is None and any(self._symbols.is_wild(span) for part in parts for span in part.box):
+        is_wild = box is None and any(self._symbols.is_wild(span) for part in parts for span in part.box)
+        if is_wild or variable in self._inlined_in_loops:
             raise DefinitionError(
                 f"{variable.name!r} has no gradient of its own, because it is read at indices with no useful "
-                "bound; clamp them, or ask for the gradient of what it reads"
+                "bound; give it bounds, or ask for the gradient of what it reads"
             )
+        if isinstance(variable, Stage) and (finished := self._passed.get(variable)):
+            return finished[definition]
         return self._sum(variable, parts, variable.name, box)
 
     def _sum(
@@ -111,12 +114,26 @@ class BackwardPass:
         is_wild = any(map(self._symbols.is_wild, part.box))
         return is_wild or (_only_moves_pixels(stage) and scatters(self._symbols, part))
 
+    def _inlining(self, stage: Stage) -> tuple[list[Contribution], list[Contribution]]:
+        """Gives the contributions that stay with a stage, and what the others make past it."""
+        own, past = [], list[Contribution]()
+        for part in self._parts[stage]:
+            if self._goes_past(stage, part):
+                past += passed_through(self._symbols, part, stage, self._is_wanted())
+            else:
+                own.append(part)
+        return own, past
+
+    def _add(self, parts: Iterable[Contribution]) -> None:
+        for part in parts:
+            self._parts[part.source].append(part)
+
     def _pass(self, stage: Stage) -> None:
-        past = [part for part in self._parts[stage] if self._goes_past(stage, part)]
-        own = [part for part in self._parts[stage] if not any(part is other for other in past)]
-        found = [
-            new for part in past for new in passed_through(self._symbols, part, stage, self._is_wanted())
-        ]
+        if stage.iteration:
+            self._add(self._through_loop(stage, stage.iteration))
+            self._passed[stage] = None
+            return
+        own, found = self._inlining(stage)
         adjoints = [self._sum(stage, own, stage.name)]
         states = versions(stage) if stage.updates and own else [stage]
         for before, state in zip(states[-2::-1], states[::-1]):
@@ -128,9 +145,38 @@ class BackwardPass:
                 0, self._sum(before, [part for part in parts if part.source is before], stage.name)
             )
         found += self._through_pure(states[0], adjoints[0], stage.name)
-        for part in found:
-            self._parts[part.source].append(part)
-        self._passed[stage] = None if past or not own else adjoints
+        self._add(found)
+        self._passed[stage] = adjoints if own and len(own) == len(self._parts[stage]) else None
+
+    def _through_loop(self, stage: Stage, loop: Iteration) -> list[Contribution]:
+        lasts = [each for each in self._stages if each.iteration == loop]
+        # The consumers of all of the loop's results are finished only once the earliest is reached.
+        if stage is not lasts[0] or not any(self._parts[last] for last in lasts):
+            return []
+        sums = {
+            last.iteration.number: self._sum(last, self._parts[last], last.name)
+            for last in lasts
+            if last.iteration
+        }
+        adjoints = [sums.get(number, {}) for number in range(len(loop.states))]
+        return through_loop(self._symbols, loop, adjoints, self._through_step, self._may_cut_loops)
+
+    def _through_step(
+        self, seeds: Mapping[tuple[Stage, int], Adjoint], body: Set[Stage], may_cut_loops: bool
+    ) -> dict[Variable, Adjoints]:
+        step = BackwardPass(self._symbols, seeds, self._unwanted, may_cut_loops)
+        for stage in reversed(step._stages):
+            if stage in body:
+                step._pass(stage)
+            else:
+                own, past = step._inlining(stage)
+                if len(own) < len(step._parts[stage]):
+                    self._inlined_in_loops.add(stage)
+                step._parts[stage] = own
+                step._add(past)
+        self._inlined_in_loops |= step._inlined_in_loops
+        outside = {each: parts for each, parts in step._parts.items() if parts and each not in body}
+        return {each: self._sum(each, parts, each.name) for each, parts in outside.items()}
 
     def _contributions(self, flows: Iterable[Flow], name: str, *but: Stage) -> list[Contribution]:
         is_wanted = self._is_wanted(*but)

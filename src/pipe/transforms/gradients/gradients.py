@@ -7,16 +7,26 @@ from typing import NamedTuple
 
 from pipe.errors import DefinitionError
 from pipe.graph.inputs import Image, Parameter
+from pipe.graph.iteration import enclosing_loops
 from pipe.graph.pipeline import producers_first, reachable
 from pipe.graph.stage import Requirement, Stage, call
 from pipe.ir.node import TRUE, Node, const, node, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import cast
 from pipe.ir.types import BOOL, I32
-from pipe.transforms.gradients.backward import BackwardPass, types_of
+from pipe.transforms.gradients.backward import BackwardPass, types_of, users, uses
 from pipe.transforms.gradients.contributions import Variable
 from pipe.transforms.gradients.obstacles import Obstacles
-from pipe.transforms.gradients.stages import Adjoint, hull, pure_coords, pure_stage, total, var_names
+from pipe.transforms.gradients.stages import (
+    Adjoint,
+    Adjoints,
+    Box,
+    hull,
+    pure_coords,
+    pure_stage,
+    total,
+    var_names,
+)
 from pipe.transforms.gradients.symbols import Symbols
 from pipe.transforms.gradients.unscheduled import original_of, unscheduled
 from pipe.transforms.staging import moved_to
@@ -39,7 +49,7 @@ def _mention(leaves: Sequence[Node]) -> Requirement:
     holds = TRUE
     for leaf in leaves:
         holds = node(Op.OR, BOOL, [node(Op.EQ, BOOL, [leaf, leaf]), holds])
-    return Requirement(holds, DefinitionError, "")
+    return Requirement(holds, DefinitionError, ())
 
 
 class Gradients:
@@ -55,7 +65,24 @@ class Gradients:
             (copies[output], index): Adjoint(adjoint, tuple(symbols.span(*ends) for ends in bounds))
             for output, index, adjoint, bounds in seeds
         }
-        self._obstacles, self._pass = Obstacles(list(starts)), BackwardPass(symbols, starts, wanted)
+        self._obstacles, stages = Obstacles(list(starts)), list(copies.values())
+        self._in_loops, everything = enclosing_loops(stages), set(stages).union(*map(uses, stages))
+        self._full = self._light = BackwardPass(
+            symbols, starts, everything - users(stages, wanted or everything)
+        )
+        self._of_steps: set[Variable] = set()
+        """What the steps of loops depend on, besides their states."""
+        if self._in_loops and not wanted:
+            # A backward loop sums the gradients of all that its step reads, which may need every state.
+            fixed = {
+                each
+                for stage in self._in_loops
+                for each in uses(stage)
+                if each not in self._in_loops and not getattr(each, "role", None)
+            }
+            behind = producers_first([each for each in fixed if isinstance(each, Stage)], Stage.sources)
+            self._of_steps = fixed.union(*map(uses, behind))
+            self._light = BackwardPass(symbols, starts, self._of_steps)
         self._made: dict[tuple[Variable, int], Stage] = {}
 
     def of(self, variable: Variable, definition: int = -1) -> Stage:
@@ -71,10 +98,15 @@ class Gradients:
                 else self._of_input(variable)
             )
             stage.requirements = tuple(dict.fromkeys(self._requirements()))
+            stage.is_strict = any(each.is_strict for each in self._whole)
             if not isinstance(variable, Parameter):
                 stage.axes, stage.estimates = variable.axes, dict(variable.estimates)
             self._made[variable, definition] = stage
         return self._made[variable, definition]
+
+    def _adjoints(self, variable: Variable, box: Box | None = None, definition: int = -1) -> Adjoints:
+        self._obstacles.check(variable)
+        return (self._full if variable in self._of_steps else self._light).adjoints(variable, box, definition)
 
     def _unused(self, variable: Variable) -> DefinitionError:
         return DefinitionError(f"{variable.name!r} has no gradient: the output's pipeline does not use it")
@@ -82,14 +114,12 @@ class Gradients:
     def _of_input(self, variable: Image | Parameter) -> Stage:
         if variable not in self._images and variable not in self._parameters:
             raise self._unused(variable)
-        self._obstacles.check(variable)
         bounds = [] if isinstance(variable, Parameter) else bounds_of(variable)
         box, name = tuple(self._symbols.span(*ends) for ends in bounds), f"d_{variable.name}"
-        adjoint = self._pass.adjoints(variable, box).get(0)
-        if adjoint and adjoint.stage.types == (variable.type,) and adjoint.stage.name.startswith(f"{name}_"):
-            stage = moved_to(
-                adjoint.stage, adjoint.stage.definitions, name
-            )  # It spares a copy of the result.
+        adjoint = self._adjoints(variable, box).get(0)
+        made = adjoint.stage if adjoint and adjoint.box == box else None
+        if made and made.updates and made.types == (variable.type,):
+            stage = moved_to(made, made.definitions, name)  # This spares a copy of the result.
         else:
             value = adjoint.over(self._symbols, box) if adjoint else const(0, variable.type)
             stage = pure_stage(name, [cast(variable.type, value)], var_names(len(box)))
@@ -101,9 +131,12 @@ class Gradients:
         copies = [copy for copy in self._copies.values() if copy is stage or original_of(copy) is stage]
         if not copies:
             raise self._unused(stage)
-        for copy in copies:
-            self._obstacles.check(copy)
-        symbols, found = self._symbols, [self._pass.adjoints(copy, definition=definition) for copy in copies]
+        if any(copy.role or copy in self._in_loops for copy in copies):
+            raise DefinitionError(
+                f"{stage.name!r} has no one gradient, since it changes at each step of a pipe.iterate; "
+                "ask for that of the loop's start or result"
+            )
+        symbols, found = self._symbols, [self._adjoints(copy, definition=definition) for copy in copies]
         boxes = [adjoint.box for adjoints in found for adjoint in adjoints.values()]
         used = enumerate(hull(boxes)) if boxes else ()
         bounds = {d: (symbols.written(s.low), symbols.written(s.extent)) for d, s in used} | stage.bounds
@@ -122,7 +155,7 @@ class Gradients:
         yield from (requirement for stage in self._whole for requirement in stage.requirements)
         for holds, image in self._symbols.assumptions.items():
             message = f"the bounds of {image.name!r} were changed after propagate_adjoints; set them first"
-            yield Requirement(holds, DefinitionError, message)
+            yield Requirement(holds, DefinitionError, (message,))
         inputs = [call(each, [const(0, I32)] * each.dimensions) for each in self._images if each.data is None]
         parameters = [node(Op.PARAM, each.type, ref=each) for each in self._parameters]
         # A random call is known by its place among all those of the pipeline.

@@ -54,6 +54,7 @@ class Obstacles:
         self._ways: dict[Variable, dict[_Way, _Place | None]] = {}
         self._pending: list[tuple[Node, _Way, _Place, _Place | None]] = []
         self._entered: set[tuple[Stage, int, _Way]] = set()
+        self._nexts: dict[Stage, Stage] = {}
         seen: set[tuple[Node, _Way]] = set()
         for stage, index in outputs:
             self._reach(stage, index, _Way.SMOOTH, None)
@@ -73,6 +74,10 @@ class Obstacles:
         self._ways.setdefault(source, {}).setdefault(way, blamed)
         if isinstance(source, Stage) and (source, index, way) not in self._entered:
             self._entered.add((source, index, way))
+            if loop := source.iteration:
+                self._nexts.update(zip(loop.states, loop.nexts))
+            if source in self._nexts:
+                self._reach(self._nexts[source], index, way, blamed)
             for definition in source.definitions:
                 place = source, definition
                 if source.extern:

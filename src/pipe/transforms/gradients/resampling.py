@@ -103,7 +103,13 @@ def _without_tables(symbols: Symbols, index: Node) -> Node | None:
     """Inlines the stages that an index reads. It gives None if the index depends on data."""
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        if old.op != Op.CALL or not isinstance(old.ref, Stage) or old.ref.updates or old.ref.extern:
+        if (
+            old.op != Op.CALL
+            or not isinstance(old.ref, Stage)
+            or old.ref.updates
+            or old.ref.is_opaque
+            or old.ref.role
+        ):
             return remake(old, args)
         value = symbols.converted(old.ref.definitions[0].values[old.attr])
         return substitution(dict(zip(old.ref.vars, args)))(inline(value))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -111,3 +111,7 @@ class Adjoint:
         """Gives the value at the usual Vars, for a stage that is read within `box`."""
         at = pure_coords(len(box))
         return self.read(symbols, at, self.leaving(symbols, at, dict(zip(var_names(len(box)), box))))
+
+
+Adjoints = Mapping[int, Adjoint]
+"""The adjoint of each of a stage's values that has one. They all have one box."""

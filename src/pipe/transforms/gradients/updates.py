@@ -20,6 +20,7 @@ from pipe.transforms.gradients.chain_rule import merged
 from pipe.transforms.gradients.contributions import Flow, Reads, scaled
 from pipe.transforms.gradients.stages import (
     Adjoint,
+    Adjoints,
     Box,
     add_sum,
     hull,
@@ -30,9 +31,6 @@ from pipe.transforms.gradients.stages import (
     within,
 )
 from pipe.transforms.gradients.symbols import Spans, Symbols, conjuncts, variables
-
-Adjoints = Mapping[int, Adjoint]
-"""The adjoint of each of a stage's values that has one. They all have one box."""
 
 
 def _redirect(old: Stage, read: Callable[[Sequence[Node], int], Node]) -> Rewriter:
