@@ -129,18 +129,18 @@ def _cast(type: Type, value: Node) -> Node:
     return cast(type, value)
 
 
-def legalizer(expansions: Mapping[Op, Expansion], strict: bool) -> Rewriter:
+def legalizer(expansions: Mapping[tuple[Op, int], Expansion], strict: bool) -> Rewriter:
     """Gives a function that legalizes an expression.
 
-    `expansions` replace the ops on Float(32) for which a backend has no good instruction. The one for
-    `Op.SATURATE` takes a type and a value, and replaces the conversion to UInt(8) or UInt(16).
+    `expansions` replace the ops on floats, by their width, for which a backend has no good instruction. The
+    one for `Op.SATURATE` takes a type and a value, and replaces the conversion to UInt(8) or UInt(16).
     """
 
     def legal(op: Op, type: Type, args: tuple[Node, ...]) -> Node:
         operand = args[-1].type
         if op == Op.CAST:
             is_narrowed = operand is F32 and type in (U8, U16) and not fits(args[0].range, type)
-            saturate = expansions.get(Op.SATURATE) if is_narrowed else None
+            saturate = expansions.get((Op.SATURATE, 32)) if is_narrowed else None
             return saturate(type, args[0]) if saturate else _cast(type, args[0])
         if operand.is_float():
             if op == Op.MOD:
@@ -153,8 +153,8 @@ def legalizer(expansions: Mapping[Op, Expansion], strict: bool) -> Rewriter:
             if operand.width == 16 and op != Op.SELECT:
                 widened = tuple(cast(F32, arg) for arg in args)
                 return cast(type, legal(op, widened[0].type if type.is_float() else type, widened))
-            if operand.width == 32 and op in expansions:
-                return expansions[op](*args)
+            if expand := expansions.get((op, operand.width)):
+                return expand(*args)
             if op in (Op.MIN, Op.MAX) and strict and args[1].range == ANY_FLOAT:
                 # Machines need only give the second operand when the first is NaN.
                 return select(compare(Op.EQ, args[1], args[1]), node(op, type, args), args[0])

@@ -55,7 +55,7 @@ class KernelWriter(CWriter):
 
     def __init__(self, kernel: Kernel, wide: bool, strict: bool) -> None:
         super().__init__(wide)
-        legal = map_nodes(kernel.body, legalizer({Op.SATURATE: _saturated}, strict))
+        legal = map_nodes(kernel.body, legalizer({(Op.SATURATE, 32): _saturated}, strict))
         self._kernel, self._body = kernel, map_nodes(legal, Rewriter(_by_multiplying))
         self._used_types = {with_lanes(value.type, 1) for value in nodes_in(self._body)}
         self._multiplies_bytes, self._hides_zero = multiplies_bytes(kernel.body), False

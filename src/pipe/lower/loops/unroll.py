@@ -9,7 +9,6 @@ from typing import Literal
 from pipe.errors import LimitError, ScheduleError
 from pipe.ir.node import ZERO, Node, Rewriter, const, substitution
 from pipe.ir.simplify import remake
-from pipe.ir.types import F32
 from pipe.lower.context import PassContext
 from pipe.lower.gpu.barriers import has_barrier
 from pipe.lower.loops.fusion import has_reduction_loops, with_own_registers
@@ -98,8 +97,8 @@ def expand_math(kernel: Kernel, context: PassContext) -> Kernel:
     polynomials = expansions(context.machine.cpu.has_fma)
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        if old.op in polynomials and old.type is F32 and old.free <= unrolled:
-            return polynomials[old.op](*args)
+        if (expansion := polynomials.get((old.op, old.type.width))) and old.free <= unrolled:
+            return expansion(*args)
         return old if args == old.args else remake(old, args)
 
     expand = Rewriter(rule, lambda value: not unrolled.isdisjoint(value.free))

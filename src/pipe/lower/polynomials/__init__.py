@@ -1,4 +1,4 @@
-"""Float(32) functions as polynomials, which vectorize where calls of the C library would not."""
+"""Float functions as polynomials, which vectorize where calls of the C library would not."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ class _Functions(Exponentials, Angles):
     """Has a method with the name of each op."""
 
 
-def expansions(has_fma: bool) -> dict[Op, Expansion]:
-    """Returns the polynomial that the legalizer should put in place of each op."""
+def expansions(has_fma: bool) -> dict[tuple[Op, int], Expansion]:
+    """Returns the polynomial that the legalizer should put in place of an op on floats of some width."""
     functions = _Functions(has_fma)
-    return {op: getattr(functions, op) for op in TRANSCENDENTALS if hasattr(functions, op)}
+    singles = {(op, 32): getattr(functions, op) for op in TRANSCENDENTALS if hasattr(functions, op)}
+    return singles | {(Op.EXP, 64): functions.exp, (Op.LOG, 64): functions.log}

@@ -14,6 +14,7 @@ _MANTISSA_BITS = {32: 23, 64: 52}
 _BIAS = {32: 127, 64: 1023}
 _LN2_HIGH = 0.693359375
 """The leading bits of ln 2, few enough that its products with an exponent are exact."""
+_LN2_EXCESS = 2.1219444005469058e-4
 _NEAR_EXP = (1.0, 0.99996679, 0.50003018, 0.16787561, 0.041513729)
 """The quartic with the least relative error from exp, 3e-6, between -ln(2) / 2 and ln(2) / 2."""
 _NEAR_TANH = (-0.333333286, 0.133327328, -0.053844989, 0.020968187, -0.0060536974)
@@ -28,7 +29,7 @@ class Exponentials(Horner):
         shift = const(1.5 * 2 ** _MANTISSA_BITS[width], x.type)
         shifted = self._multiply_add(x, 1 / math.log(2), shift)
         k = shifted - shift
-        rest = self._multiply_add(k, _LN2_HIGH - math.log(2), self._multiply_add(k, -_LN2_HIGH, x))
+        rest = self._multiply_add(k, _LN2_EXCESS, self._multiply_add(k, -_LN2_HIGH, x))
         series = self._polynomial(rest, [1 / math.factorial(n) for n in range(degree + 1)])
         return series, reinterpret(Int(width), shifted) - reinterpret(Int(width), shift)
 
@@ -37,7 +38,8 @@ class Exponentials(Horner):
         return reinterpret(like.type, (k + _BIAS[k.type.width]) << _MANTISSA_BITS[k.type.width])
 
     def exp(self, x: Node) -> Node:
-        series, k = self._split_exponential(maximum(minimum(x, 89), -105), 7)
+        low, high, degree = (-105, 89, 7) if x.type.width == 32 else (-746, 710, 13)
+        series, k = self._split_exponential(maximum(minimum(x, high), low), degree)
         return self._scaled(x, series, k)
 
     def exp2(self, x: Node) -> Node:
@@ -92,11 +94,11 @@ class Exponentials(Horner):
 
     def _log_of_normal(self, x: Node, terms: int, twos: Node | int = 0) -> Node:
         small, e = self._split_logarithm(x, terms, twos)
-        return self._multiply_add(e, _LN2_HIGH, self._multiply_add(e, math.log(2) - _LN2_HIGH, small))
+        return self._multiply_add(e, _LN2_HIGH, self._multiply_add(e, -_LN2_EXCESS, small))
 
     def log(self, x: Node) -> Node:
         normal, twos = _normalised(x)
-        return _log_special_cases(x, self._log_of_normal(normal, 4, twos))
+        return _log_special_cases(x, self._log_of_normal(normal, 4 if x.type.width == 32 else 10, twos))
 
     def log2(self, x: Node) -> Node:
         normal, twos = _normalised(x)
@@ -135,8 +137,11 @@ class Exponentials(Horner):
 
 def _normalised(x: Node) -> tuple[Node, Node]:
     """Returns a number that is not denormal, and the power of two that scales it back to `x`."""
-    is_tiny = x < 2.0**-126
-    return select(is_tiny, x * 2.0**24, x), select(is_tiny, const(-24, reinterpret(Int(32), x).type), 0)
+    width = x.type.width
+    is_tiny, twos = x < 2.0 ** (1 - _BIAS[width]), _MANTISSA_BITS[width] + 1
+    return select(is_tiny, x * 2.0**twos, x), select(
+        is_tiny, const(-twos, reinterpret(Int(width), x).type), 0
+    )
 
 
 def _log_special_cases(x: Node, ordinary: Node) -> Node:
