@@ -22,6 +22,7 @@ _CLASSES = ((192 * 192, 96), (1024 * 1024, 512), (math.inf, 2048))
 """The most pixels in each class of size, and the side of the image that it is scheduled for."""
 SIDES = tuple(side for _, side in _CLASSES)
 _MOST_CHANNELS = 4
+_LONGEST_COLUMN = 1 << 13
 _LONG = 128
 """From this extent on, the last vector or tile of a loop wastes little, whatever the exact number is."""
 _NARROW = 1 << 30
@@ -36,8 +37,9 @@ class CallArray:
         self.strides = [numbers["stride", source.name, index, d] for d in range(source.dimensions)]
         self._offset = numbers["offset", source.name, index]
         self._is_table = isinstance(source, Image) and source.data is not None
-        places = () if source.dimensions < 3 else (2,) if axes == "image" else (2, 0)
         self._whole = [numbers.get(("extent", source.name, d), held) for d, held in enumerate(self.held)]
+        is_list = source.dimensions == 2 and self._whole[1] >= _LONGEST_COLUMN  # Of points or samples.
+        places = (0,) if is_list else () if source.dimensions < 3 else (2,) if axes == "image" else (2, 0)
         self._channels = next((d for d in places if self._whole[d] <= _MOST_CHANNELS), None)
         self.is_part = any(self.held[d] != n for d, n in enumerate(self._whole) if d != self._channels)
 
