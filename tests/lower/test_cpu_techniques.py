@@ -5,6 +5,8 @@ import pytest
 
 import pipe
 from benchmarks import workloads
+from pipe.backends.cpu.driver.codegen import generate
+from pipe.backends.cpu.machine import host
 from tests.tolerances import EXAMPLES
 
 x, y, c, k = pipe.vars("x y c k")
@@ -219,3 +221,21 @@ def test_a_warp_by_short_integers_keeps_narrow_indices_and_prefetches():
     (source,) = agreeing(as_if_large(output, src), images).source.values()
     assert "x i64>" not in source
     assert source.count("call void @llvm.prefetch") > 4
+
+
+def test_a_fast_path_does_not_take_its_interleaved_bytes_apart():
+    src, output = pipe.ImageParam(np.uint8, 3, "src"), pipe.Func("output")
+    output[x, y, c] = src[pipe.i32(x * 0.7), y, c]
+    run = agreeing(as_if_large(output, src), [[noise((h, w, 3), np.uint8)] for w, h in SIZES])
+    cpu = host()
+    features = ",".join(f"+{each}" for each in cpu.features)
+    assert (
+        generate(list(run.source.values()), cpu.triple, cpu.name, features, assembly=True).count(b"pextrb")
+        < 16
+    )
+
+
+def test_a_long_list_of_points_is_vectorized_along_the_list():
+    src, output, r = pipe.ImageParam(np.int32, 2, "src"), pipe.Func("output"), pipe.RDom([(0, 3)])
+    output[c, x] = src[c, x] - pipe.maximum(src[r, x])
+    assert "vectorize('x'" in agreeing(output, [[noise((20001, 3), np.int32)]]).explain()

@@ -214,6 +214,9 @@ class _Function(Builder):
                 for test, branch in [(self.value(test), branch) for test, branch in branches if branch]:
                     with self._only_if(test, _SELDOM * (statement.is_rare and branch is body)):
                         self._block(branch)
+                        if statement.is_fast_path and branch is body:
+                            # LLVM would merge the two sides' ends, and pass odd vectors there lane by lane.
+                            self.call("void", "llvm.sideeffect", [])
             case Allocate(buffer, size):
                 self._allocate(buffer, size)
             case Free(buffer) if buffer.memory == "heap" and not self._loops:
