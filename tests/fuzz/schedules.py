@@ -80,8 +80,8 @@ class Scheduler:
                 self.do(name, "set_estimates", [(0, 2048 if d < 2 else 3) for d in range(rank)])
 
     def unroll_steps(self):
-        for func in self.survey():
-            if eval(func, self.names)._stage.iteration and self.chance(0.4):
+        for func in [each for each in self.survey() if eval(each, self.names)._stage.iteration]:
+            if self.chance(0.4):
                 self.do(func, "unroll_steps", self.rng.choice([2, 2, 3]))
 
     def restructure(self):
