@@ -114,7 +114,7 @@ def _check_own_reads(stage: Stage, update: Definition) -> None:
 
 
 def add_update(stage: Stage, coords: Sequence[Node], value: Any, domain: Domain | None = None) -> None:
-    if stage.role:
+    if stage.role and stage.compute:
         raise DefinitionError(
             f"{stage.name!r} belongs to a loop that is finished, so it takes no more updates; update it "
             "within the step, or update what pipe.iterate gives"

@@ -142,7 +142,7 @@ def _as_state(name: str, olds: Sequence[Stage]) -> Stage:
     for old in olds:
         pure = old.definitions[0]
         reads = tuple(call(state, pure.coords, next(numbers)) for _ in pure.values)
-        old.definitions[0] = replace(pure, values=reads)
+        old.definitions[0], old.role = replace(pure, values=reads), None
     return _cast_as(state, "state")
 
 
@@ -229,6 +229,8 @@ def iterate(step: Callable[..., Any], start: Any, times: Value | None = None, *,
         return f"{name}_{part}{k if len(starts) > 1 else ''}"
 
     olds = [_copy(label("state", k), _values(each), _bounds(each)) for k, each in enumerate(starts)]
+    for old in olds:
+        old.role = "state"  # For now the step may still update it, since it is not yet placed at the root.
     counter = _cast_as(Stage(f"{name}_i"), "counter")
     counter.definitions.append(define(counter, [], [count], location=user_location()))
     news = _traced(step, olds, counter, is_tuple)

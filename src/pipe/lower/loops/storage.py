@@ -13,7 +13,8 @@ from pipe.analysis.regions import Interval, Region
 from pipe.errors import ScheduleError
 from pipe.graph.inputs import array_axes
 from pipe.graph.stage import Source, Stage
-from pipe.ir.node import ONE, ZERO, Node, const, is_const, var
+from pipe.ir.node import ONE, ZERO, Node, const, is_const, var, walk
+from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES, Range
 from pipe.ir.simplify import all_of, cast, maximum, minimum, select
 from pipe.ir.types import I32, INDEX, Type
@@ -204,13 +205,22 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
     return made
 
 
+def _moves_with(span: Interval, name: str) -> bool:
+    """Whether an interval follows a var. Choosing between fixed ends, as a guard does at an edge, is not that."""
+    moving = set()
+    for part in walk(span, lambda each: name in each.free):
+        if part.op == Op.VAR or not moving.isdisjoint(part.args[part.op == Op.SELECT :]):
+            moving.add(part)
+    return not moving.isdisjoint(span)
+
+
 def sliding_dimension(stage: Stage, needed: Region, loops: Sequence[str]) -> int | None:
     """Gives the dimension along which a stage's region slides, or None if it cannot slide.
 
     It slides if the innermost of `loops` that moves it moves just one dimension, which must be pure.
     """
     for name in reversed(loops):
-        moved = [d for d, span in enumerate(needed.spans) if name in span.low.free | span.high.free]
+        moved = [d for d, span in enumerate(needed.spans) if _moves_with(span, name)]
         if moved:
             return (
                 moved[0]
