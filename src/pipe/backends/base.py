@@ -77,7 +77,7 @@ class Binding:
     def resident(self) -> dict[Buffer, Node]:
         return {buffer: FALSE if format is None else TRUE for buffer, format in self.formats.items()}
 
-    def slot(self, place: host.Place) -> int:
+    def slot(self, place: Hashable) -> int:
         return self.slots.setdefault(place, len(self.slots))
 
     def param_places(self, kernel: Kernel) -> list[int]:

@@ -137,7 +137,11 @@ def constant_exterior(image: Any, value: Any, bounds: _Bounds = None) -> Func:
     spans = _spans("constant_exterior", image, bounds)
     # A loop has all of its state, so a test that guards the read would only complicate the bounds.
     is_state = isinstance(image, Func) and image._stage.role == "state"
-    tests = [_clamped(v, *span) == v if is_state and bounds is None else _inside(v, *span) for v, span in spans if span]
+    tests = [
+        _clamped(v, *span) == v if is_state and bounds is None else _inside(v, *span)
+        for v, span in spans
+        if span
+    ]
     inside = reduce(operator.and_, tests, Expr(True))
     pixel = image[[_clamped(v, *span) if span else v for v, span in spans]]
     pixels = list(pixel) if isinstance(pixel, Tuple) else [pixel]

@@ -44,6 +44,8 @@ class Buffer:
     """Whether updates write it at computed coordinates, so that stores with different indices may alias."""
     is_compensation: bool = False
     """Whether it holds the error terms of a compensated sum. No schedule asks for such a buffer."""
+    is_carried: bool = False
+    """Whether it holds a loop's state. Each step goes through all of it, so it is as cold as an input."""
 
 
 def load(buffer: Buffer, coords: Sequence[Node], limits: Range | None = None, lanes: int = 1) -> Node:

@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from operator import itemgetter
+from operator import is_, itemgetter
 from typing import Any, NamedTuple
 
 from numpy import count_nonzero
@@ -282,13 +282,32 @@ class _Binder:
         self.cpu_launches.append(SoleLaunch(launch, places, binding.param_places(kernel)))
         buffers = _picker([binding.slot(Place(buffer, False)) for buffer in kernel.buffers])
         params = _picker(binding.param_places(kernel))
+        is_repeated = len(binding.value_keys) > len(binding.pipeline.parameters)
         return Step(
             "launch",
             kernel.name,
             False,
-            lambda memory, values, _: launch(buffers(memory), params(values)),
+            _relaunch(launch, buffers, params, binding.slot(launch))
+            if is_repeated
+            else lambda memory, values, _: launch(buffers(memory), params(values)),
             lambda memory, values, _: launch.profile(buffers(memory), params(values)),
         )
+
+
+def _relaunch(
+    launch: CpuLaunch, buffers: Callable[..., Any], params: Callable[..., Any], slot: int
+) -> Action:
+    """Launches a kernel in a loop. Its arrays take turns, so `slot` keeps the last two sets of addresses."""
+
+    def run(memory: list[Any], values: Sequence[Any], _: Any) -> None:
+        arrays = buffers(memory)
+        older, newer = memory[slot] or (None, None)
+        if older is None or not all(map(is_, arrays, older[0])):
+            older = arrays, [array.ctypes.data for array in arrays]
+        memory[slot] = newer, older
+        launch.at(older[1], params(values), arrays)
+
+    return run
 
 
 def _setting(verb: str, place: Place, slot: int, value: Callable[..., Any]) -> Step:

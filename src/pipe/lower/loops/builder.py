@@ -183,6 +183,8 @@ class LoopBuilder:
             }
             for storage in (first, second):
                 allocate(new, storage, self._name, on_gpu=False)
+            for buffer in (*first.buffers, *second.buffers):
+                buffer.is_carried = True
             carried += zip(first.buffers, second.buffers)
         counter = step_number((loop.counter or loop.states[0]).name)
         count = select(bounds.computed[loop.nexts[0]].used, loop.times, 0)

@@ -98,7 +98,11 @@ class CpuLaunch:
         return struct.Struct(f"={addresses}Q{_slots([param.type for param in self.kernel.params])}").pack
 
     def __call__(self, arrays: Sequence[Array], params: Sequence[Any]) -> None:
-        call, start = self._pack(*[array.ctypes.data for array in arrays], *params), time.perf_counter()
+        self.at([array.ctypes.data for array in arrays], params, arrays)
+
+    def at(self, addresses: Sequence[int], params: Sequence[Any], arrays: Sequence[Array]) -> None:
+        """Makes a call on arrays whose addresses are known. Finding one takes as long as a small kernel."""
+        call, start = self._pack(*addresses, *params), time.perf_counter()
         if self.seconds < QUICK_SECONDS:
             has_failed = self.function(call, self.fixed)
         else:

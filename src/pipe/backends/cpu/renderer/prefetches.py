@@ -80,7 +80,7 @@ class Prefetches:
         base, offset = split_constant(index)
         row = loops[-1].extent.range[1] * size if loops else 0
         down = _row_loop(base, loops) if 0 < row <= _WIDEST_STRIP else None
-        if not down and buffer.memory != "external":
+        if not down and buffer.memory != "external" and not buffer.is_carried:
             return
         fetched = self._fetched[code.label, buffer, base]
         for place in range(offset * type.bytes(), offset * type.bytes() + size, _CACHE_LINE):
