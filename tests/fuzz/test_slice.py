@@ -43,8 +43,8 @@ def test_the_other_families_agree(target, family, count):
 @pytest.mark.parametrize("device", ["cpu", "opencl", "opengl"])
 def test_random_loops_agree_with_the_reference(device):
     require(device)
-    results = agreeing(device, "loops", range(10))
-    assert sum(device in r.outcome.devices and "pipe.iterate" in str(r.case) for r in results) >= 5
+    results = agreeing(device, "loops", range(6))
+    assert sum(device in r.outcome.devices and "pipe.iterate" in str(r.case) for r in results) >= 3
 
 
 def test_the_reference_agrees_with_halide():

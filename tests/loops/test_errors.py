@@ -65,7 +65,7 @@ def test_a_read_beyond_the_state(any_target):
         return new
 
     with pytest.raises(
-        pipe.BoundsError, match=r"'shift_state' is bound to x from 0 to 4, but .* x from . to 5"
+        pipe.BoundsError, match=r"'shift_state' .* 'new' \(test_errors.py:\d+\) .*repeat_edge"
     ):
         pipe.compile(pipe.iterate(shift, src, 3), any_target)(noise((4, 5)))
 

@@ -125,3 +125,16 @@ def test_a_loop_that_no_result_needs_does_not_run(target):
     endless = pipe.iterate(lambda state, _: func("next", state[x, y] + 1), src, until="stable")
     run, image = pipe.compile([endless, func("copy", src[x, y])], target), noise((4, 5))
     same(run(image, size=[[0, 0], [5, 4]])[1], image)
+
+
+def test_the_cpu_may_read_just_one_of_the_states_that_shaders_keep(opengl):
+    src, n = programs.inputs()
+    r, image = pipe.RDom(src), noise((9, 11))
+
+    def step(a, b, _):
+        return func("a", a[x, y] + pipe.sum(b[r.x, r.y])), func("b", b[x, y] + a[x, y])
+
+    output = pipe.iterate(step, (src, src), n)[0]
+    run = pipe.compile(output, opengl)
+    same(run(image), pipe.compile(output, "reference")(image))
+    assert [run.placement[name] for name in ("sum", "step_next")] == ["cpu", "opengl"]

@@ -83,3 +83,15 @@ def test_the_cache_tells_loops_apart(target):
 def test_a_tuned_loop():
     (output, expected), image = programs.numbered(), noise((40, 50))
     same(pipe.compile(output, "cpu", schedule="tune", tune_seconds=1)(image), expected(image, 5))
+
+
+def test_windows_slide_past_a_constant_edge():
+    src, image = programs.inputs()[0], noise((20, 30))
+    inner = func("inner", src[x, y] + 1).bound(x, 0, src.width()).bound(y, 0, src.height())
+    edged = pipe.BoundaryConditions.constant_exterior(inner, 7)
+    output = func("output", edged[x - 1, y - 1] + edged[x + 1, y + 1])
+    expected = pipe.compile(output, "reference")(image)
+    inner.store_root().compute_at(output, y)
+    run = pipe.compile(output, "cpu")
+    same(run(image), expected)
+    assert "ring of" in run.loop_nest()

@@ -259,7 +259,8 @@ def _clamps(limited: Node, coord: Node) -> bool:
 
     Comparing the two is an edge test, which loop partitioning can remove.
     """
-    return coord.op == Op.VAR and limited.op in (Op.MIN, Op.MAX) and coord in limited.args
+    is_limit = coord.op == Op.VAR and limited.op in (Op.MIN, Op.MAX)
+    return is_limit and any(arg is coord or _clamps(arg, coord) for arg in limited.args)
 
 
 def _tamed(end: Node) -> Node:

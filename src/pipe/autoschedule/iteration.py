@@ -25,7 +25,9 @@ from pipe.transforms.unroll_steps import can_unroll_steps, step_stages
 _MOST_REPEATED = 2
 """The simple ops that a step may spend again on each read of what does not change, to save storing it."""
 _LONG_COUNT, _SIDE, _MOST_GROWTH = 1 << 20, 2048, 8
-_STEPS_PER_ROUND, _WIDEST_HALO, _HEAVIEST_STEP = 4, 8, 200
+_STEPS_PER_ROUND, _WIDEST_HALO = 4, 8
+_LIGHT_STEP, _HEAVIEST_STEP = 16, 200
+"""In simple ops for each point. One GPU kernel holds no more than two steps, unless they are light."""
 
 
 def _work(stage: Stage) -> float:
@@ -96,11 +98,13 @@ def _steps_per_round(draft: Draft, loop: Iteration, machine: Machine, side: int)
     is_cached = (
         2 * model.points(state) * bytes_per_point(state) <= machine.cpu.cache_bytes * machine.cpu.cores
     )
-    if sum(map(model.work, body)) > _HEAVIEST_STEP * model.points(state) or (is_cached and not machine.gpu):
+    work = sum(map(model.work, body)) / model.points(state)
+    if work > _HEAVIEST_STEP or (is_cached and not machine.gpu):
         return 1
+    most = 2 if machine.gpu and work > _LIGHT_STEP else _STEPS_PER_ROUND
     halo = max(1, *reach(model.analysis, loop, typical_numbers(model.analysis, side))[:2])
 
-    return int(min(_STEPS_PER_ROUND, 1 + _WIDEST_HALO // halo, loop.times.range[1]))
+    return int(min(most, 1 + _WIDEST_HALO // halo, loop.times.range[1]))
 
 
 def unroll_loops(draft: Draft, machine: Machine, side: int) -> None:

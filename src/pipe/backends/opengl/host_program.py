@@ -55,7 +55,7 @@ class _Writer:
 
     def _surfaces(self, buffers: Iterable[Buffer]) -> list[Surface]:
         wanted = set(buffers)
-        return [surface for surface in self._drawer.surfaces if surface.storage.buffers[0] in wanted]
+        return [each for each in self._drawer.surfaces if not wanted.isdisjoint(each.storage.buffers)]
 
     def _wants_textures(self, item: Kernel | KernelLoop) -> Iterable[Buffer]:
         """Lists the buffers whose textures must last until a kernel or a loop has run."""
