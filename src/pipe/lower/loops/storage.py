@@ -207,7 +207,7 @@ def allocate(stage: Stage, storage: Storage, name: Callable[[str], str], on_gpu:
 
 def _moves_with(span: Interval, name: str) -> bool:
     """Whether an interval follows a var, and does not just let it choose between fixed ends."""
-    moving = set()
+    moving: set[Node] = set()
     for part in walk(span, lambda each: name in each.free):
         if part.op == Op.VAR or not moving.isdisjoint(part.args[part.op == Op.SELECT :]):
             moving.add(part)
