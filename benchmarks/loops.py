@@ -15,7 +15,7 @@ from tests.tolerances import LOOPS
 from . import images
 from .__main__ import _size
 from .report import markdown
-from .timing import best_ms
+from .timing import Clock, best_ms
 
 x, y = pipe.vars("x y")
 repeat_edge, NEAR = pipe.BoundaryConditions.repeat_edge, ((-1, 0), (1, 0), (0, -1), (0, 1))
@@ -55,12 +55,12 @@ def _image(name: str) -> pipe.ImageParam:
     return pipe.ImageParam(pipe.Float(32), 2, name)
 
 
-def looped(name: str, steps: int, target: str) -> pipe.Executable:
+def looped(name: str, steps: int, target: pipe.Target) -> pipe.Executable:
     (step, states), src = STEPS[name], _image("src")
     return pipe.compile(pipe.iterate(lambda state, _: step(state, src), (src,) * states, steps), target)
 
 
-def python_loop(name: str, steps: int, target: str, image, buffers):
+def python_loop(name: str, steps: int, target: pipe.Target, image, buffers):
     """Gives a function that runs the steps. Several states are one Tuple, so that one pass computes them."""
     (step, states), src, together = STEPS[name], _image("src"), pipe.Func("together")
     olds = [_image(f"old{k}") for k in range(states)]
@@ -77,7 +77,7 @@ def python_loop(name: str, steps: int, target: str, image, buffers):
     return call
 
 
-def _first_result_seconds(name: str, steps: int, target: str, image, wait) -> float:
+def _first_result_seconds(name: str, steps: int, target: pipe.Target, image, wait) -> float:
     """The time to compile, with an empty cache: that of a first call, less that of a second."""
     with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, PIPE_CACHE_DIR=cache):
         start, run = time.perf_counter(), looped(name, steps, target)
@@ -87,21 +87,22 @@ def _first_result_seconds(name: str, steps: int, target: str, image, wait) -> fl
         return 2 * middle - start - time.perf_counter()
 
 
-def measure(name: str, steps: int, target: str, size: images.Size) -> dict[str, str]:
-    put = np.asarray if target == "cpu" else partial(pipe.to_device, target=target)
+def measure(name: str, steps: int, target: pipe.Target, size: images.Size, clock: Clock) -> dict[str, str]:
+    put = np.asarray if target.name == "cpu" else partial(pipe.to_device, target=target)
     grey = images.unit(images.photo(size)[..., 1])
     image, states = put(grey), STEPS[name][1]
     buffers = [tuple(put(np.empty_like(grey)) for _ in range(states)) for _ in range(3)]
 
     def wait(results):
-        return target == "cpu" or results[0].wait()
+        return target.name == "cpu" or results[0].wait()
 
     built = [_first_result_seconds(name, count, target, image, wait) for count in (2, steps)]
     run, python = looped(name, steps, target), python_loop(name, steps, target, image, buffers)
     for ours, theirs in zip(run(image), python()):
         LOOPS["benchmark"].check(np.asarray(ours), np.asarray(theirs), "iterate and the Python loop")
-    assert set(run.placement.values()) <= {target, "inline"}
-    ms = best_ms({"iterate": lambda: wait(run(image, out=buffers[2])), "python": lambda: wait(python())})
+    assert set(run.placement.values()) <= {target.name, "inline"}
+    calls = {"iterate": lambda: wait(run(image, out=buffers[2])), "python": lambda: wait(python())}
+    ms = best_ms(calls, clock=clock)
     return {
         "step": name,
         "compile 2, s": f"{built[0]:.2f}",
@@ -118,13 +119,18 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--target", choices=["cpu", "cuda", "opencl"], default="cpu")
     parser.add_argument("--size", type=_size, metavar="WxH", help="default: 1920x1080, or 512x512 on a GPU")
     parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="on cpu, count one thread's time on a processor"
+    )
     options = parser.parse_args(argv)
+    target = pipe.Target(options.target, threads=1 if options.cpu_time else None)
+    clock = time.process_time if options.cpu_time else time.perf_counter
     if options.target != "cpu":  # Drivers keep caches of their own.
         os.environ.update(CUDA_CACHE_DISABLE="1", POCL_KERNEL_CACHE="0")
     size = options.size or ((1920, 1080) if options.target == "cpu" else (512, 512))
-    looped("diffusion", 3, options.target)(np.zeros((9, 9), np.float32))  # Loads the compiler.
+    looped("diffusion", 3, target)(np.zeros((9, 9), np.float32))  # Loads the compiler.
     print(f"{options.steps} steps on {options.target}, at {size[0]}x{size[1]}\n")
-    print(markdown([measure(name, options.steps, options.target, size) for name in options.names or STEPS]))
+    print(markdown([measure(name, options.steps, target, size, clock) for name in options.names or STEPS]))
 
 
 if __name__ == "__main__":
