@@ -11,7 +11,7 @@ from pipe.errors import DefinitionError
 from pipe.filters import settings
 from pipe.filters.alpha import Alpha, check_alpha
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, from_unit, rounded, to_unit, white
-from pipe.filters.frame import Frame, Image, c
+from pipe.filters.frame import Frame, Image, c, reusable
 from pipe.ir.types import U8, U16, Type
 from pipe.lang import functions as fn
 from pipe.lang.casts import cast, i32
@@ -60,6 +60,7 @@ def _mixed(frame: Frame, matrix: Array, offsets: Sequence[Any]) -> list[Expr]:
     return mixed
 
 
+@reusable
 def colour_matrix(image: Image, matrix: Any, offset: Any = 0, *, alpha: bool | None = None) -> Func:
     """Mixes channels: each pixel becomes `matrix @ pixel + offset`.
 
@@ -77,6 +78,7 @@ def colour_matrix(image: Image, matrix: Any, offset: Any = 0, *, alpha: bool | N
     return stacked("colour_matrix", frame, _mixed(frame, weights, offsets.tolist()), alpha)
 
 
+@reusable
 def grey(image: Image, *, alpha: bool | None = None) -> Func:
     """The luma of RGB, `0.299 R + 0.587 G + 0.114 B`, as a 2-D image.
 
@@ -98,6 +100,7 @@ def _neutral(type: Type) -> list[float]:
     return [0, middle, middle]
 
 
+@reusable
 def rgb_to_ycbcr(image: Image, *, alpha: bool | None = None) -> Func:
     """RGB to Y, Cb and Cr over the whole range, as in JPEG. Grey has Cb and Cr of 128, 32768 or 0.5.
 
@@ -107,6 +110,7 @@ def rgb_to_ycbcr(image: Image, *, alpha: bool | None = None) -> Func:
     return stacked("rgb_to_ycbcr", frame, _mixed(frame, _TO_YCBCR, _neutral(frame.type)), alpha)
 
 
+@reusable
 def ycbcr_to_rgb(image: Image, *, alpha: bool | None = None) -> Func:
     """The inverse of `rgb_to_ycbcr`.
 
@@ -124,6 +128,7 @@ def _turn(type: Type) -> float:
     return 1.0 if type.is_float() else white(type) + 1.0
 
 
+@reusable
 def rgb_to_hsv(image: Image, *, alpha: bool | None = None) -> Func:
     """RGB to hue, saturation and value, each over the type's whole range.
 
@@ -146,6 +151,7 @@ def rgb_to_hsv(image: Image, *, alpha: bool | None = None) -> Func:
     return stacked("rgb_to_hsv", frame, values, alpha)
 
 
+@reusable
 def hsv_to_rgb(image: Image, *, alpha: bool | None = None) -> Func:
     """The inverse of `rgb_to_hsv`. Any float is a hue: whole turns make no difference.
 

@@ -9,7 +9,7 @@ from pipe.errors import DefinitionError, InputError
 from pipe.filters import settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import float_for, from_unit, product, to_unit
-from pipe.filters.frame import Frame, Image, Span, c, x, y
+from pipe.filters.frame import Frame, Image, Span, c, reusable, x, y
 from pipe.filters.settings import Real, Whole
 from pipe.lang import functions as fn
 from pipe.lang.casts import cast, i32
@@ -39,6 +39,7 @@ class _Layer:
         return product(weight, self.colour, self.may_be_nan)
 
 
+@reusable
 def composite(
     foreground: Image,
     background: Image,

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import builtins
+import inspect
+import typing
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from functools import wraps
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
 from pipe.errors import DefinitionError, LimitError, PipeError
 from pipe.filters.arithmetic import rounded
 from pipe.filters.settings import Real, Whole, choice, pair, real
-from pipe.graph.inputs import AXES_ARE_REVERSED, Axes, array_axes
+from pipe.graph.inputs import AXES_ARE_REVERSED, array_axes
 from pipe.graph.stage import Requirement
 from pipe.io.axes import is_ambiguous
-from pipe.io.chunks import is_lazy
 from pipe.ir.ops import Op
 from pipe.ir.types import Type
 from pipe.lang import edges
@@ -22,10 +25,13 @@ from pipe.lang import functions as fn
 from pipe.lang.casts import f32
 from pipe.lang.expr import Expr, Value, Var, number
 from pipe.lang.func import Func
+from pipe.lang.images import bounds_of, coordinates
 from pipe.lang.inputs import Buffer, ImageParam
+from pipe.lang.recipes import Place, arguments, as_input, deferred, is_held_elsewhere
 from pipe.limits import Limit
 
 Image: TypeAlias = "Func | ImageParam | Buffer | np.ndarray[Any, Any]"
+F = TypeVar("F", bound=Callable[..., Func])
 
 x, y, c, i = map(Var, "xyci")
 
@@ -50,14 +56,38 @@ class Span(NamedTuple):
         return (index >= self.min) & (index < self.min + self.extent)
 
 
-def _refuse_ambiguous(name: str, image: Any) -> None:
+def _is_array(value: Any) -> bool:
+    return is_held_elsewhere(value) or hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+
+
+def as_image(image: Any, name: str) -> Any:
+    """Makes an input of an array, whose shape must show which axis holds the channels, or of a Buffer."""
+    if isinstance(image, Func) or not (isinstance(image, Buffer) or _is_array(image)):
+        return image
     shape = tuple(getattr(image, "shape", ()))
     if is_ambiguous(shape):
-        wrapped = "pipe.ImageParam(array.dtype, 3" if is_lazy(image) else "pipe.Buffer(array"
+        wrapped = "pipe.ImageParam(array.dtype, 3" if is_held_elsewhere(image) else "pipe.Buffer(array"
         raise DefinitionError(
             f"{name} has the shape {shape}, which may be a stack of planes or an image of {shape[2]} "
             f'channels; pass {wrapped}, axes="reversed") for (Z, Y, X), or axes="image" for (H, W, C)'
         )
+    return as_input(image, name)
+
+
+def reusable(function: F) -> F:
+    """Marks a filter whose result on arrays, with the same settings, can reuse the code of an earlier one."""
+    images: dict[Place, str] = {}
+    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if "Image" in parameter.annotation:
+            images[position] = images[parameter.name] = parameter.name
+
+    @wraps(function)
+    def recording(*args: Any, **named: Any) -> Func:
+        given = arguments(args, named)
+        places = [place for place in images if place in given and number(given[place]) is None]
+        return deferred(function, given | {p: as_image(given[p], images[p]) for p in places}, places)
+
+    return typing.cast(F, recording)
 
 
 @dataclass(frozen=True)
@@ -73,15 +103,14 @@ class Frame:
     """What each call of the result is checked for."""
 
     @staticmethod
-    def of(image: Any, name: str = "image", least_dimensions: int = 2, axes: Axes | None = None) -> Frame:
-        """`axes` is for a bare array, whose shape must otherwise show which axis holds the channels."""
-        if axes is None:
-            _refuse_ambiguous(name, image)
-        if is_lazy(image):  # A Buffer would compute all of it.
-            lazy, image = image, ImageParam(image.dtype, image.ndim, axes=axes)
-            image.set(lazy)
-        elif hasattr(image, "__array__") or hasattr(image, "__array_interface__"):
-            image = Buffer(image, name, axes=axes)
+    def of(image: Any, name: str = "image", least_dimensions: int = 2) -> Frame:
+        return Frame.of_table(as_image(image, name), name, least_dimensions)
+
+    @staticmethod
+    def of_table(image: Any, name: str, least_dimensions: int = 0) -> Frame:
+        """Like `of`, for weights and the like. An array stays a constant, for which code is specialised."""
+        if not isinstance(image, Func) and _is_array(image):
+            image = Buffer(image, name, axes="image")
         if not isinstance(image, Func | ImageParam | Buffer):
             raise DefinitionError(
                 f"{name} must be an ImageParam, a Buffer, an array or a Func, not a {type(image).__name__}"
@@ -93,10 +122,7 @@ class Frame:
                 f"{name} needs at least {least_dimensions} dimensions, and {image.name()!r} has "
                 f"{len(dimensions)}"
             )
-        if isinstance(image, Func):
-            bounds = {d: Span(*map(Expr._wrap, ends)) for d, ends in image._stage.bounds.items()}
-        else:
-            bounds = {d: Span(image.dim(d).min(), image.dim(d).extent()) for d in dimensions}
+        bounds = {d: Span(*map(Expr._wrap, ends)) for d, ends in bounds_of(image).items()}
         return Frame(image, tuple(map(bounds.get, dimensions)), image._source.axes, image.type().is_float())
 
     @property
@@ -119,15 +145,17 @@ class Frame:
 
     @property
     def known_channels(self) -> int | None:
-        """The number of channels, if it is a constant or that of an array."""
+        """The number of channels, if it is a constant, a promised one, or that of an array."""
         count = Expr(self.span(2).extent)._node
+        if count.op == Op.SIZE and count.attr[1] in count.ref.bounds:
+            count = count.ref.bounds[count.attr[1]][1]
         if count.op == Op.SIZE and (image := count.ref).data is not None:
             return int(image.data.shape[array_axes(image.dimensions, image.axes or "image")[count.attr[1]]])
         return count.attr if count.op == Op.CONST else None
 
     @property
     def vars(self) -> list[Var]:
-        return [x, y, c, *(Var(f"n{d}") for d in range(3, len(self.spans)))][: len(self.spans)]
+        return coordinates(len(self.spans))
 
     def span(self, dimension: int) -> Span:
         span = self.spans[dimension]

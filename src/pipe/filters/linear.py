@@ -12,7 +12,7 @@ import numpy as np
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, product, rounded, total, type_or
-from pipe.filters.frame import Frame, Image, Mode, x, y
+from pipe.filters.frame import Frame, Image, Mode, reusable, x, y
 from pipe.filters.settings import Real, Size
 from pipe.filters.windows import MOST_TAPS, rectangle
 from pipe.ir.types import F32, I16, I32, I64, U16, Type
@@ -54,7 +54,7 @@ def correlated(name: str, frame: Frame, kernels: Sequence[Array], sign: int = 1)
         else:
             with np.errstate(all="ignore"):
                 weights = sums.weights.astype(sums.type.dtype)
-            table = Frame.of(weights, f"{name}_weights")
+            table = Frame.of_table(weights, f"{name}_weights")
             value = _looped(name, frame, table, sums.type, sign, may_be_zero=not weights.all())
     assert value is not None
     return value, sums.divisor
@@ -119,7 +119,7 @@ def _with_kernel(name: str, image: Image, alpha: Any, kernel: Any, sign: int, *o
     if not isinstance(kernel, Func | ImageParam | Buffer):
         numbers = settings.grid("kernel", kernel, 2, limits.AREA)
         return _with_numbers(name, Alpha.of(frame, alpha), [numbers], sign, *options)
-    weights = Frame.of(kernel, "kernel")
+    weights = Frame.of_table(kernel, "kernel", 2)
     frame = frame.limiting("kernel", f32(weights.span(0).extent) * f32(weights.span(1).extent), limits.AREA)
 
     def sums(source: Frame) -> tuple[Expr, int]:
@@ -128,6 +128,7 @@ def _with_kernel(name: str, image: Image, alpha: Any, kernel: Any, sign: int, *o
     return _filtered(name, Alpha.of(frame, alpha), sums, _image_takes_a_mean(name, weights), *options)
 
 
+@reusable
 def convolve(
     image: Image,
     kernel: Any,
@@ -147,6 +148,7 @@ def convolve(
     return _with_kernel("convolve", image, alpha, kernel, -1, mode, cval, type)
 
 
+@reusable
 def correlate(
     image: Image,
     kernel: Any,
@@ -163,6 +165,7 @@ def correlate(
     return _with_kernel("correlate", image, alpha, kernel, 1, mode, cval, type)
 
 
+@reusable
 def convolve_separable(
     image: Image,
     kernel_x: Any,
@@ -183,6 +186,7 @@ def convolve_separable(
     return _with_numbers("convolve_separable", found, separable(across, down), -1, mode, cval, type)
 
 
+@reusable
 def box(
     image: Image, size: Size = 3, *, mode: Mode = "nearest", cval: Real = 0, alpha: bool | None = None
 ) -> Func:
@@ -206,6 +210,7 @@ def box(
     return frame.result("box", Alpha.of(frame, alpha).weighted("box", mean, cval))
 
 
+@reusable
 def sobel(
     image: Image,
     axis: Literal["x", "y"] | None = None,

@@ -10,7 +10,7 @@ from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha, check_alpha
 from pipe.filters.arithmetic import Accumulator, divided, rounded
-from pipe.filters.frame import Frame, Image, Mode
+from pipe.filters.frame import Frame, Image, Mode, reusable
 from pipe.filters.linear import signed_for
 from pipe.filters.settings import Real, Whole
 from pipe.lang import functions as fn
@@ -21,6 +21,7 @@ from pipe.lang.func import Func
 _BINOMIAL = np.array([1, 4, 6, 4, 1]) / 16
 
 
+@reusable
 def pyramid_down(image: Image, *, mode: Mode = "nearest", cval: Real = 0, alpha: bool | None = None) -> Func:
     """Blurs, and keeps every second pixel from the first: an odd size is rounded up.
 
@@ -42,6 +43,7 @@ def pyramid_down(image: Image, *, mode: Mode = "nearest", cval: Real = 0, alpha:
     return result.result("pyramid_down", Alpha.of(frame, alpha).weighted("pyramid_down", blend, cval))
 
 
+@reusable
 def pyramid_up(
     image: Image,
     size: tuple[Whole, Whole] | None = None,

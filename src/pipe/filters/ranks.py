@@ -10,7 +10,7 @@ from typing import Any
 from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import check_alpha
-from pipe.filters.frame import Frame, Image, Mode, x, y
+from pipe.filters.frame import Frame, Image, Mode, reusable, x, y
 from pipe.filters.settings import Real, Size, Whole
 from pipe.filters.windows import MOST_TAPS, rectangle, run
 from pipe.ir.types import I32, U8, U16, UInt
@@ -51,6 +51,7 @@ def _extreme(name: str, op: str, frame: Frame, size: Any, footprint: Any) -> Fun
     return frame.result(name, rectangle(name, frame, *settings.sizes("size", size), op))
 
 
+@reusable
 def erode(
     image: Image,
     size: Size = 3,
@@ -69,6 +70,7 @@ def erode(
     return _extreme("erode", "min", Frame.of(image).padded(mode, cval), size, footprint)
 
 
+@reusable
 def dilate(
     image: Image,
     size: Size = 3,
@@ -140,6 +142,7 @@ def _by_counting(frame: Frame, width: Whole, height: Whole) -> Expr:
     return cast(type, found if type.is_uint() else found ^ top)
 
 
+@reusable
 def median(
     image: Image, size: Size = 3, *, mode: Mode = "nearest", cval: Real = 0, alpha: bool | None = None
 ) -> Func:

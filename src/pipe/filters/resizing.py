@@ -15,7 +15,7 @@ from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import Accumulator, divided, float_for, product, rounded
-from pipe.filters.frame import Frame, Image, Span, i, x, y
+from pipe.filters.frame import Frame, Image, Span, i, reusable, x, y
 from pipe.filters.kernels import KERNELS
 from pipe.filters.settings import Real, Whole
 from pipe.filters.windows import MOST_TAPS, over
@@ -208,6 +208,7 @@ def _block_mean(source: Frame, width: int, height: int) -> Expr:
     return rounded(frame.type, cast(work, value) * (width * height / sums.divisor) / cast(work, count))
 
 
+@reusable
 def resize(
     image: Image,
     size: tuple[Whole | None, Whole | None] | None = None,

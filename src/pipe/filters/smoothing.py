@@ -10,7 +10,7 @@ import numpy as np
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, product, rounded, total, white
-from pipe.filters.frame import Frame, Image, Mode, Span, c, i, x, y
+from pipe.filters.frame import Frame, Image, Mode, Span, c, i, reusable, x, y
 from pipe.filters.linear import correlated, separable
 from pipe.filters.settings import Real, Size, Whole
 from pipe.filters.windows import MOST_TAPS, over
@@ -109,6 +109,7 @@ def _blurred(name: str, alpha: Alpha, sigma: Any, size: Any, mode: Mode, cval: R
     return alpha.weighted(name, blur, cval)
 
 
+@reusable
 def gaussian(
     image: Image,
     sigma: Real | tuple[Real, Real] | None = None,
@@ -129,6 +130,7 @@ def gaussian(
     return frame.result("gaussian", _blurred("gaussian", Alpha.of(frame, alpha), sigma, size, mode, cval))
 
 
+@reusable
 def unsharp(
     image: Image,
     sigma: Real | tuple[Real, Real] | None = None,
@@ -157,6 +159,7 @@ def unsharp(
     return frame.result("unsharp", found.passed_by(value))
 
 
+@reusable
 def bilateral(
     image: Image,
     sigma_color: Real | None = None,

@@ -12,7 +12,7 @@ from pipe.errors import DefinitionError, InputError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha, check_alpha
 from pipe.filters.arithmetic import Array, float_for, from_unit, rounded, type_or
-from pipe.filters.frame import Frame, Image, Span, i, x, y
+from pipe.filters.frame import Frame, Image, Span, i, reusable, x, y
 from pipe.filters.settings import Real, Whole
 from pipe.ir.types import F64, I64, U8, U16, U64, Type
 from pipe.lang import functions as fn
@@ -79,6 +79,7 @@ def _bin_by_level(value: Expr, bins: int, low: float, high: float) -> tuple[Expr
     return fn.max(bin, 0), bin >= 0
 
 
+@reusable
 def histogram(
     image: Image, bins: Whole = 256, range: tuple[Real, Real] | None = None, *, alpha: bool | None = None
 ) -> Func:
@@ -166,6 +167,7 @@ def _equalised(
     return Expr(table[[levels.at(), *rest]])
 
 
+@reusable
 def equalise(image: Image, *, per_channel: bool = False, alpha: bool | None = None) -> Func:
     """Spreads the values evenly from 0 to white, as OpenCV's `equalizeHist` does.
 
@@ -191,6 +193,7 @@ def equalise(image: Image, *, per_channel: bool = False, alpha: bool | None = No
     )
 
 
+@reusable
 def integral(image: Image, *, type: Any = None, alpha: bool | None = None) -> Func:
     """The sum of all pixels up to and including each, in x and in y, as in scikit-image. Alpha is summed too.
 

@@ -14,7 +14,7 @@ from pipe.filters import settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import float_for, from_unit, interpolated, rounded, to_unit, type_or, white
 from pipe.filters.colour import channels, stacked
-from pipe.filters.frame import Frame, Image, c, i
+from pipe.filters.frame import Frame, Image, c, i, reusable
 from pipe.filters.settings import Real
 from pipe.ir.types import F32, I32, U8, Type
 from pipe.lang import functions as fn
@@ -34,6 +34,7 @@ def _through_curve(name: str, frame: Frame, alpha: Any, type: Type, curve: Calla
     return frame.result(name, found.passed_by(table[frame.at()]))
 
 
+@reusable
 def gamma(image: Image, gamma: Real, *, alpha: bool | None = None) -> Func:
     """Raises each value to a power, with white at 1: a `gamma` under 1 brightens. Alpha stays as it is.
 
@@ -47,6 +48,7 @@ def gamma(image: Image, gamma: Real, *, alpha: bool | None = None) -> Func:
     return _through_curve("gamma", frame, alpha, frame.type, curve)
 
 
+@reusable
 def srgb_to_linear(image: Image, *, type: Any = None, alpha: bool | None = None) -> Func:
     """Decodes sRGB to linear light. Alpha stays as it is.
 
@@ -61,6 +63,7 @@ def srgb_to_linear(image: Image, *, type: Any = None, alpha: bool | None = None)
     return _through_curve("srgb_to_linear", frame, alpha, type_or(float_for(frame.type), type), curve)
 
 
+@reusable
 def linear_to_srgb(image: Image, *, type: Any = None, alpha: bool | None = None) -> Func:
     """Encodes linear light as sRGB, in `type` (the image's by default). Alpha stays as it is.
 
@@ -74,6 +77,7 @@ def linear_to_srgb(image: Image, *, type: Any = None, alpha: bool | None = None)
     return _through_curve("linear_to_srgb", frame, alpha, type_or(frame.type, type), curve)
 
 
+@reusable
 def threshold(
     image: Image, level: Real | None = None, *, invert: bool = False, alpha: bool | None = None
 ) -> Func:
@@ -105,7 +109,7 @@ def _table(table: Any, type: Type, dimensions: Sequence[int], shape: str) -> Fra
             table = numbers.astype(type.dtype if fits else F32.dtype)
     if isinstance(table, np.ndarray) and not table.size:
         raise DefinitionError(f"table is empty; it must have the shape {shape}")
-    frame = Frame.of(table, "table", least_dimensions=0, axes="image")
+    frame = Frame.of_table(table, "table")
     if len(frame.spans) not in dimensions:
         raise DefinitionError(f"table must have the shape {shape}, but has {len(frame.spans)} dimensions")
     is_finite = isinstance(frame.pixels, Buffer) and frame.pixels._source.limits is not None
@@ -140,6 +144,7 @@ def _looked_up(entries: Frame, pixel: Expr, *column: Value) -> Expr:
     return entry(entries.span(len(column)).clamp(saturating_cast(I32, pixel)))
 
 
+@reusable
 def lut(image: Image, table: Any, *, alpha: bool | None = None) -> Func:
     """Looks each value up in a table, whose type the result takes.
 
@@ -171,6 +176,7 @@ def lut(image: Image, table: Any, *, alpha: bool | None = None) -> Func:
     return frame.with_channels(columns + i32(is_kept)).result("lut", value)
 
 
+@reusable
 def lut3d(image: Image, table: Any, *, alpha: bool | None = None) -> Func:
     """Looks each RGB colour up in a cube, with trilinear interpolation.
 

@@ -13,7 +13,7 @@ from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import float_for, interpolated, product, rounded, total
-from pipe.filters.frame import Frame, Image, Mode, c, x, y
+from pipe.filters.frame import Frame, Image, Mode, c, reusable, x, y
 from pipe.filters.kernels import KERNELS
 from pipe.filters.settings import Real, Whole
 from pipe.ir.types import Type
@@ -76,6 +76,7 @@ def _mapped(frame: Frame, matrix: Any) -> list[Expr]:
     return [a * cast(work, x) + (b * cast(work, y) + shift) for a, b, shift in rows]
 
 
+@reusable
 def warp_affine(
     image: Image,
     matrix: Any,
@@ -117,6 +118,7 @@ def _cos_and_sin(work: Type, degrees: Real) -> tuple[Expr, Expr]:
     return cast(work, unit.real), cast(work, unit.imag)
 
 
+@reusable
 def rotate(
     image: Image,
     angle: Real,
@@ -151,6 +153,7 @@ def rotate(
     )
 
 
+@reusable
 def remap(
     image: Image,
     map_x: Image,

@@ -77,6 +77,8 @@ class Image:
     """The text of each directive that had no effect, with the reason."""
     measured: bool = False
     """Whether a 3-D constant image's extents were read, in image order, before its `axes` was known."""
+    is_operand: bool = False
+    """Whether it is an array that was given to a filter or an operator, which `realize` makes an input."""
     serial: int = field(default_factory=next_serial)
 
     @property

@@ -172,11 +172,13 @@ def snapshot(
     axes: str | None = "image",
     images: Sequence[Image] = (),
     parameters: Sequence[Parameter] = (),
+    binds_operands: bool = False,
 ) -> Pipeline:
     """Makes a Pipeline of copies, which later changes to these stages do not affect.
 
     Its arguments are `images` and `parameters`, followed by any others that the stages use. `axes` applies to
     the results, and to images that have none of their own. With None, the outputs keep theirs.
+    `binds_operands` turns the arrays that filters were given into the last inputs, with those as defaults.
     """
     stages, used_images, used_parameters = reachable(outputs)
     images = list(dict.fromkeys([*images, *used_images]))
@@ -198,6 +200,11 @@ def snapshot(
         )
         for i in images
     }
+    for image in (
+        image for image in images if binds_operands and image.is_operand and image.data is not None
+    ):
+        copies[image] = replace(copies[image], data=None, default=image.data, named=False)
+    images.sort(key=lambda image: copies[image].data is not image.data)
     draws = sorted(
         {n.attr for n in walk(root for stage in stages for root in stage.nodes()) if n.op == Op.RANDOM}
     )

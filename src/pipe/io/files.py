@@ -72,10 +72,14 @@ def save(
     """Write an image in the format that the extension names. The file appears whole or not at all.
 
     An array whose depth or channels the format cannot hold is an `InputError`. A dask array goes to zarr or
-    TIFF a chunk at a time. `axes` is "image" for `(H, W, C)`, or "reversed" for planes, `(Z, Y, X)`.
+    TIFF a chunk at a time. A Func is computed first.
+    `axes` is "image" for `(H, W, C)`, or "reversed" for planes, `(Z, Y, X)`.
     `quality` runs from 1 to 100. `subsampling`, such as "4:2:0", and `progressive` are for JPEG.
     """
     format = format_of_name(path := Path(path))
+    if hasattr(array, "_realize_with_axes"):  # It is a Func.
+        array, own_axes = array._realize_with_axes()
+        axes = axes or own_axes
     try:
         writing = _writing(format, quality, subsampling, progressive)
         picture = _picture(as_dask(array) if is_lazy(array) else pillow.as_array(array), axes, format)

@@ -11,8 +11,10 @@ from pipe.ir.node import const, node
 from pipe.ir.ops import Op
 from pipe.ir.types import Type, as_type, short_name
 from pipe.lang.expr import Expr, Value, converted, number, to_node
+from pipe.lang.pointwise import pointwise
 
 
+@pointwise
 def cast(type: Any, value: Value) -> Expr:
     """Converts a value. Integers wrap. A float to an integer truncates and saturates, and NaN gives 0."""
     type, plain = as_type(type), number(value)
@@ -23,6 +25,7 @@ def cast(type: Any, value: Value) -> Expr:
     return Expr._wrap(const(bool(plain) if type.is_bool() else plain, type))
 
 
+@pointwise
 def saturating_cast(type: Any, value: Value) -> Expr:
     """Converts a value, giving the nearest that the type holds."""
     type = as_type(type)
@@ -37,6 +40,7 @@ def saturating_cast(type: Any, value: Value) -> Expr:
     return Expr._wrap(converted(source, type))
 
 
+@pointwise
 def reinterpret(type: Any, value: Value) -> Expr:
     """The same bits as another type of the same width."""
     type, source = as_type(type), to_node(value)

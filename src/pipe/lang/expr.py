@@ -172,10 +172,13 @@ def _compare(op: Op, a: Any, b: Any) -> Expr:
 def _operator(build: Callable[..., Expr], *op: Op, swapped: bool = False) -> Callable[[Any, Any], Expr]:
     if swapped:
         return lambda self, other: build(*op, other, self)
-    return lambda self, other: build(*op, self, other)
+    # A whole image answers with its own operator.
+    return lambda self, other: (
+        NotImplemented if hasattr(other, "_is_whole_image") else build(*op, self, other)
+    )
 
 
-def _from_buffer_sizes(value: Node) -> Any:
+def from_buffer_sizes(value: Node) -> Any:
     """Computes a value that depends on the sizes of Buffers and on nothing else. Any other gives None."""
     leaves = [part for part in walk([value]) if not part.op.info.meaning and part.op != Op.CONST]
     sizes = {}
@@ -251,7 +254,7 @@ class Expr:
         )
 
     def __bool__(self) -> bool:
-        if (known := _from_buffer_sizes(self._node)) is not None:
+        if (known := from_buffer_sizes(self._node)) is not None:
             return bool(known)
         raise DefinitionError(
             "an Expr has no truth value while the pipeline is being defined: use pipe.select(condition, a, "
@@ -265,7 +268,7 @@ class Expr:
         )
 
     def __index__(self) -> int:
-        if isinstance(known := _from_buffer_sizes(self._node), int):
+        if isinstance(known := from_buffer_sizes(self._node), int):
             return known
         raise DefinitionError(
             "an Expr is not a Python int: loop with an RDom in place of range(), and look up in a "

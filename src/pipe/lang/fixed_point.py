@@ -15,6 +15,7 @@ from pipe.ir.types import Type, UInt, as_type, signed, unsigned
 from pipe.lang import functions as fn
 from pipe.lang.casts import cast, reinterpret, saturating_cast
 from pipe.lang.expr import Expr, Value, number, unify
+from pipe.lang.pointwise import pointwise
 
 
 def _integers(function: str, *values: Value) -> list[Expr]:
@@ -38,6 +39,7 @@ def _is_narrow(value: Expr) -> bool:
     return value.type().width < 32
 
 
+@pointwise
 def widening_add(a: Value, b: Value) -> Expr:
     """`a + b`, in a type twice as wide."""
     x, y = map(Expr._wrap, unify([a, b]))
@@ -45,6 +47,7 @@ def widening_add(a: Value, b: Value) -> Expr:
     return cast(wide, x) + cast(wide, y)
 
 
+@pointwise
 def widening_sub(a: Value, b: Value) -> Expr:
     """`a - b`, in a signed type twice as wide."""
     x, y = map(Expr._wrap, unify([a, b]))
@@ -53,6 +56,7 @@ def widening_sub(a: Value, b: Value) -> Expr:
     return cast(wide, x) - cast(wide, y)
 
 
+@pointwise
 def widening_mul(a: Value, b: Value) -> Expr:
     """`a * b`, in a type twice as wide. It is exact even if only one of them is signed."""
     common = unify([a, b])
@@ -67,12 +71,14 @@ def _shifted(function: str, a: Value, b: Value) -> Expr:
     return cast((value << b).type(), value)
 
 
+@pointwise
 def widening_shift_left(a: Value, b: Value) -> Expr:
     """`a << b`, in a type twice as wide."""
     value = _shifted("widening_shift_left", a, b)
     return cast(_wider("widening_shift_left", value.type()), value) << b
 
 
+@pointwise
 def widening_shift_right(a: Value, b: Value) -> Expr:
     """`a >> b`, in a type twice as wide, which has room for a negative `b`."""
     value = _shifted("widening_shift_right", a, b)
@@ -99,6 +105,7 @@ widen_right_sub = _widen_right("widen_right_sub", operator.sub, "-")
 widen_right_mul = _widen_right("widen_right_mul", operator.mul, "*")
 
 
+@pointwise
 def saturating_add(a: Value, b: Value) -> Expr:
     """`a + b`, or the nearest that their type holds."""
     x, y = _integers("saturating_add", a, b)
@@ -110,6 +117,7 @@ def saturating_add(a: Value, b: Value) -> Expr:
     return fn.clamp(x, type.low - fn.min(y, 0), type.high - fn.max(y, 0)) + y
 
 
+@pointwise
 def saturating_sub(a: Value, b: Value) -> Expr:
     """`a - b`, or the nearest that their type holds."""
     x, y = _integers("saturating_sub", a, b)
@@ -121,24 +129,28 @@ def saturating_sub(a: Value, b: Value) -> Expr:
     return fn.clamp(x, type.low + fn.max(y, 0), type.high + fn.min(y, 0)) - y
 
 
+@pointwise
 def halving_add(a: Value, b: Value) -> Expr:
     """`(a + b) // 2`, with no overflow."""
     x, y = _integers("halving_add", a, b)
     return cast(x.type(), widening_add(x, y) >> 1) if _is_narrow(x) else (x & y) + ((x ^ y) >> 1)
 
 
+@pointwise
 def rounding_halving_add(a: Value, b: Value) -> Expr:
     """`(a + b + 1) // 2`, with no overflow."""
     x, y = _integers("rounding_halving_add", a, b)
     return cast(x.type(), (widening_add(x, y) + 1) >> 1) if _is_narrow(x) else (x | y) - ((x ^ y) >> 1)
 
 
+@pointwise
 def halving_sub(a: Value, b: Value) -> Expr:
     """`(a - b) // 2`, with no overflow on the way. A negative result wraps in an unsigned type."""
     x, y = _integers("halving_sub", a, b)
     return cast(x.type(), widening_sub(x, y) >> 1) if _is_narrow(x) else (x >> 1) - (y >> 1) - (~x & y & 1)
 
 
+@pointwise
 def rounding_shift_right(a: Value, b: Value) -> Expr:
     """`a >> b`, rounded to the nearest, with halves going up."""
     value, steps = _shifted("rounding_shift_right", a, b), number(b)
@@ -152,6 +164,7 @@ def rounding_shift_right(a: Value, b: Value) -> Expr:
     return (value >> steps) + ((value >> steps - 1) & 1)
 
 
+@pointwise
 def rounding_shift_left(a: Value, b: Value) -> Expr:
     """`a << b`. A negative `b` shifts right, and rounds as `rounding_shift_right` does."""
     value, steps = _shifted("rounding_shift_left", a, b), number(b)
@@ -161,6 +174,7 @@ def rounding_shift_left(a: Value, b: Value) -> Expr:
     return (value << amount) + fn.select(amount < 0, (value << (amount + 1)) & 1, 0)
 
 
+@pointwise
 def mul_shift_right(a: Value, b: Value, q: Value) -> Expr:
     """`(a * b) >> q`, with no overflow on the way, saturated to the type of `a` and `b`."""
     x, y = _integers("mul_shift_right", a, b)
@@ -168,6 +182,7 @@ def mul_shift_right(a: Value, b: Value, q: Value) -> Expr:
     return saturating_cast(x.type(), widening_mul(x, y) >> q)
 
 
+@pointwise
 def rounding_mul_shift_right(a: Value, b: Value, q: Value) -> Expr:
     """Like `mul_shift_right`, but rounded to the nearest, with halves going up."""
     x, y = _integers("rounding_mul_shift_right", a, b)
@@ -178,6 +193,7 @@ def rounding_mul_shift_right(a: Value, b: Value, q: Value) -> Expr:
     return saturating_cast(x.type(), rounding_shift_right(product, q))
 
 
+@pointwise
 def div_round_to_zero(a: Value, b: Value) -> Expr:
     """Divides integers as C does, dropping the fraction. Dividing by zero gives 0."""
     x, y = _integers("div_round_to_zero", a, b)
@@ -187,6 +203,7 @@ def div_round_to_zero(a: Value, b: Value) -> Expr:
     return fn.select((x < 0) ^ (y < 0), -size, size)
 
 
+@pointwise
 def mod_round_to_zero(a: Value, b: Value) -> Expr:
     """The remainder as in C, which has the sign of `a`. Dividing by zero gives 0."""
     x, y = _integers("mod_round_to_zero", a, b)
@@ -196,6 +213,7 @@ def mod_round_to_zero(a: Value, b: Value) -> Expr:
     return fn.select(x < 0, -size, size)
 
 
+@pointwise
 def count_trailing_zeros(value: Value) -> Expr:
     """The number of zero bits below the lowest one that is set: the type's width for 0."""
     (x,) = _integers("count_trailing_zeros", value)

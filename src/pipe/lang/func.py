@@ -18,6 +18,7 @@ from pipe.ir.ops import Op
 from pipe.ir.printer import INFIX
 from pipe.ir.types import Type, as_type
 from pipe.lang.annotations import traced
+from pipe.lang.computable import Computable
 from pipe.lang.definitions import add_pure_definition, add_update, elements_of
 from pipe.lang.expr import (
     Expr,
@@ -81,7 +82,7 @@ class _Undefined(Expr):
         return self._then(operator.truediv, 1, other)
 
 
-class Func(StorageDirectives):
+class Func(StorageDirectives, Computable):
     """A value at every point of a grid: `f[x, y] = ...` defines it, and further assignments update it."""
 
     __iter__ = None
@@ -321,14 +322,12 @@ class Func(StorageDirectives):
         axes: Axes | None = None,
     ) -> Result:
         """Compiles and runs, on the values that `ImageParam.set` and `Param.set` gave."""
-        from pipe.runtime.executable import compile
+        from pipe.runtime.realize import realize
 
         if isinstance(size, Buffer):
             raise DefinitionError("a Buffer is a constant; to realize into an array, pass that as out=")
-        run = compile(
-            self, self._target if target == "auto" else target, schedule=schedule, strict=strict, axes=axes
-        )
-        return run(size=size, origin=origin, out=out)
+        target = self._target if target == "auto" else target
+        return realize(self, target, schedule, strict, axes, size=size, origin=origin, out=out)
 
     def compile_jit(self, target: TargetLike = "auto") -> None:
         """Checks the pipeline and its schedule now, and makes this the default target of `realize`."""

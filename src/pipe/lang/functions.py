@@ -16,10 +16,12 @@ from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, F32, F64, I32, U32, Type, UInt, unsigned
 from pipe.lang.casts import cast, reinterpret
 from pipe.lang.expr import Expr, Tuple, Value, Values, as_floats, converted, number, power, to_node, unify
+from pipe.lang.pointwise import pointwise
 
 _SEVERAL = (Tuple, tuple, list)
 
 
+@pointwise
 def select(*cases: Values) -> Expr:
     """`select(c1, v1, c2, v2, ..., otherwise)`: the value after the first condition that holds.
 
@@ -70,14 +72,17 @@ def _extremum(op: Op, values: Sequence[Value]) -> Expr:
     return Expr._wrap(reduce(lambda a, b: node(op, a.type, [a, b]), unify(values)))
 
 
+@pointwise
 def min(*values: Value) -> Expr:
     return _extremum(Op.MIN, values)
 
 
+@pointwise
 def max(*values: Value) -> Expr:
     return _extremum(Op.MAX, values)
 
 
+@pointwise
 def clamp(value: Value, low: Value, high: Value) -> Expr:
     """`max(min(value, high), low)`, which is within the bounds even for NaN."""
     v, lowest, highest = unify([value, low, high])
@@ -99,16 +104,19 @@ def likely_if_innermost(value: Value) -> Expr:
     return Expr(value)
 
 
+@pointwise
 def logical_not(value: Value) -> Expr:
     """`~` of a Bool."""
     return Expr(value).logical_not()
 
 
+@pointwise
 def abs(value: Value) -> Expr:
     """The magnitude. That of a signed integer is unsigned, so it always fits."""
     return builtins.abs(Expr(value))
 
 
+@pointwise
 def absd(a: Value, b: Value) -> Expr:
     """The distance between two values, with no overflow: that of integers is unsigned."""
     x, y = map(Expr._wrap, unify([a, b]))
@@ -126,6 +134,7 @@ def _fixed_point(weight: Expr, type: Type) -> Expr:
     return cast(type, weight) * int(type.high // weight.type().high)
 
 
+@pointwise
 def lerp(zero: Value, one: Value, weight: Value) -> Expr:
     """Blends two values. A float weight runs from 0 to 1, an unsigned one over its type. Integers round."""
     # Two plain floats take the type of the float beside them, which is the weight.
@@ -155,7 +164,7 @@ def _on_floats(op: Op, doc: str, name: str = "") -> Callable[[Value], Expr]:
 
     function.__name__ = function.__qualname__ = name or str(op)
     function.__doc__ = f"{doc} An integer is first converted to Float(32)."
-    return function
+    return pointwise(function)
 
 
 def _float_op(op: Op, *values: Value) -> Expr:
@@ -200,16 +209,19 @@ def fast_inverse_sqrt(value: Value) -> Expr:
     return 1.0 / sqrt(value)
 
 
+@pointwise
 def fract(value: Value) -> Expr:
     """`value - trunc(value)`, which has the sign of the value."""
     return value - trunc(value)
 
 
+@pointwise
 def pow(base: Value, exponent: Value) -> Expr:
     """`base ** exponent`."""
     return power(base, exponent)
 
 
+@pointwise
 def fast_pow(base: Value, exponent: Value) -> Expr:
     """A quicker `pow` of a base that is not negative, good to about four digits."""
     return (
@@ -217,11 +229,13 @@ def fast_pow(base: Value, exponent: Value) -> Expr:
     )
 
 
+@pointwise
 def atan2(y: Value, x: Value) -> Expr:
     """The angle of the point (x, y), from -pi to pi."""
     return _float_op(Op.ATAN2, y, x)
 
 
+@pointwise
 def hypot(x: Value, y: Value) -> Expr:
     """The length of the vector (x, y)."""
     return _float_op(Op.HYPOT, x, y)
@@ -236,25 +250,30 @@ def _must_be(value: Value, function: str, *, a_float: bool) -> Expr:
     return expr
 
 
+@pointwise
 def is_nan(value: Value) -> Expr:
     expr = _must_be(value, "is_nan", a_float=True)
     return expr != expr
 
 
+@pointwise
 def is_inf(value: Value) -> Expr:
     return abs(_must_be(value, "is_inf", a_float=True)) == math.inf
 
 
+@pointwise
 def is_finite(value: Value) -> Expr:
     return abs(_must_be(value, "is_finite", a_float=True)) < math.inf
 
 
+@pointwise
 def popcount(value: Value) -> Expr:
     """The number of bits that are set."""
     expr = _must_be(value, "popcount", a_float=False)
     return Expr._of(Op.POPCOUNT, expr.type(), expr._node)
 
 
+@pointwise
 def count_leading_zeros(value: Value) -> Expr:
     """The number of zero bits above the highest one that is set: the type's width for 0."""
     expr = _must_be(value, "count_leading_zeros", a_float=False)

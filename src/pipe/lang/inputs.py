@@ -19,6 +19,7 @@ from pipe.ir.types import F32, Type, as_type
 from pipe.lang.expr import Expr, Value, check_name, is_absent, number, to_coordinate, to_size
 from pipe.lang.halide.arrays import HalideArray
 from pipe.lang.halide.implicit import expanded, listed
+from pipe.lang.pointwise import WholeImage
 from pipe.limits import DIMENSIONS
 
 if TYPE_CHECKING:
@@ -170,7 +171,7 @@ class Dimension:
         return f"{self._image.name}.dim({self._index})"
 
 
-class _Pixels(HalideArray):
+class _Pixels(HalideArray, WholeImage):
     """The methods that inputs and constant images share."""
 
     _source: Image

@@ -283,14 +283,17 @@ def compile(
     remembered. `strict` keeps floats to IEEE's bits. `axes` is by default `"image"`, but a filter's
     result keeps its image's.
     """
+    pipeline = snapshot(output_stages(outputs), None if axes is None else check_axes(axes))
+    options = Options(as_target(target), True, bool(strict), isinstance(outputs, list | tuple))
+    return compile_snapshot(pipeline, schedule, replace(options, tune_seconds=tune_seconds))
+
+
+def compile_snapshot(pipeline: Pipeline, schedule: str | None, options: Options) -> Executable:
+    """The rest of `compile`. `schedule` settles whether the options are automatic or tuning."""
     if schedule not in (None, "auto", "manual", "tune"):
         raise InputError(f'schedule must be None, "auto", "manual" or "tune", not {schedule!r}')
-    pipeline = snapshot(output_stages(outputs), None if axes is None else check_axes(axes))
     if schedule is None:
         schedule = "manual" if any(stage.directives for stage in pipeline.stages) else "auto"
-    strict = strict or any(stage.is_strict for stage in pipeline.stages)
-    always_tuple = isinstance(outputs, list | tuple)
-    options = Options(
-        as_target(target), schedule != "manual", bool(strict), always_tuple, schedule == "tune", tune_seconds
-    )
+    strict = options.strict or any(stage.is_strict for stage in pipeline.stages)
+    options = replace(options, automatic=schedule != "manual", strict=strict, tuning=schedule == "tune")
     return executable(pipeline, _with_tuning_checked(options))

@@ -167,7 +167,7 @@ class Geometry:
             self.numbers["extent", name, d] = extent
         self._add_strides(image, 0, layout, axes)
         if image is next(iter(self.analysis.pipeline.inputs), None):
-            self._grey = len(layout.shape) == 2
+            self._grey = len(layout.shape) == 2 and not image.is_operand
             if axes == "image" and len(layout.shape) >= 3:
                 self._planar = held[2] > 1 and abs(layout.strides[-1]) > abs(layout.strides[-2])
 

@@ -39,6 +39,8 @@ class Options:
     always_tuple: bool
     tuning: bool = False
     tune_seconds: float | None = None
+    any_size: bool = False
+    """Whether one build is to serve pictures of all sizes, though one for each size would run faster."""
 
 
 class FirstCall(NamedTuple):
@@ -117,7 +119,9 @@ class Engine:
             return ReferenceBuild(self.analysis, self.bounds, evaluate.known)
         renderer = self.renderer(device)
         aligned = renderer is not None and renderer.takes_dense_arrays
-        general = classify(self.analysis, self.bounds, evaluate, aligned, shaped=renderer is None)
+        general = classify(
+            self.analysis, self.bounds, evaluate, aligned, renderer is None, self.options.any_size
+        )
         specialised = self.specialiser.for_call if is_call else self.specialiser.before_any_call
         return self._build(specialised(general, evaluate), renderer, device)
 

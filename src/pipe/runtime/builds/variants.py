@@ -36,7 +36,7 @@ class CallArray:
         self.held = [numbers["buffer_extent", source.name, d] for d in range(source.dimensions)]
         self.strides = [numbers["stride", source.name, index, d] for d in range(source.dimensions)]
         self._offset = numbers["offset", source.name, index]
-        self._is_table = isinstance(source, Image) and source.data is not None
+        self.is_table = isinstance(source, Image) and source.data is not None
         self._whole = [numbers.get(("extent", source.name, d), held) for d, held in enumerate(self.held)]
         is_list = source.dimensions == 2 and self._whole[1] >= _LONGEST_COLUMN  # Of points or samples.
         places = (0,) if is_list else () if source.dimensions < 3 else (2,) if axes == "image" else (2, 0)
@@ -62,14 +62,14 @@ class CallArray:
         """The parts of an image share one variant, wherever in it they lie."""
         source, name = self.source, self.source.name
         for d, held in enumerate(self.held):
-            if in_parts and not self._is_table and d != self._channels:
+            if in_parts and not self.is_table and d != self._channels:
                 yield ("buffer_extent", name, d), ("at least", min(held, 1))
                 continue
             promised = [end.attr if is_const(end) else None for end in source.bounds.get(d, ())] or [
                 None,
                 None,
             ]
-            is_constant = self._is_table or d == self._channels or held == promised[1]
+            is_constant = self.is_table or d == self._channels or held == promised[1]
             fact: Fact = ("equals", held) if is_constant else ("at least", min(held, 1))
             if (low := self._numbers["min", name, d]) in (0, promised[0]):
                 yield ("min", name, d), ("equals", low)
@@ -106,7 +106,7 @@ class CallArray:
         holds_channels = channels is not None and channels in order[: 2 if self.held[channels] == 1 else 1]
         alignment = WIDEST_ACCESS // self.source.types[self._index].bytes() if aligned else 1
         for d, stride in enumerate(self.strides):
-            is_known = self._is_table or (
+            is_known = self.is_table or (
                 d in order[: 1 + holds_channels] and abs(stride) <= 2 * _MOST_CHANNELS
             )
             fact: Fact = ("equals", stride) if is_known else ("multiple of", math.gcd(stride, alignment))
@@ -145,14 +145,22 @@ def _shape_facts(arrays: Sequence[CallArray], known: Mapping[Key, Fact], side: i
 
 
 def classify(
-    analysis: Analysis, bounds: Bounds, evaluate: Evaluator, aligned: bool, shaped: bool = False
+    analysis: Analysis,
+    bounds: Bounds,
+    evaluate: Evaluator,
+    aligned: bool,
+    shaped: bool = False,
+    any_size: bool = False,
 ) -> Variant:
     """The variant for a call's arrays. `aligned` is for devices on which wide accesses must be.
 
-    With `shaped`, large arrays of an unusual shape get a schedule of their own.
+    With `shaped`, large arrays of an unusual shape get a schedule of their own. With `any_size`, all pictures
+    count as large ones with unaligned rows.
     """
     arrays = call_arrays(analysis.pipeline, evaluate.known)
     pixels = max(array.pixels for array in arrays)
+    if any_size and all(array.long_dimensions <= 2 for array in arrays if not array.is_table):
+        pixels, aligned, shaped = max(SIDES) ** 2, False, False
     side = next(side for most, side in _CLASSES if pixels <= most)
     in_parts = any(array.is_part for array in arrays)
     facts: dict[Key, Fact] = {}
