@@ -5,6 +5,7 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+from scipy import ndimage
 
 from pipe import filters
 from pipe.cli import reports
@@ -146,3 +147,23 @@ def test_a_quarter_turn_loses_nothing(shell, photo):
     EXACT.check(load("out.png"), np.rot90(photo, -1))
     shell("run rotate in.png -o out.png --set angle=90 --set expand=false")
     assert load("out.png").shape == photo.shape
+
+
+@pytest.mark.parametrize("axes", ["ZYX", "ZCYX", "TZCYX"])
+def test_three_settings_filter_a_stack_across_its_planes(shell, axes):
+    stack = noise(u16, [{"T": 2, "Z": 5, "C": 2, "Y": 6, "X": 8}[axis] for axis in axes])
+    tifffile.imwrite("stack.tif", stack, imagej=True, metadata={"axes": axes, "spacing": 2.5})
+    shell("run erode stack.tif -o out.tif --set size=3x1x3")
+    with tifffile.TiffFile("out.tif") as file:
+        size = [3 if axis in "XZ" else 1 for axis in axes]
+        EXACT.check(file.asarray(), ndimage.minimum_filter(stack, size, mode="nearest"))
+        assert (file.series[0].axes, file.imagej_metadata["spacing"]) == (axes, 2.5)
+    assert "dropped" in shell("run resize stack.tif -o out.tif --set scale=1x1x2").err
+    assert tifffile.imread("out.tif").size == 2 * stack.size
+
+
+def test_three_settings_need_a_stack(shell):
+    assert "it is one image" in shell("run gaussian in.png -o out.png --set sigma=2x2x0.5", 1).err
+    np.save("stack.npy", stack := noise(f32, (5, 6, 8)))
+    shell("run gaussian stack.npy -o out.npy --set sigma=2x2x0.5 --axes reversed")
+    close(np.load("out.npy"), ndimage.gaussian_filter(stack, (0.5, 2, 2), mode="nearest"))

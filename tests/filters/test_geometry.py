@@ -240,3 +240,42 @@ def test_a_shader_shrinks_as_pillow_does():
     framed = np.pad(np.full((998, 998), 255, u8), 1)
     small = apply(lambda src: filters.resize(src, fit=(20, 20)), framed, target="opengl")
     close(small, np.asarray(Image.fromarray(framed).resize((20, 20), Image.Resampling.BILINEAR)))
+
+
+HOMOGRAPHY = np.array([[0.9, 0.15, 2.5], [-0.05, 1.1, 1], [0.002, -0.004, 1]])
+
+
+@pytest.mark.parametrize("inverse", [False, True])
+def test_warp_perspective(inverse, any_target):
+    image, flags = noise(f32, RGB), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP * inverse
+    actual = apply(
+        lambda src: filters.warp_perspective(src, HOMOGRAPHY, (60, 30), inverse=inverse),
+        image,
+        target=any_target,
+    )
+    close(actual, cv2.warpPerspective(image, HOMOGRAPHY, (60, 30), flags=flags), "places")
+
+
+def test_the_horizon_of_a_perspective_is_outside():
+    result = apply(
+        lambda src: filters.warp_perspective(src, [[1, 0, -4], [0, 1, 0], [1, 0, -4]], inverse=True, cval=7),
+        np.ones((3, 9), f32),
+    )
+    assert (result[:, 4] == 7).all() and (result[0, :4] == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("build", "matrix"),
+    [
+        (filters.warp_affine, HOMOGRAPHY[:2]),
+        (filters.warp_perspective, HOMOGRAPHY),
+        (filters.colour_matrix, HOMOGRAPHY / 4),
+    ],
+    ids=["affine", "perspective", "colour"],
+)
+def test_a_matrix_may_be_an_input(build, matrix, any_target):
+    image = noise(f32, RGB)
+    expected = build(image, matrix).realize(target="reference")
+    close(apply(build, image, f32(matrix), target=any_target), expected, "places")
+    with pytest.raises(pipe.InputError, match="must have the shape"):
+        apply(build, image, np.eye(4, dtype=f32), target="reference")

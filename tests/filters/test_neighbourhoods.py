@@ -175,6 +175,20 @@ def test_erode_and_dilate(dtype, size, window):
     EXACT.check(high, cv2.dilate(image, window, borderType=REPEAT))
 
 
+@pytest.mark.parametrize(
+    "footprint", [np.ones((4, 5)), LOPSIDED > 0, morphology.disk(3)], ids=["even", "lopsided", "disc"]
+)
+def test_opening_and_closing(footprint, any_target):
+    image = noise(u8, GREY)
+    opened, closed = apply(
+        lambda src: [filters.opening(src, footprint), filters.closing(src, footprint)],
+        image,
+        target=any_target,
+    )
+    EXACT.check(opened, ndimage.grey_opening(image, footprint=footprint, mode="nearest"))
+    EXACT.check(closed, ndimage.grey_closing(image, footprint=footprint, mode="nearest"))
+
+
 def test_masks_stay_masks():
     mask = noise(u8, GREY) > 128
     grown, middle = apply(lambda src: [filters.dilate(src, morphology.disk(1)), filters.median(src)], mask)

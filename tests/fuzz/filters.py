@@ -1,5 +1,6 @@
 """Random calls of `pipe.filters`, at odd settings and on tiny images."""
 
+import math
 import random
 
 from tests.fuzz.case import Case, Input, Output, lines_about
@@ -43,9 +44,16 @@ class _Settings:
         """Past either end of the range too, where the comparison folds away."""
         return self.number(*([-1.0, 0.0, 0.5, 2.0] if "float" in self.dtype else [-1, 0, 100, 255, 70_000]))
 
-    def affine(self):
-        rows = [[self.pick([1.0, 0.0, 0.5, -0.25, 1.5]) for _ in range(3)] for _ in range(2)]
-        return f"{rows}, inverse=True"
+    def affine(self, axes=2, *more_rows):
+        rows = [[self.pick([1.0, 0.0, 0.5, -0.25, 1.5]) for _ in range(axes + 1)] for _ in range(axes)]
+        return f"{[*rows, *more_rows]}, inverse=True"
+
+    def triple(self, *choices):
+        return f"({', '.join(self.number(*choices) for _ in 'xyz')})"
+
+    def footprint(self, *shape):
+        """It is never empty."""
+        return f"footprint=np.arange({math.prod(shape)}).reshape({shape}) % {self.pick([2, 3, 7, 11])} != 1"
 
 
 _FOR_ANY = {
@@ -56,6 +64,8 @@ _FOR_ANY = {
     "median": lambda s: f"{s.pair(1, 3, 3, 5)}, {s.edges()}",
     "erode": lambda s: f"{s.pair(1, 2, 3, 7, 16)}, {s.edges()}",
     "dilate": lambda s: f"footprint=np.eye({s.pick([1, 2, 5])}, dtype=bool), {s.edges()}",
+    "opening": lambda s: f"{s.pick([s.pair(2, 3, 9), s.footprint(5, 9), s.footprint(30, 17)])}, {s.edges()}",
+    "warp_perspective": lambda s: f"{s.affine(2, [0, 0, s.pick([1, 2, -4])])}, {s.edges()}",
     "bilateral": lambda s: f"sigma_space={s.number(0.5, 1.0)}, {s.edges()}",
     "convolve": lambda s: f"{s.weights(s.pick([1, 2, 3, 7]), s.pick([1, 3, 4]))}, {s.edges()}",
     "correlate": lambda s: f"np.zeros(({s.pick([1, 3])}, 3)), {s.edges()}",
@@ -78,6 +88,18 @@ _FOR_ANY = {
         f"image, {s.number(0.0, 0.5, 1.0)}, position=({s.number(-2, 0, 90)}, {s.number(0, 1)})"
     ),
 }
+_FOR_VOLUMES = {
+    "box": lambda s: f"{s.triple(1, 2, 3, 9)}, {s.edges()}",
+    "gaussian": lambda s: f"{s.triple(0.0, 0.5, 1.0, 2.5)}, {s.edges()}",
+    "sobel": lambda s: f"{s.pick([None, 'x', 'z'])!r}, scale={s.triple(0.25, 0.0625)}, {s.edges()}",
+    "median": lambda s: f"{s.triple(1, 3)}, {s.edges()}",
+    "erode": lambda s: f"{s.triple(1, 2, 3, 9)}, {s.edges()}",
+    "closing": lambda s: f"{s.footprint(3, 2, 4)}, {s.edges()}",
+    "convolve": lambda s: f"{s.weights(s.pick([1, 2, 5]), 3, s.pick([1, 4]))}, {s.edges()}",
+    "resize": lambda s: f"{s.triple(1, 2, 3, 8, 29)}, None, {s.pick([*_WARPS, 'area'])!r}",
+    "warp_affine": lambda s: f"{s.affine(3)}, interpolation={s.pick(_WARPS[:2])!r}, {s.edges()}",
+}
+_TAKE_A_TYPE = {*_FOR_VOLUMES, "dilate", "opening", "remap", "warp_perspective"} - {"convolve", "sobel"}
 _FOR_INTEGERS = {
     "equalise": lambda s: "per_channel=True",
     "lut": lambda s: f"np.{s.pick(['zeros', 'arange'])}(np.iinfo(DTYPE).max + 1, dtype=DTYPE)",
@@ -99,16 +121,22 @@ def random_filter(seed, target):
     choices = (
         _FOR_ANY | (_FOR_INTEGERS if "int" in dtype else {}) | (_FOR_COLOUR if shape[2:] == (3,) else {})
     )
+    axes = None
+    if rng.random() < 0.2:
+        choices, shape, axes = _FOR_VOLUMES, (rng.choice(sides[:6]), *shape[:2]), "reversed"
     name = rng.choice([*choices, "resize", "resize"])
     settings = choices[name](_Settings(rng, shape, dtype))
     data = (
         f"noise(DTYPE, {shape}, {seed})" if "int" in dtype else f"abs(quarters(DTYPE, {shape}, {seed})) / 16"
     )
-    image = rng.choice([data, *[f'pipe.ImageParam(DTYPE, {len(shape)}, "image")'] * 2])
+    constant = f"pipe.Buffer({data}, axes={axes!r})" if axes else data
+    image = rng.choice([constant, *[f'pipe.ImageParam(DTYPE, {len(shape)}, "image", axes={axes!r})'] * 2])
+    type = "type=np.float32" * (name in _TAKE_A_TYPE and rng.random() < 0.2)
     # Dividing by a faint alpha would magnify the roundings without limit.
-    arguments = ", ".join(filter(None, ["image", settings, "alpha=False"]))
+    arguments = ", ".join(filter(None, ["image", settings, type, "alpha=False"]))
     lines = [f'DTYPE = "{dtype}"', f"image = {image}", f"f = pipe.filters.{name}({arguments})"]
-    inputs = () if image is data else (Input("image", data, None),)
+    lines += [f"f = f / {255.0 if dtype == 'uint8' else 65535.0}"] * (bool(type) and "int" in dtype)
+    inputs = () if image is constant else (Input("image", data, None),)
     return Case(
         seed,
         target,

@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 
 import pipe
 from pipe.errors import DefinitionError, InputError
+from pipe.filters.frame import NotAVolume
 from pipe.io.cube import read_cube
 from pipe.io.formats import BY_SUFFIX
 from pipe.io.picture import Picture
@@ -26,16 +28,28 @@ Alpha = bool | tuple[bool | None, bool | None] | None
 NAMES = [name for name in pipe.filters.__all__ if name != "collapse_pyramid"]  # That one takes a list.
 WHAT_A_FILTER_IS = "the first argument is FILE.py, FILE.py:FUNC or a name that `pipe filters` lists"
 
-_BLEND = ("box", "gaussian", "pyramid_down", "pyramid_up", "remap", "resize", "rotate", "warp_affine")
+_BLEND = (
+    "box",
+    "gaussian",
+    "pyramid_down",
+    "pyramid_up",
+    "remap",
+    "resize",
+    "rotate",
+    "warp_affine",
+    "warp_perspective",
+)
 """They take means of pixels, in which the colour of a transparent one must not count."""
 _OTHERS_KEEPING_LIGHT = (
     "bilateral",
+    "closing",
     "composite",
     "dilate",
     "erode",
     "gaussian_pyramid",
     "grey",
     "median",
+    "opening",
     "unsharp",
 )
 _TYPES = ("uint8", "uint16", "uint32", "uint64", "int16", "int32", "int64", "float32", "float64")
@@ -74,6 +88,15 @@ class BuiltIn:
         """Whether a number in the result stands for the same light as that number in the image."""
         return self.name in (*_BLEND, *_OTHERS_KEEPING_LIGHT)
 
+    @cached_property
+    def is_for_volumes(self) -> bool:
+        """Whether its settings make it work across the planes of a stack, which the filter itself tells."""
+        try:
+            self._function(*(pipe.ImageParam("uint8", 2) for _ in self.inputs), **self._values)
+        except (DefinitionError, TypeError) as error:  # `output` reports any other fault.
+            return isinstance(error, NotAVolume)
+        return False
+
     def setting(self, key: str) -> Any:
         return self._values.get(key, self.defaults[key])
 
@@ -96,13 +119,16 @@ class BuiltIn:
         has_alpha = pictures[0].has_alpha
         return channels(pictures[0].pixels) == 4 and not self.blends if has_alpha is None else has_alpha
 
-    def output(self, dtypes: Sequence[DType] = (), alpha: Alpha = None) -> pipe.Func | list[pipe.Func]:
-        """For inputs of these types, by default of 8 bits."""
+    def output(
+        self, dtypes: Sequence[DType] = (), alpha: Alpha = None, rank: int = 3
+    ) -> pipe.Func | list[pipe.Func]:
+        """For inputs of these types, by default of 8 bits. A filter of volumes takes stacks of this rank."""
+        rank = max(rank, 4) if self.is_for_volumes else 3
         for key in self.required:
             if key not in self._values:
                 raise InputError(f"{self.name} needs `{key}`; give it with --set {key}=VALUE")
         images = [
-            pipe.ImageParam("uint8" if dtype.kind == "b" else dtype, 2 if _is_map(name) else 3, name)
+            pipe.ImageParam("uint8" if dtype.kind == "b" else dtype, 2 if _is_map(name) else rank, name)
             for name, dtype in zip(self.inputs, dtypes or self._usual_types)
         ]
         try:
@@ -115,12 +141,24 @@ class BuiltIn:
         return output
 
     def compile(
-        self, target: pipe.Target | str, dtypes: Sequence[DType] = (), alpha: Alpha = None, **options: Any
+        self,
+        target: pipe.Target | str,
+        dtypes: Sequence[DType] = (),
+        alpha: Alpha = None,
+        rank: int = 3,
+        **options: Any,
     ) -> pipe.Executable:
-        key = (target, alpha or None, *(dtypes or self._usual_types), *options.items(), repr(self._values))
+        key = (
+            target,
+            alpha or None,
+            rank,
+            *(dtypes or self._usual_types),
+            *options.items(),
+            repr(self._values),
+        )
         with self._compiling:
             if key not in self._compiled:
-                self._compiled[key] = pipe.compile(self.output(dtypes, alpha), target, **options)
+                self._compiled[key] = pipe.compile(self.output(dtypes, alpha, rank), target, **options)
             return self._compiled[key]
 
     def _value(self, key: str, text: str) -> Any:
@@ -150,9 +188,9 @@ def _parsed(text: str) -> Any:
     """A number, a list, a size such as `640x480` or `640x`, a file's array, or else a word."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    if re.fullmatch(r"[0-9]{1,20}x[0-9]{,20}|x[0-9]{1,20}", text):
+    if re.fullmatch(r"(?=.*[0-9])[0-9]{,20}(x[0-9]{,20}){1,2}", text):
         return tuple(int(side) if side else None for side in text.split("x"))
-    if re.fullmatch(r"[0-9.]+x[0-9.]+", text):
+    if re.fullmatch(r"[0-9.]+(x[0-9.]+){1,2}", text):
         text = text.replace("x", ",")
     if Path(text).suffix.lower() == ".cube":
         return read_cube(Path(text))

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from pipe.errors import InputError
+from pipe.io.axes import channel_axis
 from pipe.io.chunks import blockwise
 from pipe.io.colour import convert
-from pipe.io.picture import Loss, Picture
+from pipe.io.picture import Loss, Part, Picture
 from pipe.io.samples import Array, channels, white
 
 DType = np.dtype[Any]
@@ -84,6 +85,20 @@ def ambiguity(pixels: Array) -> str:
         f"the shape {pixels.shape} may be a stack of planes or an image of {channels(pixels)} channels; "
         "give --axes reversed for (Z, Y, X), or --axes image for (H, W, C)"
     )
+
+
+def check_volume(picture: Picture) -> None:
+    """Refuses a picture that a filter in three dimensions would misread."""
+    if picture.pixels.ndim < 4:
+        raise InputError(
+            "these settings are for a stack of planes, and it is one image; give one or two numbers, "
+            "or for a 3-D .npy or zarr, --axes reversed"
+        )
+    stacked = [axis for axis in picture.axes if axis not in ("Y", "X", channel_axis(picture.axes))]
+    if "Z" in stacked[:-1]:
+        raise InputError(f"its axes are {picture.axes}, with {stacked[-1]} inside Z; save it with Z inside")
+    if picture.native.get(Part.NO_DATA) is not None:
+        raise InputError("it is a map with a no-data value, whose images are filtered only one by one")
 
 
 def is_light(dtype: DType) -> bool:

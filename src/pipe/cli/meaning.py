@@ -26,10 +26,12 @@ def is_image(result: Array, source: Picture, built_in: BuiltIn | None) -> bool:
 def transform(built_in: BuiltIn | None, output: int, source: Array, result: Array) -> Array | None:
     """From a place in the result to that place in the source. None if the filter does not tell."""
     old, new = np.array(size_of(source)), np.array(size_of(result))
+    if source.ndim > 3 and source.shape[:-3] != result.shape[:-3]:
+        return None  # The distance between planes has changed.
     match built_in and built_in.name:
         case "resize" if built_in:
             scale = built_in.setting("scale")
-            across, down = old / new if scale is None else np.ones(2) / scale
+            across, down = old / new if scale is None else np.ones(2) / np.ravel(scale)[:2]
             return affine(across, 0, 0, 0, down, 0)
         case "pyramid_down":
             return _HALVING
@@ -41,11 +43,11 @@ def transform(built_in: BuiltIn | None, output: int, source: Array, result: Arra
             angle = math.radians(built_in.setting("angle"))
             cos, sin = round(math.cos(angle), 14), round(math.sin(angle), 14)
             return np.asarray(_shift(*old / 2) @ affine(cos, -sin, 0, sin, cos, 0) @ _shift(*-new / 2))
-        case "warp_affine" if built_in:
+        case "warp_affine" if built_in and not built_in.is_for_volumes:
             matrix = affine(*np.ravel(built_in.setting("matrix"))[:6])
             back = matrix if built_in.setting("inverse") else np.asarray(np.linalg.inv(matrix))
             return _shift(0.5, 0.5) @ back @ _shift(-0.5, -0.5)
-        case "remap":
+        case "remap" | "warp_affine" | "warp_perspective":
             return None
     return np.eye(3) if np.array_equal(old, new) else None
 

@@ -33,12 +33,16 @@ class Page:
         built_in = filter.built_in
         # A mean of premultiplied colours is already weighed by alpha, and keeps light in clear pixels.
         self._stays_premultiplied = bool(built_in and built_in.blends and pictures[0].premultiplied)
+        is_volume = bool(built_in and built_in.is_for_volumes)
         self._masks_holes = bool(built_in and built_in.blends and meaning.can_mask_holes(pictures[0]))
         try:
+            if is_volume:
+                conversions.check_volume(pictures[0])
             self.pictures = [self._prepared(index, picture) for index, picture in enumerate(pictures)]
             if built_in:  # It is compiled for the types of its files, so that they keep their depth.
                 dtypes = [each.pixels.dtype for each in self.pictures]
                 self._kinds = {"dtypes": dtypes, "alpha": built_in.alpha_of(self.pictures)}
+                self._kinds |= {"rank": pictures[0].pixels.ndim} if is_volume else {}
                 self.filter = replace(filter, run=built_in.compile(**self._kinds, **filter.options))
         except PipeError as error:
             raise InputError(f"{self._names}: {error}") from error

@@ -18,6 +18,8 @@ def size_setting(filter: Filter) -> str | None:
     built_in = filter.built_in
     if not built_in or built_in.name != "resize" or built_in.setting("interpolation") == "nearest":
         return None
+    if built_in.is_for_volumes:
+        return None
     return next((key for key in ("size", "fit") if built_in.setting(key) is not None), None)
 
 

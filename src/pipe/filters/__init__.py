@@ -7,6 +7,8 @@ what lies beyond the edges, by SciPy's names: "nearest", "reflect", "mirror", "w
 from pipe.filters.colour import colour_matrix, grey, hsv_to_rgb, rgb_to_hsv, rgb_to_ycbcr, ycbcr_to_rgb
 from pipe.filters.compositing import composite
 from pipe.filters.linear import box, convolve, convolve_separable, correlate, sobel
+from pipe.filters.medians import median
+from pipe.filters.morphology import closing, dilate, erode, opening
 from pipe.filters.pyramids import (
     collapse_pyramid,
     gaussian_pyramid,
@@ -14,18 +16,18 @@ from pipe.filters.pyramids import (
     pyramid_down,
     pyramid_up,
 )
-from pipe.filters.ranks import dilate, erode, median
 from pipe.filters.resizing import resize
 from pipe.filters.smoothing import bilateral, gaussian, unsharp
 from pipe.filters.statistics import equalise, histogram, integral
 from pipe.filters.tones import gamma, linear_to_srgb, lut, lut3d, srgb_to_linear, threshold
-from pipe.filters.warps import remap, rotate, warp_affine
+from pipe.filters.warps import remap, rotate, warp_affine, warp_perspective
 
 color_matrix, equalize, gray = colour_matrix, equalise, grey
 
 __all__ = [
     "bilateral",
     "box",
+    "closing",
     "collapse_pyramid",
     "color_matrix",
     "colour_matrix",
@@ -50,6 +52,7 @@ __all__ = [
     "lut",
     "lut3d",
     "median",
+    "opening",
     "pyramid_down",
     "pyramid_up",
     "remap",
@@ -62,5 +65,6 @@ __all__ = [
     "threshold",
     "unsharp",
     "warp_affine",
+    "warp_perspective",
     "ycbcr_to_rgb",
 ]

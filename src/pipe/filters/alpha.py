@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipe.errors import DefinitionError, InputError
-from pipe.filters.arithmetic import float_for, rounded, white
+from pipe.filters.arithmetic import float_for, rounded, type_or, white
 from pipe.filters.frame import Frame, c
 from pipe.filters.settings import Real, Whole, real
 from pipe.ir.types import F64, U8, Type
@@ -62,10 +62,19 @@ class Alpha:
                 f"{name} cannot tell whether the fourth channel of this {frame.type} image is alpha; "
                 "pass alpha=True to leave it as it is, or alpha=False to treat it like the others"
             )
-            if frame.known_channels == 4 and matters is True:
+            if frame.known_extent(2) == 4 and matters is True:
                 raise DefinitionError(message)
             frame = frame.requiring(~(has_four & matters), InputError, message)
         return Alpha.of(frame, alpha)
+
+    def converted(self, type: Type) -> Alpha:
+        """The same channels, ready to be blended into a result of some type."""
+        return Alpha(self.frame.converted(type), self.condition)
+
+    def blended(self, name: str, blend: Blend, cval: Real, type: Any) -> Expr:
+        """Like `weighted`, rounded to a filter's `type=`."""
+        type = type_or(self.frame.type, type)
+        return rounded(type, self.converted(type).weighted(name, blend, cval))
 
     @property
     def channel(self) -> Whole:
@@ -131,6 +140,6 @@ class Alpha:
 def _has_four_channels(frame: Frame) -> Expr | None:
     """None if it surely has not. The planes of a stack are no channels."""
     span = frame.spans[2] if frame.has_channels else None
-    if span is None or frame.is_stack or frame.known_channels not in (None, 4):
+    if span is None or frame.is_stack or frame.known_extent(2) not in (None, 4):
         return None
     return (Expr(span.extent) == 4) & ~frame.compiles_as_stack

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipe.errors import DefinitionError
-from pipe.filters import settings
+from pipe.filters import matrices, settings
 from pipe.filters.alpha import Alpha, check_alpha
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, from_unit, rounded, to_unit, white
 from pipe.filters.frame import Frame, Image, c, reusable
@@ -64,12 +64,14 @@ def _mixed(frame: Frame, matrix: Array, offsets: Sequence[Any]) -> list[Expr]:
 def colour_matrix(image: Image, matrix: Any, offset: Any = 0, *, alpha: bool | None = None) -> Func:
     """Mixes channels: each pixel becomes `matrix @ pixel + offset`.
 
-    `matrix` has a row for each channel of the result, of numbers or Params. `offset` is in the image's own
-    units: one number, or one for each row. With `alpha=True`, a matrix of 1 or 3 columns keeps alpha.
+    `matrix` has a row for each channel of the result, of numbers or Params, or is an input. `offset` is in
+    the image's own units: one number, or one for each row. With `alpha=True`, a matrix of 1 or 3 columns
+    keeps alpha.
     Edges: none. Rounding: to the nearest, halves up and saturating. For 8-bit pixels and no Param, the
     weights are rounded to 14 bits after the point, and the sums are exact.
     """
-    frame, weights = Frame.of(image), settings.grid("matrix", matrix, 2)
+    frame, rows = matrices.given(Frame.of(image), matrix, (3, 3))
+    weights = settings.grid("matrix", rows, 2)
     is_list = isinstance(offset, list | tuple | np.ndarray)
     offsets = settings.grid("offset", offset if is_list else [offset] * len(weights), 1)
     if len(offsets) != len(weights):

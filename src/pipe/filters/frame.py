@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import operator
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
-from pipe.errors import DefinitionError, LimitError, PipeError
-from pipe.filters.arithmetic import rounded
-from pipe.filters.settings import Real, Whole, choice, pair, real
+from pipe.errors import DefinitionError, InputError, LimitError, PipeError
+from pipe.filters.arithmetic import Array, float_for, rounded
+from pipe.filters.settings import Real, Whole, choice, listed, real
 from pipe.graph.inputs import AXES_ARE_REVERSED, array_axes
 from pipe.graph.stage import Requirement
 from pipe.io.axes import is_ambiguous
 from pipe.ir.ops import Op
-from pipe.ir.types import Type
+from pipe.ir.types import F64, Type
 from pipe.lang import edges
 from pipe.lang import functions as fn
-from pipe.lang.casts import f32
+from pipe.lang.casts import cast, f32
 from pipe.lang.expr import Expr, Value, Var, number
 from pipe.lang.func import Func
 from pipe.lang.images import bounds_of, coordinates
@@ -43,6 +44,14 @@ _EDGE_RULES = {
 }
 Mode = Literal["nearest", "reflect", "mirror", "wrap", "constant"]
 MODES = get_args(Mode)
+_OWN_AXES = (
+    "a filter in three dimensions needs to know the order of this image's axes; give its Buffer or "
+    'ImageParam axes="reversed" for (Z, Y, X), or axes="image" for (H, W, C)'
+)
+
+
+class NotAVolume(DefinitionError):
+    """A 2-D image was given settings for three dimensions."""
 
 
 class Span(NamedTuple):
@@ -101,6 +110,8 @@ class Frame:
     """Whether the pixels came from floats, so that multiplying one by 0 might not give 0."""
     requirements: tuple[Requirement, ...] = ()
     """What each call of the result is checked for."""
+    space: tuple[int, ...] = (0, 1)
+    """The dimensions that the filter works along: x and y, and for a volume the one that counts planes."""
 
     @staticmethod
     def of(image: Any, name: str = "image", least_dimensions: int = 2) -> Frame:
@@ -131,7 +142,7 @@ class Frame:
 
     @property
     def has_channels(self) -> bool:
-        return len(self.spans) > 2
+        return len(self.spans) > 2 and 2 not in self.space
 
     @property
     def is_stack(self) -> bool:
@@ -143,10 +154,9 @@ class Frame:
         """Like `is_stack`, but it also heeds the `axes=` of `compile`, which is not known yet."""
         return Expr._wrap(AXES_ARE_REVERSED) if self.axes is None else Expr(self.is_stack)
 
-    @property
-    def known_channels(self) -> int | None:
-        """The number of channels, if it is a constant, a promised one, or that of an array."""
-        count = Expr(self.span(2).extent)._node
+    def known_extent(self, dimension: int) -> int | None:
+        """An extent, if it is a constant, a promised one, or that of an array."""
+        count = Expr(self.span(dimension).extent)._node
         if count.op == Op.SIZE and count.attr[1] in count.ref.bounds:
             count = count.ref.bounds[count.attr[1]][1]
         if count.op == Op.SIZE and (image := count.ref).data is not None:
@@ -169,6 +179,46 @@ class Frame:
             )
         return span
 
+    @property
+    def extents(self) -> list[Whole]:
+        return [self.span(d).extent for d in self.space]
+
+    @property
+    def point(self) -> list[Var]:
+        """The Vars of the dimensions that the filter works along."""
+        return [self.vars[d] for d in self.space]
+
+    def as_volume(self) -> Frame:
+        """Adds the planes to x and y. They are the third dimension, except in `(N, H, W, C)`."""
+        if len(self.spans) < 3:
+            raise NotAVolume(
+                f"three settings, or a 3-D kernel, are for a volume, and {self.pixels.name()!r} is 2-D"
+            )
+        if len(self.spans) == 3 or self.is_stack:
+            return replace(self, space=(0, 1, 2))
+        return replace(self, space=(0, 1, 3)).requiring(~self.compiles_as_stack, InputError, _OWN_AXES)
+
+    def spanning(self, *settings: Any) -> Frame:
+        """A volume if any of these settings has three entries."""
+        return self.as_volume() if any(len(listed(each)) == 3 for each in settings) else self
+
+    def under(self, kernel: Array) -> tuple[Frame, Array]:
+        """A volume if a kernel is 3-D, and that kernel as `[z, y, x]`. Its axes are in the image's order."""
+        if kernel.ndim < 3:
+            return self, kernel
+        volume = self.as_volume()
+        if len(self.spans) > 3:
+            return volume, kernel
+        if self.axes == "image":
+            return volume, np.moveaxis(kernel, 2, 0)
+        return volume.requiring(self.compiles_as_stack, InputError, _OWN_AXES), kernel
+
+    def converted(self, type: Type) -> Frame:
+        """The pixels to blend into a result of some type: as floats, unless it is their own."""
+        if type is self.type:
+            return self
+        return self.stage("as_floats", cast(F64 if type is F64 else float_for(self.type), self.at()))
+
     def requiring(self, holds: Expr, error: builtins.type[PipeError], message: str) -> Frame:
         """The same frame, whose result refuses any call for which a condition is false."""
         if holds._node.free:
@@ -176,10 +226,10 @@ class Frame:
         return replace(self, requirements=(*self.requirements, Requirement(holds._node, error, (message,))))
 
     def limiting(self, name: str, setting: Any, limit: Limit) -> Frame:
-        """Refuses a setting, or either of a pair, that is past a limit: a number now, a Param at a call."""
+        """Refuses a setting, or any of its entries, that is past a limit: a number now, a Param at a call."""
         message = f"{name} must be at most {limit.most} {limit.unit}; {limit.way_out}"
         frame = self
-        for part in pair(name, setting):
+        for part in listed(setting):
             if isinstance(part, Expr):
                 frame = frame.requiring(f32(part) <= limit.most, LimitError, message)
             elif (number(part) or 0) > limit.most:
@@ -189,29 +239,38 @@ class Frame:
     def at(self, column: Value = x, row: Value = y, channel: Value = c) -> Expr:
         return Expr(self.pixels[[column, row, channel, *self.vars[3:]][: len(self.spans)]])
 
-    def at_or(self, column: Expr, row: Expr, channel: Value, cval: Real) -> Expr:
+    def placed(self, place: Sequence[Value], channel: Value = c) -> Expr:
+        """The pixel with these coordinates in x, y and any planes."""
+        moved = {2: channel} | dict(zip(self.space, place))
+        return Expr(self.pixels[[moved.get(d, var) for d, var in enumerate(self.vars)]])
+
+    def placed_or(self, place: Sequence[Expr], channel: Value, cval: Real) -> Expr:
         """`cval` outside. The test is not one that guards a read, which would clamp the channel too."""
-        near_column, near_row = self.span(0).clamp(column), self.span(1).clamp(row)
-        is_inside = (near_column == column) & (near_row == row)
-        outside = rounded(self.type, real("cval", cval))
-        return Expr(fn.select(is_inside, self.at(near_column, near_row, channel), outside))
+        near = [self.span(d).clamp(index) for d, index in zip(self.space, place)]
+        is_inside = reduce(operator.and_, map(operator.eq, near, place))
+        return Expr(fn.select(is_inside, self.placed(near, channel), rounded(self.type, real("cval", cval))))
+
+    def moved(self, offsets: Sequence[Value]) -> Expr:
+        """The pixel at these offsets in x, y and any planes."""
+        return self.placed([var + offset for var, offset in zip(self.point, offsets)])
 
     def along(self, dimension: int, index: Value) -> Expr:
-        """The pixel at another x, or at another y."""
-        return self.at(row=index) if dimension else self.at(column=index)
+        """The pixel with another coordinate in one dimension."""
+        return Expr(self.pixels[[index if d == dimension else var for d, var in enumerate(self.vars)]])
 
     def shifted(self, dimension: int, offset: Value) -> Expr:
         return self.along(dimension, self.vars[dimension] + offset)
 
-    def padded(self, mode: str, cval: Real = 0) -> Frame:
-        """The same pixels, continued without end in x and y."""
-        plane = [self.span(0), self.span(1)]
+    def padded(self, mode: Mode, cval: Real = 0) -> Frame:
+        """The same pixels, continued without end in x, y and any planes."""
         if choice("mode", mode, MODES) == "constant":
-            return self.stage("constant_exterior", self.at_or(x, y, c, cval))
-        return replace(self, pixels=_EDGE_RULES[mode](self.pixels, plane))
+            return self.stage("constant_exterior", self.placed_or(self.point, c, cval))
+        ends = [self.span(d) if d in self.space else None for d in range(max(self.space) + 1)]
+        return replace(self, pixels=_EDGE_RULES[mode](self.pixels, ends))
 
-    def with_size(self, width: Whole, height: Whole) -> Frame:
-        return replace(self, spans=(Span(0, width), Span(0, height), *self.spans[2:]))
+    def with_size(self, *extents: Whole) -> Frame:
+        new = {d: Span(0, extent) for d, extent in zip(self.space, extents)}
+        return replace(self, spans=tuple(new.get(d, span) for d, span in enumerate(self.spans)))
 
     def with_channels(self, count: Whole) -> Frame:
         return replace(self, spans=(*self.spans[:2], Span(0, count), *self.spans[3:]))

@@ -8,6 +8,7 @@ WINDOW = Limit(8191, "pixels", _SHRINK)
 SIGMA = Limit(1000, "pixels", _SHRINK)
 AREA = Limit(1 << 18, "pixels", _SHRINK)
 """For windows that are not separable, so that every pixel of them is visited."""
+BOX = Limit(1 << 30, "voxels", _SHRINK)
 DISC = Limit(511, "pixels", _SHRINK)
 DISC_SIGMA = Limit(170, "pixels", _SHRINK)
 SIDE = Limit(1 << 22, "pixels", "ask for a smaller result")

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
 
+from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, product, rounded, total, type_or
-from pipe.filters.frame import Frame, Image, Mode, reusable, x, y
+from pipe.filters.frame import Frame, Image, Mode, reusable
 from pipe.filters.settings import Real, Size
-from pipe.filters.windows import MOST_TAPS, rectangle
+from pipe.filters.windows import MOST_TAPS, PASSES, area_of, rectangle
 from pipe.ir.types import F32, I16, I32, I64, U16, Type
 from pipe.lang import functions as fn
 from pipe.lang import reductions
@@ -29,39 +32,44 @@ _NEARLY_ONE = 0.01
 
 
 def _looped(name: str, frame: Frame, kernel: Frame, work: Type, sign: int, may_be_zero: bool = True) -> Expr:
-    across, down = kernel.span(0), kernel.span(1)
-    k = RDom([(0, across.extent), (0, down.extent)], "k")
-    pixel = frame.at(x + sign * (k.x - across.extent // 2), y + sign * (k.y - down.extent // 2))
-    weight = kernel.at(across.min + k.x, down.min + k.y)
+    spans = [kernel.span(d) for d in range(len(frame.space))]
+    k = RDom([(0, span.extent) for span in spans], "k")
+    pixel = frame.moved([sign * (k[d] - span.extent // 2) for d, span in enumerate(spans)])
+    weight = kernel.pixels[[span.min + k[d] for d, span in enumerate(spans)]]
     term = product(cast(work, weight), cast(work, pixel), may_be_zero and frame.may_be_nan)
     return reductions.sum(k, term, f"{name}_sum")
 
 
 def correlated(name: str, frame: Frame, kernels: Sequence[Array], sign: int = 1) -> tuple[Expr, int]:
-    """A padded frame under each 2-D kernel in turn, and what that is to be divided by.
+    """A padded frame under each kernel in turn, and what that is to be divided by.
 
     A `sign` of -1 mirrors the kernels about their centres.
     """
     sums, value = Accumulator.of(frame.type), None
-    for kernel in kernels:
-        frame = frame if value is None else frame.stage(f"{name}_rows", value)
-        sums, (height, width) = sums.then(kernel), kernel.shape
+    for label, kernel in zip(("", *PASSES), kernels):
+        frame = frame if value is None else frame.stage(f"{name}_{label}", value)
+        sums = sums.then(kernel)
         if kernel.dtype == object or np.count_nonzero(kernel) <= MOST_TAPS:
             value = sums.sum(
-                (weight, frame.at(x + sign * (column - width // 2), y + sign * (row - height // 2)))
-                for (row, column), weight in np.ndenumerate(sums.weights)
+                (weight, frame.moved([sign * (k - n // 2) for k, n in zip(place, kernel.shape)][::-1]))
+                for place, weight in np.ndenumerate(sums.weights)
+                if isinstance(weight, Expr) or weight
             )
         else:
             with np.errstate(all="ignore"):
                 weights = sums.weights.astype(sums.type.dtype)
-            table = Frame.of_table(weights, f"{name}_weights")
-            value = _looped(name, frame, table, sums.type, sign, may_be_zero=not weights.all())
+            table = Buffer(weights, f"{name}_weights", axes="reversed" if weights.ndim > 2 else None)
+            value = _looped(name, frame, Frame.of_table(table, name), sums.type, sign, not weights.all())
     assert value is not None
     return value, sums.divisor
 
 
-def separable(across: Any, down: Any) -> list[Array]:
-    return [np.asarray(across)[None, :], np.asarray(down)[:, None]]
+def separable(*lines: Any) -> list[Array]:
+    """A kernel for each line of weights: along x, along y, and along z if there is a third."""
+    return [
+        np.asarray(line).reshape([-1 if axis == d else 1 for axis in range(len(lines))][::-1])
+        for d, line in enumerate(lines)
+    ]
 
 
 def _is_mean(least: Any, sum: Any) -> Any:
@@ -77,8 +85,8 @@ def _numbers_take_a_mean(kernels: Sequence[Array]) -> Expr | bool:
 
 
 def _image_takes_a_mean(name: str, kernel: Frame) -> Expr:
-    k = RDom([kernel.span(0), kernel.span(1)], "k")
-    weight = f32(kernel.at(k.x, k.y))
+    k = RDom([kernel.span(d) for d in range(len(kernel.spans))], "k")
+    weight = f32(kernel.pixels[[k[d] for d in range(len(kernel.spans))]])
     least, gain = reductions.minimum(k, weight, f"{name}_least"), reductions.sum(k, weight, f"{name}_gain")
     return Expr(_is_mean(least, gain))
 
@@ -117,10 +125,14 @@ def _with_numbers(name: str, alpha: Alpha, kernels: Sequence[Array], sign: int, 
 def _with_kernel(name: str, image: Image, alpha: Any, kernel: Any, sign: int, *options: Any) -> Func:
     frame = Frame.of(image)
     if not isinstance(kernel, Func | ImageParam | Buffer):
-        numbers = settings.grid("kernel", kernel, 2, limits.AREA)
+        frame, numbers = frame.under(settings.grid("kernel", kernel, 2, 3, limit=limits.AREA))
         return _with_numbers(name, Alpha.of(frame, alpha), [numbers], sign, *options)
     weights = Frame.of_table(kernel, "kernel", 2)
-    frame = frame.limiting("kernel", f32(weights.span(0).extent) * f32(weights.span(1).extent), limits.AREA)
+    if len(weights.spans) > 3:
+        raise DefinitionError(f"kernel must have 2 or 3 dimensions, not {len(weights.spans)}")
+    frame = frame.spanning(weights.spans)
+    area = math.prod(f32(weights.span(d).extent) for d in range(len(weights.spans)))
+    frame = frame.limiting("kernel", area, limits.AREA)
 
     def sums(source: Frame) -> tuple[Expr, int]:
         return _looped(name, source, weights, float_for(source.type), sign), 1
@@ -138,10 +150,11 @@ def convolve(
     type: Any = None,
     alpha: bool | None = None,
 ) -> Func:
-    """Convolves with a 2-D kernel, which is mirrored, as in SciPy.
+    """Convolves with a kernel, which is mirrored, as in SciPy.
 
-    `kernel` is rows of numbers or Params, or a 2-D image. Its centre is at `size // 2`. One that sums to 1
-    with no negative weight is a blur, and weighs colours by alpha. Any other leaves alpha as it is.
+    `kernel` is rows of numbers or Params, or an image, and is 3-D for a volume. Its centre is at `size // 2`.
+    One that sums to 1 with no negative weight is a blur, and weighs colours by alpha. Any other leaves alpha
+    as it is.
     Edges: by `mode`. Rounding: once, to the nearest of `type` (the image's by default), halves up and
     saturating. Sums of 8- and 16-bit pixels are exact if the weights are plain fractions, such as ninths.
     """
@@ -170,6 +183,7 @@ def convolve_separable(
     image: Image,
     kernel_x: Any,
     kernel_y: Any = None,
+    kernel_z: Any = None,
     *,
     mode: Mode = "nearest",
     cval: Real = 0,
@@ -178,26 +192,36 @@ def convolve_separable(
 ) -> Func:
     """Convolves with one list of weights along x, and another (by default the same) along y.
 
+    With `kernel_z`, it convolves a volume across its planes too.
     Edges: by `mode`. Rounding: as for `convolve`, with none between the two passes.
     """
-    found = Alpha.of(Frame.of(image), alpha)
-    across = settings.grid("kernel_x", kernel_x, 1, limits.WINDOW)
-    down = across if kernel_y is None else settings.grid("kernel_y", kernel_y, 1, limits.WINDOW)
-    return _with_numbers("convolve_separable", found, separable(across, down), -1, mode, cval, type)
+    given = {"kernel_x": kernel_x, "kernel_y": kernel_x if kernel_y is None else kernel_y}
+    given |= {} if kernel_z is None else {"kernel_z": kernel_z}
+    lines = [settings.grid(name, line, 1, limit=limits.WINDOW) for name, line in given.items()]
+    found = Alpha.of(Frame.of(image).spanning(lines), alpha)
+    return _with_numbers("convolve_separable", found, separable(*lines), -1, mode, cval, type)
 
 
 @reusable
 def box(
-    image: Image, size: Size = 3, *, mode: Mode = "nearest", cval: Real = 0, alpha: bool | None = None
+    image: Image,
+    size: Size = 3,
+    *,
+    mode: Mode = "nearest",
+    cval: Real = 0,
+    alpha: bool | None = None,
+    type: Any = None,
 ) -> Func:
     """The mean of a rectangle around each pixel.
 
-    `size` is one number or `(width, height)`. An even one reaches further to the left, or up.
-    Edges: by `mode`. Rounding: the exact mean of 8- or 16-bit pixels, to the nearest, halves up.
+    `size` is one number, `(width, height)`, or three for a volume. An even one reaches further to the left,
+    or up.
+    Edges: by `mode`. Rounding: the exact mean of 8- or 16-bit pixels, to the nearest of `type`, halves up.
     """
-    frame = Frame.of(image).limiting("size", size, limits.WINDOW)
-    width, height = settings.sizes("size", size)
-    area = width * height
+    frame = Frame.of(image).spanning(size).limiting("size", size, limits.WINDOW)
+    sides = settings.sizes("size", size, len(frame.space))
+    area = reduce(operator.mul, sides)
+    frame = frame.limiting("the window's volume", area_of(sides), limits.BOX) if sides[2:] else frame
 
     def mean(source: Frame, cval: Real) -> Expr:
         type, work = source.type, float_for(source.type)
@@ -205,17 +229,24 @@ def box(
             most = (1 << type.width) * (I32.high if isinstance(area, Expr) else area)
             work = next((t for t in (U16 if type.is_uint() else I16, I32) if most <= t.high), I64)
         wide = source.stage("box_wide", cast(work, source.padded(mode, cval).at()))
-        return divided(type, rectangle("box", wide, width, height, "sum"), area)
+        return divided(type, rectangle("box", wide, sides, "sum"), area)
 
-    return frame.result("box", Alpha.of(frame, alpha).weighted("box", mean, cval))
+    return frame.result("box", Alpha.of(frame, alpha).blended("box", mean, cval, type))
+
+
+def slopes(frame: Frame, axes: str) -> list[Expr]:
+    """Sobel's derivative of a padded frame, along each of the axes "x", "y" or "z" that are named."""
+    names = "xyz"[: len(frame.space)]
+    kernels = {axis: separable(*([-1, 0, 1] if n == axis else [1, 2, 1] for n in names)) for axis in axes}
+    return [correlated(f"sobel_{axis}", frame, lines)[0] for axis, lines in kernels.items()]
 
 
 @reusable
 def sobel(
     image: Image,
-    axis: Literal["x", "y"] | None = None,
+    axis: Literal["x", "y", "z"] | None = None,
     *,
-    scale: Real = 1,
+    scale: Real | tuple[Real, ...] = 1,
     mode: Mode = "nearest",
     cval: Real = 0,
     type: Any = None,
@@ -224,20 +255,28 @@ def sobel(
     """The strength of edges: the length of the 3x3 Sobel gradient, times `scale`.
 
     With `axis="x"` or `"y"` it is that derivative alone, and integers become signed and twice as wide.
-    The weights are 1, 2, 1, as in OpenCV and SciPy, so a step of 1 gives 4. Alpha stays as it is.
+    `scale` may have a number for each derivative, x first. Three, or `axis="z"`, make it 3x3x3, for a volume.
+    The weights are 1, 2, 1, as in OpenCV and SciPy, so a step of 1 gives 4, or 16 in a volume. Alpha stays as
+    it is.
     Edges: by `mode`. Rounding: to the nearest of `type`, halves up and saturating.
     """
-    frame, scale = Frame.of(image).padded(mode, cval), settings.real("scale", scale)
-    kernels = {"x": separable([-1, 0, 1], [1, 2, 1]), "y": separable([1, 2, 1], [-1, 0, 1])}
-    slopes = {name: correlated(f"sobel_{name}", frame, pair)[0] for name, pair in kernels.items()}
-    work = float_for(frame.type)
-    if axis is None:
-        across, down = (cast(work, slope) for slope in slopes.values())
-        value, result = fn.sqrt(across * across + down * down), frame.type
+    frame = Frame.of(image)
+    frame = (frame.as_volume() if axis == "z" else frame.spanning(scale)).padded(mode, cval)
+    work, names = float_for(frame.type), "xyz"[: len(frame.space)]
+    scales = dict(zip(names, settings.per_axis("scale", scale, len(names))))
+
+    def scaled(value: Expr, factor: Any) -> Expr:
+        factor = settings.real("scale", factor)
+        return cast(work, value) * cast(work, factor) if isinstance(factor, Expr) or factor != 1 else value
+
+    if axis is not None:
+        factor = scales[settings.choice("axis", axis, ("x", "y", "z"))]
+        value, result = scaled(slopes(frame, axis)[0], factor), signed_for(frame.type)
     else:
-        value, result = slopes[settings.choice("axis", axis, kernels)], signed_for(frame.type)
-    if isinstance(scale, Expr) or scale != 1:
-        value = cast(work, value) * cast(work, scale)
+        is_shared = all(factor is scale for factor in scales.values())
+        parts = zip(slopes(frame, names), [1] * len(names) if is_shared else scales.values())
+        length = fn.sqrt(total(cast(work, scaled(*part)) ** 2 for part in parts))
+        value, result = scaled(length, scale) if is_shared else length, frame.type
     value = rounded(type_or(result, type), value)
     return frame.result("sobel", Alpha.of(frame, alpha).passed_by(value, rescale=False))
 

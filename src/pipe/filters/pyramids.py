@@ -73,7 +73,7 @@ def pyramid_up(
         return divided(source.type, doubled(rows, 1, down), down.divisor)
 
     frame = Frame.of(image).limiting("size", size, limits.SIDE)
-    extents = [2 * frame.span(d).extent for d in (0, 1)] if size is None else settings.sizes("size", size)
+    extents = [2 * frame.span(d).extent for d in (0, 1)] if size is None else settings.sizes("size", size, 2)
     value = Alpha.of(frame, alpha).weighted("pyramid_up", blend, cval)
     return frame.with_size(*extents).result("pyramid_up", value)
 

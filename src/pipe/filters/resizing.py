@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,12 +15,12 @@ import numpy as np
 from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
-from pipe.filters.arithmetic import Accumulator, divided, float_for, product, rounded
-from pipe.filters.frame import Frame, Image, Span, i, reusable, x, y
+from pipe.filters.arithmetic import Accumulator, divided, float_for, product, rounded, type_or
+from pipe.filters.frame import Frame, Image, Span, i, reusable
 from pipe.filters.kernels import KERNELS
 from pipe.filters.settings import Real, Whole
-from pipe.filters.windows import MOST_TAPS, over
-from pipe.ir.types import Type
+from pipe.filters.windows import MOST_TAPS, PASSES, over
+from pipe.ir.types import F64, Type
 from pipe.lang import functions as fn
 from pipe.lang.casts import cast, f32, i32, u32
 from pipe.lang.expr import Expr, Var
@@ -33,7 +34,7 @@ tap = Var("tap")
 
 @dataclass(frozen=True)
 class _Axis:
-    """Along x or y, `new` pixels of the result cover as much as `old` of the source."""
+    """Along x, y or z, `new` pixels of the result cover as much as `old` of the source."""
 
     name: str
     extent: Whole
@@ -100,7 +101,7 @@ def _scaled(name: str, old_extent: Whole, scale: Real) -> _Axis:
 
 def _fitted(olds: Sequence[Whole], fit: Any) -> list[Whole]:
     """The largest size of the image's shape that is within both `fit` and the image's own size."""
-    sides = settings.pair("fit", fit)
+    sides = settings.per_axis("fit", fit, len(olds))
     most = [
         old if side is None else fn.min(old, settings.whole("fit", side)) for old, side in zip(olds, sides)
     ]
@@ -109,23 +110,27 @@ def _fitted(olds: Sequence[Whole], fit: Any) -> list[Whole]:
 
 
 def _axes(frame: Frame, size: Any, scale: Any, fit: Any) -> list[_Axis]:
-    names, olds = ("resize_x", "resize_y"), [frame.span(d).extent for d in (0, 1)]
+    names, olds = ("resize_x", "resize_y", "resize_z"), frame.extents
     if sum(each is not None for each in (size, scale, fit)) != 1:
         raise DefinitionError("resize takes either a size, as (width, height), or a scale, or a size to fit")
     if fit is not None:
         fitted = _fitted(olds, fit)
         return list(map(_Axis, names, fitted, olds, fitted))
     if size is None:
-        scales = [settings.real("scale", each, above=0) for each in settings.pair("scale", scale)]
+        scales = [
+            settings.real("scale", each, above=0) for each in settings.per_axis("scale", scale, len(olds))
+        ]
         return list(map(_scaled, names, olds, scales))
-    sides = settings.pair("size", size) if isinstance(size, tuple | list | np.ndarray) else ()
+    sides = settings.per_axis("size", size, len(olds)) if isinstance(size, tuple | list | np.ndarray) else ()
     given = {d: settings.whole("size", side) for d, side in enumerate(sides) if side is not None}
     if not given:
         raise DefinitionError(
             f"size must be (width, height), with None for one that keeps the shape, not {size!r}"
         )
     known, extent = next(iter(given.items()))
-    news = [given.get(d, _scaled("", olds[d], f32(extent) / f32(olds[known])).extent) for d in (0, 1)]
+    news = [
+        given.get(d, _scaled("", olds[d], f32(extent) / f32(olds[known])).extent) for d in range(len(olds))
+    ]
     return list(map(_Axis, names, news, olds, news))
 
 
@@ -184,68 +189,69 @@ class _Window:
         return self.sum("sum", term)
 
 
-def _resampled(source: Frame, across: _Window, down: _Window) -> Expr:
-    # Whole rows are blended first, which needs no gathers.
-    rows = source.stage("resize_rows", down.applied(source.padded("nearest"), 1))
-    return rounded(source.type, across.applied(rows, 0))
+def _resampled(source: Frame, windows: Sequence[_Window]) -> Expr:
+    # Whole planes and rows are blended first, which needs no gathers.
+    frame = source.padded("nearest")
+    for axis in range(len(windows) - 1, 0, -1):
+        frame = frame.stage(f"resize_{PASSES[axis - 1]}", windows[axis].applied(frame, frame.space[axis]))
+    return rounded(source.type, windows[0].applied(frame, 0))
 
 
-def _block_mean(source: Frame, width: int, height: int) -> Expr:
+def _block_mean(source: Frame, sides: Sequence[int]) -> Expr:
     """The mean of each block of pixels. One that overhangs the edge takes the mean of those that it has."""
     # Half of a pair is as well repeated, which keeps the divisor constant.
-    is_pair = max(width, height) <= 2
+    is_pair, area = max(sides) <= 2, math.prod(sides)
     frame = source.padded("nearest" if is_pair else "constant")
-    sums = Accumulator.of(frame.type).then(np.full((height, width), 1 / (width * height)))
-    across, down = frame.span(0), frame.span(1)
-    left, top = across.min + width * x, down.min + height * y
+    sums = Accumulator.of(frame.type).then(np.full(sides[::-1], 1 / area))
+    corner = [frame.span(d).min + side * frame.vars[d] for d, side in zip(frame.space, sides)]
     value = sums.sum(
-        (w, frame.at(left + column, top + row)) for (row, column), w in np.ndenumerate(sums.weights)
+        (weight, frame.placed(list(map(operator.add, corner, place[::-1]))))
+        for place, weight in np.ndenumerate(sums.weights)
     )
     if is_pair:
         return divided(frame.type, value, sums.divisor)
-    work = float_for(frame.type)
-    count = fn.min(across.extent - width * x, width) * fn.min(down.extent - height * y, height)
-    return rounded(frame.type, cast(work, value) * (width * height / sums.divisor) / cast(work, count))
+    work, inside = float_for(frame.type), zip(frame.extents, sides, frame.point)
+    count = reduce(operator.mul, (fn.min(extent - side * var, side) for extent, side, var in inside))
+    return rounded(frame.type, cast(work, value) * (area / sums.divisor) / cast(work, count))
 
 
 @reusable
 def resize(
     image: Image,
-    size: tuple[Whole | None, Whole | None] | None = None,
-    scale: Real | tuple[Real, Real] | None = None,
+    size: tuple[Whole | None, ...] | None = None,
+    scale: Real | tuple[Real, ...] | None = None,
     interpolation: Interpolation = "bilinear",
     *,
-    fit: tuple[Whole | None, Whole | None] | None = None,
+    fit: tuple[Whole | None, ...] | None = None,
     antialias: bool = True,
     alpha: bool | None = None,
+    type: Any = None,
 ) -> Func:
     """Resizes to a `size` of `(width, height)`, by a `scale`, or to `fit` within a `(width, height)`.
 
+    Each takes three numbers for a volume.
     None for the width or the height keeps the shape. So does `fit`, which never enlarges. `interpolation` is
     "nearest", "area", "bilinear", "cubic" or "lanczos". When the last three shrink, they widen to cover every
     pixel, as in Pillow. With `antialias=False` they do not, and each is as in OpenCV.
-    Edges: the nearest pixel, but a widened window stops at the edge. Rounding: once, to the nearest, halves
-    up and saturating. A scaled size is rounded too, with halves to even, and is at least 1.
+    Edges: the nearest pixel, but a widened window stops at the edge. Rounding: once, to the nearest of
+    `type`, halves up and saturating. A scaled size is rounded too, with halves to even, and is at least 1.
     """
-    frame = Frame.of(image).limiting("size", size, limits.SIDE).limiting("scale", scale, limits.SCALE)
-    for each in () if scale is None else settings.pair("scale", scale):
+    frame = Frame.of(image).spanning(size, scale, fit)
+    frame = frame.limiting("size", size, limits.SIDE).limiting("scale", scale, limits.SCALE)
+    for each in () if scale is None else settings.listed(scale):
         frame = frame.limiting("1 / scale", 1.0 / settings.real("scale", each, above=0), limits.SCALE)
-    (across, down), found = _axes(frame, size, scale, fit), Alpha.of(frame, alpha)
-    blocks = [
-        a.old for a in (across, down) if isinstance(a.new, int) and a.new == 1 and isinstance(a.old, int)
-    ]
+    axes, found, type = _axes(frame, size, scale, fit), Alpha.of(frame, alpha), type_or(frame.type, type)
+    blocks = [a.old for a in axes if isinstance(a.new, int) and a.new == 1 and isinstance(a.old, int)]
     if settings.choice("interpolation", interpolation, get_args(Interpolation)) == "nearest":
-        column, row = (axis.floor(axis.old)[0] for axis in (across, down))
-        value = frame.padded("nearest").at(frame.span(0).min + column[x], frame.span(1).min + row[y])
-    elif interpolation == "area" and len(blocks) == 2 and blocks[0] * blocks[1] <= MOST_TAPS:
-        value = found.weighted("resize", lambda source, _: _block_mean(source, *blocks))
+        place = [frame.span(d).min + a.floor(a.old)[0][frame.vars[d]] for d, a in zip(frame.space, axes)]
+        value = rounded(type, frame.padded("nearest").placed(place))
+    elif interpolation == "area" and len(blocks) == len(axes) and math.prod(blocks) <= MOST_TAPS:
+        value = found.blended("resize", lambda source, _: _block_mean(source, blocks), 0, type)
     else:
-        windows = [
-            _Window.of(axis, frame.span(d).extent, interpolation, antialias, float_for(frame.type))
-            for d, axis in enumerate((across, down))
-        ]
+        work = F64 if type is F64 else float_for(frame.type)
+        windows = [_Window.of(a, old, interpolation, antialias, work) for a, old in zip(axes, frame.extents)]
         for window in windows:
             if window.is_capped:
                 frame = frame.limiting("the window of this shrink", window.count, limits.TAPS)
-        value = found.weighted("resize", lambda source, _: _resampled(source, *windows))
-    return frame.with_size(across.extent, down.extent).result("resize", value)
+        value = found.blended("resize", lambda source, _: _resampled(source, windows), 0, type)
+    return frame.with_size(*(axis.extent for axis in axes)).result("resize", value)

@@ -18,8 +18,8 @@ from pipe.limits import Limit
 
 Whole: TypeAlias = "int | Expr"
 Real: TypeAlias = "float | Expr"
-Size: TypeAlias = "Whole | tuple[Whole, Whole]"
-"""One number for both directions, or `(width, height)`."""
+Size: TypeAlias = "Whole | tuple[Whole, ...]"
+"""One number for both x and y, or `(width, height)`, or `(width, height, depth)` for a volume."""
 
 
 def real(name: str, value: Any, *, least: float = -math.inf, above: float = -math.inf) -> Real:
@@ -49,17 +49,28 @@ def fixed(name: str, value: Any, least: int = 1) -> int:
     return int(plain)
 
 
-def pair(name: str, value: Any) -> tuple[Any, Any]:
-    if not isinstance(value, tuple | list | np.ndarray) or number(value) is not None:
-        return value, value
-    if len(value) != 2:
-        raise DefinitionError(f"{name} takes one number, or two with x first, not {value!r}")
-    return value[0], value[1]
+def listed(value: Any) -> list[Any]:
+    """The entries of a setting that has one for each axis, or else just the setting."""
+    return list(value) if isinstance(value, tuple | list | np.ndarray) and number(value) is None else [value]
 
 
-def sizes(name: str, value: Any) -> tuple[Whole, Whole]:
-    width, height = pair(name, value)
-    return whole(name, width), whole(name, height)
+def per_axis(name: str, value: Any, count: int) -> list[Any]:
+    """A setting for each of `count` axes, x first. One number serves them all."""
+    entries = listed(value)
+    if len(entries) == 1 and entries[0] is value:
+        return entries * count
+    if len(entries) != count:
+        wanted = {2: "two", 3: "three"}[count]
+        raise DefinitionError(f"{name} takes one number, or {wanted} with x first, not {value!r}")
+    return entries
+
+
+def pair(name: str, value: Any) -> list[Any]:
+    return per_axis(name, value, 2)
+
+
+def sizes(name: str, value: Any, count: int) -> list[Whole]:
+    return [whole(name, side) for side in per_axis(name, value, count)]
 
 
 def odd(name: str, value: Any) -> Whole:
@@ -78,12 +89,16 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
-def grid(name: str, value: Any, dimensions: int, limit: Limit = MATRIX) -> np.ndarray[Any, Any]:
-    """An array of floats, or of objects if it holds a Param."""
-    limit.check(value.size if isinstance(value, np.ndarray) else 0, name)  # Before it is copied.
-    given = np.array(value.tolist() if isinstance(value, np.ndarray) else value, object)
-    if given.ndim != dimensions or not given.size:
-        wanted = "a list of numbers" if dimensions == 1 else "a list of rows of numbers, all of one length"
+def grid(name: str, value: Any, *dimensions: int, limit: Limit = MATRIX) -> np.ndarray[Any, Any]:
+    """An array with one of these numbers of dimensions: of floats, or of objects if it holds a Param."""
+    is_array = isinstance(value, np.ndarray)
+    limit.check(value.size if is_array else 0, name)  # Before it is copied.
+    is_plain = is_array and value.dtype.kind in "biuf" and value.ndim in dimensions and value.size
+    if is_plain and np.isfinite(value).all():
+        return np.array(value, float)
+    given = np.array(value.tolist() if is_array else value, object)
+    if given.ndim not in dimensions or not given.size:
+        wanted = "a list of numbers" if dimensions == (1,) else "a list of rows of numbers, all of one length"
         raise DefinitionError(f"{name} must be {wanted}, not {value!r}")
     limit.check(given.size, name)
     for place, entry in np.ndenumerate(given):

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
-from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, product, rounded, total, white
+from pipe.filters.arithmetic import (
+    Accumulator,
+    Array,
+    divided,
+    float_for,
+    product,
+    rounded,
+    total,
+    type_or,
+    white,
+)
 from pipe.filters.frame import Frame, Image, Mode, Span, c, i, reusable, x, y
 from pipe.filters.linear import correlated, separable
 from pipe.filters.settings import Real, Size, Whole
-from pipe.filters.windows import MOST_TAPS, over
+from pipe.filters.windows import MOST_TAPS, in_passes, over
 from pipe.ir.types import F32, U8, Type
 from pipe.lang import functions as fn
 from pipe.lang.casts import cast, f32, i32
@@ -46,9 +57,15 @@ def _window(type: Type, sigma: Any, size: Any) -> tuple[Real | None, Whole]:
     return sigma, round(sigma * reach + 1) | 1
 
 
+def _per_axis(frame: Frame, sigma: Any, size: Any) -> Iterator[tuple[Any, Any]]:
+    count = len(frame.space)
+    return zip(settings.per_axis("sigma", sigma, count), settings.per_axis("size", size, count))
+
+
 def _within_limits(frame: Frame, sigma: Any, size: Any) -> Frame:
     """Any sigma will do where a size cuts its window short."""
-    for deviation, side in zip(settings.pair("sigma", sigma), settings.pair("size", size)):
+    frame = frame.spanning(sigma, size)
+    for deviation, side in _per_axis(frame, sigma, size):
         if side is None:
             frame = frame.limiting("sigma", deviation, limits.SIGMA)
     return frame.limiting("size", size, limits.WINDOW)
@@ -90,21 +107,21 @@ def _varying_pass(
 
 def _blurred(name: str, alpha: Alpha, sigma: Any, size: Any, mode: Mode, cval: Real) -> Expr:
     type, work = alpha.frame.type, float_for(alpha.frame.type)
-    windows = [
-        _window(type, *given) for given in zip(settings.pair("sigma", sigma), settings.pair("size", size))
-    ]
+    windows = [_window(type, *given) for given in _per_axis(alpha.frame, sigma, size)]
     kernels = [
         _fixed_weights(type, sigma, size)
         for sigma, size in windows
         if not isinstance(sigma, Expr) and not isinstance(size, Expr)
     ]
 
+    def varying(label: str, frame: Frame, axis: int) -> Expr:
+        return _varying_pass(label, frame, frame.space[axis], work, *windows[axis])
+
     def blur(source: Frame, cval: Real) -> Expr:
         frame = source.padded(mode, cval)
-        if len(kernels) == 2:
+        if len(kernels) == len(windows):
             return divided(frame.type, *correlated(name, frame, separable(*kernels)))
-        rows = frame.stage(f"{name}_rows", _varying_pass(f"{name}_x", frame, 0, work, *windows[0]))
-        return rounded(frame.type, _varying_pass(f"{name}_y", rows, 1, work, *windows[1]))
+        return rounded(frame.type, in_passes(name, frame, varying))
 
     return alpha.weighted(name, blur, cval)
 
@@ -112,28 +129,31 @@ def _blurred(name: str, alpha: Alpha, sigma: Any, size: Any, mode: Mode, cval: R
 @reusable
 def gaussian(
     image: Image,
-    sigma: Real | tuple[Real, Real] | None = None,
+    sigma: Real | tuple[Real, ...] | None = None,
     size: Size | None = None,
     *,
     mode: Mode = "nearest",
     cval: Real = 0,
     alpha: bool | None = None,
+    type: Any = None,
 ) -> Func:
     """A Gaussian blur, of `sigma` pixels, within a window of an odd `size`.
 
-    Each is one number, or two with x first. As in OpenCV, either gives the other: the window reaches 3 sigma
-    for 8-bit pixels and 4 sigma for others. With neither, sigma is 1.
-    Edges: by `mode`. Rounding: once, to the nearest, halves up. For 8-bit pixels, no Param and a window up to
-    49, the weights are in 256ths and the sums are exact, which gives OpenCV's bits.
+    Each is one number, two with x first, or three for a volume. As in OpenCV, either gives the other: the
+    window reaches 3 sigma from 8 bits to 8 bits, and otherwise 4 sigma. With neither, sigma is 1.
+    Edges: by `mode`. Rounding: once, to the nearest of `type`, halves up. For 8 bits, no Param and a window
+    up to 49, the weights are in 256ths and the sums are exact, which gives OpenCV's bits.
     """
     frame = _within_limits(Frame.of(image), sigma, size)
-    return frame.result("gaussian", _blurred("gaussian", Alpha.of(frame, alpha), sigma, size, mode, cval))
+    type = type_or(frame.type, type)
+    found = Alpha.of(frame, alpha).converted(type)
+    return frame.result("gaussian", rounded(type, _blurred("gaussian", found, sigma, size, mode, cval)))
 
 
 @reusable
 def unsharp(
     image: Image,
-    sigma: Real | tuple[Real, Real] | None = None,
+    sigma: Real | tuple[Real, ...] | None = None,
     amount: Real = 1,
     threshold: Real = 0,
     *,

@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any, Literal, get_args
 
 from pipe.errors import DefinitionError
-from pipe.filters import limits, settings
+from pipe.filters import limits, matrices, settings
 from pipe.filters.alpha import Alpha
-from pipe.filters.arithmetic import float_for, interpolated, product, rounded, total
-from pipe.filters.frame import Frame, Image, Mode, c, reusable, x, y
+from pipe.filters.arithmetic import float_for, interpolated, product, rounded, total, type_or
+from pipe.filters.frame import Frame, Image, Mode, c, reusable
 from pipe.filters.kernels import KERNELS
 from pipe.filters.settings import Real, Whole
 from pipe.ir.types import Type
@@ -36,48 +36,90 @@ def _blend(interpolation: Interpolation, fraction: Expr, values: Sequence[Expr],
 
 
 def _sampled(
-    name: str, alpha: Alpha, place: Sequence[Expr], interpolation: Interpolation, mode: Mode, cval: Real
+    name: str,
+    alpha: Alpha,
+    place: Sequence[Expr],
+    interpolation: Interpolation,
+    mode: Mode,
+    cval: Real,
+    type: Any,
 ) -> Expr:
+    type = type_or(alpha.frame.type, type)
+    alpha = alpha.converted(type)
     frame, work = alpha.frame, float_for(alpha.frame.type)
     place = [fn.clamp(part, -_FARTHEST, _FARTHEST) for part in place]
     # Neither a constant edge nor premultiplied colours are a stage, or a scheduler would store them whole.
-    read = partial(frame.at_or, cval=cval) if mode == "constant" else frame.padded(mode).at
+    read = partial(frame.placed_or, cval=cval) if mode == "constant" else frame.padded(mode).placed
 
-    def blend(sample: Callable[[Expr, Expr], Expr]) -> Expr:
-        radius = KERNELS[interpolation].radius
-        (left, top), taps = (i32(fn.floor(part)) for part in place), range(1 - radius, radius + 1)
-        right, below = (cast(work, part - fn.floor(part)) for part in place)
-        pixels = [[cast(work, sample(left + k, top + j)) for k in taps] for j in taps]
-        rows = [_blend(interpolation, right, row, frame.may_be_nan) for row in pixels]
-        return _blend(interpolation, below, rows, frame.may_be_nan)
+    def blend(sample: Callable[[list[Expr]], Expr], outer: Sequence[Expr] = ()) -> Expr:
+        """Interpolates along the axes before those whose pixel is already chosen, in `outer`."""
+        if len(outer) == len(place):
+            return cast(work, sample(list(outer)))
+        radius, part = KERNELS[interpolation].radius, place[-1 - len(outer)]
+        values = [blend(sample, [i32(fn.floor(part)) + k, *outer]) for k in range(1 - radius, radius + 1)]
+        return _blend(interpolation, cast(work, part - fn.floor(part)), values, frame.may_be_nan)
 
     if settings.choice("interpolation", interpolation, get_args(Interpolation)) == "nearest":
-        column, row = (i32(fn.floor(part + 0.5)) for part in place)
-        return read(column, row, c)
-    plain = rounded(frame.type, blend(lambda u, v: read(u, v, c)))
+        return rounded(type, read([i32(fn.floor(part + 0.5)) for part in place], c))
+    plain = rounded(type, blend(lambda at: read(at, c)))
     if alpha.condition is None:
         return plain
-    means = blend(lambda u, v: alpha.premultiplied(read(u, v, c), read(u, v, alpha.channel)))
+    means = blend(lambda at: alpha.premultiplied(read(at, c), read(at, alpha.channel)))
     return alpha.unpremultiplied(name, means, plain)
 
 
-def _inverted(matrix: Any) -> list[list[Any]]:
-    (xx, xy, right), (yx, yy, down) = matrix
-    determinant = 1.0 * xx * yy - 1.0 * xy * yx
-    if not isinstance(determinant, Expr) and determinant == 0:
-        raise DefinitionError("matrix flattens the image to a line, so it cannot be inverted")
-    rows = (yy, -xy, xy * down - yy * right), (-yx, xx, yx * right - xx * down)
-    return [[part / determinant for part in row] for row in rows]
-
-
 def _mapped(frame: Frame, matrix: Any) -> list[Expr]:
-    work = float_for(frame.type)
-    rows = [[cast(work, entry) for entry in row] for row in matrix]
-    return [a * cast(work, x) + (b * cast(work, y) + shift) for a, b, shift in rows]
+    """Multiplies each point, with a 1 after its coordinates, by a matrix."""
+    work, mapped = float_for(frame.type), []
+    for row in matrix:
+        *terms, value = (cast(work, entry) for entry in row)
+        for factor, var in reversed(list(zip(terms, frame.point))):  # What changes along x is added last.
+            value = factor * cast(work, var) + value
+        mapped.append(value)
+    return mapped
+
+
+def _sized(frame: Frame, size: Any) -> Frame:
+    frame = frame.limiting("size", size, limits.SIDE)
+    return frame if size is None else frame.with_size(*settings.sizes("size", size, len(frame.space)))
 
 
 @reusable
 def warp_affine(
+    image: Image,
+    matrix: Any,
+    size: tuple[Whole, ...] | None = None,
+    interpolation: Interpolation = "bilinear",
+    *,
+    inverse: bool = False,
+    mode: Mode = "constant",
+    cval: Real = 0,
+    alpha: bool | None = None,
+    type: Any = None,
+) -> Func:
+    """Moves each pixel `(x, y)` to `matrix @ (x, y, 1)`, as OpenCV's `warpAffine` does.
+
+    `matrix` is 2x3, of numbers or Params, or is an input. For a volume it is 3x4, and takes `(x, y, z, 1)`.
+    With `inverse`, it leads from the result to the image instead. `size` is the result's, x first, and by
+    default the image's. `interpolation` is "nearest", "bilinear" or "cubic".
+    Edges: by `mode`; the outside is blended in. Rounding: to the nearest of `type`, halves up and saturating.
+    """
+    frame = Frame.of(image)
+    frame, rows = matrices.given(frame, matrix, (3, 4) if len(settings.listed(size)) == 3 else (2, 3))
+    if len(rows) == len(rows[0]) and matrices.may_end_affine(rows[-1]):
+        rows = rows[:-1]
+    if (shape := (len(rows), len(rows[0]))) not in ((2, 3), (3, 4)):
+        raise DefinitionError(
+            f"matrix must have 2 rows of 3 numbers, or 3 of 4 for a volume, but its shape is {shape}"
+        )
+    frame = frame.spanning(rows)
+    place = _mapped(frame, rows if inverse else matrices.stored(matrices.affine_inverse(rows)))
+    value = _sampled("warp_affine", Alpha.of(frame, alpha), place, interpolation, mode, cval, type)
+    return _sized(frame, size).result("warp_affine", value)
+
+
+@reusable
+def warp_perspective(
     image: Image,
     matrix: Any,
     size: tuple[Whole, Whole] | None = None,
@@ -87,23 +129,21 @@ def warp_affine(
     mode: Mode = "constant",
     cval: Real = 0,
     alpha: bool | None = None,
+    type: Any = None,
 ) -> Func:
-    """Moves each pixel `(x, y)` to `matrix @ (x, y, 1)`, as OpenCV's `warpAffine` does.
+    """Moves each pixel by a homography, as OpenCV's `warpPerspective` does.
 
-    `matrix` is 2x3, of numbers or Params. With `inverse`, it leads from the result to the image instead.
-    `size` is the result's `(width, height)`, by default the image's. `interpolation` is "nearest", "bilinear"
-    or "cubic".
-    Edges: by `mode`; the outside is blended in. Rounding: to the nearest, halves up and saturating.
+    `matrix` is 3x3, of numbers or Params, or is an input. It takes `(x, y, 1)` to `(u, v, w)`, and the pixel
+    goes to `(u / w, v / w)`. The other settings are those of `warp_affine`.
+    Edges: by `mode`; the outside is blended in. Rounding: to the nearest of `type`, halves up and saturating.
     """
-    frame, entries = Frame.of(image).limiting("size", size, limits.SIDE), settings.grid("matrix", matrix, 2)
-    if entries.dtype != object and entries.shape == (3, 3) and entries[2].tolist() == [0, 0, 1]:
-        entries = entries[:2]
-    if entries.shape != (2, 3):
-        raise DefinitionError(f"matrix must have 2 rows of 3 numbers, but its shape is {entries.shape}")
-    place = _mapped(frame, entries.tolist() if inverse else _inverted(entries.tolist()))
-    result = frame if size is None else frame.with_size(*settings.sizes("size", size))
-    value = _sampled("warp_affine", Alpha.of(frame, alpha), place, interpolation, mode, cval)
-    return result.result("warp_affine", value)
+    frame, rows = matrices.given(Frame.of(image), matrix, (3, 3))
+    if (shape := (len(rows), len(rows[0]))) != (3, 3):
+        raise DefinitionError(f"matrix must have 3 rows of 3 numbers, but its shape is {shape}")
+    *place, depth = _mapped(frame, rows if inverse else matrices.stored(matrices.inverse(rows)))
+    place = [part / depth for part in place]  # On the horizon it is infinite or NaN, and so outside.
+    value = _sampled("warp_perspective", Alpha.of(frame, alpha), place, interpolation, mode, cval, type)
+    return _sized(frame, size).result("warp_perspective", value)
 
 
 def _cos_and_sin(work: Type, degrees: Real) -> tuple[Expr, Expr]:
@@ -128,13 +168,14 @@ def rotate(
     mode: Mode = "constant",
     cval: Real = 0,
     alpha: bool | None = None,
+    type: Any = None,
 ) -> Func:
     """Turns the image about its centre, by `angle` degrees anticlockwise.
 
     The size stays the same, unless `expand` makes it just large enough for the whole image: a quarter turn
     then swaps the width and the height, and loses nothing.
     `interpolation` is "nearest", "bilinear" or "cubic".
-    Edges: by `mode`; the outside is blended in. Rounding: to the nearest, halves up and saturating.
+    Edges: by `mode`; the outside is blended in. Rounding: to the nearest of `type`, halves up and saturating.
     """
     frame = result = Frame.of(image)
     work = float_for(frame.type)
@@ -149,7 +190,7 @@ def rotate(
     )
     place = _mapped(frame, [[cos, -sin, cx - cos * nx + sin * ny], [sin, cos, cy - sin * nx - cos * ny]])
     return result.result(
-        "rotate", _sampled("rotate", Alpha.of(frame, alpha), place, interpolation, mode, cval)
+        "rotate", _sampled("rotate", Alpha.of(frame, alpha), place, interpolation, mode, cval, type)
     )
 
 
@@ -163,12 +204,13 @@ def remap(
     mode: Mode = "constant",
     cval: Real = 0,
     alpha: bool | None = None,
+    type: Any = None,
 ) -> Func:
     """Reads the image at `(map_x[x, y], map_y[x, y])`, as OpenCV's `remap` does.
 
     The result has the bounds of `map_x`, or the image's if that is a Func with none. `interpolation` is
     "nearest", "bilinear" or "cubic".
-    Edges: by `mode`; the outside is blended in. Rounding: to the nearest, halves up and saturating.
+    Edges: by `mode`; the outside is blended in. Rounding: to the nearest of `type`, halves up and saturating.
     """
     frame, maps = Frame.of(image), [Frame.of(map_x, "map_x"), Frame.of(map_y, "map_y")]
     if any(each.has_channels for each in maps):
@@ -176,5 +218,5 @@ def remap(
     place = [cast(float_for(frame.type), each.at()) for each in maps]
     plane = (maps[0].spans[d] or frame.spans[d] for d in (0, 1))
     result = replace(frame, spans=(*plane, *frame.spans[2:]))
-    value = _sampled("remap", Alpha.of(frame, alpha), place, interpolation, mode, cval)
+    value = _sampled("remap", Alpha.of(frame, alpha), place, interpolation, mode, cval, type)
     return result.result("remap", value)
