@@ -86,6 +86,19 @@ FILTERS = {
     "places": {"uint8": ONE_STEP, "uint16": Tolerance(3), "float32": Tolerance(4e-5)},
 }
 
+# The errors that the docs state for wide windows, on values in [0, 1] and weights that add up to about 1.
+WIDE_GAUSSIAN = Tolerance(1e-5)
+LARGE_KERNEL = Tolerance(2e-6)
+
+# For benchmarks/filters, at 1080p.
+FILTER_BENCHMARK = {
+    "floats": Tolerance(1e-5),  # the stated error of a wide Gaussian or a large kernel, on values in [0, 1]
+    "places": Tolerance(5e-4),  # a place near 2000 is good to a few 1e-4 pixels
+    "counts": Tolerance(0.02),  # a few roundings of Float(32) values up to 65536
+    "distances": Tolerance(2e-4),  # one rounding of a distance up to 2000
+    "hues": Tolerance(1, outliers=1e-3),  # a hue that rounds to a whole turn may be 0 or 255
+}
+
 # Against SciPy, which sums in doubles: two passes of 17 roundings, of values in [0, 1].
 LARGE_GAUSSIAN = Tolerance(1e-6)
 

@@ -7,6 +7,7 @@ from scipy import ndimage
 import pipe
 from benchmarks import auto, everyday, gpu_filters, gpu_peers, timing
 from benchmarks.everyday_filters import FILTERS
+from benchmarks.filters import __main__ as filter_tables
 
 
 def test_the_everyday_filters_agree_with_opencv(tmp_path, monkeypatch, capsys):
@@ -35,3 +36,26 @@ def test_the_peers_spellings_are_the_same_filters():
             gpu_filters.check_peer(name, call(), expected)
         with pytest.raises(AssertionError, match="on average"):
             gpu_filters.check_peer(name, ~calls[0](), expected)
+
+
+def test_the_filter_benchmark_checks_its_results(monkeypatch, capsys):
+    monkeypatch.setattr(timing, "TURN_SECONDS", 0.001)
+    small = [
+        "--size",
+        "96x64",
+        "--plane",
+        "20x12",
+        "--depth",
+        "6",
+        "--arrays",
+        "2",
+        "--only",
+        "erode",
+        "box 9 grey",
+        "otsu",
+    ]
+    assert filter_tables.main(small) == 0
+    assert capsys.readouterr().out.count("geometric mean of 1") == len(filter_tables.TABLES)
+    monkeypatch.setattr(pipe.filters, "erode", pipe.filters.dilate)
+    with pytest.raises(AssertionError, match="erode and its peer disagree"):
+        filter_tables.main(["volumes", *small])

@@ -17,6 +17,10 @@ EVERY = {
     "bilateral": filters.bilateral,
     "box": lambda src: filters.box(src, 9),
     "collapse_pyramid": lambda src: filters.collapse_pyramid([src, filters.pyramid_down(src)]),
+    "canny": lambda src: filters.canny(src, 100, 600),
+    "clahe": lambda src: filters.clahe(src, 3, 2),
+    "distance_transform": lambda src: filters.distance_transform(filters.threshold(src, 1e9)),
+    "flatten": filters.flatten,
     "closing": filters.closing,
     "opening": filters.opening,
     "warp_perspective": lambda src: filters.warp_perspective(src, [[1, 0.2, 0], [0, 1, 0.5], [0.01, 0, 1]]),
@@ -54,11 +58,12 @@ EVERY = {
     "warp_affine": lambda src: filters.warp_affine(src, [[1, 0.2, 0], [0, 1, 0.5]]),
     "ycbcr_to_rgb": lambda src: filters.ycbcr_to_rgb(filters.colour_matrix(src, np.eye(3))),
 }
+OF_VIDEO = ("i420_to_rgb", "nv12_to_rgb", "rgb_to_i420", "rgb_to_nv12")
 
 
 def test_every_filter_is_listed_and_states_its_rules():
-    assert {getattr(filters, name).__name__ for name in filters.__all__} == set(EVERY)
-    for name in EVERY:
+    assert {getattr(filters, name).__name__ for name in filters.__all__} == {*EVERY, *OF_VIDEO}
+    for name in (*EVERY, *OF_VIDEO):
         text = getattr(filters, name).__doc__.lower()
         assert "alpha" in inspect.signature(getattr(filters, name)).parameters, name
         assert "edges" in text and "rounding:" in text, name
@@ -67,7 +72,7 @@ def test_every_filter_is_listed_and_states_its_rules():
 @pytest.mark.parametrize("name", EVERY)
 def test_one_pixel_of_any_type_and_rank(name):
     for dtype in (u8, u16, f32):
-        if name == "equalise" and dtype is not u8:
+        if name in ("equalise", "clahe") and dtype is not u8:
             continue  # The reference takes too long over a scan of 65536 levels.
         pixel = noise(dtype, (1, 1), 3)
         flat, deep = (apply(EVERY[name], image, target="reference") for image in (pixel, pixel[..., None]))
@@ -75,7 +80,9 @@ def test_one_pixel_of_any_type_and_rank(name):
         close(deep.ravel(), flat.ravel())
 
 
-@pytest.mark.parametrize("name", ["gaussian", "median", "resize", "rotate", "grey", "equalise", "pyramid_up"])
+@pytest.mark.parametrize(
+    "name", ["gaussian", "median", "resize", "rotate", "grey", "equalise", "pyramid_up", "canny", "clahe"]
+)
 def test_a_batch_is_each_image_in_turn(name):
     batch = noise(u8, (2, 5, 6, 3))
     expected = np.stack([np.atleast_3d(apply(EVERY[name], image, target="reference")) for image in batch])
@@ -83,7 +90,8 @@ def test_a_batch_is_each_image_in_turn(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["box", "resize", "rotate", "integral", "pyramid_down", "laplacian_pyramid", "grey"]
+    "name",
+    ["box", "resize", "rotate", "integral", "pyramid_down", "laplacian_pyramid", "grey", "canny", "clahe"],
 )
 def test_bounds_need_not_start_at_zero(name):
     image, crop = noise(u8, (9, 12, 4)), pipe.Func("crop")
@@ -94,6 +102,7 @@ def test_bounds_need_not_start_at_zero(name):
 
 
 KEEP_PLANES = [
+    *("canny", "clahe", "opening", "warp_perspective"),
     *("bilateral", "box", "convolve", "dilate", "equalise", "gamma", "gaussian", "integral", "lut", "median"),
     *("laplacian_pyramid", "collapse_pyramid", "remap", "resize", "rotate", "sobel", "threshold", "unsharp"),
 ]

@@ -76,6 +76,8 @@ _FOR_ANY = {
     "rotate": lambda s: f"{s.pick([0, 90, 180, -90, 30.0, 1.5])}, {s.pick(_WARPS[1:])!r}, {s.edges()}",
     "warp_affine": lambda s: f"{s.affine()}, size={s.size()}, interpolation={s.pick(_WARPS)!r}, {s.edges()}",
     "remap": lambda s: f"{s.places()}, {s.places()}, {s.pick(_WARPS)!r}, {s.edges()}",
+    "distance_transform": lambda s: s.pair(0.25, 0.125),
+    "flatten": lambda s: s.pick(["", s.number(0, 1), "(0, 1, 0)"]),
     "threshold": lambda s: f"{s.level()}, invert={s.pick([True, False])}",
     "gamma": lambda s: s.number(1.0, 2.0, 2.2, 0.45),
     "srgb_to_linear": lambda s: "",
@@ -96,11 +98,30 @@ _FOR_VOLUMES = {
     "erode": lambda s: f"{s.triple(1, 2, 3, 9)}, {s.edges()}",
     "closing": lambda s: f"{s.footprint(3, 2, 4)}, {s.edges()}",
     "convolve": lambda s: f"{s.weights(s.pick([1, 2, 5]), 3, s.pick([1, 4]))}, {s.edges()}",
+    "distance_transform": lambda s: s.triple(0.25, 0.125),
     "resize": lambda s: f"{s.triple(1, 2, 3, 8, 29)}, None, {s.pick([*_WARPS, 'area'])!r}",
     "warp_affine": lambda s: f"{s.affine(3)}, interpolation={s.pick(_WARPS[:2])!r}, {s.edges()}",
 }
-_TAKE_A_TYPE = {*_FOR_VOLUMES, "dilate", "opening", "remap", "warp_perspective"} - {"convolve", "sobel"}
+_TAKE_A_TYPE = {*_FOR_VOLUMES, "dilate", "opening", "remap", "warp_perspective"} - {
+    "convolve",
+    "sobel",
+    "distance_transform",
+}
+_WIDE = {
+    "box": lambda s: f"{s.pair(3, 40, 130)}, {s.edges()}",
+    "erode": lambda s: f"{s.pair(3, 40, 130)}, {s.edges()}",
+    "gaussian": lambda s: f"({s.pick([1, 26, 45])}, {s.pick([1, 26, 45])}), {s.edges()}",
+    "median": lambda s: f"({s.pick([9, 17, 33])}, 13), {s.edges()}",
+    "convolve": lambda s: f"{s.weights(s.pick([24, 37]), s.pick([31, 40]))} / 101, {s.edges()}",
+}
+_FOR_VIDEO = dict.fromkeys(
+    ("nv12_to_rgb", "i420_to_rgb", "rgb_to_nv12", "rgb_to_i420"),
+    lambda s: f"{s.pick(['bt601', 'bt709'])!r}, full_range={s.pick([True, False])}",
+)
 _FOR_INTEGERS = {
+    "canny": lambda s: f"{s.number(0, 40, 300)}, {s.number(0, 500)}",
+    "clahe": lambda s: f"{s.number(0.0, 2.0, 40.0)}, {s.pair(1, 2, 3)}",
+    "threshold": lambda s: s.pick([s.level(), "'otsu'"]),
     "equalise": lambda s: "per_channel=True",
     "lut": lambda s: f"np.{s.pick(['zeros', 'arange'])}(np.iinfo(DTYPE).max + 1, dtype=DTYPE)",
 }
@@ -124,7 +145,12 @@ def random_filter(seed, target):
     axes = None
     if rng.random() < 0.2:
         choices, shape, axes = _FOR_VOLUMES, (rng.choice(sides[:6]), *shape[:2]), "reversed"
-    name = rng.choice([*choices, "resize", "resize"])
+    elif dtype == "uint8" and rng.random() < 0.1:
+        choices, shape = _FOR_VIDEO, (6 * rng.choice(sides[:6]), 2 * shape[1], *shape[2:])
+    elif rng.random() < 0.1:
+        choices = _WIDE
+    name = rng.choice([*choices, *["resize"] * 2 * ("resize" in choices)])
+    shape = shape[:2] if name in ("nv12_to_rgb", "i420_to_rgb") else shape
     settings = choices[name](_Settings(rng, shape, dtype))
     data = (
         f"noise(DTYPE, {shape}, {seed})" if "int" in dtype else f"abs(quarters(DTYPE, {shape}, {seed})) / 16"
@@ -133,7 +159,7 @@ def random_filter(seed, target):
     image = rng.choice([constant, *[f'pipe.ImageParam(DTYPE, {len(shape)}, "image", axes={axes!r})'] * 2])
     type = "type=np.float32" * (name in _TAKE_A_TYPE and rng.random() < 0.2)
     # Dividing by a faint alpha would magnify the roundings without limit.
-    arguments = ", ".join(filter(None, ["image", settings, type, "alpha=False"]))
+    arguments = ", ".join(filter(None, ["image", settings, type, f"alpha={name == 'flatten'}"]))
     lines = [f'DTYPE = "{dtype}"', f"image = {image}", f"f = pipe.filters.{name}({arguments})"]
     lines += [f"f = f / {255.0 if dtype == 'uint8' else 65535.0}"] * (bool(type) and "int" in dtype)
     inputs = () if image is constant else (Input("image", data, None),)

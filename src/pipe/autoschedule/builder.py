@@ -142,7 +142,7 @@ class Draft:
         is_asked = (
             stage.compute == "inline" and not self.is_kept(stage) and stage not in self.model.pipeline.outputs
         )
-        return is_local and (is_asked or self.is_free(stage))
+        return is_local and (is_asked or (self.is_free(stage) and not stage.is_costly))
 
     def inline(self, stage: Stage) -> None:
         if stage.compute is None:

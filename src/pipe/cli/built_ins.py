@@ -46,6 +46,7 @@ _OTHERS_KEEPING_LIGHT = (
     "composite",
     "dilate",
     "erode",
+    "flatten",
     "gaussian_pyramid",
     "grey",
     "median",

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import pipe
-from pipe.cli import built_ins, jobs, reports, stages
+from pipe.cli import built_ins, jobs, reports, stages, video
 from pipe.cli.batch import Saving, at_once, run_jobs
 from pipe.cli.calls import Call
 from pipe.cli.console import counted, say
@@ -120,19 +122,43 @@ def run(
     max_pixels: MaxPixels = MAX_PIXELS,
     tune: Tune = False,
     tune_seconds: TuneSeconds = None,
+    raw: Annotated[
+        str | None,
+        typer.Option(metavar="WxH", help="Filter raw video frames of this size, with - for IN and OUT."),
+    ] = None,
+    pix_fmt: Annotated[
+        str | None, typer.Option(metavar="F", help=f"Of raw frames: {', '.join(video.PIXEL_FORMATS)}.")
+    ] = None,
+    out_pix_fmt: Annotated[str | None, typer.Option(metavar="F", help="Of the results, if another.")] = None,
+    yuv: Annotated[
+        str | None, typer.Option(metavar="C", help=f"Of YUV frames: {', '.join(video.YUV_COLOURS)}.")
+    ] = None,
 ) -> None:
-    """Run a filter on image files.
+    """Run a filter on image files, or on raw video.
 
     \b
     pipe run gaussian photo.jpg -o soft.jpg --set sigma=2
     pipe run resize photos/ -o web/ --set fit=1600x1600 --srgb --format jpg --quality 85
     pipe run sharpen.py photo.jpg -o sharp.jpg --set amount=2
+    ffmpeg ... | pipe run median - -o - --raw 1920x1080 --pix-fmt rgb24 | ffmpeg ...
     """
     if spec == "resize" and size is not None:
         settings, size = [*(settings or []), f"size={size.lower()}"], None
     writing = Writing(quality, _choice("subsampling", subsampling, *SUBSAMPLINGS), progressive)
     saving = Saving(writing, _choice("metadata", metadata, "all", "none"), srgb)
     options = _options(pipe.Target(target, glsl=glsl), tune, tune_seconds)
+    if raw or pix_fmt or out_pix_fmt or yuv or video.STREAM in (*outs, *map(str, paths or [])):
+        if format or quality or subsampling or progressive or srgb or metadata or axes:
+            raise InputError(
+                "raw frames have no file format, colour space or metadata; leave out those flags"
+            )
+        frame_size = _frame_size(raw, paths or [], outs)
+        colours = _choice("yuv", yuv, *video.YUV_COLOURS) or "bt601"
+        given = video.PixelFormat(_choice("pix-fmt", pix_fmt, *video.PIXEL_FORMATS) or "rgb24", colours)
+        wanted = replace(given, name=_choice("out-pix-fmt", out_pix_fmt, *video.PIXEL_FORMATS) or given.name)
+        with redirect_stdout(sys.stderr):  # What a filter prints must not end up among the frames.
+            filter = _filter(spec, options, settings, size, max_pixels)
+            return video.run_video(filter, paths or [], frame_size, given, wanted)
     with files_opened() as also_read:
         filter = _filter(spec, options, settings, size, max_pixels)
     filter = replace(filter, axes=_choice("axes", axes, "image", "reversed"))
@@ -286,6 +312,16 @@ def _choice(flag: str, text: str | None, *choices: str) -> Any:
     if text is not None and text.replace(":", "") not in known:
         raise typer.BadParameter(f"use {' or '.join(choices)}, not {text}", param_hint=f"--{flag}")
     return text and known[text.replace(":", "")]
+
+
+def _frame_size(raw: str | None, paths: list[Path], outs: list[str]) -> list[int]:
+    is_streamed = outs == [video.STREAM] and list(map(str, paths)).count(video.STREAM) == 1
+    if not (is_streamed and raw and re.fullmatch(r"[1-9][0-9]*[xX][1-9][0-9]*", raw)):
+        raise InputError(
+            "raw video goes from standard input to standard output, and needs its frames' size, as in: "
+            "pipe run FILTER - -o - --raw 1920x1080"
+        )
+    return [int(side) for side in raw.lower().split("x")]
 
 
 def _options(target: pipe.Target, tune: bool, seconds: float | None = None) -> dict[str, Any]:

@@ -98,7 +98,7 @@ class Accumulator(NamedTuple):
 
     def then(self, weights: Array, offset: float = 0) -> Accumulator:
         """For weighted sums of these sums, plus up to `offset`. Plain fractions of integers stay exact."""
-        whole, divisor = _as_fractions(weights) if self.type.width <= 32 else (None, 1)
+        whole, divisor = as_fractions(weights) if self.type.width <= 32 else (None, 1)
         if whole is not None and not self.type.is_float():
             gain, loss = int(whole[whole > 0].sum()), int(whole[whole < 0].sum())
             low, high = gain * self.low + loss * self.high, gain * self.high + loss * self.low
@@ -120,7 +120,7 @@ class Accumulator(NamedTuple):
         return total(products or [cast(self.type, 0)])
 
 
-def _as_fractions(weights: Array) -> tuple[Array | None, int]:
+def as_fractions(weights: Array) -> tuple[Array | None, int]:
     """Whole numerators and their one divisor, if the weights are such to a Float(32)'s precision."""
     if weights.dtype == object or np.abs(weights).max() > I32.high:
         return None, 1

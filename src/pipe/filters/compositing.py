@@ -1,4 +1,4 @@
-"""Lays one image over another."""
+"""Lays one image over another, or over a colour."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from pipe.errors import DefinitionError, InputError
 from pipe.filters import settings
 from pipe.filters.alpha import Alpha
-from pipe.filters.arithmetic import float_for, from_unit, product, to_unit
+from pipe.filters.arithmetic import float_for, from_unit, product, to_unit, white
 from pipe.filters.frame import Frame, Image, Span, c, reusable, x, y
 from pipe.filters.settings import Real, Whole
 from pipe.lang import functions as fn
@@ -17,7 +17,7 @@ from pipe.lang.expr import Expr, Value, number
 from pipe.lang.func import Func
 
 _PLANE_OR_ALPHA = (
-    "composite cannot tell whether the last of two or four planes is alpha; "
+    "{} cannot tell whether the last of two or four planes is alpha; "
     "pass alpha=True if it is, or alpha=False for a stack"
 )
 
@@ -73,7 +73,7 @@ def composite(
     over, under = _Layer(top, top_alpha, column, row), _Layer(bottom, bottom_alpha)
     for frame, given, layer in ((top, top_alpha, over), (bottom, bottom_alpha, under)):
         if frame.is_stack and given is None:
-            bottom = bottom.requiring(~layer.has_alpha, InputError, _PLANE_OR_ALPHA)
+            bottom = bottom.requiring(~layer.has_alpha, InputError, _PLANE_OR_ALPHA.format("composite"))
     hiding = product(cover, over.alpha, over.may_be_nan)
     showing = 1 - hiding
     both = hiding + under.alpha * showing
@@ -88,3 +88,29 @@ def composite(
     colours = fn.max(over.colours, under.colours)
     value = from_unit(bottom.type, fn.select(under.has_alpha & (c == colours), both, colour))
     return bottom.with_channels(colours + i32(under.has_alpha)).result("composite", value)
+
+
+@reusable
+def flatten(
+    image: Image, colour: Real | tuple[Real, ...] | None = None, *, alpha: bool | None = None
+) -> Func:
+    """Lays the image over a plain colour, and drops its alpha.
+
+    `colour` is a grey, or R, G and B, in the image's own units. It is white by default. In any type, the last
+    of two or four channels is alpha, unless `alpha` says otherwise. An image with none stays as it is.
+    Edges: none. Rounding: to the nearest, halves up and saturating.
+    """
+    frame = Frame.of(image)
+    layer, work = _Layer(frame, alpha), float_for(frame.type)
+    if frame.is_stack and alpha is None:
+        frame = frame.requiring(~layer.has_alpha, InputError, _PLANE_OR_ALPHA.format("flatten"))
+    parts = settings.listed(white(frame.type) if colour is None else colour)
+    if len(parts) not in (1, 3):
+        raise DefinitionError(f"colour takes one number, or three for R, G and B, not {colour!r}")
+    behind = fn.mux(c, [cast(work, settings.real("colour", part)) / white(frame.type) for part in parts])
+    if not frame.has_channels:
+        return frame.result("flatten", frame.at())
+    value = from_unit(frame.type, layer.times(layer.alpha) + behind * (1 - layer.alpha))
+    plain = frame.at(channel=frame.span(2).min + fn.min(c, layer.colours - 1))
+    count = fn.select(layer.has_alpha, fn.max(layer.colours, len(parts)), layer.colours)
+    return frame.with_channels(count).result("flatten", fn.select(layer.has_alpha, value, plain))

@@ -69,6 +69,12 @@ def _is_array(value: Any) -> bool:
     return is_held_elsewhere(value) or hasattr(value, "__array__") or hasattr(value, "__array_interface__")
 
 
+def stored(func: Func, *, whole: bool = False) -> Func:
+    """Marks a Func that is never inline, even under a hand schedule. With `whole`, it is at the root."""
+    func._stage.is_costly, func._stage.compute = True, "root" if whole else None
+    return func
+
+
 def as_image(image: Any, name: str) -> Any:
     """Makes an input of an array, whose shape must show which axis holds the channels, or of a Buffer."""
     if isinstance(image, Func) or not (isinstance(image, Buffer) or _is_array(image)):
@@ -284,6 +290,11 @@ class Frame:
         func = Func(name)
         func[self.vars] = value
         return replace(self, pixels=func)
+
+    def kept(self) -> Frame:
+        """Marks a step as `stored`."""
+        assert isinstance(self.pixels, Func)
+        return replace(self, pixels=stored(self.pixels))
 
     def describe(self, func: Func) -> None:
         """Passes on to a filter's result what is known of it besides its pixels and bounds."""

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -14,11 +14,22 @@ import numpy as np
 from pipe.errors import DefinitionError
 from pipe.filters import limits, settings
 from pipe.filters.alpha import Alpha
-from pipe.filters.arithmetic import Accumulator, Array, divided, float_for, product, rounded, total, type_or
+from pipe.filters.arithmetic import (
+    Accumulator,
+    Array,
+    as_fractions,
+    divided,
+    float_for,
+    product,
+    rounded,
+    total,
+    type_or,
+)
 from pipe.filters.frame import Frame, Image, Mode, reusable
 from pipe.filters.settings import Real, Size
+from pipe.filters.spectral import Strips
 from pipe.filters.windows import MOST_TAPS, PASSES, area_of, rectangle
-from pipe.ir.types import F32, I16, I32, I64, U16, Type
+from pipe.ir.types import F32, I16, I32, I64, U8, U16, Type
 from pipe.lang import functions as fn
 from pipe.lang import reductions
 from pipe.lang.casts import cast, f32
@@ -31,19 +42,66 @@ _NEARLY_ONE = 0.01
 """How far from 1 the sum of a blur's weights may be, since they are often written to few digits."""
 
 
-def _looped(name: str, frame: Frame, kernel: Frame, work: Type, sign: int, may_be_zero: bool = True) -> Expr:
+def _looped(
+    name: str,
+    frame: Frame,
+    kernel: Frame,
+    work: Type,
+    sign: int,
+    may_be_zero: bool = True,
+    where: Expr | None = None,
+) -> Expr:
     spans = [kernel.span(d) for d in range(len(frame.space))]
     k = RDom([(0, span.extent) for span in spans], "k")
+    if where is not None:
+        k.where(where)
     pixel = frame.moved([sign * (k[d] - span.extent // 2) for d, span in enumerate(spans)])
     weight = kernel.pixels[[span.min + k[d] for d, span in enumerate(spans)]]
     term = product(cast(work, weight), cast(work, pixel), may_be_zero and frame.may_be_nan)
     return reductions.sum(k, term, f"{name}_sum")
 
 
-def correlated(name: str, frame: Frame, kernels: Sequence[Array], sign: int = 1) -> tuple[Expr, int]:
+def _under_table(name: str, frame: Frame, sums: Accumulator, sign: int, needs_care: bool) -> Expr:
+    """A kernel of many numbers: in a loop or, if it is large and the sums need not be exact, in spectra."""
+    with np.errstate(all="ignore"):
+        weights = sums.weights.astype(sums.type.dtype)
+    table = Buffer(weights, f"{name}_weights", axes="reversed" if weights.ndim > 2 else None)
+    plain = partial(_looped, name, frame, Frame.of_table(table, name), sums.type, sign, not weights.all())
+    is_suited = sums.type.is_float() and weights.ndim == 2 and np.isfinite(weights).all()
+    strips = Strips.cheapest(sums.weights) if is_suited else None
+    if strips is None:
+        return plain()
+    quick = strips.correlated(name, frame, sums.type, sign)
+    if not needs_care:
+        return quick
+    is_accurate = strips.is_accurate(name, frame, sums.type, sign)
+    return fn.select(is_accurate, quick, plain(~is_accurate))
+
+
+@np.errstate(all="ignore")
+def _factored(kernel: Array) -> list[Array]:
+    """A large 2-D kernel as a row and then a column, if it is their product to a Float(32)'s precision."""
+    if (
+        kernel.dtype == object
+        or kernel.ndim != 2
+        or np.count_nonzero(kernel) <= MOST_TAPS
+        or 1 in kernel.shape
+    ):
+        return [kernel]
+    row, column = np.unravel_index(abs(kernel).argmax(), kernel.shape)
+    whole = as_fractions(kernel[row])[0]  # Whole weights keep exact sums exact.
+    across = kernel[row] / abs(kernel[row]).max() if whole is None else whole / np.gcd.reduce(whole)
+    down = kernel[:, column] / across[column]
+    return separable(across, down) if np.allclose(np.outer(down, across), kernel, 3e-7, 0) else [kernel]
+
+
+def correlated(
+    name: str, frame: Frame, kernels: Sequence[Array], sign: int = 1, needs_care: bool = True
+) -> tuple[Expr, int]:
     """A padded frame under each kernel in turn, and what that is to be divided by.
 
-    A `sign` of -1 mirrors the kernels about their centres.
+    A `sign` of -1 mirrors the kernels about their centres. `needs_care` is false if an error of a millionth
+    of the brightest pixel does not matter.
     """
     sums, value = Accumulator.of(frame.type), None
     for label, kernel in zip(("", *PASSES), kernels):
@@ -56,10 +114,7 @@ def correlated(name: str, frame: Frame, kernels: Sequence[Array], sign: int = 1)
                 if isinstance(weight, Expr) or weight
             )
         else:
-            with np.errstate(all="ignore"):
-                weights = sums.weights.astype(sums.type.dtype)
-            table = Buffer(weights, f"{name}_weights", axes="reversed" if weights.ndim > 2 else None)
-            value = _looped(name, frame, Frame.of_table(table, name), sums.type, sign, not weights.all())
+            value = _under_table(name, frame, sums, sign, needs_care)
     assert value is not None
     return value, sums.divisor
 
@@ -116,8 +171,11 @@ def _filtered(
 
 
 def _with_numbers(name: str, alpha: Alpha, kernels: Sequence[Array], sign: int, *options: Any) -> Func:
+    is_coarse = alpha.frame.type is U8 and type_or(U8, options[-1]) is U8
+    passes = _factored(kernels[0]) if len(kernels) == 1 and float_for(alpha.frame.type) is F32 else kernels
+
     def sums(source: Frame) -> tuple[Expr, int]:
-        return correlated(name, source, kernels, sign)
+        return correlated(name, source, passes, sign, not is_coarse or source.type is not U8)
 
     return _filtered(name, alpha, sums, _numbers_take_a_mean(kernels), *options)
 

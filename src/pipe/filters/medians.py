@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -14,16 +15,20 @@ from pipe.filters.alpha import check_alpha
 from pipe.filters.arithmetic import rounded, type_or
 from pipe.filters.frame import Frame, Image, Mode, reusable
 from pipe.filters.settings import Real, Size, Whole
-from pipe.filters.windows import MOST_TAPS, area_of
-from pipe.ir.types import I32, U8, U16, UInt
+from pipe.filters.windows import MOST_TAPS, area_of, in_passes, run
+from pipe.ir.types import I32, U8, U16, Type, UInt
 from pipe.lang import functions as fn
 from pipe.lang import reductions
-from pipe.lang.casts import cast, reinterpret
+from pipe.lang.casts import cast, reinterpret, u8
 from pipe.lang.expr import Expr
 from pipe.lang.func import Func
 from pipe.lang.rdom import RDom
 
 _LARGEST_NETWORK = 2 * MOST_TAPS
+_LEVEL_COST = 60
+"""The counts for one level take as long as counting a window of this many pixels."""
+_MOST_BITS_BY_LEVELS = 5
+"""A GPU stores the counts of all levels at once, so more would take too much of its memory."""
 
 
 def _merged(a: Sequence[Expr], b: Sequence[Expr]) -> list[Expr]:
@@ -64,6 +69,50 @@ def _by_network(frame: Frame, sides: Sequence[int]) -> Expr:
     return _all_merged(ranked)[math.prod(sides) // 2]
 
 
+def _counter(most: Whole) -> Type:
+    return next((type for type in (U8, U16) if isinstance(most, int) and most <= type.high), I32)
+
+
+def _bits_by_levels(area: int) -> int:
+    """How many bits `_top_bits` should find. Each doubles its cost, and spares counting a window."""
+    return min(max(round(math.log2(area / _LEVEL_COST)) + 1, 0), _MOST_BITS_BY_LEVELS)
+
+
+def _top_bits(keys: Frame, sides: Sequence[Any], bits: int, count: int) -> Expr:
+    """The first `count` bits of the median: how many of their levels have few pixels below them.
+
+    A level is the same for every window, so its counts are a box filter.
+    """
+    levels = replace(keys, spans=(*keys.spans, None))
+    level, unit = levels.vars[-1], 1 << bits - count
+    is_below = levels.stage("median_is_below", u8(keys.at() < cast(keys.type, level * unit)))
+
+    def line(name: str, frame: Frame, axis: int) -> Expr:
+        wide = frame.stage(f"{name}_wide", cast(_counter(math.prod(sides[: axis + 1])), frame.at()))
+        return run(name, wide, frame.space[axis], -(sides[axis] // 2), sides[axis], "sum")
+
+    below, k = (
+        levels.stage("median_below", in_passes("median", is_below, line)),
+        RDom([(1, (1 << count) - 1)], "level"),
+    )
+    is_low = below.pixels[[*keys.vars, k.x]] <= math.prod(sides) // 2
+    return cast(keys.type, reductions.sum(k, u8(is_low), "median_levels")) * unit
+
+
+def _count_below(name: str, keys: Frame, sides: Sequence[Whole], guess: Expr) -> Expr:
+    """Counts in bytes, which are the most lanes, for as many rows as those can hold."""
+    spans, width = [(-(side // 2), side) for side in sides], sides[0]
+    counter = _counter(reduce(operator.mul, sides))
+    if counter is U8 or not isinstance(width, int) or width > U8.high or keys.type is not U8:
+        k = RDom(spans, "k")
+        return reductions.sum(k, cast(counter, keys.moved([k[d] for d in range(len(sides))]) < guess), name)
+    j, k = RDom(spans[:1], "j"), RDom(spans[1:], "k")
+    row = reductions.sum(
+        j, u8(keys.moved([j.x, *(k[d] for d in range(len(sides) - 1))]) < guess), f"{name}_in_row"
+    )
+    return reductions.sum(k, cast(counter, row), name)
+
+
 def _by_counting(frame: Frame, sides: Sequence[Whole]) -> Expr:
     """Finds the median a bit at a time, by counting the pixels below each guess."""
     type, pixel = frame.type, frame.at()
@@ -73,13 +122,12 @@ def _by_counting(frame: Frame, sides: Sequence[Whole]) -> Expr:
     if not type.is_uint():
         key = fn.select(key >= top, ~key, key ^ top) if type.is_float() else key ^ top
     keys, found, area = frame.stage("median_keys", key), cast(bits, 0), reduce(operator.mul, sides)
-    counter = next((t for t in (U8, U16) if isinstance(area, int) and area <= t.high), I32)
-    k = RDom([(-(side // 2), side) for side in sides], "k")
-    for bit in reversed(range(type.width)):
+    known = _bits_by_levels(area) if type.width == 8 and isinstance(area, int) else 0
+    if known:
+        found = frame.stage("median_top_bits", _top_bits(keys, sides, type.width, known)).at()
+    for bit in reversed(range(type.width - known)):
         guess = found | 1 << bit
-        below = reductions.sum(
-            k, cast(counter, keys.moved([k[d] for d in range(len(sides))]) < guess), f"median_below_{bit}"
-        )
+        below = _count_below(f"median_below_{bit}", keys, sides, guess)
         found = frame.stage(f"median_bit_{bit}", fn.select(below <= area // 2, guess, found)).at()
     if type.is_float():
         return reinterpret(type, fn.select(found >= top, found ^ top, ~found))
@@ -98,8 +146,8 @@ def median(
 ) -> Func:
     """The middle value in a rectangle around each pixel, for each channel, alpha included.
 
-    `size` is odd: one number, `(width, height)`, or three for a volume. Fixed sizes up to 9x9 are by far the
-    quickest.
+    `size` is odd: one number, `(width, height)`, or three for a volume. Fixed sizes are the quickest, and
+    above 9x9, so are 8-bit pixels.
     Edges: by `mode`. Rounding: none, except to fit `type`.
     """
     check_alpha(alpha)

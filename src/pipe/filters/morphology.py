@@ -33,7 +33,7 @@ def _spans_covering(footprint: Array, is_mirrored: bool) -> dict[int, list[list[
     shape = np.array(footprint.shape)
     centre = (shape - is_mirrored) // 2
     steps = np.diff(np.int8(np.flip(footprint) if is_mirrored else footprint), prepend=0, append=0)
-    spans = defaultdict(list)
+    spans: dict[int, list[list[int]]] = defaultdict(list)
     for start, end in zip(np.argwhere(steps > 0) - centre, np.argwhere(steps < 0) - centre):
         first, *others = start[::-1].tolist()
         length = 1 << (int(end[-1]) - first).bit_length() - 1
@@ -43,7 +43,7 @@ def _spans_covering(footprint: Array, is_mirrored: bool) -> dict[int, list[list[
 
 def _under_footprint(footprint: Array, name: str, frame: Frame, op: str, is_mirrored: bool) -> Expr:
     """Takes two reads for each run of the footprint, from stages that double in span."""
-    (combine, loop), spans, parts = COMBINE[op], _spans_covering(footprint, is_mirrored), []
+    (combine, loop), spans, parts = COMBINE[op], _spans_covering(footprint, is_mirrored), list[Expr]()
     for length in (1 << power for power in range(max(spans).bit_length())):
         if length > 1:
             frame = frame.stage(f"{name}_by_{length}", combine(frame.at(), frame.shifted(0, length // 2)))

@@ -23,6 +23,7 @@ from pipe.filters.arithmetic import (
 )
 from pipe.filters.frame import Frame, Image, Mode, Span, c, i, reusable, x, y
 from pipe.filters.linear import correlated, separable
+from pipe.filters.multiscale import Splines
 from pipe.filters.settings import Real, Size, Whole
 from pipe.filters.windows import MOST_TAPS, in_passes, over
 from pipe.ir.types import F32, U8, Type
@@ -41,6 +42,8 @@ _USUAL_WEIGHTS = {
 }
 """What OpenCV uses when it is given a size and no sigma."""
 _LEAST_SIGMA = 1e-6
+_MOST_ERROR, _MOST_ERROR_IN_8_BITS = 1e-5, 1e-3
+"""Of the weights along one axis, added up. A result is off by at most half of that, of its window's range."""
 _CHANNELS_AT_ONCE = 4
 
 
@@ -83,6 +86,13 @@ def _fixed_weights(type: Type, sigma: float | None, size: int) -> Array:
     return np.array([*side, 1 - 2 * side.sum(), *side[::-1]])
 
 
+def _splines(type: Type, sigma: Any, size: Any) -> Splines | None:
+    """The quicker form of a wide window, if there is one whose error is too small to matter in a type."""
+    if size <= MOST_TAPS or float_for(type) is not F32:
+        return None
+    return Splines.cheapest(sigma, size // 2, _MOST_ERROR_IN_8_BITS if type.width <= 8 else _MOST_ERROR)
+
+
 def _falloff(work: Type, sigma: Real) -> Expr:
     """What a squared distance is multiplied by to give the logarithm of its weight."""
     return -0.5 / fn.max(cast(work, sigma), _LEAST_SIGMA) ** 2
@@ -114,12 +124,23 @@ def _blurred(name: str, alpha: Alpha, sigma: Any, size: Any, mode: Mode, cval: R
         if not isinstance(sigma, Expr) and not isinstance(size, Expr)
     ]
 
+    is_fixed = len(kernels) == len(windows)
+    splines = [_splines(type, *window) for window in windows] if is_fixed else []
+
+    def wide(label: str, frame: Frame, axis: int) -> Expr:
+        if found := splines[axis]:
+            return found.applied(label, frame, frame.space[axis])
+        return correlated(label, frame, [separable(*kernels)[axis]])[0]
+
     def varying(label: str, frame: Frame, axis: int) -> Expr:
         return _varying_pass(label, frame, frame.space[axis], work, *windows[axis])
 
     def blur(source: Frame, cval: Real) -> Expr:
         frame = source.padded(mode, cval)
-        if len(kernels) == len(windows):
+        if any(splines):
+            floats = frame.stage(f"{name}_floats", cast(work, frame.at()))
+            return rounded(frame.type, in_passes(name, floats, wide))
+        if is_fixed:
             return divided(frame.type, *correlated(name, frame, separable(*kernels)))
         return rounded(frame.type, in_passes(name, frame, varying))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from pipe.filters.alpha import Alpha
 from pipe.filters.arithmetic import float_for, from_unit, interpolated, rounded, to_unit, type_or, white
 from pipe.filters.colour import channels, stacked
 from pipe.filters.frame import Frame, Image, c, i, reusable
+from pipe.filters.otsu import is_above_otsu
 from pipe.filters.settings import Real
 from pipe.ir.types import F32, I32, U8, Type
 from pipe.lang import functions as fn
@@ -77,23 +78,37 @@ def linear_to_srgb(image: Image, *, type: Any = None, alpha: bool | None = None)
     return _through_curve("linear_to_srgb", frame, alpha, type_or(frame.type, type), curve)
 
 
+def _is_above(frame: Frame, level: Real) -> Expr:
+    type = frame.type
+    if isinstance(level, Expr) or type.is_float():
+        return frame.at() > level
+    return frame.at() > rounded(type, math.floor(level)) if level >= type.low else Expr(True)
+
+
 @reusable
 def threshold(
-    image: Image, level: Real | None = None, *, invert: bool = False, alpha: bool | None = None
+    image: Image,
+    level: Real | Literal["otsu"] | None = None,
+    *,
+    invert: bool = False,
+    alpha: bool | None = None,
+    volume: bool = False,
 ) -> Func:
     """White where a value is above `level`, and 0 elsewhere; or the other way round, with `invert`.
 
-    `level` is in the image's own units, and half of white by default. Alpha stays as it is.
+    `level` is in the image's own units, and half of white by default. "otsu" finds the one that best parts
+    dark from light: among all levels of 8 or 16 bits, and otherwise among 256 over the image's finite range.
+    All colours share it. Each plane of a stack has its own, unless `volume`. Alpha stays as it is.
     Edges: none. Rounding: none.
     """
-    frame = Frame.of(image)
-    type, level = frame.type, settings.real("level", white(frame.type) / 2 if level is None else level)
-    if isinstance(level, Expr) or type.is_float():
-        is_above = frame.at() > level
-    else:
-        is_above = frame.at() > rounded(type, math.floor(level)) if level >= type.low else Expr(True)
+    frame = Frame.of(image).as_volume() if volume else Frame.of(image)
     found = Alpha.for_tones("threshold", frame, alpha)
-    value = fn.select(is_above ^ bool(invert), cast(type, white(type)), 0)
+    if isinstance(level, str):
+        settings.choice("level", level, ["otsu"])
+        is_above = is_above_otsu(found)
+    else:
+        is_above = _is_above(frame, settings.real("level", white(frame.type) / 2 if level is None else level))
+    value = fn.select(is_above ^ bool(invert), cast(frame.type, white(frame.type)), 0)
     return found.frame.result("threshold", found.passed_by(value))
 
 

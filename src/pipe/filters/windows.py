@@ -21,6 +21,8 @@ MOST_TAPS = 49
 PASSES = ("rows", "planes")
 """Names for what a separable filter has made after x, and after y."""
 _RADIX = 4
+_STEPS = (1, 8, 64)
+"""The sizes of the blocks that make up a run whose length is a Param."""
 COMBINE: dict[str, tuple[Callable[[Expr, Expr], Expr], Callable[..., Expr]]] = {
     "sum": (operator.add, reductions.sum),
     "min": (fn.min, reductions.minimum),
@@ -43,18 +45,43 @@ def over(name: str, first: Whole, count: Whole, term: Callable[[Any], Expr], op:
     return loop(k, term(k.x), name)
 
 
+def _in_blocks(name: str, frame: Frame, dimension: int, step: int, radix: int, op: str) -> Frame:
+    """Combines `radix` pixels that each stand for a run of `step`."""
+    block = reduce(COMBINE[op][0], (frame.shifted(dimension, k * step) for k in range(radix)))
+    return frame.stage(f"{name}_by_{step * radix}", block)
+
+
+def _run_of_any_length(name: str, frame: Frame, dimension: int, first: Whole, count: Expr, op: str) -> Expr:
+    """Loops over pixels, then over blocks of them, and so on. Blocks that no loop reads are not computed."""
+    parts = []
+    for step in _STEPS:
+        few = count if step == _STEPS[-1] else fn.select(count < 2 * _STEPS[1], count, count % _STEPS[1])
+        frame = _in_blocks(name, frame, dimension, step // _STEPS[1], _STEPS[1], op) if step > 1 else frame
+        k = RDom([(0, few)], "k")
+        parts.append(COMBINE[op][1](k, frame.shifted(dimension, first + k.x * step), name))
+        first, count = first + few * step, (count - few) // _STEPS[1]
+    return reduce(COMBINE[op][0], parts)
+
+
 def run(name: str, frame: Frame, dimension: int, first: Whole, count: Whole, op: str) -> Expr:
-    """Combines `count` pixels in a line, from the offset `first`. A fixed count costs its logarithm."""
+    """Combines `count` pixels in a line, from the offset `first`. The cost is that of the count's logarithm.
+
+    Unlike a running sum, it never takes away what it has added, so no pixel outside the run leaves a trace.
+    """
     if isinstance(count, Expr):
-        return over(name, first, count, lambda k: frame.shifted(dimension, k), op)
-    combine, parts, step = COMBINE[op][0], [], 1
+        return _run_of_any_length(name, frame, dimension, first, count, op)
+    parts, step, end = [], 1, first + count
     # Each pixel of `frame` stands for `step` of the original's, and `count` of those are left to cover.
     while count >= 2 * _RADIX:
-        parts += [frame.shifted(dimension, first + k * step) for k in range(count % _RADIX)]
-        block = reduce(combine, (frame.shifted(dimension, k * step) for k in range(_RADIX)))
-        first, count, step = first + count % _RADIX * step, count // _RADIX, step * _RADIX
-        frame = frame.stage(f"{name}_by_{step}", block)
-    return reduce(combine, parts + [frame.shifted(dimension, first + k * step) for k in range(count)])
+        if op == "sum":
+            parts += [frame.shifted(dimension, first + k * step) for k in range(count % _RADIX)]
+            first += count % _RADIX * step
+        frame = _in_blocks(name, frame, dimension, step, _RADIX, op)
+        count, step = count // _RADIX, step * _RADIX
+    parts += [frame.shifted(dimension, first + k * step) for k in range(count)]
+    if op != "sum" and step > 1:  # For an extreme, a last block may overlap the others.
+        parts.append(frame.shifted(dimension, end - step))
+    return reduce(COMBINE[op][0], parts)
 
 
 def in_passes(name: str, frame: Frame, one_pass: Callable[[str, Frame, int], Expr]) -> Expr:

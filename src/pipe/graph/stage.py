@@ -149,6 +149,8 @@ class Stage:
     """What it is to a loop of `pipe.iterate`, if it is one of that loop's own stages."""
     iteration: Iteration | None = None
     """The loop that it is a result of."""
+    is_costly: bool = False
+    """Whether its algorithm needs it stored. Only a directive then makes it inline."""
     wrappers: dict[Stage | None, Stage] = field(default_factory=dict)
     """Maps a consumer to the stage that it reads in place of this one.
 

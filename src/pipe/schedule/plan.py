@@ -155,7 +155,8 @@ class Plan:
             is_local = stage.kind == "map" or (
                 stage.kind == "reduce" and stage.dimensions and stage not in self._hosts
             )
-            is_stored = has_own_loops(stage) or (level is None and stage.store is not None)
+            asks_for_memory = stage.store is not None or stage.is_costly
+            is_stored = has_own_loops(stage) or (level is None and asks_for_memory)
             level = (
                 "inline"
                 if is_local and not is_stored and not self._would_disqualify_a_pass(stage, uses)

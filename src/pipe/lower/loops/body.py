@@ -15,14 +15,14 @@ from pipe.analysis.regions import Interval
 from pipe.graph.loops import LoopNest
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant
-from pipe.ir.node import TRUE, Node, walk
+from pipe.ir.node import FALSE, TRUE, Node, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, cast, remake
 from pipe.limits import INLINED_OPERATIONS
 from pipe.lower.loops.iteration_space import IterationSpace
 from pipe.lower.loops.storage import Storage, register_storage
 from pipe.lower.loops.summation import Summation, summation_of
-from pipe.lower.program import Allocate, Block, For, Statement, Store, store_at_once, when
+from pipe.lower.program import Allocate, Block, For, If, Statement, Store, store_at_once, when
 from pipe.transforms.reassociate import Reassociator
 
 T = TypeVar("T")
@@ -204,6 +204,16 @@ class BodyBuilder:
         values = self._reassociator.values(stage, definition, self.has_fma)
         return self._evaluate(stage, definition, values, dict(zip(stage.vars, coords)), None, unused, body)
 
+    def _when_idle(
+        self, stage: Stage, update: Definition, point: Mapping[str, Node], own: Storage, unused: bool
+    ) -> Task[Node]:
+        """Gives a condition under which an update's step does nothing, if its `where` reads other data."""
+        reads, extra = {ref for ref in update.predicate.free if not isinstance(ref, str)}, _Emitted()
+        if not reads or stage in reads:
+            return FALSE
+        (holds,) = yield self._evaluate(stage, update, [update.predicate], point, own, unused, extra)
+        return FALSE if extra.statements else ~holds
+
     def _inline(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Emitted) -> Task[list[Node]]:
         """Gives an inline stage's values at some coordinates, emitting its reduction loops if it has any."""
         if not stage.updates:
@@ -227,14 +237,19 @@ class BodyBuilder:
             )
             yield self._assign(stage, definition, point, registers, summation, unused, inner)
             block = tuple(inner.statements)
+            is_idle = yield self._when_idle(stage, definition, point, registers, unused)
+            # The loops from this depth in cannot change that, so they are skipped together.
+            outer = max((d + 1 for d, var in enumerate(nest.vars) if var.attr in is_idle.free), default=0)
             for depth in reversed(range(len(loops))):
                 extent, condition = nest.trimmed_extent(depth)
                 block = (*summation.before_iteration(depth), *block) if summation else block
                 block = (For(nest.vars[depth], extent, when(condition, block), nest.loops[depth].kind),)
+                if depth == outer and is_idle is not FALSE:
+                    block = (If(is_idle, (), block, is_fast_path=True),)
             block = summation.around(block) if summation else block
             body.statements += (
                 when(all_of([axis.extent > 0 for axis in definition.domain]), block)
-                if nest.loops[1:]
+                if nest.loops[1:] or is_idle is not FALSE
                 else block
             )
         return [registers.read(i, (), type, None) for i, type in enumerate(stage.types)]

@@ -55,7 +55,8 @@ def _lanes(loop: For, vector_bytes: int) -> int:
 
 def _without_fast_path(statement: Statement) -> Block:
     """Keeps only the general side of a fast path. Scalar code runs too seldom to need both."""
-    return statement.otherwise if isinstance(statement, If) and statement.is_fast_path else (statement,)
+    has_both = isinstance(statement, If) and statement.is_fast_path and statement.body
+    return statement.otherwise if isinstance(statement, If) and has_both else (statement,)
 
 
 def _only_fast_path(statement: Statement) -> Block:
