@@ -30,10 +30,10 @@ def in_place(run, inputs, **arguments):
 
 def on_windows(run, inputs, **arguments):
     """Only the parts of the inputs that are read are passed."""
-    windows = {}
+    windows, stacks = {}, {image.name for image in run._pipeline.inputs if image.axes == "reversed"}
     for name, box in run.required(shapes={n: a.shape for n, a in inputs.items()}, **arguments).items():
         axes = [*range(len(box))][::-1]
-        axes[:3] = [axes[1], axes[2], axes[0]] if len(box) > 2 else axes
+        axes[:3] = [axes[1], axes[2], axes[0]] if len(box) > 2 and name not in stacks else axes
         index = dict(zip(axes, (slice(low, low + extent) for low, extent in box)))
         part = inputs[name][(*(index[axis] for axis in sorted(index)), ...)]
         windows[name] = pipe.Window(part, [low for low, _ in box], [inputs[name].shape[a] for a in axes])
