@@ -119,9 +119,8 @@ class Engine:
             return ReferenceBuild(self.analysis, self.bounds, evaluate.known)
         renderer = self.renderer(device)
         aligned = renderer is not None and renderer.takes_dense_arrays
-        general = classify(
-            self.analysis, self.bounds, evaluate, aligned, renderer is None, self.options.any_size
-        )
+        shaped = renderer is None or aligned
+        general = classify(self.analysis, self.bounds, evaluate, aligned, shaped, self.options.any_size)
         specialised = self.specialiser.for_call if is_call else self.specialiser.before_any_call
         return self._build(specialised(general, evaluate), renderer, device)
 

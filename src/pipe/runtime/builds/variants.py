@@ -25,6 +25,7 @@ _MOST_CHANNELS = 4
 _LONGEST_COLUMN = 1 << 13
 _LONG = 128
 """From this extent on, the last vector or tile of a loop wastes little, whatever the exact number is."""
+_MUCH_SMALLER = 16
 _NARROW = 1 << 30
 
 
@@ -78,17 +79,20 @@ class CallArray:
                 fact = ("same as", ("extent", name, d))
             yield ("buffer_extent", name, d), fact
 
-    def unusual_extents(self, known: Mapping[Key, Fact], side: int) -> dict[int, int]:
-        """Gives the extents that are far from a picture's, such as those of a tensor or a thin matrix."""
+    def unusual_extents(self, known: Mapping[Key, Fact], side: int, on_gpu: bool) -> dict[int, int]:
+        """Gives the extents that are far from a picture's, such as those of a tensor or a thin matrix.
+
+        A GPU may not be filled by an input that is far smaller than the rest, so there its size counts too.
+        """
+        long = side // 2 if on_gpu and self.pixels * _MUCH_SMALLER < side * side else _LONG
+        is_volume = self.long_dimensions > 2
         name, dimensions = self.source.name, range(len(self.held))
         kinds = {d: known.get(("extent", name, d), known["buffer_extent", name, d])[0] for d in dimensions}
         guesses = guessed_extents([d for d in dimensions if kinds[d] != "equals"], side)
         return {
             d: extent
             for d, guess in guesses.items()
-            if 0
-            < (extent := self._whole[d])
-            < (math.inf if self.long_dimensions > 2 else min(guess / 2, _LONG))
+            if 0 < (extent := self._whole[d]) < (math.inf if is_volume else min(guess / 2, long))
             or (guess < side and extent > 2 * guess)
         }
 
@@ -133,9 +137,9 @@ def _fits_its_array(stage: Stage, bounds: Bounds, evaluate: Evaluator) -> bool:
     return not evaluate(region.used) or asked == [(evaluate(s.low), evaluate(s.extent)) for s in region.spans]
 
 
-def _shape_facts(arrays: Sequence[CallArray], known: Mapping[Key, Fact], side: int) -> dict[Key, Fact]:
+def _shape_facts(arrays: Sequence[CallArray], known: Mapping[Key, Fact], side: int, on_gpu: bool) -> dict[Key, Fact]:
     """Estimates the unusual extents. A result's count only if it is no mere crop of a picture."""
-    unusual = [(array, d, n) for array in arrays for d, n in array.unusual_extents(known, side).items()]
+    unusual = [(array, d, n) for array in arrays for d, n in array.unusual_extents(known, side, on_gpu).items()]
     of_inputs = {n for array in arrays if isinstance(array.source, Image) for n in array.held}
     return {
         ("estimate", array.source.name, d): ("about", array.estimate(d))
@@ -168,7 +172,7 @@ def classify(
         facts.update(array.window_facts(in_parts))
         facts.update(array.stride_facts(aligned and pixels > _CLASSES[0][0]))
     if shaped and not in_parts and pixels > _CLASSES[0][0]:
-        facts.update(_shape_facts(arrays, facts, side))
+        facts.update(_shape_facts(arrays, facts, side, aligned))
     reach = [array.reach for array in arrays]
     for region in bounds.computed.values():
         if evaluate(region.used):

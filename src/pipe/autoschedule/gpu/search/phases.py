@@ -96,9 +96,9 @@ class Phase:
         self.is_fixed = [name in whole or is_const(spans[name].extent) for name in self.vars]
         self.axes = min(len(set(names) - whole - channels), 2) or min(len(set(names) - whole), 1)
         """How many of the variables are shared among a group's work-items."""
-        self._options = [self._sizes_along(i, name in whole) for i, name in enumerate(self.vars)]
         own_loops = len(names) < len(first.nest.loops) if definition else stage in features.looping
         self._has_loops = own_loops or bool(exclusive)
+        self._options = [self._sizes_along(i, name in whole) for i, name in enumerate(self.vars)]
         sizes = (
             options[-1] if name in channels else options[0] for name, options in zip(self.vars, self._options)
         )
@@ -120,9 +120,13 @@ class Phase:
 
     def _sizes_along(self, i: int, is_whole: bool) -> Sequence[int]:
         extent = self.extents[i]
-        if i < self.axes:
-            return [length for length in _LENGTHS if length <= extent]
-        return [extent] if is_whole else [1, extent] if self.is_fixed[i] and extent <= _LONGEST_WHOLE else [1]
+        if is_whole and i >= self.axes:
+            return [extent]
+        if i >= self.axes and self.is_fixed[i] and extent <= _LONGEST_WHOLE:
+            return [1, extent]
+        # The steps of a product may reuse their loads along any variable.
+        is_tiled = i < self.axes or (self._has_loops and not self.is_atomic)
+        return [length for length in _LENGTHS if length <= extent] if is_tiled else [1]
 
     def box(self, sizes: Sequence[int]) -> list[int]:
         """Gives the extents of the stage that a tile of these sizes writes."""
