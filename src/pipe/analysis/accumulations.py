@@ -12,6 +12,9 @@ from pipe.ir.ops import Op
 from pipe.ir.simplify import remake
 from pipe.ir.types import F16, F32
 
+LONGEST_PLAIN_SUM = 128
+"""Each addition may be wrong by 2^-24 of the total, so this many stay within 1e-5."""
+
 
 class Accumulation(NamedTuple):
     """One value of an update, of the form `total + term`."""

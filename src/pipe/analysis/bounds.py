@@ -45,10 +45,14 @@ class _Boxes:
 
     def __call__(self, coords: Sequence[Node], guard: Node) -> Region:
         if guard not in self._under:
-            spans, used = narrow(self._scope.spans, guard)
-            self._under[guard] = Intervals(spans, self._analysis.value_of_call), self._scope.used & used
+            narrowed, used = narrow(self._scope.spans, guard)
+            self._under[guard] = Intervals(narrowed, self._analysis.value_of_call), self._scope.used & used
         intervals, used = self._under[guard]
-        return Region(tuple(map(intervals, coords)), used)
+        spans = tuple(map(intervals, coords))
+        # A bound may hold a setting that no definition does, such as the last bin of `i32(value / width)`.
+        if any(key[0] == "derived" for key in self._analysis.arguments.settings):
+            spans = tuple(Interval(*map(self._analysis.specialise, span)) for span in spans)
+        return Region(spans, used)
 
 
 def reads(

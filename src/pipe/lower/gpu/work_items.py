@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import partial
+from typing import TypeGuard
 
 from pipe.ir.ops import Op
 from pipe.ir.simplify import minimum
@@ -22,6 +23,7 @@ from pipe.lower.program import (  # fmt: skip
     Let,
     Statement,
     Store,
+    assigned,
     nodes_in,
     rewrite,
     statements,
@@ -56,8 +58,29 @@ def _if_converted(statement: Statement) -> Sequence[Statement]:
     ]
 
 
+def _is_plain_if(statement: Statement) -> TypeGuard[If]:
+    return isinstance(statement, If) and not statement.otherwise and not statement.speculative
+
+
+def _with_branches_merged(block: Block) -> Block:
+    """Joins consecutive branches on one condition, as unrolling leaves them, so that they can share loads."""
+    code: list[Statement] = []
+    for statement in block:
+        if (
+            code
+            and _is_plain_if(last := code[-1])
+            and _is_plain_if(statement)
+            and last.condition is statement.condition
+            and assigned(last.body).isdisjoint(last.condition.free)
+        ):
+            code[-1] = replace(last, body=last.body + statement.body)
+        else:
+            code.append(statement)
+    return tuple(with_blocks(statement, _with_branches_merged) for statement in code)
+
+
 def _finished(block: Block) -> Block:
-    return widen_aligned_accesses(flatten(sink_stores(rewrite(block, _if_converted))))
+    return widen_aligned_accesses(flatten(sink_stores(rewrite(_with_branches_merged(block), _if_converted))))
 
 
 def _counts(block: Block) -> tuple[int, int, int]:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipe.analysis.accumulations import Accumulation, accumulations, ordered_variables
+from pipe.analysis.accumulations import LONGEST_PLAIN_SUM, Accumulation, accumulations, ordered_variables
 from pipe.analysis.guards import guards_of
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import ONE, TRUE, Node, const, is_const, substitution, var
@@ -39,8 +39,6 @@ from pipe.lower.program import (
     when,
 )
 
-_LONGEST_PLAIN_SUM = 128
-"""Each addition may be wrong by 2^-24 of the total, so this many stay within 1e-5."""
 BLOCK = 64
 _LARGEST_IN_A_WORK_ITEM = 1 << 10
 
@@ -153,7 +151,7 @@ class Summation:
 
     @property
     def _is_long(self) -> Node:
-        return _steps(self._extents_along(0), _LONGEST_PLAIN_SUM + 1) > _LONGEST_PLAIN_SUM
+        return _steps(self._extents_along(0), LONGEST_PLAIN_SUM + 1) > LONGEST_PLAIN_SUM
 
     def _at_each_point(self, depth: int, change: Callable[[Node, Node], Sequence[Node]]) -> Block:
         """Builds code that updates every blocked sum inside the loop at `depth`.
@@ -224,7 +222,7 @@ def summation_of(
     """
     end = len(nest.loops) if in_lanes is None else in_lanes
     along = [i for i, loop in enumerate(nest.loops[:end]) if loop.ordered]
-    if math.prod(nest.vars[i].range[1] + 1 for i in along) <= _LONGEST_PLAIN_SUM:
+    if math.prod(nest.vars[i].range[1] + 1 for i in along) <= LONGEST_PLAIN_SUM:
         return None
     sums, ordered = accumulations(stage, update), ordered_variables(update)
     is_shared = any(

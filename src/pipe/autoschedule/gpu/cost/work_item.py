@@ -195,7 +195,8 @@ class WorkItemCounter:
             steps *= max(extents[name] / count, 1)
         if steps == 1:
             return scope, outer, tag
-        overlap = _DRIVER_UNROLLS if not unrolled and stage.kind == "reduce" else 1
+        is_simple = stage.kind == "reduce" and stage not in self._features.compensated
+        overlap = _DRIVER_UNROLLS if not unrolled and is_simple else 1
         self._item.trips += outer.copies * outer.steps * steps / overlap
         self._item.work += outer.copies * outer.steps * steps * 4
         return scope, replace(outer, steps=outer.steps * steps), (tag, definition)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
+from pipe.analysis.accumulations import LONGEST_PLAIN_SUM, accumulations
 from pipe.analysis.bounds import non_monotonic_stages
 from pipe.analysis.reductions import as_reduction
 from pipe.analysis.regions import Region
@@ -44,6 +45,12 @@ class PipelineFeatures:
             s for s in stages if s.updates and not (s.kind == "reduce" and model.is_unrollable(s))
         }
         """The stages with updates that are not fully unrolled."""
+        self.compensated = {
+            s
+            for s in self.looping
+            if not strict and any(model.steps(u) > LONGEST_PLAIN_SUM and accumulations(s, u) for u in s.updates)
+        }
+        """The stages with a long float sum, whose loops have a branch that drivers do not unroll."""
         self.private_extents = {
             stage: found for stage in stages if (found := self._private_extents(stage)) is not None
         }
@@ -97,9 +104,13 @@ class PipelineFeatures:
         if stage not in self.looping:
             return {axis.name: extents[axis.name] for axis in update.domain}
         serial = {loop.id for loop in update.nest.loops if loop.ordered or stage in self.private_extents}
+        # Only constant places in a private array can be registers.
+        limit = LARGEST_PRIVATE if stage.kind == "scan" and stage in self.private_extents else most
+        counts: dict[str, int] = {}
         for name, _, extent in (axis for axis in update.domain if axis.name in serial):
-            # Only constant places in a private array can be registers.
-            limit = LARGEST_PRIVATE if stage.kind == "scan" and stage in self.private_extents else most
-            count = extents[name] if is_const(extent) and extents[name] <= limit else most
-            return {name: count} if count > 1 else {}
-        return {}
+            if not is_const(extent) or extents[name] > limit:
+                counts = counts or {name: most}
+                break
+            counts[name] = extents[name]
+            limit = most // math.prod(counts.values())
+        return {name: count for name, count in counts.items() if count > 1}
