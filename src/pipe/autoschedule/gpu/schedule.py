@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
+from collections.abc import Sequence
 
 from pipe.autoschedule.builder import INLINE, Draft
 from pipe.autoschedule.gpu.directives import DirectiveWriter
 from pipe.autoschedule.gpu.features.stages import PipelineFeatures
+from pipe.autoschedule.gpu.parallelism.products import prepare_products
 from pipe.autoschedule.gpu.parallelism.reductions import factor_reductions, widen_scatters
 from pipe.autoschedule.gpu.parallelism.scans import spread_scans
 from pipe.autoschedule.gpu.search.kernels import KernelCandidate
 from pipe.autoschedule.gpu.search.placement import PlacementSearch
-from pipe.autoschedule.model import is_gather
+from pipe.autoschedule.model import depends_on_data, is_gather
+from pipe.graph.stage import Source, Stage
+from pipe.ir.node import is_const
+from pipe.ir.ops import Op
 from pipe.schedule.machine import Gpu
+
+_WIDE_CHANNELS = 8, 12, 16
+"""The extents beyond a pixel's that are a whole number of wide loads, as of a 3 x 4 matrix."""
 
 
 def schedule_for_gpu(draft: Draft, gpu: Gpu, strict: bool) -> None:
     spread_scans(draft, gpu, strict)
+    prepare_products(draft, gpu, strict)
     widen_scatters(draft, gpu, strict)
     factor_reductions(draft, gpu, strict)
     _keep_channels_together(draft)
@@ -27,13 +37,36 @@ def schedule_for_gpu(draft: Draft, gpu: Gpu, strict: bool) -> None:
     draft.refresh()
 
 
+def _gathered_dimensions(stages: Sequence[Stage]) -> dict[Source, set[int]]:
+    """Finds the dimensions that are read at computed coordinates, directly or through stages with no updates."""
+    found: dict[Source, set[int]] = defaultdict(set)
+    for stage in reversed(stages):
+        passed = set() if stage.updates else {stage.vars[d] for d in found.get(stage, ())}
+        for read in (read for definition in stage.definitions for read in definition.calls):
+            found[read.ref] |= {
+                d
+                for d, at in enumerate(read.args)
+                if depends_on_data(at) or (at.op == Op.VAR and at.attr in passed)
+            }
+    return found
+
+
 def _keep_channels_together(draft: Draft) -> None:
-    """Interleaves the channels of each gathered stage, so that one load fetches them all."""
+    """Interleaves the short dimensions of each gathered stage, so that a few wide loads fetch them all."""
     model, stages = draft.model, draft.model.pipeline.stages
-    reads = (read for stage in stages for definition in stage.definitions for read in definition.calls)
-    gathered = {read.ref for read in reads if is_gather(read)}
-    for stage in (each for each in stages if each in gathered and draft.is_free(each)):
-        channels = model.channels(stage.definitions[0])
+    reads = [read for stage in stages for definition in stage.definitions for read in definition.calls]
+    direct, gathered = {read.ref for read in reads if is_gather(read)}, _gathered_dimensions(stages)
+    for stage in (each for each in stages if gathered[each] and draft.is_free(each)):
+        extents = [span.extent for span in model.bounds.computed[stage].spans]
+        channels = model.channels(stage.definitions[0]) if stage in direct else []
+        channels = (
+            channels
+            or [
+                name
+                for d, (name, n) in enumerate(zip(stage.vars, extents))
+                if d not in gathered[stage] and is_const(n) and n.attr in _WIDE_CHANNELS
+            ][-1:]
+        )
         others = [name for name in stage.vars if name not in channels]
         if channels and others and model.work(stage) > model.points(stage):
             # The model's copy is told too, which saves analysing the pipeline again.

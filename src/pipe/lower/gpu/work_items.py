@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import partial
-from typing import TypeGuard
 
 from pipe.ir.ops import Op
 from pipe.ir.simplify import minimum
@@ -58,24 +57,25 @@ def _if_converted(statement: Statement) -> Sequence[Statement]:
     ]
 
 
-def _is_plain_if(statement: Statement) -> TypeGuard[If]:
-    return isinstance(statement, If) and not statement.otherwise and not statement.speculative
-
-
 def _with_branches_merged(block: Block) -> Block:
-    """Joins consecutive branches on one condition, as unrolling leaves them, so that they can share loads."""
+    """Joins consecutive branches on one condition, as unrolling leaves them, so that they can share loads.
+
+    Speculative ones with several conditions stay small, so that they can be predicated instead.
+    """
+    is_uniform = len({each.condition for each in block if isinstance(each, If) and each.speculative}) < 2
     code: list[Statement] = []
     for statement in block:
-        if (
-            code
-            and _is_plain_if(last := code[-1])
-            and _is_plain_if(statement)
-            and last.condition is statement.condition
-            and assigned(last.body).isdisjoint(last.condition.free)
-        ):
-            code[-1] = replace(last, body=last.body + statement.body)
-        else:
-            code.append(statement)
+        match code[-1:], statement:
+            case [If(condition, first, (), speculative) as last], If(
+                other, second, (), is_other_speculative
+            ) if (
+                (other, is_other_speculative) == (condition, speculative)
+                and (is_uniform or not speculative)
+                and assigned(first).isdisjoint(condition.free)
+            ):
+                code[-1] = replace(last, body=first + second)
+            case _:
+                code.append(statement)
     return tuple(with_blocks(statement, _with_branches_merged) for statement in code)
 
 

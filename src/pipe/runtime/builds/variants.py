@@ -137,9 +137,13 @@ def _fits_its_array(stage: Stage, bounds: Bounds, evaluate: Evaluator) -> bool:
     return not evaluate(region.used) or asked == [(evaluate(s.low), evaluate(s.extent)) for s in region.spans]
 
 
-def _shape_facts(arrays: Sequence[CallArray], known: Mapping[Key, Fact], side: int, on_gpu: bool) -> dict[Key, Fact]:
+def _shape_facts(
+    arrays: Sequence[CallArray], known: Mapping[Key, Fact], side: int, on_gpu: bool
+) -> dict[Key, Fact]:
     """Estimates the unusual extents. A result's count only if it is no mere crop of a picture."""
-    unusual = [(array, d, n) for array in arrays for d, n in array.unusual_extents(known, side, on_gpu).items()]
+    unusual = [
+        (array, d, n) for array in arrays for d, n in array.unusual_extents(known, side, on_gpu).items()
+    ]
     of_inputs = {n for array in arrays if isinstance(array.source, Image) for n in array.held}
     return {
         ("estimate", array.source.name, d): ("about", array.estimate(d))

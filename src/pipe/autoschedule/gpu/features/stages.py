@@ -48,7 +48,8 @@ class PipelineFeatures:
         self.compensated = {
             s
             for s in self.looping
-            if not strict and any(model.steps(u) > LONGEST_PLAIN_SUM and accumulations(s, u) for u in s.updates)
+            if not strict
+            and any(model.steps(u) > LONGEST_PLAIN_SUM and accumulations(s, u) for u in s.updates)
         }
         """The stages with a long float sum, whose loops have a branch that drivers do not unroll."""
         self.private_extents = {

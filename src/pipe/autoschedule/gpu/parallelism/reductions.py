@@ -25,7 +25,7 @@ from pipe.lang.update import Update
 from pipe.schedule.machine import Gpu
 from pipe.transforms.rfactor import widened_types
 
-_ENOUGH_POINTS = 8192
+ENOUGH_POINTS = 8192
 _FEWEST_STEPS = 256
 _FAN_IN = 32
 _ITEMS_PER_UNIT = 1024
@@ -56,7 +56,7 @@ def _parallel_scatter(model: Model, stage: Stage, update: Definition, strict: bo
     is_scatter = any(depends_on_data(c) or (is_sparse and ordered & c.free) for c in update.coords)
     reduction = reassociable_reduction(stage, update, strict) if is_scatter else None
     is_long = max(model.extents(update)[id] for id in ordered) >= _FEWEST_ATOMIC_STEPS
-    return reduction if reduction and reduction.ops and is_long and width < _ENOUGH_POINTS else None
+    return reduction if reduction and reduction.ops and is_long and width < ENOUGH_POINTS else None
 
 
 def _are_atomic(types: Sequence[Type], reduction: Reduction, gpu: Gpu) -> bool:
@@ -178,7 +178,7 @@ def _spread(draft: Draft, stage: Stage, update: Definition, gpu: Gpu, strict: bo
     model, reduction = draft.model, may_factor(draft, stage, update, strict)
     if (
         reduction is None
-        or model.parallel_points(update) >= _ENOUGH_POINTS
+        or model.parallel_points(update) >= ENOUGH_POINTS
         or model.steps(update) < _FEWEST_STEPS
     ):
         return False
