@@ -5,9 +5,11 @@ import math
 import numpy as np
 import pytest
 
+import pipe
 from pipe.lower.program import allocated
 from tests.autoschedule.harness import (
     Decisions,
+    c,
     histogram,
     on_gpu,
     pointwise,
@@ -15,6 +17,8 @@ from tests.autoschedule.harness import (
     stencil,
     stencil_chain,
     total,
+    x,
+    y,
 )
 
 
@@ -98,3 +102,59 @@ def test_a_large_sum_becomes_a_tree_unless_it_is_strict():
 @pytest.mark.parametrize("units, in_blocks", [(128, True), (4, False)])
 def test_a_scan_is_cut_into_blocks_if_its_rows_cannot_fill_the_device(units, in_blocks):
     assert ("block_scan" in Decisions(running_sum(), on_gpu(units=units)).used()) == in_blocks
+
+
+def product(is_transposed):
+    a, b = (pipe.ImageParam(np.float32, 2, name) for name in "ab")
+    k, output = pipe.RDom([(0, a.width())]), pipe.Func("output")
+    output[x, y] = pipe.sum(a[k, y] * (b[k, x] if is_transposed else b[x, k]))
+    return output
+
+
+@pytest.mark.parametrize("is_transposed, copies", [(False, []), (True, ["b_in_sum"])])
+def test_only_an_operand_that_runs_across_the_result_is_transposed(is_transposed, copies):
+    assert [name for name in Decisions(product(is_transposed), on_gpu()).stages if "_in_" in name] == copies
+
+
+def layer(side):
+    src, weights = pipe.ImageParam(np.float32, 3, "src"), pipe.ImageParam(np.float32, 4, "weights")
+    r, output = pipe.RDom([(0, 3), (0, 3), (0, 37)]), pipe.Func("output")
+    output[x, y, c] = pipe.sum(weights[r.x, r.y, r.z, c] * src[x + r.x, y + r.y, r.z])
+    return output.bound(x, 0, side).bound(y, 0, side).bound(c, 0, 62)
+
+
+@pytest.mark.parametrize("side, is_split", [(14, True), (256, False)])
+def test_a_layer_is_tiled_along_its_channels_and_split_if_it_is_small(side, is_split):
+    chosen = Decisions(layer(side), on_gpu())
+    splits = [args for name in chosen.stages for args in chosen.directives(name, "split")]
+    assert ("rfactor" in chosen.used()) == is_split and any(args[2] == "c_point" for args in splits)
+
+
+def test_packed_and_split_products_are_right(target):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-8, 8, (n, 203)).astype(np.float32) for n in (197, 210))
+    np.testing.assert_array_equal(pipe.compile(product(True), target)(a, b, size=[210, 197]), a @ b.T)
+    src, weights = (rng.integers(-8, 8, shape).astype("f4") for shape in ((37, 16, 16), (62, 37, 3, 3)))
+    windows = np.lib.stride_tricks.sliding_window_view(src, (3, 3), (1, 2))
+    run = pipe.compile(layer(14), target, axes="reversed")
+    np.testing.assert_array_equal(run(src, weights), np.einsum("zyxij,czij->cyx", windows, weights))
+    assert target == "cpu" or "rfactor" in run.explain()
+
+
+def test_bins_that_a_float_param_counts_stay_in_a_work_item(opencl):
+    src, width = pipe.ImageParam(np.float32, 2, "src"), pipe.Param(np.float32, "width", 0.1)
+    r, (bins, output) = pipe.RDom([(0, 8), (0, 8)]), pipe.funcs("bins output")
+    bins[x, y, c] = 0
+    bins[x, y, pipe.i32(pipe.clamp(src[8 * x + r.x, 8 * y + r.y], 0.0, 1.0) / width)] += 1
+    output[x, y] = bins[x, y, 0] + bins[x, y, 1]
+    run = pipe.compile(output, opencl)
+    assert (run(np.full((800, 800), 0.15, np.float32), size=[100, 100]) == 64).all()
+    assert list(run.source) == ["output"]
+
+
+def test_the_first_of_equal_maxima_wins_though_each_row_is_cut_up(target):
+    src, output = pipe.ImageParam(np.uint8, 2, "src"), pipe.Func("output")
+    r, image = pipe.RDom(src), np.zeros((1030, 1100), np.uint8)
+    output[()] = pipe.argmax(src[r.x, r.y])
+    image[[700, 700, 701], [1099, 1090, 0]] = 9
+    assert list(map(int, pipe.compile(output, target)(image))) == [1090, 700, 9]

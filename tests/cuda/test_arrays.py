@@ -85,6 +85,17 @@ def test_a_stage_on_the_cpu_leaves_the_gaps_of_an_out_alone():
     assert run.placement["f"] == "cpu"
 
 
+def test_tuning_keeps_to_the_layout_of_an_out(monkeypatch, tmp_path):
+    monkeypatch.setenv("PIPE_CACHE_DIR", str(tmp_path))
+    src, f, cut = pipe.ImageParam(np.int32, 2), pipe.Func("f"), CUTS["reversed"]
+    f[x, y] = src[x, y] + 1
+    run, expected = pipe.compile(f, schedule="tune", tune_seconds=1), IMAGE.copy()
+    run(borrowed(IMAGE, cut), out=(out := borrowed(IMAGE, cut)))
+    cut(expected)[...] += 1
+    same(out.whole, expected)
+    assert run.placement["f"] == "cuda"
+
+
 def test_elements_need_not_be_aligned():
     def cut(array):
         return np.ndarray((5, 6), np.int32, array, 1, (41, 5))

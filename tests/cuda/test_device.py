@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -10,6 +11,9 @@ import pipe
 from tests.cuda.pipelines import IMAGE, chain, chained, same, tripled, x, y
 from tests.fuzz.checking import check
 from tests.fuzz.families import any_case
+from tests.robustness import children
+from tests.robustness.samples import churn
+from tests.robustness.test_exit import leaving_in_the_midst_of_calls
 
 pytestmark = pytest.mark.usefixtures("device")
 xo, yo, xi, yi = pipe.vars("xo yo xi yi")
@@ -140,6 +144,27 @@ def test_a_forked_child_is_refused_and_auto_uses_the_cpu():
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
     same(run(image), IMAGE * 3)
+
+
+def interrupted():
+    run, out = pipe.compile(churn(), "cuda"), pipe.to_device(np.zeros((8, 16), np.uint32), "cuda")
+    run(out=out, steps=1 << 24, rounds=0).wait()
+    run(out=out, steps=1 << 24, rounds=64)  # It takes a few seconds.
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    with pytest.raises(KeyboardInterrupt):
+        out.wait()
+    assert not out._device.marker(out._device.queue).has_happened()
+
+
+def test_ctrl_c_ends_a_wait_and_the_process_can_leave(device):
+    if device.name == "Simulator":
+        pytest.skip("it runs kernels on the thread that waits")
+    children.run(interrupted)
+
+
+def test_a_process_may_end_in_the_midst_of_calls():
+    children.run(leaving_in_the_midst_of_calls, "cuda")
 
 
 def test_random_pipelines_agree_with_the_reference(device, monkeypatch):

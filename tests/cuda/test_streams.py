@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import pipe
+from pipe.backends.cuda.dlpack import view_of
+from pipe.backends.cuda.driver import captures
 from tests.cuda.pipelines import IMAGE, chain, chained, same, tripled
 
 
@@ -66,8 +68,6 @@ def test_memory_is_not_reused_while_another_stream_reads_it(on_stream):
 
 
 def test_memory_is_not_reused_while_another_library_reads_it(device, driver, on_stream):
-    from pipe.backends.cuda.dlpack import view_of
-
     run, addresses = tripled(), set()
     copies = [pipe.to_device(0 * IMAGE, "cuda") for _ in range(100)]
     with on_stream("theirs") as theirs:
@@ -98,8 +98,6 @@ def test_a_call_keeps_in_step_with_the_stream_that_an_array_names(device, driver
 
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_a_captured_graph_outlives_its_executable_and_its_images(is_warm, driver, on_stream):
-    from pipe.backends.cuda.driver import captures
-
     run, image = chain(), pipe.to_device(IMAGE, "cuda")
     for _ in range(12 * is_warm):
         run(image).wait()
@@ -119,6 +117,20 @@ def test_a_captured_graph_outlives_its_executable_and_its_images(is_warm, driver
     graph.destroy()
     while number in captures._kept:  # The driver reports it from a thread of its own.
         captures.forget_ended_graphs()
+
+
+def test_graphs_that_are_destroyed_give_their_memory_back(device, driver, on_stream):
+    run, image, out = chain(), pipe.to_device(IMAGE, "cuda"), pipe.to_device(IMAGE, "cuda")
+    with on_stream("captured") as stream:
+        for _ in range(60):
+            run(image, out=out)
+            with capturing(driver, stream) as graph:
+                run(image, out=out)
+            graph.destroy()
+            stream.drain()
+    quarantine = device.quarantine
+    assert len(quarantine._dropped) + sum(len(things) for _, things in quarantine._batches) < 50
+    assert len(captures._kept) < 30
 
 
 def test_what_cannot_be_captured_is_refused_and_the_capture_goes_on(driver, on_stream):

@@ -38,7 +38,7 @@ def leaving_in_the_midst_of_calls(target):
     for _ in range(3):
         threading.Thread(target=forever, daemon=True).start()
     time.sleep(0.2)
-    if target in ("opencl", "opengl"):
+    if target in ("cuda", "opencl", "opengl"):
         os.unfinished = run(pipe.to_device(image, target))  # It lives until the modules are torn down.
 
 

@@ -1,6 +1,7 @@
 // Stands in for the CUDA driver, with two small devices. A stream runs nothing until something waits for it,
 // so work that was not put in order gives a wrong result.
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -25,7 +26,7 @@ struct Node { Function *function; Dim grid, block; unsigned shared_bytes; void *
 struct Memory { size_t size; int device; };
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, BAD_SOURCE = 300, IN_A_CAPTURE = 900 };
 
-static const size_t TOTAL = 1 << 30;
+static const size_t TOTAL = 1 << 30, PAGE = 4096;
 static auto &mutex = *new std::recursive_mutex;
 static auto &streams = *new std::vector<Stream *>{new Stream, new Stream};  // Each device's default first.
 static auto &allocations = *new std::map<char *, Memory>;
@@ -107,13 +108,19 @@ API cuMemAlloc(char **address, size_t size)
 {
     IN_CONTEXT if (is_any_capturing() && capture_mode != 2) return IN_A_CAPTURE;
     if (used + size > TOTAL) return OUT_OF_MEMORY;
-    allocations[*address = (char *)aligned_alloc(256, (size + 255) / 256 * 256)] = {size, int(contexts[depth] - 1)};
+    // It ends at a page that cannot be accessed, and is never accessible again once it is freed.
+    const size_t room = (size + PAGE - 1) / PAGE * PAGE;
+    char *start = (char *)mmap(nullptr, room + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + PAGE;
+    mprotect(start, room, PROT_READ | PROT_WRITE);
+    allocations[*address = start + (room - size) / 256 * 256] = {size, int(contexts[depth] - 1)};
     return memset(*address, 0xA5, size < 1 << 24 ? size : 0), used += size, 0;
 }
 API cuMemFree(char *address)
 {
     IN_CONTEXT if (int status = cuCtxSynchronize()) return status;
-    return used -= allocations.at(address).size, allocations.erase(address), free(address), 0;
+    const size_t size = allocations.at(address).size;
+    mmap(address - (uintptr_t)address % PAGE, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    return used -= size, allocations.erase(address), 0;
 }
 API cuMemHostAlloc(void **address, size_t size) { IN_CONTEXT return *address = malloc(size), 0; }
 API cuMemFreeHost(void *address) { return cuCtxSynchronize(), free(address), 0; }

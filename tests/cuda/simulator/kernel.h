@@ -13,7 +13,7 @@
 #define __constant__
 #define __shared__ thread_local
 #define __align__(n) __attribute__((aligned(n)))
-#define __launch_bounds__(n)
+#define __launch_bounds__(...)
 #define __expf expf
 #define __popc __builtin_popcount
 #define __popcll __builtin_popcountll

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from pipe.backends.buffers.backlog import Backlog
 from pipe.backends.buffers.images import BufferImage
 from pipe.backends.buffers.launch_plan import BufferPlan, Dispatch, Launcher
 from pipe.backends.buffers.pinned import PinnedMemory
-from pipe.backends.host_memory import is_dense
+from pipe.backends.host_memory import byte_span, is_dense
 from pipe.backends.pool import Lease, Pool, size_class
 from pipe.backends.target import Target
 from pipe.errors import DeviceError
@@ -172,8 +172,9 @@ class BufferDevice(Device):
     def new_image(
         self, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any], format: Hashable = "buffer"
     ) -> BufferImage:
-        lease = self.take(math.prod(shape) * dtype.itemsize)
-        return self.image_class(self, shape, strides, dtype, lease, lease.memory)
+        before, size = byte_span(SimpleNamespace(shape=shape, strides=strides, dtype=dtype))
+        lease = self.take(size)
+        return self.image_class(self, shape, strides, dtype, lease, lease.memory, before)
 
     def upload(self, array: Array, target: Target) -> BufferImage:
         dense = array if is_dense(array) else np.array(array, order="K")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from pipe.backends.cuda.capabilities import dynamic_shared_bytes
 from pipe.backends.rendering.c_writer import MATH_FUNCTIONS
 from pipe.backends.rendering.expressions import Expression, call, infix, member
@@ -9,13 +11,15 @@ from pipe.backends.rendering.kernel_writer import KernelWriter
 from pipe.ir.node import Node
 from pipe.ir.ops import Op
 from pipe.ir.types import F32, U64, Type, short_name, unsigned, with_lanes
-from pipe.lower.program import Barrier, Buffer, Kernel, Store
+from pipe.lower.program import Barrier, Buffer, Kernel, Store, allocated
 from pipe.schedule.machine import WIDEST_ACCESS
 
 _SIGNED = {8: "signed char", 16: "short", 32: "int", 64: "long long"}
 _UNSIGNED = {8: "uchar", 16: "ushort", 32: "uint", 64: "unsigned long long"}
 _FLOAT_FUNCTIONS = MATH_FUNCTIONS | {Op.MIN: "fmin", Op.MAX: "fmax"}
 _ATOMICS = {Op.ADD: "Add", Op.MIN: "Min", Op.MAX: "Max", Op.AND: "And", Op.OR: "Or", Op.XOR: "Xor"}
+_RESIDENT_THREADS, _MANY_SUMS = 512, 32
+"""So many threads on a multiprocessor leave each 128 registers, which are too few for so many sums."""
 _TYPES = """\
 // Compile with --fmad=false, so that floats are fused only where this says so.
 typedef unsigned char uchar;
@@ -137,8 +141,11 @@ class _Writer(KernelWriter):
         return super()._parameters() + [(f"const uint first_group_{axis}", why.format(axis)) for axis in "yz"]
 
     def _heading(self, name: str) -> list[str]:
-        x, y, z = self._kernel.threads
-        return [f'extern "C" __global__ void __launch_bounds__({x * y * z})', f"{name}("]
+        bounds = [threads := math.prod(self._kernel.threads)]
+        # Left to itself, ptxas spends so few registers on a long sum that each load waits for the one before.
+        if sums := sum(each.size.attr for each in allocated(self._body) if each.is_compensation):
+            bounds.append(1 if sums >= _MANY_SUMS else max(_RESIDENT_THREADS // threads, 1))
+        return [f'extern "C" __global__ void __launch_bounds__({", ".join(map(str, bounds))})', f"{name}("]
 
     def _preambles(self) -> dict[str, bool]:
         code = "\n".join(self.code.lines())

@@ -64,13 +64,21 @@ class Trial:
             array if image.data is not None else self._placed(array)
             for image, array in zip(pipeline.images, call.inputs)
         ]
-        self._results = [self._placed(_like(*result)) for result in call.results]
-        offsets = {("offset", out.name, i): 0 for out in pipeline.outputs for i in range(len(out.types))}
+        self._results = [self._result(*result) for result in call.results]
+        keys = [("offset", out.name, i) for out in pipeline.outputs for i in range(len(out.types))]
+        offsets = {
+            key: getattr(each, "_offset", 0) // each.dtype.itemsize for key, each in zip(keys, self._results)
+        }
         self._evaluate = Evaluator({**call.evaluate.known, **offsets})
         self._untuned_regroups = _regroups(pipeline, untuned)
         self.untuned = self._bound(untuned)
         self.untuned()
         self._expected = [np.array(result) for result in self._results]
+
+    def _result(self, layout: Layout, dtype: np.dtype[Any]) -> Any:
+        if self._device is None:
+            return _like(layout, dtype)
+        return self._device.new_image(layout.shape, layout.strides, dtype, "buffer")
 
     def _placed(self, array: Any) -> Any:
         if self._device is None or not isinstance(array, np.ndarray):

@@ -81,6 +81,7 @@ class CudaDevice(BufferDevice):
         self._context = checked(driver.cuDevicePrimaryCtxRetain(ordinal))
         self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._garbage: deque[tuple[Callable[[Any], object], Any]] = deque()
+        self._was_captured = False
         total = checked(driver.cuDeviceTotalMem(ordinal))
         super().__init__(name, True, Stream(DEFAULT), Memory(total, total, is_shared=False))
         self.pool = Pool(self._new_block, self.pool.most_bytes, self._free_block)
@@ -161,6 +162,11 @@ class CudaDevice(BufferDevice):
         if CUDA.fork_guard.is_forked:
             CUDA.fork_guard.refuse_if_forked()
         thread, stream = self.thread, self.queue
+        if (
+            self._was_captured
+        ):  # Warm calls may allocate nothing, and so never reclaim an ended graph's memory.
+            self._was_captured = False
+            self._sweep(stream)
         before, thread.stream, is_captured = thread.stream, stream, stream.is_capturing()
         driver.cuCtxPushCurrent(self._context)
         try:
@@ -176,6 +182,7 @@ class CudaDevice(BufferDevice):
                 if is_captured:
                     ours = [each._share() for each in arrays if each.__class__ is CudaImage]
                     captures.keep_for_graph(stream, (needed, ours, borrowed))
+                    self._was_captured = True
                 elif borrowed:
                     self.quarantine.hold(stream, borrowed)
         finally:
@@ -213,7 +220,7 @@ class CudaDevice(BufferDevice):
             raise as_device_error(error, "finish its work") from error
         finally:
             driver.cuCtxPopCurrent()
-        if self.quarantine.is_due():
+        if self.quarantine.is_due() or captures.are_kept():
             self._sweep(stream)
 
     # Memory.
