@@ -1,6 +1,7 @@
 """What the GPU's scheduler decides, and how that follows the device's capabilities."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -130,7 +131,10 @@ def test_a_layer_is_tiled_along_its_channels_and_split_if_it_is_small(side, is_s
     assert ("rfactor" in chosen.used()) == is_split and any(args[2] == "c_point" for args in splits)
 
 
-def test_packed_and_split_products_are_right(target):
+def test_packed_and_split_products_are_right(target, monkeypatch):
+    if target != "cpu":
+        device = pipe.Target(target)._open()
+        monkeypatch.setattr(device, "gpu", replace(device.gpu, units=128))
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-8, 8, (n, 203)).astype(np.float32) for n in (197, 210))
     np.testing.assert_array_equal(pipe.compile(product(True), target)(a, b, size=[210, 197]), a @ b.T)

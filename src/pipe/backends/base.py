@@ -182,7 +182,7 @@ class Device(ABC):
     def new_image(
         self, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any], format: Hashable
     ) -> DeviceImage:
-        """Allocates an uninitialised image. The strides may leave gaps only if such an image may be an `out`."""
+        """Allocates an uninitialised image. Its strides are those of an array that may be an `out`."""
 
     @abstractmethod
     def upload(self, array: Array, target: Target) -> DeviceImage:

@@ -38,7 +38,7 @@ def schedule_for_gpu(draft: Draft, gpu: Gpu, strict: bool) -> None:
 
 
 def _gathered_dimensions(stages: Sequence[Stage]) -> dict[Source, set[int]]:
-    """Finds the dimensions that are read at computed coordinates, directly or through stages with no updates."""
+    """Finds the dimensions that are read at computed coordinates, directly or through pure stages."""
     found: dict[Source, set[int]] = defaultdict(set)
     for stage in reversed(stages):
         passed = set() if stage.updates else {stage.vars[d] for d in found.get(stage, ())}

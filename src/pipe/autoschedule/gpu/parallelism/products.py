@@ -33,7 +33,7 @@ def _operands(model: Model, stage: Stage) -> list[Node]:
 
 
 def _across(model: Model, stage: Stage) -> str:
-    """Gives the Var that runs along the rows of a stage's first reader. An inline `sum` has them in any order."""
+    """Gives the Var along the rows of a stage's first reader, since a `sum` has its Vars in any order."""
     for reader in model.pipeline.consumers[stage][:1]:
         reads = [read for read in reader.definitions[0].calls if read.ref is stage]
         for name, coord in zip(stage.updates[0].pure, reads[0].args if reads else ()):
