@@ -114,7 +114,9 @@ def product(is_transposed):
 
 @pytest.mark.parametrize("is_transposed, copies", [(False, []), (True, ["b_in_sum"])])
 def test_only_an_operand_that_runs_across_the_result_is_transposed(is_transposed, copies):
-    assert [name for name in Decisions(product(is_transposed), on_gpu()).stages if "_in_" in name] == copies
+    assert [
+        name for name in Decisions(product(is_transposed), on_gpu(), 512).stages if "_in_" in name
+    ] == copies
 
 
 def layer(side):

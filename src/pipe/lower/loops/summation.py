@@ -194,6 +194,8 @@ class Summation:
         if not self.is_blocked or not self.nest.loops[depth].ordered or depth >= self.end:
             return ()
         index, steps = self.nest.vars[depth], _steps(self._extents_along(depth + 1), BLOCK)
+        if (index.range[1] + 1) * steps.range[1] <= BLOCK:
+            return ()  # The whole loop is within one block.
         is_due = self._is_long & (index > 0) & (index % BLOCK * steps % BLOCK < steps)
         code = when(is_due, self._at_each_point(depth, lambda total, block: _two_sum(total, block)[::-1]))
         return tuple(replace(each, is_rare=True) if isinstance(each, If) else each for each in code)
