@@ -163,7 +163,7 @@ def _preserved(
         preserved, parts = [(rvars[0].name, lane)], parts / inner if steps > 2 * _FAN_IN * inner else 1
     if not commutes and len(rvars) == 2 and inner >= 2 * _FAN_IN and parts >= 2 * outer:
         # The first of equals must win, so each work-item takes a run of one row.
-        loops.split(rvars[0].name, r_part, rvars[0].name, max(_power_of_two(steps / parts), _FAN_IN))
+        loops.split(rvars[0].name, r_part, rvars[0].name, _power_of_two(steps / parts))
         return [(r_part, lane), (rvars[1].name, part)]
     if (count := _power_of_two(min(parts, outer))) < 2:
         return preserved

@@ -25,7 +25,7 @@ def torch_stream(ordinal: int) -> int:
     """Gives the handle of PyTorch's current stream on a device, or 0 if PyTorch is not using CUDA."""
     torch = sys.modules.get("torch")
     try:
-        # The public `current_stream` takes several microseconds.
+        # The public `current_stream` takes 2 us against 0.1, and a call asks several times.
         return torch._C._cuda_getCurrentRawStream(ordinal) if torch and torch.cuda.is_initialized() else 0
     except AttributeError:  # It is still being imported.
         return 0
