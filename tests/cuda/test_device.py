@@ -130,6 +130,20 @@ def test_recurring_calls_replay_a_graph_and_follow_their_arguments(monkeypatch):
     assert len(replays) >= 24
 
 
+def test_a_graph_holds_every_step_of_a_loop():
+    src = pipe.ImageParam(np.int32, 2)
+
+    def step(state, i):
+        f = pipe.Func("f")
+        f[x, y] = state[src.width() - 1 - x, y] + i
+        return f
+
+    run = pipe.compile(pipe.iterate(step, src, pipe.Param(np.int32, "n", 1)), "cuda")
+    out = run(image := pipe.to_device(IMAGE, "cuda"))
+    for n in [7] * 6 + [4] * 6:
+        same(run(image, n=n, out=out), IMAGE[:, :: (-1) ** n] + sum(range(n)))
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_is_refused_and_auto_uses_the_cpu():
     run, image = tripled(), pipe.to_device(IMAGE, "cuda")
