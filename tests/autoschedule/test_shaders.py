@@ -45,3 +45,12 @@ def test_inlining_stops_at_the_limit_on_samplers():
     output[x, y] = pair[x, y] * c[x, y]
     assert passes(Decisions(output, on_shaders(samplers=3))) == ["output"]
     assert passes(Decisions(output, on_shaders(samplers=2))) == ["pair", "output"]
+
+
+def test_reductions_are_not_inlined_into_one_another_without_end():
+    src, r = pipe.ImageParam(pipe.UInt(8), 2, "src"), pipe.RDom([(0, 5)])
+    guess = src
+    for _ in range(8):
+        guess, before = pipe.Func("guess"), guess
+        guess[x, y] = pipe.sum(pipe.min(src[x + r, y], before[x, y]))
+    assert 1 < len(passes(Decisions(guess, on_shaders()))) < 8

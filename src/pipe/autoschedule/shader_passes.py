@@ -22,6 +22,8 @@ _MOST_FOR_THE_CPU = 12
 """A stage that the CPU reads is inlined there if it costs at most this, which saves a transfer."""
 _MOST_LOOPS = 4
 """The most times that a fragment may evaluate an inline stage with a loop. Loop fusion joins those loops."""
+_MOST_NESTED_STEPS = 256
+"""The most steps of unrolled reductions that lie within one another, each of which is first written out."""
 
 
 class _Scheduler:
@@ -34,6 +36,8 @@ class _Scheduler:
         """How often a fragment of a group would read a source, if no two reads coincided."""
         self._unshared: set[tuple[Source, Group]] = set()
         """The sources and groups for which the compiler cannot tell which reads coincide."""
+        self._around: dict[tuple[Source, Group], float] = defaultdict(lambda: 1)
+        """The steps of the unrolled reductions within which a group reads a source."""
         self._size: dict[Group, float] = {}
         """The size of each group's fragment code so far."""
         self._samplers = shaders.samplers
@@ -57,10 +61,16 @@ class _Scheduler:
         most = float("inf") if model.is_unrollable(stage) else _MOST_LOOPS
         if any(counts[g] > most or self._size[g] + counts[g] * size > _LARGEST_SHADER for g in passes):
             return False
+        steps = self._unrolled_steps(stage)
+        if steps > 1 and any(self._around[stage, g] * steps > _MOST_NESTED_STEPS for g in passes):
+            return False
         cost += _FETCH * sum(len(each.calls) * model.steps(each) for each in stage.definitions)
         evaluations = sum(count * model.tiles(g.definition, g.sizes) for g, count in counts.items())
         stored = model.points(stage) * (cost + _FRAGMENT + _BYTE * bytes_per_point(stage)) + _PASS
         return evaluations * cost <= stored + evaluations * (1 + _FETCH)
+
+    def _unrolled_steps(self, stage: Stage) -> float:
+        return max(map(self._model.steps, stage.definitions)) if self._model.is_unrollable(stage) else 1
 
     def _inline(self, stage: Stage, groups: list[Group]) -> None:
         for group in groups:
@@ -97,7 +107,9 @@ class _Scheduler:
 
     def _count_reads(self, stage: Stage, calls: list[Node], group: Group, evaluations: float) -> None:
         may_share = self._model.is_unrollable(stage) and (stage, group) not in self._unshared
-        for read in calls:
+        around = self._around[stage, group] * self._unrolled_steps(stage)
+        for read in (read for read in calls if read.ref is not stage):
+            self._around[read.ref, group] = max(self._around[read.ref, group], around)
             self._reads[read.ref, group] += evaluations / len(read.ref.types)
             if not may_share or not is_linear(read):
                 self._unshared.add((read.ref, group))
