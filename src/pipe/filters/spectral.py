@@ -25,8 +25,8 @@ from pipe.lang.func import Func
 from pipe.lang.inputs import Buffer
 from pipe.lang.rdom import RDom
 
-_OVERHEAD = 1.7
-"""How much longer a multiply-add takes here than in the plain sum."""
+_OVERHEAD = 300
+"""The time that a pixel's stages spend in memory, as a number of multiply-adds."""
 _MOST_CONTRAST = 256
 _LARGEST_PIXEL = 1e30
 
@@ -44,7 +44,7 @@ class Strips:
     def cheapest(kernel: Array) -> Strips | None:
         """None if the plain sum costs less."""
         best = min((Strips(kernel, kernel.shape[0] // 2 * 2 + 16 * n) for n in range(1, 33)), key=Strips.cost)
-        return best if best.cost() * _OVERHEAD < kernel.size else None
+        return best if best.cost() + _OVERHEAD < kernel.size else None
 
     @property
     def step(self) -> int:

@@ -17,17 +17,18 @@ from pipe.filters import settings
 from pipe.filters.alpha import check_alpha
 from pipe.filters.arithmetic import Array, total
 from pipe.filters.colour import channels
-from pipe.filters.frame import Frame, Image, Span, c, reusable, x, y
+from pipe.filters.frame import Frame, Image, Span, c, reusable, stored, x, y
 from pipe.ir.types import U8
 from pipe.lang import functions as fn
-from pipe.lang.casts import i32, u8_sat, u16
+from pipe.lang.casts import i16, i32, u8_sat, u16
 from pipe.lang.expr import Expr
+from pipe.lang.fixed_point import mul_shift_right
 from pipe.lang.func import Func
 
 Standard = Literal["bt601", "bt709"]
 _RED_AND_BLUE = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}
 """Their shares of luma."""
-_BITS = 16
+_BITS, _SUM_BITS = 16, 5
 _NEUTRAL = 128
 
 
@@ -40,9 +41,9 @@ def _from_rgb(standard: Standard, full_range: bool) -> tuple[Array, int]:
 
 
 def _mixed(weights: Array, values: Sequence[Expr], offset: float) -> Expr:
-    """A weighted sum in fixed point, so that every target gives the same byte."""
+    """A weighted sum in fixed point, so that every target gives the same result."""
     *factors, start = np.rint(np.append(weights, offset + 0.5) * (1 << _BITS)).astype(int).tolist()
-    return u8_sat((total(k * value for k, value in zip(factors, values) if k) + start) >> _BITS)
+    return (total(k * value for k, value in zip(factors, values) if k) + start) >> _BITS
 
 
 def _bytes(name: str, image: Image, alpha: Any, most_dimensions: int) -> Frame:
@@ -77,30 +78,35 @@ def _to_rgb(name: str, frame: Frame, place: Callable[..., tuple[Expr, Expr]], *c
         return i32(frame.at(left + column, top + row, frame.span(2).min if frame.has_channels else 0))
 
     matrix, black = _from_rgb(*colours)
-    chromas = (place(width, height, x // 2, y // 2, which) for which in (0, 1))
-    values = [
-        read(x, y) - black,
-        *(read(*map(Span.clamp, (Span(0, width), Span(0, rows)), at)) - _NEUTRAL for at in chromas),
-    ]
+    matrix, ends, tints = np.linalg.inv(matrix), (Span(0, width), Span(0, rows)), Func(f"{name}_tints")
+    chromas = [read(*map(Span.clamp, ends, place(width, height, x, y, k))) - _NEUTRAL for k in (0, 1)]
+    # Luma and tint are added in 16 bits, with 5 after the point. Four pixels share each tint.
+    gain, unit = matrix[0, 0], 1 << _SUM_BITS
+    tints[x, y] = [i16(_mixed(row[1:] * unit, chromas, (0.5 - gain * black) * unit)) for row in matrix]
+    luma = i16(mul_shift_right(u16(read(x, y)) << 8, round(gain * (unit << 8)), 16))
     picture = replace(frame, spans=(Span(0, width), Span(0, height), Span(0, 3)))
-    return picture.result(name, fn.mux(c, [_mixed(row, values, 0) for row in np.linalg.inv(matrix)]))
+    return picture.result(
+        name, fn.mux(c, [u8_sat(luma + tint >> _SUM_BITS) for tint in tints[x // 2, y // 2]])
+    )
 
 
-def _planes(name: str, frame: Frame, *colours: Any) -> tuple[Frame, Func, Func, Func]:
-    """The frame to fill, and Y, Cb and Cr. A chroma is that of the mean of its four pixels."""
+def _planes(name: str, frame: Frame, *colours: Any) -> tuple[Frame, Func, Func]:
+    """The frame to fill, Y, and Cb with Cr. A chroma is that of the mean of its four pixels."""
     (left, width), (top, height) = frame.span(0), frame.span(1)
     is_even = (Expr(width) % 2 == 0) & (Expr(height) % 2 == 0)
     frame = frame.requiring(
         is_even, InputError, f"{name} needs an even width and height; crop or resize first"
     )
     matrix, black = _from_rgb(*colours)
-    rgb, luma, blue, red = (Func(f"{name}_{part}") for part in ("rgb", "y", "cb", "cr"))
+    rgb, luma, chromas = (Func(f"{name}_{part}") for part in ("rgb", "luma", "chromas"))
     rgb[x, y] = channels(frame)
-    luma[x, y] = _mixed(matrix[0], list(map(i32, rgb[left + x, top + y])), black)
+    luma[x, y] = u8_sat(_mixed(matrix[0], list(map(i32, rgb[left + x, top + y])), black))
     block = [rgb[left + 2 * x + k, top + 2 * y + j] for j in (0, 1) for k in (0, 1)]
     sums = [i32(total(map(u16, samples))) for samples in zip(*block)]
-    blue[x, y], red[x, y] = (_mixed(row / 4, sums, _NEUTRAL) for row in matrix[1:])
-    return replace(frame, spans=(Span(0, width), Span(0, height // 2 * 3))), luma, blue, red
+    chromas[x, y] = [u8_sat(_mixed(row / 4, sums, _NEUTRAL)) for row in matrix[1:]]
+    result = replace(frame, spans=(Span(0, width), Span(0, height // 2 * 3)))
+    # Inline, both would be worked out at every point of the frame.
+    return result, stored(luma, whole=True), stored(chromas, whole=True)
 
 
 @reusable
@@ -111,7 +117,7 @@ def nv12_to_rgb(
 
     `standard` is "bt601", as in OpenCV, or "bt709", as in most HD video. Luma runs from 16 to 235, unless
     `full_range`. Each chroma serves its four pixels as it is.
-    Edges: none. Rounding: to the nearest, halves up and saturating. The weights have 16 bits after the point.
+    Edges: none. Rounding: to the nearest, halves up and saturating. Sums are good to a sixteenth of a level.
     """
     return _to_rgb("nv12_to_rgb", _bytes("nv12_to_rgb", image, alpha, 3), _nv12_place, standard, full_range)
 
@@ -136,10 +142,9 @@ def rgb_to_nv12(
     Alpha is dropped. Settings, edges and rounding: as for `nv12_to_rgb`.
     """
     picture = _bytes("rgb_to_nv12", image, alpha, 3)
-    frame, luma, blue, red = _planes("rgb_to_nv12", picture, standard, full_range)
+    frame, luma, chromas = _planes("rgb_to_nv12", picture, standard, full_range)
     height, pairs = picture.span(1).extent, Func("rgb_to_nv12_pairs")
-    column = fn.min(x // 2, picture.span(0).extent // 2 - 1)
-    pairs[x, y] = fn.select(x % 2 == 0, blue[column, y], red[column, y])
+    pairs[x, y] = fn.select(x % 2 == 0, *chromas[x // 2, y])
     return frame.result("rgb_to_nv12", fn.select(y < height, luma[x, y], pairs[x, y - height]))
 
 
@@ -152,8 +157,8 @@ def rgb_to_i420(
     Alpha is dropped. Settings, edges and rounding: as for `nv12_to_rgb`.
     """
     picture = _bytes("rgb_to_i420", image, alpha, 3)
-    frame, luma, blue, red = _planes("rgb_to_i420", picture, standard, full_range)
+    frame, luma, chromas = _planes("rgb_to_i420", picture, standard, full_range)
     (width, height), lines, pairs = picture.extents, Func("rgb_to_i420_lines"), Func("rgb_to_i420_pairs")
-    lines[x, y] = fn.select(y < height // 2, blue[x, y], red[x, y - height // 2])
+    lines[x, y] = fn.select(y < height // 2, chromas[x, y][0], chromas[x, y - height // 2][1])
     pairs[x, y] = fn.select(x < width // 2, lines[x, 2 * y], lines[x - width // 2, 2 * y + 1])
     return frame.result("rgb_to_i420", fn.select(y < height, luma[x, y], pairs[x, y - height]))
