@@ -25,7 +25,7 @@ def main(argv: list[str] | None = None) -> int:
     else:
         rows, speeds = zip(*(measure(*job) for job in jobs))
     print(
-        f"On {pipe.Target(options.device).device_name}, for {batch} images of {side}x{side}; best times in ms.\n"
+        f"On {pipe.Target(options.device).device_name}, {batch} images of {side}x{side}; best times in ms.\n"
     )
     print(f"{report.markdown(rows)}\n\nGeometric mean: {report.ratio(statistics.geometric_mean(speeds))}")
     return 0

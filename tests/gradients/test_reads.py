@@ -153,3 +153,16 @@ def test_an_image_that_does_not_start_at_zero():
     out = pipe.Func("out")
     out[x, y] = edges.repeat_edge(src)[x - 2, y] ** 2
     assert_right_gradients(out.bound(x, -4, 12).bound(y, 2, 4), [src])
+
+
+def test_a_bilateral_grid_gives_a_gather(host):
+    guide, grid, out = image("guide", 9, 11, 2), image("grid", 2, 3, 4, 5), pipe.Func("out")
+    edge, level = edges.repeat_edge(grid), guide[x, y, c] * 6 - 1
+    low, high = (
+        bilinear(lambda i, j, k=k: edge[i, j, i32(floor(level)) + k, c], f64(x) * 0.4 - 0.3, f64(y) * 0.3)
+        for k in (0, 1)
+    )
+    out[x, y, c] = low + (level - floor(level)) * (high - low)
+    for d, var in enumerate((x, y, c)):
+        out.bound(var, 0, guide.dim(d).extent())
+    assert scatters(assert_right_gradients(out, [guide, grid], host)) == []

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from pipe.graph.stage import Axis, Stage, call, coordinate
-from pipe.ir.node import Node, substitution
+from pipe.ir.node import FALSE, TRUE, Node, is_const, substitution, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, compare, select
-from pipe.ir.types import F16, F32, Type
-from pipe.transforms.gradients.contributions import Contribution, unchanged
+from pipe.ir.types import F16, F32, INDEX, Type
+from pipe.transforms.gradients.chain_rule import Slope
+from pipe.transforms.gradients.contributions import Contribution, split, unchanged
 from pipe.transforms.gradients.edges import EdgeRule, edge_rule_of, folded
 from pipe.transforms.gradients.inversion import Inversion, target_name
 from pipe.transforms.gradients.stages import (
     Adjoint,
     Box,
+    add_in_turn,
     add_sum,
     axis_over,
     clamped,
@@ -31,6 +35,9 @@ from pipe.transforms.gradients.stages import (
     zeros,
 )
 from pipe.transforms.gradients.symbols import Symbols, variables
+
+_MOST_UNROLLED = 4
+_MOST_LEVELS = 64
 
 
 class _Term(NamedTuple):
@@ -117,7 +124,30 @@ def _term(symbols: Symbols, part: Contribution, box: Box, type: Type) -> _Term:
 
 def _is_at(coords: Sequence[Node], dimensions: Sequence[int]) -> Node:
     at = pure_coords(len(coords))
-    return all_of([compare(Op.EQ, at[d], coords[d]) for d in dimensions])
+    return all_of(
+        [
+            compare(Op.EQ, at[d], _as_an_index(coords[d]) if _has_floats(coords[d]) else coords[d])
+            for d in dimensions
+        ]
+    )
+
+
+def _has_floats(index: Node) -> bool:
+    return any(part.free and part.type.is_float() for part in walk([index]))
+
+
+def _unrolled(symbols: Symbols, term: _Term) -> list[_Term]:
+    """Writes out a very short sum, as over the two points of an upsampling, whose tests may then fold."""
+    extents = [axis.extent for axis in term.domain]
+    is_short = all(map(is_const, extents)) and math.prod(abs(each.attr) for each in extents) <= _MOST_UNROLLED
+    if term.is_scatter or term.fixed or not term.domain or not is_short:
+        return [term]
+    found = []
+    for steps in itertools.product(*(range(each.attr) for each in extents)):
+        at = substitution({axis.name: axis.min + i for axis, i in zip(term.domain, steps)})
+        if (when := symbols.decided(at(term.when))) is not FALSE:
+            found.append(term._replace(value=at(term.value), when=when, domain=()))
+    return found
 
 
 def _reduced(terms: Sequence[_Term], name: str, type: Type) -> list[Node]:
@@ -134,24 +164,76 @@ def _reduced(terms: Sequence[_Term], name: str, type: Type) -> list[Node]:
 
 
 def _scattered(terms: Sequence[_Term], name: str, type: Type) -> Node:
-    stage = zeros(name, [type], len(terms[0].coords))
-    updates = defaultdict(list)
+    """Makes one update for each domain, whose innermost loop runs over the places that a step adds to."""
+    stage, at = zeros(name, [type], len(terms[0].coords)), pure_coords(len(terms[0].coords))
+    updates: dict[object, dict[tuple[Node, ...], list[_Term]]] = defaultdict(lambda: defaultdict(list))
     for term in terms:
-        updates[term.coords, term.domain].append(term)
-    for (coords, domain), (first, *others) in updates.items():
-        if all(other.when is first.when for other in others):
-            add_sum(
-                stage, coords, [total((each.value for each in (first, *others)), type)], domain, first.when
-            )
-        else:
-            add_sum(
-                stage, coords, [total((select(t.when, t.value, 0) for t in (first, *others)), type)], domain
-            )
-    return call(stage, pure_coords(stage.dimensions))
+        updates[term.domain, *(a is b for a, b in zip(term.coords, at))][term.coords].append(term)
+    for places in updates.values():
+        first, *others = (term for group in places.values() for term in group)
+        when = first.when if all(other.when is first.when for other in others) else TRUE
+        values = [
+            total((t.value if t.when is when else select(t.when, t.value, 0) for t in group), type)
+            for group in places.values()
+        ]
+        add_in_turn(stage, list(places), [[value] for value in values], first.domain, when)
+    return call(stage, at)
+
+
+def _deferred(symbols: Symbols, part: Contribution, box: Box) -> int | None:
+    """Picks a dimension to sum along afterwards, if that leaves less work for the others.
+
+    A resampling is then taken one axis at a time. A bilateral grid's level is left with no loop to vary in,
+    so it is tested against each level in vectors, which is far quicker than a scatter.
+    """
+    found = Inversion(symbols, part.coords, part.spans, part.rvars, box)
+    if found.scattered:
+        (d, *others), extent = found.scattered, box[found.scattered[0]].extent
+        is_level = not any(each.op == Op.VAR for each in walk([part.coords[d]], lambda n: n.op != Op.CALL))
+        if others or not is_level or (is_const(extent) and extent.attr > _MOST_LEVELS):
+            return None
+        candidates = found.looped if variables(part.coords[d]).isdisjoint(found.loops) else []
+    else:
+        candidates = found.windowed[:-1]
+    return next((d for d in candidates if len(variables(part.coords[d])) == 1), None)
+
+
+def _separated(
+    symbols: Symbols, parts: Sequence[Contribution], box: Box, name: str, type: Type
+) -> list[Contribution]:
+    """Replaces the contributions that have a deferred dimension by those of their sums along the others."""
+    result, groups = [], defaultdict(list)
+    for part in parts:
+        if (d := _deferred(symbols, part, box)) is None:
+            result.append(part)
+            continue
+        (var,) = variables(part.coords[d])
+        outer, inner = split(part.slope, {var})
+        coords = (*part.coords[:d], coordinate(var, INDEX), *part.coords[d + 1 :])
+        groups[d, var, part.spans[var], part.coords[d], outer].append(
+            replace(part, coords=coords, slope=inner)
+        )
+    sums: dict[object, Adjoint] = {}
+    for (d, var, span, index, outer), group in groups.items():
+        # The taps along the deferred dimension usually share one sum.
+        key = d, *((p.coords, p.adjoint, tuple(p.at), p.slope, *p.spans.items()) for p in group)
+        if key not in sums:
+            sums[key] = _gathered(symbols, group, (*box[:d], span, *box[d + 1 :]), f"{name}_{var}", type)
+        part = unchanged(group[0].source, sums[key])
+        moved, rename = (
+            substitution({var: part.coords[d]}),
+            substitution({var: part.at[d]}, simplifying=False),
+        )
+        coords = (*part.coords[:d], moved(index), *part.coords[d + 1 :])
+        result.append(
+            replace(part, coords=coords, slope=Slope(tuple(map(rename, outer.factors)), rename(outer.when)))
+        )
+    return result
 
 
 def _gathered(symbols: Symbols, parts: Sequence[Contribution], box: Box, name: str, type: Type) -> Adjoint:
-    terms = [_term(symbols, part, box, type) for part in parts]
+    whole = (_term(symbols, part, box, type) for part in _separated(symbols, parts, box, name, type))
+    terms = [each for term in whole for each in _unrolled(symbols, term)]
     values, loops, scattering = [], defaultdict(list), []
     for term in terms:
         if term.is_scatter:
@@ -178,7 +260,7 @@ def accumulated(symbols: Symbols, parts: Sequence[Contribution], box: Box, name:
     plain = groups.pop((None,) * len(box), [])
     for rules, group in groups.items():
         reach = hull(part.box for part in group)
-        reach = tuple(own if rule else wanted for rule, own, wanted in zip(rules, reach, box))
+        reach = tuple(rule.reads(own) if rule else wanted for rule, own, wanted in zip(rules, reach, box))
         adjoint = _gathered(symbols, group, reach, f"{name}_unfolded", work)
         for d, rule in enumerate(rules):
             adjoint = folded(symbols, adjoint, d, rule, name) if rule else adjoint

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import takewhile
 from typing import NamedTuple
 
 from pipe.ir.derivative_rules import Partial
@@ -41,13 +42,15 @@ def merged(slopes: Sequence[Slope], type: Type, keeps_condition: bool = True) ->
     if len(slopes) == 1:
         return slopes[0]
     choices = frozenset().union(*(slope.choices for slope in slopes))
-    by_condition: dict[Node, list[Node]] = defaultdict(list)
+    shared = len(list(takewhile(lambda each: len(set(each)) == 1, zip(*(slope.factors for slope in slopes)))))
+    common, by_condition = slopes[0].factors[:shared], defaultdict(list)
     for slope in slopes:
-        by_condition[slope.when].append(slope.product(type))
+        by_condition[slope.when].append(Slope(slope.factors[shared:]).product(type))
     if len(by_condition) == 1:
-        return Slope((total(by_condition[slopes[0].when], type),), slopes[0].when, choices)
+        return Slope((*common, total(by_condition[slopes[0].when], type)), slopes[0].when, choices)
     value = total((select(when, total(parts, type), 0) for when, parts in by_condition.items()), type)
-    return Slope((value,), reduce(Node.__or__, by_condition) if keeps_condition else TRUE, choices)
+    keeps_condition = keeps_condition or any(map(may_be_nan, common))
+    return Slope((*common, value), reduce(Node.__or__, by_condition) if keeps_condition else TRUE, choices)
 
 
 def may_be_nan(value: Node) -> bool:

@@ -142,7 +142,7 @@ def _grid(flow: Flow) -> list[str]:
     return [name for name in flow.spans if name not in flow.rvars]
 
 
-def _split(slope: Slope, grid: set[str]) -> tuple[Slope, Slope]:
+def split(slope: Slope, grid: set[str]) -> tuple[Slope, Slope]:
     """Splits a slope into the part that varies over the grid alone, and the rest."""
     factors = [factor for factor in slope.factors if variables(factor) and variables(factor) <= grid]
     tests = [test for test in conjuncts(slope.when) if variables(test) <= grid]
@@ -163,12 +163,12 @@ def _sharing_work(symbols: Symbols, parts: list[Contribution], flow: Flow, name:
     Each tap of a stencil then reads them there, and they share their subexpressions.
     """
     grid = _grid(flow)
-    halves = [_split(part.slope, set(grid)) for part in parts]
+    halves = [split(part.slope, set(grid)) for part in parts]
     places = {(part.adjoint, own, part.coords) for part, (own, _) in zip(parts, halves)}
     taps = Counter(place[:2] for place in places)
     groups: dict[object, list[Contribution]] = defaultdict(list)
     for part, (own, _) in zip(parts, halves):
-        is_shared = own != Slope() and taps[part.adjoint, own] > 1
+        is_shared = bool(own.factors) and taps[part.adjoint, own] > 1
         groups[part.source, part.index, part.coords, part.adjoint, is_shared and own].append(part)
 
     result: list[Contribution] = []
@@ -177,13 +177,13 @@ def _sharing_work(symbols: Symbols, parts: list[Contribution], flow: Flow, name:
         type = _type_of(first)
         slope = merged([each.slope for each in (first, *others)], type)
         part = replace(first, slope=slope, has_holes=any(each.has_holes for each in (first, *others)))
-        own, rest = _split(slope, set(grid))
+        own, rest = split(slope, set(grid))
         is_costly = not all(map(_is_plain, own.factors)) or any(
             each.op == Op.CALL for each in walk([own.when])
         )
         # An index and the fraction beside it must come from the same float, and so from one definition.
         rounds = any(each.type.is_float() and each.free for each in walk(part.coords))
-        is_shared = own != Slope() and taps[part.adjoint, own] > 1
+        is_shared = bool(own.factors) and taps[part.adjoint, own] > 1
         if (is_costly or is_shared) and not rounds and grid and variables(*part.at) <= set(grid):
             seed = part.adjoint.read(symbols, part.at, part.adjoint.leaving(symbols, part.at, part.spans))
             moved.append(

@@ -43,6 +43,16 @@ class EdgeRule(NamedTuple):
     outside: Node | None = None
     """Where the others go, in terms of `_PLACE`. Without it, they go to the nearer edge."""
 
+    def reads(self, reach: Interval) -> Interval:
+        """Widens an interval to all that folding it reads, if that is a fixed margin around the edges."""
+        if self.low is None or self.high is None:
+            return reach
+        before, after = (max(upper_bound(each), 0) for each in (self.low - reach.low, reach.high - self.high))
+        return Interval(
+            self.low - before if before <= _MOST_UNROLLED else minimum(reach.low, self.low),
+            self.high + after if after <= _MOST_UNROLLED else maximum(reach.high, self.high),
+        )
+
     def only_where_needed(self, reach: Interval) -> EdgeRule | None:
         """Gives None if no coordinate in an interval is moved."""
         is_above = self.low is None or proves_at_most(self.low, reach.low)

@@ -68,8 +68,17 @@ class Inversion:
         """The dimensions whose coordinate is the same in all of the loops that are left."""
         self.scattered: list[int] = []
         """The dimensions that could not be solved."""
-        for d in range(len(coords)):
+        self.windowed: list[int] = []
+        """The dimensions that are resampled, so that a window of points had to be searched."""
+        self.looped: list[int] = []
+        """The dimensions in which several points reach each target."""
+        # An index that reads data may stop varying once the others are solved.
+        for d in sorted(
+            range(len(coords)), key=lambda d: not all(isinstance(each, str) for each in coords[d].free)
+        ):
+            added = self._added
             self._solve(d)
+            self.looped += [d] * (self._added > added)
 
     def _length(self, name: str) -> int:
         """Ranks a loop by its likely length. Solving for a short one would leave a long one at each point."""
@@ -154,5 +163,6 @@ class Inversion:
         else:
             self.tested.append(d)
         start, count = found
+        self.windowed.append(d)
         self._assign(name, start + self._new_loop(Interval(ZERO, count - 1)), is_inside=True)
         return True

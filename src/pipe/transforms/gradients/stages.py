@@ -10,8 +10,8 @@ from pipe.analysis.regions import Interval
 from pipe.graph.stage import Axis, Stage, call, coordinate, define
 from pipe.ir.node import TRUE, Node, const, node, substitution
 from pipe.ir.ops import Op
-from pipe.ir.simplify import all_of, clamp, select
-from pipe.ir.types import Type
+from pipe.ir.simplify import all_of, clamp, compare, select
+from pipe.ir.types import I32, Type
 from pipe.transforms.gradients.symbols import Spans, Symbols, contains
 
 Box = tuple[Interval, ...]
@@ -56,6 +56,26 @@ def add_sum(
     """Adds the update `stage[coords] += terms`."""
     values = [node(Op.ADD, term.type, [call(stage, coords, i), term]) for i, term in enumerate(terms)]
     stage.definitions.append(define(stage, coords, values, domain, when, stage.definitions[0].location))
+
+
+def add_in_turn(
+    stage: Stage,
+    places: Sequence[Sequence[Node]],
+    terms: Sequence[Sequence[Node]],
+    domain: Sequence[Axis],
+    when: Node = TRUE,
+) -> None:
+    """Adds an update, each of whose steps adds some terms at each of several places."""
+    turn = Axis("r.place", const(0, I32), const(len(places), I32))
+
+    def in_turn(options: Sequence[Node]) -> Node:
+        found = options[-1]
+        for number in reversed(range(len(options) - 1)):
+            found = select(compare(Op.EQ, coordinate(turn.name), number), options[number], found)
+        return found
+
+    coords, values = ([in_turn(options) for options in zip(*each)] for each in (places, terms))
+    add_sum(stage, coords, values, [turn] * (len(places) > 1) + list(domain), when)
 
 
 def axis_over(symbols: Symbols, name: str, span: Interval) -> Axis:

@@ -23,7 +23,7 @@ from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, Rewriter, const, is_const, node, walk
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import COORDINATES, fits
-from pipe.ir.simplify import cast, clamp, compare, make
+from pipe.ir.simplify import cast, clamp, compare, make, remake
 from pipe.ir.types import I32, I64, INDEX
 
 Spans = Mapping[str, Interval]
@@ -100,6 +100,17 @@ class Symbols(Analysis):
 
     def index(self, coord: Node) -> Node:
         return self._to_index(self.converted(coord))
+
+    def decided(self, condition: Node) -> Node:
+        """Folds the comparisons of coordinates that algebra settles, such as `2 * x % 2 == 0`."""
+
+        def rule(old: Node, args: tuple[Node, ...]) -> Node:
+            if old.op in COMPARISONS and args[0].type is I32:
+                known = compare(old.op, *map(self.index, args))
+                return known if is_const(known) else old
+            return remake(old, args)
+
+        return Rewriter(rule, lambda part: part.type.is_bool())(condition)
 
     def span(self, low: Node, extent: Node) -> Interval:
         return Interval.starting(self.index(low), self.index(extent))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pipe.analysis.reductions import identity_of, operand_of
 from pipe.errors import DefinitionError
-from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
+from pipe.graph.stage import Definition, Stage, call, coordinate, define
 from pipe.ir.linear import terms_of
 from pipe.ir.node import FALSE, TRUE, Node, Rewriter, const, node, substitution, with_args
 from pipe.ir.ops import Op
@@ -22,6 +22,7 @@ from pipe.transforms.gradients.stages import (
     Adjoint,
     Adjoints,
     Box,
+    add_in_turn,
     add_sum,
     hull,
     pure_coords,
@@ -292,17 +293,13 @@ class Update:
         for i, read, slope in links:
             gain = scaled(found[i].read(symbols, update.coords), found[i], slope, read.type)
             gains[tuple(map(reads.portable, read.args))][read.attr].append(select(slope.when, gain, 0))
-        # A step gives back to each point that it read, one after another.
-        turn = Axis("$read", const(0, I32), const(len(gains), I32))
         backwards = substitution(
             {axis.name: axis.min * 2 + axis.extent - 1 - coordinate(axis.name) for axis in update.domain},
             simplifying=False,
         )
-        coords = [backwards(_in_turn(turn, options)) for options in zip(*gains)]
-        terms = [
-            backwards(_in_turn(turn, [total(g[i], t) for g in gains.values()])) for i, t in zip(floats, types)
-        ]
-        add_sum(stage, coords, terms, [turn] * (len(gains) > 1) + list(update.domain))
+        places = [list(map(backwards, place)) for place in gains]
+        terms = [[backwards(total(gain[i], t)) for i, t in zip(floats, types)] for gain in gains.values()]
+        add_in_turn(stage, places, terms, update.domain)
         return found
 
     def _recurrence(self, adjoints: Adjoints) -> list[Flow] | None:
@@ -339,10 +336,3 @@ def _anywhere(symbols: Symbols, adjoint: Adjoint, update: Definition) -> Node:
     """Reads an adjoint at the usual Vars, padded in the dimensions that an update runs along."""
     padded = {d for d, name in enumerate(update.pure) if name is None}
     return adjoint.read(symbols, pure_coords(len(update.pure)), padded)
-
-
-def _in_turn(turn: Axis, options: Sequence[Node]) -> Node:
-    found = options[-1]
-    for number in reversed(range(len(options) - 1)):
-        found = select(compare(Op.EQ, coordinate(turn.name), number), options[number], found)
-    return found
