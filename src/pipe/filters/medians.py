@@ -130,7 +130,11 @@ def _by_counting(frame: Frame, sides: Sequence[Whole]) -> Expr:
         below = _count_below(f"median_below_{bit}", keys, sides, guess)
         found = frame.stage(f"median_bit_{bit}", fn.select(below <= area // 2, guess, found)).at()
     if type.is_float():
-        return reinterpret(type, fn.select(found >= top, found ^ top, ~found))
+        # Taking the pixel itself, and not its bits from the key, lets a gradient reach it.
+        k, picked = RDom([(-(side // 2), side) for side in sides], "k"), Func("median_pixel")
+        picked[frame.vars] = cast(type, 0)
+        picked[frame.vars] = fn.select(keys.moved(list(k)) == found, frame.moved(list(k)), picked[frame.vars])
+        return picked[frame.vars]
     return cast(type, found if type.is_uint() else found ^ top)
 
 

@@ -26,7 +26,7 @@ from pipe.filters.linear import correlated, separable
 from pipe.filters.multiscale import Splines
 from pipe.filters.settings import Real, Size, Whole
 from pipe.filters.windows import MOST_TAPS, in_passes, over
-from pipe.ir.types import F32, U8, Type
+from pipe.ir.types import F32, F64, U8, Type
 from pipe.lang import functions as fn
 from pipe.lang.casts import cast, f32, i32
 from pipe.lang.expr import Expr
@@ -222,7 +222,8 @@ def bilateral(
     frame = Frame.of(image).padded(mode, cval)
     sigma_space = settings.real("sigma_space", sigma_space, above=0)
     sigma_color = white(frame.type) / 10 if sigma_color is None else sigma_color
-    by_colour = _falloff(F32, settings.real("sigma_color", sigma_color, above=0))
+    exact = F64 if frame.type is F64 else F32
+    by_colour = _falloff(exact, settings.real("sigma_color", sigma_color, above=0))
     frame = frame.limiting("size", size, limits.DISC)
     frame = frame.limiting("sigma_space", sigma_space, limits.DISC_SIGMA) if size is None else frame
     if size is not None:
@@ -251,9 +252,10 @@ def _bilateral_mean(alpha: Alpha, radius: Whole, by_colour: Expr, sigma_space: R
 
     colours = span.extent - alpha.count if is_joint else 1
     apart = [abs(neighbour(n) - floats.at(channel=channel(n))) for n in range(count)]
-    difference = f32(total(fn.select(Expr(n) < colours, apart[n], 0) for n in range(count)))
-    by_space = f32(k.x * k.x + k.y * k.y) * _falloff(F32, sigma_space)
-    weight = cast(work, fn.fast_exp(difference**2 * by_colour + by_space))
+    exact, exp = by_colour.type(), fn.exp if frame.type is F64 else fn.fast_exp
+    difference = cast(exact, total(fn.select(Expr(n) < colours, apart[n], 0) for n in range(count)))
+    by_space = cast(exact, k.x * k.x + k.y * k.y) * _falloff(exact, sigma_space)
+    weight = cast(work, exp(difference**2 * by_colour + by_space))
     if frame.may_be_nan:
         weight = fn.select(difference < math.inf, weight, 0)
     if alpha.condition is not None:

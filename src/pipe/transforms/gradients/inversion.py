@@ -120,15 +120,15 @@ class Inversion:
         self._coords = list(map(Rewriter(rule, lambda part: name in part.free), self._coords))
 
     def _taps(self, index: Node, but: str) -> list[tuple[Node, int]]:
-        """Lists the other loop variables that are simply added to an index, or taken from it."""
+        """Lists the other loop variables that are terms of an index, with their factors."""
         found = [_only_atom(index, name) for name in self.loops if name != but]
-        return [each for each in found if each and each[0].op == Op.VAR and abs(each[1]) == 1]
+        return [each for each in found if each and each[0].op == Op.VAR]
 
     def _solve_exactly(self, index: Node, target: Node, name: str) -> None:
         while found := _only_atom(index, name):
             atom, stride = found
             multiple = target - (index - atom * stride)
-            if abs(stride) > 2 and (taps := self._taps(index, name)):
+            if abs(stride) > 2 and (taps := [each for each in self._taps(index, name) if abs(each[1]) == 1]):
                 # Only every `stride`-th tap of a window can reach the target.
                 (tap, sign), step = taps[0], abs(stride)
                 span = self.loops[tap.attr]
@@ -151,16 +151,15 @@ class Inversion:
 
     def _solve_in_window(self, d: int, target: Node, name: str, others: Sequence[str]) -> bool:
         index, taps = self._coords[d], self._taps(self._coords[d], name)
-        width = sum(max(self._symbols.typical(self.loops[tap.attr].extent), 0) for tap, _ in taps)
+        width = sum(abs(self._symbols.typical(self.loops[tap.attr].extent) * step) for tap, step in taps)
         if len(others) > len(taps) or not variables(index) <= set(self.loops):
             return False
         found = window(self._symbols, index, target, name, self.loops, 1 + width)
         if found is None:
             return False
-        if taps:
-            tap, sign = taps[0]
-            self._assign(tap.attr, (target - index) * sign + tap, is_from_floats=True)
-        else:
+        for tap, step in taps[:1]:
+            self._assign(tap.attr, (target - index) // step + tap, is_from_floats=True)
+        if not taps or abs(taps[0][1]) > 1:
             self.tested.append(d)
         start, count = found
         self.windowed.append(d)

@@ -20,7 +20,7 @@ from pipe.transforms.gradients.symbols import Spans, Symbols, variables
 ROUNDINGS = {Op.FLOOR: (-1, 0), Op.CEIL: (0, 1), Op.ROUND: (-0.5, 0.5), Op.TRUNC: (-1, 1)}
 """How far each op can move a value down and up."""
 _WIDEST_BAND = 8
-"""The most pixels, for each tap, that an index may stray from its line. Beyond it, a scatter is quicker."""
+"""The most pixels or points, for each tap, that an index may stray from its line and still be gathered."""
 _ZERO = const(0, F32)
 
 
@@ -128,14 +128,12 @@ def window(
         return None
     farthest = maximum(*(_abs(cast(F32, end)) for end in span))
     band = _band(formula, name, symbols.intervals(spans), farthest)
-    if (
-        band is None
-        or band.slope is _ZERO
-        or not symbols.typical(band.high - band.low) <= _WIDEST_BAND * taps
-    ):
+    if band is None or band.slope is _ZERO:
         return None
     # A slope of 0 or NaN makes the window the whole span.
     length = (band.high - band.low) / _abs(band.slope)
+    if not symbols.typical(minimum(length, band.high - band.low)) <= _WIDEST_BAND * taps:
+        return None
     count = minimum(cast(INDEX, cast(I32, minimum(length, cast(F32, span.extent)))) + 1, span.extent)
     first = (cast(F32, target) - select(band.slope > 0, band.high, band.low)) * (const(1, F32) / band.slope)
     start = cast(INDEX, cast(I32, make(Op.CEIL, F32, first)))

@@ -69,10 +69,12 @@ def add_in_turn(
     turn = Axis("r.place", const(0, I32), const(len(places), I32))
 
     def in_turn(options: Sequence[Node]) -> Node:
-        found = options[-1]
-        for number in reversed(range(len(options) - 1)):
-            found = select(compare(Op.EQ, coordinate(turn.name), number), options[number], found)
-        return found
+        # Choosing by bits needs few selects, and none where a coordinate is the same on both sides.
+        for bit in range((len(options) - 1).bit_length()):
+            is_clear = compare(Op.EQ, coordinate(turn.name) & 1 << bit, 0)
+            pairs = (options[i : i + 2] for i in range(0, len(options), 2))
+            options = [select(is_clear, pair[0], pair[-1]) for pair in pairs]
+        return options[0]
 
     coords, values = ([in_turn(options) for options in zip(*each)] for each in (places, terms))
     add_sum(stage, coords, values, [turn] * (len(places) > 1) + list(domain), when)
