@@ -54,8 +54,8 @@ def _separable(
     image: torch.Tensor, taps: torch.Tensor, convolve: Any = functional.conv2d, step: int = 1
 ) -> Any:
     count, taps = image.shape[1], taps.to(image)
-    rows = convolve(image, taps.expand(count, 1, 1, -1), stride=(1, step), groups=count)
-    return convolve(rows, taps[:, None].expand(count, 1, -1, 1), stride=(step, 1), groups=count)
+    rows = convolve(image, taps.repeat(count, 1, 1, 1), stride=(1, step), groups=count)
+    return convolve(rows, taps[:, None].repeat(count, 1, 1, 1), stride=(step, 1), groups=count)
 
 
 def slicing(batch: int, side: int) -> Layer:
