@@ -2,6 +2,7 @@
 
 import argparse
 import fnmatch
+import math
 import os
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from tests.tolerances import FILTER_BENCHMARK
 from .. import report
 from ..__main__ import _cpu_name, _size
 from ..processes import CORES
-from ..timing import best_ms
+from ..timing import Clock, best_ms
 from . import Case
 from .pictures import others, windows
 from .volumes import volumes
@@ -44,40 +45,41 @@ _ONE_LINERS = {
 }
 
 
-def _timed(call):
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
+def _timed(call, clock: Clock = time.perf_counter):
+    start = clock()
+    return call(), clock() - start
 
 
-def _extra_megabytes(call) -> float | None:
-    """How far a call raises the peak of the process's memory. Only Linux can start that peak afresh."""
-    status = Path("/proc/self/status")
-    if not status.exists():
-        return None
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status.read_text()
-    call()
-    first, last = (int(text.partition("VmHWM:")[2].split()[0]) for text in (before, status.read_text()))
-    return (last - first) / 1000
+def _clock(target: pipe.Target) -> Clock:
+    """One thread is timed by the processor's clock, which other programs disturb less."""
+    return time.process_time if target.threads == 1 else time.perf_counter
+
+
+def _peak_megabytes(afresh: bool = False) -> float:
+    """The most memory that the process has held. Only Linux can start that peak afresh; others give NaN."""
+    if sys.platform != "linux":
+        return math.nan
+    if afresh:
+        Path("/proc/self/clear_refs").write_text("5")
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1000
 
 
 def measure(name: str, case: Case, target: pipe.Target, is_volume: bool) -> dict[str, float]:
     image = case.image()
     src = pipe.ImageParam(image.dtype, image.ndim, "src", axes="reversed" if is_volume else None)
     run, defining = _timed(lambda: pipe.compile(case.ours(src), target))
+    before = _peak_megabytes(afresh=True)
     ours, first = _timed(lambda: run(image))
-    theirs, peer_seconds = _timed(lambda: case.theirs(image, None))
+    memory = {"memory": _peak_megabytes() - before - ours.nbytes / 1e6} if is_volume else {}
+    theirs, peer_seconds = _timed(lambda: case.theirs(image, None), _clock(target))
     case.tolerance.check(ours, case.expected(image) if case.expected else theirs, f"{name} and its peer")
     contenders = {"pipe": partial(run, image, out=ours), "peer": partial(case.theirs, image, theirs)}
     if peer_seconds > _LONG_SECONDS:
         del contenders["peer"]
-    found = {"peer": 1000 * peer_seconds, "first": defining + first} | best_ms(contenders, rounds=3)
-    extra = (
-        _extra_megabytes(partial(pipe.compile(case.ours(src), target), image, out=ours))
-        if is_volume
-        else None
+    found = {"peer": 1000 * peer_seconds, "first": defining + first} | best_ms(
+        contenders, 2, clock=_clock(target)
     )
-    return found | ({} if extra is None else {"memory": extra})
+    return found | memory
 
 
 def measure_one_liner(name: str, images: list[np.ndarray], target: pipe.Target) -> dict[str, float]:
@@ -93,7 +95,7 @@ def measure_one_liner(name: str, images: list[np.ndarray], target: pipe.Target) 
     run(images[0])
     for image in images[1:]:
         calls = {"pipe": lambda a: ours(a).realize(target=target), "peer": theirs, "compiled": run}
-        results = {key: _timed(partial(call, image)) for key, call in calls.items()}
+        results = {key: _timed(partial(call, image), _clock(target)) for key, call in calls.items()}
         FILTER_BENCHMARK["floats"].check(results["pipe"][0], results["peer"][0], f"{name} and SciPy")
         found |= {
             key: found[key] + 1000 * seconds / (len(images) - 1) for key, (_, seconds) in results.items()

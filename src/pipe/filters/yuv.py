@@ -43,7 +43,7 @@ def _from_rgb(standard: Standard, full_range: bool) -> tuple[Array, int]:
 def _mixed(weights: Array, values: Sequence[Expr], offset: float) -> Expr:
     """A weighted sum in fixed point, so that every target gives the same result."""
     *factors, start = np.rint(np.append(weights, offset + 0.5) * (1 << _BITS)).astype(int).tolist()
-    return (total(k * value for k, value in zip(factors, values) if k) + start) >> _BITS
+    return Expr(total(k * value for k, value in zip(factors, values) if k) + start) >> _BITS
 
 
 def _bytes(name: str, image: Image, alpha: Any, most_dimensions: int) -> Frame:

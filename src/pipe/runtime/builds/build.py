@@ -18,6 +18,7 @@ from pipe.backends.cpu.machine import host
 from pipe.backends.target import Target
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.types import I32
+from pipe.lower.host.program import Block
 from pipe.lower.program import Allocate, Free, Kernel, map_runs
 from pipe.lower.variant import Variant
 from pipe.runtime.builds import status
@@ -36,6 +37,9 @@ _STAGES_PER_WORKER = 24
 
 class Build:
     """It compiles only if its code is not on disk, or if it is asked how the code came about."""
+
+    _host_program: Block = ()
+    """That of its calls with no device, once there has been one."""
 
     def __init__(self, request: Request, variant: Variant, target: Target, renderer: Renderer | None) -> None:
         self.request, self.variant, self.target, self.renderer = request, variant, target, renderer
@@ -154,7 +158,9 @@ class Build:
         renderer = self.renderer if self._is_cached else self.compilation.renderer
         cpu_kernels = self._cpu_kernels
         plan = device.plan(renderer, binding) if device and renderer else LaunchPlan(binding)
-        body = *self.code.checks, *plan.host_program()
+        if device is None:  # Its steps are the same for every shape.
+            self._host_program = self._host_program or plan.host_program()
+        body = *self.code.checks, *(plan.host_program() if device else self._host_program)
         executor = Executor(plan, body, cpu_kernels, device, self.target._debug)
         self._warn()
         return executor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -134,7 +135,8 @@ def _fits_its_array(stage: Stage, bounds: Bounds, evaluate: Evaluator) -> bool:
         (numbers["min", stage.name, d], numbers["buffer_extent", stage.name, d])
         for d in range(stage.dimensions)
     ]
-    return not evaluate(region.used) or asked == [(evaluate(s.low), evaluate(s.extent)) for s in region.spans]
+    computed = ((evaluate(low), evaluate(high) - evaluate(low) + 1) for low, high in region.spans)
+    return not evaluate(region.used) or asked == list(computed)
 
 
 def _shape_facts(
@@ -180,7 +182,7 @@ def classify(
     reach = [array.reach for array in arrays]
     for region in bounds.computed.values():
         if evaluate(region.used):
-            reach += [abs(evaluate(end)) for span in region.spans for end in span]
-            reach.append(math.prod(evaluate(span.extent) for span in region.spans))
+            ends = [(evaluate(low), evaluate(high)) for low, high in region.spans]
+            reach += [*map(abs, itertools.chain(*ends)), math.prod(high - low + 1 for low, high in ends)]
     spilled = (out.name for out in analysis.pipeline.outputs if not _fits_its_array(out, bounds, evaluate))
     return Variant(Arguments(tuple(facts.items())), side, tuple(spilled), wide=max(reach) >= _NARROW)
