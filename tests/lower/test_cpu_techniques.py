@@ -239,3 +239,12 @@ def test_a_long_list_of_points_is_vectorized_along_the_list():
     src, output, r = pipe.ImageParam(np.int32, 2, "src"), pipe.Func("output"), pipe.RDom([(0, 3)])
     output[c, x] = src[c, x] - pipe.maximum(src[r, x])
     assert "vectorize('x'" in agreeing(output, [[noise((20001, 3), np.int32)]]).explain()
+
+
+def test_an_argmin_over_two_rvars_keeps_their_order():
+    src, output, r = pipe.ImageParam(np.uint8, 3, "src"), pipe.Func("output"), pipe.RDom([(0, 130), (0, 4)])
+    output[x] = pipe.argmin(src[r.x, r.y, x] // 64)[0]
+    src.set_estimates([(0, 130), (0, 4), (0, 64)])
+    image = noise((4, 130, 64), np.uint8, planar=True)
+    ours, right = (pipe.compile(output, target)(image, size=[64]) for target in ("cpu", "reference"))
+    np.testing.assert_array_equal(ours, right)

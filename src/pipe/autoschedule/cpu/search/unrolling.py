@@ -80,7 +80,8 @@ class Unrolling:
         most = dict.fromkeys(
             self._model.long_vars(self._definition), _MOST_CASES if has_cases else _MOST_WRITTEN_OUT
         )
-        if self._kind == "reduction" or (self._kind != "scalar" and self._along not in self._rvars):
+        reduction = self._kind == "reduction" and as_reduction(self._fused.stage, self._definition)
+        if (reduction and reduction.ops) or (self._kind != "scalar" and self._along not in self._rvars):
             # Only the innermost can move inside the vectors, and keep the order of the steps.
             most |= dict.fromkeys([name for name in self._rvars if name != self._along][:1], _MOST_CASES)
         for name, extent in most.items():
