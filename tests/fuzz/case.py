@@ -102,7 +102,7 @@ class Case:
         while count < len(needed):
             count = len(needed)
             kept = [statement for statement in self.statements if statement.about in needed]
-            needed.update(*(re.findall(r"\w+", str(statement.code)) for statement in kept))
+            needed.update(*(re.findall(r"(?<!\.)\b\w+", str(statement.code)) for statement in kept))
         return kept
 
     def algorithm(self):
