@@ -13,6 +13,7 @@ from pipe.ir.types import BOOL, F32, I8, INDEX, U8
 from pipe.ir.verify import VerificationError, verify
 
 LEAVES = "const var arg call load sum rvar param size random axes_are_reversed"
+MARKS = "probe strict_float undef initial"
 LOWERED = "broadcast shuffle permute iota lane all sad dot together saturate glsl"
 SAMPLES = {
     U8: [0, 1, 2, 7, 100, 255],
@@ -56,7 +57,7 @@ def test_every_op_has_a_row_under_its_own_name():
 
 
 def test_every_elementwise_op_has_a_meaning_and_an_arity():
-    assert {op for op in Op if op.info.meaning is None} == {*LEAVES.split(), *LOWERED.split()}
+    assert {op for op in Op if op.info.meaning is None} == set(f"{LEAVES} {MARKS} {LOWERED}".split())
     assert all(op.info.type_rule.arity for op in Op if op.info.meaning)
 
 

@@ -217,7 +217,7 @@ def snapshot(
                 return const(axes == "reversed", old.type)
             if old.op == Op.RANDOM:
                 return random_bits(draw_numbers[old.attr], args)
-            if old.op in (Op.PROBE, Op.STRICT):
+            if old.op in (Op.PROBE, Op.STRICT_FLOAT):
                 return args[0]  # It is in a filter's check of a setting, and so in the filter's values too.
             if old.op == Op.SIZE and isinstance(old.ref, Stage) and old.ref not in outputs:
                 return const(0, I32)  # It has no array. Only the choice of a branch depends on this.

@@ -132,7 +132,7 @@ class Op(StrEnum):
     AXES_ARE_REVERSED = OpInfo("axes_are_reversed", type_rules.FLAG)
     PROBE = OpInfo("probe", type_rules.PROBE)
     """A value, with something to print or to require where it is used."""
-    STRICT = OpInfo("strict_float", type_rules.any_type(1))
+    STRICT_FLOAT = OpInfo("strict_float", type_rules.any_type(1))
     UNDEF = OpInfo("undef", type_rules.any_type(0))
     INITIAL = OpInfo("initial", type_rules.INITIAL_VALUE)
     """What a stage's memory holds before a pure definition that leaves it undefined."""

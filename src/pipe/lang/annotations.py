@@ -55,11 +55,11 @@ def undef(type: Type) -> Expr:
 def strict_float(value: Value) -> Expr:
     """Gives `value`, and makes any pipeline that uses it compile as with `strict=True`."""
     operand = to_node(value)
-    return Expr._wrap(node(Op.STRICT, operand.type, [operand]))
+    return Expr._wrap(node(Op.STRICT_FLOAT, operand.type, [operand]))
 
 
 def _bare(old: Node, args: tuple[Node, ...]) -> Node:
-    if old.op in (Op.PROBE, Op.STRICT):
+    if old.op in (Op.PROBE, Op.STRICT_FLOAT):
         return args[0]
     return const(0, old.type) if old.op == Op.UNDEF else with_args(old, args)
 
@@ -97,12 +97,12 @@ def _leaving_undefined(stage: Stage, definition: Definition, bare: Rewriter) -> 
 
 def settled(stage: Stage, definition: Definition) -> Definition:
     """Takes the annotations out of a stage's next definition, and records what they ask for."""
-    marks = [found for found in walk(definition.roots) if found.op in (Op.PROBE, Op.STRICT, Op.UNDEF)]
+    marks = [found for found in walk(definition.roots) if found.op in (Op.PROBE, Op.STRICT_FLOAT, Op.UNDEF)]
     if not marks:
         return definition
     if any(found.op == Op.UNDEF for found in walk([*definition.coords, definition.predicate])):
         raise DefinitionError("undef is a value to assign, so it cannot be in an index or in an RDom's where")
-    stage.is_strict |= any(mark.op == Op.STRICT for mark in marks)
+    stage.is_strict |= any(mark.op == Op.STRICT_FLOAT for mark in marks)
     bare, probes = Rewriter(_bare), []
     asked = dict.fromkeys(mark for mark in marks if mark.op == Op.PROBE)
     for mark, used in where_used(asked, definition.roots, definition.predicate).items():
