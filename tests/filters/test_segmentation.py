@@ -30,10 +30,12 @@ GREEN = np.ascontiguousarray(PHOTO[..., 1])
 
 
 def run_on(target, build, image):
-    """Counts and scans may be left to the CPU, as a shader must leave them, but not the result."""
+    """A shader must leave counts and scans to the CPU, but not the result."""
     run = compiled(build, image, target=target)
     result = run(image)
     assert target == "reference" or run.placement[run.outputs[0].name] == target
+    on_the_cpu = {name for name, place in run.placement.items() if place == "cpu"}
+    assert target != "opencl" or on_the_cpu <= {"otsu_counts", "otsu_up_to"}  # A scan of one Tuple is serial.
     return result
 
 

@@ -52,6 +52,8 @@ class PlacementSearch:
         if stage not in features.private_extents:
             return ["root"]
         local: list[Placement] = ["local"] if features.gpu.has_local_memory and stage.dimensions else []
+        if stage.is_costly:
+            return ["root", *local]
         if features.is_cheap(stage):
             return ["inline", *local]
         return ["inline"] if self._is_read_once(stage) else ["root", "inline", *local]
