@@ -47,6 +47,7 @@ GATHERS = {
     "shear": lambda s, e, r: s[x + y / 2, y] ** 2,
     "row": lambda s, e, r: s[x, 0] * s[1, y] * s[2, 3],
     "diagonal": lambda s, e, r: s[x, x] * s[y, y],
+    "cancelling": lambda s, e, r: pipe.sum(e[2 - x - r.x, x + r.x] ** 2),
     "bayer": lambda s, e, r: s[x ^ 1, y & ~1] * s[x | 1, y],
     "window": lambda s, e, r: pipe.sum(e[x + r.x, y - r.y] * s[r.x + 2, r.y + 2]),
     "nonlinear_window": lambda s, e, r: pipe.sum(pipe.exp(-((e[x + r.x, y + r.y] - e[x, y]) ** 2))),

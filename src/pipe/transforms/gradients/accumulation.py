@@ -80,7 +80,9 @@ def scatters(symbols: Symbols, part: Contribution) -> bool:
 
 def _term(symbols: Symbols, part: Contribution, box: Box, type: Type) -> _Term:
     found = Inversion(symbols, part.coords, part.spans, part.rvars, box)
-    unsolved = {d: symbols.written(part.coords[d]) for d in (*found.fixed, *found.scattered, *found.tested)}
+    unsolved = {d: symbols.written(part.coords[d]) for d in (*found.scattered, *found.tested)}
+    # A loop's variable may cancel only once the solutions are in, as in f[x - r, x + r].
+    unsolved |= {d: symbols.written(found.coords[d]) for d in found.fixed}
     conditions = list(map(symbols.written, found.conditions))
     # A variable that only the adjoint is read at needs no test, since the adjoint can be padded with zeros.
     elsewhere = variables(

@@ -55,7 +55,9 @@ class Inversion:
     def __init__(
         self, symbols: Symbols, coords: Sequence[Node], spans: Spans, rvars: Set[str], box: Sequence[Interval]
     ) -> None:
-        self._symbols, self._rvars, self._coords = symbols, rvars, list(coords)
+        self._symbols, self._rvars = symbols, rvars
+        self.coords = list(coords)
+        """The coordinates, with the solutions put in."""
         self._targets = {target_name(d): span for d, span in enumerate(box)}
         self._added = 0
         self.loops = dict(spans)
@@ -90,7 +92,7 @@ class Inversion:
         return 64 if any(part.op == Op.ARG and part.attr[0] == "extent" for part in walk([extent])) else 16
 
     def _solve(self, d: int) -> None:
-        index, target = self._coords[d], coordinate(target_name(d), INDEX)
+        index, target = self.coords[d], coordinate(target_name(d), INDEX)
         names = sorted((name for name in reversed(self.loops) if name in index.free), key=self._length)
         if not names:
             self.fixed.append(d)
@@ -117,7 +119,7 @@ class Inversion:
         def rule(old: Node, args: tuple[Node, ...]) -> Node:
             return value if old.op == Op.VAR else in_bounds(old) if old.op == Op.CALL else remake(old, args)
 
-        self._coords = list(map(Rewriter(rule, lambda part: name in part.free), self._coords))
+        self.coords = list(map(Rewriter(rule, lambda part: name in part.free), self.coords))
 
     def _taps(self, index: Node, but: str) -> list[tuple[Node, int]]:
         """Lists the other loop variables that are terms of an index, with their factors."""
@@ -150,7 +152,7 @@ class Inversion:
                 target += divisor * self._new_loop(Interval(reach.low // divisor, reach.high // divisor))
 
     def _solve_in_window(self, d: int, target: Node, name: str, others: Sequence[str]) -> bool:
-        index, taps = self._coords[d], self._taps(self._coords[d], name)
+        index, taps = self.coords[d], self._taps(self.coords[d], name)
         width = sum(abs(self._symbols.typical(self.loops[tap.attr].extent) * step) for tap, step in taps)
         if len(others) > len(taps) or not variables(index) <= set(self.loops):
             return False
