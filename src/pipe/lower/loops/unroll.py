@@ -23,6 +23,7 @@ from pipe.lower.program import (
     Statement,
     Store,
     map_nodes,
+    nodes_in,
     rewrite,
     statements,
     when,
@@ -32,6 +33,8 @@ _DeviceKind = Literal["cpu", "gpu", "shader"]
 
 LONGEST_UNROLLED = 1 << 10
 """The most iterations that a loop may have and still be unrolled."""
+_MOST_COPIED_NODES = 1 << 13
+"""Each copy of a vectorized loop is written several times over, so more would take LLVM minutes."""
 _MOST_STATEMENTS = 1 << 14
 _MOST_GUARDED_COPIES = 32
 """Copies that are each under their own test share nothing, so more would only take longer to compile."""
@@ -69,6 +72,9 @@ def _unrolled(loop: For, kind: _DeviceKind) -> Block:
     speculates, is_short = (loop.repeatable or loop.may_overrun) and is_plain, loop.extent.range[0] < count
     # A reduction's accumulators need places that are fixed, which a rolled loop would not give them.
     accumulates = kind == "cpu" and not loop.ordered and any(isinstance(s, Store) and s.atomic for s in inner)
+    has_vector_loop = any(isinstance(s, For) and s.kind == "vectorized" for s in inner)
+    if has_vector_loop and not accumulates and count * len(nodes_in(loop.body)) > _MOST_COPIED_NODES:
+        return (replace(loop, kind="serial"),)
     if is_plain and is_short and not accumulates and (kind == "cpu" or (kind == "gpu" and not speculates)):
         whole = _unrolled(replace(loop, extent=const(count)), kind)
         if kind == "cpu":
