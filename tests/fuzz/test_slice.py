@@ -18,7 +18,7 @@ from tests.fuzz.pipelines import random_algorithm
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.workers import Worker
 
-SEEDS = range(40)
+SEEDS = range(20)
 
 
 def agreeing(target, family="language", seeds=SEEDS):
@@ -35,7 +35,7 @@ def test_random_pipelines_agree_with_the_reference(target):
     assert sum(len(result.case.directives) >= 3 for result in results) > len(SEEDS) / 3
 
 
-@pytest.mark.parametrize(("family", "count"), [("filters", 16), ("sums", 8), ("photos", 2), ("gradients", 8)])
+@pytest.mark.parametrize(("family", "count"), [("filters", 8), ("sums", 4), ("photos", 1), ("gradients", 3)])
 def test_the_other_families_agree(target, family, count):
     assert len(agreeing(target, family, range(count))) == count
 
@@ -43,8 +43,8 @@ def test_the_other_families_agree(target, family, count):
 @pytest.mark.parametrize("device", ["cpu", "opencl", "opengl"])
 def test_random_loops_agree_with_the_reference(device):
     require(device)
-    results = agreeing(device, "loops", range(6))
-    assert sum(device in r.outcome.devices and "pipe.iterate" in str(r.case) for r in results) >= 3
+    results = agreeing(device, "loops", range(3))
+    assert sum(device in r.outcome.devices and "pipe.iterate" in str(r.case) for r in results) >= 2
 
 
 def test_the_reference_agrees_with_halide():

@@ -76,7 +76,7 @@ def test_a_kernel_that_is_not_ready_to_render_is_found(message, monkeypatch):
 
 def test_a_backends_faulty_expansion_is_found(monkeypatch):
     monkeypatch.setenv("PIPE_VERIFY", "1")
-    legalize = legalizer({Op.EXP: lambda value: node(Op.MUL, F32, [value, seven])}, strict=False)
+    legalize = legalizer({(Op.EXP, 32): lambda value: node(Op.MUL, F32, [value, seven])}, strict=False)
     with pytest.raises(VerificationError, match="after legalize: mul needs"):
         legalize(node(Op.EXP, F32, [var("real", F32)]))
 
