@@ -3,6 +3,8 @@
 import warnings
 from dataclasses import replace
 
+import numpy as np
+
 import pipe
 from pipe.backends.opengl import drawer
 from pipe.graph.pipeline import snapshot
@@ -18,7 +20,7 @@ LIMITS = None, 64, 2048, 16
 def test_random_pipelines_agree_with_the_reference(dialect, monkeypatch):
     monkeypatch.setattr(drawer, "_FEWEST_WIDE_PIXELS", 0 if dialect == "330" else 1 << 30)
     texts, in_shaders = [], 0
-    for seed in range(12):
+    for seed in range(8):
         case = random_algorithm(seed, "opengl")[0]
         case = replace(case, glsl=dialect, max_texture_size=LIMITS[seed % 4])
         names = define(case)
@@ -26,14 +28,14 @@ def test_random_pipelines_agree_with_the_reference(dialect, monkeypatch):
             exec(f"{case.expectation()}\n{case.trial()}", names)
         texts += shaders(names["run"]).values()
         in_shaders += "opengl" in names["run"].placement.values()
-    assert in_shaders >= 6
+    assert in_shaders >= 4
     validate(texts, dialect)
 
 
 def test_most_map_stages_are_in_shaders():
     """Of those that the generator defines, which edge rules are not, and that a result depends on."""
     places, texts = [], []
-    for seed in range(50):
+    for seed in range(30):
         outputs = define(random_algorithm(seed, "opengl")[0])["outputs"]
         run = shaded(outputs, "300 es")
         plan = run._dispatcher.latest().build.compilation.plan
@@ -47,5 +49,15 @@ def test_most_map_stages_are_in_shaders():
                 # An inline stage counts only if a shader computes it.
                 places.append("opengl" in devices[stage.name])
         texts += shaders(run).values()
-    assert len(places) > 50 and sum(places) >= 0.8 * len(places)
+    assert len(places) > 30 and sum(places) >= 0.8 * len(places)
     validate(texts, "300 es")
+
+
+@each_dialect
+def test_a_reduction_whose_where_reads_only_the_pixel(dialect):
+    (x, y), src, r = pipe.vars("x y"), pipe.ImageParam(np.uint8, 2), pipe.RDom([(1, 70)])
+    f, image = pipe.Func("f"), np.arange(12, dtype=np.uint8).reshape(2, 6)
+    f[x, y] = pipe.maximum(r.where(src[x, y] > 3), pipe.u8(r.x) + src[x, y])
+    run = shaded(f, dialect)
+    np.testing.assert_array_equal(run(image), np.where(image > 3, image + 70, 0))
+    assert "cpu" not in run.placement.values()

@@ -242,8 +242,8 @@ class IntToFloat:
             case For(name, extent, body):
                 longest = clamp(opaque(self._plain(extent)), 0, name.range[1] + 1)
                 return [replace(statement, extent=longest, body=self.block(body))]
-            case If(condition, body):
-                return [If(self._plain(condition), self.block(body))]
+            case If(condition, body, otherwise):
+                return [If(self._plain(condition), self.block(body), self.block(otherwise))]
         return [statement]
 
     def block(self, block: Block) -> Block:
