@@ -2,6 +2,7 @@ import importlib
 import os
 import shutil
 
+import numpy as np
 import pytest
 
 import pipe
@@ -22,6 +23,13 @@ def require(target):
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PIPE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def numpys_state():
+    """Some of the fuzzer's cases change it on purpose."""
+    with np.errstate(), np.printoptions():
         yield
 
 

@@ -263,11 +263,12 @@ def test_repeated_names(any_target):
     assert set(run.placement) == {"f$2", "f$3"}
 
 
-def test_a_chain_of_200_stencils(any_target):
+def test_a_long_chain_of_stencils(any_target):
     src = pipe.ImageParam(pipe.UInt(16), 2)
     stage, image = pipe.BoundaryConditions.repeat_edge(src), noise((9, 21), np.uint16)
-    expected = np.pad(image, 200, "edge")
-    for _ in range(200):
+    links = 50 if any_target == "opencl" else 200  # PoCL takes a minute to build 200.
+    expected = np.pad(image, links, "edge")
+    for _ in range(links):
         previous, stage = stage, pipe.Func("link")
         stage[x, y] = previous[x - 1, y] + 3 * previous[x + 1, y - 1] + previous[x, y + 1]
         expected = expected[1:-1, :-2] + 3 * expected[:-2, 2:] + expected[2:, 1:-1]
