@@ -35,7 +35,7 @@ def test_random_pipelines_agree_with_the_reference(dialect, monkeypatch):
 def test_most_map_stages_are_in_shaders():
     """Of those that the generator defines, which edge rules are not, and that a result depends on."""
     places, texts = [], []
-    for seed in range(30):
+    for seed in range(50):
         outputs = define(random_algorithm(seed, "opengl")[0])["outputs"]
         run = shaded(outputs, "300 es")
         plan = run._dispatcher.latest().build.compilation.plan
@@ -49,7 +49,7 @@ def test_most_map_stages_are_in_shaders():
                 # An inline stage counts only if a shader computes it.
                 places.append("opengl" in devices[stage.name])
         texts += shaders(run).values()
-    assert len(places) > 30 and sum(places) >= 0.8 * len(places)
+    assert len(places) > 50 and sum(places) >= 0.8 * len(places)
     validate(texts, "300 es")
 
 
