@@ -1,5 +1,6 @@
 """Each example, exported by the name of a processor, is made of that processor's vectors and is right."""
 
+import os
 import platform
 import re
 
@@ -22,12 +23,12 @@ FULL_WIDTH = {
 }
 ARITHMETIC = re.compile(r"\tv?[pfsu]?(i?mul|add|sub|n?madd|ml[as]|min|max)")
 SLOW_TO_BUILD = ("local_laplacian", "stencil_chain", "interpolate", "camera")
-"""The host's own vectors are tested on these anyway, so they are exported only for the other family."""
+"""The host's own vectors are tested on these anyway, so only PIPE_TEST_EVERYTHING=1 exports them."""
 CASES = [
     (name, target)
     for name in workloads.NAMES
     for target in FULL_WIDTH
-    if name not in SLOW_TO_BUILD or target.startswith("arm")
+    if name not in SLOW_TO_BUILD or os.environ.get("PIPE_TEST_EVERYTHING")
 ]
 
 

@@ -14,6 +14,7 @@ from tests.tolerances import EXAMPLES, MANDELBROT_SHARE
 
 SIZES = {None: (67, 45), 64: (90, 70), 2048: (2100, 9)}
 SLOW_IN_TILES = {"local_laplacian", "interpolate"}  # their pyramids have margins of hundreds of pixels
+SLOW_TO_BUILD = {*SLOW_IN_TILES, "nl_means", "stencil_chain", "camera", "max_filter"}
 REDUCTIONS = {
     "hist": {"histogram", "cumulative"},
     "bilateral_grid": {"grid"},
@@ -23,10 +24,11 @@ REDUCTIONS = {
 
 
 def cases():
-    """Each example in each dialect and at each limit, but not in every combination."""
+    """Each quick example in each dialect and at each limit, but not in every combination."""
     for (i, name), (j, dialect), limit in product(enumerate(workloads.NAMES), enumerate(DIALECTS), SIZES):
         usual = None if name in SLOW_IN_TILES else list(SIZES)[(i + j) % 3]
-        if limit == usual or os.environ.get("PIPE_TEST_EVERYTHING"):
+        is_wanted = name not in SLOW_TO_BUILD or j == i % 3
+        if (limit == usual and is_wanted) or os.environ.get("PIPE_TEST_EVERYTHING"):
             yield name, dialect, limit
 
 
