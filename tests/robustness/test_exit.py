@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import pipe
+from pipe import locks
 from pipe.backends import exits
 from tests.robustness import children
 from tests.robustness.samples import DAYS, blur, check_blur, churn, compile_and_check, noise, x, y
@@ -66,6 +67,25 @@ def leaving_while_a_thread_compiles(target):
 def test_while_a_thread_compiles(compiled_target, tmp_path):
     caches = {"PIPE_CACHE_DIR": tmp_path / "pipe", "POCL_CACHE_DIR": tmp_path / "pocl"}
     children.run(leaving_while_a_thread_compiles, compiled_target, **caches)
+
+
+def leaving_while_a_thread_holds_every_lock(target):
+    os.unfinished = run = pipe.compile(blur(), target)  # Its finalisers run after the thread has been ended.
+    check_blur(run, target)
+    has_them = threading.Event()
+
+    def hold():
+        for lock in list(locks._locks):
+            lock.acquire()
+        has_them.set()
+        threading.Event().wait()
+
+    threading.Thread(target=hold, daemon=True).start()
+    has_them.wait()
+
+
+def test_finalisers_wait_for_no_lock(compiled_target):
+    children.run(leaving_while_a_thread_holds_every_lock, compiled_target)
 
 
 def leaving_after_a_first_launch(stages):

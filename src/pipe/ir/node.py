@@ -120,15 +120,11 @@ class _Entry(weakref.ref[Node]):
     key: Hashable
 
 
-def _forget(entry: _Entry) -> None:
-    with _interning:
-        if _interned.get(entry.key) is entry:
-            del _interned[entry.key]
-
-
 # Keys hold ids, not objects: a stage's update refers to the stage, and a strong key would keep both for good.
 _interned: dict[Hashable, _Entry] = {}
 _interning = new_lock()
+# A finaliser must take no lock: at exit, a daemon thread may have been ended while holding it.
+_dead: list[_Entry] = []
 
 
 @lru_cache(maxsize=1 << 14)
@@ -161,9 +157,12 @@ def node(
     text = op if attr is None and ref is None else f"{op}{label}{'' if ref is None else ref.name}"
     self.order = hash((stable_hash(text), type.width, *[arg.order for arg in args]))
     self.range = limits or ranges.range_of(self)
-    new = _Entry(self, _forget)
+    new = _Entry(self, _dead.append)
     new.key = key
     with _interning:
+        while _dead:
+            if _interned.get((entry := _dead.pop()).key) is entry:
+                del _interned[entry.key]
         entry = _interned.get(key)
         if entry is not None and (found := entry()) is not None:
             return found
