@@ -363,3 +363,11 @@ def test_factoring_a_split_reads_no_more_of_an_input():
     f[()] += src[r.x % 7]
     f.update(0).split(r.x, "outer", "inner", 2).rfactor("inner", x)
     assert pipe.compile(f, "cpu")(np.arange(3, 8, dtype=np.int32)) == 7
+
+
+def test_a_clamped_index_times_a_param_has_bounds():
+    src, picks = pipe.ImageParam(np.int32, 1, "src"), pipe.ImageParam(np.int32, 1, "picks")
+    step, f = pipe.Param(np.int32, "step", 2), pipe.Func("f")
+    f[x] = src[pipe.clamp(picks[x], 0, picks.width() - 1) * step]
+    found = pipe.compile(f, "cpu")(np.arange(5, dtype=np.int32), np.int32([9, -4, 1]), size=[3])
+    assert found.tolist() == [4, 0, 2]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -12,7 +13,7 @@ from pipe.autoschedule.gpu.features.coalescing import ThreadSpan
 from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, PipelineFeatures
 from pipe.autoschedule.gpu.parallelism.reductions import scatters_atomically
 from pipe.graph.stage import Definition, Stage
-from pipe.ir.node import is_const
+from pipe.ir.node import is_const, walk
 
 T = TypeVar("T", bound=Hashable)
 
@@ -117,6 +118,18 @@ class Phase:
         }
         tiles = (Tile((*plane, *others)) for plane in planes for others in rests)
         return [self.smallest, *(tile for tile in tiles if math.prod(tile.sizes) <= LARGEST_PRIVATE)]
+
+    @cached_property
+    def most_operations(self) -> int:
+        """Bounds the length of one point's code. Unlike the cost, it counts on no sharing between reads."""
+        copies, total = Counter[object]([self.stage]), 0
+        for stage in (self.stage, *self.inline):
+            count = copies[stage]
+            for definition in self.definitions if stage is self.stage else stage.definitions:
+                total += count * len(walk(definition.roots, lambda part: bool(part.free)))
+                for source, _ in {(read.ref, read.args) for read in definition.calls}:
+                    copies[source] += count
+        return total
 
     def _sizes_along(self, i: int, is_whole: bool) -> Sequence[int]:
         extent = self.extents[i]

@@ -13,6 +13,7 @@ from pipe.autoschedule.gpu.features.stages import PipelineFeatures
 from pipe.autoschedule.gpu.search.kernels import KernelCandidate
 from pipe.autoschedule.gpu.search.phases import Phase
 from pipe.graph.stage import Definition, Stage
+from pipe.limits import INLINED_OPERATIONS
 
 Placement = Literal["root", "local", "inline"]
 Change = dict[Stage, Placement]
@@ -23,6 +24,12 @@ _CPU_CYCLES = 0.05
 """The time of a simple op on the CPU, in the device's cycles."""
 _BUS_CYCLES = 0.2
 """The time to copy a byte between the host and the device, in the same cycles."""
+
+
+def _fits(kernel: KernelCandidate) -> bool:
+    """Whether a kernel's memory and its code are sure to be within their limits."""
+    longest = max(phase.most_operations for phase in (kernel.host, *kernel.members))
+    return longest <= INLINED_OPERATIONS.most // 4 and kernel.limits() is not None
 
 
 class PlacementSearch:
@@ -104,7 +111,7 @@ class PlacementSearch:
             if all(kernels.values()) and (after := self._cycles(kernels)) < before * (1 - _LEAST_GAIN):
                 tried.append((after - before, change, kernels))
         for _, change, kernels in sorted(tried, key=lambda each: each[0]):
-            if all(kernel.limits() is not None for each in kernels.values() for kernel in each):
+            if all(_fits(kernel) for each in kernels.values() for kernel in each):
                 for moved in change:
                     self.kernels.pop(moved, None)
                 self.places |= change
