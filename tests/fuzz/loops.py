@@ -98,6 +98,8 @@ class LoopProgram(Program):
         domain, rvars = self.domain(bounds[:2]) if bounds else ("", [])
         read = f"[0][{', '.join([*rvars, *'0' * (state.rank - 2)]) or '()'}]" + "[0]" * (len(state.types) > 1)
         changes = f"pipe.i32(old{read} != new{read})"
+        if domain and self.chance(0.6):
+            return f"lambda old, new: pipe.maximum({domain}, {changes} * ({rvars[0]} % 5)) < 3"
         count = f"pipe.sum({domain}, {changes})" if domain else changes
         return f"lambda old, new: {count} < {self.rng.choice([1, 5, 50])}"
 

@@ -86,21 +86,25 @@ def flood():
     return func("filled", pipe.u8(pipe.iterate(grow, seeds, until="stable")[x, y]) * pipe.u8(n)), expected
 
 
-def converging():
+def converging(reduce=pipe.maximum, in_numpy=np.max, limit=100):
     src, n = inputs()
     r = pipe.RDom(src)
 
     def is_close(old, new):
-        return pipe.maximum(pipe.absd(old[r.x, r.y], new[r.x, r.y])) < 100
+        return reduce(pipe.i32(pipe.absd(old[r.x, r.y], new[r.x, r.y]))) < limit
 
     def expected(a, n):
         for _ in range(n):
             old, a = a, smoothed(a)
-            if np.abs(a.astype(int) - old).max() < 100:
+            if in_numpy(np.abs(a.astype(int) - old)) < limit:
                 break
         return a
 
     return pipe.iterate(smooth, src, n, until=is_close), expected
+
+
+def converging_in_sum():
+    return converging(pipe.sum, np.sum, 30_000)
 
 
 def several_states():
@@ -170,5 +174,5 @@ def updated_in_place():
     return pipe.iterate(step, src, n), lambda a, n: repeated(in_numpy, a, n)
 
 
-IN_SHADERS = [counted, numbered, flood, several_states, nested]
-ALL = [*IN_SHADERS, converging, with_a_scan, updated_in_place]
+IN_SHADERS = [counted, numbered, flood, several_states, nested, converging]
+ALL = [*IN_SHADERS, converging_in_sum, with_a_scan, updated_in_place]

@@ -95,8 +95,8 @@ def test_the_loops_own_stages_stay_where_they_are():
 
 
 def test_what_cannot_be_unrolled():
-    for output in (func("plain", src[x, y]), pipe.iterate(smooth, src, until="stable")):
-        with pytest.raises(pipe.ScheduleError, match="has no until"):
+    for output in (func("plain", src[x, y]), pipe.iterate(smooth, src, until=lambda a, b: b[0, 0] > 1)):
+        with pytest.raises(pipe.ScheduleError, match="may have no until"):
             output.unroll_steps(2)
     with pytest.raises(pipe.ScheduleError, match="from 2 to 32"):
         pipe.iterate(smooth, src, n).unroll_steps(1)

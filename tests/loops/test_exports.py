@@ -42,7 +42,7 @@ def test_in_a_browser(browser, target, options, tmp_path):  # noqa: F811
 
 
 def test_from_the_manifest(opencl, tmp_path):
-    output, expected = together(programs.numbered, programs.converging)
+    output, expected = together(programs.numbered, programs.converging_in_sum, programs.converging)
     pipe.export(output, tmp_path / "loops", opencl)
     OpenCLHost(tmp_path / "loops")([IMAGE], [result := IMAGE * 0], n=2)
     same(result, expected(IMAGE, 2))

@@ -101,7 +101,7 @@ def looping(step):
     ("program", "message"),
     [
         (programs.flood, "programs.py:.*the loop 'grow' .* its until"),
-        (programs.converging, "the loop 'smooth' .* many chunks"),
+        (programs.converging_in_sum, "the loop 'smooth' .* many chunks"),
         (programs.with_a_scan, "the loop 'step' .* 'running' depends on many chunks"),
         (programs.several_states, "the loop 'step' cannot"),
         (looping(lambda s, src: s[src.width() - 1 - x, y]), "the loop 'iterate' .* 49 points away in x"),

@@ -63,6 +63,50 @@ def test_the_scheduler_fuses_steps_and_its_schedule_can_be_pasted():
     assert pasted.loop_nest() == run.loop_nest()
 
 
+@pytest.mark.parametrize("schedule", ["auto", "manual"])
+def test_a_limit_on_a_maximum_is_tested_within_the_step(schedule, target):
+    (output, expected), image = programs.converging(), noise((300, 401))
+    run = pipe.compile(output, target, schedule=schedule)
+    same(run(image, n=50), expected(image, 50))
+    assert [line.split()[1] for line in loop_of(run).splitlines() if "produce" in line][-1] == "smoothed:"
+
+
+@pytest.mark.parametrize(
+    ("until", "steps"),
+    [
+        (lambda old, new, r: pipe.maximum(pipe.absd(old[r.x, r.y], new[r.x, r.y])) < 1, 7),
+        (lambda old, new, r: pipe.maximum(new[r.x, r.y]) <= 1, 6),
+        (lambda old, new, r: pipe.minimum(-new[r.x, r.y]) > -1, 7),
+        (lambda old, new, r: pipe.maximum(new[r.x, r.y]) > 1, 1),
+        (lambda old, new, r: pipe.minimum(new[r.x, r.y]) < 1, 1),
+        (lambda old, new, r: pipe.maximum(new[r.x / 2, r.y]) < 1, 1),
+        (lambda old, new, r: pipe.maximum(new[r.x, r.y]) < float("nan"), 20),
+        (lambda old, new, r: pipe.sum(pipe.max(new[r.x, r.y], 0)) < 1, 7),
+    ],
+)
+def test_the_last_pixel_keeps_a_loop_going_and_a_nan_does_not(until, steps, any_target):
+    image, src = np.zeros((37, 71), np.float32), pipe.ImageParam(pipe.Float(32), 2)
+    image[-1, -1], image[3, 3], r = 64, np.nan, pipe.RDom(src)
+    output = pipe.iterate(lambda s, _: func("half", s[x, y] / 2), src, 20, until=lambda *s: until(*s, r))
+    same(pipe.compile(output, any_target)(image), image / 2**steps)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_cycle_within_a_round_of_steps_is_not_stable(by_hand, any_target):
+    src, n = programs.inputs()
+    output = pipe.iterate(lambda state, _: func("inverse", 255 - state[x, y]), src, n, until="stable")
+    if by_hand:
+        output.unroll_steps(2)
+    is_fused = any_target == "cpu" and not by_hand
+    run, image = (
+        pipe.compile(output, any_target, schedule="auto"),
+        noise((3000, 4000) if is_fused else (9, 9)),
+    )
+    for n in (8, 9, 10):
+        same(run(image, n=n), 255 - image if n % 2 else image)
+    assert not is_fused or "unroll_steps" in run.explain()
+
+
 def test_no_count_builds_code_again_nor_does_a_copy(target, monkeypatch):
     (output, expected), image = programs.nested(), noise((20, 30))
     run = pipe.compile(output, target)

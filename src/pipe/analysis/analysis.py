@@ -159,14 +159,16 @@ class Analysis:
         self.unwrapped[converted] = list(map(self.specialise, to_index.unwrapped))
         roots = [*converted.coords, *converted.values, *(probe.fires for probe in converted.probes)]
         roots += [select(probe.fires, value, 0) for probe in converted.probes for value in probe.values]
+        roots += converted.flag or ()
         self.reads[converted] = guarded_calls(roots, converted.predicate, implied)
 
     def _call(self, old: Node, coords: Sequence[Node]) -> Node:
         if isinstance(old.ref, Image):
             return call(old.ref, coords, 0, old.ref.limits)
         source = self._copies[old.ref]
-        value = self.general[source.definitions[0]].values[old.attr]
-        return call(source, coords, old.attr, None if source.updates or source.is_opaque else value.range)
+        if source.updates or source.is_opaque:
+            return call(source, coords, old.attr)
+        return call(source, coords, old.attr, self.general[source.definitions[0]].values[old.attr].range)
 
     def _in_place(self, read: Node) -> Node:
         source = read.ref

@@ -10,6 +10,7 @@ from pipe.autoschedule.cpu.schedule import schedule_for_cpu
 from pipe.autoschedule.factoring import factor_for_cpu
 from pipe.autoschedule.gpu.schedule import schedule_for_gpu
 from pipe.autoschedule.iteration import unroll_loops, with_invariants_stored
+from pipe.autoschedule.loop_tests import with_tests_fused
 from pipe.autoschedule.shader_passes import mark_shader_passes
 from pipe.graph.pipeline import Pipeline
 from pipe.schedule.machine import Machine
@@ -35,6 +36,9 @@ def schedule(
         reasons, draft = draft.reasons, Draft(draft.pipeline, arguments, side)
     else:
         unroll_loops(draft, machine, side)
+        if (fused := with_tests_fused(draft.pipeline, machine)) is not draft.pipeline:
+            draft.pipeline = fused
+            draft.refresh()
     if machine.gpu:
         schedule_for_gpu(draft, machine.gpu, strict)
     else:

@@ -11,6 +11,7 @@ from pipe.analysis.arguments import Arguments
 from pipe.analysis.bounds import whole_pipeline
 from pipe.analysis.reach import reach
 from pipe.autoschedule.builder import Draft
+from pipe.autoschedule.loop_tests import fuses_whole_test
 from pipe.autoschedule.model import bytes_per_point, depends_on_data, typical_numbers
 from pipe.graph.iteration import Iteration, enclosing_loops, loops_of
 from pipe.graph.pipeline import Pipeline
@@ -95,6 +96,8 @@ def _steps_per_round(draft: Draft, loop: Iteration, machine: Machine, side: int)
     is_open = not any(each.directives or each.kind in ("scan", "scatter") for each in body)
     if not (can_unroll_steps(loop) and is_open) or state.dimensions < 2 or loop.margins:
         return 1
+    if not fuses_whole_test(loop, machine):
+        return 1  # The test would need the last step but one in memory.
     is_cached = (
         2 * model.points(state) * bytes_per_point(state) <= machine.cpu.cache_bytes * machine.cpu.cores
     )

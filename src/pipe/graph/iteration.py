@@ -6,7 +6,8 @@ A pipeline with a loop is still a graph without cycles, in which the step appear
 - A "state" is defined as a copy of the start. Before each step it takes over the values of its "next".
 - A "next" is what the step gives for a state. It is always computed over the state's whole bounds.
 - The "counter" has no dimensions, and its value is the number of the step. Its definition holds the count.
-- The loop goes on only while some point of its "flags" is true, if it has any.
+- The loop goes on only while some point of its "flags" is true, if it has any. Flags with an update
+  tell, for runs of rows, whether the one stage that they read is true anywhere.
 - A "last" is a "next" once the loop has ended, and the only way out of the loop. It holds the `Iteration`.
   It is defined as a copy, but is never computed, since it shares the other's memory.
 """

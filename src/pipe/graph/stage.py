@@ -50,6 +50,16 @@ class Probe(NamedTuple):
         return self._replace(fires=change(self.fires), message=_map_message(self.message, change))
 
 
+class Flag(NamedTuple):
+    """A Bool stage with no dimensions, which becomes true if a condition holds at any point of a definition.
+
+    The condition may read the values that the definition has just given that point.
+    """
+
+    target: Node
+    condition: Node
+
+
 @dataclass(frozen=True, eq=False)
 class Definition:
     """`stage[coords] = values`, for each point of the pure Vars and of `domain` where `predicate` holds."""
@@ -65,11 +75,13 @@ class Definition:
     location: str = ""
     probes: tuple[Probe, ...] = ()
     """The reference runs these. The pipeline that is compiled has none."""
+    flag: Flag | None = None
+    """Only the pure definition of a loop's "next" has one, once the loop's test is fused into it."""
 
     @property
     def roots(self) -> tuple[Node, ...]:
         probed = [root for probe in self.probes for root in (probe.fires, *probe.values)]
-        return (*self.coords, *self.values, self.predicate, *probed)
+        return (*self.coords, *self.values, self.predicate, *probed, *(self.flag or ()))
 
     @cached_property
     def calls(self) -> list[Node]:
@@ -88,6 +100,7 @@ class Definition:
             domain=tuple(Axis(axis.name, index(axis.min), index(axis.extent)) for axis in self.domain),
             predicate=change(self.predicate),
             probes=tuple(probe.map_nodes(change) for probe in self.probes),
+            flag=self.flag and Flag(*map(change, self.flag)),
         )
 
 

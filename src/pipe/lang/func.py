@@ -297,8 +297,9 @@ class Func(StorageDirectives, Computable):
         )
         if not isinstance(last, Stage) or not last.iteration or not can_unroll_steps(last.iteration):
             raise ScheduleError(
-                f"unroll_steps needs {self._label} to be the result of a pipe.iterate that has no until and "
-                "no loop or hand-written kernel inside it, and whose states all have the same bounds"
+                f"unroll_steps needs {self._label} to be the result of a pipe.iterate that has no loop or "
+                "hand-written kernel inside it, and whose states all have the same bounds; "
+                'it may have no until, other than "stable" for a step that does not use i'
             )
         if any(has_probes(each) for each in producers_first([last], Stage.sources)):
             raise ScheduleError("unroll_steps would change the steps that print or require watches; drop one")

@@ -11,12 +11,14 @@ from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 
+from pipe.analysis.reductions import as_reduction
 from pipe.errors import DefinitionError
+from pipe.graph.annotations import has_probes
 from pipe.graph.iteration import Iteration, Role
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Axis, Source, Stage, call, coordinate, define
 from pipe.io.chunks import is_lazy
-from pipe.ir.node import FALSE, Node, const, node, walk
+from pipe.ir.node import FALSE, TRUE, Node, const, node, substitution, walk, with_args
 from pipe.ir.ops import Op
 from pipe.ir.simplify import compare, minimum
 from pipe.ir.types import BOOL, I32, short_name
@@ -33,7 +35,7 @@ _Values = list[tuple[Source, int]]
 """Some values of stages or images, each by its index."""
 
 _ROWS_PER_FLAG = 32
-"""A test for stability leaves a flag for each run of this many rows, and the host looks through those."""
+"""A test of each point leaves a flag for each run of this many rows, and the host looks through those."""
 
 
 def _values(*sources: Source) -> _Values:
@@ -164,41 +166,72 @@ def _as_next(name: str, state: Stage, news: Sequence[Source], everything: Sequen
     return _cast_as(_copy(f"{name}_next", _values(*news), state.bounds), "next")
 
 
-def _changes(name: str, state: Stage, new: Stage) -> Stage:
-    """Makes flags that tell where a step has changed a state. NaN counts as equal to itself."""
-
-    def differs(at: Sequence[Node]) -> Node:
-        pairs = ((call(state, at, i), call(new, at, i)) for i in range(len(state.types)))
-        tests = (
-            compare(Op.NE, a, b) & (compare(Op.EQ, a, a) | compare(Op.EQ, b, b))
-            if a.type.is_float()
-            else compare(Op.NE, a, b)
-            for a, b in pairs
-        )
-        return reduce(operator.or_, tests)
-
-    flags, point = Stage(f"{name}_changed", bounds=dict(state.bounds)), list(state.definitions[0].coords)
+def _anywhere(name: str, condition: Node, state: Stage) -> Stage:
+    """Makes flags that tell whether a condition on a state's Vars holds anywhere within its bounds."""
+    point, location = list(state.definitions[0].coords), user_location()
+    flags, unsettled = (
+        Stage(f"{name}_{part}", bounds=dict(state.bounds)) for part in ("goes_on", "unsettled")
+    )
+    unsettled.definitions.append(define(unsettled, point, [condition], location=location))
     flags.definitions.append(
-        define(flags, point, [FALSE if point else differs([])], location=user_location())
+        define(flags, point, [FALSE if point else call(unsettled, [])], location=location)
     )
     if point:
         d, rows = min(1, len(point) - 1), Axis("$row", const(0, I32), const(_ROWS_PER_FLAG, I32))
         low, extent = state.bounds[d]
         flags.bounds[d] = const(0, I32), (extent - 1) // _ROWS_PER_FLAG + 1
         row = low + minimum(point[d] * _ROWS_PER_FLAG + coordinate(rows.name), extent - 1)
-        found = node(Op.OR, BOOL, [call(flags, point), differs([*point[:d], row, *point[d + 1 :]])])
-        flags.definitions.append(define(flags, point, [found], [rows], location=user_location()))
+        found = node(Op.OR, BOOL, [call(flags, point), call(unsettled, [*point[:d], row, *point[d + 1 :]])])
+        flags.definitions.append(define(flags, point, [found], [rows], location=location))
     return _cast_as(flags, "flags")
 
 
-def _goes_on(name: str, condition: Any) -> Stage:
-    """Makes the one flag of a loop that ends on a condition."""
+def _changes(name: str, state: Stage, new: Stage) -> Stage:
+    """Makes flags that tell whether a step has changed a state. NaN counts as equal to itself."""
+    at = state.definitions[0].coords
+    pairs = ((call(state, at, i), call(new, at, i)) for i in range(len(state.types)))
+    tests = (
+        compare(Op.NE, a, b) & (compare(Op.EQ, a, a) | compare(Op.EQ, b, b))
+        if a.type.is_float()
+        else compare(Op.NE, a, b)
+        for a, b in pairs
+    )
+    return _anywhere(name, reduce(operator.or_, tests), state)
+
+
+def _at_each_point(test: Node, state: Stage) -> Node | None:
+    """Turns a limit on a maximum or a minimum over a whole state into a test that each point must pass."""
+    for side, read in enumerate(test.args if test.op in (Op.LT, Op.LE) else ()):
+        stage, op = read.ref, Op.MIN if side else Op.MAX
+        if read.op != Op.CALL or read.args or not isinstance(stage, Stage) or len(stage.updates) != 1:
+            continue
+        (pure, update), limit = stage.definitions, test.args[1 - side]
+        found, ends = as_reduction(stage, update), [axis[1:] for axis in update.domain]
+        is_plain = update.predicate is TRUE and not (stage.directives or has_probes(stage) or limit.free)
+        if (
+            is_plain
+            and found
+            and found.ops == (op,)
+            and ends == list(map(state.bounds.get, range(len(state.bounds))))
+        ):
+            at = dict(zip((axis.name for axis in update.domain), state.definitions[0].coords))
+            term = substitution(at, simplifying=False)(found.terms[0])
+            first_step = node(op, read.type, [term, pure.values[0]])  # It skips a NaN, as the reduction does.
+            return with_args(test, [limit, first_step] if side else [first_step, limit])
+    return None
+
+
+def _goes_on(name: str, condition: Any, states: Sequence[Stage]) -> Stage:
+    """Makes the flags of a loop that ends on a condition."""
     test = to_node(condition)
     if test.type is not BOOL or any(part.op in (Op.VAR, Op.RVAR) for part in walk([test])):
         raise DefinitionError(
             f"{user_location()}: until must give one Bool for the whole state, with no Var; reduce over an "
             "RDom, as in pipe.maximum(pipe.absd(old[r.x, r.y], new[r.x, r.y])) < 1e-3"
         )
+    for state in states:
+        if (passes := _at_each_point(test, state)) is not None:
+            return _anywhere(name, node(Op.NOT, BOOL, [passes]), state)
     flags = Stage(f"{name}_goes_on")
     add_pure_definition(flags, [], Expr._wrap(node(Op.NOT, BOOL, [test])))
     return _cast_as(flags, "flags")
@@ -256,7 +289,7 @@ def iterate(step: Callable[..., Any], start: Any, times: Value | None = None, *,
 
     flags = [_changes(name, *pair) for pair in zip(states, nexts)] if isinstance(until, str) else []
     if callable(until):
-        flags = [_goes_on(name, until(unpacked(states, "old"), unpacked(nexts, "new")))]
+        flags = [_goes_on(name, until(unpacked(states, "old"), unpacked(nexts, "new")), states)]
     is_absorbing = isinstance(until, str) and counter not in producers_first(nexts, Stage.sources)
     parts = tuple(states), tuple(nexts), counter, tuple(flags), is_absorbing
     lasts = [_cast_as(_copy(f"{name}_last", _values(each), each.bounds), "last") for each in nexts]

@@ -30,7 +30,7 @@ def step_stages(loop: Iteration) -> list[Stage]:
 
 def can_unroll_steps(loop: Iteration) -> bool:
     is_plain = not any(stage.iteration or stage.extern for stage in step_stages(loop))
-    return is_plain and len(loop.states) == 1 and not loop.flags
+    return is_plain and len(loop.states) == 1 and (loop.is_absorbing or not loop.flags)
 
 
 def _redirection(sources: Mapping[Any, Stage]) -> Rewriter:
@@ -61,7 +61,9 @@ def unroll_steps(last: Stage, steps: int) -> list[Stage]:
         if loop.counter:
             sources[loop.counter] = _scalar(f"{loop.counter.name}_{j}", maximum(number, 0))
         if j == steps - 1:
-            for stage in body:
+            # A round that ends where it began may be a cycle, so the test is of its last step alone.
+            for stage in dict.fromkeys([*body, *(each for flags in loop.flags for each in flags.sources())]):
+                assert isinstance(stage, Stage)
                 stage.definitions = [each.map_nodes(_redirection(sources)) for each in stage.definitions]
             break
         sources |= {s: replace(s.copy(), name=f"{s.name}_{j}", role=None, directives=[]) for s in body}

@@ -15,14 +15,14 @@ from pipe.analysis.regions import Interval
 from pipe.graph.loops import LoopNest
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant
-from pipe.ir.node import FALSE, TRUE, Node, walk
+from pipe.ir.node import FALSE, TRUE, Node, const, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, cast, remake
 from pipe.limits import INLINED_OPERATIONS
 from pipe.lower.loops.iteration_space import IterationSpace
 from pipe.lower.loops.storage import Storage, register_storage
 from pipe.lower.loops.summation import Summation, summation_of
-from pipe.lower.program import Allocate, Block, For, If, Statement, Store, store_at_once, when
+from pipe.lower.program import Allocate, Block, Buffer, For, If, Statement, Store, store_at_once, when
 from pipe.transforms.reassociate import Reassociator
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class BodyBuilder:
     ) -> None:
         self._analysis, self._inline_stages, self._reassociator = analysis, inline, reassociator
         self._storage, self._name = storage, name
-        self.has_fma = True
+        self.has_fma, self.on_gpu = True, False
         self._unfilled: Definition | None = None
         """The update being built, if its pure definition skipped the points that it writes."""
         self._atomic: Definition | None = None
@@ -157,6 +157,17 @@ class BodyBuilder:
             for buffer, value, op in zip(storage.buffers, results, ops)
         ]
         body.statements += store_at_once(stores, predicate, lambda: self._name(f"{stage.name}.new"))
+        if definition.flag:
+            body.known[stage, tuple(coords), False] = results
+            (holds,) = yield self._evaluate(stage, definition, definition.flag[1:], point, None, False, body)
+            (flag,) = self._storage[definition.flag.target.ref].buffers
+            body.statements += self._setting(flag, holds)
+
+    def _setting(self, flag: Buffer, holds: Node) -> Block:
+        """Threads need no atomic op to set a flag, since they all write the same byte."""
+        if self.on_gpu:
+            return when(holds, [Store(flag, (), const(1, flag.type))])
+        return (Store(flag, (), cast(flag.type, holds), atomic=Op.OR),)
 
     def _evaluate(
         self,
@@ -179,7 +190,9 @@ class BodyBuilder:
             source = old.ref
             maybe_unused = unused or guards.get(old, TRUE) is not TRUE or source in self._analysis.windowed
             is_unfilled = definition is self._unfilled and source is stage and old.args == definition.coords
-            if is_unfilled or (source in self._inline_stages and source is not stage):
+            if source is stage and definition.flag:
+                done[old] = body.known[source, args, False][old.attr]
+            elif is_unfilled or (source in self._inline_stages and source is not stage):
                 key = (source, args, maybe_unused)
                 if key not in body.known:
                     work = self._pure if is_unfilled else self._inline
@@ -201,6 +214,7 @@ class BodyBuilder:
 
     def _pure(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Emitted) -> Task[list[Node]]:
         definition = stage.definitions[0]
+        assert not definition.flag, "a loop's next is never inline"
         values = self._reassociator.values(stage, definition, self.has_fma)
         return self._evaluate(stage, definition, values, dict(zip(stage.vars, coords)), None, unused, body)
 

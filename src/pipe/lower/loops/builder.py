@@ -157,6 +157,7 @@ class LoopBuilder:
         is_pass = self._plan.shaders is not None and device != "cpu"
         for number, definition in enumerate(() if is_pass or stage.extern else stage.definitions):
             device = self._plan.devices[definition]
+            self._points.on_gpu = device != "cpu"
             self._points.has_fma = device != "cpu" or self._cpu_has_fma
             name = stage.name + f".update({number - 1})" * bool(number)
             context = _Enclosing(device != "cpu", limits)
@@ -189,7 +190,7 @@ class LoopBuilder:
         counter = step_number((loop.counter or loop.states[0]).name)
         count = select(bounds.computed[loop.nexts[0]].used, loop.times, 0)
         flags = tuple(self._storage[stage].buffers[0] for stage in loop.flags)
-        period = _STEPS_PER_TEST if loop.is_absorbing else 1
+        period = _STEPS_PER_TEST if loop.is_absorbing and test else 1
         return KernelLoop(loop.name, counter, count, tuple(carried), step, test, flags, period)
 
     def _limits(self, bounds: Bounds) -> dict[Stage, Region]:

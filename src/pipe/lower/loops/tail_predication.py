@@ -45,6 +45,10 @@ def padded_dimension(stage: Stage, definition: Definition, loop: Loop) -> int | 
     return dimension if dimension is not None and all(e.pure[dimension] for e in stage.definitions) else None
 
 
+def _is_to_register(store: Store) -> bool:
+    return not store.coords and store.buffer.memory == "private"
+
+
 def stores_in_step(loop: For, dimension: int) -> bool:
     """Whether every store advances by one along `dimension` in each iteration.
 
@@ -53,7 +57,7 @@ def stores_in_step(loop: For, dimension: int) -> bool:
     stores = [
         each.coords
         for each in statements(loop.body)
-        if isinstance(each, Store) and each.coords and not each.buffer.is_compensation
+        if isinstance(each, Store) and not _is_to_register(each) and not each.buffer.is_compensation
     ]
     return all(
         dimension < len(coords) and terms_of(coords[dimension])[0].get(loop.var) == 1 for coords in stores
@@ -113,7 +117,7 @@ def predicate_tail(loop: For, may_pad: bool) -> Block:
         return load(old.ref, _clamped(old.ref, args, varying, spared.keys()))
 
     def safe_store(store: Statement) -> Sequence[Statement]:
-        if not isinstance(store, Store) or not store.coords:
+        if not isinstance(store, Store) or _is_to_register(store):
             return [store]
         if not loop.may_overrun:
             return [replace(store, predicate=store.predicate & (loop.var < loop.extent))]

@@ -11,6 +11,7 @@ from pipe.analysis.bounds import whole_pipeline
 from pipe.analysis.checks import Check, entry_checks
 from pipe.autoschedule.automatic import Scheduled, schedule
 from pipe.autoschedule.iteration import with_invariants_stored
+from pipe.autoschedule.loop_tests import with_tests_fused
 from pipe.backends.base import Renderer
 from pipe.errors import LimitError
 from pipe.graph.pipeline import Pipeline
@@ -62,7 +63,8 @@ class Compilation:
         pipeline = with_branches_taken(request.pipeline, variant.arguments)
         if request.steps is not None or not request.automatic:
             given = pipeline if request.steps is None else with_steps(pipeline, request.steps)
-            self._scheduled = Scheduled(*with_invariants_stored(given, variant.arguments))
+            given, reasons = with_invariants_stored(given, variant.arguments)
+            self._scheduled = Scheduled(with_tests_fused(given, self.machine), reasons)
         else:
             pipeline = _with_estimates(pipeline, dict(variant.estimates))
             self._scheduled = schedule(

@@ -71,7 +71,7 @@ def _live_parts(model: Model, definition: Definition, values: Sequence[Node]) ->
                 return args[1 if model.at_centre(definition, old.args[0]) else 2]
         return with_args(old, args)
 
-    roots = *definition.coords, *values, definition.predicate
+    roots = *definition.coords, *values, definition.predicate, *(definition.flag or ())
     return walk(map(Rewriter(rule, lambda part: bool(part.free)), roots), lambda part: bool(part.free))
 
 
