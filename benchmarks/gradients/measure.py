@@ -58,7 +58,9 @@ def contenders(name: str, device: str, batch: int, side: int, compiles: bool) ->
     output, in_torch, inputs = LAYERS[name](batch, side)
     inputs = [each.detach().to(device).requires_grad_(each.requires_grad) for each in inputs]
     layers = {"pipe": pipe.torch.function(output, device, axes="reversed"), "eager": in_torch}
-    layers |= {"compiled": torch.compile(in_torch, dynamic=False)} if compiles else {}
+    # With its own choice of layouts, PyTorch fails an assertion in the gradient of the pyramid's padding.
+    options = {"layout_optimization": False} if name == "pyramid" else None
+    layers |= {"compiled": torch.compile(in_torch, dynamic=False, options=options)} if compiles else {}
     adjoint = torch.rand((batch, 3, side, side) if output.dimensions() else (), device=device)
     return {label: partial(_step, layer, inputs, adjoint) for label, layer in layers.items()}
 
