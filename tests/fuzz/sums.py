@@ -54,6 +54,7 @@ def _reduction(rng, extents):
             [f"{f} = 0.0", f"{f} = {term} + {f}"],
             [f"{f} = 0.0", f"{f} = pipe.select({read} != 0, {f} + {term}, {f})"],
             ['g = pipe.Func("g")', f"g{f[1:]} += (1, {term})", f"{f} = g{f[1:]}[1]"],
+            [f"low = pipe.minimum(r, {read})", f"{f} = pipe.sum(r, {term}) + pipe.min(0, abs(low))"],
         ]
     )
     return lines, [extents[d] for d in kept], f"({exact}).sum({tuple(summed)})"
@@ -64,8 +65,9 @@ def _scatter(rng, extents):
     bins, place = rng.choice([1, 2, 7, 256, 3000]), ", ".join(rvars.values())
     key = rng.choice([f"pipe.i32(pipe.abs(src[{place}]) * 16) % {bins}", f"{rvars[0]} % {bins}"])
     keys = f"(abs(a) * 16).astype(int) % {bins}" if "src" in key else f"np.indices(a.shape)[0] % {bins}"
-    lines += ["f[x] = 0.0", f"f[{key}] += src[{place}]"]
-    return lines, [bins], f"np.bincount(({keys}).ravel(), a.ravel(), {bins})"
+    term, exact = rng.choice([("{}", "a"), ("pipe.sqrt(abs({0})) * 3 / 7", "np.sqrt(abs(a)) * 3 / 7")])
+    lines += ["f[x] = 0.0", f"f[{key}] += {term.format(f'src[{place}]')}"]
+    return lines, [bins], f"np.bincount(({keys}).ravel(), ({exact}).ravel(), {bins})"
 
 
 def _prefix_sum(rng, extents):

@@ -248,3 +248,18 @@ def test_an_argmin_over_two_rvars_keeps_their_order():
     image = noise((4, 130, 64), np.uint8, planar=True)
     ours, right = (pipe.compile(output, target)(image, size=[64]) for target in ("cpu", "reference"))
     np.testing.assert_array_equal(ours, right)
+
+
+def test_a_float_scatter_finds_its_terms_in_vectors_and_stays_accurate():
+    src, bins = pipe.ImageParam(np.float32, 2, "src"), pipe.Func("bins")
+    r = pipe.RDom([(0, 2), (0, src.width()), (0, src.height())])
+    level = pipe.sqrt(pipe.clamp(src[r.y, r.z], 0, 1)) * 2
+    bins[x] = 0.0
+    bins[pipe.clamp(pipe.i32(level), 0, 1) + r.x] += pipe.select(r.x == 0, 1.1, 0.3)
+    run, image = pipe.compile(bins, pipe.Target("cpu", threads=1)), np.zeros((1001, 2003), np.float32)
+    image[:, ::3] = 1
+    dark, bright = (image == 0).sum(), (image == 1).sum()
+    np.testing.assert_allclose(
+        run(image, size=[3]), [1.1 * dark, 0.3 * dark + 1.1 * bright, 0.3 * bright], 1e-5
+    )
+    assert "vectorized bins.r.y" in run.loop_nest()

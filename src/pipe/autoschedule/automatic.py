@@ -12,6 +12,7 @@ from pipe.autoschedule.gpu.schedule import schedule_for_gpu
 from pipe.autoschedule.iteration import unroll_loops, with_invariants_stored
 from pipe.autoschedule.loop_tests import with_tests_fused
 from pipe.autoschedule.shader_passes import mark_shader_passes
+from pipe.autoschedule.siblings import merge_sibling_reductions
 from pipe.graph.pipeline import Pipeline
 from pipe.schedule.machine import Machine
 
@@ -35,6 +36,7 @@ def schedule(
         mark_shader_passes(draft, machine.shaders, strict)
         reasons, draft = draft.reasons, Draft(draft.pipeline, arguments, side)
     else:
+        merge_sibling_reductions(draft, strict)
         unroll_loops(draft, machine, side)
         if (fused := with_tests_fused(draft.pipeline, machine)) is not draft.pipeline:
             draft.pipeline = fused

@@ -41,6 +41,7 @@ from pipe.lang.location import user_location
 from pipe.lang.loop_directives import name_of
 from pipe.lang.storage_directives import StorageDirectives
 from pipe.lang.update import Update
+from pipe.transforms.reduce_together import loop_shape, reduce_together
 from pipe.transforms.staging import moved_to, staged
 from pipe.transforms.unroll_steps import can_unroll_steps, unroll_steps
 
@@ -284,6 +285,29 @@ class Func(StorageDirectives, Computable):
             raise ScheduleError(f"{self._label} is a hand-written kernel, so it has no definitions to move")
         new = staged(self._stage, f"{self._stage.name}_staged")
         self._record("staged", result=new)
+        return Func._of(new)
+
+    def reduce_with(self, *others: Func) -> Func:
+        """Moves this reduction and others over a like domain to one new Func, which takes a single pass."""
+        if not others or not all(isinstance(other, Func) for other in others):
+            raise ScheduleError("reduce_with takes the Funcs of one or more other reductions")
+        stages = list(dict.fromkeys(func._source for func in (self, *others)))
+        for stage in stages:
+            if stage.directives or has_probes(stage) or loop_shape(stage) is None:
+                raise ScheduleError(
+                    f"reduce_with needs {stage.name!r} to have one update, such as a sum or a maximum over "
+                    "an RDom, with no print or require and no directive yet"
+                )
+            if loop_shape(stage) != loop_shape(stages[0]):
+                raise ScheduleError(
+                    f"reduce_with needs {stage.name!r} to have the dimensions and the RDom of {self._label}"
+                )
+            if set(producers_first([stage], Stage.sources)[:-1]).intersection(stages):
+                raise ScheduleError(
+                    f"{stage.name!r} needs another of these reductions, so it must come after"
+                )
+        new = reduce_together(stages, f"{self.name()}_and_others")
+        self._record("reduce_with", *stages[1:], result=new)
         return Func._of(new)
 
     def unroll_steps(self, steps: int) -> list[Func]:

@@ -227,8 +227,10 @@ def summation_of(
     if math.prod(nest.vars[i].range[1] + 1 for i in along) <= LONGEST_PLAIN_SUM:
         return None
     sums, ordered = accumulations(stage, update), ordered_variables(update)
+    # A CPU's vectors take their steps in order, unless they are those of a reduction.
+    in_order = ("serial", "unrolled") if on_gpu else ("serial", "unrolled", "vectorized")
     is_shared = any(
-        loop.kind not in ("serial", "unrolled") if loop.ordered else on_gpu and loop.kind.startswith("gpu")
+        loop.kind not in in_order if loop.ordered else on_gpu and loop.kind.startswith("gpu")
         for loop in nest.loops[along[0] : end]
     )
     if not sums or is_shared or not ordered.isdisjoint(update.pure):

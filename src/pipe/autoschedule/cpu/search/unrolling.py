@@ -17,6 +17,8 @@ from pipe.ir.node import is_const
 _CHAINS = 4
 """The number of scalar scans that are interleaved, to hide the latency of each step."""
 _SCATTER_LANES = 8
+_LIGHT_SCATTER = 14
+"""In simple ops. A step of floats that does less gains nothing from vectors, and must take them apart."""
 _MOST_POINTS = 16
 _MOST_WRITTEN_OUT, _MOST_CASES = 9, 32
 """The longest loop to unroll in full, and the longest if that folds a `select` or a sum's stores."""
@@ -42,13 +44,19 @@ class Unrolling:
         long, dense = (self._model.long_vars(each) for each in (definition, stage.definitions[0]))
         serial = next(iter([*self._rvars, *long]), None)
         if any(map(depends_on_data, definition.coords)):
-            # Lanes along a pure Var never meet, and those of an exact reduction may.
+            # Lanes along a pure Var never meet. Along an RVar, they find their terms and then add in turn.
             if long and extents[long[0]] >= 4 * _SCATTER_LANES:
                 return "scatter", long[0]
             reduction = as_reduction(stage, definition)
-            is_exact = reduction and reduction.ops and not any(type.is_float() for type in stage.types)
-            is_long = any(extents[name] >= 8 * _SCATTER_LANES for name in self._rvars[:1])
-            return "scatter" if is_exact and is_long else "scalar", serial
+            work = sum(self._model.costs[d] for s in self._fused.inline for d in s.definitions)
+            is_light = work + self._model.costs[definition] < _LIGHT_SCATTER
+            gains, copies = not (is_light and any(type.is_float() for type in stage.types)), 1
+            for axis in definition.domain if reduction and reduction.ops and gains else ():
+                if extents[axis.name] >= 8 * _SCATTER_LANES:
+                    return "scatter", axis.name
+                if not is_const(axis.extent) or (copies := copies * extents[axis.name]) > _MOST_WRITTEN_OUT:
+                    break
+            return "scalar", serial
         if rvar:
             return "reduction", rvar
         if not dense or not (name := definition.pure[stage.vars.index(dense[0])]):
@@ -95,6 +103,8 @@ class Unrolling:
     def nests(self, kept: str | None, is_plain: bool) -> Iterator[Nest]:
         """Yields the nests that are not too large. If it `is_plain`, they unroll no more than channels."""
         channels, short = self._channel_options(), () if is_plain else self._short_vars(kept)
+        if self._kind == "scatter" and self._along in self._rvars:
+            channels = [(*channels[-1], *self._rvars[: self._rvars.index(self._along)])]
         for whole in [*channels, *((*channels[-1], name) for name in short)]:
             with suppress(TooLarge):
                 head = self._definition, self._extents, self._part is None, self._kind, self._along
@@ -138,7 +148,9 @@ class Unrolling:
         if nest.kind == "scalar":
             yield nest
         elif nest.kind == "scatter":
-            yield replace(nest, lanes=_SCATTER_LANES * (2 if nest.along in self._rvars else 1))
+            yield replace(
+                nest, lanes=_SCATTER_LANES * (2 if nest.along in self._rvars and nest.copies <= 4 else 1)
+            )
         elif nest.kind == "reduction":  # Several vectors at a time give it several accumulators.
             yield replace(
                 nest,
