@@ -123,7 +123,7 @@ _STEPS += [_warp, _statistic, _best_match, _blend]
 
 def random_photo(seed, target):
     rng = random.Random(seed)
-    bits, channels = rng.choice([8, 8, 16]), rng.choice([1, 1, 3, 3, 4])
+    bits, channels = rng.choice([8, 8, 16]), rng.choice([1, 1, 3, 3, 4, 5, 8])
     width = rng.choice([1024, 1280, rng.randint(900, 1500)])
     height = (1 << 20) // width + rng.randint(1, 120)
     lines = [

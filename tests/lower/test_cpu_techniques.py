@@ -263,3 +263,24 @@ def test_a_float_scatter_finds_its_terms_in_vectors_and_stays_accurate():
         run(image, size=[3]), [1.1 * dark, 0.3 * dark + 1.1 * bright, 0.3 * bright], 1e-5
     )
     assert "vectorized bins.r.y" in run.loop_nest()
+
+
+@pytest.mark.parametrize("channels", [5, 6, 7, 8])
+def test_long_pixels_are_vectorized_along_the_row(channels):
+    src, (rows, f) = pipe.ImageParam(np.uint8, 3, "src"), pipe.funcs("rows f")
+    edge = pipe.BoundaryConditions.repeat_edge(src)
+    rows[x, y, c] = edge[x - 1, y, c] + edge[x + 1, y, c] * 3
+    f[x, y, c] = rows[x, y - 1, c] + rows[x, y + 1, c] + src[x, y, 4]
+    image = np.random.default_rng(0).integers(0, 256, (200, 333, channels), np.uint8)
+    run = pipe.compile(f, "cpu")
+    assert np.array_equal(run(image), pipe.compile(f, "reference")(image))
+    assert "vectorized f.x" in run.loop_nest()
+
+
+def test_a_shift_by_a_param_is_right_however_far_it_goes():
+    src, k, f = pipe.ImageParam(np.uint8, 3, "src"), pipe.Param(np.int32, "k"), pipe.Func("f")
+    f[x, y, c] = pipe.BoundaryConditions.repeat_edge(src)[x + k, y, c]
+    image = np.random.default_rng(0).integers(0, 256, (100, 700, 3), np.uint8)
+    run = pipe.compile(f, "cpu")
+    for shift in (0, 1, -1, 300, -300, 699, -5000, 5000):
+        assert np.array_equal(run(image, k=shift), image[:, np.clip(np.arange(700) + shift, 0, 699)])

@@ -22,7 +22,8 @@ from pipe.ir.node import TRUE, Node, const, is_const, walk
 from pipe.ir.ops import Op
 
 _GATHER = 6
-_MOST_CHANNELS = 4
+MOST_CHANNELS, MOST_INTERLEAVED = 4, 8
+"""A dimension this short is one of channels. So is a longer one, if a caller's array interleaves as many."""
 _OTHER_EXTENT = 8
 _LARGEST_WINDOW = 25
 
@@ -182,20 +183,28 @@ class Model:
         """Tells which RVars of an inline reduction are unrolled: all of a small one, or a short first."""
         return [
             self.is_unrollable(stage)
-            or (i == 0 and is_const(axis.extent) and axis.extent.attr <= _MOST_CHANNELS)
+            or (i == 0 and is_const(axis.extent) and axis.extent.attr <= MOST_CHANNELS)
             for i, axis in enumerate(update.domain)
         ]
 
     def _channels(self, definition: Definition) -> list[str]:
-        """Lists the pure Vars that have at most four values at every image size."""
+        """Lists the pure Vars that have just a few values at every image size."""
         extents = {name: span.extent for name, span in self.bounds.scopes[definition].spans.items()}
-        return [
-            v for v in definition.pure if v and is_const(extents[v]) and extents[v].attr <= _MOST_CHANNELS
-        ]
+        return [v for v in definition.pure if v and self._counts_channels(extents[v])]
 
     def is_channel(self, image: Image, dimension: int) -> bool:
-        extent = self.analysis.arguments("buffer_extent", image.name, dimension)
-        return is_const(extent) and extent.attr <= _MOST_CHANNELS
+        return self._counts_channels(self.analysis.arguments("buffer_extent", image.name, dimension))
+
+    def _counts_channels(self, extent: Node) -> bool:
+        return is_const(extent) and (extent.attr <= MOST_CHANNELS or extent in self._interleaved_counts)
+
+    @cached_property
+    def _interleaved_counts(self) -> set[Node]:
+        arrays: list[Source] = [*self.pipeline.inputs, *self.pipeline.outputs]
+        counts = (
+            self.analysis.arguments("buffer_extent", a.name, 2) for a in arrays if self.is_interleaved(a)
+        )
+        return {count for count in counts if count.attr <= MOST_INTERLEAVED}
 
     def long_vars(self, definition: Definition) -> list[str]:
         """Lists the pure Vars that are not channels. The first two play the parts of x and y."""

@@ -1,7 +1,7 @@
 """Index-set splitting: cuts a loop at its seams, so that each piece has an interior to vectorize.
 
 A seam is a test or clamp that changes far from the image's edges, as in a wide border, an inset, or two
-pictures side by side. Partitioning alone would leave one side of it scalar.
+pictures side by side. One that a Param moves may do so. Partitioning alone would leave one side of it scalar.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def _seam(piece: Piece, name: str) -> tuple[_Choice, Side, Node] | None:
     """Finds a seam, with the bound on the loop's var within which its slack holds."""
     changing, choices = assigned(piece.body), list(_choices(piece.body, name))
     for choice in sorted(choices, key=lambda each: each.node.type is INDEX):
-        is_far = abs(terms_of(choice.slack)[1]) > WIDEST_BORDER
+        is_far = abs(terms_of(choice.slack)[1]) > WIDEST_BORDER or edge_of(choice.slack) is None
         if not (is_far or (choice.joins_pictures and edge_of(choice.slack) == "high")):
             continue
         is_cut = any(_distance(choice.slack, slack) <= 1 for slack in piece.slacks)

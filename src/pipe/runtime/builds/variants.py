@@ -10,7 +10,7 @@ from typing import Any
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Arguments, Fact, Key
 from pipe.analysis.bounds import Bounds
-from pipe.autoschedule.model import guessed_extents
+from pipe.autoschedule.model import MOST_CHANNELS, MOST_INTERLEAVED, guessed_extents
 from pipe.graph.inputs import Image
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Source, Stage
@@ -22,7 +22,6 @@ from pipe.schedule.machine import WIDEST_ACCESS
 _CLASSES = ((192 * 192, 96), (1024 * 1024, 512), (math.inf, 2048))
 """The most pixels in each class of size, and the side of the image that it is scheduled for."""
 SIDES = tuple(side for _, side in _CLASSES)
-_MOST_CHANNELS = 4
 _LONGEST_COLUMN = 1 << 13
 _LONG = 128
 """From this extent on, the last vector or tile of a loop wastes little, whatever the exact number is."""
@@ -33,7 +32,9 @@ _NARROW = 1 << 30
 class CallArray:
     """One of a call's arrays, in Func order and in elements."""
 
-    def __init__(self, source: Source, index: int, axes: str, numbers: Mapping[Key, Any]) -> None:
+    def __init__(
+        self, source: Source, index: int, axes: str, numbers: Mapping[Key, Any], longest_pixel: int
+    ) -> None:
         self.source, self._index, self._numbers = source, index, numbers
         self.held = [numbers["buffer_extent", source.name, d] for d in range(source.dimensions)]
         self.strides = [numbers["stride", source.name, index, d] for d in range(source.dimensions)]
@@ -42,7 +43,8 @@ class CallArray:
         self._whole = [numbers.get(("extent", source.name, d), held) for d, held in enumerate(self.held)]
         is_list = source.dimensions == 2 and self._whole[1] >= _LONGEST_COLUMN  # Of points or samples.
         places = (0,) if is_list else () if source.dimensions < 3 else (2,) if axes == "image" else (2, 0)
-        self._channels = next((d for d in places if self._whole[d] <= _MOST_CHANNELS), None)
+        most = [longest_pixel if abs(stride) == 1 else MOST_CHANNELS for stride in self.strides]
+        self._channels = next((d for d in places if self._whole[d] <= most[d]), None)
         self.is_part = any(self.held[d] != n for d, n in enumerate(self._whole) if d != self._channels)
 
     @property
@@ -101,7 +103,7 @@ class CallArray:
         """Rounds an extent down to its class. Those that vary from call to call have the fewest classes."""
         extent, is_outermost = self._whole[d], abs(self.strides[d]) == max(map(abs, self.strides))
         is_coarse = extent >= _LONG or is_outermost or self.pixels <= _CLASSES[0][0]
-        dropped = max(extent.bit_length() - (1 if is_coarse and extent > _MOST_CHANNELS else 5), 0)
+        dropped = max(extent.bit_length() - (1 if is_coarse and extent > MOST_CHANNELS else 5), 0)
         return int(extent >> dropped << dropped)
 
     def stride_facts(self, aligned: bool) -> Iterator[tuple[Key, Fact]]:
@@ -111,19 +113,22 @@ class CallArray:
         holds_channels = channels is not None and channels in order[: 2 if self.held[channels] == 1 else 1]
         alignment = WIDEST_ACCESS // self.source.types[self._index].bytes() if aligned else 1
         for d, stride in enumerate(self.strides):
-            is_known = self.is_table or (
-                d in order[: 1 + holds_channels] and abs(stride) <= 2 * _MOST_CHANNELS
-            )
+            is_known = self.is_table or (d in order[: 1 + holds_channels] and abs(stride) <= MOST_INTERLEAVED)
             fact: Fact = ("equals", stride) if is_known else ("multiple of", math.gcd(stride, alignment))
             yield ("stride", name, self._index, d), fact
         if not self._offset:
             yield ("offset", name, self._index), ("equals", 0)
 
 
-def call_arrays(pipeline: Pipeline, numbers: Mapping[Key, Any]) -> list[CallArray]:
-    inputs = [CallArray(image, 0, str(image.axes), numbers) for image in pipeline.images]
+def call_arrays(
+    pipeline: Pipeline, numbers: Mapping[Key, Any], longest_pixel: int = MOST_CHANNELS
+) -> list[CallArray]:
+    """`longest_pixel` is the most values side by side that count as channels."""
+    inputs = [CallArray(image, 0, str(image.axes), numbers, longest_pixel) for image in pipeline.images]
     results = [
-        CallArray(out, i, pipeline.axes, numbers) for out in pipeline.outputs for i in range(len(out.types))
+        CallArray(out, i, pipeline.axes, numbers, longest_pixel)
+        for out in pipeline.outputs
+        for i in range(len(out.types))
     ]
     return inputs + results
 
@@ -164,10 +169,12 @@ def classify(
 ) -> Variant:
     """The variant for a call's arrays. `aligned` is for devices on which wide accesses must be.
 
-    With `shaped`, large arrays of an unusual shape get a schedule of their own. With `any_size`, all pictures
-    count as large ones with unaligned rows.
+    With `shaped`, large arrays of an unusual shape get a schedule of their own, and on a CPU so do long
+    pixels. With `any_size`, all pictures count as large ones with unaligned rows.
     """
-    arrays = call_arrays(analysis.pipeline, evaluate.known)
+    arrays = call_arrays(
+        analysis.pipeline, evaluate.known, MOST_INTERLEAVED if shaped and not aligned else MOST_CHANNELS
+    )
     pixels = max(array.pixels for array in arrays)
     if any_size and all(array.long_dimensions <= 2 for array in arrays if not array.is_table):
         pixels, aligned, shaped = max(SIDES) ** 2, False, False

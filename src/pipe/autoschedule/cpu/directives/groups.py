@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pipe.autoschedule.cpu.cost.nests import Nest
 from pipe.autoschedule.cpu.directives.loops import LoopWriter
-from pipe.autoschedule.cpu.directives.packing import pack_operands
+from pipe.autoschedule.cpu.directives.packing import operands_to_pack, pack, panels
 from pipe.autoschedule.cpu.directives.planes import roots_by_plane
 from pipe.autoschedule.cpu.search.estimates import Estimates
 from pipe.autoschedule.cpu.search.groups import Group, Member
@@ -65,6 +65,9 @@ class PlacementWriter:
         """The loops in `outermost` stay outside the tiles."""
         (stage, *members), tiling = group.members, group.tiling
         (nest,) = _nests_of(group.members[stage], group.best)
+        operands = list(operands_to_pack(self._estimates, group, nest))
+        if operands and not members and nest.along in tiling.sizes:
+            tiling = panels(self._estimates.cpu, group, nest)
         writer = LoopWriter(self._estimates, stage, self._draft.func(stage), nest)
         # A member that spans a whole dimension would be repeated if a guess at the extent cut it in two.
         is_bounded = bool(members) and all(map(self._estimates.model.is_unrollable, members))
@@ -78,7 +81,8 @@ class PlacementWriter:
         for member in members:
             self._write_member(group, member, tile, steps)
         if tile:
-            pack_operands(self._estimates, group, nest, tile)
+            for image, reader in operands:
+                pack(self._draft, image, reader, stage, tile, nest.lanes)
 
     def _func_in(self, group: Group, stage: Stage) -> Func:
         """Gives the Func to compute in a group, which is a copy if other groups compute the stage too."""

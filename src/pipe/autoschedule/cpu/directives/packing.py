@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+
+from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.cost.memory import NEAREST_CACHE
 from pipe.autoschedule.cpu.cost.nests import Nest
 from pipe.autoschedule.cpu.search.estimates import Estimates
 from pipe.autoschedule.cpu.search.groups import Group
+from pipe.autoschedule.cpu.search.tilings import Tiling
 from pipe.autoschedule.footprints import extents_of
 from pipe.autoschedule.model import bytes_per_point
 from pipe.graph.inputs import Image
+from pipe.graph.stage import Stage
 from pipe.ir.node import is_const
+from pipe.schedule.machine import Cpu
 
 _FEWEST_USES = 64
 _NARROW = 1 / 4
+_PANEL_BYTES, _TILES_PER_CORE = 256, 4
 
 
-def pack_operands(estimates: Estimates, group: Group, nest: Nest, tile: str) -> None:
-    """`nest` is that of the group's own stage, and `tile` is its loop over tiles."""
+def operands_to_pack(estimates: Estimates, group: Group, nest: Nest) -> Iterator[tuple[Image, Stage]]:
+    """Yields each image with the stage that reads it. `nest` is that of the group's own stage."""
     draft, footprints, stage = estimates.draft, estimates.footprints, group.stage
     if nest.body.steps == 1 or group.tiling.sizes.get(str(nest.across), 0) < _FEWEST_USES:
         return
@@ -38,6 +46,27 @@ def pack_operands(estimates: Estimates, group: Group, nest: Nest, tile: str) -> 
             nest.in_registers if reader is stage else estimates.model.pipeline.consumers[reader] == [stage]
         )
         if is_reused and is_narrow and is_large and is_dense and is_own and not others:
-            copy = draft.copy_for(source, reader)
-            copy.compute_at(draft.func(stage), tile).vectorize(copy.args()[0], nest.lanes)
-            draft.reasons[copy.name()] = f"packed for each tile of {stage.name}, which reads it many times"
+            yield source, reader
+
+
+def panels(cpu: Cpu, group: Group, nest: Nest) -> Tiling:
+    """Makes a group's tiles narrow, and as long as still gives every core several.
+
+    The copy then fits the cache even if the sum is longer than was guessed, and is made fewer times. The
+    other operand is read more often, but so slowly that the hardware fetches it in time.
+    """
+    tiling, along, across = group.tiling, str(nest.along), str(nest.across)
+    sizes = tiling.sizes | {
+        along: max(nest.lanes, _PANEL_BYTES // nest.body.widest),
+        across: nest.extents[across],
+    }
+    tiles = math.prod(nest.extents[name] / size for name, size in sizes.items())
+    parts = math.ceil(_TILES_PER_CORE * cpu.cores / tiles) if group.is_parallel else 1
+    sizes[across] = max(sizes[across] // parts, tiling.sizes[across])
+    return tiling._replace(sizes=sizes)
+
+
+def pack(draft: Draft, image: Image, reader: Stage, host: Stage, tile: str, lanes: int) -> None:
+    copy = draft.copy_for(image, reader)
+    copy.compute_at(draft.func(host), tile).vectorize(copy.args()[0], lanes)
+    draft.reasons[copy.name()] = f"packed for each tile of {host.name}, which reads it many times"
