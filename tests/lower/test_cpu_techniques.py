@@ -284,3 +284,26 @@ def test_a_shift_by_a_param_is_right_however_far_it_goes():
     run = pipe.compile(f, "cpu")
     for shift in (0, 1, -1, 300, -300, 699, -5000, 5000):
         assert np.array_equal(run(image, k=shift), image[:, np.clip(np.arange(700) + shift, 0, 699)])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint16])
+@pytest.mark.parametrize("wide", [pipe.i32, pipe.u32])
+def test_paired_products_are_exact_at_the_ends_of_their_ranges(dtype, wide):
+    src, f = pipe.ImageParam(dtype, 2, "src"), pipe.Func("f")
+    weights = [-32768, -32768, 32767, 32768, -5, 300, 70000]
+    terms = [wide(src[x + i, y]) * wide(pipe.i32(k)) for i, k in enumerate(weights)]
+    f[x, y] = sum(terms[:5]) - terms[5] + terms[6], terms[0] - terms[1] - terms[2]
+    ends = np.iinfo(dtype).min, np.iinfo(dtype).max, 1
+    image = np.random.default_rng(0).choice(np.array(ends, dtype), (200, 306))
+    run = pipe.compile(f, "cpu")
+    assert np.array_equal(run(image, size=[300, 200]), pipe.compile(f, "reference")(image, size=[300, 200]))
+
+
+def test_a_row_reads_only_the_picture_that_it_is_in():
+    (top, bottom), (dark, f) = (pipe.ImageParam(np.uint8, 2, n) for n in "ab"), pipe.funcs("dark f")
+    dark[x, y] = bottom[x, y] / 2
+    f[x, y] = pipe.select(y < top.height(), top[x, y], dark[x, y - top.height()])
+    f.split(y, y, "row", 16).vectorize(x, 32)
+    dark.compute_at(f, y).vectorize(x, 32)
+    a, b = np.random.default_rng(0).integers(0, 256, (2, 37, 150), np.uint8)
+    assert np.array_equal(pipe.compile(f, "cpu")(a, b, size=[150, 74]), np.vstack([a, b // 2]))

@@ -29,6 +29,7 @@ from pipe.lower.program import Kernel, Program, kernels_in, map_runs
 from pipe.lower.shaders.registers import forward_registers
 from pipe.lower.simd.accumulators import accumulate_in_registers
 from pipe.lower.simd.jam import jam_tiles
+from pipe.lower.simd.multiply_adds import pair_products
 from pipe.lower.simd.narrow import narrow_types
 from pipe.lower.simd.register_tiles import tile_in_registers
 from pipe.lower.simd.vectorize import vectorize
@@ -55,6 +56,7 @@ PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
         vectorize,
         strip_mine,
         accumulate_in_registers,
+        pair_products,
         hoist_invariants,
     ],
     "gpu": [

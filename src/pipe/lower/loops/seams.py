@@ -13,7 +13,7 @@ from pipe.analysis.inequalities import Side, slacks, solve
 from pipe.ir.linear import terms_of
 from pipe.ir.node import FALSE, TRUE, Node, Rewriter, is_const, walk
 from pipe.ir.ops import Op
-from pipe.ir.simplify import clamp, remake
+from pipe.ir.simplify import clamp, remake, select
 from pipe.ir.types import INDEX
 from pipe.lower.loops.partitioning import WIDEST_BORDER, edge_of
 from pipe.lower.program import Block, assigned, map_nodes, nodes_in
@@ -73,9 +73,23 @@ def _seam(piece: Piece, name: str) -> tuple[_Choice, Side, Node] | None:
     return None
 
 
-def pieces(whole: Piece, name: str, most: int = _MOST_PIECES) -> list[Piece]:
-    """Cuts the iterations of the loop over `name` into consecutive pieces."""
-    if most < 2 or len(nodes_in(whole.body)) > _LARGEST_BODY or not (seam := _seam(whole, name)):
+def _row_test(body: Block, name: str) -> Node | None:
+    """Finds a test of outer loops' vars that picks between two pictures, as when one lies above the other."""
+    changing = {name, *assigned(body)}
+    for part in reversed(nodes_in(body, lambda each: name in each.free)):  # The outermost decides most.
+        if part.op == Op.SELECT and (free := part.args[0].free) and free.isdisjoint(changing):
+            a, b = ({each for each in arm.free if not isinstance(each, str)} for arm in part.args[1:])
+            if a - b and b - a and all(isinstance(each, str) for each in free):
+                return part.args[0]
+    return None
+
+
+def _decided(body: Block, choice: Node, outcome: Node) -> Block:
+    return map_nodes(body, Rewriter(lambda old, args: outcome if old is choice else remake(old, args)))
+
+
+def _between_seams(whole: Piece, name: str, most: int) -> list[Piece]:
+    if most < 2 or not (seam := _seam(whole, name)):
         return [whole]
     choice, side, limit = seam
     holds_first = side == "high"
@@ -83,8 +97,27 @@ def pieces(whole: Piece, name: str, most: int = _MOST_PIECES) -> list[Piece]:
 
     def piece(first: Node, end: Node, holds: bool) -> Piece:
         outcome, slack = choice.outcomes[not holds], choice.slack if holds else -1 - choice.slack
-        decide = Rewriter(lambda old, args: outcome if old is choice.node else remake(old, args))
-        return Piece(first, end, map_nodes(whole.body, decide), (*whole.slacks, slack))
+        return Piece(first, end, _decided(whole.body, choice.node, outcome), (*whole.slacks, slack))
 
-    before = pieces(piece(whole.first, cut, holds_first), name, most - 1)
-    return [*before, *pieces(piece(cut, whole.end, not holds_first), name, most - len(before))]
+    before = _between_seams(piece(whole.first, cut, holds_first), name, most - 1)
+    return [*before, *_between_seams(piece(cut, whole.end, not holds_first), name, most - len(before))]
+
+
+def _unswitched(whole: Piece, name: str) -> list[Piece]:
+    """Gives a piece for each outcome of a row's test, of which one is always empty."""
+    if (test := _row_test(whole.body, name)) is None:
+        return [whole]
+    cut = select(test, whole.end, whole.first)
+    return [
+        whole._replace(end=cut, body=_decided(whole.body, test, TRUE)),
+        whole._replace(first=cut, body=_decided(whole.body, test, FALSE)),
+    ]
+
+
+def pieces(whole: Piece, name: str) -> list[Piece]:
+    """Cuts the iterations of the loop over `name` into consecutive pieces."""
+    if len(nodes_in(whole.body)) > _LARGEST_BODY:
+        return [whole]
+    found = _between_seams(whole, name, _MOST_PIECES)
+    has_room = 2 * len(found) <= _MOST_PIECES
+    return [part for each in found for part in _unswitched(each, name)] if has_room else found
