@@ -307,3 +307,18 @@ def test_a_row_reads_only_the_picture_that_it_is_in():
     dark.compute_at(f, y).vectorize(x, 32)
     a, b = np.random.default_rng(0).integers(0, 256, (2, 37, 150), np.uint8)
     assert np.array_equal(pipe.compile(f, "cpu")(a, b, size=[150, 74]), np.vstack([a, b // 2]))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.uint64])
+def test_a_running_sum_of_integers_along_rows(dtype):
+    src, f = pipe.ImageParam(np.uint8, 2, "src"), pipe.Func("f")
+    r = pipe.RDom([(1, src.width() - 1)])
+    f[x, y] = pipe.cast(dtype, src[x, y])
+    f[r, y] = f[r - 1, y] + (f[r, y] + pipe.cast(dtype, src[r / 2, y]))
+    f.update().split(y, y, "row", 3).reorder("row", r).unroll("row")
+    run = pipe.compile(f, "cpu")
+    for width in (1, 2, 64, 65, 66, 777):
+        image = np.random.default_rng(width).integers(0, 256, (7, width), np.uint8)
+        terms = image.astype(dtype) + image[:, np.arange(width) // 2] * (np.arange(width) > 0)
+        assert np.array_equal(run(image), terms.cumsum(1, dtype))
+    assert "shufflevector" in "".join(run.source.values())

@@ -37,7 +37,7 @@ def ordered_variables(update: Definition) -> set[str]:
     return ids & {*update.pure, *(axis.name for axis in update.domain)}
 
 
-def _term(value: Node, total: Node) -> Node | None:
+def term_added(value: Node, total: Node) -> Node | None:
     """Gives the term that `value` adds to `total`, or None if it does anything else with it."""
     terms = {total: const(-0.0, total.type)}
     for part in walk([value], lambda each: total.ref in each.free):
@@ -86,6 +86,6 @@ def accumulations(stage: Stage, update: Definition) -> dict[int, Accumulation]:
             totals = [read for read in totals if read.args != update.coords]
         if len(totals) == 1 and _is_carried_on(update, totals[0], ordered):
             others = (*update.coords, update.predicate, *update.values[:index], *update.values[index + 1 :])
-            if (term := _term(value, totals[0])) is not None:
+            if (term := term_added(value, totals[0])) is not None:
                 found[index] = Accumulation(totals[0], term, bool(reads(others, index)))
     return found

@@ -31,6 +31,7 @@ from pipe.lower.simd.accumulators import accumulate_in_registers
 from pipe.lower.simd.jam import jam_tiles
 from pipe.lower.simd.multiply_adds import pair_products
 from pipe.lower.simd.narrow import narrow_types
+from pipe.lower.simd.prefix_sums import vectorize_prefix_sums
 from pipe.lower.simd.register_tiles import tile_in_registers
 from pipe.lower.simd.vectorize import vectorize
 from pipe.lower.size_limits import check_size
@@ -48,6 +49,7 @@ def hoist_invariants(kernel: Kernel, context: PassContext) -> Kernel:
 PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
     "cpu": [
         narrow_types,
+        vectorize_prefix_sums,
         tile_in_registers,
         expand_math,
         jam_tiles,

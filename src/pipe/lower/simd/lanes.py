@@ -30,6 +30,7 @@ from pipe.lower.program import (  # fmt: skip
 )
 from pipe.lower.simd.moves import plan_moves
 from pipe.lower.simd.permutes import as_resampling, permuted
+from pipe.lower.simd.prefix_sums import as_prefix_sum, running_sums
 from pipe.lower.simd.searches import improvement_test, skip_unless_any
 from pipe.lower.simd.transposes import columns_of, power_of_two_runs, runs_of
 from pipe.lower.simd.wide_access import (
@@ -240,10 +241,19 @@ class Vectorizer:
             if isinstance(each, Store)
         )
 
+    def _prefix_sum(self, block: Block, total: Node, term: Node) -> Block:
+        (store,) = block
+        assert isinstance(store, Store)
+        self._offsets = offsets_by_base((found.ref, found.args[0]) for found in direct_loads(block))
+        sums = running_sums(_broadcast(self._vector(term), self._lanes), self._native(store.buffer))
+        return (replace(store, value=sums + _broadcast(total, self._lanes)),)
+
     def in_order(self, block: Block) -> Block:
         """Runs a block one lane at a time. Values that do not depend on its stores are still vectors."""
         if not all(isinstance(s, Store | Let) or getattr(s, "speculative", False) for s in statements(block)):
             raise NotVectorizable
+        if found := as_prefix_sum(block, self._var):
+            return self._prefix_sum(block, *found)
         if (changes := improvement_test(block, self._var.attr)) is not None and self._varies(changes):
             self._offsets = offsets_by_base((found.ref, found.args[0]) for found in direct_loads(block))
             return (skip_unless_any(self._vector(changes), block, self._var),)
