@@ -46,7 +46,8 @@ def vectorize_prefix_sums(kernel: Kernel, context: PassContext) -> Kernel:
     def rule(loop: Statement) -> Block:
         if not isinstance(loop, For) or loop.kind != "serial" or not loop.ordered or len(loop.body) != 1:
             return (loop,)
-        rows, body = loop.body[0], loop.body
+        body: Block = loop.body
+        rows = body[0]
         is_interleaved = isinstance(rows, For) and rows.kind == "unrolled" and not rows.ordered
         if isinstance(rows, For) and is_interleaved and loop.var.attr not in rows.extent.free:
             body = rows.body
