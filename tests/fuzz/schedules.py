@@ -93,6 +93,9 @@ class Scheduler:
                     break
                 if rvars and self.chance(0.1):
                     self.do(update, "peel", rvars[-1])
+                elif rvars and self.may_regroup(func) and self.chance(0.5):
+                    size = self.rng.choice([[], [2], [3]]) * (len(rvars) == 1)
+                    self.do(update, "separate", self.rng.choice(rvars), *size, keep=self.fresh())
         for func in self.survey():
             if self.updates(func) and self.may_regroup(func) and self.chance(0.1):
                 self.do(func, "staged", keep=self.fresh())

@@ -13,6 +13,7 @@ from pipe.autoschedule.iteration import unroll_loops, with_invariants_stored
 from pipe.autoschedule.loop_tests import with_tests_fused
 from pipe.autoschedule.shader_passes import mark_shader_passes
 from pipe.autoschedule.siblings import merge_sibling_reductions
+from pipe.autoschedule.windows import separate_windows
 from pipe.graph.pipeline import Pipeline
 from pipe.schedule.machine import Machine
 
@@ -36,6 +37,7 @@ def schedule(
         mark_shader_passes(draft, machine.shaders, strict)
         reasons, draft = draft.reasons, Draft(draft.pipeline, arguments, side)
     else:
+        separate_windows(draft, machine, strict)
         merge_sibling_reductions(draft, strict)
         unroll_loops(draft, machine, side)
         if (fused := with_tests_fused(draft.pipeline, machine)) is not draft.pipeline:

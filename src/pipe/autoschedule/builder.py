@@ -23,6 +23,7 @@ _LEAVE_LOOPS_OPEN = {
     "in_",
     "clone_in",
     "staged",
+    "separate",
     "reduce_with",
     "block_scan",
     "peel",

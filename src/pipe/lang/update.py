@@ -15,6 +15,7 @@ from pipe.lang.loop_directives import LoopDirectives, LoopVar, name_of
 from pipe.transforms.block_scan import block_scan
 from pipe.transforms.peel import MOST_PEELED, can_peel, peel
 from pipe.transforms.rfactor import rfactor
+from pipe.transforms.separate import as_separation, in_blocks, separate
 
 if TYPE_CHECKING:
     from pipe.lang.func import Func
@@ -71,6 +72,36 @@ class Update(LoopDirectives):
         partial = rfactor(self._stage, self._number, {}, widens=True)
         self._record("sum_in_doubles", result=partial)
         return Func._of(partial)
+
+    def separate(self, var: LoopVar, size: int | None = None) -> Func:
+        """Takes a window one axis at a time: this update keeps the RVar `var`, and a new Func has the others.
+
+        That Func is returned. Each of its points serves all of the windows that overlap along `var`.
+        With a `size`, `var` must be the only RVar. The new Func then has the runs of so many steps, and this
+        update takes one run at a time. Any steps that are left over become another update.
+        """
+        from pipe.lang.func import Func
+
+        self._check_rewritable("separate")
+        loop = self._find(self._nest, var)
+        found = as_separation(self._stage, self._number, loop.id) if loop.reduces else None
+        if found is None:
+            raise ScheduleError(
+                f"separate needs {self._label} to be an unsplit reduction of one value with no where, whose "
+                f"term uses {loop.name} only as an offset from one Var, or in a factor with no other RVar"
+            )
+        if size is None:
+            part = separate(self._stage, self._number, found)
+        else:
+            if not isinstance(length := number(size), int) or not 2 <= length <= _LONGEST_BLOCK:
+                raise ScheduleError(f"separate takes a whole number from 2 to {_LONGEST_BLOCK}, not {size!r}")
+            if found.weights or len(self._stage.definitions[self._number].domain) > 1:
+                raise ScheduleError(
+                    f"separate takes a size only if {self._label} has one RVar and no weights"
+                )
+            part = in_blocks(self._stage, self._number, found, length)
+        self._record("separate", var, size, result=part)
+        return Func._of(part)
 
     def block_scan(self, size: int) -> list[Func]:
         """Cuts a scan into blocks of `size` points, which are free to run in parallel.

@@ -19,7 +19,17 @@ _DIRECTIVES = frozenset(
     """split fuse reorder tile vectorize unroll parallel gpu_blocks gpu_threads gpu_tile gpu_single_thread
     rfactor block_scan peel staged atomic compute_inline compute_root compute_at store_root store_at
     fold_storage reorder_storage store_in in_ glsl unroll_steps sum_in_doubles
-    reduce_with""".split()  # noqa: SIM905
+    reduce_with separate""".split()  # noqa: SIM905
+)
+_GIVE_FUNCS = (
+    "in_",
+    "rfactor",
+    "sum_in_doubles",
+    "separate",
+    "staged",
+    "reduce_with",
+    "block_scan",
+    "unroll_steps",
 )
 
 
@@ -67,7 +77,7 @@ def _take(step: ScheduleStep, sources: dict[str, Source]) -> None:
     else:
         subject = func(source).update(step["update"]) if "update" in step else func(source)
         result = getattr(subject, method)(*args)
-    if method in ("in_", "rfactor", "sum_in_doubles", "staged", "reduce_with", "block_scan", "unroll_steps"):
+    if method in _GIVE_FUNCS:
         names = step["gives"]
         for made, name in zip(result, names, strict=True) if isinstance(result, list) else [(result, names)]:
             made._stage.name = str(name)

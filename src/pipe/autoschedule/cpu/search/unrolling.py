@@ -12,7 +12,7 @@ from pipe.autoschedule.cpu.cost.counting import LARGEST_BODY, Bodies, Fused, Too
 from pipe.autoschedule.cpu.cost.nests import Kind, Nest
 from pipe.autoschedule.model import depends_on_data
 from pipe.graph.stage import Definition
-from pipe.ir.node import is_const
+from pipe.ir.node import Node, is_const, walk
 
 _CHAINS = 4
 """The number of scalar scans that are interleaved, to hide the latency of each step."""
@@ -22,6 +22,11 @@ _LIGHT_SCATTER = 14
 _MOST_POINTS = 16
 _MOST_WRITTEN_OUT, _MOST_CASES = 9, 32
 """The longest loop to unroll in full, and the longest if that folds a `select` or a sum's stores."""
+
+
+def _is_computed(coord: Node) -> bool:
+    """Whether a coordinate comes from data or from floats, and so may be anything."""
+    return depends_on_data(coord) or any(part.free and part.type.is_float() for part in walk([coord]))
 
 
 class Unrolling:
@@ -43,12 +48,15 @@ class Unrolling:
         stage, definition, extents = self._fused.stage, self._definition, self._extents
         long, dense = (self._model.long_vars(each) for each in (definition, stage.definitions[0]))
         serial = next(iter([*self._rvars, *long]), None)
-        if any(map(depends_on_data, definition.coords)):
+        if any(map(_is_computed, definition.coords)):
             # Lanes along a pure Var never meet. Along an RVar, they find their terms and then add in turn.
             if long and extents[long[0]] >= 4 * _SCATTER_LANES:
                 return "scatter", long[0]
             reduction = as_reduction(stage, definition)
             work = sum(self._model.costs[d] for s in self._fused.inline for d in s.definitions)
+            work += sum(
+                p.op.info.cpu_cost for p in walk(definition.coords) if not depends_on_data(p) and p.free
+            )
             is_light = work + self._model.costs[definition] < _LIGHT_SCATTER
             gains, copies = not (is_light and any(type.is_float() for type in stage.types)), 1
             for axis in definition.domain if reduction and reduction.ops and gains else ():

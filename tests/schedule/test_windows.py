@@ -1,0 +1,84 @@
+"""Reductions over windows are taken one axis at a time, and long runs in blocks."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import pipe
+from tests.lang.table import noise, same
+
+x, y, c = pipe.vars("x y c")
+IMAGE = noise((230, 260))
+
+
+def inputs():
+    src, radius = pipe.ImageParam(np.uint8, 2, "src"), pipe.Param(np.int32, "radius", 4)
+    return pipe.BoundaryConditions.repeat_edge(src), pipe.RDom([(-radius, 2 * radius + 1)] * 2)
+
+
+def windows(image, radius):
+    return sliding_window_view(np.pad(image, radius, "edge"), (2 * radius + 1,) * 2)
+
+
+SEPARABLE = {
+    "sum of squares": lambda e, r: pipe.sum(pipe.i32(e[x + r.x, y + r.y]) ** 2),
+    "weights": lambda e, r: pipe.sum((r.x + 9) * pipe.i32(e[x - r.x, y - r.y]) * (r.y * r.y) * e[x, y]),
+    "crossed": lambda e, r: pipe.maximum(e[x + r.y, y - r.x]),
+    "two images": lambda e, r: pipe.minimum(e[x + r.x, y + r.y] ^ e[x + r.x - 3, y + r.y + 1]),
+    "rows alone": lambda e, r: pipe.sum(pipe.u16(e[2 * x + r.x, y + r.y] > e[x, y + r.y])),
+    "a test of the place": lambda e, r: pipe.sum(pipe.select(y + r.y < 99, e[x + r.x, y + r.y], 3)),
+}
+INSEPARABLE = {
+    "the centre": lambda e, r: pipe.sum(pipe.u8(e[x + r.x, y + r.y] < e[x, y])),
+    "a joint weight": lambda e, r: pipe.sum(pipe.abs(r.x + r.y) * e[x + r.x, y + r.y]),
+    "a weight in a maximum": lambda e, r: pipe.maximum((r.x + r.y) * e[x + r.x, y + r.y]),
+    "dilated": lambda e, r: pipe.sum(e[x + 2 * r.x, y + 2 * r.y]),
+}
+
+
+@pytest.mark.parametrize("name", SEPARABLE | INSEPARABLE)
+def test_a_window_is_separated_only_if_its_term_slides(name, target):
+    f = pipe.Func("f")
+    f[x, y] = (SEPARABLE | INSEPARABLE)[name](*inputs())
+    run, size = pipe.compile(f, target), IMAGE.shape[::-1]
+    same(run(IMAGE, size=size), pipe.compile(f, "reference")(IMAGE, size=size))
+    assert ("separate" in run.explain()) == (name in SEPARABLE)
+
+
+def test_a_long_window_goes_in_blocks_and_serves_every_radius(target):
+    (edge, r), f = inputs(), pipe.Func("f")
+    f[x, y] = pipe.sum(pipe.u32(edge[x + r.x, y - r.y]))
+    run = pipe.compile(f, target)
+    for radius in (15, 14, 2, 0):
+        same(run(IMAGE, radius=radius), windows(IMAGE, radius).sum((2, 3), np.uint32))
+    assert not run(IMAGE, radius=-3).any()
+    run(IMAGE, radius=15)
+    assert run.explain().count(".separate(") == 3
+    exec(run.explain(), {"pipe": pipe, "f": f})
+    same(pipe.compile(f, target)(IMAGE[:9, :7], radius=16), windows(IMAGE[:9, :7], 16).sum((2, 3), np.uint32))
+
+
+def test_a_nan_stays_within_its_windows_and_strict_keeps_the_order():
+    src, r, (f, g) = pipe.ImageParam(np.float32, 2), pipe.RDom([(-12, 25)] * 2), pipe.funcs("f g")
+    value = pipe.BoundaryConditions.repeat_edge(src)[x + r.x, y + r.y]
+    f[x, y], g[x, y] = pipe.sum(value), pipe.maximum(value)
+    image = IMAGE / np.float32(7)
+    image[100, 100] = np.nan
+    sums, greatest = pipe.compile([f, g], "cpu")(image)
+    np.testing.assert_allclose(sums, windows(image, 12).sum((2, 3), float), 1e-5)
+    same(greatest, np.nanmax(windows(image, 12), (2, 3)))
+    same(pipe.compile(f, "cpu", strict=True)(image), pipe.compile(f, "reference")(image))
+
+
+def test_what_separate_refuses():
+    (edge, r), (plain, centred) = inputs(), pipe.funcs("plain centred")
+    plain[x, y] += edge[x + r.x, y + r.y]
+    centred[x, y] += pipe.absd(edge[x + r.x, y + r.y], edge[x, y])
+    for func, args, message in (
+        (centred, [r.y], "only as an offset"),
+        (plain, [x], "only as an offset"),
+        (plain, [r.y, 4], "has one RVar"),
+        (plain, [r.y, 1], "whole number"),
+    ):
+        with pytest.raises(pipe.ScheduleError, match=message):
+            func.update().separate(*args)
