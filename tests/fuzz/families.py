@@ -10,14 +10,16 @@ from tests.fuzz.photos import random_photo
 from tests.fuzz.schedules import on_some_device, random_case
 from tests.fuzz.sums import random_sum
 from tests.fuzz.tensors import random_tensor
+from tests.fuzz.windows import random_window
 
 FAMILIES = {
-    "language": (random_case, 55),
+    "language": (random_case, 50),
     "loops": (random_loop, 10),
     "filters": (random_filter, 15),
     "sums": (random_sum, 7),
     "photos": (random_photo, 3),
     "tensors": (random_tensor, 5),
+    "windows": (random_window, 5),
     "gradients": (random_gradient, 5),
 }
 """Each with its share of the cases."""

@@ -35,7 +35,9 @@ def test_random_pipelines_agree_with_the_reference(target):
     assert sum(len(result.case.directives) >= 3 for result in results) > len(SEEDS) / 3
 
 
-@pytest.mark.parametrize(("family", "count"), [("filters", 8), ("sums", 4), ("photos", 1), ("gradients", 3)])
+@pytest.mark.parametrize(
+    ("family", "count"), [("filters", 8), ("sums", 4), ("photos", 1), ("windows", 3), ("gradients", 3)]
+)
 def test_the_other_families_agree(target, family, count):
     assert len(agreeing(target, family, range(count))) == count
 
