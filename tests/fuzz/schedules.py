@@ -99,6 +99,8 @@ class Scheduler:
         for func in self.survey():
             if self.updates(func) and self.may_regroup(func) and self.chance(0.1):
                 self.do(func, "staged", keep=self.fresh())
+            elif self.may_regroup(func) and self.chance(0.15):
+                self.do(func, "tabulate", keep=self.fresh())
         func, readers = self.rng.choice(list(self.survey().items()))
         if readers and self.may_regroup(func) and self.chance(0.3):
             self.do(func, "clone_in", self.rng.choice(readers)[0], keep=self.fresh())

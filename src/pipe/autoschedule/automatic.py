@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pipe.analysis.arguments import Arguments
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.schedule import schedule_for_cpu
+from pipe.autoschedule.cpu.tables import tabulate_curves
 from pipe.autoschedule.factoring import factor_for_cpu
 from pipe.autoschedule.gpu.schedule import schedule_for_gpu
 from pipe.autoschedule.iteration import unroll_loops, with_invariants_stored
@@ -46,6 +47,7 @@ def schedule(
     if machine.gpu:
         schedule_for_gpu(draft, machine.gpu, strict)
     else:
+        tabulate_curves(draft, machine.cpu)
         factor_for_cpu(draft, machine.cpu, strict)
         draft = schedule_for_cpu(draft, machine.cpu, strict, rank)
     return Scheduled(draft.pipeline, draft.reasons | reasons | stored)

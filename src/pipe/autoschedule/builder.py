@@ -23,6 +23,7 @@ _LEAVE_LOOPS_OPEN = {
     "in_",
     "clone_in",
     "staged",
+    "tabulate",
     "separate",
     "reduce_with",
     "block_scan",

@@ -19,13 +19,14 @@ _DIRECTIVES = frozenset(
     """split fuse reorder tile vectorize unroll parallel gpu_blocks gpu_threads gpu_tile gpu_single_thread
     rfactor block_scan peel staged atomic compute_inline compute_root compute_at store_root store_at
     fold_storage reorder_storage store_in in_ glsl unroll_steps sum_in_doubles
-    reduce_with separate""".split()  # noqa: SIM905
+    reduce_with separate tabulate""".split()  # noqa: SIM905
 )
 _GIVE_FUNCS = (
     "in_",
     "rfactor",
     "sum_in_doubles",
     "separate",
+    "tabulate",
     "staged",
     "reduce_with",
     "block_scan",

@@ -3,7 +3,7 @@
 Each sum gets a second float, its compensation, and the two together hold it with about twice the precision. A
 plain reduction is summed in blocks: every 64 steps, the partial sum moves into the compensation. Scatters and
 prefix sums cannot be blocked, so their compensation holds the rounding error of each addition, as in Kahan's
-method.
+method. A CPU keeps a prefix sum in doubles instead.
 """
 
 from __future__ import annotations
@@ -18,10 +18,10 @@ import numpy as np
 from pipe.analysis.accumulations import LONGEST_PLAIN_SUM, Accumulation, accumulations, ordered_variables
 from pipe.analysis.guards import guards_of
 from pipe.graph.stage import Definition, Stage
-from pipe.ir.node import ONE, TRUE, Node, const, is_const, substitution, var
+from pipe.ir.node import ONE, TRUE, ZERO, Node, const, is_const, substitution, var
 from pipe.ir.ops import Op
-from pipe.ir.simplify import make, maximum, minimum, select
-from pipe.ir.types import F32, I32, INDEX
+from pipe.ir.simplify import cast, make, maximum, minimum, select
+from pipe.ir.types import F32, F64, I32, INDEX
 from pipe.lower.loops.iteration_space import IterationSpace
 from pipe.lower.loops.storage import LARGEST_ON_STACK, LONGEST_FIXED_ROW, Storage
 from pipe.lower.program import (
@@ -120,6 +120,8 @@ class Summation:
     layout: _Layout
     end: int
     """The depth at which loops start that keep their own sum accurate, and so count as one step."""
+    is_in_doubles: bool
+    """Whether the compensation is the whole of a prefix sum as a Float(64), for which a step waits less."""
 
     def __post_init__(self) -> None:
         self._points = self.layout.points
@@ -134,7 +136,7 @@ class Summation:
         self._seconds = {
             index: Buffer(
                 self.name(f"{own.name}.{'total' if self.is_blocked else 'lost'}"),
-                own.type,
+                F64 if self.is_in_doubles else own.type,
                 self.layout.memory,
                 extents,
                 strides,
@@ -174,12 +176,27 @@ class Summation:
             code.append(store_at_once(stores, TRUE, lambda: self.name("sum.new")))
         return self.over_points(depth, sum(code, ()))
 
+    def _first(self, index: int) -> Node:
+        """Gives the value that a compensation starts from."""
+        if not self.is_in_doubles:
+            return const(0, self._seconds[index].type)
+        at = substitution(
+            {name: span.low for name, span in self.nest.scope(len(self.nest.loops)).spans.items()}
+        )
+        first = substitution(
+            {v.attr: ZERO for v, loop in zip(self.nest.vars, self.nest.loops) if loop.ordered}
+        )
+        coords = [first(at(coord)) for coord in self.sums[index].total.args]
+        return cast(F64, load(self.storage.buffers[index], self.storage.place(coords, [True] * len(coords))))
+
     def around(self, loop: Block) -> Block:
-        """Wraps the outermost reduction loop in code that clears the compensations and adds them back."""
+        """Wraps the outermost reduction loop in code that sets the compensations and adds them back."""
         buffers = list(self._seconds.values())
         extents = buffers[0].extents[len(self._points) :]
         bins = [var(self.name("sum.bin"), INDEX, (0, extent.range[1] - 1)) for extent in extents]
-        start: Block = tuple(Store(b, (*self._points, *bins), const(0, b.type)) for b in buffers)
+        start: Block = tuple(
+            Store(b, (*self._points, *bins), self._first(i)) for i, b in self._seconds.items()
+        )
         for bin, extent in zip(bins, extents):
             start = (For(bin, extent, start, repeatable=True),)
         start, end = self.over_points(self.first, start), Block()
@@ -201,8 +218,11 @@ class Summation:
         return tuple(replace(each, is_rare=True) if isinstance(each, If) else each for each in code)
 
     def add(self, index: int, total: Node, term: Node, place: Sequence[Node]) -> tuple[Node, Store]:
-        """Makes one step of Kahan summation. Gives the new total, and the store of its rounding error."""
+        """Makes one step of an unblocked sum. Gives the new total, and the store of its compensation."""
         second, point = self._seconds[index], (*self._points, *(place[d] for d in self.bins))
+        if self.is_in_doubles:
+            exact = load(second, point) + cast(F64, term)
+            return cast(total.type, exact), Store(second, point, exact)
         rounded, lost = _two_sum(total, term + load(second, point))
         return rounded, Store(second, point, lost)
 
@@ -248,5 +268,16 @@ def summation_of(
         return None
     layout = _layout(nest, along[0], storage, bins, on_gpu)
     return layout and Summation(
-        update, nest, storage, name, over_points, sums, along[0], is_blocked, bins, layout, end
+        update,
+        nest,
+        storage,
+        name,
+        over_points,
+        sums,
+        along[0],
+        is_blocked,
+        bins,
+        layout,
+        end,
+        is_scan and not on_gpu,
     )

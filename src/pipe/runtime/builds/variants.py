@@ -56,6 +56,12 @@ class CallArray:
         return len(self.held) - (self._channels is not None)
 
     @property
+    def has_a_tables_shape(self) -> bool:
+        """Whether it is an input with an entry for each value of a byte, which may then fit in registers."""
+        is_small = 256 in self.held and math.prod(self.held) <= 256 * MOST_CHANNELS
+        return is_small and isinstance(self.source, Image) and not self.is_part
+
+    @property
     def reach(self) -> int:
         """No index into it is larger."""
         return int(
@@ -172,13 +178,14 @@ def classify(
     With `shaped`, large arrays of an unusual shape get a schedule of their own, and on a CPU so do long
     pixels. With `any_size`, all pictures count as large ones with unaligned rows.
     """
-    arrays = call_arrays(
-        analysis.pipeline, evaluate.known, MOST_INTERLEAVED if shaped and not aligned else MOST_CHANNELS
-    )
+    on_cpu = shaped and not aligned
+    arrays = call_arrays(analysis.pipeline, evaluate.known, MOST_INTERLEAVED if on_cpu else MOST_CHANNELS)
     pixels = max(array.pixels for array in arrays)
     if any_size and all(array.long_dimensions <= 2 for array in arrays if not array.is_table):
         pixels, aligned, shaped = max(SIDES) ** 2, False, False
     side = next(side for most, side in _CLASSES if pixels <= most)
+    for array in arrays if on_cpu and pixels > _CLASSES[0][0] else ():
+        array.is_table |= array.has_a_tables_shape
     in_parts = any(array.is_part for array in arrays)
     facts: dict[Key, Fact] = {}
     for array in arrays:

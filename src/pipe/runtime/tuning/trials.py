@@ -50,7 +50,7 @@ def _agree(got: Array, expected: Array, exactly: bool) -> bool:
 def _regroups(pipeline: Pipeline, build: Build) -> bool:
     methods = {directive.method for stage in pipeline.stages for directive in stage.directives}
     return not methods.union(step["directive"] for step in build.request.steps or ()).isdisjoint(
-        {"rfactor", "sum_in_doubles", "separate", "atomic", "block_scan"}
+        {"rfactor", "sum_in_doubles", "separate", "tabulate", "atomic", "block_scan"}
     )
 
 

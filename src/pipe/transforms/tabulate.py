@@ -1,0 +1,90 @@
+"""The rewrite behind `tabulate`: a costly function of one small integer becomes a lookup table."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pipe.graph.pipeline import producers_first
+from pipe.graph.stage import Source, Stage, call, coordinate, define
+from pipe.graph.verify import verify_stages
+from pipe.ir.node import Node, Rewriter, node, replaced, substitution, walk, with_args
+from pipe.ir.ops import Op
+from pipe.ir.types import I32
+
+_MOST_ENTRIES = 1 << 16
+_LARGEST_INLINED = 100
+"""In nodes. It bounds the work of looking through a chain of stages."""
+
+
+class Curve(NamedTuple):
+    """A `part` of a definition, which equals a `formula` that depends on the point only through `key`."""
+
+    part: Node
+    formula: Node
+    key: Node
+
+    @property
+    def entries(self) -> int:
+        return int(self.key.range[1] - self.key.range[0] + 1)
+
+    @property
+    def cost(self) -> float:
+        """In simple ops."""
+        parts = walk([self.formula], lambda part: bool(part.free) and part is not self.key)
+        return sum(part.op.info.cpu_cost for part in parts)
+
+
+def _may_be_a_key(value: Node) -> bool:
+    is_small = value.type.kind in ("int", "uint") and value.range[1] - value.range[0] < _MOST_ENTRIES
+    return is_small and not all(isinstance(name, str) for name in value.free)
+
+
+def _curves(values: list[Node], pointwise: dict[Stage, Curve]) -> dict[Node, Curve]:
+    """Finds the parts of some values that are curves. A read of a `pointwise` stage stands for its curve."""
+    found: dict[Node, Curve] = {}
+    operands = (arg for part in walk(values, lambda p: p.op != Op.CALL) for arg in part.args)
+    outside_reads = {*values, *operands}
+    for part in (each for each in walk(values, lambda p: bool(p.free)) if each in outside_reads):
+        curves = [found.get(arg) for arg in part.args if arg.free]
+        if part.op == Op.CALL and part.ref in pointwise:
+            at = substitution(dict(zip(part.ref.vars, part.args)), simplifying=False)
+            found[part] = Curve(part, *map(at, pointwise[part.ref][1:]))
+        elif part.op.info.meaning and curves[0] and all(c and c.key is curves[0].key for c in curves):
+            args = [found[arg].formula if arg.free else arg for arg in part.args]
+            found[part] = Curve(part, with_args(part, args), curves[0].key)
+        elif _may_be_a_key(part):
+            found[part] = Curve(part, part, part)
+    return found
+
+
+def _is_plain(source: Source) -> bool:
+    if not isinstance(source, Stage) or source.updates or len(source.types) > 1:
+        return False
+    return not (source.is_opaque or source.is_costly or source.bounds or source.definitions[0].probes)
+
+
+def costliest_curve(stage: Stage) -> Curve | None:
+    """Finds it among the values of a pure definition, looking through the stages that go point by point."""
+    pointwise: dict[Stage, Curve] = {}
+    for each in producers_first([stage], lambda s: list(filter(_is_plain, s.sources())))[:-1]:
+        (value,) = each.definitions[0].values
+        curve = _curves([value], pointwise).get(value)
+        if curve and curve.formula is not curve.key and len(walk([curve.formula])) <= _LARGEST_INLINED:
+            pointwise[each] = curve
+    curves = _curves(list(stage.definitions[0].values), pointwise).values()
+    return max((each for each in curves if each.cost), key=lambda each: each.cost, default=None)
+
+
+def tabulate(stage: Stage, curve: Curve) -> Stage:
+    """Makes the stage of a curve's table, which is returned, and reads that in its place."""
+    pure, entry, table = stage.definitions[0], coordinate("entry"), Stage(stage.name_for("table", "tabulate"))
+    formula = replaced(curve.formula, {curve.key: node(Op.CAST, curve.key.type, [entry])})
+    table.definitions.append(define(table, [entry], [formula], location=pure.location))
+    look_up = call(table, [node(Op.CAST, I32, [curve.key])])
+
+    def rule(old: Node, args: tuple[Node, ...]) -> Node:
+        return look_up if old is curve.part else old if old.op == Op.CALL else with_args(old, args)
+
+    stage.definitions[0] = pure.map_nodes(Rewriter(rule), lambda index: index)
+    verify_stages([table, stage], "tabulate")
+    return table
