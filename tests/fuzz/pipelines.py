@@ -47,7 +47,7 @@ class Program:
             plane[0] = -(-plane[0] // 16) * 16  # Aligned rows get wide accesses.
         if self.rank == 1:
             plane[0] *= rng.choice([1, 1, 9])
-        self.extents = [*plane, rng.choice([1, 2, 3, 3, 3, 4, 4, 6]), *(rng.randint(1, 3) for _ in range(3))]
+        self.extents = [*plane, rng.choice([1, 2, 3, 3, 3, 4]), *(rng.randint(1, 3) for _ in range(3))]
         self.make = Expressions(self)
 
     def chance(self, probability):

@@ -371,3 +371,22 @@ def test_a_clamped_index_times_a_param_has_bounds():
     f[x] = src[pipe.clamp(picks[x], 0, picks.width() - 1) * step]
     found = pipe.compile(f, "cpu")(np.arange(5, dtype=np.int32), np.int32([9, -4, 1]), size=[3])
     assert found.tolist() == [4, 0, 2]
+
+
+def test_a_traced_scatter_to_a_place_that_is_known(capsys):
+    r, (two, f) = pipe.RDom([(0, 3)]), pipe.funcs("two f")
+    two[x] = 2
+    f[x] = 0
+    f[two[r.x]] += 1
+    assert f.trace_stores().realize([3], "cpu").tolist() == [0, 0, 3]
+    assert capsys.readouterr().out.count("Store") == 6
+
+
+def test_a_shader_reads_one_value_of_a_tuple_from_the_cpu(opengl):
+    pair, f = pipe.funcs("pair f")
+    pair[x, y] = pipe.f32(x), pipe.f32(y)
+    f[x, y] = pair[x, y][1] + 1
+    pair.compute_root()
+    run = pipe.compile(f.glsl(x, y), opengl)
+    assert run(size=[2, 2]).tolist() == [[1, 1], [2, 2]]
+    assert (run.placement["pair"], run.placement["f"]) == ("cpu", "opengl")

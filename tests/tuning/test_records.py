@@ -1,11 +1,14 @@
 """The stored form of a tuned schedule, which every later release must read."""
 
 import json
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pipe
+from pipe.runtime.builds import engine
 from pipe.runtime.tuning.engine import TuningEngine
 from pipe.runtime.tuning.records import TuningCache
 from tests.tuning.samples import IMAGE, check, rarity
@@ -104,3 +107,15 @@ def test_an_export_takes_the_winner_or_says_how_to_get_one(target, contests, she
 def test_an_export_for_another_processor_cannot_be_tuned(tmp_path):
     with pytest.raises(pipe.InputError, match="paste"):
         pipe.export(rarity(), tmp_path, "arm-64-android", schedule="tune")
+
+
+def test_a_schedule_from_before_tables_and_long_pixels_had_variants_is_found(contests, monkeypatch):
+    src, table = pipe.ImageParam(np.uint8, 3, "src"), pipe.ImageParam(np.uint8, 1, "table")
+    (x, y, c), f = pipe.vars("x y c"), pipe.Func("f")
+    f[x, y, c] = table[src[x, y, c]]
+    images = np.ones((500, 500, 6), np.uint8), np.arange(256, dtype=np.uint8)
+    with monkeypatch.context() as patch:
+        patch.setattr(engine, "classify", partial(engine.classify, is_coarse=True))
+        pipe.compile(f, "cpu", schedule="tune")(*images)
+    run, held = pipe.compile(f, "cpu", schedule="tune"), len(contests)
+    assert run(*images).all() and "# Tuned" in run.explain() and len(contests) == held > 0

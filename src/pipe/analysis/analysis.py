@@ -21,7 +21,7 @@ from pipe.graph.pipeline import Pipeline, producers_first
 from pipe.graph.stage import Definition, Level, Source, Stage, call, coordinate
 from pipe.graph.verify import verify_pipeline
 from pipe.ir.evaluate import Evaluator
-from pipe.ir.node import Node, Rewriter, const, substitution, var, walk
+from pipe.ir.node import Node, Rewriter, const, node, substitution, var, walk
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import COORDINATES
 from pipe.ir.simplify import all_of, cast, clamp, make, maximum, select
@@ -158,7 +158,11 @@ class Analysis:
         implied = implied_guard(converted.predicate, converted.domain, to_index)
         self.unwrapped[converted] = list(map(self.specialise, to_index.unwrapped))
         roots = [*converted.coords, *converted.values, *(probe.fires for probe in converted.probes)]
-        roots += [select(probe.fires, value, 0) for probe in converted.probes for value in probe.values]
+        # Simplifying could drop a read that the definition still has.
+        probed = ((probe.fires, value) for probe in converted.probes for value in probe.values)
+        roots += [
+            node(Op.SELECT, value.type, [fires, value, const(0, value.type)]) for fires, value in probed
+        ]
         roots += converted.flag or ()
         self.reads[converted] = guarded_calls(roots, converted.predicate, implied)
 

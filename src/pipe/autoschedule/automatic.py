@@ -47,7 +47,8 @@ def schedule(
     if machine.gpu:
         schedule_for_gpu(draft, machine.gpu, strict)
     else:
-        tabulate_curves(draft, machine.cpu)
+        if not machine.shaders:
+            tabulate_curves(draft, machine.cpu)
         factor_for_cpu(draft, machine.cpu, strict)
         draft = schedule_for_cpu(draft, machine.cpu, strict, rank)
     return Scheduled(draft.pipeline, draft.reasons | reasons | stored)

@@ -1,5 +1,7 @@
 """What one build of a pipeline is specialised for."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 from pipe.analysis.arguments import Arguments
@@ -19,3 +21,5 @@ class Variant:
     """Whether some index may need more than 32 bits."""
     estimates: tuple[tuple[str, float], ...] = ()
     """The values to schedule for, of Params whose typical values are far off. The code is right for all."""
+    coarser: Variant | None = None
+    """The same call's variant with no heed of long pixels or tables, whose tuned schedule suits it too."""

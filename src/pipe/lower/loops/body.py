@@ -13,7 +13,6 @@ from pipe.analysis.guards import guards_of
 from pipe.analysis.reductions import as_reduction
 from pipe.analysis.regions import Interval
 from pipe.graph.loops import LoopNest
-from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant
 from pipe.ir.node import FALSE, TRUE, Node, const, walk
@@ -67,13 +66,6 @@ def _stencil_reach(read: Node, guards: Mapping[Node, Node]) -> list[tuple[int, i
     return found
 
 
-def _unread_values(pipeline: Pipeline) -> set[tuple[Stage, int]]:
-    """Finds the values of Tuples that need not be stored."""
-    own = (s for s in pipeline.stages if not (s.updates or s.is_opaque or s in pipeline.outputs))
-    reads = (read for stage in pipeline.stages for each in stage.definitions for read in each.calls)
-    return {(s, i) for s in own for i in range(len(s.types))} - {(read.ref, read.attr) for read in reads}
-
-
 class BodyBuilder:
     """Generates the statements that compute one point of a stage, with its inline producers."""
 
@@ -91,7 +83,8 @@ class BodyBuilder:
         self._unfilled: Definition | None = None
         """The update being built, if its pure definition skipped the points that it writes."""
         self._atomic: Definition | None = None
-        self._unread = _unread_values(analysis.pipeline)
+        self.unread: Set[tuple[Stage, int]] = frozenset()
+        """The values of Tuples that need not be stored."""
         self._subject, self._operations = "", 0
         """The stage being built, and the operations inlined into it so far, for the limit on those."""
 
@@ -164,7 +157,7 @@ class BodyBuilder:
         stores += [
             Store(buffer, place, cast(buffer.type, value), atomic=op)
             for i, (buffer, value, op) in enumerate(zip(storage.buffers, results, ops))
-            if (stage, i) not in self._unread
+            if (stage, i) not in self.unread
         ]
         body.statements += store_at_once(stores, predicate, lambda: self._name(f"{stage.name}.new"))
         if definition.flag:

@@ -100,6 +100,13 @@ def _shader_nest(stage: Stage, scope: Scope) -> LoopNest:
     return LoopNest(tuple(Loop(name, name, kind) for name, kind in kinds), tuple(steps))
 
 
+def _unread_values(plan: Plan) -> set[tuple[Stage, int]]:
+    """Finds the Tuples' values that nothing reads. It leaves out the root, which a host may copy."""
+    local = (stage for stages in plan.computed_at.values() for stage in stages if not stage.updates)
+    read = {(call.ref, call.attr) for s in plan.pipeline.stages for d in s.definitions for call in d.calls}
+    return {(stage, i) for stage in local for i in range(len(stage.types)) if (stage, i) not in read}
+
+
 class LoopBuilder:
     """Makes the first form of a pipeline's kernels: scalar loop nests that follow the schedule."""
 
@@ -119,7 +126,7 @@ class LoopBuilder:
         self._storage: dict[Source, Storage] = {}
         self._loops_around_storage: dict[Stage, int] = {}
         self._points = BodyBuilder(analysis, plan.inline, reassociator, self._storage, self._name)
-        pipeline = analysis.pipeline
+        self._points.unread, pipeline = _unread_values(plan), analysis.pipeline
         sources: list[Source] = [*pipeline.images, *pipeline.outputs]
         self.externals = {source: external_storage(analysis, source) for source in sources}
 

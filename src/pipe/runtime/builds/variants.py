@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pipe.analysis.analysis import Analysis
@@ -59,7 +60,11 @@ class CallArray:
     def has_a_tables_shape(self) -> bool:
         """Whether it is an input with an entry for each value of a byte, which may then fit in registers."""
         is_small = 256 in self.held and math.prod(self.held) <= 256 * MOST_CHANNELS
-        return is_small and isinstance(self.source, Image) and not self.is_part
+        return is_small and isinstance(self.source, Image) and not (self.is_part or self.is_table)
+
+    @property
+    def has_long_pixels(self) -> bool:
+        return self._channels is not None and self._whole[self._channels] > MOST_CHANNELS
 
     @property
     def reach(self) -> int:
@@ -172,20 +177,22 @@ def classify(
     aligned: bool,
     shaped: bool = False,
     any_size: bool = False,
+    is_coarse: bool = False,
 ) -> Variant:
     """The variant for a call's arrays. `aligned` is for devices on which wide accesses must be.
 
     With `shaped`, large arrays of an unusual shape get a schedule of their own, and on a CPU so do long
     pixels. With `any_size`, all pictures count as large ones with unaligned rows.
     """
-    on_cpu = shaped and not aligned
+    on_cpu = shaped and not aligned and not is_coarse
     arrays = call_arrays(analysis.pipeline, evaluate.known, MOST_INTERLEAVED if on_cpu else MOST_CHANNELS)
     pixels = max(array.pixels for array in arrays)
     if any_size and all(array.long_dimensions <= 2 for array in arrays if not array.is_table):
         pixels, aligned, shaped = max(SIDES) ** 2, False, False
     side = next(side for most, side in _CLASSES if pixels <= most)
-    for array in arrays if on_cpu and pixels > _CLASSES[0][0] else ():
-        array.is_table |= array.has_a_tables_shape
+    tables = [a for a in arrays if on_cpu and pixels > _CLASSES[0][0] and a.has_a_tables_shape]
+    for array in tables:
+        array.is_table = True
     in_parts = any(array.is_part for array in arrays)
     facts: dict[Key, Fact] = {}
     for array in arrays:
@@ -199,4 +206,7 @@ def classify(
             ends = [(evaluate(low), evaluate(high)) for low, high in region.spans]
             reach += [*map(abs, itertools.chain(*ends)), math.prod(high - low + 1 for low, high in ends)]
     spilled = (out.name for out in analysis.pipeline.outputs if not _fits_its_array(out, bounds, evaluate))
-    return Variant(Arguments(tuple(facts.items())), side, tuple(spilled), wide=max(reach) >= _NARROW)
+    variant = Variant(Arguments(tuple(facts.items())), side, tuple(spilled), wide=max(reach) >= _NARROW)
+    if tables or any(array.has_long_pixels for array in arrays):
+        return replace(variant, coarser=classify(analysis, bounds, evaluate, aligned, shaped, any_size, True))
+    return variant

@@ -64,10 +64,12 @@ class TuningCache:
             "pipeline": written_digest(pipeline),
             "strict": strict,
             "device": device,
-            "side": variant.side,
         }
-        layout = _layout(pipeline, variant)
-        subjects = [common | {"layout": layout + params} for params in _param_lists(variant, defaults)]
+        subjects = [
+            common | {"side": each.side, "layout": _layout(pipeline, each) + params}
+            for each in filter(None, (variant, variant.coarser))
+            for params in _param_lists(variant, defaults)
+        ]
         self._own = self._subject = subjects[0]
         with suppress(OSError, RuntimeError):
             self._subject = next((each for each in subjects if _path(each).is_file()), self._subject)
