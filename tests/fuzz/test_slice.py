@@ -45,7 +45,7 @@ def test_the_other_families_agree(target, family, count):
 @pytest.mark.parametrize("device", ["cpu", "opencl", "opengl"])
 def test_random_loops_agree_with_the_reference(device):
     require(device)
-    results = agreeing(device, "loops", range(3))
+    results = agreeing(device, "loops", range(3, 6))
     assert sum(device in r.outcome.devices and "pipe.iterate" in str(r.case) for r in results) >= 2
 
 

@@ -82,3 +82,16 @@ def test_what_separate_refuses():
     ):
         with pytest.raises(pipe.ScheduleError, match=message):
             func.update().separate(*args)
+
+
+@pytest.mark.parametrize("is_gaussian", [True, False])
+def test_a_round_gaussian_is_a_weight_for_each_axis(is_gaussian):
+    (edge, r), sigma = inputs(), pipe.Param(np.float32, "sigma", 2.0)
+    bell, total, weights, f = pipe.funcs("bell total weights f")
+    bell[x, y] = pipe.exp(-(x * x + (y * y if is_gaussian else x * y)) / (2 * sigma**2))
+    total[()] = pipe.sum(bell[r.x, r.y])
+    weights[x, y] = bell[x, y] / total[()]
+    f[x, y] += weights[r.x, r.y] * edge[x + r.x, y + r.y]
+    run = pipe.compile(f, "cpu")
+    np.testing.assert_allclose(run(IMAGE), pipe.compile(f, "reference")(IMAGE), 1e-5)
+    assert ("separate" in run.explain()) == is_gaussian

@@ -282,6 +282,13 @@ def coordinate(name: str, type: Type = I32) -> Node:
     return var(name, type, COORDINATES if type is INDEX else None)
 
 
+def is_formula(source: Source) -> bool:
+    """Whether a source is a stage with one value, whose definition may stand in for any read of it."""
+    if not isinstance(source, Stage) or source.updates or len(source.types) > 1:
+        return False
+    return not (source.is_opaque or source.is_costly or source.bounds or source.definitions[0].probes)
+
+
 def _in_another_plane(read: Sequence[Node], written: Sequence[Node]) -> bool:
     return any(a.op == b.op == Op.CONST and a is not b for a, b in zip(read, written))
 

@@ -6,16 +6,16 @@ of the windows that the row lies in.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.reductions import as_reduction, identity_of
-from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
+from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define, is_formula
 from pipe.graph.verify import verify_stages
-from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, substitution, with_args
+from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, replaced, substitution, with_args
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.simplify import cast, maximum
 from pipe.ir.types import I32, INDEX
@@ -38,14 +38,47 @@ def _product(factors: Sequence[Node]) -> Node:
     return reduce(lambda a, b: node(Op.MUL, a.type, [a, b]), factors)
 
 
-def _factors(term: Node) -> list[Node]:
+def _squares(value: Node) -> list[Node]:
+    """Splits a multiple of a sum of squares into that multiple of each. Anything else stays whole."""
+    varying = [arg for arg in value.args if arg.free]
+    if value.op == Op.ADD and all(arg.op == Op.MUL and arg.args[0] is arg.args[1] for arg in value.args):
+        return list(value.args)
+    is_negated = value.op == Op.NEG or (value.op == Op.SUB and is_const(value.args[0], 0))
+    is_scaled = value.type.is_float() and value.op in (Op.MUL, Op.CAST, Op.DIV)
+    if (
+        (is_negated or is_scaled)
+        and len(varying) == 1
+        and (value.op != Op.DIV or varying[0] is value.args[0])
+    ):
+        return [replaced(value, {varying[0]: part}) for part in _squares(varying[0])]
+    return [value]
+
+
+def _factors(term: Node, rvars: Set[str]) -> list[Node]:
+    """Takes a product apart. A Gaussian of a distance is one too, even if a Func of weights holds it."""
     found, pending = [], [term]
     while pending:
-        if (part := pending.pop()).op == Op.MUL and part.args[0] is not part.args[1]:
+        part = pending.pop()
+        is_joint_weight = (
+            len(used := {name for name in part.free if isinstance(name, str)}) > 1 and used <= rvars
+        )
+        if part.op == Op.MUL and part.args[0] is not part.args[1]:
             pending += part.args[::-1]
+        elif part.op == Op.DIV and part.type.is_float() and _is_fixed(part.args[1]):
+            pending.append(part.args[0])
+            found.append(with_args(part, [const(1, part.type), part.args[1]]))
+        elif is_joint_weight and part.op == Op.EXP:
+            found += [with_args(part, [each]) for each in _squares(part.args[0])]
+        elif is_joint_weight and part.op == Op.CALL and is_formula(part.ref):
+            at = substitution(dict(zip(part.ref.vars, part.args)), simplifying=False)
+            pending.append(at(part.ref.definitions[0].values[0]))
         else:
             found.append(part)
     return found
+
+
+def _is_fixed(value: Node) -> bool:
+    return not any(isinstance(name, str) for name in value.free)
 
 
 def _slides(term: Node, var: str, rvar: str, sign: int) -> bool:
@@ -71,7 +104,7 @@ def as_separation(stage: Stage, number: int, rvar: str) -> Separation | None:
     if update.predicate is not TRUE or update.nest.steps or any(c.op != Op.VAR for c in update.coords):
         return None
     (op,), (term,), others = reduction.ops, reduction.terms, {axis.name for axis in update.domain} - {rvar}
-    factors = _factors(term) if op == Op.ADD else [term]
+    factors = _factors(term, others | {rvar}) if op == Op.ADD else [term]
     for var, sign in ((str(var), sign) for var in update.pure for sign in (1, -1)):
         sliding = [factor for factor in factors if _slides(factor, var, rvar, sign)]
         weights = tuple(factor for factor in factors if factor not in sliding)

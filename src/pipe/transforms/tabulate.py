@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from pipe.graph.pipeline import producers_first
-from pipe.graph.stage import Source, Stage, call, coordinate, define
+from pipe.graph.stage import Stage, call, coordinate, define, is_formula
 from pipe.graph.verify import verify_stages
 from pipe.ir.node import Node, Rewriter, node, replaced, substitution, walk, with_args
 from pipe.ir.ops import Op
@@ -57,16 +57,10 @@ def _curves(values: list[Node], pointwise: dict[Stage, Curve]) -> dict[Node, Cur
     return found
 
 
-def _is_plain(source: Source) -> bool:
-    if not isinstance(source, Stage) or source.updates or len(source.types) > 1:
-        return False
-    return not (source.is_opaque or source.is_costly or source.bounds or source.definitions[0].probes)
-
-
 def costliest_curve(stage: Stage) -> Curve | None:
     """Finds it among the values of a pure definition, looking through the stages that go point by point."""
     pointwise: dict[Stage, Curve] = {}
-    for each in producers_first([stage], lambda s: list(filter(_is_plain, s.sources())))[:-1]:
+    for each in producers_first([stage], lambda s: list(filter(is_formula, s.sources())))[:-1]:
         (value,) = each.definitions[0].values
         curve = _curves([value], pointwise).get(value)
         if curve and curve.formula is not curve.key and len(walk([curve.formula])) <= _LARGEST_INLINED:
