@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 
 import pipe
+from pipe.autoschedule.gpu.search import placement
+from pipe.lower.loops import body
 from pipe.lower.program import allocated
 from tests.autoschedule.harness import (
     Decisions,
     c,
     histogram,
+    image,
     on_gpu,
     pointwise,
     running_sum,
@@ -50,6 +53,17 @@ def test_a_producer_whose_halo_is_costly_to_recompute_gets_a_kernel_of_its_own()
 @pytest.mark.parametrize("limit", [2 << 10, 8 << 10])
 def test_local_memory_stays_within_the_limit(limit):
     assert max(map(local_bytes, Decisions(stencil_chain(), on_gpu(local_bytes=limit)).kernels)) <= limit
+
+
+def test_inlining_stops_short_of_the_limit_on_operations(monkeypatch):
+    for module in (body, placement):
+        monkeypatch.setattr(module, "INLINED_OPERATIONS", body.INLINED_OPERATIONS._replace(most=400))
+    last = image()
+    for step in range(6):
+        stage = pipe.Func(f"step{step}")
+        stage[x, y] = pipe.abs(last[x, y] - step) * last[x + 1, y] + last[x, y + 1]
+        last = stage
+    assert 1 < len(Decisions(last, on_gpu(has_local_memory=False)).kernels) < 6
 
 
 @pytest.mark.parametrize("build", [stencil, total, histogram])

@@ -91,6 +91,20 @@ def test_the_last_pixel_keeps_a_loop_going_and_a_nan_does_not(until, steps, any_
     same(pipe.compile(output, any_target)(image), image / 2**steps)
 
 
+def test_a_stage_placed_within_a_loops_test_stays_there():
+    image, src = np.full((37, 71), 64, np.float32), pipe.ImageParam(pipe.Float(32), 2)
+    r, weight, weighed = pipe.RDom(src), func("weight", src[x, y] / 32), pipe.Func("weighed")
+
+    def until(_, new):
+        weighed[x, y] = new[x, y] * weight[x, y]
+        return pipe.maximum(weighed[r.x, r.y]) < 1
+
+    output = pipe.iterate(lambda s, _: func("half", s[x, y] / 2), src, 20, until=until)
+    weighed.compute_root()
+    weight.compute_at(weighed, y)
+    same(pipe.compile(output)(image), image / 2**8)
+
+
 @pytest.mark.parametrize("by_hand", [False, True])
 def test_a_cycle_within_a_round_of_steps_is_not_stable(by_hand, any_target):
     src, n = programs.inputs()

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from pipe.graph.iteration import Iteration, loops_of
 from pipe.graph.pipeline import Pipeline, producers_first
-from pipe.graph.stage import Flag, Stage, call, define
+from pipe.graph.stage import Flag, Level, Stage, call, define
 from pipe.ir.node import FALSE, Node, Rewriter, substitution, walk, with_args
 from pipe.ir.ops import Op
 from pipe.schedule.machine import Machine
@@ -17,14 +17,15 @@ from pipe.schedule.machine import Machine
 
 def _as_flag(loop: Iteration, flags: Stage) -> tuple[Stage, Flag] | None:
     """Gives the "next" that can set some flags, and how. It must be read only at the point that is tested."""
-    if not flags.updates:
+    if not flags.updates or flags.directives:
         return None
     (unsettled,), later = flags.sources(), set(loop.nexts)
     assert isinstance(unsettled, Stage)
-    for stage in producers_first([unsettled], Stage.sources):
+    for stage in (behind := producers_first([unsettled], Stage.sources)):
         later.update([stage] * (not later.isdisjoint(stage.sources())))
     between = later.difference(loop.nexts)
-    if any(stage.updates or stage.directives or stage.role or stage.extern for stage in between):
+    hosts = {stage.compute.stage for stage in behind if isinstance(stage.compute, Level)}
+    if hosts & {flags, *between} or any(s.updates or s.directives or s.role or s.extern for s in between):
         return None
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:

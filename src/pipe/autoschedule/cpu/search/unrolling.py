@@ -52,25 +52,30 @@ class Unrolling:
             # Lanes along a pure Var never meet. Along an RVar, they find their terms and then add in turn.
             if long and extents[long[0]] >= 4 * _SCATTER_LANES:
                 return "scatter", long[0]
-            reduction = as_reduction(stage, definition)
-            work = sum(self._model.costs[d] for s in self._fused.inline for d in s.definitions)
-            work += sum(
-                p.op.info.cpu_cost for p in walk(definition.coords) if not depends_on_data(p) and p.free
-            )
-            is_light = work + self._model.costs[definition] < _LIGHT_SCATTER
-            gains, copies = not (is_light and any(type.is_float() for type in stage.types)), 1
-            for axis in definition.domain if reduction and reduction.ops and gains else ():
-                if extents[axis.name] >= 8 * _SCATTER_LANES:
-                    return "scatter", axis.name
-                if not is_const(axis.extent) or (copies := copies * extents[axis.name]) > _MOST_WRITTEN_OUT:
-                    break
-            return "scalar", serial
+            along = self._scattering_rvar()
+            return ("scatter", along) if along else ("scalar", serial)
         if rvar:
             return "reduction", rvar
         if not dense or not (name := definition.pure[stage.vars.index(dense[0])]):
             return "scalar", serial
         is_flat = self._channels == definition.pure[2:3] != () and self._bodies.storage.is_flat(*self._fused)
         return "flat" if is_flat else "vector", name
+
+    def _scattering_rvar(self) -> str | None:
+        """Gives a scatter's first long RVar, if vectors pay and the RVars inside it can be unrolled."""
+        stage, update, copies = self._fused.stage, self._definition, 1
+        definitions = [update, *(each for inline in self._fused.inline for each in inline.definitions)]
+        places = (part for part in walk(update.coords) if part.free and not depends_on_data(part))
+        work = sum(self._model.costs[each] for each in definitions) + sum(p.op.info.cpu_cost for p in places)
+        reduction, has_floats = as_reduction(stage, update), any(type.is_float() for type in stage.types)
+        if not (reduction and reduction.ops) or (has_floats and work < _LIGHT_SCATTER):
+            return None
+        for name, _, extent in update.domain:
+            if self._extents[name] >= 8 * _SCATTER_LANES:
+                return name
+            if not is_const(extent) or (copies := copies * self._extents[name]) > _MOST_WRITTEN_OUT:
+                break
+        return None
 
     def _count(self, whole: Sequence[str], **points: int) -> Body:
         unrolled = {name: self._extents[name] for name in whole} | points
