@@ -8,7 +8,7 @@ import sys
 import pipe.torch
 from benchmarks import report
 from benchmarks.gradients import LAYERS
-from benchmarks.gradients.measure import measure
+from benchmarks.gradients.measure import fill_cache, measure
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -21,6 +21,7 @@ def main(argv: list[str] | None = None) -> int:
     jobs = [(name, options.device, batch, side, not options.quick) for name in options.only]
     if options.device == "cpu":
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as processes:
+            processes.starmap(fill_cache, [job[:-1] for job in jobs], 1)
             rows, speeds = zip(*processes.starmap(measure, jobs, 1))
     else:
         rows, speeds = zip(*(measure(*job) for job in jobs))

@@ -65,6 +65,11 @@ def contenders(name: str, device: str, batch: int, side: int, compiles: bool) ->
     return {label: partial(_step, layer, inputs, adjoint) for label, layer in layers.items()}
 
 
+def fill_cache(name: str, device: str, batch: int, side: int) -> None:
+    """Builds pipe's code, so that the compiler's memory does not count in another process's peak."""
+    contenders(name, device, batch, side, False)["pipe"]()
+
+
 def measure(name: str, device: str, batch: int, side: int, compiles: bool) -> tuple[dict[str, str], float]:
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     if (
