@@ -96,11 +96,15 @@ class Scheduler:
                 elif rvars and self.may_regroup(func) and self.chance(0.5):
                     size = self.rng.choice([[], [2], [3]]) * (len(rvars) == 1)
                     self.do(update, "separate", self.rng.choice(rvars), *size, keep=self.fresh())
-        for func in self.survey():
+        for func in (remaining := self.survey()):
+            if func not in remaining:
+                continue
             if self.updates(func) and self.may_regroup(func) and self.chance(0.1):
                 self.do(func, "staged", keep=self.fresh())
-            elif self.may_regroup(func) and self.chance(0.15):
-                self.do(func, "tabulate", keep=self.fresh())
+            elif (
+                self.may_regroup(func) and self.chance(0.15) and self.do(func, "tabulate", keep=self.fresh())
+            ):
+                remaining = self.survey()  # the table takes in the stages that it is made of
         func, readers = self.rng.choice(list(self.survey().items()))
         if readers and self.may_regroup(func) and self.chance(0.3):
             self.do(func, "clone_in", self.rng.choice(readers)[0], keep=self.fresh())
