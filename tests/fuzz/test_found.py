@@ -365,12 +365,13 @@ def test_factoring_a_split_reads_no_more_of_an_input():
     assert pipe.compile(f, "cpu")(np.arange(3, 8, dtype=np.int32)) == 7
 
 
-def test_a_clamped_index_times_a_param_has_bounds():
+@pytest.mark.parametrize("positive", [lambda v: pipe.max(v, 0), lambda v: pipe.i32(pipe.u16(v)) * 300])
+def test_a_clamped_index_times_a_param_has_bounds(positive):
     src, picks = pipe.ImageParam(np.int32, 1, "src"), pipe.ImageParam(np.int32, 1, "picks")
-    step, f = pipe.Param(np.int32, "step", 2), pipe.Func("f")
-    f[x] = src[pipe.clamp(picks[x], 0, picks.width() - 1) * step]
-    found = pipe.compile(f, "cpu")(np.arange(5, dtype=np.int32), np.int32([9, -4, 1]), size=[3])
-    assert found.tolist() == [4, 0, 2]
+    step, last, f = pipe.Param(np.int32, "step", 2), pipe.Param(np.int32, "last", 2), pipe.Func("f")
+    f[x] = src[pipe.min(positive(picks[x]), last) * step]
+    found = pipe.compile(f, "cpu")(np.arange(5, dtype=np.int32), np.int32([9, 0, 2]), size=[3])
+    assert found.tolist() == [4, 0, 4]
 
 
 def test_a_traced_scatter_to_a_place_that_is_known(capsys):

@@ -49,10 +49,12 @@ class IndexConverter:
         largest = max(-value.range[0], value.range[1])
         return cast(INDEX, value), largest if value.free or is_const(value) else min(largest, _TYPICAL)
 
-    def _size_in_clamp(self, op: Op, operand: Node) -> int:
-        """Between a `min` and a `max`, a value of any size is as small as its limits."""
-        is_other_half = operand.op in (Op.MIN, Op.MAX) and operand.op != op and operand.type is I32
-        return min(self._converted(each)[1] for each in (operand, *operand.args * is_other_half))
+    def _size_in_clamp(self, clamp: Node, operand: Node) -> int:
+        """Between two limits, a value of any size is as small as they are. Its sign may stand for one."""
+        is_other_half = operand.op in (Op.MIN, Op.MAX) and operand.op != clamp.op and operand.type is I32
+        has_sign = operand.range[0] >= 0 if clamp.op == Op.MIN else operand.range[1] <= 0
+        limits = (*operand.args * is_other_half, *clamp.args * has_sign)
+        return min(self._converted(each)[1] for each in (operand, *limits))
 
     def _convert(self, value: Node) -> tuple[Node, int]:
         op, condition = value.op, value.args[:1] if value.op == Op.SELECT else ()
@@ -61,7 +63,7 @@ class IndexConverter:
             op, sizes[1] = Op.MUL if op == Op.SHL else Op.DIV, 1 << operands[1].attr
             operands[1] = const(sizes[1])
         if op in (Op.MIN, Op.MAX):
-            sizes = [self._size_in_clamp(op, arg) for arg in value.args]
+            sizes = [self._size_in_clamp(value, arg) for arg in value.args]
         size = sizes[0] * sizes[1] if op == Op.MUL else sum(sizes) if op in (Op.ADD, Op.SUB) else max(sizes)
         size = min(size, max(-value.range[0], value.range[1])) if op not in (Op.ADD, Op.SUB, Op.MUL) else size
         if (
