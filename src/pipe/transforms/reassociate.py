@@ -8,7 +8,7 @@ code that is specialised for some Params' values, since those are put in afterwa
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Container, Sequence, Set
 
 from pipe.analysis.analysis import Analysis
 from pipe.graph.pipeline import producers_first
@@ -26,6 +26,18 @@ _SUMS = (Op.ADD, Op.SUB)
 
 def _index_parts(definition: Definition) -> list[Node]:
     return walk([*definition.coords, *(coord for read in definition.calls for coord in read.args)])
+
+
+def signed_terms(total: Node, absorbed: Container[Node]) -> list[tuple[Node, int]]:
+    """Lists a sum's terms in order, each with its sign. It takes the `absorbed` sums in it apart too."""
+    terms, pending = [], [(total, 1)]
+    while pending:
+        part, sign = pending.pop()
+        if part is total or part in absorbed:
+            pending += [(part.args[1], -sign if part.op == Op.SUB else sign), (part.args[0], sign)]
+        else:
+            terms.append((part, sign))
+    return terms
 
 
 def _reassociated(roots: Sequence[Node], exact: Set[Node], floats_too: bool, fuse: bool) -> list[Node]:
@@ -47,13 +59,7 @@ def _reassociated(roots: Sequence[Node], exact: Set[Node], floats_too: bool, fus
         is_named = any(not isinstance(name, str) for name in value.free)
         shapes[value] = shape_of(value, shapes) if is_named else value.order
         if value in sums and value not in absorbed:
-            terms, pending = [], [(value, 1)]
-            while pending:
-                part, sign = pending.pop()
-                if part is value or part in absorbed:
-                    pending += [(part.args[1], -sign if part.op == Op.SUB else sign), (part.args[0], sign)]
-                else:
-                    terms.append((part, sign))
+            terms = signed_terms(value, absorbed)
             # The simplifier's order goes by names, which would give each stage of a chain its own code.
             terms.sort(key=lambda term: (shapes[term[0]], term[1]))
             done[value] = weighted_sum(

@@ -15,6 +15,7 @@ from pipe.ir.types import I16, I32, U32, with_lanes
 from pipe.lower.context import PassContext
 from pipe.lower.program import Kernel, map_nodes, nodes_in
 from pipe.lower.simd.wide_access import interleave
+from pipe.transforms.reassociate import signed_terms
 
 _FEWEST_LANES = 8
 
@@ -46,18 +47,8 @@ def pair_products(kernel: Kernel, context: PassContext) -> Kernel:
         arg for part in parts if _is_sum(part) for arg in part.args if _is_sum(arg) and uses[arg] == 1
     }
 
-    def terms(value: Node) -> list[tuple[Node, int]]:
-        found, pending = [], [(value, 1)]
-        while pending:
-            part, sign = pending.pop()
-            if part is value or part in absorbed:
-                pending += [(part.args[1], -sign if part.op == Op.SUB else sign), (part.args[0], sign)]
-            else:
-                found.append((part, sign))
-        return found
-
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
-        own = terms(old) if _is_sum(old) and old not in absorbed else []
+        own = signed_terms(old, absorbed) if _is_sum(old) and old not in absorbed else []
         products = {i: found for i, (term, sign) in enumerate(own) if (found := _factors(paired(term), sign))}
         if len(products) < 2:
             return with_args(old, args)
