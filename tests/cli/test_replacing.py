@@ -2,10 +2,12 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import pipe
+from pipe.io.formats.zarr.drafts import draft_store
 from tests.lang.table import noise
 
 
@@ -74,6 +77,61 @@ def test_sigterm_leaves_no_draft(shell, line):
     child.communicate(timeout=60)
     assert child.returncode == -signal.SIGTERM
     assert not any(Path().glob("out/.pipe-*"))
+
+
+TERMINATED_AT_EACH_LINE = """
+import itertools, os, signal, sys
+from pathlib import Path
+from pipe.io import atomic
+
+def replace():
+    if sys.argv[1] == "file":
+        with atomic.replacing(path) as file:
+            file.write(b"new")
+    else:
+        with atomic.replacing_folder(path.parent) as folder:
+            (folder / path.name).write_bytes(b"new")
+
+def trace(frame, event, argument):
+    if event == "line" and next(lines) == last:
+        signal.raise_signal(signal.SIGTERM)
+    return trace if Path(frame.f_code.co_filename).stem in ("atomic", "contextlib") else None
+
+path = Path("out/a/b")
+path.parent.mkdir(parents=True)
+for last in itertools.count():
+    path.write_bytes(b"old")
+    if not os.fork():
+        lines = itertools.count()
+        sys.settrace(trace)
+        replace()
+        os._exit(0)
+    status = os.wait()[1]
+    assert sorted(Path("out").rglob("*")) == [path.parent, path], last
+    print(path.read_text())
+    if not status:
+        break
+"""
+
+
+@pytest.mark.parametrize("kind", ["file", "folder"])
+def test_sigterm_at_any_line_leaves_the_old_or_the_new_and_nothing_else(kind, tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-c", TERMINATED_AT_EACH_LINE, kind], capture_output=True, text=True, cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    assert set(done.stdout.split()) == {"old", "new"}
+
+
+@pytest.mark.parametrize("was_opened", [False, True])
+def test_work_that_zarr_begins_late_does_not_bring_a_draft_back(was_opened, tmp_path):
+    with draft_store(tmp_path / "draft") as store:
+        if was_opened:
+            zarr.create_group(store)
+    shutil.rmtree(tmp_path / "draft", ignore_errors=True)
+    with suppress(OSError):
+        zarr.create_array(store, name="a/b", data=np.ones(4))
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_full_disk_leaves_no_draft_and_the_old_files(shell):

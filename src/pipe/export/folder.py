@@ -14,6 +14,7 @@ from typing import Any
 
 from pipe.errors import InputError
 from pipe.export.formulas import to_json
+from pipe.io.atomic import tidy_termination
 
 MANIFEST = "manifest.json"
 _FORMAT = "pipe-export"
@@ -75,6 +76,7 @@ def write_export(folder: Path, manifest: Mapping[str, Any], files: Mapping[str, 
             if os.path.lexists(folder / name) and not earlier.get(name):
                 reason = "was changed after it was exported" if name in earlier else "is not from an export"
                 raise InputError(f"{folder / name} {reason}; move or delete it, or export to another folder")
-        _replace(folder, files, [name for name, is_unchanged in earlier.items() if is_unchanged])
+        with tidy_termination():
+            _replace(folder, files, [name for name, is_unchanged in earlier.items() if is_unchanged])
     except OSError as error:
         raise InputError(f"cannot export to {folder}: {error.strerror or error}") from error

@@ -5,12 +5,15 @@ import os
 import shutil
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+_tidiers: dict[Callable[[], None], threading.Thread] = {}
+"""What removes each draft that may exist, and the thread that writes it."""
 
 
 class _Terminated(BaseException):
@@ -35,11 +38,26 @@ def tidy_termination() -> Iterator[None]:
             signal.signal(number, unwind)
         yield
     finally:
+        for tidy, thread in list(_tidiers.items()) if received else ():
+            if thread is threading.main_thread():  # The signal may have cut the tidying itself short.
+                tidy()
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
         if received:
             signal.raise_signal(received[0])
             raise SystemExit(128 + received[0])  # The first process of a container ignores the signal.
+
+
+@contextmanager
+def _tidied_by(tidy: Callable[[], None]) -> Iterator[None]:
+    """Calls `tidy` however the block ends. It may be called twice."""
+    with tidy_termination():
+        try:
+            _tidiers[tidy] = threading.current_thread()
+            yield
+        finally:
+            tidy()
+            _tidiers.pop(tidy, None)
 
 
 def _target(path: Path) -> Path:
@@ -69,18 +87,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file that becomes `path` if the block succeeds, with the permissions `open` would leave."""
     path = _target(path)
     draft = _beside(path)
-    with tidy_termination():
-        try:
-            with draft.open("x+b") as file:
-                if path.is_file():
-                    _copy_access(path, draft)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            with suppress(OSError):
-                draft.unlink()
+
+    def tidy() -> None:
+        with suppress(OSError):
+            draft.unlink()
+
+    with _tidied_by(tidy):
+        with draft.open("x+b") as file:
+            if path.is_file():
+                _copy_access(path, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
 
 
 @contextmanager
@@ -88,21 +107,22 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     """A new folder that becomes `path` if the block succeeds. The old one goes only after that."""
     path = _target(path)
     draft, old = _beside(path), _beside(path)
-    with tidy_termination():
-        try:
-            draft.mkdir()
-            if path.is_dir():
-                _copy_access(path, draft)
-            yield draft
-            if path.exists():
-                _copy_inner_access(path, draft)
-                path.rename(old)
-            draft.rename(path)
-        finally:
-            if old.exists() and not path.exists():
-                old.rename(path)
-            for folder in (draft, old):
-                shutil.rmtree(folder, ignore_errors=True)
+
+    def tidy() -> None:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        for folder in (draft, old):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    with _tidied_by(tidy):
+        draft.mkdir()
+        if path.is_dir():
+            _copy_access(path, draft)
+        yield draft
+        if path.exists():
+            _copy_inner_access(path, draft)
+            path.rename(old)
+        draft.rename(path)
 
 
 def _copy_inner_access(old: Path, new: Path) -> None:
