@@ -96,6 +96,10 @@ class Scheduler:
                 elif rvars and self.may_regroup(func) and self.chance(0.5):
                     size = self.rng.choice([[], [2], [3]]) * (len(rvars) == 1)
                     self.do(update, "separate", self.rng.choice(rvars), *size, keep=self.fresh())
+        for func in filter(self.may_regroup, self.survey()):
+            for loops in (func, *self.updates(func)):
+                if (names := [repr(loop.name) for loop in self.loops(loops)]) and self.chance(0.15):
+                    self.do(loops, "hoist", self.rng.choice(names), keep=self.fresh())
         for func in (remaining := self.survey()):
             if func not in remaining:
                 continue

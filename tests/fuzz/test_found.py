@@ -391,3 +391,15 @@ def test_a_shader_reads_one_value_of_a_tuple_from_the_cpu(opengl):
     run = pipe.compile(f.glsl(x, y), opengl)
     assert run(size=[2, 2]).tolist() == [[1, 1], [2, 2]]
     assert (run.placement["pair"], run.placement["f"]) == ("cpu", "opengl")
+
+
+@pytest.mark.parametrize("has_data", [False, True])
+def test_a_stage_of_weights_takes_the_same_whole_part_as_the_index(has_data, target):
+    src, (weight, f) = pipe.ImageParam(np.float32, 1), pipe.funcs("weight f")
+    own = x if has_data else pipe.Var("u")
+    place, again = ((src[at] if has_data else at) / 41.0 for at in (x, own))
+    weight[own] = again - pipe.floor(again)
+    first, edge = pipe.i32(pipe.floor(place)), pipe.BoundaryConditions.repeat_edge(src)
+    f[x] = pipe.lerp(edge[first], edge[first + 1], weight[x])
+    ramp = np.arange(3000, dtype=np.float32)
+    np.testing.assert_allclose(pipe.compile(f, target)(ramp, size=[3000]), ramp / 41, 1e-6)

@@ -1,4 +1,4 @@
-"""Random integer reductions of the kinds that the scheduler rewrites: windows, siblings and running sums."""
+"""Random integer reductions of the kinds that the scheduler rewrites, and sums that repeat a formula."""
 
 import random
 
@@ -16,6 +16,13 @@ _DOMAINS = {
 def _place(rng, var, rvar):
     """Most slide with the window, and some only nearly."""
     forms = ["{v} + {r}"] * 6 + ["{v} - {r}", "{r} + {v} + shift", "2 * {v} + {r}", "({v} + {r}) / 2", "{v}"]
+    forms += [
+        "pipe.i32({v} * 0.7) + {r} - 1",
+        "{v} / 4 * 4 + {r}",
+        "{r}",
+        "{v} * shift - {r}",
+        "{v} % 5 + {r}",
+    ]
     return rng.choice(forms).format(v=var, r=rvar)
 
 
@@ -34,7 +41,8 @@ def _window(rng):
     def term():
         forms = [read(), read(), f"pipe.absd({read()}, {read()})", f"{read()} * {read()}"]
         forms += [f"pipe.select({_place(rng, 'y', 'r.y')} < H / 2, {read()}, 1)"]
-        weights = [f" * T({w})" for w in ("r.x", "r.y + 3", "r.x ^ r.y", "a[x, y, 0]") if rng.random() < 0.2]
+        factors = "r.x", "r.y + 3", "r.x ^ r.y", "a[x, y, 0]", "99 / (x % 7 + r.x) % (r.x + 9)", "y * r.y"
+        weights = [f" * T({w})" for w in factors if rng.random() < 0.2]
         return rng.choice(forms) + "".join(weights)
 
     total = " + ".join(_reduction(rng, term()) for _ in range(rng.choice([1, 1, 2])))
@@ -47,6 +55,21 @@ def _siblings(rng):
     where = [f"r.where(a[{point}] > 9)"] * (domain == "src" and rng.random() < 0.5)
     total = " + 3 * ".join(_reduction(rng, rng.choice(terms)) for _ in range(rng.randint(2, 4)))
     return [f"r = pipe.RDom({domain})", *where, f"b[x, y, c] = {total} + a[x, y, c]"]
+
+
+def _repeated_formula(rng):
+    formulas = [
+        "999 / (pipe.i32(a[p, q, c]) + a[p + 1, q, 0] - 9)",
+        "999 / (pipe.i32(a[p + q, q, c]) - a[p % 3, q, 0])",
+        "pipe.select(q < H - 2, 999 / pipe.i32(a[p, q + 2, c]), p)",
+        "(pipe.i32(a[p, 0, c]) / (p % 9) % (p / 7)) * a[0, q, 0] / (y + 1)",
+    ]
+    bases = ["{}", "{}", "{} / 3", "2 * {} + shift", "pipe.i32({} * 0.4)", "pipe.min({}, 9)"]
+    across, down = rng.choice(bases).format("x"), rng.choice(bases).format("y")
+    offsets = [(rng.randint(-2, 2), rng.randint(-2, 2)) for _ in range(rng.randint(2, 6))]
+    taps = [f"at({across} + {i}, {down} + {j})" for i, j in offsets]
+    taps[0] = rng.choice([taps[0], f"pipe.select(x > 3, {taps[0]}, 0)"])
+    return [f"at = lambda p, q: {rng.choice(formulas)}", f"b[x, y, c] = pipe.i64({' ^ '.join(taps)})"]
 
 
 def _running_sum(rng):
@@ -78,7 +101,9 @@ def random_window(seed, target):
         f'shift = pipe.Param(np.int32, "shift", {rng.choice([0, 1, -7, 100])})',
         f"W, H, C = src.width(), src.height(), {channels}",
         f"a = pipe.BoundaryConditions.{rng.choice(_EDGES)}",
-        *rng.choice([_window, _window, _window, _siblings, _running_sum, _two_pictures])(rng),
+        *rng.choice([_window, _window, _window, _siblings, _repeated_formula, _running_sum, _two_pictures])(
+            rng
+        ),
     ]
     image = Input("src", f'noise("uint8", {(height, width, channels)}, {rng.randrange(1000)})', None)
     output = Output("b", (0, 0, 0), (width, height, channels), None)

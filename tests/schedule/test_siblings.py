@@ -66,3 +66,16 @@ def test_what_cannot_share_a_pass():
     ):
         with pytest.raises(pipe.ScheduleError, match=message):
             a.reduce_with(other)
+
+
+@pytest.mark.parametrize("has_a_func_of_weights", [False, True])
+def test_a_weighted_mean_finds_each_weight_once(has_a_func_of_weights, target):
+    src, (i, j), (weights, f) = pipe.ImageParam(np.float32, 2), pipe.vars("i j"), pipe.funcs("weights f")
+    edge, r = pipe.BoundaryConditions.repeat_edge(src), pipe.RDom([(-1, 3)] * 2)
+    weights[x, y, i, j] = pipe.exp(-((edge[x + i, y + j] - src[x, y]) ** 2))
+    tap = edge[x + r.x, y + r.y]
+    weight = weights[x, y, r.x, r.y] if has_a_func_of_weights else pipe.exp(-((tap - src[x, y]) ** 2))
+    f[x, y] = pipe.sum(weight * tap) / pipe.sum(weight)
+    run = pipe.compile(f, target)
+    np.testing.assert_allclose(run(IMAGE), pipe.compile(f, "reference")(IMAGE), 1e-5)
+    assert "reduce_with" in run.explain()

@@ -26,12 +26,18 @@ SEPARABLE = {
     "crossed": lambda e, r: pipe.maximum(e[x + r.y, y - r.x]),
     "two images": lambda e, r: pipe.minimum(e[x + r.x, y + r.y] ^ e[x + r.x - 3, y + r.y + 1]),
     "rows alone": lambda e, r: pipe.sum(pipe.u16(e[2 * x + r.x, y + r.y] > e[x, y + r.y])),
+    "strided": lambda e, r: pipe.sum(pipe.u16(e[2 * x + r.x, 2 * y - r.y])),
+    "resized": lambda e, r: pipe.sum((x % 3 + r.x) * e[pipe.i32(x * 0.7) + r.x, pipe.i32(y * 0.7) + r.y] * y),
+    "in blocks": lambda e, r: pipe.sum((x % 8 ^ r.x) * (y % 8 ^ r.y) * e[x // 8 * 8 + r.x, y // 8 * 8 + r.y]),
+    "a transform": lambda e, r: pipe.sum((x * r.x % 7) * (y * r.y % 5) * e[r.x + 4, r.y + 4]),
     "a test of the place": lambda e, r: pipe.sum(pipe.select(y + r.y < 99, e[x + r.x, y + r.y], 3)),
 }
 INSEPARABLE = {
     "the centre": lambda e, r: pipe.sum(pipe.u8(e[x + r.x, y + r.y] < e[x, y])),
     "a joint weight": lambda e, r: pipe.sum(pipe.abs(r.x + r.y) * e[x + r.x, y + r.y]),
     "a weight in a maximum": lambda e, r: pipe.maximum((r.x + r.y) * e[x + r.x, y + r.y]),
+    "far apart": lambda e, r: pipe.sum(e[9 * x + r.x, 9 * y + r.y]),
+    "sheared": lambda e, r: pipe.sum(e[x + y + r.x, y + x + r.y]),
     "dilated": lambda e, r: pipe.sum(e[x + 2 * r.x, y + 2 * r.y]),
 }
 
@@ -95,3 +101,22 @@ def test_a_round_gaussian_is_a_weight_for_each_axis(is_gaussian):
     run = pipe.compile(f, "cpu")
     np.testing.assert_allclose(run(IMAGE), pipe.compile(f, "reference")(IMAGE), 1e-5)
     assert ("separate" in run.explain()) == is_gaussian
+
+
+def test_a_product_of_three_matrices_takes_two_products():
+    a, b, m = (pipe.ImageParam(np.int32, 2, name) for name in "abm")
+    f, r = pipe.Func("f"), pipe.RDom([(0, a.width()), (0, b.width())])
+    f[x, y] += a[r.x, y] * b[r.y, r.x] * m[x, r.y]
+    arrays = [noise(shape).astype(np.int32) for shape in ((70, 90), (90, 110), (110, 130))]
+    run = pipe.compile(f, "cpu")
+    same(run(*arrays, size=[130, 70]), arrays[0] @ arrays[1] @ arrays[2])
+    assert "separate" in run.explain()
+
+
+def test_a_gaussian_ball_is_a_weight_for_each_of_three_axes():
+    src, r, f = pipe.ImageParam(np.uint8, 3), pipe.RDom([(-2, 5)] * 3), pipe.Func("f")
+    tap = pipe.BoundaryConditions.repeat_edge(src)[x + r.x, y + r.y, c + r.z]
+    f[x, y, c] += pipe.exp(-(r.x * r.x + r.y * r.y + r.z * r.z) / 4.0) * tap
+    run, volume = pipe.compile(f, "cpu", axes="reversed"), noise((40, 50, 60))
+    np.testing.assert_allclose(run(volume), pipe.compile(f, "reference", axes="reversed")(volume), 1e-5)
+    assert run.explain().count(".separate(") == 2

@@ -18,7 +18,7 @@ from pipe.errors import UnboundedReadError
 from pipe.graph.inputs import Image
 from pipe.graph.iteration import loops_of
 from pipe.graph.pipeline import Pipeline, producers_first
-from pipe.graph.stage import Definition, Level, Source, Stage, call, coordinate
+from pipe.graph.stage import Definition, Level, Source, Stage, at_point, call, coordinate
 from pipe.graph.verify import verify_pipeline
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.node import Node, Rewriter, const, node, substitution, var, walk
@@ -175,11 +175,8 @@ class Analysis:
         return call(source, coords, old.attr, self.general[source.definitions[0]].values[old.attr].range)
 
     def _in_place(self, read: Node) -> Node:
-        source = read.ref
-        self.read_anywhere.add(source.name)
-        return substitution(dict(zip(source.vars, read.args)), simplifying=False)(
-            source.definitions[0].values[read.attr]
-        )
+        self.read_anywhere.add(read.ref.name)
+        return at_point(read)(read.ref.definitions[0].values[read.attr])
 
     @staticmethod
     def _unbounded(definition: Definition, what: str) -> UnboundedReadError:

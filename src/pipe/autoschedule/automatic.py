@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pipe.analysis.arguments import Arguments
 from pipe.autoschedule.builder import Draft
+from pipe.autoschedule.cpu.hoisting import hoist_shared_work
 from pipe.autoschedule.cpu.schedule import schedule_for_cpu
 from pipe.autoschedule.cpu.tables import tabulate_curves
 from pipe.autoschedule.factoring import factor_for_cpu
@@ -49,6 +50,7 @@ def schedule(
     else:
         if not machine.shaders:
             tabulate_curves(draft, machine.cpu)
+            hoist_shared_work(draft)
         factor_for_cpu(draft, machine.cpu, strict)
         draft = schedule_for_cpu(draft, machine.cpu, strict, rank)
     return Scheduled(draft.pipeline, draft.reasons | reasons | stored)

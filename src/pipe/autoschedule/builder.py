@@ -14,22 +14,10 @@ from pipe.graph.pipeline import Pipeline, producers_first
 from pipe.graph.stage import Definition, Level, Source, Stage
 from pipe.lang.func import Func, wrapper_of
 from pipe.lang.loop_directives import LoopDirectives
+from pipe.schedule.directives import Effect, has_effect
 from pipe.schedule.plan import has_own_loops
 
 INLINE = "cheaper to compute where it is read than to store"
-_LEAVE_LOOPS_OPEN = {
-    "compute_root",
-    "compute_inline",
-    "in_",
-    "clone_in",
-    "staged",
-    "tabulate",
-    "separate",
-    "reduce_with",
-    "block_scan",
-    "peel",
-    "sum_in_doubles",
-}
 
 
 def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:
@@ -38,7 +26,7 @@ def _scheduled_by_hand(pipeline: Pipeline) -> Iterator[Stage]:
         if (
             stage.extern
             or stage.iteration
-            or any(d.method not in _LEAVE_LOOPS_OPEN for d in stage.directives)
+            or not all(has_effect(d.method, Effect.LEAVES_LOOPS) for d in stage.directives)
         ):
             yield stage
         if any(

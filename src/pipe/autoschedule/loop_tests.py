@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from pipe.graph.iteration import Iteration, loops_of
 from pipe.graph.pipeline import Pipeline, producers_first
-from pipe.graph.stage import Flag, Level, Stage, call, define
-from pipe.ir.node import FALSE, Node, Rewriter, substitution, walk, with_args
+from pipe.graph.stage import Flag, Level, Stage, at_point, call, define
+from pipe.ir.node import FALSE, Node, Rewriter, walk, with_args
 from pipe.ir.ops import Op
 from pipe.schedule.machine import Machine
 
@@ -31,8 +31,7 @@ def _as_flag(loop: Iteration, flags: Stage) -> tuple[Stage, Flag] | None:
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
         if old.op != Op.CALL or old.ref not in between:
             return with_args(old, args)
-        value = inlined(old.ref.definitions[0].values[old.attr])
-        return substitution(dict(zip(old.ref.vars, args)), simplifying=False)(value)
+        return at_point(with_args(old, args))(inlined(old.ref.definitions[0].values[old.attr]))
 
     inlined = Rewriter(rule)
     for new in (each for each in loop.nexts if not each.updates and each.bounds == unsettled.bounds):

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from itertools import chain, repeat
 from typing import Any
 
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.bounds import Bounds, Scope, whole_pipeline
+from pipe.analysis.indices import IndexConverter
+from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval
 from pipe.graph.inputs import Image
 from pipe.graph.stage import Definition, Source, Stage
@@ -142,6 +144,11 @@ class Model:
 
     def extent(self, span: Interval) -> int:
         return max(int(self.value(span.extent)), 1)
+
+    def span(self, spans: Mapping[str, Interval], *coords: Node) -> Interval:
+        """Gives the interval that some coordinates, as a user wrote them, cover together."""
+        intervals, to_index = Intervals(spans, self.analysis.value_of_call), IndexConverter()
+        return reduce(Interval.hull, (intervals(to_index(self.analysis.condition(c))) for c in coords))
 
     def parallel_points(self, update: Definition) -> int:
         """Gives the number of an update's points that may be computed at once."""

@@ -12,7 +12,7 @@ from pipe.graph.extern import Extern
 from pipe.graph.inputs import Image, next_serial
 from pipe.graph.iteration import Iteration, Role
 from pipe.graph.loops import Loop, LoopNest
-from pipe.ir.node import TRUE, Node, node, var, walk
+from pipe.ir.node import TRUE, Node, Rewriter, node, substitution, var, walk
 from pipe.ir.ops import Op
 from pipe.ir.ranges import COORDINATES, Range
 from pipe.ir.types import I32, INDEX, Type
@@ -287,6 +287,11 @@ def is_formula(source: Source) -> bool:
     if not isinstance(source, Stage) or source.updates or len(source.types) > 1:
         return False
     return not (source.is_opaque or source.is_costly or source.bounds or source.definitions[0].probes)
+
+
+def at_point(read: Node) -> Rewriter:
+    """Gives a function that puts a read's coordinates in place of the Vars of the stage that it reads."""
+    return substitution(dict(zip(read.ref.vars, read.args)), simplifying=False)
 
 
 def _in_another_plane(read: Sequence[Node], written: Sequence[Node]) -> bool:

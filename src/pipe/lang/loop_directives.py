@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pipe.analysis.races import race_free_loops
 from pipe.analysis.reductions import Reduction, as_reduction
+from pipe.analysis.redundancy import Redundancies
 from pipe.errors import DefinitionError, InputError, ScheduleError
 from pipe.graph.loops import CONCURRENT, Fuse, Loop, LoopKind, LoopNest, Split
 from pipe.graph.stage import Directive, Requirement, Stage
@@ -23,8 +24,10 @@ from pipe.lang.halide.hints import LoopHints, call_text
 from pipe.lang.location import user_location
 from pipe.lang.rdom import RDom, RVar
 from pipe.limits import NESTED_LOOPS
+from pipe.transforms.hoist import hoist
 
 if TYPE_CHECKING:
+    from pipe.lang.func import Func
     from pipe.lang.update import Update
 
 LoopVar = Var | RVar | RDom | str
@@ -350,6 +353,24 @@ class LoopDirectives(LoopHints):
     def allow_race_conditions(self) -> Self:
         """Promises that any RVar made concurrent from now on has steps that touch different points."""
         return self._commit(replace(self._nest, races="allowed"), "allow_race_conditions")
+
+    def hoist(self, var: LoopVar) -> Func:
+        """Moves the costliest arithmetic that points along `var` share to a new Func, which is returned."""
+        from pipe.lang.func import Func
+
+        name = self._find(self._nest, var).id
+        if self._branch:
+            raise ScheduleError(f"hoist changes the definition of {self._label}; call it before specialize")
+        definition = self._stage.definitions[self._number]
+        is_plain = not self._stage.is_opaque and name in definition.pure
+        if not (is_plain and (found := Redundancies(self._stage, definition).largest(name))):
+            raise ScheduleError(
+                f"hoist needs {name_of(var)} to be an unsplit Var of {self._label}, and some arithmetic "
+                "that does not depend on it, or that is repeated at several places along it"
+            )
+        new = hoist(self._stage, self._number, found)
+        self._record("hoist", var, result=new)
+        return Func._of(new)
 
     def specialize(self, condition: Value) -> Update:
         """Gives a copy of the loops so far, for the calls whose Params and sizes meet a condition."""

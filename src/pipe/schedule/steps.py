@@ -11,27 +11,10 @@ from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Source, Stage
 from pipe.lang.func import Func, wrapper_of
 from pipe.lang.storage_directives import MemoryType
+from pipe.schedule.directives import DIRECTIVES, Effect, has_effect
 
 ScheduleStep = dict[str, Any]
 """One directive as JSON. Tuned schedules are stored in this form, which docs/scheduling.md describes."""
-
-_DIRECTIVES = frozenset(
-    """split fuse reorder tile vectorize unroll parallel gpu_blocks gpu_threads gpu_tile gpu_single_thread
-    rfactor block_scan peel staged atomic compute_inline compute_root compute_at store_root store_at
-    fold_storage reorder_storage store_in in_ glsl unroll_steps sum_in_doubles
-    reduce_with separate tabulate""".split()  # noqa: SIM905
-)
-_GIVE_FUNCS = (
-    "in_",
-    "rfactor",
-    "sum_in_doubles",
-    "separate",
-    "tabulate",
-    "staged",
-    "reduce_with",
-    "block_scan",
-    "unroll_steps",
-)
 
 
 def _plain(value: Any) -> Any:
@@ -71,14 +54,14 @@ def _take(step: ScheduleStep, sources: dict[str, Source]) -> None:
         return Func._of(source)
 
     source, method, args = sources[step["stage"]], step["directive"], argument(step["args"])
-    if method not in _DIRECTIVES:
+    if method not in DIRECTIVES:
         raise ScheduleError("there is no such directive")
     if method == "in_":
         result = wrapper_of(source, args[0] if args else None)
     else:
         subject = func(source).update(step["update"]) if "update" in step else func(source)
         result = getattr(subject, method)(*args)
-    if method in _GIVE_FUNCS:
+    if has_effect(method, Effect.MAKES_FUNCS):
         names = step["gives"]
         for made, name in zip(result, names, strict=True) if isinstance(result, list) else [(result, names)]:
             made._stage.name = str(name)

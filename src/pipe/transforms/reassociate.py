@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Container, Sequence, Set
 
 from pipe.analysis.analysis import Analysis
+from pipe.analysis.redundancy import rounds_a_float
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import Node, is_const, walk
@@ -26,6 +27,15 @@ _SUMS = (Op.ADD, Op.SUB)
 
 def _index_parts(definition: Definition) -> list[Node]:
     return walk([*definition.coords, *(coord for read in definition.calls for coord in read.args)])
+
+
+def _rounded_places(definition: Definition, in_any_index: Container[Node]) -> list[Node]:
+    """Lists the floats behind each whole part that a definition takes of a place.
+
+    A stage of weights must find the same whole part as the stage that reads the pixels, or it is off by one.
+    """
+    floats = (part.args[0] for part in walk(definition.values) if rounds_a_float(part))
+    return walk(f for f in floats if f in in_any_index or list(map(type, f.free)) == [str])
 
 
 def signed_terms(total: Node, absorbed: Container[Node]) -> list[tuple[Node, int]]:
@@ -87,19 +97,18 @@ class Reassociator:
     def __init__(self, analysis: Analysis, strict: bool) -> None:
         self.strict, self._analysis = strict, analysis
         stages = analysis.pipeline.stages
-        self._in_indices = {
-            d: _index_parts(analysis.general[d]) for stage in stages for d in stage.definitions
-        }
-        feeding = {
-            part.ref for parts in self._in_indices.values() for part in parts if isinstance(part.ref, Stage)
-        }
+        in_indices = {d: _index_parts(analysis.general[d]) for stage in stages for d in stage.definitions}
+        feeding = {part.ref for parts in in_indices.values() for part in parts if isinstance(part.ref, Stage)}
         self._feeds_indices = set(producers_first([s for s in stages if s in feeding], Stage.sources))
         self._done: dict[tuple[Definition, bool], list[Node]] = {}
-        exact = [walk(d.values) for stage in self._feeds_indices for d in stage.definitions] + [
-            *self._in_indices.values()
-        ]
+        fed = walk(v for s in self._feeds_indices for d in s.definitions for v in analysis.general[d].values)
+        exact = set(fed).union(*in_indices.values())
+        self._exact = {
+            d: {*own, *_rounded_places(analysis.general[d], exact)} for d, own in in_indices.items()
+        }
         divides = (
-            part.op in (Op.DIV, Op.MOD, Op.SQRT) and part.type.is_float() for parts in exact for part in parts
+            part.op in (Op.DIV, Op.MOD, Op.SQRT) and part.type.is_float()
+            for part in exact.union(*self._exact.values())
         )
         self.exact_division = strict or any(divides)
         self.from_floats: set[Stage] = set()
@@ -117,7 +126,7 @@ class Reassociator:
         if (definition, fuse) not in self._done:
             floats_too = not self.strict and stage not in self._feeds_indices
             general = self._analysis.general[definition].values
-            values = _reassociated(general, set(self._in_indices[definition]), floats_too, fuse)
+            values = _reassociated(general, self._exact[definition], floats_too, fuse)
             self._done[definition, fuse] = list(map(self._analysis.specialise, values))
             if is_verifying():
                 verify(self._done[definition, fuse], "reassociation")

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from pipe.analysis.reductions import as_reduction
 from pipe.graph.stage import Definition, Stage, call, coordinate, define
 from pipe.graph.verify import verify_stages
-from pipe.ir.node import Node, Rewriter, substitution, var, with_args
+from pipe.ir.node import Node, Rewriter, substitution, var, walk, with_args
 from pipe.ir.ops import Op
 
 _RUNNING = "$running"
@@ -18,6 +18,10 @@ def _renaming(stage: Stage, names: Sequence[str]) -> Rewriter:
     """Gives a stage's Vars, and then its RVars, other names."""
     own = [*stage.vars, *(axis.name for axis in stage.updates[0].domain)]
     return substitution(dict(zip(own, map(coordinate, names))), simplifying=False)
+
+
+def _by_position(stage: Stage) -> Rewriter:
+    return _renaming(stage, [f"${i}" for i in range(stage.dimensions + len(stage.updates[0].domain))])
 
 
 def _with_running_value(step: Node, stage: Stage, value: Node) -> Node:
@@ -35,8 +39,17 @@ def loop_shape(stage: Stage) -> Hashable | None:
     reduction = as_reduction(stage, update)
     if not (reduction and reduction.ops and update.domain) or update.pure != stage.definitions[0].pure:
         return None
-    rename = _renaming(stage, [f"${i}" for i in range(stage.dimensions + len(update.domain))])
-    return stage.dimensions, tuple(axis[1:] for axis in update.domain), rename(update.predicate)
+    return stage.dimensions, tuple(axis[1:] for axis in update.domain), _by_position(stage)(update.predicate)
+
+
+def step_parts(stage: Stage) -> set[Node]:
+    """Finds the arithmetic that a reduction does anew in each step, in a form that others can share."""
+    rename, (update,) = _by_position(stage), stage.updates
+    rvars = {axis.name for axis in update.domain}
+    parts = walk(
+        update.values, lambda part: part.op not in (Op.CALL, Op.VAR) and not rvars.isdisjoint(part.free)
+    )
+    return {rename(part) for part in parts if not part.free <= rvars}
 
 
 def reduce_together(stages: Sequence[Stage], name: str) -> Stage:

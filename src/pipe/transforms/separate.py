@@ -1,34 +1,54 @@
-"""The rewrite behind `separate`: a reduction over a window takes one axis at a time.
+"""The rewrite behind `separate`: a reduction over several RVars takes one at a time.
 
-If a term depends on `y` and `r.y` only through `y + r.y`, each row's part of the window is the same for all
-of the windows that the row lies in.
+If a term depends on `y` and `r.y` only through a place such as `y + r.y`, each row's part of the window is
+the same for all of the windows that the row lies in. The place may be `2 * y + r.y` in a shrinking, or just
+`r.y` in a transform or a product of three matrices.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.reductions import as_reduction, identity_of
-from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define, is_formula
+from pipe.graph.stage import Axis, Definition, Stage, at_point, call, coordinate, define, is_formula
 from pipe.graph.verify import verify_stages
-from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, replaced, substitution, with_args
+from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, replaced, substitution, walk, with_args
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.simplify import cast, maximum
 from pipe.ir.types import I32, INDEX
+from pipe.transforms.reassociate import signed_terms
+
+_PLACE, _BASE = "$place", "$base"
+_ZERO = const(0, I32)
+
+
+class Place(NamedTuple):
+    """The coordinate `base + sign * rvar`, whose base depends on no variable but `var`."""
+
+    var: str
+    rvar: str
+    base: Node
+    sign: int
+
+    def at(self, step: Node) -> Node:
+        return node(Op.ADD if self.sign > 0 else Op.SUB, I32, [self.base, step])
+
+    def restated(self, term: Node, place: Node, base: Node, step: Node) -> Node:
+        """Rewrites a term for another `base`, with the RVar `step` past where it would give `place`."""
+        rvar = node(Op.SUB, I32, [place, base][:: self.sign]) + step
+        moved = replaced(term, {self.base: base}) if self.base.free else term
+        return substitution({self.rvar: rvar}, simplifying=False)(moved)
 
 
 class Separation(NamedTuple):
-    """How an update's term is the product of `weights` and of a part that slides along with a Var."""
+    """How an update's term is the product of `weights` and of a part that moves only with a `place`."""
 
     op: Op
-    rvar: str
-    var: str
-    sign: int
-    """That of the RVar, beside the Var."""
+    place: Place
     sliding: Node
     weights: tuple[Node, ...]
     """These depend on none of the other RVars."""
@@ -38,11 +58,16 @@ def _product(factors: Sequence[Node]) -> Node:
     return reduce(lambda a, b: node(Op.MUL, a.type, [a, b]), factors)
 
 
+def _additions(value: Node) -> set[Node]:
+    return set(walk([value], lambda part: part.op == Op.ADD))
+
+
 def _squares(value: Node) -> list[Node]:
     """Splits a multiple of a sum of squares into that multiple of each. Anything else stays whole."""
     varying = [arg for arg in value.args if arg.free]
-    if value.op == Op.ADD and all(arg.op == Op.MUL and arg.args[0] is arg.args[1] for arg in value.args):
-        return list(value.args)
+    terms = [t for t, _ in signed_terms(value, sums)] if (sums := _additions(value)) else []
+    if terms and all(term.op == Op.MUL and term.args[0] is term.args[1] for term in terms):
+        return terms
     is_negated = value.op == Op.NEG or (value.op == Op.SUB and is_const(value.args[0], 0))
     is_scaled = value.type.is_float() and value.op in (Op.MUL, Op.CAST, Op.DIV)
     if (
@@ -70,8 +95,7 @@ def _factors(term: Node, rvars: Set[str]) -> list[Node]:
         elif is_joint_weight and part.op == Op.EXP:
             found += [with_args(part, [each]) for each in _squares(part.args[0])]
         elif is_joint_weight and part.op == Op.CALL and is_formula(part.ref):
-            at = substitution(dict(zip(part.ref.vars, part.args)), simplifying=False)
-            pending.append(at(part.ref.definitions[0].values[0]))
+            pending.append(at_point(part)(part.ref.definitions[0].values[0]))
         else:
             found.append(part)
     return found
@@ -81,8 +105,8 @@ def _is_fixed(value: Node) -> bool:
     return not any(isinstance(name, str) for name in value.free)
 
 
-def _slides(term: Node, var: str, rvar: str, sign: int) -> bool:
-    """Whether a term is the same after one step forwards of the Var, and one back of the RVar."""
+def _slides(term: Node, place: Place) -> bool:
+    """Whether a term depends on a place's Var and RVar only through that place."""
     to_index = IndexConverter()
 
     def rule(old: Node, args: tuple[Node, ...]) -> Node:
@@ -91,9 +115,21 @@ def _slides(term: Node, var: str, rvar: str, sign: int) -> bool:
         is_place = old.op == Op.CALL or (old.op in COMPARISONS and args[0].type is I32)
         return with_args(old, list(map(to_index, args)) if is_place else args)
 
-    canonical = Rewriter(rule, lambda part: bool(part.free))
-    moved = substitution({var: coordinate(var) + sign, rvar: coordinate(rvar) - 1}, simplifying=False)
-    return canonical(term) is canonical(moved(term))
+    base = coordinate(_BASE) if place.base.free else place.base
+    restated = place.restated(term, coordinate(_PLACE), base, _ZERO)
+    canonical = Rewriter(rule, lambda part: bool(part.free))(restated)
+    return place.var not in restated.free and _BASE not in canonical.free
+
+
+def _places(term: Node, update: Definition, rvar: str) -> Iterator[Place]:
+    """Yields the places that a term may move with, plainest first."""
+    names = [str(name) for name in update.pure if name in term.free]
+    bases = {coordinate(name): name for name in names}
+    for part in walk([term], lambda part: rvar in part.free):
+        operands = part.args if part.type is I32 and part.op in (Op.ADD, Op.SUB) else ()
+        bases |= {arg: name for arg in operands for name in names if arg.free == {name}}
+    yield from (Place(name, rvar, base, sign) for base, name in bases.items() for sign in (1, -1))
+    yield from (Place(name, rvar, _ZERO, 1) for name in names if len(update.domain) > 1)
 
 
 def as_separation(stage: Stage, number: int, rvar: str) -> Separation | None:
@@ -105,16 +141,20 @@ def as_separation(stage: Stage, number: int, rvar: str) -> Separation | None:
         return None
     (op,), (term,), others = reduction.ops, reduction.terms, {axis.name for axis in update.domain} - {rvar}
     factors = _factors(term, others | {rvar}) if op == Op.ADD else [term]
-    for var, sign in ((str(var), sign) for var in update.pure for sign in (1, -1)):
-        sliding = [factor for factor in factors if _slides(factor, var, rvar, sign)]
+    for place in _places(term, update, rvar):
+        sliding = [factor for factor in factors if _slides(factor, place)]
         weights = tuple(factor for factor in factors if factor not in sliding)
         if any(rvar in each.free for each in sliding) and all(others.isdisjoint(w.free) for w in weights):
-            return Separation(op, rvar, var, sign, _product(sliding), weights)
+            return Separation(op, place, _product(sliding), weights)
     return None
 
 
-def _part(stage: Stage, update: Definition, found: Separation, term: Node, domain: Sequence[Axis]) -> Stage:
-    """Makes the stage that reduces a term over a domain, which may have no axis."""
+def _part(stage: Stage, update: Definition, found: Separation, step: Node, domain: Sequence[Axis]) -> Stage:
+    """Makes the stage that reduces the sliding part over a domain, which may have no axis.
+
+    Its Var stands for the place, from which it goes `step` further.
+    """
+    term = found.place.restated(found.sliding, coordinate(found.place.var), _ZERO, step)
     part, point = Stage(stage.name_for("part", "separate")), [c for c in update.coords if c.attr in term.free]
     start = identity_of(found.op, term.type) if domain else term
     part.definitions.append(define(part, point, [start], location=update.location))
@@ -129,18 +169,16 @@ def _combining(stage: Stage, like: Definition, found: Separation, term: Node, *d
     return define(stage, like.coords, [step], domain, location=like.location)
 
 
-def _read(part: Stage, found: Separation, offset: Node) -> Node:
-    moved = node(Op.ADD if found.sign > 0 else Op.SUB, I32, [coordinate(found.var), offset])
-    return call(part, [moved if name == found.var else coordinate(name) for name in part.vars])
+def _read(part: Stage, place: Place, step: Node) -> Node:
+    return call(part, [place.at(step) if name == place.var else coordinate(name) for name in part.vars])
 
 
 def separate(stage: Stage, number: int, found: Separation) -> Stage:
     """Leaves an update with one RVar. The new stage, which is returned, reduces over the others."""
-    update = stage.definitions[number]
-    own, others = ([a for a in update.domain if (a.name == found.rvar) == is_own] for is_own in (True, False))
-    at_zero = substitution({found.rvar: const(0, I32)}, simplifying=False)
-    part = _part(stage, update, found, at_zero(found.sliding), others)
-    term = _product([*found.weights, _read(part, found, coordinate(found.rvar))])
+    update, rvar = stage.definitions[number], found.place.rvar
+    own, others = ([a for a in update.domain if (a.name == rvar) == is_own] for is_own in (True, False))
+    part = _part(stage, update, found, _ZERO, others)
+    term = _product([*found.weights, _read(part, found.place, coordinate(rvar))])
     stage.definitions[number] = _combining(stage, update, found, term, *own)
     verify_stages([part, stage], "separate")
     return part
@@ -149,10 +187,10 @@ def separate(stage: Stage, number: int, found: Separation) -> Stage:
 def in_blocks(stage: Stage, number: int, found: Separation, size: int) -> Stage:
     """Takes an update's only RVar `size` steps at a time, from the returned stage, which has such runs."""
     update, (axis,) = stage.definitions[number], stage.definitions[number].domain
-    count, one = maximum(axis.extent, 0), Axis(axis.name, const(0, I32), const(size, I32))
-    part = _part(stage, update, found, found.sliding, [one])
-    place = axis.min + coordinate(axis.name) * size
-    blocks = _combining(stage, update, found, _read(part, found, place), one._replace(extent=count // size))
+    count, one = maximum(axis.extent, 0), Axis(axis.name, _ZERO, const(size, I32))
+    part = _part(stage, update, found, coordinate(axis.name), [one])
+    run = _read(part, found.place, axis.min + coordinate(axis.name) * size)
+    blocks = _combining(stage, update, found, run, one._replace(extent=count // size))
     rest = Axis(axis.name, axis.min + count // size * size, count % size)
     left = [] if is_const(rest.extent, 0) else [_combining(stage, update, found, found.sliding, rest)]
     stage.definitions[number : number + 1] = [blocks, *left]

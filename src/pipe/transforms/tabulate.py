@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from pipe.graph.pipeline import producers_first
-from pipe.graph.stage import Stage, call, coordinate, define, is_formula
+from pipe.graph.stage import Stage, at_point, call, coordinate, define, is_formula
 from pipe.graph.verify import verify_stages
-from pipe.ir.node import Node, Rewriter, node, replaced, substitution, walk, with_args
+from pipe.ir.node import Node, Rewriter, node, replaced, walk, with_args
 from pipe.ir.ops import Op
 from pipe.ir.types import I32
 
@@ -47,8 +47,7 @@ def _curves(values: list[Node], pointwise: dict[Stage, Curve]) -> dict[Node, Cur
     for part in (each for each in walk(values, lambda p: bool(p.free)) if each in outside_reads):
         curves = [found.get(arg) for arg in part.args if arg.free]
         if part.op == Op.CALL and part.ref in pointwise:
-            at = substitution(dict(zip(part.ref.vars, part.args)), simplifying=False)
-            found[part] = Curve(part, *map(at, pointwise[part.ref][1:]))
+            found[part] = Curve(part, *map(at_point(part), pointwise[part.ref][1:]))
         elif part.op.info.meaning and curves[0] and all(c and c.key is curves[0].key for c in curves):
             args = [found[arg].formula if arg.free else arg for arg in part.args]
             found[part] = Curve(part, with_args(part, args), curves[0].key)

@@ -16,6 +16,7 @@ from pipe.runtime.arrays import assign
 from pipe.runtime.builds.build import Build
 from pipe.runtime.builds.engine import FirstCall
 from pipe.runtime.geometry import Layout
+from pipe.schedule.directives import Effect, has_effect
 
 Run = Callable[[], None]
 
@@ -49,9 +50,8 @@ def _agree(got: Array, expected: Array, exactly: bool) -> bool:
 
 def _regroups(pipeline: Pipeline, build: Build) -> bool:
     methods = {directive.method for stage in pipeline.stages for directive in stage.directives}
-    return not methods.union(step["directive"] for step in build.request.steps or ()).isdisjoint(
-        {"rfactor", "sum_in_doubles", "separate", "tabulate", "atomic", "block_scan"}
-    )
+    methods.update(step["directive"] for step in build.request.steps or ())
+    return any(has_effect(method, Effect.ROUNDS_ANEW) for method in methods)
 
 
 class Trial:
