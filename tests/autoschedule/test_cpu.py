@@ -20,6 +20,7 @@ from tests.autoschedule.harness import (
     x,
     y,
 )
+from tests.tolerances import LONG_SUM
 
 
 def test_a_pointwise_producer_is_inlined():
@@ -165,6 +166,22 @@ def test_a_products_tile_fills_most_of_the_registers(vector_bytes, registers):
 
 def test_an_operand_that_lies_the_wrong_way_is_packed():
     assert Decisions(product(transposed=True), on_cpu()).stages["b_in_sum"].storage_order == (1, 0)
+
+
+def test_a_product_is_packed_through_the_stages_that_are_inline():
+    output = pipe.Func("rectified")
+    output[x, y] = pipe.max(product()[x, y], 0)
+    assert "b_in_sum" in Decisions(output, on_cpu()).stages
+
+
+def test_a_long_sum_of_few_products_goes_in_parts_that_fit_the_cache():
+    src, output = image(), pipe.Func("output")
+    r = pipe.RDom([(0, src.height())])
+    output[x, y] = pipe.sum(src[x, r] * src[y, r])
+    samples = np.random.default_rng(0).random((50_001, 40), np.float32)
+    run = pipe.compile(output, pipe.Target("cpu", threads=1))
+    np.testing.assert_allclose(run(samples, size=[40, 40]), samples.T.astype(float) @ samples, LONG_SUM)
+    assert "rfactor" in run.explain() and "sum_intm_staged" in run.explain()
 
 
 @pytest.mark.parametrize("strict", [False, True])

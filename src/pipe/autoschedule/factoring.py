@@ -1,11 +1,13 @@
-"""Parallelises large associative reductions with `rfactor`."""
+"""Cuts large associative reductions into parts with `rfactor`, for the cores or for the cache."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from pipe.analysis.reductions import Reduction, as_reduction
 from pipe.autoschedule.builder import Draft
+from pipe.autoschedule.model import Model, bytes_per_point
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.ops import Op
@@ -15,6 +17,7 @@ from pipe.transforms.rfactor import keeps_bounds
 
 MOST_PARTIAL_POINTS = 1 << 22
 _LANES = 256
+_FEWEST_USES = 8
 _FEWEST_STEPS = 1 << 15
 
 
@@ -55,13 +58,24 @@ def factor(draft: Draft, stage: Stage, update: Definition, preserved: Sequence[t
     return bool(preserved)
 
 
+def _parts_for_the_cache(model: Model, stage: Stage, update: Definition, cpu: Cpu) -> int:
+    """A product with few results and long sums reads its operands often, so each part's should fit."""
+    operands = {read.ref: model.count(model.bounds.needed[read.ref].spans) for read in update.calls}
+    points = sum(count for source, count in operands.items() if source is not stage)
+    size = sum(count * bytes_per_point(source) for source, count in operands.items() if source is not stage)
+    if math.prod(model.extents(update).values()) < _FEWEST_USES * points or size < 2 * cpu.cache_bytes:
+        return 1
+    parts = 2 * size // cpu.cache_bytes
+    return parts if parts * model.points(stage) * _FEWEST_USES <= points else 1
+
+
 def _parts(draft: Draft, stage: Stage, update: Definition, cpu: Cpu) -> int:
     """Gives the number of partial results that are worth having on a CPU."""
     model = draft.model
     steps, points = model.steps(update), model.points(stage)
-    if cpu.cores == 1 or model.parallel_points(update) >= 2 * cpu.cores or steps < _FEWEST_STEPS:
-        return 1
-    return min(4 * cpu.cores, MOST_PARTIAL_POINTS // points, steps // points)
+    lacks_work = cpu.cores > 1 and model.parallel_points(update) < 2 * cpu.cores and steps >= _FEWEST_STEPS
+    wanted = max(4 * cpu.cores * lacks_work, _parts_for_the_cache(model, stage, update, cpu))
+    return min(wanted, MOST_PARTIAL_POINTS // points, steps // points if lacks_work else steps // _LANES)
 
 
 def _factor_for_cpu(draft: Draft, stage: Stage, update: Definition, cpu: Cpu, strict: bool) -> bool:
@@ -77,6 +91,10 @@ def _factor_for_cpu(draft: Draft, stage: Stage, update: Definition, cpu: Cpu, st
     steps = -(-extents[outer] // parts)
     # Where the parts cut the only RVar, each is a whole number of vectors.
     loops.split(outer, r_part, outer, -(-steps // _LANES) * _LANES if inner == outer else steps)
+    if (
+        draft.model.parallel_points(update) >= _LANES
+    ):  # With its default loops, a part may be summed in registers.
+        loops.reorder(*(name for name in update.pure if name), r_part)
     preserved = [(r_part, part)]
     return factor(draft, stage, update, preserved)
 

@@ -26,7 +26,7 @@ SIDES = tuple(side for _, side in _CLASSES)
 _LONGEST_COLUMN = 1 << 13
 _LONG = 128
 """From this extent on, the last vector or tile of a loop wastes little, whatever the exact number is."""
-_MUCH_SMALLER = 16
+_MUCH_SMALLER, _MUCH_LONGER = 16, 4
 _NARROW = 1 << 30
 
 
@@ -103,11 +103,13 @@ class CallArray:
         name, dimensions = self.source.name, range(len(self.held))
         kinds = {d: known.get(("extent", name, d), known["buffer_extent", name, d])[0] for d in dimensions}
         guesses = guessed_extents([d for d in dimensions if kinds[d] != "equals"], side)
+        is_thin = not on_gpu and len(self.held) == 2 and min(self._whole) < _LONG
         return {
             d: extent
             for d, guess in guesses.items()
             if 0 < (extent := self._whole[d]) < (math.inf if is_volume else min(guess / 2, long))
             or (guess < side and extent > 2 * guess)
+            or (is_thin and extent >= _MUCH_LONGER * guess)
         }
 
     def estimate(self, d: int) -> int:

@@ -181,8 +181,10 @@ class _Counter:
                 self._before = max(self._before, -offset / step)
                 self._after = max(self._after, (offset + base.reach) / step)
                 if isinstance(source, Image):
-                    inside = self._model.number("extent", source.name, d) / step
-                    self._overhang = max(self._overhang, self._width - inside)
+                    beyond = self._width - self._model.number("extent", source.name, d) / step
+                    # A shrunken result is guessed to be as large as its input, and so seems to overhang.
+                    if beyond < _WIDEST_BORDER or self._model.has_known_shape:
+                        self._overhang = max(self._overhang, beyond)
 
     def _add_accesses(self, source: Source, wanted: Set[tuple[int, Point]], cycles: float) -> None:
         is_interleaved = source in self._fused.interleaved

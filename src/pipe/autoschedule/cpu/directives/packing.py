@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.cost.memory import NEAREST_CACHE
@@ -18,9 +18,17 @@ from pipe.graph.stage import Stage
 from pipe.ir.node import is_const
 from pipe.schedule.machine import Cpu
 
-_FEWEST_USES = 64
+_FEWEST_USES = 32
 _NARROW = 1 / 4
 _PANEL_BYTES, _TILES_PER_CORE = 256, 4
+
+
+def _only_serves(estimates: Estimates, reader: Stage, host: Stage, inline: Sequence[Stage]) -> bool:
+    """Whether an inline stage is computed nowhere but in its host. `inline` lists consumers first."""
+    own = {host}
+    for stage in inline:
+        own.update([stage] * own.issuperset(estimates.model.pipeline.consumers[stage]))
+    return reader in own
 
 
 def operands_to_pack(estimates: Estimates, group: Group, nest: Nest) -> Iterator[tuple[Image, Stage]]:
@@ -42,9 +50,7 @@ def operands_to_pack(estimates: Estimates, group: Group, nest: Nest) -> Iterator
         is_narrow = extents[0] <= _NARROW * extents_of(footprints.region(source))[0]
         is_large = extents.prod() * bytes_per_point(source) > NEAREST_CACHE
         is_dense = is_const(draft.arguments("stride", source.name, 0, 0), 1)
-        is_own = (
-            nest.in_registers if reader is stage else estimates.model.pipeline.consumers[reader] == [stage]
-        )
+        is_own = nest.in_registers if reader is stage else _only_serves(estimates, reader, stage, inline)
         if is_reused and is_narrow and is_large and is_dense and is_own and not others:
             yield source, reader
 
