@@ -184,6 +184,16 @@ def test_a_long_sum_of_few_products_goes_in_parts_that_fit_the_cache():
     assert "rfactor" in run.explain() and "sum_intm_staged" in run.explain()
 
 
+def test_a_joint_histogram_is_known_to_be_small_and_so_is_shared_among_the_cores():
+    src, output = pipe.ImageParam(np.uint8, 2, "src"), pipe.Func("output")
+    r = pipe.RDom([(0, src.width() - 1), (0, src.height())])
+    output[x, y] = 0
+    output[src[r.x, r.y], src[r.x + 1, r.y]] += 1
+    run = pipe.compile(output, pipe.Target("cpu", threads=4))
+    assert run(np.ones((1200, 1001), np.uint8), size=[256, 256])[1, 1] == 1200 * 1000
+    assert "rfactor" in run.explain()
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_float_sum_along_the_dense_axis_is_vectorized_along_it_unless_strict(strict):
     src, output = image(), pipe.Func("output")

@@ -11,6 +11,7 @@ from typing import Any
 from pipe.analysis.analysis import Analysis
 from pipe.analysis.arguments import Arguments, Fact, Key
 from pipe.analysis.bounds import Bounds
+from pipe.analysis.regions import Region
 from pipe.autoschedule.model import MOST_CHANNELS, MOST_INTERLEAVED, guessed_extents
 from pipe.graph.inputs import Image
 from pipe.graph.pipeline import Pipeline
@@ -93,17 +94,26 @@ class CallArray:
                 fact = ("same as", ("extent", name, d))
             yield ("buffer_extent", name, d), fact
 
-    def unusual_extents(self, known: Mapping[Key, Fact], side: int, on_gpu: bool) -> dict[int, int]:
-        """Gives the extents that are far from a picture's, such as those of a tensor or a thin matrix.
+    def _shortest_usual(self, side: int, on_gpu: bool) -> int:
+        """A GPU may not be filled by an input that is far smaller than the rest.
 
-        A GPU may not be filled by an input that is far smaller than the rest, so there its size counts too.
+        A CPU's cores may lack tiles if a result, a list or a thin matrix is far shorter than it was guessed.
         """
-        long = side // 2 if on_gpu and self.pixels * _MUCH_SMALLER < side * side else _LONG
+        if on_gpu:
+            return side // 2 if self.pixels * _MUCH_SMALLER < side * side else _LONG
+        if self.long_dimensions == 1:
+            return side * side // _MUCH_SMALLER
+        is_a_picture = isinstance(self.source, Image) and max(self._whole, default=0) <= side
+        return _LONG if is_a_picture else max(side // _MUCH_LONGER, _LONG)
+
+    def unusual_extents(self, known: Mapping[Key, Fact], side: int, on_gpu: bool) -> dict[int, int]:
+        """Gives the extents that are far from a picture's, such as those of a tensor or a thin matrix."""
+        long = self._shortest_usual(side, on_gpu)
         is_volume = self.long_dimensions > 2
         name, dimensions = self.source.name, range(len(self.held))
         kinds = {d: known.get(("extent", name, d), known["buffer_extent", name, d])[0] for d in dimensions}
         guesses = guessed_extents([d for d in dimensions if kinds[d] != "equals"], side)
-        is_thin = not on_gpu and len(self.held) == 2 and min(self._whole) < _LONG
+        is_thin = not on_gpu and len(self.held) == 2 and min(self._whole) < long
         return {
             d: extent
             for d, guess in guesses.items()
@@ -158,18 +168,26 @@ def _fits_its_array(stage: Stage, bounds: Bounds, evaluate: Evaluator) -> bool:
 
 
 def _shape_facts(
-    arrays: Sequence[CallArray], known: Mapping[Key, Fact], side: int, on_gpu: bool
+    arrays: Sequence[CallArray], known: Mapping[Key, Fact], side: int, on_gpu: bool, points_read: int
 ) -> dict[Key, Fact]:
     """Estimates the unusual extents. A result's count only if it is no mere crop of a picture."""
-    unusual = [
-        (array, d, n) for array in arrays for d, n in array.unusual_extents(known, side, on_gpu).items()
-    ]
     of_inputs = {n for array in arrays if isinstance(array.source, Image) for n in array.held}
+
+    def is_a_crop(array: CallArray, extent: int) -> bool:
+        is_a_summary = points_read > max(_MUCH_SMALLER * array.pixels, _CLASSES[0][0])
+        is_own_size = not on_gpu and (is_a_summary or extent > side)
+        return not (extent in of_inputs or array.long_dimensions > 2 or is_own_size)
+
     return {
         ("estimate", array.source.name, d): ("about", array.estimate(d))
-        for array, d, n in unusual
-        if n in of_inputs or array.long_dimensions > 2
+        for array in arrays
+        for d, extent in array.unusual_extents(known, side, on_gpu).items()
+        if not is_a_crop(array, extent)
     }
+
+
+def _points(region: Region, evaluate: Evaluator) -> int:
+    return math.prod(evaluate(span.extent) for span in region.spans) if evaluate(region.used) else 0
 
 
 def classify(
@@ -201,7 +219,10 @@ def classify(
         facts.update(array.window_facts(in_parts))
         facts.update(array.stride_facts(aligned and pixels > _CLASSES[0][0]))
     if shaped and not in_parts and pixels > _CLASSES[0][0]:
-        facts.update(_shape_facts(arrays, facts, side, aligned))
+        read = (
+            _points(region, evaluate) for source, region in bounds.needed.items() if isinstance(source, Image)
+        )
+        facts.update(_shape_facts(arrays, facts, side, aligned, max(read, default=0)))
     reach = [array.reach for array in arrays]
     for region in bounds.computed.values():
         if evaluate(region.used):

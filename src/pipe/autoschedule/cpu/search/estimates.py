@@ -27,6 +27,8 @@ _MOST_NESTS = 5
 _MINOR, _NEGLIGIBLE = 0.02, 5e-4
 _STORING = 30
 """In simple ops, for a point that goes through memory."""
+_SCALAR = 8
+"""A scatter's plain loops have no vectors, and so take this many times as long."""
 _MOST_WORK = 1000
 """The ops for each point beyond which a stage does not make the others seem any smaller."""
 
@@ -60,7 +62,10 @@ class Estimates:
         """The stages that take so little of the time that they get plain loops at the root."""
 
     def _minor_stages(self) -> set[Stage]:
-        times = {s: work + _STORING * self.model.points(s) for s, work in self._work.items()}
+        times = {
+            s: work * (_SCALAR if s.kind == "scatter" else 1) + _STORING * self.model.points(s)
+            for s, work in self._work.items()
+        }
         smallest, most = (
             sorted(times, key=times.__getitem__),
             _MINOR * min(sum(times.values()), 2 * max(times.values())),
