@@ -18,6 +18,8 @@ from pipe.transforms.rfactor import keeps_bounds
 MOST_PARTIAL_POINTS = 1 << 22
 _LANES = 256
 _FEWEST_USES = 8
+_POINTS_PER_CORE = 32
+"""A core needs whole vectors of results, and cache lines of its own."""
 _FEWEST_STEPS = 1 << 15
 
 
@@ -73,7 +75,11 @@ def _parts(draft: Draft, stage: Stage, update: Definition, cpu: Cpu) -> int:
     """Gives the number of partial results that are worth having on a CPU."""
     model = draft.model
     steps, points = model.steps(update), model.points(stage)
-    lacks_work = cpu.cores > 1 and model.parallel_points(update) < 2 * cpu.cores and steps >= _FEWEST_STEPS
+    lacks_work = (
+        cpu.cores > 1
+        and model.parallel_points(update) < _POINTS_PER_CORE * cpu.cores
+        and steps >= _FEWEST_STEPS
+    )
     wanted = max(4 * cpu.cores * lacks_work, _parts_for_the_cache(model, stage, update, cpu))
     return min(wanted, MOST_PARTIAL_POINTS // points, steps // points if lacks_work else steps // _LANES)
 

@@ -50,6 +50,7 @@ class Footprints:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._direct, self.through = cache(self._direct_of), cache(self._through)
+        self.gathered = cache(self._gathered)
         self.scope, self.region = cache(self._scope), cache(self._region)
 
     def _box(self, spans: Iterable[Interval]) -> Numbers:
@@ -98,6 +99,19 @@ class Footprints:
             found[source] = self._fitted(
                 probes, np.array([[*map(each, limits)] for each in evaluators], float)
             )
+        return found
+
+    def _gathered(self, definition: Definition, inline: Sequence[Stage]) -> set[Source]:
+        """Finds the sources along which just one step may read nearly anywhere, as in a warp or a table."""
+        found = set[Source]()
+        readers = [(None, definition), *((stage, each) for stage in inline for each in stage.definitions)]
+        for stage, each in readers:
+            for source, footprint in self._direct(each).items():
+                whole, one = map(
+                    extents_of, (self.region(source), footprint(np.tile(self.typical_point(each), 2)))
+                )
+                if stage in found or np.any((whole > _LONGEST_PROBE) & (2 * one > whole)):
+                    found.add(source)
         return found
 
     def within(self, stage: Stage, definition: Definition, box: Numbers) -> Numbers:

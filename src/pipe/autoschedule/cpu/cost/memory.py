@@ -57,6 +57,11 @@ class Traffic(NamedTuple):
         )
         return Traffic(tile, step, touched - tile, tile * far, hops * tile / touched * far, hops)
 
+    def at_most(self, tile: Numbers) -> Traffic:
+        """Gives the traffic of a tile that touches only so many bytes of its box."""
+        share = np.minimum(tile / self.tile, 1)
+        return Traffic(*(each * share for each in self._replace(again=0 * self.again)))
+
     def written(self) -> Traffic:
         return self._replace(tile=WRITING * self.tile, far=WRITING * self.far)
 

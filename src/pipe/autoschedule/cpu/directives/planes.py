@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from pipe.autoschedule.cpu.layout.channels import keeps_to_its_channel
 from pipe.autoschedule.cpu.search.estimates import Estimates
 from pipe.autoschedule.cpu.search.placement import Placement
@@ -33,4 +35,6 @@ def roots_by_plane(estimates: Estimates, placement: Placement) -> set[Stage]:
         may_move = stage not in roots or (is_large(stage) and not draft.is_pinned(stage))
         if may_move and inside.issuperset(pipeline.consumers[stage]):
             inside.add(stage)
-    return roots & inside - {output}
+    # The channels take turns, so each must have tiles for all of the cores by itself.
+    tiles = (g.tiles_in_a_plane for g in placement.groups if g.stage in inside and g.is_parallel)
+    return roots & inside - {output} if min(tiles, default=math.inf) >= estimates.cpu.cores else set()

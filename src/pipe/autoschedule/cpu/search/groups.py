@@ -32,6 +32,8 @@ _WAKING_CYCLES = 25_000
 _TASK_CYCLES = 300
 _BOUNDS_CODE = 50
 """The instructions that work out the bounds of a member."""
+_SPREAD = 2
+"""The points that a gather brings into the cache, for each one that does the reading."""
 _TINY = 1e-6
 
 
@@ -211,8 +213,12 @@ class Group:
             if source is not stage:
                 new = demand._replace(boxes=footprint(scope))
                 self.demands[source] = self.demands[source].joined(new) if source in self.demands else new
-                self._traffic[source] = self._traffic_of(source, self.demands[source], member.fused)
-                read = read + self._traffic[source].step
+                traffic = self._traffic_of(source, self.demands[source], member.fused)
+                read = read + traffic.step
+                if source in footprints.gathered(definition, member.fused.inline):
+                    touched = _SPREAD * extents_of(scope[0]).prod(-1) * bytes_per_point(source)
+                    traffic = traffic.at_most(touched)
+                self._traffic[source] = traffic
         return read
 
     def _traffic_of(self, source: Source, demand: Demand, fused: Fused) -> Traffic:
@@ -251,6 +257,13 @@ class Group:
     @property
     def tiling(self) -> Tiling:
         return self._tilings[self.best]
+
+    @property
+    def tiles_in_a_plane(self) -> float:
+        model, sizes = self._estimates.model, self.tiling.sizes
+        return model.tiles(
+            self.definition, {name: sizes[name] for name in model.long_vars(self.definition) if name in sizes}
+        )
 
     @property
     def is_parallel(self) -> bool:

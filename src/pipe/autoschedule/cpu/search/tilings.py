@@ -15,9 +15,14 @@ import numpy as np
 from pipe.autoschedule.cpu.cost.nests import Nest
 from pipe.autoschedule.footprints import Numbers
 
-_SIZES = (32, 64, 128, 256, 512, 1024, 2048), (1, 8, 16, 32, 64, 128, 256), (1, 4, 16), (1,)
+_SIZES: Sequence[tuple[int, ...]] = (
+    (32, 64, 128, 256, 512, 1024, 2048),
+    (1, 8, 16, 32, 64, 128, 256),
+    (1, 4, 16),
+    (1,),
+)
 """Besides its whole extent, the sizes to try for a tile's first Var, for its second, and so on."""
-_SIZES_OF_A_LINE = 1, 8, *_SIZES[0], 4096, 16384, 65536
+_SIZES_OF_A_LINE: tuple[int, ...] = 1, 8, *_SIZES[0], 4096, 16384, 65536
 
 
 class Tiling(NamedTuple):
@@ -40,6 +45,8 @@ class Tilings:
         """The Vars in `long` are cut to many sizes, and those in `planes` to one or not at all."""
         self.names, extents = [*long, *planes], nests[0].extents
         wanted = [_SIZES_OF_A_LINE] if len(long) == 1 else [_SIZES[min(i, 3)] for i in range(len(long))]
+        if len(long) > 1 and nests[0].along != long[0]:  # No vector runs along it.
+            wanted[0] = (1, 8, *wanted[0])
         sizes = [
             [*(size for size in own if 1.3 * size < extents[name]), extents[name]]
             for name, own in zip(self.names, [*wanted, *[(1,)] * len(planes)])

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pipe.analysis.reductions import as_reduction
+from pipe.autoschedule.affine import forms_of
 from pipe.autoschedule.cpu.cost.body import Body
 from pipe.autoschedule.cpu.cost.counting import LARGEST_BODY, Bodies, Fused, TooLarge
 from pipe.autoschedule.cpu.cost.nests import Kind, Nest
@@ -17,6 +18,7 @@ from pipe.ir.node import Node, is_const, walk
 _CHAINS = 4
 """The number of scalar scans that are interleaved, to hide the latency of each step."""
 _SCATTER_LANES = 8
+_NEAR = 64
 _LIGHT_SCATTER = 14
 """In simple ops. A step of floats that does less gains nothing from vectors, and must take them apart."""
 _MOST_POINTS = 16
@@ -50,7 +52,7 @@ class Unrolling:
         serial = next(iter([*self._rvars, *long]), None)
         if any(map(_is_computed, definition.coords)):
             # Lanes along a pure Var never meet. Along an RVar, they find their terms and then add in turn.
-            if long and extents[long[0]] >= 4 * _SCATTER_LANES:
+            if long and extents[long[0]] >= 4 * _SCATTER_LANES and self._keeps_to_rows(long[0]):
                 return "scatter", long[0]
             along = self._scattering_rvar()
             return ("scatter", along) if along else ("scalar", serial)
@@ -60,6 +62,15 @@ class Unrolling:
             return "scalar", serial
         is_flat = self._channels == definition.pure[2:3] != () and self._bodies.storage.is_flat(*self._fused)
         return "flat" if is_flat else "vector", name
+
+    def _keeps_to_rows(self, name: str) -> bool:
+        """Whether neighbours along a Var read near each other, which the parts of an image do not."""
+        reads = (read for read in self._definition.calls if read.ref is not self._fused.stage)
+        places = [
+            (d, coord) for read in reads for d, coord in enumerate(read.args) if not depends_on_data(coord)
+        ]
+        forms = forms_of(self._model, self._definition, (coord for _, coord in places))
+        return all(abs(forms[coord].slopes.get(name, 0)) <= (0 if d else _NEAR) for d, coord in places)
 
     def _scattering_rvar(self) -> str | None:
         """Gives a scatter's first long RVar, if vectors pay and the RVars inside it can be unrolled."""
