@@ -65,9 +65,9 @@ class PlacementWriter:
         """The loops in `outermost` stay outside the tiles."""
         (stage, *members), tiling = group.members, group.tiling
         (nest,) = _nests_of(group.members[stage], group.best)
-        operands = list(operands_to_pack(self._estimates, group, nest))
-        if operands and not members and nest.along in tiling.sizes:
-            tiling = panels(self._estimates.cpu, group, nest)
+        for_packing = panels(self._estimates.cpu, group, nest)
+        if operands := list(operands_to_pack(self._estimates, group, nest, for_packing)):
+            tiling = for_packing
         writer = LoopWriter(self._estimates, stage, self._draft.func(stage), nest)
         # A member that spans a whole dimension would be repeated if a guess at the extent cut it in two.
         is_bounded = bool(members) and all(map(self._estimates.model.is_unrollable, members))

@@ -31,10 +31,12 @@ def _only_serves(estimates: Estimates, reader: Stage, host: Stage, inline: Seque
     return reader in own
 
 
-def operands_to_pack(estimates: Estimates, group: Group, nest: Nest) -> Iterator[tuple[Image, Stage]]:
+def operands_to_pack(
+    estimates: Estimates, group: Group, nest: Nest, tiling: Tiling
+) -> Iterator[tuple[Image, Stage]]:
     """Yields each image with the stage that reads it. `nest` is that of the group's own stage."""
     draft, footprints, stage = estimates.draft, estimates.footprints, group.stage
-    if nest.body.steps == 1 or group.tiling.sizes.get(str(nest.across), 0) < _FEWEST_USES:
+    if nest.body.steps == 1 or tiling.sizes.get(str(nest.across), 0) < _FEWEST_USES:
         return
     across, along = (nest.definition.pure.index(name) for name in (nest.across, nest.along))
     inline, definition = (
@@ -46,6 +48,7 @@ def operands_to_pack(estimates: Estimates, group: Group, nest: Nest) -> Iterator
             continue
         reader, *others = (each for each in (stage, *inline) if source in each.sources())
         extents = extents_of(group.demands[source].boxes[0, group.best])
+        extents[0] = tiling.sizes.get(str(nest.along), extents[0])
         is_reused = footprint.slopes[along, 0] == 1 and not footprint.slopes[across].any()
         is_narrow = extents[0] <= _NARROW * extents_of(footprints.region(source))[0]
         is_large = extents.prod() * bytes_per_point(source) > NEAREST_CACHE
@@ -62,13 +65,15 @@ def panels(cpu: Cpu, group: Group, nest: Nest) -> Tiling:
     other operand is read more often, but so slowly that the hardware fetches it in time.
     """
     tiling, along, across = group.tiling, str(nest.along), str(nest.across)
+    if len(group.members) > 1 or not tiling.sizes.keys() >= {along, across}:
+        return tiling
     sizes = tiling.sizes | {
         along: max(nest.lanes, _PANEL_BYTES // nest.body.widest),
         across: nest.extents[across],
     }
     tiles = math.prod(nest.extents[name] / size for name, size in sizes.items())
     parts = math.ceil(_TILES_PER_CORE * cpu.cores / tiles) if group.is_parallel else 1
-    sizes[across] = max(sizes[across] // parts, tiling.sizes[across])
+    sizes[across] = max(sizes[across] // parts, tiling.sizes[across], min(_FEWEST_USES, sizes[across]))
     return tiling._replace(sizes=sizes)
 
 
