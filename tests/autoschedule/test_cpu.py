@@ -168,6 +168,23 @@ def test_an_operand_that_lies_the_wrong_way_is_packed():
     assert Decisions(product(transposed=True), on_cpu()).stages["b_in_sum"].storage_order == (1, 0)
 
 
+def test_a_pasted_or_tuned_schedule_keeps_the_copies_that_it_names():
+    (a, b), output = (pipe.ImageParam(np.float32, 2, name) for name in "ab"), pipe.Func("output")
+    k, ones = pipe.RDom([(0, a.width())]), np.ones((300, 300), np.float32)
+    output[x, y] = pipe.sum(a[k, y] * b[k, x])
+    (run := pipe.compile(output, "cpu"))(ones, ones)
+    exec(run.explain(), {"pipe": pipe, "output": output, "b": b})
+    (pasted := pipe.compile(output, "cpu", schedule="manual"))(ones, ones)
+    assert "b_in_sum" in run.placement and pasted.loop_nest() == run.loop_nest()
+
+
+def test_a_wrapper_may_be_staged():
+    src, output = image(), pipe.Func("output")
+    output[x, y] = src[x, y] + 1
+    src.in_().staged().compute_root()
+    assert pipe.compile(output, "cpu")(np.ones((3, 3), np.float32)).tolist() == [[2] * 3] * 3
+
+
 def test_a_product_is_packed_through_the_stages_that_are_inline():
     output = pipe.Func("rectified")
     output[x, y] = pipe.max(product()[x, y], 0)

@@ -78,6 +78,18 @@ def _stand_in(source: Source, consumer: Stage) -> Source:
     return source
 
 
+def inherit_wrappers(new: Stage, old: Stage) -> None:
+    """Has a stage that took over some of another's reads keep to the wrappers that those went through."""
+    pending = new.sources()
+    for source in pending:
+        if old in source.wrappers.values():
+            source.wrappers[new] = new  # As a part of the wrapper, it reads the source itself.
+        elif wrapper := source.wrappers.get(old):
+            pending.append(source.wrappers.setdefault(new, wrapper))
+        elif wrapper := source.wrappers.get(None):
+            pending.append(wrapper)
+
+
 def _leaves(stages: Sequence[Stage]) -> tuple[list[Image], list[Parameter]]:
     refs: dict[Any, None] = {}
     roots = [root for stage in stages for root in stage.nodes()]

@@ -13,6 +13,7 @@ from pipe.analysis.reductions import Reduction, as_reduction
 from pipe.analysis.redundancy import Redundancies
 from pipe.errors import DefinitionError, InputError, ScheduleError
 from pipe.graph.loops import CONCURRENT, Fuse, Loop, LoopKind, LoopNest, Split
+from pipe.graph.pipeline import inherit_wrappers
 from pipe.graph.stage import Directive, Requirement, Stage
 from pipe.graph.uses import both, either
 from pipe.ir.node import FALSE, TRUE, Node, node, walk
@@ -127,6 +128,9 @@ class LoopDirectives(LoopHints):
         update = self._number - 1 if self._number else None
         directive = Directive(method, tuple(plain), update, user_location(), result, self._path)
         self._stage.directives.append(directive)
+        for new in result if isinstance(result, list) else filter(None, [result]):
+            for old in (self._stage, *(arg for arg in args if isinstance(arg, Stage))):
+                inherit_wrappers(new, old)
         return self
 
     def _commit(self, nest: LoopNest, method: str, *args: Any) -> Self:

@@ -240,6 +240,8 @@ class Orientation:
         # A stage that must be inline may be so in a shader, which a copy on the CPU would not help.
         if not self._may_copy or stage.compute == "inline" or source not in stage.sources():
             return direct, math.inf
+        if isinstance(source, Stage) and source.compute == "inline" and not self._draft.is_pinned(source):
+            return direct, math.inf  # It is a rewrite's own helper, which a schedule cannot name.
         return direct, copying + min(by_dimension.values(), default=math.inf)
 
     def _read_cost_of(self, stage: Stage, choice: Choice, source: Source, dense: int | None) -> float:
