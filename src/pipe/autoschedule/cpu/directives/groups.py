@@ -59,7 +59,7 @@ class PlacementWriter:
         row, members = group.best, group.members.values()
         has_slices = any(each.is_in_steps[row] and stage in each.demand.hosts for each in members)
         box = {name: n for name, n in zip(nest.definition.pure, group.members[stage].fresh[row]) if name}
-        writer.write(box, group.tiling.is_sliced and has_slices, outer)
+        writer.write(box, group.tiling.is_sliced and has_slices, outer, stage is not group.stage)
 
     def _write_group(self, group: Group, outermost: Sequence[str]) -> None:
         """The loops in `outermost` stay outside the tiles."""

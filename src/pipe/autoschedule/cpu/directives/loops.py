@@ -100,8 +100,17 @@ class LoopWriter:
         names = [name for name in definition.pure if name and name in self._names]
         return sorted(names, key=lambda name: (name != self._nest.across, name not in channels, name in used))
 
-    def write(self, box: Mapping[str, float], is_sliced: bool, outer: Sequence[str]) -> None:
-        """Orders, unrolls and vectorizes the loops over a box with these extents. `outer` go outside them."""
+    def _is_a_long_transpose(self, box: Mapping[str, float], width: float) -> bool:
+        """Into the cache, such a one should follow its source's rows, a vector's worth of them at a time."""
+        nest = self._nest
+        is_plain = nest.kind == "vector" and not nest.definition.domain and nest.body.steps == 1
+        return is_plain and nest.body.crosses_rows and nest.lanes < width <= box[str(nest.across)]
+
+    def write(self, box: Mapping[str, float], is_sliced: bool, outer: Sequence[str], is_member: bool) -> None:
+        """Orders, unrolls and vectorizes the loops over a box with these extents. `outer` go outside them.
+
+        If the stage `is_member` of a group, it is written to the cache.
+        """
         nest, loops, definition = self._nest, self.loops, self._nest.definition
         names = self._names = {name: loop for name, loop in self._names.items() if loop not in outer}
         unrolled = [names.pop(name) for name in nest.whole if name in names]
@@ -109,6 +118,9 @@ class LoopWriter:
             blocks = {} if self._is_one_block else {nest.across: self._split(nest.across, "row", nest.points)}
             unrolled.append(names.pop(nest.across))
             names |= blocks
+        width = box.get(str(nest.along), nest.extents.get(str(nest.along), 1))
+        is_in_bands = is_member and nest.across in names and self._is_a_long_transpose(box, width)
+        bands = [self._split(str(nest.along), "lane", nest.lanes)] if is_in_bands else []
         innermost = [
             names.pop(name)
             for name in (*definition.pure[2:3] * (nest.kind == "flat"), nest.along)
@@ -116,11 +128,14 @@ class LoopWriter:
         ]
         rvars = [names.pop(axis.name) for axis in definition.domain if axis.name in names]
         slices = [rvars.pop()] if is_sliced and rvars else []
+        others = [names[name] for name in self._other_vars()]
         order = [
             *unrolled,
             *innermost,
             *rvars,
-            *(names[name] for name in self._other_vars()),
+            *others[:1],
+            *bands,
+            *others[1:],
             *slices,
             *outer,
         ]
@@ -131,7 +146,7 @@ class LoopWriter:
         for name in unrolled:
             loops.unroll(name)
         if nest.along and innermost and nest.kind != "scalar":
-            vector, width = innermost[0], box.get(nest.along, nest.extents[nest.along])
+            vector = innermost[0]
             is_exact = width < nest.extents[nest.along] or self._model.has_known_shape
             if nest.kind == "flat":
                 vector, width = (
