@@ -97,9 +97,8 @@ def _factor_for_cpu(draft: Draft, stage: Stage, update: Definition, cpu: Cpu, st
     steps = -(-extents[outer] // parts)
     # Where the parts cut the only RVar, each is a whole number of vectors.
     loops.split(outer, r_part, outer, -(-steps // _LANES) * _LANES if inner == outer else steps)
-    if (
-        draft.model.parallel_points(update) >= _LANES
-    ):  # With its default loops, a part may be summed in registers.
+    if draft.model.parallel_points(update) >= _LANES:
+        # This leaves the partial results with their default loops, so that they may be summed in registers.
         loops.reorder(*(name for name in update.pure if name), r_part)
     preserved = [(r_part, part)]
     return factor(draft, stage, update, preserved)

@@ -14,6 +14,8 @@ from pipe.graph.stage import Definition, Stage
 _LEAST_INVARIANT, _LEAST_WORK = 12, 1 << 18
 """In simple ops: for a point, and for a whole definition."""
 _LEAST_SHARING, _FEWEST_USES = 1.9, 8
+_MOST_STAGES = 48
+"""For one definition, since each takes time to compile."""
 
 
 def _pays(model: Model, definition: Definition, found: Redundancy, var: str) -> bool:
@@ -32,8 +34,9 @@ def _hoist_from(draft: Draft, stage: Stage, number: int) -> list[Stage]:
     if cost < _LEAST_INVARIANT or cost * math.prod(model.extents(definition).values()) < _LEAST_WORK:
         return []
     for var in model.long_vars(definition):
-        while found := Redundancies(written, written.definitions[number]).largest(var):
-            if not _pays(model, definition, found, var) or feeds_an_index(draft, stage):
+        while len(made) < _MOST_STAGES:
+            found = Redundancies(written, written.definitions[number]).largest(var)
+            if not found or not _pays(model, definition, found, var) or feeds_an_index(draft, stage):
                 break
             made.append(draft.loops(stage, definition).hoist(var)._stage)
     return made
