@@ -403,3 +403,10 @@ def test_a_stage_of_weights_takes_the_same_whole_part_as_the_index(has_data, tar
     f[x] = pipe.lerp(edge[first], edge[first + 1], weight[x])
     ramp = np.arange(3000, dtype=np.float32)
     np.testing.assert_allclose(pipe.compile(f, target)(ramp, size=[3000]), ramp / 41, 1e-6)
+
+
+def test_an_empty_input_may_be_read_by_an_update_of_no_steps(target):
+    src, steps, f = pipe.ImageParam(np.uint8, 3), pipe.Param(np.int32, "steps", 0), pipe.Func("f")
+    f[x, y] = 7
+    f[x, y] += src[x, y, pipe.RDom([(0, steps)])]
+    assert (pipe.compile(f, target)(np.zeros((4, 5, 0), np.uint8), size=[5, 4]) == 7).all()

@@ -42,6 +42,10 @@ def test_the_other_families_agree(target, family, count):
     assert len(agreeing(target, family, range(count))) == count
 
 
+def test_interleaved_scans_that_hold_a_reduction_are_not_packed_as_a_product():
+    assert agreeing("cpu", "gradients", [814010])
+
+
 @pytest.mark.parametrize("device", ["cpu", "opencl", "opengl"])
 def test_random_loops_agree_with_the_reference(device):
     require(device)

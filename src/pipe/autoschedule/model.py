@@ -64,7 +64,8 @@ def _within_the_inputs(numbers: dict[Hashable, Any], analysis: Analysis, bounds:
             (each for each in analysis.pipeline.images if each in bounds.needed),
         )
         spans = ((image, *each) for image in images for each in enumerate(bounds.needed[image].spans))
-        return math.prod(max(value(span.extent) / numbers["extent", i.name, d], 1) for i, d, span in spans)
+        held = ((span, max(numbers["extent", image.name, d], 1)) for image, d, span in spans)
+        return math.prod(max(value(span.extent) / extent, 1) for span, extent in held)
 
     for output in analysis.pipeline.outputs:
         for d in (d for d in range(output.dimensions) if not analysis.arguments.estimate(output.name, d)):

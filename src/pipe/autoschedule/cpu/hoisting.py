@@ -30,7 +30,7 @@ def _pays(model: Model, definition: Definition, found: Redundancy, var: str) -> 
 
 def _hoist_from(draft: Draft, stage: Stage, number: int) -> list[Stage]:
     model, definition, written = draft.model, stage.definitions[number], draft.func(stage)._stage
-    cost, made = model.costs[definition], []
+    cost, made = model.costs[definition], list[Stage]()
     if cost < _LEAST_INVARIANT or cost * math.prod(model.extents(definition).values()) < _LEAST_WORK:
         return []
     for var in model.long_vars(definition):

@@ -36,7 +36,8 @@ def operands_to_pack(
 ) -> Iterator[tuple[Image, Stage]]:
     """Yields each image with the stage that reads it. `nest` is that of the group's own stage."""
     draft, footprints, stage = estimates.draft, estimates.footprints, group.stage
-    if nest.body.steps == 1 or tiling.sizes.get(str(nest.across), 0) < _FEWEST_USES:
+    is_a_product = nest.body.steps > 1 and nest.along in nest.definition.pure
+    if not is_a_product or tiling.sizes.get(str(nest.across), 0) < _FEWEST_USES:
         return
     across, along = (nest.definition.pure.index(name) for name in (nest.across, nest.along))
     inline, definition = (
