@@ -3,15 +3,20 @@
 import gc
 import multiprocessing
 import os
+import random
+import signal
 import sys
 import threading
+import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import llvmlite.binding
 import numpy as np
 import pytest
 
 import pipe
+from pipe.backends.cpu.machine import llvm_lock
 from tests.robustness import children
 from tests.robustness.samples import blur, blurred, check_blur, compile_and_check, noise
 
@@ -53,6 +58,9 @@ def in_a_child(method, function, *args):
     child = multiprocessing.get_context(method).Process(target=function, args=args, daemon=True)
     child.start()
     child.join(90)
+    if child.is_alive():
+        os.kill(child.pid, signal.SIGABRT)  # Its fault handler then prints where it hangs.
+        child.join(5)
     assert child.exitcode == 0
 
 
@@ -90,6 +98,21 @@ def forking_while_other_threads_compile_and_run():
 
 def test_fork_after_and_during_work_on_the_cpu():
     children.run(forking_while_other_threads_compile_and_run)
+
+
+def compiling_while_llvms_lock_is_watched():
+    unguarded = []
+    llvmlite.binding.ffi.register_lock_callback(
+        lambda: llvm_lock._is_owned() or unguarded.append("".join(traceback.format_stack())), lambda: None
+    )
+    compile_and_check("cpu", random.randrange(1000, 60000))
+    gc.collect()
+    compile_and_check("cpu", 2)
+    assert not unguarded, unguarded[0]
+
+
+def test_no_thread_is_in_llvm_without_the_lock_that_a_fork_waits_for():
+    children.run(compiling_while_llvms_lock_is_watched)
 
 
 def forking_around_a_driver(target):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,14 @@ from pipe.schedule.machine import Cpu
 
 _USUAL_CACHE = 512 << 10
 _quota = cache(cpu_quota)
+
+llvm_lock = threading.RLock()
+"""Held for every call into LLVM, whose objects threads cannot share. A fork waits for it, or else the child
+could find llvmlite's own lock held for good."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release
+    )
 
 
 @dataclass(frozen=True)
@@ -42,10 +51,11 @@ class Processor:
 
 @cache
 def host() -> Processor:
-    import llvmlite.binding as llvm
+    with llvm_lock:
+        import llvmlite.binding as llvm
 
-    features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
-    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+        features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+        return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 def cores() -> int:

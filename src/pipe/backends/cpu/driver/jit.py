@@ -6,7 +6,6 @@ import ctypes
 import os
 import re
 import struct
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +18,7 @@ import llvmlite.binding as llvm
 from pipe.backends.cache import cached, read, write
 from pipe.backends.cpu.driver import codegen, workers
 from pipe.backends.cpu.driver.support import exports, support_module
-from pipe.backends.cpu.machine import Processor, host
+from pipe.backends.cpu.machine import Processor, host, llvm_lock
 from pipe.backends.exits import in_a_compiler
 from pipe.backends.interrupts import interruptibly
 from pipe.errors import DeviceError
@@ -30,8 +29,6 @@ _RECIPE = 1
 """Part of the cache's key. Raise it when `translate` would give other code for the same IR."""
 _TEXT_PER_WORKER = 100_000
 """Less IR than this compiles in the time that another worker takes to start."""
-_compiling = threading.RLock()
-"""LLVM's objects are not safe to share between threads."""
 _unused: deque[Any] = deque()
 """Engines to close. A finaliser can run in the midst of any call into LLVM, so it only adds to this."""
 
@@ -42,7 +39,7 @@ def _uses_llvm(function: Callable[_P, _T]) -> Callable[_P, _T]:
     @wraps(function)
     def apart(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         def work() -> _T:
-            with _compiling, in_a_compiler:
+            with llvm_lock, in_a_compiler:
                 return function(*args, **kwargs)
 
         return interruptibly(work)
@@ -50,6 +47,8 @@ def _uses_llvm(function: Callable[_P, _T]) -> Callable[_P, _T]:
     return apart
 
 
+@cache
+@_uses_llvm
 def _machine(processor: Processor) -> dict[str, Any]:
     """The arguments that name a processor to `codegen`."""
     features = ",".join(f"+{feature}" for feature in sorted(processor.features))
@@ -174,9 +173,3 @@ def load_function(sources: Sequence[str], name: str) -> Any:
     """
     _load_support()
     return _function_in(_objects(sources), name)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )
