@@ -12,7 +12,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from pipe.graph.stage import Definition, Stage, coordinate
-from pipe.ir.node import TRUE, Node, replaced, walk
+from pipe.ir.node import TRUE, Node, depends_on_data, replaced, walk
 from pipe.ir.ops import Op
 from pipe.ir.types import I32
 
@@ -44,10 +44,6 @@ def rounds_a_float(part: Node) -> bool:
     return is_to_whole and part.args[0].type.is_float()
 
 
-def _reads(part: Node) -> bool:
-    return not all(isinstance(name, str) for name in part.free)
-
-
 def _common_start(a: _Path, b: _Path) -> _Path:
     return tuple(p for p, q in zip(a, b) if p is q)
 
@@ -63,9 +59,7 @@ class Redundancies:
     def __init__(self, stage: Stage, definition: Definition) -> None:
         self._stage, self._definition = stage, definition
         self._variables = [*filter(None, definition.pure), *(axis.name for axis in definition.domain)]
-        self._in_indices = set(
-            walk([*definition.coords, *(c for read in definition.calls for c in read.args)])
-        )
+        self._in_indices = set(walk(definition.indices))
         self._arithmetic = walk(definition.values, is_arithmetic)
 
     def _guarded(self, var: str) -> set[Node]:
@@ -74,9 +68,8 @@ class Redundancies:
             p for p in self._arithmetic if p.op == Op.SELECT and not p.free.isdisjoint((var, self._stage))
         )
         arms = (arm for select in selects for arm in select.args[1:])
-        return set(
-            filter(_reads, walk(arms if self._definition.predicate is TRUE else self._definition.values))
-        )
+        guarded = walk(arms if self._definition.predicate is TRUE else self._definition.values)
+        return set(filter(depends_on_data, guarded))
 
     def _variables_of(self, part: Node) -> tuple[str, ...]:
         return tuple(name for name in self._variables if name in part.free)
@@ -114,7 +107,7 @@ class Redundancies:
         groups: dict[tuple[float, Hashable], list[Node]] = defaultdict(list)
         for part in walk(self._definition.values, lambda each: bool(each.free)):
             inner = 0 if part.op == Op.CALL else sum(costs.get(arg, 0) for arg in part.args)
-            costs[part] = inner + part.op.info.cpu_cost if _reads(part) else 0
+            costs[part] = inner + part.op.info.cpu_cost if depends_on_data(part) else 0
         for part in self._arithmetic:
             if _LEAST_REPEATED <= costs[part] <= _MOST_REPEATED and self._stage not in part.free:
                 groups[costs[part], (part.op, part.type, part.free)].append(part)

@@ -8,10 +8,10 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from pipe.autoschedule.affine import AffineForm, forms_of, vars_in
-from pipe.autoschedule.model import Model, depends_on_data
+from pipe.autoschedule.model import Model
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant
-from pipe.ir.node import Node, substitution
+from pipe.ir.node import Node, depends_on_data, substitution
 from pipe.ir.ops import Op
 
 _LONGEST_PERIOD = 16

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from pipe.autoschedule.model import Model, depends_on_data
+from pipe.autoschedule.model import Model
 from pipe.graph.stage import Definition
-from pipe.ir.node import Node, is_const, walk
+from pipe.ir.node import Node, depends_on_data, is_const, walk
 from pipe.ir.ops import Op
 from pipe.ir.types import INDEX
 

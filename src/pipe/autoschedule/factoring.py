@@ -37,7 +37,7 @@ def reassociable_reduction(stage: Stage, update: Definition, strict: bool) -> Re
 def feeds_an_index(draft: Draft, stage: Stage) -> bool:
     """Whether a stage's values reach any coordinate, directly or through other stages."""
     definitions = [d for each in draft.model.pipeline.stages for d in each.definitions]
-    indices = [i for d in definitions for i in (*d.coords, *(arg for read in d.calls for arg in read.args))]
+    indices = [i for d in definitions for i in d.indices]
     read = {source: None for index in indices for source in index.free if isinstance(source, Stage)}
     return stage in producers_first(read, Stage.sources)
 

@@ -12,12 +12,12 @@ from pipe.analysis.bounds import whole_pipeline
 from pipe.analysis.reach import reach
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.loop_tests import fuses_whole_test
-from pipe.autoschedule.model import bytes_per_point, depends_on_data, typical_numbers
+from pipe.autoschedule.model import bytes_per_point, typical_numbers
 from pipe.graph.iteration import Iteration, enclosing_loops, loops_of
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Source, Stage
 from pipe.ir.evaluate import Evaluator
-from pipe.ir.node import is_const, walk
+from pipe.ir.node import depends_on_data, is_const, walk
 from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, INDEX
 from pipe.schedule.machine import Machine

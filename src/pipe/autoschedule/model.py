@@ -20,7 +20,7 @@ from pipe.graph.inputs import Image
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.evaluate import Evaluator
 from pipe.ir.linear import terms_of
-from pipe.ir.node import TRUE, Node, const, is_const, walk
+from pipe.ir.node import TRUE, Node, const, depends_on_data, is_const, walk
 from pipe.ir.ops import Op
 
 _GATHER = 6
@@ -80,10 +80,6 @@ def _within_the_inputs(numbers: dict[Hashable, Any], analysis: Analysis, bounds:
 
 def bytes_per_point(source: Source) -> int:
     return sum(type.bytes() for type in source.types)
-
-
-def depends_on_data(value: Node) -> bool:
-    return any(not isinstance(name, str) for name in value.free)
 
 
 def is_gather(read: Node) -> bool:

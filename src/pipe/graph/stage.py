@@ -87,6 +87,11 @@ class Definition:
     def calls(self) -> list[Node]:
         return [found for found in walk(self.roots) if found.op == Op.CALL]
 
+    @property
+    def indices(self) -> list[Node]:
+        """The coordinates that it writes at, and those that it reads at."""
+        return [*self.coords, *(index for read in self.calls for index in read.args)]
+
     def map_nodes(
         self, change: Callable[[Node], Node], index: Callable[[Node], Node] | None = None
     ) -> Definition:

@@ -193,6 +193,10 @@ def is_const(value: Node, equal_to: float | None = None) -> bool:
     return value.op is _CONST and (equal_to is None or value.attr == equal_to)
 
 
+def depends_on_data(value: Node) -> bool:
+    return any(not isinstance(name, str) for name in value.free)
+
+
 def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> list[Node]:
     """Lists each node under `roots` once, operands first, skipping the subtrees that `enter` refuses."""
     seen: set[Node] = set()

@@ -14,7 +14,7 @@ from pipe.analysis.analysis import Analysis
 from pipe.analysis.redundancy import rounds_a_float
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Stage
-from pipe.ir.node import Node, is_const, walk
+from pipe.ir.node import Node, depends_on_data, is_const, walk
 from pipe.ir.ops import Op
 from pipe.ir.shapes import shape_of
 from pipe.ir.simplify import remake
@@ -23,10 +23,6 @@ from pipe.ir.verify import is_verifying, verify
 from pipe.transforms.weighted_sums import as_term, weighted_sum
 
 _SUMS = (Op.ADD, Op.SUB)
-
-
-def _index_parts(definition: Definition) -> list[Node]:
-    return walk([*definition.coords, *(coord for read in definition.calls for coord in read.args)])
 
 
 def _rounded_places(definition: Definition, in_any_index: Container[Node]) -> list[Node]:
@@ -66,8 +62,7 @@ def _reassociated(roots: Sequence[Node], exact: Set[Node], floats_too: bool, fus
     done: dict[Node, Node] = {}
     shapes: dict[Node, int] = {}
     for value in ordered:
-        is_named = any(not isinstance(name, str) for name in value.free)
-        shapes[value] = shape_of(value, shapes) if is_named else value.order
+        shapes[value] = shape_of(value, shapes) if depends_on_data(value) else value.order
         if value in sums and value not in absorbed:
             terms = signed_terms(value, absorbed)
             # The simplifier's order goes by names, which would give each stage of a chain its own code.
@@ -97,7 +92,7 @@ class Reassociator:
     def __init__(self, analysis: Analysis, strict: bool) -> None:
         self.strict, self._analysis = strict, analysis
         stages = analysis.pipeline.stages
-        in_indices = {d: _index_parts(analysis.general[d]) for stage in stages for d in stage.definitions}
+        in_indices = {d: walk(analysis.general[d].indices) for stage in stages for d in stage.definitions}
         feeding = {part.ref for parts in in_indices.values() for part in parts if isinstance(part.ref, Stage)}
         self._feeds_indices = set(producers_first([s for s in stages if s in feeding], Stage.sources))
         self._done: dict[tuple[Definition, bool], list[Node]] = {}

@@ -55,10 +55,6 @@ def _may_be_long(definition: Definition) -> bool:
     return sum(part.op == Op.ADD for part in walk(definition.values)) >= _LONG_SUM
 
 
-def _indices(definition: Definition) -> list[Node]:
-    return [*definition.coords, *(index for read in definition.calls for index in read.args)]
-
-
 def _used_as_indices(pipeline: Pipeline) -> set[Hashable]:
     """Finds the stages whose values reach an index.
 
@@ -66,7 +62,7 @@ def _used_as_indices(pipeline: Pipeline) -> set[Hashable]:
     """
     found: set[Hashable] = set()
     for stage in reversed(pipeline.stages):
-        found.update(*(index.free for definition in stage.definitions for index in _indices(definition)))
+        found.update(*(index.free for definition in stage.definitions for index in definition.indices))
         if stage in found:
             found.update(stage.sources())
     return found
@@ -116,7 +112,7 @@ class _Roller:
         if definition.predicate is not TRUE:
             return definition
         parts = walk(definition.values)
-        fixed = set(walk([*_indices(definition), *(part for part in parts if part.op == Op.SELECT)]))
+        fixed = set(walk([*definition.indices, *(part for part in parts if part.op == Op.SELECT)]))
         sums = {part for part in parts if part.op == Op.ADD and part not in fixed and stage not in part.free}
         uses = Counter([*definition.values, *(arg for part in parts for arg in part.args)])
         partial = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Stage, at_point, call, coordinate, define, is_formula
 from pipe.graph.verify import verify_stages
-from pipe.ir.node import Node, Rewriter, node, replaced, walk, with_args
+from pipe.ir.node import Node, Rewriter, depends_on_data, node, replaced, walk, with_args
 from pipe.ir.ops import Op
 from pipe.ir.types import I32
 
@@ -36,7 +36,7 @@ class Curve(NamedTuple):
 
 def _may_be_a_key(value: Node) -> bool:
     is_small = value.type.kind in ("int", "uint") and value.range[1] - value.range[0] < _MOST_ENTRIES
-    return is_small and not all(isinstance(name, str) for name in value.free)
+    return is_small and depends_on_data(value)
 
 
 def _curves(values: list[Node], pointwise: dict[Stage, Curve]) -> dict[Node, Curve]:

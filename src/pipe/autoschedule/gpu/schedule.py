@@ -14,9 +14,9 @@ from pipe.autoschedule.gpu.parallelism.reductions import factor_reductions, wide
 from pipe.autoschedule.gpu.parallelism.scans import spread_scans
 from pipe.autoschedule.gpu.search.kernels import KernelCandidate
 from pipe.autoschedule.gpu.search.placement import PlacementSearch
-from pipe.autoschedule.model import depends_on_data, is_gather
+from pipe.autoschedule.model import is_gather
 from pipe.graph.stage import Source, Stage
-from pipe.ir.node import is_const
+from pipe.ir.node import depends_on_data, is_const
 from pipe.ir.ops import Op
 from pipe.schedule.machine import Gpu
 

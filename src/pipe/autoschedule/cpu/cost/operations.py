@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from pipe.autoschedule.accesses import Index, indices_of
 from pipe.autoschedule.affine import vars_in
-from pipe.autoschedule.model import Model, depends_on_data
+from pipe.autoschedule.model import Model
 from pipe.graph.stage import Definition, Source
-from pipe.ir.node import Node, const, is_const, substitution, walk
+from pipe.ir.node import Node, const, depends_on_data, is_const, substitution, walk
 from pipe.ir.ops import Op
 from pipe.ir.ranges import narrowest
 

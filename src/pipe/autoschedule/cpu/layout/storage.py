@@ -8,11 +8,11 @@ from functools import cache
 
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.cpu.layout.channels import is_look_up, is_uniform, mixes_channels
-from pipe.autoschedule.model import depends_on_data, is_gather
+from pipe.autoschedule.model import is_gather
 from pipe.graph.inputs import Image
 from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Source, Stage
-from pipe.ir.node import is_const
+from pipe.ir.node import depends_on_data, is_const
 
 
 class Storage:

@@ -11,9 +11,8 @@ from pipe.autoschedule.affine import forms_of
 from pipe.autoschedule.cpu.cost.body import Body
 from pipe.autoschedule.cpu.cost.counting import LARGEST_BODY, Bodies, Fused, TooLarge
 from pipe.autoschedule.cpu.cost.nests import Kind, Nest
-from pipe.autoschedule.model import depends_on_data
 from pipe.graph.stage import Definition
-from pipe.ir.node import Node, is_const, walk
+from pipe.ir.node import Node, depends_on_data, is_const, walk
 
 _CHAINS = 4
 """The number of scalar scans that are interleaved, to hide the latency of each step."""

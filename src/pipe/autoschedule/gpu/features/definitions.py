@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from pipe.autoschedule.affine import AffineForm, forms_of, vars_in
 from pipe.autoschedule.gpu.features.stencils import Stencil, stencils_of
-from pipe.autoschedule.model import Model, depends_on_data, is_gather
+from pipe.autoschedule.model import Model, is_gather
 from pipe.graph.stage import Definition, Source
-from pipe.ir.node import Node, Rewriter, is_const, walk, with_args
+from pipe.ir.node import Node, Rewriter, depends_on_data, is_const, walk, with_args
 from pipe.ir.ops import Op
 from pipe.ir.types import BOOL, INDEX
 

@@ -7,9 +7,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from pipe.autoschedule.affine import AffineForm, vars_in
-from pipe.autoschedule.model import depends_on_data
 from pipe.graph.stage import Source
-from pipe.ir.node import Node
+from pipe.ir.node import Node, depends_on_data
 
 
 class Coordinate(NamedTuple):

@@ -14,10 +14,10 @@ from pipe.autoschedule.factoring import (
     open_to_factoring,
     reassociable_reduction,
 )
-from pipe.autoschedule.model import Model, bytes_per_point, depends_on_data
+from pipe.autoschedule.model import Model, bytes_per_point
 from pipe.graph.loops import Loop
 from pipe.graph.stage import Definition, Stage
-from pipe.ir.node import is_const
+from pipe.ir.node import depends_on_data, is_const
 from pipe.ir.ops import Op
 from pipe.ir.types import F64, Type
 from pipe.lang.loop_directives import LoopDirectives
