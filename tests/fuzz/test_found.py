@@ -410,3 +410,12 @@ def test_an_empty_input_may_be_read_by_an_update_of_no_steps(target):
     f[x, y] = 7
     f[x, y] += src[x, y, pipe.RDom([(0, steps)])]
     assert (pipe.compile(f, target)(np.zeros((4, 5, 0), np.uint8), size=[5, 4]) == 7).all()
+
+
+def test_an_update_whose_condition_never_holds_leaves_its_loops_empty(target):
+    c, src, f = pipe.Var("c"), pipe.ImageParam(np.float32, 2), pipe.Func("f")
+    f[x, c] = 1.0
+    r = pipe.RDom([(0, src.height()), (0, 2)])
+    r.where(c % 2 > 2)
+    f[0, c] = pipe.min(f[0, c], src[r.y, c])
+    assert pipe.compile(f, target)(np.zeros((3, 2), np.float32), size=[1, 3]).tolist() == [[1]] * 3

@@ -133,3 +133,12 @@ def test_a_peeled_step_that_reads_its_own_plane_still_may_not():
         table.update().peel(r.x)
     with pytest.raises(pipe.ScheduleError, match="race"):
         table.update().peel(r.y).update(1).parallel(r.x)
+
+
+def test_a_step_that_ignores_the_one_before_is_no_scan(target):
+    src, f, r = pipe.ImageParam(np.uint8, 2), pipe.Func("f"), pipe.RDom([(0, 9)])
+    f[x, y] = src[x, y]
+    f[r.x, y] = pipe.max(f[r.x - 1, y], pipe.u8(255))
+    with pytest.raises(pipe.ScheduleError, match="block_scan needs"):
+        f.update().block_scan(4)
+    assert pipe.compile(f, target)(np.zeros((1, 11), np.uint8)).tolist() == [[255] * 9 + [0, 0]]

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from pipe.analysis.reductions import operand_of
 from pipe.graph.stage import Definition, Stage, call, coordinate
-from pipe.ir.node import TRUE, Node, const, node, replaced, walk, with_args
+from pipe.ir.node import TRUE, Node, Rewriter, const, node, replaced, walk, with_args
 from pipe.ir.ops import Op
+from pipe.ir.simplify import remake
 from pipe.ir.types import F16, I32
 
 
@@ -71,6 +72,9 @@ def as_recurrence(stage: Stage, update: Definition) -> Recurrence | None:
     is_in_line = all(a is b for i, (a, b) in enumerate(zip(previous.args, update.coords)) if i != d)
     behind = _terms(node(Op.SUB, I32, [update.coords[d], previous.args[d]]))
     if len(moving) != 1 or abs(step) != 1 or not is_in_line or behind != {None: step}:
+        return None
+    # Where the previous value folds away, the first one is not read, and may not exist.
+    if (simplified := Rewriter(remake))(previous) not in walk([simplified(value)]):
         return None
     if not value.type.is_bool() and (gain := _gain(value, previous)) is not None:
         return Recurrence(d, step, Op.ADD, gain, previous)

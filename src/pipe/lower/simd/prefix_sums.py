@@ -51,7 +51,7 @@ def vectorize_prefix_sums(kernel: Kernel, context: PassContext) -> Kernel:
         is_interleaved = isinstance(rows, For) and rows.kind == "unrolled" and not rows.ordered
         if isinstance(rows, For) and is_interleaved and loop.var.attr not in rows.extent.free:
             body = rows.body
-        if not isinstance(store := body[0], Store) or not as_prefix_sum(flatten(body), loop.var):
+        if not body or not isinstance(store := body[0], Store) or not as_prefix_sum(flatten(body), loop.var):
             return (loop,)
         lanes = _REGISTERS * cpu.vector_bytes // store.buffer.type.bytes()
         if loop.var.range[1] < lanes:

@@ -23,6 +23,8 @@ _LONGEST_RUN = 64
 
 def is_recurrence(draft: Draft, stage: Stage, update: Definition, strict: bool) -> bool:
     """Whether an update is an associative scan that `block_scan` may reorder."""
+    if all(read.args == update.coords for read in update.calls if read.ref is stage):
+        return False  # The call's Params have folded the previous value away.
     written = draft.func(stage)._stage
     found = as_recurrence(written, written.definitions[stage.definitions.index(update)])
     return found is not None and not (strict and stage.types[0].is_float() and found.op in (Op.ADD, Op.MUL))
