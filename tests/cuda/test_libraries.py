@@ -200,3 +200,28 @@ def test_jax_arrays(jax):
     assert run.placement["f"] == "cuda"
     with pytest.raises(pipe.InputError, match="out is read-only"):
         run(array, out=array + 1)
+
+
+def test_a_recurring_call_notices_what_changes_at_the_same_address(torch):
+    src, f = pipe.ImageParam(np.float32, 2), pipe.Func("f")
+    f[x, y] = src[x, y] * 3
+    run, tensor = pipe.compile(f, "cuda"), torch.arange(64.0, device="cuda").view(8, 8)
+    out = torch.empty_like(tensor)
+
+    def warm():
+        for _ in range(40):
+            run(tensor, out=out)
+        return out.zero_()
+
+    assert torch.equal(run(tensor.T, out=warm()), tensor.T * 3)
+    with pytest.raises(pipe.InputError, match="int32"):
+        run(tensor.view(torch.int32), out=warm())
+    with pytest.raises(pipe.InputError, match="requires a gradient"):
+        run(tensor.detach().requires_grad_(), out=warm())
+    warm(), torch.cuda.synchronize()
+    with busy(torch) as stream:
+        tensor += 1
+        for _ in range(8):
+            run(tensor, out=out)
+    stream.synchronize()
+    same(out.cpu(), np.arange(1, 65).reshape(8, 8) * 3)

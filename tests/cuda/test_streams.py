@@ -143,3 +143,13 @@ def test_what_cannot_be_captured_is_refused_and_the_capture_goes_on(driver, on_s
             result = run(image)
         graph.replay()
         same(result, IMAGE * 3)
+
+
+def test_a_recurring_call_still_waits_for_another_stream_to_write_its_input(on_stream):
+    run, fill, image = chain(), tripled(), pipe.to_device(IMAGE, "cuda")
+    source, out = pipe.to_device(IMAGE + 1, "cuda"), run(image)
+    for _ in range(40):
+        run(image, out=out).wait()
+    with on_stream("writer"):
+        fill(source, out=image)
+    same(run(image, out=out), chained((IMAGE + 1) * 3))

@@ -130,6 +130,10 @@ class LaunchPlan:
         for action in actions:
             action(memory, values, None)
 
+    def replay(self, arrays: Sequence[Any], values: Sequence[Any]) -> bool:
+        """Repeats an earlier call that had these very arrays, as the user gave them, if it can."""
+        return False
+
 
 class Renderer(ABC):
     """States what a device can do, and writes its kernels. It needs no driver, so exports use it too.

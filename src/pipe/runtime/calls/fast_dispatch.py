@@ -72,10 +72,18 @@ def _on_device(executor: Executor, inputs: list[Any], like: list[Any], has_out: 
         if each.__class__ is not ndarray
     ]
     forms, makers = [each._form for each in like], [] if has_out else [each._maker() for each in like]
+    replay = executor.plan.replay
 
     def run(images: Sequence[Any], values: Sequence[Any], out: Any) -> Any:
         if (out is None) is has_out:
             return None
+        results: Sequence[Any] = (
+            (*map(operator.call, makers),) if out is None else out if out.__class__ in (list, tuple) else (out,)
+        )
+        if len(results) != len(forms):
+            return None
+        if replay((*images, *results), values):
+            return results
         arrays, seen = [*images], []
         for i, form, what in input_forms:
             if not hasattr(arrays[i], "_form"):
@@ -83,22 +91,13 @@ def _on_device(executor: Executor, inputs: list[Any], like: list[Any], has_out: 
             if arrays[i] is None or arrays[i]._form != form:
                 return None
             seen.append(arrays[i])
-        results: Sequence[Any]
-        if out is None:
-            arrays += (results := (*map(operator.call, makers),))
-        else:
-            results = out if out.__class__ in (list, tuple) else (out,)
-            if len(results) != len(forms):
+        for each, form in zip(results, forms):
+            if not hasattr(each, "_form") and ((each := adopt(each, "out")) is None or each._is_read_only()):
                 return None
-            for each, form in zip(results, forms):
-                if not hasattr(each, "_form") and (
-                    (each := adopt(each, "out")) is None or each._is_read_only()
-                ):
-                    return None
-                if each._form != form or any(map(each._overlaps, seen)):
-                    return None
-                arrays.append(each)
-                seen.append(each)
+            if has_out and (each._form != form or any(map(each._overlaps, seen))):
+                return None
+            arrays.append(each)
+            seen.append(each)
         executor.run(arrays, values)
         return results
 

@@ -78,14 +78,14 @@ class CudaDevice(BufferDevice):
                 f'{capability / 10}; use the "opencl" target'
             )
         self._architecture, self.thread = f"sm_{capability}", _Thread()
-        self._context = checked(driver.cuDevicePrimaryCtxRetain(ordinal))
+        self.context = checked(driver.cuDevicePrimaryCtxRetain(ordinal))
         self._streams: weakref.WeakValueDictionary[int, Stream] = weakref.WeakValueDictionary()
         self._garbage: deque[tuple[Callable[[Any], object], Any]] = deque()
         self._was_captured = False
         total = checked(driver.cuDeviceTotalMem(ordinal))
         super().__init__(name, True, Stream(DEFAULT), Memory(total, total, is_shared=False))
         self.pool = Pool(self._new_block, self.pool.most_bytes, self._free_block)
-        self.quarantine, self._blocks = Quarantine(self._context), set[Block]()
+        self.quarantine, self._blocks = Quarantine(self.context), set[Block]()
         """The blocks are held here, or the collector would finalise their streams along with a dead lease."""
         self.gpu = replace(
             ANY_GPU,
@@ -124,6 +124,13 @@ class CudaDevice(BufferDevice):
     def queue(self, default: Stream) -> None:
         self._default = default
 
+    def free_queue(self) -> Stream | None:
+        """Gives the caller's stream, unless work on it needs the care that `submit` takes."""
+        if CUDA.fork_guard.is_forked or self._was_captured:
+            return None
+        stream = self.queue
+        return None if stream.is_capturing() else stream
+
     def new_queue(self) -> Stream:
         return self.stream(int(checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))))
 
@@ -131,7 +138,7 @@ class CudaDevice(BufferDevice):
     def calling(self, action: str) -> Iterator[None]:
         """Also makes the context current, and permits allocation and the like while a graph is captured."""
         with super().calling(action):
-            checked(driver.cuCtxPushCurrent(self._context))
+            checked(driver.cuCtxPushCurrent(self.context))
             mode = driver.cuThreadExchangeStreamCaptureMode(_RELAXED)[1]
             try:
                 yield
@@ -162,13 +169,12 @@ class CudaDevice(BufferDevice):
         if CUDA.fork_guard.is_forked:
             CUDA.fork_guard.refuse_if_forked()
         thread, stream = self.thread, self.queue
-        if (
-            self._was_captured
-        ):  # Warm calls may allocate nothing, and so never reclaim an ended graph's memory.
+        # Warm calls may allocate nothing, and so never reclaim an ended graph's memory.
+        if self._was_captured:
             self._was_captured = False
             self._sweep(stream)
         before, thread.stream, is_captured = thread.stream, stream, stream.is_capturing()
-        driver.cuCtxPushCurrent(self._context)
+        driver.cuCtxPushCurrent(self.context)
         try:
             moved = [a for a in arrays if a.__class__ is not np.ndarray and a._token.stream is not stream]
             if not moved and not is_captured:
@@ -190,7 +196,7 @@ class CudaDevice(BufferDevice):
             driver.cuCtxPopCurrent()
 
     def marker(self, queue: Stream) -> Event:
-        driver.cuCtxPushCurrent(self._context)  # The exit asks for one outside `calling`.
+        driver.cuCtxPushCurrent(self.context)  # The exit asks for one outside `calling`.
         try:
             return queue.mark()
         finally:
@@ -212,7 +218,7 @@ class CudaDevice(BufferDevice):
     def finish(self) -> None:
         # This is `calling` written out, since that would add a third to the time of a small call.
         CUDA.fork_guard.refuse_if_forked()
-        driver.cuCtxPushCurrent(self._context)
+        driver.cuCtxPushCurrent(self.context)
         try:
             with exits.in_a_driver:
                 self.drain(stream := self.queue)

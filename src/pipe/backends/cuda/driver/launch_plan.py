@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pipe.backends.base import Action, Binding, Step
 from pipe.backends.buffers.launch_plan import BufferPlan, Scratch
 from pipe.backends.cpu.machine import cores
-from pipe.backends.cuda.driver.api import DriverError, as_device_error
+from pipe.backends.cuda.driver.identities import key_as_checked, key_as_given
 from pipe.backends.cuda.driver.launches import Graph
 from pipe.backends.cuda.driver.streams import Stream
 from pipe.ir.evaluate import Evaluator
@@ -19,7 +19,7 @@ from pipe.lower.host import program as host
 if TYPE_CHECKING:
     from pipe.backends.cuda.driver.device import CudaDevice
 
-_FEWEST_IN_A_GRAPH, _MOST_IN_A_GRAPH = 2, 4096
+_MOST_IN_A_GRAPH = 4096
 _MOST_KEYS = 32
 
 
@@ -76,34 +76,38 @@ class CudaPlan(BufferPlan):
             scratch = self.new_scratch()
             self.launch(actions, arrays, values, scratch)
             return scratch, self._launches, [self.device.tables[t.buffer] for t in self._tables.values()]
-        if len(self._launches) < _FEWEST_IN_A_GRAPH and not self._bytes:
-            self.launch(actions, arrays, values, None)
-            return None
         pool, owner = self.device.pool, (self._ticket, stream)
         workspace = pool.reclaim(owner) or _Workspace(self.new_scratch())
         # A profile's actions are new each time, and must run one by one.
-        if actions is not self._actions or self._needs_host or not self._replay(workspace, arrays, values):
+        if actions is not self._actions or self._needs_host or not self._as_graph(workspace, arrays, values):
             self._actions = actions
             self.launch(actions, arrays, values, workspace.scratch)
         pool.park(owner, workspace, self._bytes)
         return None
 
-    def _replay(self, workspace: _Workspace, arrays: Sequence[Any], values: Sequence[Any]) -> bool:
+    def _as_graph(self, workspace: _Workspace, arrays: Sequence[Any], values: Sequence[Any]) -> bool:
         """Makes a call as a graph, if calls on the same memory with the same Params keep coming."""
-        # 0.0 equals -0.0, but its text differs.
-        key = (
-            *[getattr(each, "_buffer", 0) for each in arrays],
-            *(map(str, values) if 0 in values else values),
-        )
-        try:
-            graph = workspace.graphs.get(key)
-            if graph is None and workspace.has_recurred(key):
-                launches = self.capture(self._actions, arrays, values, workspace.scratch, _MOST_IN_A_GRAPH)
-                if _FEWEST_IN_A_GRAPH <= len(launches) <= _MOST_IN_A_GRAPH:
-                    with self.device.calling("make a graph"):
-                        graph = workspace.graphs[key] = Graph(self.device, launches)
-            if graph is not None:
-                graph.run(self.device.queue)
-        except DriverError as error:
-            raise as_device_error(error, "run a graph of kernels") from error
+        device = self.device
+        key = key_as_checked(arrays, values, device.queue)
+        graph = workspace.graphs.get(key)
+        if graph is None and workspace.has_recurred(key):
+            launches = self.capture(self._actions, arrays, values, workspace.scratch, _MOST_IN_A_GRAPH)
+            if 0 < len(launches) <= _MOST_IN_A_GRAPH:
+                with device.calling("make a graph"):
+                    graph = workspace.graphs[key] = Graph(device, launches)
+        if graph is not None:
+            graph.run(device.queue)
+        return graph is not None
+
+    def replay(self, arrays: Sequence[Any], values: Sequence[Any]) -> bool:
+        # A key is in the table only once a call with it has passed every check, and needed no other stream.
+        device = self.device
+        if (stream := device.free_queue()) is None:
+            return False
+        workspace = device.pool.reclaim(owner := (self._ticket, stream))
+        if workspace is None:
+            return False
+        if graph := workspace.graphs.get(key_as_given(arrays, values)):
+            graph.run(stream)
+        device.pool.park(owner, workspace, self._bytes)
         return graph is not None

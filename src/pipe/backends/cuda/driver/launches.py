@@ -10,7 +10,7 @@ from cuda.bindings import driver
 
 from pipe.backends.buffers.launch_plan import Dispatch, Launcher
 from pipe.backends.cuda.capabilities import MOST_GROUPS
-from pipe.backends.cuda.driver.api import DriverError, checked, when_dropped
+from pipe.backends.cuda.driver.api import DriverError, as_device_error, checked, when_dropped
 from pipe.backends.cuda.driver.streams import Stream
 
 if TYPE_CHECKING:
@@ -70,6 +70,7 @@ class Graph:
     """Launches that run in order, with the arguments that they have now, for the price of about one."""
 
     def __init__(self, device: CudaDevice, dispatches: Sequence[Dispatch]) -> None:
+        self._context = device.context
         graph, last = checked(driver.cuGraphCreate(0)), list[Any]()
         try:
             for launch in map(Launch, dispatches):
@@ -86,4 +87,10 @@ class Graph:
         when_dropped(self, device.dispose, driver.cuGraphExecDestroy, self._handle)
 
     def run(self, stream: Stream) -> None:
-        checked(driver.cuGraphLaunch(self._handle, stream.handle))
+        driver.cuCtxPushCurrent(self._context)
+        try:
+            (status,) = driver.cuGraphLaunch(self._handle, stream.handle)
+        finally:
+            driver.cuCtxPopCurrent()
+        if status:
+            raise as_device_error(DriverError(status), "run a graph of kernels")
