@@ -114,6 +114,22 @@ def test_a_large_sum_becomes_a_tree_unless_it_is_strict():
     assert chosen.device("output") == "cpu" and "strict=True" in chosen.reasons["output"]
 
 
+def test_a_whole_image_takes_two_kernels_and_its_rows_take_one():
+    src, output = image(), pipe.Func("output")
+    output[y] = pipe.sqrt(pipe.sum(src[pipe.RDom([(0, src.width())]), y]))
+    for func, count in ((total(), 2), (output, 1)):
+        kernels = Decisions(func, on_gpu()).kernels
+        assert len(kernels) == count and local_bytes(kernels[0])
+
+
+def test_a_histogram_counts_in_local_memory_though_its_size_is_not_promised():
+    src, counts = pipe.ImageParam(np.uint8, 3, "src"), pipe.Func("counts")
+    r = pipe.RDom(src)
+    counts[x] = 0
+    counts[src[r.x, r.y, r.z] // 4] += 1
+    assert 64 * 4 in map(local_bytes, Decisions(counts, on_gpu()).kernels)
+
+
 @pytest.mark.parametrize("units, in_blocks", [(128, True), (4, False)])
 def test_a_scan_is_cut_into_blocks_if_its_rows_cannot_fill_the_device(units, in_blocks):
     assert ("block_scan" in Decisions(running_sum(), on_gpu(units=units)).used()) == in_blocks

@@ -1,5 +1,6 @@
-"""Random long float sums, with their values in doubles."""
+"""Random long float sums and other long reductions, with their values in doubles."""
 
+import math
 import random
 
 from tests.fuzz.case import Case, Input, Output, lines_about
@@ -60,6 +61,29 @@ def _reduction(rng, extents):
     return lines, [extents[d] for d in kept], f"({exact}).sum({tuple(summed)})"
 
 
+def _search(rng, extents):
+    """The place or the value of an extreme among few levels, so that there are many equal ones."""
+    longest = extents.index(max(extents))
+    summed = [d for d in range(len(extents)) if d == longest or rng.random() < 0.5]
+    rng.shuffle(summed)
+    kept = [d for d in range(len(extents)) if d not in summed]
+    lines, rvars = _domain(rng, extents, summed)
+    read = f"src[{', '.join(rvars.get(d, _VARS[d]) for d in range(len(extents)))}]"
+    type, levels = rng.choice(["u8", "i16", "i32", "f32", "f64"]), rng.choice([2, 50, 251])
+    term, f = (
+        f"pipe.{type}(pipe.i32(pipe.min(abs({read}), 64.0) * 1024) % {levels})",
+        ", ".join(_VARS[d] for d in kept),
+    )
+    exact = f"((np.minimum(abs(a), 64) * 1024).astype(int) % {levels}).transpose({(*kept, *summed[::-1])})"
+    way, rows = rng.choice(["min", "max"]), f"{exact}.reshape({(*(extents[d] for d in kept), -1)})"
+    if rng.random() < 0.3:
+        lines.append(f"f[{f or '()'}] = pipe.f32(pipe.{way}imum(r, {term}))")
+        return lines, [extents[d] for d in kept], f"{rows}.{way}(-1)"
+    place = " + ".join(f"best[{i}] * {math.prod(extents[d] for d in summed[:i])}" for i in range(len(summed)))
+    lines += [f"best = pipe.arg{way}(r, {term})", f"f[{f or '()'}] = pipe.f32(({place}) % 4099)"]
+    return lines, [extents[d] for d in kept], f"{rows}.arg{way}(-1) % 4099"
+
+
 def _scatter(rng, extents):
     lines, rvars = _domain(rng, extents, range(len(extents)))
     bins, place = rng.choice([1, 2, 7, 256, 3000]), ", ".join(rvars.values())
@@ -109,9 +133,8 @@ def _to_func_order(rank):
 def random_sum(seed, target):
     rng = random.Random(seed)
     extents = _extents(rng)
-    lines, size, exact = rng.choices([_reduction, _scatter, _prefix_sum, _window], [6, 2, 2, 1])[0](
-        rng, extents
-    )
+    (write,) = rng.choices([_reduction, _search, _scatter, _prefix_sum, _window], [6, 3, 2, 2, 1])
+    lines, size, exact = write(rng, extents)
     kind = rng.choice(["equal", "equal", "uniform", "spread", "first is large"])
     data = f'one_signed("{kind}", {array_shape(extents)}, {rng.randrange(1000)})'
     lines = [f'src = pipe.ImageParam(np.float32, {len(extents)}, "src")', 'f = pipe.Func("f")', *lines]

@@ -419,3 +419,22 @@ def test_an_update_whose_condition_never_holds_leaves_its_loops_empty(target):
     r.where(c % 2 > 2)
     f[0, c] = pipe.min(f[0, c], src[r.y, c])
     assert pipe.compile(f, target)(np.zeros((3, 2), np.float32), size=[1, 3]).tolist() == [[1]] * 3
+
+
+def test_a_table_keeps_the_guard_of_a_read_and_revives_none_that_folds_away():
+    src, flags = pipe.ImageParam(np.uint8, 1), pipe.ImageParam(np.bool, 1)
+    guarded, f, g = pipe.funcs("guarded f g")
+    guarded[x] = pipe.sqrt(pipe.f32(pipe.select(x + 1 < src.width(), src[x + 1], 4)))
+    f[x] = pipe.sin(pipe.f32(pipe.u8(guarded[2 * x])))
+    f.tabulate()
+    np.testing.assert_allclose(pipe.compile(f)(np.uint8([0, 9, 0]), size=[2]), np.sin([3, 2]), 1e-5)
+    g[x] = pipe.u8(flags[x + 1]) // 5
+    with pytest.raises(pipe.ScheduleError, match="tabulate needs"):
+        g.tabulate()
+
+
+def test_the_absolute_value_of_a_coordinate_with_a_wild_bound_is_bounded(target):
+    src, step, (f, g) = pipe.ImageParam(np.int32, 1), pipe.Param(np.int32, "step", 1), pipe.funcs("f g")
+    f[x] = src[pipe.i32(abs(x * 4 - 3))]
+    g[x] = f[x * step]
+    assert pipe.compile(g, target)(np.arange(6, dtype=np.int32), size=[3]).tolist() == [3, 1, 5]

@@ -12,7 +12,7 @@ from pipe.analysis.arguments import Arguments, step_number
 from pipe.analysis.guards import compares_a_var, guarded_calls, implied_guard
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.interval_rules import either_float
-from pipe.analysis.intervals import Intervals
+from pipe.analysis.intervals import Intervals, tamed
 from pipe.analysis.regions import Interval
 from pipe.errors import UnboundedReadError
 from pipe.graph.inputs import Image
@@ -21,15 +21,14 @@ from pipe.graph.pipeline import Pipeline, producers_first
 from pipe.graph.stage import Definition, Level, Source, Stage, at_point, call, coordinate
 from pipe.graph.verify import verify_pipeline
 from pipe.ir.evaluate import Evaluator
-from pipe.ir.node import Node, Rewriter, const, node, substitution, var, walk
+from pipe.ir.node import Node, Rewriter, const, depends_on_data, node, substitution, var, walk
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.ranges import COORDINATES
-from pipe.ir.simplify import all_of, cast, clamp, make, maximum, select
+from pipe.ir.simplify import all_of, cast, make, maximum, select
 from pipe.ir.types import I32, INDEX
 
 _UNBOUNDED = 1 << 28
 """An index that data alone can move this far has, in effect, no bound."""
-_WILD = 1 << 40
 
 
 def _may_be_in_place(source: Source) -> bool:
@@ -134,6 +133,9 @@ class Analysis:
                 if compares_a_var(a, b) or (old.op in (Op.EQ, Op.NE) and (_clamps(a, b) or _clamps(b, a))):
                     to_index.must_fit(a, b, *attempt.unwrapped)
                     return make(old.op, old.type, a, b)
+            if old.op == Op.EQ and (limit := _limit_of_tail(*args)) is not None:
+                to_index.must_fit(place := to_index(args[1]))
+                return place <= to_index(limit)
             return self._simplified(old, args)
 
         convert = Rewriter(rule)
@@ -219,7 +221,7 @@ class Analysis:
         interval = self._value_intervals[source][read.attr]
         at_ends = substitution(
             {
-                f"{side} {d}": _tamed(end)
+                f"{side} {d}": tamed(end)
                 for d, span in enumerate(spans)
                 for side, end in span._asdict().items()
             }
@@ -266,9 +268,11 @@ def _clamps(limited: Node, coord: Node) -> bool:
     return is_limit and any(arg is coord or _clamps(arg, coord) for arg in limited.args)
 
 
-def _tamed(end: Node) -> Node:
-    """Clamps a huge bound, such as a product of Params, to Int(32). Entry checks make that safe."""
-    return clamp(end, *COORDINATES) if max(map(abs, end.range)) > _WILD else end
+def _limit_of_tail(limited: Node, place: Node) -> Node | None:
+    """Gives `limit` for `min(place, limit) == place`, with which `rfactor` skips the tail of a split."""
+    is_test = limited.op == Op.MIN and place.type is I32 and place in limited.args and len(place.free) > 1
+    limits = [arg for arg in limited.args if not arg.free] if is_test and not depends_on_data(place) else []
+    return limits[0] if limits else None
 
 
 def _outcomes(stage: Stage, index: int, value: Node) -> list[Node]:

@@ -10,14 +10,15 @@ from pipe.analysis.regions import Interval, Region
 from pipe.ir.linear import combine
 from pipe.ir.node import ONE, TRUE, ZERO, Node, const, walk
 from pipe.ir.ops import Op
-from pipe.ir.ranges import ANY_FLOAT, fits
-from pipe.ir.simplify import cast, maximum, minimum, select
+from pipe.ir.ranges import ANY_FLOAT, COORDINATES, fits
+from pipe.ir.simplify import cast, clamp, maximum, minimum, select
 from pipe.ir.types import I32, I64, INDEX, U64, Type
 
 ValueOfCall = Callable[[Node, Sequence[Interval]], Interval | None]
 _DEEPEST_GUARD = 8
 _SAFE = 1 << 62
 _MODEST = 1 << 28
+_WILD = 1 << 40
 
 
 def _constant(value: Node) -> Interval | None:
@@ -38,6 +39,11 @@ def _wrapped(exact: Interval, type: Type) -> Interval | None:
         return None
     inside = (exact.low >= type.low) & (exact.high <= type.high)
     return Interval(select(inside, exact.low, type.low), select(inside, exact.high, type.high))
+
+
+def tamed(end: Node) -> Node:
+    """Clamps a huge bound, such as a product of Params, to Int(32). Entry checks make that safe."""
+    return clamp(end, *COORDINATES) if max(map(abs, end.range)) > _WILD else end
 
 
 def _is_huge(end: Node) -> bool:
@@ -121,7 +127,7 @@ class Intervals:
                 return None
             return around(*(cast(INDEX, cast(value.type, end)) for end in known[0]))
         if value.op == Op.CAST and value.args[0].type is INDEX and value.type is I32:
-            return known[0]  # Coordinates are checked to fit.
+            return Interval(*map(tamed, known[0]))  # Coordinates are checked to fit.
         if value.op in (Op.AND, Op.OR, Op.XOR) and value.range[1] - value.range[0] < _MODEST:
             return None  # Constant bounds give constant extents, which are worth more than tight ones.
         exact = (

@@ -45,7 +45,8 @@ def feeds_an_index(draft: Draft, stage: Stage) -> bool:
 def may_factor(draft: Draft, stage: Stage, update: Definition, strict: bool) -> Reduction | None:
     """Gives an update as a Reduction, or None if factoring is illegal or loses bounds that an index needs."""
     reduction = None if update.nest.steps else reassociable_reduction(stage, update, strict)
-    loses_bounds = reduction and not keeps_bounds(stage, stage.definitions.index(update))
+    has_bounds = reduction and set(reduction.ops or ()) != {Op.ADD}  # Nothing is known of a sum's values.
+    loses_bounds = has_bounds and not keeps_bounds(stage, stage.definitions.index(update))
     return None if loses_bounds and feeds_an_index(draft, stage) else reduction
 
 

@@ -9,10 +9,12 @@ from pipe.analysis.reductions import Reduction, as_factorable, respelled
 from pipe.graph.loops import Fuse, Loop, LoopNest, Split
 from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
 from pipe.graph.verify import verify_stages
-from pipe.ir.node import Node, const, node, substitution, walk
+from pipe.ir.node import Node, const, depends_on_data, is_const, node, substitution, walk
 from pipe.ir.ops import COMPARISONS, Op
-from pipe.ir.simplify import all_of, cast, maximum, minimum
+from pipe.ir.simplify import all_of, cast, clamp, compare, maximum, minimum, select
 from pipe.ir.types import F32, F64, I32, Type
+
+_MOST_FIXED_BINS = 1 << 14
 
 
 def _with_guards_kept(stage: Stage, update: Definition) -> Definition:
@@ -56,13 +58,18 @@ def _with_loops_as_domain(update: Definition) -> tuple[Definition, tuple[Split |
     starts = {axis.name: axis.min for axis in update.domain}
     domain = [Axis(loop.id, starts.get(loop.id, const(0, I32)), extents[loop.id]) for loop in loops]
     offsets = {axis.name: coordinate(axis.name) - axis.min for axis in domain}
-    conditions = []
+    splits = [step for step in applied if isinstance(step, Split)]
+    split_again, conditions = {step.outer for step in splits} & {step.old for step in splits}, []
     for step in reversed(applied):
         if isinstance(step, Split):
             offset = offsets[step.outer] * step.factor + offsets[step.inner]
-            conditions.append(offset < extents[step.old])
+            if step.old in split_again:
+                offsets[step.old] = offset  # The test of the loop that it was split from covers it.
+                continue
             # The predicate skips the tail, and the `min` tells bounds inference so.
             offsets[step.old] = minimum(offset, maximum(extents[step.old] - 1, 0))
+            if not is_const(extents[step.old] % step.factor, 0) or step.outer in split_again:
+                conditions.append(compare(Op.EQ, offsets[step.old], offset))
         else:
             offsets[step.inner] = offsets[step.fused] % extents[step.inner]
             last = maximum(extents[step.outer] - 1, 0)
@@ -91,6 +98,20 @@ def _start(stage: Stage, number: int, reduction: Reduction, coords: Sequence[Nod
     return [
         own if op in (Op.MIN, Op.MAX) else blank for op, own, blank in zip(ops, first, reduction.identity)
     ]
+
+
+def _within_reach(stage: Stage, update: Definition, own: Sequence[Node]) -> tuple[list[Node], Node]:
+    """Clamps a point to the bins that a scatter can reach, so that the partial results have a fixed size.
+
+    It also gives the test of whether the point is one of those bins.
+    """
+    places, tests = list(own), []
+    for d, coord in enumerate(update.coords):
+        low, high = coord.range
+        if depends_on_data(coord) and high - low < _MOST_FIXED_BINS and d not in stage.bounds:
+            places[d] = clamp(own[d], low, high)
+            tests.append(compare(Op.EQ, places[d], own[d]))
+    return places, all_of(tests)
 
 
 def widened_types(stage: Stage, reduction: Reduction) -> list[Type]:
@@ -134,7 +155,9 @@ def rfactor(stage: Stage, number: int, preserved: Mapping[str, str], widens: boo
     ]
     partial.definitions.append(replace(inner, nest=LoopNest(tuple(loops), pure_steps)))
 
-    results = [call(partial, own + [coordinate(id) for id in preserved], i) for i in range(len(types))]
+    places, is_reached = _within_reach(stage, update, own)
+    results = [call(partial, places + [coordinate(id) for id in preserved], i) for i in range(len(types))]
+    results = [select(is_reached, found, blank) for found, blank in zip(results, start)]
     before = _cast((call(stage, own, i) for i in range(len(stage.types))), types)
     merged = _cast(reduction.combine(before, results), stage.types)
     outer_domain = [axis for axis in update.domain if axis.name in preserved]

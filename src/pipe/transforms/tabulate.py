@@ -8,7 +8,8 @@ from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Stage, at_point, call, coordinate, define, is_formula
 from pipe.graph.verify import verify_stages
 from pipe.ir.node import Node, Rewriter, depends_on_data, node, replaced, walk, with_args
-from pipe.ir.ops import Op
+from pipe.ir.ops import COMPARISONS, Op
+from pipe.ir.simplify import remake
 from pipe.ir.types import I32
 
 _MOST_ENTRIES = 1 << 16
@@ -26,6 +27,11 @@ class Curve(NamedTuple):
     @property
     def entries(self) -> int:
         return int(self.key.range[1] - self.key.range[0] + 1)
+
+    @property
+    def varies(self) -> bool:
+        """If not, the key folds away. It is then never read, and may lie outside its image."""
+        return bool(Rewriter(remake)(self.formula).free)
 
     @property
     def cost(self) -> float:
@@ -62,10 +68,15 @@ def costliest_curve(stage: Stage) -> Curve | None:
     for each in producers_first([stage], lambda s: list(filter(is_formula, s.sources())))[:-1]:
         (value,) = each.definitions[0].values
         curve = _curves([value], pointwise).get(value)
-        if curve and curve.formula is not curve.key and len(walk([curve.formula])) <= _LARGEST_INLINED:
+        parts = walk([curve.formula]) if curve and curve.formula is not curve.key else []
+        # A test of a Var may guard a read, which it no longer would with a coordinate in the Var's place.
+        has_guard = any(part.op in COMPARISONS and part.free and not depends_on_data(part) for part in parts)
+        if curve and 0 < len(parts) <= _LARGEST_INLINED and not has_guard:
             pointwise[each] = curve
     curves = _curves(list(stage.definitions[0].values), pointwise).values()
-    return max((each for each in curves if each.cost), key=lambda each: each.cost, default=None)
+    return max(
+        (each for each in curves if each.cost and each.varies), key=lambda each: each.cost, default=None
+    )
 
 
 def tabulate(stage: Stage, curve: Curve) -> Stage:

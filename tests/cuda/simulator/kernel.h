@@ -16,11 +16,12 @@
 #define __launch_bounds__(...)
 #define __expf expf
 #define __popc __builtin_popcount
+#define __ffs __builtin_ffs
 #define __popcll __builtin_popcountll
 #define asm(...) result = converted(#__VA_ARGS__, value)
 
 struct Dim { unsigned x, y, z; };
-static Dim threadIdx, blockIdx;
+static Dim threadIdx, blockIdx, blockDim;
 __shared__ __align__(16) unsigned char SHARED[1 << 18];
 
 template <class To, class From> static To bits_of(From from) { To to; memcpy(&to, &from, sizeof to); return to; }
@@ -28,6 +29,11 @@ static float __uint_as_float(unsigned a) { return bits_of<float>(a); }
 static unsigned __float_as_uint(float a) { return bits_of<unsigned>(a); }
 static double __longlong_as_double(long long a) { return bits_of<double>(a); }
 static long long __double_as_longlong(double a) { return bits_of<long long>(a); }
+// A thread runs alone, as if its warp had diverged.
+static unsigned __activemask() { return 1; }
+static unsigned __ballot_sync(unsigned, bool) { abort(); }
+template <class T> static T __shfl_up_sync(unsigned, T, int) { abort(); }
+template <class T> static T __shfl_down_sync(unsigned, T, int) { abort(); }
 static int __clz(int a) { return a ? __builtin_clz(a) : 32; }
 static int __clzll(long long a) { return a ? __builtin_clzll(a) : 64; }
 static float converted(const char *, unsigned short half) { return bits_of<_Float16>(half); }

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence, Set
 
 from pipe.autoschedule.gpu.features.stages import PipelineFeatures
-from pipe.autoschedule.gpu.parallelism.reductions import fused
+from pipe.autoschedule.gpu.parallelism.domains import fused
 from pipe.autoschedule.gpu.search.kernels import KernelCandidate, LaunchShape
 from pipe.autoschedule.gpu.search.phases import Phase, Tile
 from pipe.graph.stage import Definition, Stage

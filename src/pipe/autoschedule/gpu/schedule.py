@@ -10,8 +10,9 @@ from pipe.autoschedule.builder import INLINE, Draft
 from pipe.autoschedule.gpu.directives import DirectiveWriter
 from pipe.autoschedule.gpu.features.stages import PipelineFeatures
 from pipe.autoschedule.gpu.parallelism.products import prepare_products
-from pipe.autoschedule.gpu.parallelism.reductions import factor_reductions, widen_scatters
+from pipe.autoschedule.gpu.parallelism.reductions import factor_reductions
 from pipe.autoschedule.gpu.parallelism.scans import spread_scans
+from pipe.autoschedule.gpu.parallelism.scatters import widen_scatters
 from pipe.autoschedule.gpu.search.kernels import KernelCandidate
 from pipe.autoschedule.gpu.search.placement import PlacementSearch
 from pipe.autoschedule.model import is_gather

@@ -6,7 +6,7 @@ import math
 
 from pipe.backends.cuda.capabilities import dynamic_shared_bytes
 from pipe.backends.rendering.c_writer import MATH_FUNCTIONS
-from pipe.backends.rendering.expressions import Expression, call, infix, member
+from pipe.backends.rendering.expressions import Expression, call, infix, literal, member, pinned
 from pipe.backends.rendering.kernel_writer import KernelWriter
 from pipe.ir.node import Node
 from pipe.ir.ops import Op
@@ -35,6 +35,26 @@ _NOT_FINITE = """\
 _HIDDEN_ZERO = """\
 // A zero that the compiler cannot see through, to avoid faults in it.
 __constant__ int ZERO;
+"""
+_WARP_MERGE = """\
+// Atomic updates of one place wait for each other, so neighbouring lanes of a warp merge theirs first.
+// It tells whether this lane is left to make an update.
+template <class T, class Combine>
+__device__ inline bool merge_in_warp(const void *place, T &value, Combine combine)
+{
+    const uint all = 0xffffffff;
+    if (__activemask() != all) return true;
+    const uint lane = (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
+    const unsigned long long address = (unsigned long long)place;
+    const uint firsts = __ballot_sync(all, __shfl_up_sync(all, address, 1) != address) | 1;
+    if (__popc(firsts) > 24) return true;
+    const int run = __ffs((firsts >> 1 | 0x80000000) >> lane);
+    for (int step = 1; step < 32; step *= 2) {
+        const T other = __shfl_down_sync(all, value, step);
+        if (step < run) value = combine(value, other);
+    }
+    return firsts >> lane & 1;
+}
 """
 _CONVERSIONS = {
     "half_to_float": ("float", "ushort", '"cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value)'),
@@ -112,6 +132,18 @@ class _Writer(KernelWriter):
                 return call("__expf", *args)
         return call(_FLOAT_FUNCTIONS[op] + "f" * (operand is F32), *args)
 
+    def _assign(self, store: Store, guard: Expression, place: Expression, value: Expression) -> None:
+        type, memory = store.value.type, store.buffer.memory
+        # The hardware resolves conflicts between integers in shared memory quickly by itself.
+        if not store.atomic or memory == "private" or (memory == "local" and not type.is_float()):
+            super()._assign(store, guard, place, value)
+            return
+        name, place = self._type(type), pinned(place)
+        merge = f"merge_in_warp(&{{}}, merged, []({name} a, {name} b) {{{{ return {{}}; }}}})"
+        combined = self._combined(store, literal("a"), literal("b"))
+        with self._braces(f"{{}}if ({name} merged = {{}}; {merge})", guard, value, place, combined):
+            super()._assign(store, Expression(""), place, literal("merged"))
+
     def _atomic(self, store: Store, place: Expression, value: Expression) -> Expression | None:
         op, type = store.atomic, store.value.type
         # The hardware's atomic sum of Float(32) flushes subnormals.
@@ -153,6 +185,7 @@ class _Writer(KernelWriter):
             _TYPES: True,
             _NOT_FINITE: "INFINITY" in code or "NAN" in code,
             **self._vectors,
+            _WARP_MERGE: "merge_in_warp(" in code,
             _HIDDEN_ZERO: self._hides_zero,
             f"extern __shared__ __align__({WIDEST_ACCESS}) uchar SHARED[];": bool(self._shared_bytes),
             **{_conversion(name): f"{name}(" in code for name in _CONVERSIONS},

@@ -41,9 +41,8 @@ def fit_in_one_kernel(gpu: Gpu, *kernels: Kernel) -> bool:
     """Whether these kernels, if merged, would stay within the limits on arguments and memory."""
     body = tuple(statement for kernel in kernels for statement in kernel.body)
     outside = {part.ref or part for part in nodes_in(body) if part.op in (Op.LOAD, Op.ARG)}
-    return (
-        len(outside) <= gpu.most_merged_arguments and sum(map(_bytes, allocated(body))) <= gpu.private_bytes
-    )
+    size = sum(map(_bytes, allocated(body)))
+    return len(outside) <= gpu.most_merged_arguments and size <= min(gpu.private_bytes, gpu.local_bytes)
 
 
 def _shared_allocations(parts: Sequence[Block], buffers: Sequence[Buffer]) -> dict[Buffer, Buffer]:

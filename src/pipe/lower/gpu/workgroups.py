@@ -13,7 +13,6 @@ from pipe.ir.node import ONE
 from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, compare, maximum
 from pipe.lower.context import PassContext
-from pipe.lower.gpu.barriers import has_barrier
 from pipe.lower.gpu.kernel_memory import fit_in_one_kernel
 from pipe.lower.gpu.thread_ids import UNBOUNDED_THREADS, thread_index
 from pipe.lower.program import (
@@ -115,13 +114,8 @@ def map_to_work_groups(kernel: Kernel, context: PassContext) -> Kernel:
 
 
 def _single_work_group(kernel: Kernel, gpu: Gpu) -> tuple[int, ...] | None:
-    """Gives the work-group size of a GPU kernel that has one group and no barrier, or else None."""
-    if (
-        kernel.device == "cpu"
-        or kernel.extern
-        or _loops(kernel.body, "gpu_block")
-        or has_barrier(kernel.body)
-    ):
+    """Gives the work-group size of a GPU kernel that has one group, or else None."""
+    if kernel.device == "cpu" or kernel.extern or _loops(kernel.body, "gpu_block"):
         return None
     threads = _work_group(kernel, gpu)
     return threads if gpu.has_local_memory or math.prod(threads) == 1 else None

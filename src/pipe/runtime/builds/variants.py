@@ -95,14 +95,14 @@ class CallArray:
             yield ("buffer_extent", name, d), fact
 
     def _shortest_usual(self, side: int, on_gpu: bool) -> int:
-        """A GPU may not be filled by an input that is far smaller than the rest.
+        """A device may not be filled by a list, or another array, that is far smaller than it was guessed.
 
-        A CPU's cores may lack tiles if a result, a list or a thin matrix is far shorter than it was guessed.
+        A CPU's cores may also lack tiles if a result or a thin matrix is far shorter.
         """
-        if on_gpu:
-            return side // 2 if self.pixels * _MUCH_SMALLER < side * side else _LONG
         if self.long_dimensions == 1:
             return side * side // _MUCH_SMALLER
+        if on_gpu:
+            return side // 2 if self.pixels * _MUCH_SMALLER < side * side else _LONG
         is_a_picture = isinstance(self.source, Image) and max(self._whole, default=0) <= side
         return _LONG if is_a_picture else max(side // _MUCH_LONGER, _LONG)
 
@@ -113,7 +113,7 @@ class CallArray:
         name, dimensions = self.source.name, range(len(self.held))
         kinds = {d: known.get(("extent", name, d), known["buffer_extent", name, d])[0] for d in dimensions}
         guesses = guessed_extents([d for d in dimensions if kinds[d] != "equals"], side)
-        is_thin = not on_gpu and len(self.held) == 2 and min(self._whole) < long
+        is_thin = len(self.held) == 2 and min(self._whole) < long
         return {
             d: extent
             for d, guess in guesses.items()
@@ -175,7 +175,7 @@ def _shape_facts(
 
     def is_a_crop(array: CallArray, extent: int) -> bool:
         is_a_summary = points_read > max(_MUCH_SMALLER * array.pixels, _CLASSES[0][0])
-        is_own_size = not on_gpu and (is_a_summary or extent > side)
+        is_own_size = is_a_summary or (not on_gpu and extent > side)
         return not (extent in of_inputs or array.long_dimensions > 2 or is_own_size)
 
     return {

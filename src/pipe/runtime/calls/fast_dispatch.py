@@ -78,7 +78,11 @@ def _on_device(executor: Executor, inputs: list[Any], like: list[Any], has_out: 
         if (out is None) is has_out:
             return None
         results: Sequence[Any] = (
-            (*map(operator.call, makers),) if out is None else out if out.__class__ in (list, tuple) else (out,)
+            (*map(operator.call, makers),)
+            if out is None
+            else out
+            if out.__class__ in (list, tuple)
+            else (out,)
         )
         if len(results) != len(forms):
             return None

@@ -7,13 +7,14 @@ import math
 from pipe.autoschedule.builder import Draft
 from pipe.autoschedule.factoring import MOST_PARTIAL_POINTS, factor, may_factor, open_to_factoring
 from pipe.autoschedule.gpu.features.coalescing import MemoryLayout
-from pipe.autoschedule.gpu.parallelism.reductions import ENOUGH_POINTS
 from pipe.autoschedule.model import Model
 from pipe.graph.stage import Stage
 from pipe.ir.node import Node
 from pipe.ir.ops import Op
 from pipe.schedule.machine import Gpu
 
+ENOUGH_POINTS = 8192
+"""With fewer, a device is far from full."""
 _FEWEST_STEPS = 64
 _LEAST_REUSE = 32
 """How often each point of an operand must be read to repay a copy of it."""
@@ -22,7 +23,7 @@ _POINTS_PER_UNIT = 8192
 """The points that keep a compute unit busy, once each work-item has a tile of them."""
 
 
-def _operands(model: Model, stage: Stage) -> list[Node]:
+def operands_of(model: Model, stage: Stage) -> list[Node]:
     """Gives the reads of a long reduction that a tile can reuse, if there are two or more, or else none."""
     if stage.kind != "reduce" or len(stage.updates) != 1 or stage.updates[0].nest.steps:
         return []
@@ -81,7 +82,7 @@ def _split(draft: Draft, stage: Stage, gpu: Gpu, strict: bool) -> bool:
 
 
 def prepare_products(draft: Draft, gpu: Gpu, strict: bool) -> None:
-    if [s for s in open_to_factoring(draft) for read in _operands(draft.model, s) if _pack(draft, s, read)]:
+    if [s for s in open_to_factoring(draft) for read in operands_of(draft.model, s) if _pack(draft, s, read)]:
         draft.refresh()
-    if [s for s in open_to_factoring(draft) if _operands(draft.model, s) and _split(draft, s, gpu, strict)]:
+    if [s for s in open_to_factoring(draft) if operands_of(draft.model, s) and _split(draft, s, gpu, strict)]:
         draft.refresh()

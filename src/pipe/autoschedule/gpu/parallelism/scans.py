@@ -30,6 +30,10 @@ def is_recurrence(draft: Draft, stage: Stage, update: Definition, strict: bool) 
     return found is not None and not (strict and stage.types[0].is_float() and found.op in (Op.ADD, Op.MUL))
 
 
+def _is_a_sum(stage: Stage, update: Definition) -> bool:
+    return (found := as_recurrence(stage, update)) is not None and found.op == Op.ADD
+
+
 def _in_blocks(draft: Draft, stage: Stage, update: Definition, loops: Update) -> None:
     is_along_x = update.pure[0] is None
     _, _, blocks, carries = loops.block_scan(
@@ -53,7 +57,10 @@ def _spread(draft: Draft, stage: Stage, gpu: Gpu, strict: bool) -> bool:
         lines = model.parallel_points(update)
         if math.prod(extents.values()) < lines * _FEWEST_STEPS or lines >= gpu.units * _LINES_PER_UNIT:
             continue
-        if is_recurrence(draft, stage, update, strict) and not feeds_an_index(draft, stage):
+        # The blocks would hide the bounds of its values, which an index may need. A sum has none.
+        if is_recurrence(draft, stage, update, strict) and (
+            _is_a_sum(written, as_written) or not feeds_an_index(draft, stage)
+        ):
             _in_blocks(draft, stage, update, loops)
             return True
         steps = peeled(written, as_written) if can_peel(as_written) else []

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from pipe.autoschedule.gpu.cost.work_item import WorkItemCost, WorkItemCounter
 from pipe.autoschedule.gpu.features.coalescing import ThreadSpan
 from pipe.autoschedule.gpu.features.stages import LARGEST_PRIVATE, PipelineFeatures
-from pipe.autoschedule.gpu.parallelism.reductions import scatters_atomically
+from pipe.autoschedule.gpu.parallelism.scatters import scatters_atomically
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.node import is_const, walk
 
