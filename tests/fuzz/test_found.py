@@ -438,3 +438,11 @@ def test_the_absolute_value_of_a_coordinate_with_a_wild_bound_is_bounded(target)
     f[x] = src[pipe.i32(abs(x * 4 - 3))]
     g[x] = f[x * step]
     assert pipe.compile(g, target)(np.arange(6, dtype=np.int32), size=[3]).tolist() == [3, 1, 5]
+
+
+def test_a_param_that_becomes_a_constant_hides_no_guard(target):
+    src, rows, (row, f) = pipe.ImageParam(np.uint8, 2), pipe.Param(np.int32, "rows", 1), pipe.funcs("row f")
+    row[x, y] = src[x, y]
+    row.bound(x, 0, 1).bound(y, -2, rows)
+    f[x, y] = pipe.BoundaryConditions.constant_exterior(row, 7)[x, y]
+    assert (pipe.compile(f, target)(np.zeros((200, 200), np.uint8), size=[200, 200]) == 7).all()

@@ -14,6 +14,7 @@ from pipe.analysis.arguments import Key, step_number
 from pipe.lower.context import PassContext
 from pipe.lower.dump import PassLog
 from pipe.lower.gpu.barriers import lift_barriers
+from pipe.lower.gpu.edges import separate_edges
 from pipe.lower.gpu.kernel_memory import check_memory, move_scatters_to_local_memory, reuse_local_memory
 from pipe.lower.gpu.work_items import optimize_work_items
 from pipe.lower.gpu.workgroups import map_to_work_groups, merge_single_group_kernels
@@ -63,6 +64,7 @@ PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
     ],
     "gpu": [
         map_to_work_groups,
+        separate_edges,
         unroll,
         optimize_work_items,
         lift_barriers,

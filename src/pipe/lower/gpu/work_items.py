@@ -98,6 +98,9 @@ def _with_interior(block: Block, moving: Set[str]) -> Block:
 
     Each work-item chooses its version at run time, so few of them are left with narrow accesses.
     """
+    match block:
+        case (If(is_fast_path=True),):  # Its edges are apart already.
+            return flatten_own(with_blocks(block[0], _finished))
     simple, slacks = partition_interior(block, moving, lambda _: True) if moving else (block, [])
     plain = _finished(block)
     quick = _finished(simple) if slacks else plain
@@ -105,7 +108,7 @@ def _with_interior(block: Block, moving: Set[str]) -> Block:
     return when(minimum(*slacks) >= 0, quick, plain) if saves else plain
 
 
-def _involves_whole_group(statement: Statement) -> bool:
+def involves_whole_group(statement: Statement) -> bool:
     """Whether a statement contains a barrier, or a loop over work-groups or work-items."""
     return any(
         isinstance(each, Barrier) or (isinstance(each, For) and each.kind in ("gpu_block", "gpu_thread"))
@@ -113,20 +116,21 @@ def _involves_whole_group(statement: Statement) -> bool:
     )
 
 
+def is_moving(loop: For) -> bool:
+    return loop.kind == "gpu_block" and loop.var.range[1] >= _FEWEST_MOVING
+
+
 def _optimized(block: Block, moving: Set[str]) -> Block:
     """Optimises a block. `moving` names the enclosing work-group loops that are worth partitioning."""
-    if not any(map(_involves_whole_group, block)):
+    if not any(map(involves_whole_group, block)):
         return _with_interior(block, moving)
     code: list[Statement] = []
-    for involves_whole_group, run in itertools.groupby(block, _involves_whole_group):
-        if not involves_whole_group:
+    for is_joint, run in itertools.groupby(block, involves_whole_group):
+        if not is_joint:
             code += _finished(tuple(run))
             continue
         for each in run:
-            is_moving = (
-                isinstance(each, For) and each.kind == "gpu_block" and each.var.range[1] >= _FEWEST_MOVING
-            )
-            inner = moving | {each.var.attr} if isinstance(each, For) and is_moving else moving
+            inner = moving | {each.var.attr} if isinstance(each, For) and is_moving(each) else moving
             code += flatten_own(with_blocks(each, partial(_optimized, moving=inner)))
     return tuple(code)
 

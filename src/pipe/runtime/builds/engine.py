@@ -15,7 +15,7 @@ from pipe.backends.base import BACKENDS, Device, Renderer
 from pipe.backends.device_image import DeviceImage
 from pipe.backends.host_memory import is_dense
 from pipe.backends.target import Target
-from pipe.errors import InputError, ScheduleError
+from pipe.errors import BoundsError, InputError, ScheduleError
 from pipe.graph.extern import refuse_externs
 from pipe.ir.evaluate import Evaluator
 from pipe.lower.variant import Variant
@@ -143,4 +143,9 @@ class Engine:
                 if lesser is None:
                     raise
                 build = self._build(build.variant, lesser, call.device)
+            except BoundsError:
+                # A constant in an index can hide the guard of a read, which general code keeps.
+                if not build.variant.arguments.settings:
+                    raise
+                build = self._build(self.specialiser.general(build.variant), build.renderer, call.device)
         return build, build

@@ -77,6 +77,10 @@ class Specialiser:
         unusual = tuple((p.name, value) for p, value in values if value != _rounded(p.typical))
         return replace(variant, estimates=self._estimates.setdefault(variant, unusual))
 
+    def general(self, variant: Variant) -> Variant:
+        facts = tuple(fact for fact in variant.arguments.facts if fact[0] not in self.settings)
+        return replace(variant, arguments=Arguments(facts))
+
     def waiting(self, variant: Variant, evaluate: Evaluator) -> Facts | None:
         """The settings of a call that general code serves, if it would gain from code of its own."""
         facts = self.facts(evaluate)
