@@ -17,7 +17,8 @@ from pipe.graph.inputs import Image
 from pipe.graph.pipeline import Pipeline
 from pipe.graph.stage import Source, Stage
 from pipe.ir.evaluate import Evaluator
-from pipe.ir.node import is_const
+from pipe.ir.node import is_const, walk
+from pipe.ir.ops import Op
 from pipe.lower.variant import Variant
 from pipe.schedule.machine import WIDEST_ACCESS
 
@@ -129,6 +130,10 @@ class CallArray:
         dropped = max(extent.bit_length() - (1 if is_coarse and extent > MOST_CHANNELS else 5), 0)
         return int(extent >> dropped << dropped)
 
+    def estimates(self) -> Iterator[tuple[Key, Fact]]:
+        for d in (d for d, extent in enumerate(self._whole) if extent and d != self._channels):
+            yield ("estimate", self.source.name, d), ("about", self.estimate(d))
+
     def stride_facts(self, aligned: bool) -> Iterator[tuple[Key, Fact]]:
         """The innermost stride is a constant, and so is the next if the channels lie within it."""
         name, channels = self.source.name, self._channels
@@ -186,6 +191,13 @@ def _shape_facts(
     }
 
 
+def _sums_along_an_image(analysis: Analysis) -> bool:
+    """Whether each of a stage's points reduces over a length of an input, as in a matrix product."""
+    domains = (u.domain for s in analysis.pipeline.stages if s.kind == "reduce" and s.vars for u in s.updates)
+    numbers = walk(axis.extent for domain in domains for axis in domain)
+    return any(part.op == Op.ARG and part.attr[0] == "extent" for part in numbers)
+
+
 def _points(region: Region, evaluate: Evaluator) -> int:
     return math.prod(evaluate(span.extent) for span in region.spans) if evaluate(region.used) else 0
 
@@ -223,6 +235,10 @@ def classify(
             _points(region, evaluate) for source, region in bounds.needed.items() if isinstance(source, Image)
         )
         facts.update(_shape_facts(arrays, facts, side, aligned, max(read, default=0)))
+        if aligned and _sums_along_an_image(
+            analysis
+        ):  # How a GPU shares such work out depends on every extent.
+            facts.update(fact for array in arrays for fact in array.estimates())
     reach = [array.reach for array in arrays]
     for region in bounds.computed.values():
         if evaluate(region.used):

@@ -93,6 +93,8 @@ class Phase:
             names, key=lambda name: (name in whole, name in channels, self._dimensions.get(name, -1))
         )
         """The variables that run in parallel. The first runs across a work-group, and the second down it."""
+        if (turned := self._turned_var([n for n in self.vars if n not in whole | channels])) is not None:
+            self.vars.insert(1, self.vars.pop(self.vars.index(turned)))
         self.extents = [model.extent(spans[name]) for name in self.vars]
         self.is_fixed = [name in whole or is_const(spans[name].extent) for name in self.vars]
         self.axes = min(len(set(names) - whole - channels), 2) or min(len(set(names) - whole), 1)
@@ -105,6 +107,17 @@ class Phase:
         )
         self.smallest = Tile(tuple(sizes))
         """Where a search for the best tile starts."""
+
+    def _turned_var(self, long: Sequence[str]) -> str | None:
+        """Gives the variable along the rows of a large source, if that is neither of the first two."""
+        features = self._features
+        for read in features.summaries[self.definitions[0]].reads if len(long) > 2 else ():
+            layout = features.layouts[read.source]
+            along = {name for d in layout.strides for name, _ in read.coords[d].slopes}
+            is_large = math.prod(layout.extents) >= math.prod(features.layouts[self.stage].extents)
+            if is_large and along.isdisjoint(long[:2]) and read.vars >= set(long):
+                return next((name for name in long if name in along), None)
+        return None
 
     @cached_property
     def starts(self) -> list[Tile]:
