@@ -224,4 +224,4 @@ def test_a_recurring_call_notices_what_changes_at_the_same_address(torch):
         for _ in range(8):
             run(tensor, out=out)
     stream.synchronize()
-    same(out.cpu(), np.arange(1, 65).reshape(8, 8) * 3)
+    same(out.cpu(), np.arange(1, 65, dtype=np.float32).reshape(8, 8) * 3)

@@ -428,9 +428,14 @@ def test_a_table_keeps_the_guard_of_a_read_and_revives_none_that_folds_away():
     f[x] = pipe.sin(pipe.f32(pipe.u8(guarded[2 * x])))
     f.tabulate()
     np.testing.assert_allclose(pipe.compile(f)(np.uint8([0, 9, 0]), size=[2]), np.sin([3, 2]), 1e-5)
-    g[x] = pipe.u8(flags[x + 1]) // 5
-    with pytest.raises(pipe.ScheduleError, match="tabulate needs"):
-        g.tabulate()
+    small = pipe.Func("small")
+    small[x] = pipe.u8(flags[x + 1]), x
+    g[x] = small[x][0] // 5
+    f = pipe.Func("copy")
+    f[x] = g[x]
+    for stage in (f, g):
+        with pytest.raises(pipe.ScheduleError, match="tabulate needs"):
+            stage.tabulate()
 
 
 def test_the_absolute_value_of_a_coordinate_with_a_wild_bound_is_bounded(target):
@@ -446,3 +451,25 @@ def test_a_param_that_becomes_a_constant_hides_no_guard(target):
     row.bound(x, 0, 1).bound(y, -2, rows)
     f[x, y] = pipe.BoundaryConditions.constant_exterior(row, 7)[x, y]
     assert (pipe.compile(f, target)(np.zeros((200, 200), np.uint8), size=[200, 200]) == 7).all()
+
+
+def test_a_chain_of_inline_reductions_does_not_double_its_code_at_each_link(target):
+    src, steps = pipe.ImageParam(np.int32, 1), pipe.Param(np.int32, "steps", 2)
+    last, r = src, pipe.RDom([(0, steps)])
+    for _ in range(24):
+        f = pipe.Func()
+        f[x] = last[x] + pipe.sum(last[x] ^ r.x) % 5
+        last = f
+    expected = pixels = np.arange(4, dtype=np.int32)
+    for _ in range(24):
+        expected = expected + (expected + (expected ^ 1)) % 5
+    run = pipe.compile(last, target, schedule="manual")
+    assert run(pixels).tolist() == expected.tolist() and run(pixels, steps=0).tolist() == pixels.tolist()
+
+
+def test_a_reduction_within_one_of_no_steps_may_read_an_empty_input(target):
+    src, steps, f = pipe.ImageParam(np.uint8, 2), pipe.Param(np.int32, "steps", 0), pipe.Func("f")
+    inner = pipe.Func("inner")
+    inner[x] = pipe.maximum(src[x, pipe.RDom([(0, 3)])])
+    f[x] = pipe.sum(pipe.i32(inner[x]) + pipe.RDom([(0, steps)]).x)
+    assert not pipe.compile(f, target, schedule="manual")(np.zeros((0, 0), np.uint8), size=[5]).any()

@@ -43,7 +43,7 @@ from pipe.lang.storage_directives import StorageDirectives
 from pipe.lang.update import Update
 from pipe.transforms.reduce_together import loop_shape, reduce_together
 from pipe.transforms.staging import moved_to, staged
-from pipe.transforms.tabulate import costliest_curve, tabulate
+from pipe.transforms.tabulate import costliest_curve, folds_away, tabulate
 from pipe.transforms.unroll_steps import can_unroll_steps, unroll_steps
 
 if TYPE_CHECKING:
@@ -292,7 +292,7 @@ class Func(StorageDirectives, Computable):
         """Moves the costliest part that depends on just one small integer to a table, which it returns."""
         stage = self._source
         curve = None if has_probes(stage) or stage.extern else costliest_curve(stage)
-        if curve is None:
+        if curve is None or folds_away(stage, curve):
             raise ScheduleError(
                 f"tabulate needs {self._label} to have no print or require, and a part that depends only on "
                 "Params and one pixel of at most 16 bits"

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
-from pipe.graph.pipeline import producers_first
+from pipe.analysis.analysis import Analysis
+from pipe.errors import UnboundedReadError
+from pipe.graph.pipeline import producers_first, snapshot
 from pipe.graph.stage import Stage, at_point, call, coordinate, define, is_formula
 from pipe.graph.verify import verify_stages
 from pipe.ir.node import Node, Rewriter, depends_on_data, node, replaced, walk, with_args
 from pipe.ir.ops import COMPARISONS, Op
-from pipe.ir.simplify import remake
 from pipe.ir.types import I32
 
 _MOST_ENTRIES = 1 << 16
@@ -27,11 +29,6 @@ class Curve(NamedTuple):
     @property
     def entries(self) -> int:
         return int(self.key.range[1] - self.key.range[0] + 1)
-
-    @property
-    def varies(self) -> bool:
-        """If not, the key folds away. It is then never read, and may lie outside its image."""
-        return bool(Rewriter(remake)(self.formula).free)
 
     @property
     def cost(self) -> float:
@@ -74,9 +71,16 @@ def costliest_curve(stage: Stage) -> Curve | None:
         if curve and 0 < len(parts) <= _LARGEST_INLINED and not has_guard:
             pointwise[each] = curve
     curves = _curves(list(stage.definitions[0].values), pointwise).values()
-    return max(
-        (each for each in curves if each.cost and each.varies), key=lambda each: each.cost, default=None
-    )
+    return max((each for each in curves if each.cost), key=lambda each: each.cost, default=None)
+
+
+def folds_away(stage: Stage, curve: Curve) -> bool:
+    """Whether a curve is a constant. Its key is then never read, and may lie outside its image."""
+    alone = Stage(stage.name)
+    alone.definitions.append(define(alone, stage.definitions[0].coords, [curve.formula]))
+    with suppress(UnboundedReadError):
+        return not Analysis(snapshot([alone], None)).pipeline.outputs[0].definitions[0].values[0].free
+    return False
 
 
 def tabulate(stage: Stage, curve: Curve) -> Stage:

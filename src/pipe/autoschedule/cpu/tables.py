@@ -9,7 +9,7 @@ from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Stage
 from pipe.ir.node import walk
 from pipe.schedule.machine import Cpu, has_permutes
-from pipe.transforms.tabulate import Curve, costliest_curve
+from pipe.transforms.tabulate import Curve, costliest_curve, folds_away
 
 _PERMUTES, _GATHER, _FAR_GATHER = 8, 22, 45
 """The simple ops that a lookup must replace: in registers, in the nearest cache, and beyond it."""
@@ -48,9 +48,9 @@ def tabulate_curves(draft: Draft, cpu: Cpu) -> None:
     kept, has_changed = _near_an_index(draft.pipeline.stages) if costly else set(), False
     for stage in reversed(costly):
         func, points = draft.func(stage), draft.model.points(stage)
-        while (
-            func._stage not in kept and (curve := costliest_curve(func._stage)) and _pays(curve, points, cpu)
-        ):
+        while func._stage not in kept and (curve := costliest_curve(func._stage)):
+            if not _pays(curve, points, cpu) or folds_away(func._stage, curve):
+                break
             table, has_changed = func.tabulate().compute_root(), True
             draft.reasons[table.name()] = f"a lookup table for {stage.name}"
     if has_changed:

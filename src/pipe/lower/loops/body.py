@@ -15,7 +15,7 @@ from pipe.analysis.regions import Interval
 from pipe.graph.loops import LoopNest
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.linear import split_constant
-from pipe.ir.node import FALSE, TRUE, Node, const, walk
+from pipe.ir.node import FALSE, TRUE, Node, const, depends_on_data, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import all_of, cast, remake
 from pipe.limits import INLINED_OPERATIONS
@@ -79,6 +79,11 @@ class BodyBuilder:
     ) -> None:
         self._analysis, self._inline_stages, self._reassociator = analysis, inline, reassociator
         self._storage, self._name = storage, name
+        self._with_loops = set[Source]()
+        """The inline stages that are reductions, or that read an inline one."""
+        for stage in (stage for stage in analysis.pipeline.stages if stage in inline):
+            if stage.updates or not self._with_loops.isdisjoint(stage.sources()):
+                self._with_loops.add(stage)
         self.has_fma, self.on_gpu = True, False
         self._unfilled: Definition | None = None
         """The update being built, if its pure definition skipped the points that it writes."""
@@ -231,6 +236,27 @@ class BodyBuilder:
         (holds,) = yield self._evaluate(stage, update, [update.predicate], point, own, unused, extra)
         return FALSE if extra.statements else ~holds
 
+    def _invariants(
+        self, stage: Stage, update: Definition, point: Mapping[str, Node], unused: bool, body: _Emitted
+    ) -> Task[dict[Any, Sequence[Node]]]:
+        """Computes the inline reductions that all steps of an update share, ahead of its loops.
+
+        Inside, each would be a second copy, and a chain of them would double its code at every link.
+        """
+        moving, found = {stage, *(axis.name for axis in update.domain)}, {}
+        may_be_idle = any(axis.extent.range[0] <= 0 for axis in update.domain)
+        for read in update.calls if update.domain else ():
+            is_shared = moving.isdisjoint(read.free) and not any(map(depends_on_data, read.args))
+            if is_shared and read.ref in self._with_loops:
+                args = tuple((yield self._evaluate(stage, update, read.args, point, None, unused, body)))
+                is_guarded = unused or self._analysis.reads[update].get(read, TRUE) is not TRUE
+                if (read.ref, args, is_guarded) not in body.known:
+                    key = read.ref, args, is_guarded or may_be_idle
+                    if key not in body.known:
+                        body.known[key] = yield self._inline(*key, body)
+                    found[read.ref, args, is_guarded] = body.known[key]
+        return found
+
     def _inline(self, stage: Stage, coords: Sequence[Node], unused: bool, body: _Emitted) -> Task[list[Node]]:
         """Gives an inline stage's values at some coordinates, emitting its reduction loops if it has any."""
         if not stage.updates:
@@ -246,7 +272,8 @@ class BodyBuilder:
             loops = nest.loops
             point = {name: span.low for name, span in nest.scope(len(loops)).spans.items()}
             point |= {str(name): coord for name, coord in zip(definition.pure, coords)}
-            inner = _Emitted(ChainMap({}, body.known))
+            invariants = yield self._invariants(stage, definition, point, unused, body)
+            inner = _Emitted(ChainMap(invariants, body.known))
             summation = (
                 None
                 if self._reassociator.strict
