@@ -106,11 +106,13 @@ def fitted(rows: list[dict[str, Any]], megahertz: float) -> None:
     samples = np.unique([i for i, *_ in found], return_inverse=True)[1]
     seeds = np.unique([*{i: row["seed"] for i, row, *_ in found}.values()], return_inverse=True)[1]
     cycles = np.array([row["microseconds"][name] * megahertz for _, row, name, _ in found])
-    now = np.log([getattr(costs, name) for name in CONSTANTS])
+    launch = rows[0]["gpu"]["launch_cycles"]
+    now = np.log([*(getattr(costs, name) for name in CONSTANTS), launch])
 
     def errors(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with mock.patch.multiple(costs, **dict(zip(CONSTANTS, np.exp(logs).tolist()))):
             estimates = np.array([kernel._estimate(shape).cycles for *_, (kernel, shape) in found])
+        estimates += np.exp(logs[-1]) - launch
         totals = np.log(np.bincount(samples, estimates) / np.bincount(samples, cycles))
         return np.log(estimates / cycles), totals - (np.bincount(seeds, totals) / np.bincount(seeds))[seeds]
 
@@ -119,7 +121,7 @@ def fitted(rows: list[dict[str, Any]], megahertz: float) -> None:
         return np.concatenate([whole, 3 * within, 0.3 * (logs - now)])
 
     best = least_squares(residuals, now, loss="soft_l1", f_scale=0.2, diff_step=1e-3, max_nfev=12).x
-    for name, old, new in zip(CONSTANTS, np.exp(now), np.exp(best)):
+    for name, old, new in zip([*CONSTANTS, "launch_cycles"], np.exp(now), np.exp(best)):
         print(f"{name:24} {old:8.3g} {new:8.3g}")
     for label, logs in (("now", now), ("fitted", best)):
         whole, within = (np.exp(np.abs(each).mean()) for each in errors(logs))

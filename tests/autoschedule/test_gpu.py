@@ -144,9 +144,13 @@ def product(is_transposed):
 
 @pytest.mark.parametrize("is_transposed, copies", [(False, []), (True, ["b_in_sum"])])
 def test_only_an_operand_that_runs_across_the_result_is_transposed(is_transposed, copies):
-    assert [
-        name for name in Decisions(product(is_transposed), on_gpu(), 512).stages if "_in_" in name
-    ] == copies
+    chosen = Decisions(product(is_transposed), on_gpu(), 512)
+    assert [name for name in chosen.stages if "_in_" in name and chosen.place(name) == "root"] == copies
+
+
+def test_a_large_product_stages_its_operands_in_local_memory():
+    buffers = [b for k in Decisions(product(False), on_gpu()).kernels for b in allocated(k.body)]
+    assert {"a_in_sum_intm", "b_in_sum_intm"} < {b.name for b in buffers if b.memory == "local"}
 
 
 def layer(side):
@@ -158,15 +162,16 @@ def layer(side):
 
 @pytest.mark.parametrize("side, is_split", [(14, True), (256, False)])
 def test_a_layer_is_tiled_along_its_channels_and_split_if_it_is_small(side, is_split):
-    chosen = Decisions(layer(side), on_gpu())
+    chosen = Decisions(layer(side), on_gpu(has_local_memory=False))
     splits = [args for name in chosen.stages for args in chosen.directives(name, "split")]
     assert ("rfactor" in chosen.used()) == is_split and any(args[2] == "c_point" for args in splits)
 
 
-def test_packed_and_split_products_are_right(target, monkeypatch):
+@pytest.mark.parametrize("units", [128, 2], ids=["split", "staged"])
+def test_packed_products_are_right(units, target, monkeypatch):
     if target != "cpu":
         device = pipe.Target(target)._open()
-        monkeypatch.setattr(device, "gpu", replace(device.gpu, units=128))
+        monkeypatch.setattr(device, "gpu", replace(device.gpu, units=units, has_local_memory=units == 2))
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-8, 8, (n, 203)).astype(np.float32) for n in (197, 210))
     np.testing.assert_array_equal(pipe.compile(product(True), target)(a, b, size=[210, 197]), a @ b.T)

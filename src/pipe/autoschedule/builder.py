@@ -76,8 +76,12 @@ class Draft:
 
     def copy_for(self, source: Source, reader: Stage) -> Func:
         """Gives a new stage that copies a source, and that one stage reads in its place."""
+        return wrapper_of(self.source(source), self.reader(reader))
+
+    def source(self, source: Source) -> Source:
+        """Gives the stage or the image that takes the directives for one of the model's."""
         images: dict[str, Source] = {image.name: image for image in self.pipeline.images}
-        return wrapper_of((images | self._stages)[source.name], self.reader(reader))
+        return (images | self._stages)[source.name]
 
     def reader(self, stage: Stage) -> Func:
         """Gives the Func that has a stage's reads, which `accumulate_in_registers` moves."""

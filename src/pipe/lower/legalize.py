@@ -133,13 +133,13 @@ def legalizer(expansions: Mapping[tuple[Op, int], Expansion], strict: bool) -> R
     """Gives a function that legalizes an expression.
 
     `expansions` replace the ops on floats, by their width, for which a backend has no good instruction. The
-    one for `Op.SATURATE` takes a type and a value, and replaces the conversion to UInt(8) or UInt(16).
+    one for `Op.SATURATE` takes a type and a value, and replaces the conversion to Int(32) or less.
     """
 
     def legal(op: Op, type: Type, args: tuple[Node, ...]) -> Node:
         operand = args[-1].type
         if op == Op.CAST:
-            is_narrowed = operand is F32 and type in (U8, U16) and not fits(args[0].range, type)
+            is_narrowed = operand is F32 and type in (U8, U16, I32) and not fits(args[0].range, type)
             saturate = expansions.get((Op.SATURATE, 32)) if is_narrowed else None
             return saturate(type, args[0]) if saturate else _cast(type, args[0])
         if operand.is_float():

@@ -34,6 +34,7 @@ static unsigned __activemask() { return 1; }
 static unsigned __ballot_sync(unsigned, bool) { abort(); }
 template <class T> static T __shfl_up_sync(unsigned, T, int) { abort(); }
 template <class T> static T __shfl_down_sync(unsigned, T, int) { abort(); }
+static int __float2int_rz(float a) { return a != a ? 0 : a >= 0x1p31f ? 0x7fffffff : fmaxf(a, -0x1p31f); }
 static int __clz(int a) { return a ? __builtin_clz(a) : 32; }
 static int __clzll(long long a) { return a ? __builtin_clzll(a) : 64; }
 static float converted(const char *, unsigned short half) { return bits_of<_Float16>(half); }

@@ -42,7 +42,12 @@ class DirectiveWriter:
         limits = kernel.limits() if kernel.members else None
         for member, tile in kernel.estimate(shape).tiles.items():
             assert limits is not None
-            self._member(member, tile, dict(zip(member.stage.vars, limits[member.stage])))
+            # A loose limit would leave most work-items idle. An unusually long region takes two parts.
+            usual = kernel.estimate(shape).extents[member.stage]
+            lengths = [
+                most if most <= 1.25 * n + 2 else n + 2 for most, n in zip(limits[member.stage], usual)
+            ]
+            self._member(member, tile, dict(zip(member.stage.vars, lengths)))
             draft.func(member.stage).compute_at(draft.func(host.stage), names[0])
             draft.reasons[member.stage.name] = f"in local memory, for each work-group of {host.stage.name}"
 
@@ -132,16 +137,16 @@ class DirectiveWriter:
         loops.gpu_threads(*threads).gpu_blocks(*blocks[:3])
         return threads[0]
 
-    def _member(self, member: Phase, tile: Tile, limits: Mapping[str, int]) -> None:
+    def _member(self, member: Phase, tile: Tile, lengths: Mapping[str, int]) -> None:
         """Schedules a stage in local memory, which all of a group's work-items compute together."""
         draft, staged = self._draft, self._staged(member)
         loops, spare = draft.func(member.stage), []
         inner, outer = self._points(member, loops, member.vars, tile)
         sizes = dict(zip(member.vars, tile.sizes))
         for name in outer[:-1]:
-            # One part holds all of it. With a constant length, work-items find their places cheaply.
+            # With a constant length, work-items find their places cheaply.
             spare.append(draft.new_var(member.stage, f"{name}_rest"))
-            loops.split(name, spare[-1], name, -(-limits[name] // sizes[name]))
+            loops.split(name, spare[-1], name, -(-lengths[name] // sizes[name]))
         loops.reorder(*inner, *outer, *spare).gpu_threads(fused(loops, outer))
         self._private_stages(member, staged, tile, outer[0])
 

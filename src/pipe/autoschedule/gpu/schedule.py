@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pipe.autoschedule.builder import INLINE, Draft
 from pipe.autoschedule.gpu.directives import DirectiveWriter
 from pipe.autoschedule.gpu.features.stages import PipelineFeatures
-from pipe.autoschedule.gpu.parallelism.products import prepare_products
+from pipe.autoschedule.gpu.parallelism.product_tiles import tile_products
+from pipe.autoschedule.gpu.parallelism.products import pack_operands, split_products
 from pipe.autoschedule.gpu.parallelism.reductions import factor_reductions
 from pipe.autoschedule.gpu.parallelism.scans import spread_scans
 from pipe.autoschedule.gpu.parallelism.scatters import widen_scatters
@@ -27,7 +28,9 @@ _WIDE_CHANNELS = 8, 12, 16
 
 def schedule_for_gpu(draft: Draft, gpu: Gpu, strict: bool) -> None:
     spread_scans(draft, gpu, strict)
-    prepare_products(draft, gpu, strict)
+    pack_operands(draft)
+    tile_products(draft, gpu, strict)
+    split_products(draft, gpu, strict)
     widen_scatters(draft, gpu, strict)
     factor_reductions(draft, gpu, strict)
     _keep_channels_together(draft)
@@ -43,7 +46,8 @@ def _gathered_dimensions(stages: Sequence[Stage]) -> dict[Source, set[int]]:
     found: dict[Source, set[int]] = defaultdict(set)
     for stage in reversed(stages):
         passed = set() if stage.updates else {stage.vars[d] for d in found.get(stage, ())}
-        for read in (read for definition in stage.definitions for read in definition.calls):
+        # A scatter's own reads are atomic, and those are quicker in planes.
+        for read in (read for each in stage.definitions for read in each.calls if read.ref is not stage):
             found[read.ref] |= {
                 d
                 for d, at in enumerate(read.args)
@@ -55,7 +59,7 @@ def _gathered_dimensions(stages: Sequence[Stage]) -> dict[Source, set[int]]:
 def _keep_channels_together(draft: Draft) -> None:
     """Interleaves the short dimensions of each gathered stage, so that a few wide loads fetch them all."""
     model, stages = draft.model, draft.model.pipeline.stages
-    reads = [read for stage in stages for definition in stage.definitions for read in definition.calls]
+    reads = [read for s in stages for each in s.definitions for read in each.calls if read.ref is not s]
     direct, gathered = {read.ref for read in reads if is_gather(read)}, _gathered_dimensions(stages)
     for stage in (each for each in stages if gathered[each] and draft.is_free(each)):
         extents = [span.extent for span in model.bounds.computed[stage].spans]

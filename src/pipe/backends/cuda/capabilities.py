@@ -16,6 +16,7 @@ ANY_GPU = Gpu(
     most_threads_by_axis=(1024, 1024, 64),
     local_bytes=48 << 10,
     has_exact_floats=True,
+    launch_cycles=2100,  # Within a graph.
     atomic_types=("int32", "uint32", "float32", "int64", "uint64", "float64"),
 )
 

@@ -10,7 +10,7 @@ from pipe.backends.rendering.expressions import Expression, call, infix, literal
 from pipe.backends.rendering.kernel_writer import KernelWriter
 from pipe.ir.node import Node
 from pipe.ir.ops import Op
-from pipe.ir.types import F32, U64, Type, short_name, unsigned, with_lanes
+from pipe.ir.types import F32, I32, U64, Type, short_name, unsigned, with_lanes
 from pipe.lower.program import Barrier, Buffer, Kernel, Store, allocated
 from pipe.schedule.machine import WIDEST_ACCESS
 
@@ -119,6 +119,8 @@ class _Writer(KernelWriter):
         match op:
             case Op.SHUFFLE:
                 return Expression(f"{self._type(type)}{{{{{', '.join(['{}'] * len(args))}}}}}", args)
+            case Op.SATURATE if type is I32:
+                return call("__float2int_rz", *args)
             case Op.SATURATE:
                 return self._converted(type, call(f"convert_{self._type(type)}_sat", *args))
             case Op.POPCOUNT | Op.CLZ:

@@ -10,6 +10,7 @@ from functools import partial
 from pipe.ir.ops import Op
 from pipe.ir.simplify import minimum
 from pipe.lower.context import PassContext
+from pipe.lower.gpu.barriers import has_barrier
 from pipe.lower.loops.flatten import flatten, flatten_own
 from pipe.lower.loops.partitioning import partition_interior
 from pipe.lower.loops.store_forwarding import sink_stores
@@ -31,8 +32,7 @@ from pipe.lower.program import (  # fmt: skip
 )
 from pipe.lower.simd.wide_access import widen_aligned_accesses
 
-_FEWEST_MOVING = 4
-"""An axis of the grid needs more work-groups than this to have an interior worth its own code."""
+_FEWEST_MOVING = 3
 _LEAST_SAVING = 1.2
 """The factor by which the interior's code must cut operations, loads or stores to be kept."""
 _LARGEST_MASKED = 40
@@ -117,7 +117,9 @@ def involves_whole_group(statement: Statement) -> bool:
 
 
 def is_moving(loop: For) -> bool:
-    return loop.kind == "gpu_block" and loop.var.range[1] >= _FEWEST_MOVING
+    """Whether a loop, which a whole work-group runs, is long enough to have an interior."""
+    is_joint = loop.kind == "gpu_block" or (loop.kind == "serial" and has_barrier(loop.body))
+    return is_joint and loop.var.range[1] >= _FEWEST_MOVING
 
 
 def _optimized(block: Block, moving: Set[str]) -> Block:

@@ -23,6 +23,7 @@ from pipe.analysis.inequalities import upper_bound
 from pipe.analysis.regions import Region
 from pipe.graph.iteration import LoopBody, run_order
 from pipe.graph.loops import Loop, LoopKind, LoopNest, Split
+from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.node import TRUE, const, is_const
 from pipe.ir.simplify import cast, select
@@ -409,7 +410,9 @@ class LoopBuilder:
                 self._definition(stage, each, bounds.scopes[each], context) + wait
                 for each in stage.definitions
             ]
-            code.append(Produce(stage.name, sum(parts, ())))
+            # Two stages that do not read each other, such as a product's operands, share one barrier.
+            is_shared = len(computed) == 2 and stage not in producers_first(computed[1:], Stage.sources)
+            code.append(Produce(stage.name, sum(parts, ())[: -1 if wait and is_shared else None]))
         code += rest(context) + wait * bool(computed)
         made = [
             step

@@ -96,12 +96,10 @@ class CallArray:
             yield ("buffer_extent", name, d), fact
 
     def _shortest_usual(self, side: int, on_gpu: bool) -> int:
-        """A device may not be filled by a list, or another array, that is far smaller than it was guessed.
+        """A GPU may not be filled by an input that is far smaller than the rest.
 
-        A CPU's cores may also lack tiles if a result or a thin matrix is far shorter.
+        A CPU's cores may lack tiles if a result or a thin matrix is far shorter than it was guessed.
         """
-        if self.long_dimensions == 1:
-            return side * side // _MUCH_SMALLER
         if on_gpu:
             return side // 2 if self.pixels * _MUCH_SMALLER < side * side else _LONG
         is_a_picture = isinstance(self.source, Image) and max(self._whole, default=0) <= side
@@ -109,11 +107,11 @@ class CallArray:
 
     def unusual_extents(self, known: Mapping[Key, Fact], side: int, on_gpu: bool) -> dict[int, int]:
         """Gives the extents that are far from a picture's, such as those of a tensor or a thin matrix."""
-        long = self._shortest_usual(side, on_gpu)
         is_volume = self.long_dimensions > 2
         name, dimensions = self.source.name, range(len(self.held))
         kinds = {d: known.get(("extent", name, d), known["buffer_extent", name, d])[0] for d in dimensions}
         guesses = guessed_extents([d for d in dimensions if kinds[d] != "equals"], side)
+        long = side * side // _MUCH_SMALLER if len(guesses) == 1 else self._shortest_usual(side, on_gpu)
         is_thin = len(self.held) == 2 and min(self._whole) < long
         return {
             d: extent

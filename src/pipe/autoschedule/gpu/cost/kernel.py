@@ -2,7 +2,7 @@
 
 A kernel has several bottlenecks: instruction issue, the L1 cache, the L2 cache, global memory, and the
 latency that low occupancy fails to hide. They overlap only partly, so the estimate is the root of the sum of
-their squares. The constants were fitted to the times of some 350 kernels on an H200.
+their squares. `python -m benchmarks.generated.fit_gpu` fits the constants.
 """
 
 from __future__ import annotations
@@ -19,28 +19,28 @@ from pipe.schedule.machine import Gpu
 # What one compute unit holds at once.
 _REGISTERS, _THREADS, _GROUPS, _LOCAL_BYTES, _CACHE_BYTES = 65536, 2048, 32, 200 << 10, 64 << 10
 # Its throughput in a cycle: a warp's instructions, L1 cache lines, and bytes from the L2 cache.
-_INSTRUCTIONS, _LINES, _L2_BYTES = 4.2, 1.9, 60
+_INSTRUCTIONS, _LINES, _L2_BYTES = 4.4, 1.8, 60
 # Latencies and overheads, in cycles.
-_GLOBAL_LATENCY, _LOCAL_LATENCY, _BARRIER, _GROUP_START = 420, 36, 60, 90
-_DEPENDENT_INSTRUCTION, _FIRST_FETCH = 1.5, 3
+_GLOBAL_LATENCY, _LOCAL_LATENCY, _BARRIER, _GROUP_START = 500, 44, 72, 120
+_DEPENDENT_INSTRUCTION, _FIRST_FETCH = 1.8, 2
 # The factors by which these slow a kernel.
-_BARRIERS, _EACH_MEMBER, _LONG_STORES = 1.2, 1.035, 1.6
+_BARRIERS, _EACH_MEMBER, _LONG_STORES = 1.2, 1.06, 1.6
 
-_FEWEST_REGISTERS, _REGISTER_PRESSURE = 24, 0.15
+_FEWEST_REGISTERS, _REGISTER_PRESSURE = 24, 0.12
 _LONGEST_COALESCED_STORE = 16
 """The most consecutive bytes that a work-item can write and still have its stores coalesce."""
 _PARTED_ROWS = 0.08
 """The exponent of the slowdown for rows that take several stores each, as with three channels."""
 _NARROW_STORE = 12
 """The bytes that a store of less than a word counts as."""
-_ROW_START = 32
+_ROW_START = 13
 """The overhead in bytes of each row that a work-group touches, which makes short rows slower."""
 _PROLOGUE = 10
 """The instructions that a work-item spends on its coordinates before it begins."""
 _MOST_SHARED_VALUES = 160
 _LOADS_IN_FLIGHT = 48
 _JOINED_LAUNCH, _SINGLE_GROUP_LATENCY = 0.25, 3
-_TAIL_EFFECT = 0.6
+_TAIL_EFFECT = 0.26
 """The slowdown from a work-group's last warp keeping the next group out, which matters at low occupancy."""
 
 

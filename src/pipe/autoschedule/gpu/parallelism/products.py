@@ -33,7 +33,7 @@ def operands_of(model: Model, stage: Stage) -> list[Node]:
     return reads if len(reads) > 1 and model.steps(update) >= _FEWEST_STEPS else []
 
 
-def _across(model: Model, stage: Stage) -> str:
+def across_var(model: Model, stage: Stage) -> str:
     """Gives the Var along the rows of a stage's first reader, since a `sum` has its Vars in any order."""
     for reader in model.pipeline.consumers[stage][:1]:
         reads = [read for read in reader.definitions[0].calls if read.ref is stage]
@@ -46,7 +46,7 @@ def _across(model: Model, stage: Stage) -> str:
 def _pack(draft: Draft, stage: Stage, read: Node) -> bool:
     """Gives a stage a transposed copy of an operand that its work-items could not load in wide pieces."""
     model, (update,), source = draft.model, stage.updates, read.ref
-    extents, across = model.extents(update), _across(model, stage)
+    extents, across = model.extents(update), across_var(model, stage)
     is_alone = sum(other.ref is source for other in update.calls) == 1
     is_plain = all(coord.op == Op.VAR for coord in read.args)
     if not is_plain or not is_alone or (isinstance(source, Stage) and draft.is_pinned(source)):
@@ -81,8 +81,11 @@ def _split(draft: Draft, stage: Stage, gpu: Gpu, strict: bool) -> bool:
     return factor(draft, stage, update, [(r_part, part)])
 
 
-def prepare_products(draft: Draft, gpu: Gpu, strict: bool) -> None:
+def pack_operands(draft: Draft) -> None:
     if [s for s in open_to_factoring(draft) for read in operands_of(draft.model, s) if _pack(draft, s, read)]:
         draft.refresh()
+
+
+def split_products(draft: Draft, gpu: Gpu, strict: bool) -> None:
     if [s for s in open_to_factoring(draft) if operands_of(draft.model, s) and _split(draft, s, gpu, strict)]:
         draft.refresh()

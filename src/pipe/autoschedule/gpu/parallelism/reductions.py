@@ -11,7 +11,7 @@ from pipe.autoschedule.gpu.parallelism.trees import reduce_in_work_groups
 from pipe.graph.stage import Definition, Stage
 from pipe.schedule.machine import Gpu
 
-_FEWEST_STEPS, _SHORTEST_ROW = 256, 64
+_FEWEST_STEPS, _LONG = 64, 256
 _FAN_IN = 32
 _ITEMS_PER_UNIT = 1024
 _MOST_ROUNDS = 4
@@ -53,21 +53,22 @@ def _in_work_groups(draft: Draft, stage: Stage, update: Definition, commutes: bo
     if not gpu.has_local_memory or not is_plain:
         return False
     term, is_few = term_of(model, stage, update), model.parallel_points(update) < gpu.subgroup_size
-    is_along_rows = term.dense is not None and model.extents(update)[term.dense.id] >= _SHORTEST_ROW
-    is_worth_it = is_few or (is_along_rows and (commutes or model.steps(update) >= _FEWEST_STEPS))
+    is_along_rows = term.dense is not None and model.extents(update)[term.dense.id] >= _FEWEST_STEPS
+    is_worth_it = is_few or (is_along_rows and (commutes or model.steps(update) >= _LONG))
     return is_worth_it and reduce_in_work_groups(draft, stage, update, term, commutes, gpu)
 
 
 def _spread(draft: Draft, stage: Stage, update: Definition, gpu: Gpu, strict: bool) -> bool:
     model = draft.model
-    if draft.is_kept(stage) or model.steps(update) < _SHORTEST_ROW:
+    if draft.is_kept(stage) or model.steps(update) < _FEWEST_STEPS:
         return False
     if (reduction := may_factor(draft, stage, update, strict)) is None:
         return False
     if _in_work_groups(draft, stage, update, bool(reduction.ops), gpu):
         return True
-    enough = ENOUGH_POINTS * (4 if stage.kind == "reduce" and not operands_of(model, stage) else 1)
-    if model.parallel_points(update) >= enough or model.steps(update) < _FEWEST_STEPS:
+    is_plain, is_long = stage.kind == "reduce" and not operands_of(model, stage), model.steps(update) >= _LONG
+    enough = ENOUGH_POINTS * (4 if is_plain and is_long else 1 if is_plain or is_long else 0)
+    if model.parallel_points(update) >= enough:
         return False
     is_atomic = scatters_atomically(model, stage, update, gpu, strict)
     if is_atomic and (bins := local_bins(model, stage, update, gpu)):

@@ -15,6 +15,7 @@ from pipe.autoschedule.gpu.parallelism.domains import (
     tile_domain,
     with_vars,
 )
+from pipe.autoschedule.gpu.parallelism.hosts import host_of
 from pipe.autoschedule.model import bytes_per_point
 from pipe.graph.stage import Definition, Stage
 from pipe.lang.func import Func
@@ -27,24 +28,6 @@ _FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 8, 32, 128
 _ITEMS_PER_UNIT = 1024
 
 
-def _pointwise_reader(draft: Draft, stage: Stage) -> Stage | None:
-    """Gives the one stage that reads a reduction, if it can be the last step of the same kernel."""
-    model = draft.model
-    if (
-        not draft.is_free(stage)
-        or len(stage.updates) > 1
-        or len(readers := model.pipeline.consumers[stage]) > 1
-    ):
-        return None
-    (reader,) = readers
-    if reader.updates or reader.is_opaque or not (draft.is_free(reader) or reader in model.pipeline.outputs):
-        return None
-    own = reader.definitions[0]
-    places = {read.args for read in own.calls if read.ref is stage}
-    is_pointwise = len(places) == 1 and sorted(map(id, places.pop())) == sorted(map(id, own.coords))
-    return reader if is_pointwise and not draft.is_kept(reader) and not draft.has_own_loops(reader) else None
-
-
 def _runs_in_order(draft: Draft, stage: Stage, update: Definition, threads: int) -> DomainTile:
     """Gives each work-item one run of steps, since the first of equal values must win."""
     loops, extents, rvars = draft.loops(stage, update), draft.model.extents(update), rvars_of(update)
@@ -52,9 +35,8 @@ def _runs_in_order(draft: Draft, stage: Stage, update: Definition, threads: int)
     name, extent = rvars[cut].name, extents[rvars[cut].id]
     lanes = max(min(threads, power_of_two(extent / _FEWEST_STEPS)), 2)
     run, lane = (draft.new_var(stage, each) for each in ("r_run", "r_lane"))
-    loops.split(name, name, run, min(power_of_two(2 * extent / lanes - 1), _FAN_IN)).split(
-        name, name, lane, lanes
-    )
+    length = min(power_of_two(2 * extent / lanes - 1), _FAN_IN)
+    loops.split(name, name, run, length).split(name, name, lane, lanes)
     return DomainTile([run], [r.name for r in rvars[:cut]], {lane: lanes}, [r.name for r in rvars[cut:]])
 
 
@@ -111,37 +93,23 @@ def reduce_in_work_groups(
         merge.split(tile.tiles[0], tile.tiles[0], unit := draft.new_var(stage, "r_unit"), 1)
         parts = [unit]
 
-    lanes, counts, parted = (
-        with_vars(draft, stage, "lane", [*tile.lanes]),
-        dict(tile.lanes),
-        with_vars(draft, stage, "part", parts),
-    )
+    lanes, parted = with_vars(draft, stage, "lane", [*tile.lanes]), with_vars(draft, stage, "part", parts)
     levels = [(merge.rfactor([*lanes, *parted]), [name for _, name in lanes])]
-    if (threads := math.prod(counts.values())) > 2 * _FAN_IN:
-        lane = fused(merge, [*counts])
+    if (threads := math.prod(tile.lanes.values())) > 2 * _FAN_IN:
+        lane = fused(merge, [*tile.lanes])
         branch = draft.new_var(stage, "r_branch")
         merge.split(lane, *((lane, branch) if commutes else (branch, lane)), _FAN_IN)
         (pair,) = with_vars(draft, stage, "branch", [branch])
         levels.append((merge.rfactor([pair, *parted]), [pair[1]]))
 
-    reader = None if parts else _pointwise_reader(draft, stage)
-    if parts:
-        host, across = merge.rfactor(parted), [*long, *(name for _, name in parted if is_shared)]
-        draft.reasons[stage.name] = "an associative reduction, merged from partial results"
-    elif reader:
-        (read, *_) = (each for each in reader.definitions[0].calls if each.ref is stage)
-        host, across = draft.func(reader), [c.attr for c, v in zip(read.args, update.pure) if v in long]
-    else:
-        host, across = draft.func(stage), long
-    last = draft.func(stage) if reader else host.staged()
+    why = f"has a tree of partial results of {stage.name} in each work-group"
+    host, last, own = host_of(draft, stage, update, parted, why)
+    across = [own[name] for name in (*long, *(name for _, name in parted if is_shared))]
     if len(pure := last._stage.updates[0].pure) > 1:
         last.update().reorder(*pure)  # rfactor left them in an order that only a stored stage can have.
     draft.settle(last.compute_inline(), f"the last steps of {stage.name}, from local memory")
     down = max(most // threads, 1) if long else 1
     group = _over_work_groups(draft, host, across, down if across else _FAN_IN, threads * down)
-    if host._stage not in draft.pipeline.outputs:
-        host.compute_root()
-    draft.settle(host, f"has a tree of partial results of {stage.name} in each work-group")
     for number, (cells, names) in enumerate(levels):
         inner = _in_local_memory(draft, cells.compute_at(host, group), names, channels).update()
         draft.settle(cells, f"the partial results of {stage.name} in local memory, for each work-group")

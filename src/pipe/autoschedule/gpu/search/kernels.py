@@ -35,6 +35,8 @@ class Estimate(NamedTuple):
     cycles: float
     tiles: Mapping[Phase, Tile]
     """The best tile for each member."""
+    extents: Mapping[Stage, Sequence[int]]
+    """The usual extents of each member, for one work-group."""
 
 
 class KernelCandidate:
@@ -75,7 +77,8 @@ class KernelCandidate:
         def neighbours(shape: LaunchShape) -> Iterator[LaunchShape]:
             yield from (shape._replace(tile=tile) for tile in self.host.neighbours(shape.tile))
             most_rows = self._gpu.most_threads_by_axis[1] if self.host.axes == 2 else 1
-            for wider, taller in _RESHAPINGS if with_threads and self.host.axes else ():
+            may_reshape = with_threads and self.host.axes and not self.host.is_atomic
+            for wider, taller in _RESHAPINGS if may_reshape else ():
                 across, down = int(shape.threads[0] * wider), int(shape.threads[1] * taller)
                 if self._warp <= across * down <= self._gpu.largest_group and down <= most_rows:
                     yield shape._replace(threads=(across, down))
@@ -140,7 +143,7 @@ class KernelCandidate:
             row_bytes=self._features.layouts[host.stage].run(host.box(sizes)),
             is_joined=shape.is_single_group,
         )
-        return Estimate(cycles, tiles)
+        return Estimate(cycles, tiles, extents)
 
     def _best_tile(
         self, member: Phase, region: Sequence[int], shape: LaunchShape, edges: float, groups_per_unit: float

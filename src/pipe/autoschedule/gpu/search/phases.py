@@ -150,6 +150,8 @@ class Phase:
             return [extent]
         if i >= self.axes and self.is_fixed[i] and extent <= _LONGEST_WHOLE:
             return [1, extent]
+        if self.is_atomic and not i:
+            return [1]  # Neighbours mostly update nearby places, and the hardware does those together.
         # The steps of a product may reuse their loads along any variable.
         is_tiled = i < self.axes or (self._has_loops and not self.is_atomic)
         return [length for length in _LENGTHS if length <= extent] if is_tiled else [1]

@@ -173,7 +173,8 @@ class PlacementSearch:
             key = host, *(self._phase(stage, None) for stage in local)
             if key not in self._known:
                 self._known[key] = KernelCandidate(self._features, host, key[1:], stages)
-                self._known[key].settle(self.kernels[root][len(found)] if root in self.kernels else None)
+                if not self._draft.is_kept(root):  # Its loops are fixed, so it cannot count on a larger tile.
+                    self._known[key].settle(self.kernels[root][len(found)] if root in self.kernels else None)
             found.append(self._known[key])
         return found
 
