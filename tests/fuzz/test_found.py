@@ -473,3 +473,13 @@ def test_a_reduction_within_one_of_no_steps_may_read_an_empty_input(target):
     inner[x] = pipe.maximum(src[x, pipe.RDom([(0, 3)])])
     f[x] = pipe.sum(pipe.i32(inner[x]) + pipe.RDom([(0, steps)]).x)
     assert not pipe.compile(f, target, schedule="manual")(np.zeros((0, 0), np.uint8), size=[5]).any()
+
+
+def test_an_update_that_is_associative_only_once_simplified_stays_in_order(target):
+    src, f = pipe.ImageParam(np.uint8, 2), pipe.Func("f")
+    f[x], r = pipe.u8(1), pipe.RDom(src)
+    r.where(f[0] >= 0)
+    f[0] += src[r.x, r.y]
+    assert pipe.compile(f, target)(np.ones((301, 301), np.uint8), size=[1]).tolist() == [
+        (301 * 301 + 1) % 256
+    ]

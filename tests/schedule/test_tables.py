@@ -54,3 +54,23 @@ def test_what_has_no_table():
     f[x, y] = pipe.sin(pipe.ImageParam(np.float32, 2)[x, y])
     with pytest.raises(pipe.ScheduleError, match="one pixel of at most 16 bits"):
         f.tabulate()
+
+
+def test_a_table_keeps_what_is_known_of_its_values():
+    src, (small, curve, f) = pipe.ImageParam(np.float32, 1), pipe.funcs("small curve f")
+    small[x] = pipe.clamp(src[x], 0, 16)
+    curve[x] = pipe.u8(small[x]) // 11 * 3
+    f[x] = curve[x] // 4
+    curve.tabulate()
+    assert not pipe.compile(f)(np.zeros(1, np.float32), size=[9]).any()
+
+
+def test_a_step_of_a_loop_may_have_a_table():
+    def step(state, _):
+        f = pipe.Func("f")
+        f[x] = state[x] * state[x] // 3
+        f.tabulate()
+        return f
+
+    loop = pipe.iterate(step, pipe.ImageParam(np.uint8, 1), 2)
+    assert pipe.compile(loop)(np.uint8([3, 6])).tolist() == [3, 48]

@@ -13,6 +13,7 @@ from pipe.analysis.guards import compares_a_var, guarded_calls, implied_guard
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.interval_rules import either_float
 from pipe.analysis.intervals import Intervals, tamed
+from pipe.analysis.reductions import as_factorable, respelled
 from pipe.analysis.regions import Interval
 from pipe.errors import UnboundedReadError
 from pipe.graph.inputs import Image
@@ -141,6 +142,8 @@ class Analysis:
         convert = Rewriter(rule)
         if definition.nest.branches:
             definition = replace(definition, nest=replace(definition.nest, branches=()))
+        if definition.domain and as_factorable(stage, respelled(stage, definition)) is None:
+            definition = replace(definition, keeps_order=True)
         general = definition.map_nodes(convert, lambda coord: to_index(convert(coord)))
         converted = general.map_nodes(self.specialise) if self.arguments.settings else general
         self.general[converted] = general

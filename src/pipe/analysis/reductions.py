@@ -72,7 +72,7 @@ def _best_so_far(stage: Stage, values: Sequence[Node], own: Sequence[Node]) -> R
 
 def as_reduction(stage: Stage, update: Definition) -> Reduction | None:
     """Gives an update as a Reduction, or None if it is not provably one."""
-    if any(stage in root.free for root in (*update.coords, update.predicate)):
+    if update.keeps_order or any(stage in root.free for root in (*update.coords, update.predicate)):
         return None
     own = [call(stage, update.coords, i) for i in range(len(update.values))]
     parts = [part for value, mine in zip(update.values, own) if (part := operand_of(stage, value, mine))]

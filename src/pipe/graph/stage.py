@@ -77,6 +77,8 @@ class Definition:
     """The reference runs these. The pipeline that is compiled has none."""
     flag: Flag | None = None
     """Only the pure definition of a loop's "next" has one, once the loop's test is fused into it."""
+    keeps_order: bool = False
+    """Whether it was not associative as written, and so stays in order however it simplifies."""
 
     @property
     def roots(self) -> tuple[Node, ...]:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import NamedTuple
 
 from pipe.analysis.analysis import Analysis
-from pipe.errors import UnboundedReadError
+from pipe.errors import DefinitionError
 from pipe.graph.pipeline import producers_first, snapshot
 from pipe.graph.stage import Stage, at_point, call, coordinate, define, is_formula
 from pipe.graph.verify import verify_stages
 from pipe.ir.node import Node, Rewriter, depends_on_data, node, replaced, walk, with_args
 from pipe.ir.ops import COMPARISONS, Op
+from pipe.ir.simplify import clamp, remake
 from pipe.ir.types import I32
 
 _MOST_ENTRIES = 1 << 16
@@ -74,19 +74,28 @@ def costliest_curve(stage: Stage) -> Curve | None:
     return max((each for each in curves if each.cost), key=lambda each: each.cost, default=None)
 
 
+def _analysed(stage: Stage, value: Node) -> Node:
+    """Simplifies a part of a stage's definition, with the ranges of the stages that it reads."""
+    alone = Stage(stage.name)
+    alone.definitions.append(define(alone, stage.definitions[0].coords, [value]))
+    try:
+        return Analysis(snapshot([alone])).pipeline.outputs[0].definitions[0].values[0]
+    except DefinitionError:  # A loop's step, for one, cannot be analysed alone.
+        return Rewriter(remake)(value)
+
+
 def folds_away(stage: Stage, curve: Curve) -> bool:
     """Whether a curve is a constant. Its key is then never read, and may lie outside its image."""
-    alone = Stage(stage.name)
-    alone.definitions.append(define(alone, stage.definitions[0].coords, [curve.formula]))
-    with suppress(UnboundedReadError):
-        return not Analysis(snapshot([alone], None)).pipeline.outputs[0].definitions[0].values[0].free
-    return False
+    return not _analysed(stage, curve.formula).free
 
 
 def tabulate(stage: Stage, curve: Curve) -> Stage:
     """Makes the stage of a curve's table, which is returned, and reads that in its place."""
     pure, entry, table = stage.definitions[0], coordinate("entry"), Stage(stage.name_for("table", "tabulate"))
-    formula = replaced(curve.formula, {curve.key: node(Op.CAST, curve.key.type, [entry])})
+    # As much stays known of the values, so whatever folded away further on still does.
+    low, high = _analysed(stage, curve.key).range
+    key = entry if (low, high) == (curve.key.type.low, curve.key.type.high) else clamp(entry, low, high)
+    formula = replaced(curve.formula, {curve.key: node(Op.CAST, curve.key.type, [key])})
     table.definitions.append(define(table, [entry], [formula], location=pure.location))
     look_up = call(table, [node(Op.CAST, I32, [curve.key])])
 
