@@ -1,5 +1,7 @@
 """Scatters with no pure Var, which a GPU runs with atomics."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -61,3 +63,41 @@ def test_sum_in_doubles_by_hand(target):
     assert doubles.types() == [pipe.Float(64)] and f.types() == [pipe.Float(32)]
     places, values = np.zeros((1, 3), np.int32), np.float32([[2**30, 1, -(2**30)]])
     assert pipe.compile(f, target)(places, values).tolist() == [-1]
+
+
+@pytest.mark.parametrize(
+    "type, combine, exact",
+    [
+        (np.int32, lambda a, b: a + b, np.add),
+        (np.uint32, lambda a, b: a ^ b, np.bitwise_xor),
+        (np.int64, pipe.max, np.maximum),
+        (np.float32, pipe.min, np.minimum),
+        (np.float64, lambda a, b: a + b, np.add),
+    ],
+)
+def test_runs_of_steps_that_share_a_place(type, combine, exact, target):
+    """A warp merges such a run before its atomic update. The runs have every length from 1 to 80."""
+    places = np.resize(np.repeat(rng.integers(0, 50_000, 4000), np.arange(4000) % 80 + 1), (300, 515))
+    values, expected = rng.integers(0, 99, places.shape).astype(type), np.full(50_000, 50, type)
+    exact.at(expected, places, values)
+    run = pipe.compile(scattered(combine, 50, type), target)
+    np.testing.assert_array_equal(run(places.astype(np.int32), values, bins=50_000), expected)
+    assert run.placement["f"] == target
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_a_histogram_may_be_asked_for_far_more_bins_than_it_reaches(is_bound, is_staged, target, monkeypatch):
+    if target != "cpu":
+        device = pipe.Target(target)._open()
+        monkeypatch.setattr(device, "gpu", replace(device.gpu, has_local_memory=True))
+    src, (level, counts) = pipe.ImageParam(np.uint8, 2), pipe.funcs("level counts")
+    r, image = pipe.RDom(src), rng.integers(0, 256, (300, 515), np.uint8)
+    level[x, y] = pipe.i32(src[x, y]) + 3
+    counts[x] = 0
+    counts[level[r.x, r.y] if is_staged else pipe.i32(src[r.x, r.y]) + 3] += 1
+    run = pipe.compile(counts.bound(x, 0, 70_000) if is_bound else counts, target)
+    np.testing.assert_array_equal(
+        run(image, size=[70_000]), np.bincount(image.ravel() + np.int32(3), None, 70_000)
+    )
+    assert run.placement["counts"] == target

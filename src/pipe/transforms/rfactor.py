@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -100,6 +101,12 @@ def _start(stage: Stage, number: int, reduction: Reduction, coords: Sequence[Nod
     ]
 
 
+def fixed_bins(coord: Node) -> float:
+    """Gives the most partial results that a scatter has along a coordinate, whatever is asked of its stage."""
+    count = coord.range[1] - coord.range[0] + 1
+    return count if depends_on_data(coord) and count <= _MOST_FIXED_BINS else math.inf
+
+
 def _within_reach(stage: Stage, update: Definition, own: Sequence[Node]) -> tuple[list[Node], Node]:
     """Clamps a point to the bins that a scatter can reach, so that the partial results have a fixed size.
 
@@ -107,9 +114,9 @@ def _within_reach(stage: Stage, update: Definition, own: Sequence[Node]) -> tupl
     """
     places, tests = list(own), []
     for d, coord in enumerate(update.coords):
-        low, high = coord.range
-        if depends_on_data(coord) and high - low < _MOST_FIXED_BINS and d not in stage.bounds:
-            places[d] = clamp(own[d], low, high)
+        bound = stage.bounds[d][1].range[1] if d in stage.bounds else math.inf
+        if fixed_bins(coord) < bound:
+            places[d] = clamp(own[d], *coord.range)
             tests.append(compare(Op.EQ, places[d], own[d]))
     return places, all_of(tests)
 
@@ -155,7 +162,7 @@ def rfactor(stage: Stage, number: int, preserved: Mapping[str, str], widens: boo
     ]
     partial.definitions.append(replace(inner, nest=LoopNest(tuple(loops), pure_steps)))
 
-    places, is_reached = _within_reach(stage, update, own)
+    places, is_reached = _within_reach(stage, stage.definitions[number], own)
     results = [call(partial, places + [coordinate(id) for id in preserved], i) for i in range(len(types))]
     results = [select(is_reached, found, blank) for found, blank in zip(results, start)]
     before = _cast((call(stage, own, i) for i in range(len(stage.types))), types)

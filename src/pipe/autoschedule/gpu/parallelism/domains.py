@@ -54,7 +54,10 @@ class Term(NamedTuple):
 
 def _dense_rvar(model: Model, update: Definition, read: Access) -> Loop | None:
     layout, points = MemoryLayout.of(model, read.source), model.long_vars(update)
-    for d in sorted(layout.strides, key=layout.strides.__getitem__):
+    # Points that read the same elements do better to share their loads.
+    for d in (
+        sorted(layout.strides, key=layout.strides.__getitem__) if read.slopes.keys() >= {*points} else ()
+    ):
         movers = {
             name for name, slopes in read.slopes.items() if d in slopes and 0 < abs(slopes[d].step) <= 4
         }

@@ -184,10 +184,11 @@ def _in_tiles(
     _tile(draft, host._stage, host, tiling, names)
     groups = [*names.values()]
     host.gpu_blocks(*groups[:2], *([fused(host, groups[2:])] if groups[2:] else []))
-    own = {name: name for name in names}
-    _tile(
-        draft, totals._stage, totals.compute_at(host, groups[0]), tiling, dict(zip(names, totals._stage.vars))
-    )
+    own, stored = {name: name for name in names}, dict(zip(names, totals._stage.vars))
+    _tile(draft, totals._stage, totals.compute_at(host, groups[0]), tiling, stored)
+    order = {**tiling.threads, **names}  # Neighbouring work-items' totals lie side by side.
+    for func, vars in [(totals, stored), *[(host, names)] * bool(parts)]:
+        func.reorder_storage(*(vars[name] for name in order))
     thread = _tile(draft, totals._stage, adding := totals.update(), tiling, own)
     inner = [loop.name for loop in adding._nest.loops if not loop.reduces and loop.name not in own]
     adding.reorder(*inner, *chunks, *own)

@@ -71,7 +71,7 @@ def _spread(draft: Draft, stage: Stage, update: Definition, gpu: Gpu, strict: bo
     if model.parallel_points(update) >= enough:
         return False
     is_atomic = scatters_atomically(model, stage, update, gpu, strict)
-    if is_atomic and (bins := local_bins(model, stage, update, gpu)):
+    if is_atomic and (bins := local_bins(draft, stage, update, gpu)):
         count_locally(draft, stage, update, bins, gpu)
         return True
     return factor(draft, stage, update, _preserved(draft, stage, update, gpu, bool(reduction.ops), is_atomic))

@@ -17,7 +17,7 @@ from pipe.ir.ops import Op
 from pipe.ir.types import F64, Type
 from pipe.lang.update import Update
 from pipe.schedule.machine import Gpu
-from pipe.transforms.rfactor import widened_types
+from pipe.transforms.rfactor import fixed_bins, widened_types
 
 _CROWDED = 256
 """Where so many steps are known to meet at each point, a tree of partial results is quicker than atomics."""
@@ -71,17 +71,17 @@ def widen_scatters(draft: Draft, gpu: Gpu, strict: bool) -> None:
         draft.refresh()
 
 
-def local_bins(model: Model, stage: Stage, update: Definition, gpu: Gpu) -> int | None:
+def local_bins(draft: Draft, stage: Stage, update: Definition, gpu: Gpu) -> int | None:
     """Gives the number of bins that a work-group would count, or None if they do not suit local memory."""
-    apart = model.long_vars(update)
+    model, apart = draft.model, draft.model.long_vars(update)
     places = [coord for coord, name in zip(update.coords, update.pure) if name is None]
     if not gpu.has_local_memory or not all(map(depends_on_data, places)) or len(stage.updates) > 1:
         return None
     extents, spans = model.extents(update), model.bounds.computed[stage].spans
     bins = math.prod(extents[name] for name in model.channels(update))
-    for coord, name, span in zip(update.coords, update.pure, spans):
+    for coord, name, span in zip(draft.func(stage)._stage.updates[0].coords, update.pure, spans):
         if name is None:
-            bins *= min(coord.range[1] - coord.range[0] + 1, span.extent.range[1])
+            bins *= int(min(fixed_bins(coord), span.extent.range[1]))
     # Large bins leave room for few groups on a unit, and each group must repay their merge.
     is_large = bins * bytes_per_point(stage) > gpu.local_budget // 2
     fits = bins * bytes_per_point(stage) <= gpu.local_bytes // 2 and len(apart) <= 2

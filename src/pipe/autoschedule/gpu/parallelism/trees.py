@@ -26,6 +26,8 @@ _FAN_IN = 16
 _FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 8, 32, 128
 """For each work-item. Past the most, a point is shared among several work-groups."""
 _ITEMS_PER_UNIT = 1024
+_MOST_ORDERED_STEPS = 1 << 30
+"""A search keeps a partial result for each part of a row, so more would take too much memory."""
 
 
 def _runs_in_order(draft: Draft, stage: Stage, update: Definition, threads: int) -> DomainTile:
@@ -79,6 +81,8 @@ def reduce_in_work_groups(
     extents, steps = model.extents(update), model.steps(update)
     points = math.prod(extents[name] for name in long)
     if 4 * most * bytes_per_point(stage) * model.parallel_points(update) // points > gpu.local_budget:
+        return False
+    if not commutes and points * steps > _MOST_ORDERED_STEPS:
         return False
     wanted = max(gpu.units * _ITEMS_PER_UNIT / points, steps / _MOST_STEPS, gpu.subgroup_size)
     threads = min(most, power_of_two(wanted), power_of_two(steps / _FEWEST_STEPS) if long else most)
