@@ -102,7 +102,7 @@ def _start(stage: Stage, number: int, reduction: Reduction, coords: Sequence[Nod
 
 
 def fixed_bins(coord: Node) -> float:
-    """Gives the most partial results that a scatter has along a coordinate, whatever is asked of its stage."""
+    """Gives the most partial results of a scatter along a coordinate, whatever is asked of its stage."""
     count = coord.range[1] - coord.range[0] + 1
     return count if depends_on_data(coord) and count <= _MOST_FIXED_BINS else math.inf
 
