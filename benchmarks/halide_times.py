@@ -17,17 +17,17 @@ class Figures(NamedTuple):
 
 
 HALIDE_MS = {
-    "blur": Figures(0.017, 0.018, 0.025, 0.63, None),
-    "unsharp": Figures(0.060, 0.058, 0.065, 10.5, 47),
-    "harris": Figures(0.037, 0.037, 0.041, 7.6, 31),
-    "bilateral_grid": Figures(0.100, 0.099, 0.34, 40, 97),
-    "local_laplacian": Figures(0.44, 0.45, 1.34, 375, 333),
+    "blur": Figures(0.016, 0.018, 0.025, 0.63, None),
+    "unsharp": Figures(0.057, 0.058, 0.065, 10.5, 47),
+    "harris": Figures(0.036, 0.037, 0.041, 7.6, 31),
+    "bilateral_grid": Figures(0.068, 0.099, 0.34, 40, 97),
+    "local_laplacian": Figures(0.372, 0.45, 1.34, 375, 333),
     "nl_means": Figures(3.19, 2.99, 4.66, 995, 1125),
-    "hist": Figures(0.183, 0.183, 0.41, 10.0, 30),
-    "iir_blur": Figures(0.74, 0.70, 163, 78, 148),
-    "max_filter": Figures(6.11, 5.90, 6.27, 378, 406),
-    "stencil_chain": Figures(0.44, 0.45, 3.09, 66, 131),
-    "interpolate": Figures(0.152, 0.137, 0.67, 21, 53),
+    "hist": Figures(0.179, 0.183, 0.41, 10.0, 30),
+    "iir_blur": Figures(0.736, 0.70, 163, 78, 148),
+    "max_filter": Figures(6.08, 5.90, 6.27, 378, 406),
+    "stencil_chain": Figures(0.439, 0.45, 3.09, 66, 131),
+    "interpolate": Figures(0.149, 0.137, 0.67, 21, 53),
 }
 
 
