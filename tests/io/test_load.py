@@ -247,6 +247,7 @@ def test_the_limit_on_pixels_is_ours_alone(tmp_path, monkeypatch, suffix):
     with pytest.raises(LimitError, match=r"big\..*max_pixels=100"):
         load(path, max_pixels=99)
     assert load(path, max_pixels=100).shape == load(path, max_pixels=None).shape
+    assert Image.MAX_IMAGE_PIXELS == 10
 
 
 def test_webp_has_two_limits(tmp_path, monkeypatch):

@@ -156,8 +156,10 @@ def test_a_stride_is_that_of_the_array(any_target):
     same(pipe.compile(f, any_target)(np.zeros((4, 5, 3), np.uint16), size=3), [3, 15, 1])
 
 
-def test_where_narrows_a_read_by_another_rvar(any_target):
-    f, r, table = pipe.Func("f"), pipe.RDom([(0, 8), (0, 8)]), noise((7, 7), np.int32)
+@pytest.mark.parametrize("side", [8, 300])
+def test_where_narrows_a_read_by_another_rvar(any_target, side):
+    f, r = pipe.Func("f"), pipe.RDom([(0, side), (0, side)])
+    table = noise((side - 1, side - 1), np.uint8).astype(np.int32)
     r.where(r.x < r.y)
     f[()] += pipe.Buffer(table)[r.x, r.y - 1]
     assert f.realize([], any_target) == np.tril(table).sum()

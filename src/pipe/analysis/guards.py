@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.inequalities import proves_at_most, slacks, solve
 from pipe.analysis.regions import Interval, Region
-from pipe.graph.stage import Axis, coordinate
+from pipe.graph.stage import Axis, Definition, coordinate
 from pipe.ir.linear import terms_of
-from pipe.ir.node import FALSE, TRUE, Node, walk
+from pipe.ir.node import FALSE, TRUE, Node, substitution, walk
 from pipe.ir.ops import COMPARISONS, Op
-from pipe.ir.simplify import all_of, maximum, minimum
+from pipe.ir.simplify import all_of, cast, maximum, minimum
 from pipe.ir.types import BOOL, I32, INDEX
 
 
@@ -65,6 +66,18 @@ def implied_guard(predicate: Node, domain: Sequence[Axis], to_index: IndexConver
                     if not proves_at_most((spans[atom].extent - 1) * abs(factor), most):
                         guard &= lost[atom] <= most
     return guard
+
+
+def with_guard_written_out(update: Definition) -> Definition:
+    """Adds the `implied_guard` to a user's predicate, where it outlives a change of the domain."""
+    to_index, tests = IndexConverter(), [update.predicate]
+    domain = [Axis(axis.name, to_index(axis.min), to_index(axis.extent)) for axis in update.domain]
+    whole = {axis.name: Interval.starting(axis.min, axis.extent) for axis in domain}
+    predicate = substitution({name: cast(I32, coordinate(name, INDEX)) for name in whole})(update.predicate)
+    for name, span in narrow(whole, implied_guard(predicate, domain, to_index))[0].items():
+        if span != whole[name]:
+            tests += [coordinate(name) >= cast(I32, span.low), coordinate(name) <= cast(I32, span.high)]
+    return replace(update, predicate=all_of(tests)) if tests[1:] else update
 
 
 def guarded_calls(roots: Sequence[Node], predicate: Node, implied: Node = TRUE) -> dict[Node, Node]:

@@ -2,6 +2,8 @@
 
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -14,6 +16,7 @@ from pipe.io.picture import Document, Loss, Picture
 from pipe.io.samples import Array, white
 from pipe.io.tags import embedding
 from pipe.io.tags.metadata import Metadata
+from pipe.locks import new_lock
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -28,6 +31,7 @@ _PLAIN_MODE = {
     "HSV": "RGB",
     "LAB": "RGB",
 }
+_LIMIT = new_lock()
 
 
 def as_array(value: Any) -> Array:
@@ -52,6 +56,20 @@ def pixels(image: "Image", raw: bool = False) -> Array:
         opaque = array != image.info["transparency"]
         return np.dstack([array, opaque * np.uint16(white(array.dtype))])
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+@contextmanager
+def allowing(pixels: int) -> Iterator[None]:
+    """Raises Pillow's own limit, if need be, for an image that has passed ours."""
+    from PIL import Image
+
+    with _LIMIT:
+        usual = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = usual and max(usual, pixels)
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = usual
 
 
 def open_image(plugin: str, file: BinaryIO, reading: Reading) -> Any:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from pipe.analysis.guards import with_guard_written_out
 from pipe.analysis.reductions import Reduction, as_factorable, respelled
 from pipe.graph.loops import Fuse, Loop, LoopNest, Split
 from pipe.graph.stage import Axis, Definition, Stage, call, coordinate, define
@@ -137,7 +138,7 @@ def rfactor(stage: Stage, number: int, preserved: Mapping[str, str], widens: boo
     `preserved` maps the ids of reduction loops to the Vars that tell the partial results apart. If it
     `widens`, they have the `widened_types`.
     """
-    update = respelled(stage, stage.definitions[number])
+    update = with_guard_written_out(respelled(stage, stage.definitions[number]))
     update, pure_steps = _with_loops_as_domain(_with_guards_kept(stage, update))
     reduction = as_factorable(stage, update)
     assert reduction is not None

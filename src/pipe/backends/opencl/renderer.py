@@ -7,7 +7,7 @@ from pipe.backends.rendering.expressions import UNARY, Expression, call, infix, 
 from pipe.backends.rendering.kernel_writer import KernelWriter
 from pipe.ir.node import Node
 from pipe.ir.ops import Op
-from pipe.ir.types import F16, F32, F64, Type
+from pipe.ir.types import F16, F32, F64, I32, Type
 from pipe.lower.gpu.barriers import has_barrier
 from pipe.lower.program import Barrier, Buffer, For, Kernel, Store, statements
 from pipe.schedule.machine import WIDEST_ACCESS
@@ -71,6 +71,8 @@ class _Writer(KernelWriter):
         match value.op:
             case Op.SHUFFLE:
                 return Expression(call(f"({type})", *args).template, args, UNARY)
+            case Op.SATURATE if value.type is I32:  # OpenCL only recommends that NaN becomes 0.
+                return ternary(call("isnan", *args), literal("0"), call("convert_int_sat", *args))
             case Op.SATURATE:
                 return call(f"convert_{type}_sat", *args)
             case Op.POPCOUNT | Op.CLZ:

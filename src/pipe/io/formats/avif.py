@@ -33,7 +33,9 @@ def read(file: BinaryIO, reading: Reading) -> Document:
     properties = list(boxes(find(items, b"iprp", b"ipco")))
     flags = next((content[2] for name, content in properties if name == b"av1C"), 0)
     pictures, deep = [], _deep_frames(data, image, reading) if flags & _IS_DEEP else None
-    for index, picture in enumerate(pillow.frames_of(image, reading).pictures):
+    with pillow.allowing(2 * image.width * image.height):  # Its AVIF decoder stops at half of the limit.
+        frames = pillow.frames_of(image, reading).pictures
+    for index, picture in enumerate(frames):
         if deep is not None:
             largest = 4095 if flags & _IS_TWELVE_BITS else 1023
             pixels = deep[index] if reading.raw else stretch(deep[index], largest)

@@ -40,10 +40,12 @@ def read(file: BinaryIO, reading: Reading) -> Document:
     frame = _frame_header(data)
     if kind := _UNREAD_FRAMES.get(data[frame + 1]):
         raise Unsupported(kind)
-    bits = data[frame + 4]
+    bits, height, width = struct.unpack_from(">BHH", data, frame + 4)
+    reading.check(width * height)
     # Pillow refuses any other depth, and is needed only for the metadata.
     header = data if bits == 8 else data[: frame + 4] + b"\x08" + data[frame + 5 :]
-    image = pillow.open_image("Jpeg", io.BytesIO(header), reading)
+    with pillow.allowing(width * height):
+        image = pillow.open_image("Jpeg", io.BytesIO(header), reading)
     if image.mode == "CMYK" and bits != 8:
         raise Unsupported("CMYK JPEG of over 8 bits")
     attachments = [note for note, pattern in _ATTACHMENTS.items() if _says(image, pattern)]

@@ -96,8 +96,9 @@ def read(file: BinaryIO, offset: int | None = None) -> Exif:
         file.seek(offset)
         found.load(file)
         tags = {}
-        skipped.update(_codes(file, offset, header) - set(found) - _STORAGE)
-        for code in sorted(set(found) - (set() if group else _STORAGE)):
+        damaged = {code for code in _codes(file, offset, header) if not _has_value(found, code)}
+        skipped.update(damaged - _STORAGE)
+        for code in sorted(set(found) - damaged - (set() if group else _STORAGE)):
             type, value = found.tagtype[code], found[code]
             if code in _WITHIN.get(group, ()):
                 type, value = LONG, load(value[0] if isinstance(value, tuple) else value, code)[0]
@@ -116,7 +117,7 @@ def read(file: BinaryIO, offset: int | None = None) -> Exif:
 
 
 def _codes(file: BinaryIO, offset: int, header: bytes) -> set[int]:
-    """The tags that a directory lists with a value. Pillow passes over damaged ones, and does not tell."""
+    """The tags that a directory lists with a value. Pillow silently drops or empties damaged ones."""
     order = "<" if header.startswith(b"II") else ">"
     count, entry = (
         struct.Struct(order + each) for each in (("Q", "HHQ8x") if b"+" in header[2:4] else ("H", "HHL4x"))
@@ -125,9 +126,15 @@ def _codes(file: BinaryIO, offset: int, header: bytes) -> set[int]:
     listed = file.read(
         min(count.unpack(file.read(count.size).ljust(count.size, b"\0"))[0], 0xFFFF) * entry.size
     )
-    return {
-        code for code, _, size in entry.iter_unpack(listed[: len(listed) // entry.size * entry.size]) if size
-    }
+    entries = entry.iter_unpack(listed[: len(listed) // entry.size * entry.size])
+    return {code for code, type, size in entries if size > (type in (ASCII, _UTF_8))}  # Text ends in a zero.
+
+
+def _has_value(directory: Mapping[int, Any], code: int) -> bool:
+    try:
+        return directory[code] not in ("", b"", ())
+    except LookupError:
+        return False
 
 
 def pack_directory(tags: Tags, header: bytes, offset: int, group: int | None = None) -> tuple[bytes, int]:
