@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import shutil
@@ -17,6 +18,10 @@ def require(target):
     if not pipe.available(target):
         reason = f"no driver for the {target} target; run scripts/setup"
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would walk all of the tests, and all that they import.
 
 
 @pytest.fixture(scope="session", autouse=True)
