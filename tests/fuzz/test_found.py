@@ -483,3 +483,15 @@ def test_an_update_that_is_associative_only_once_simplified_stays_in_order(targe
     assert pipe.compile(f, target)(np.ones((301, 301), np.uint8), size=[1]).tolist() == [
         (301 * 301 + 1) % 256
     ]
+
+
+def test_storage_that_is_declared_beside_serial_code_serves_the_whole_work_group(opencl):
+    serial, shared, f = pipe.Func("serial"), pipe.Func("shared"), pipe.Func("f")
+    serial[x, y] = x + y
+    shared[x, y] = 2 * x - y
+    f[x, y] = serial[x, y] + shared[pipe.i32(x * 1.25), y]
+    f.gpu_tile(x, y, "xo", "yo", "xi", "yi", 2, 3)
+    serial.compute_at(f, "xo")
+    shared.compute_at(f, "xo").gpu_threads(x)
+    with pytest.raises(pipe.ScheduleError, match=r"'shared' .* constant limit"):
+        f.realize([5, 4], opencl)

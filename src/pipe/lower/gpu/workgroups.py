@@ -21,6 +21,7 @@ from pipe.lower.program import (
     Block,
     For,
     Kernel,
+    Let,
     Produce,
     Statement,
     Store,
@@ -75,6 +76,11 @@ def _for_one_work_item(statement: Statement) -> Sequence[Statement]:
     return [] if isinstance(statement, Barrier) else [statement]
 
 
+def _declares_storage(statement: Statement) -> bool:
+    is_size = isinstance(statement, Let) and all(isinstance(name, str) for name in statement.value.free)
+    return is_size or isinstance(statement, Allocate)
+
+
 def _guard_redundant_stores(block: Block, idle: frozenset[int]) -> Block:
     """Lets only the first work-item along each `idle` axis run the code that writes shared memory.
 
@@ -93,7 +99,9 @@ def _guard_redundant_stores(block: Block, idle: frozenset[int]) -> Block:
         if is_joint:
             code += [with_blocks(s, partial(_guard_redundant_stores, idle=idle - _axes_of(s))) for s in run]
         elif any(isinstance(s, Store) and s.buffer.memory != "private" for s in statements(run)):
-            code += when(all_of([compare(Op.EQ, thread_index(axis), 0) for axis in sorted(idle)]), run)
+            declared = tuple(itertools.takewhile(_declares_storage, run))  # Later code may use it too.
+            is_first = all_of([compare(Op.EQ, thread_index(axis), 0) for axis in sorted(idle)])
+            code += (*declared, *when(is_first, run[len(declared) :]))
         else:
             code += run
     return tuple(code)
