@@ -11,10 +11,9 @@ from tests.export.running import INPUT, NO_DEVICE, Given, Job, Refused
 
 @pytest.fixture
 def job(device, tmp_path):
-    """Makes a Job with no sanitizers, beside which the driver does not start."""
     with open("/proc/self/maps") as maps:
         library = next(line.split()[-1] for line in maps if "/libcuda.so" in line)
-    flags = ["-DOWN_STREAM", library, "-fno-sanitize=all"]
+    flags = ["-DOWN_STREAM", library]
     return lambda outputs, **options: Job(outputs, tmp_path, "cuda", flags=flags, **options)
 
 

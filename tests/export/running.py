@@ -120,6 +120,7 @@ class Job:
         macros = [f"-DARRAY_COUNT={len(arrays)}", f"-DARGUMENTS={arguments}", f"-DOPTIONS={options}"]
         sources = [HERE / "driver.c", "job.c", *folder.glob("job_kernels.o*")]
         checking = SANITIZERS if tools[0] == "gcc" else ["-static"]
+        checking = [] if target == "cuda" else checking  # NVIDIA's driver does not start beside them.
         command = [tools[0], "-std=c99", *WARNINGS, *checking, "-I.", *macros, *sources, *flags]
         program, libraries = ("driver.exe", []) if "wine" in tools else ("driver", ["-ldl"])
         shell(*command, "-o", program, "-pthread", "-lm", *libraries, folder=folder)

@@ -495,3 +495,12 @@ def test_storage_that_is_declared_beside_serial_code_serves_the_whole_work_group
     shared.compute_at(f, "xo").gpu_threads(x)
     with pytest.raises(pipe.ScheduleError, match=r"'shared' .* constant limit"):
         f.realize([5, 4], opencl)
+
+
+def test_a_table_keeps_a_param_that_only_moves_a_flat_stage():
+    src, shift = pipe.ImageParam(np.uint8, 1), pipe.Param(np.int32, "shift", 0)
+    flat, f = pipe.Func("flat"), pipe.Func("f")
+    flat[x] = pipe.sqrt(pipe.f32(src[0]))
+    f[x] = flat[x + shift] * 2 + pipe.sqrt(pipe.f32(src[x]))
+    f.tabulate().compute_root()
+    assert pipe.compile(f)(np.array([9, 16], np.uint8), shift=1).tolist() == [9, 10]

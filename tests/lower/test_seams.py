@@ -45,3 +45,14 @@ def test_only_a_wide_border_gets_vector_loops_of_its_own(offset, loops):
     run = pipe.compile(output.vectorize(x, 8), "cpu")
     run(noise((5, 300), np.float32))
     assert "".join(run.source.values()).count("store <8 x float>") == loops
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_seam_that_each_row_loads(rows):
+    src, shifts, f = pipe.ImageParam(np.uint8, 2), pipe.ImageParam(np.int8, 2), pipe.Func("f")
+    f[x, y] = pipe.BoundaryConditions.repeat_edge(src)[x + shifts[1, y], y]
+    f.split(y, y, "yi", rows, pipe.TailStrategy.GuardWithIf).reorder("yi", x).unroll("yi").vectorize(x, 16)
+    rng = np.random.default_rng(0)
+    pixels, table = rng.integers(0, 256, (7, 90), np.uint8), rng.integers(-40, 40, (7, 3), np.int8)
+    expected = np.take_along_axis(pixels, (np.arange(90) + table[:, 1:2]).clip(0, 89), 1)
+    np.testing.assert_array_equal(pipe.compile(f)(pixels, table, size=[90, 7]), expected)

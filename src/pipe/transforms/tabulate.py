@@ -50,7 +50,12 @@ def _curves(values: list[Node], pointwise: dict[Stage, Curve]) -> dict[Node, Cur
     for part in (each for each in walk(values, lambda p: bool(p.free)) if each in outside_reads):
         curves = [found.get(arg) for arg in part.args if arg.free]
         if part.op == Op.CALL and part.ref in pointwise:
-            found[part] = Curve(part, *map(at_point(part), pointwise[part.ref][1:]))
+            curve = Curve(part, *map(at_point(part), pointwise[part.ref][1:]))
+            # An input or a Param that only an unused coordinate reads must stay an argument.
+            if {each.ref for each in walk(part.args)} <= {each.ref for each in walk([curve.formula])} | {
+                None
+            }:
+                found[part] = curve
         elif part.op.info.meaning and curves[0] and all(c and c.key is curves[0].key for c in curves):
             args = [found[arg].formula if arg.free else arg for arg in part.args]
             found[part] = Curve(part, with_args(part, args), curves[0].key)

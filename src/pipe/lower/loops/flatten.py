@@ -26,6 +26,10 @@ def _loads() -> Rewriter:
     return Rewriter(rule, lambda value: any(isinstance(name, Buffer) for name in value.free))
 
 
+def flattened(value: Node) -> Node:
+    return _loads()(value)
+
+
 def flatten_own(statement: Statement, loads: Rewriter | None = None) -> Block:
     """Flattens the loads and stores of a statement itself, but not those in its nested blocks."""
     if isinstance(statement, Store):

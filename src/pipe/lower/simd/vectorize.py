@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from pipe.analysis.inequalities import solve
 from pipe.ir.linear import known_factor
-from pipe.ir.node import ZERO, is_const, substitution
+from pipe.ir.node import ZERO, is_const, substitution, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import minimum, select
 from pipe.ir.types import INDEX
@@ -30,6 +30,7 @@ from pipe.lower.program import (  # fmt: skip
     rewrite,
     statements,
     temporary,
+    when,
     with_blocks,
 )
 from pipe.lower.simd.alignment import Alignment, alignment_of, reads_in_threes
@@ -149,8 +150,11 @@ def _vectorized_block(block: Block, cpu: Cpu) -> Block:
     for statement in block:
         if isinstance(statement, For) and statement.kind == "vectorized":
             whole = Piece(ZERO, statement.extent, statement.body)
-            for piece in pieces(whole, statement.var.attr) if statement.repeatable else [whole]:
-                code += _vectorized(statement, piece, cpu)
+            parts = pieces(whole, statement.var.attr) if statement.repeatable else [whole]
+            loops = tuple(each for part in parts for each in _vectorized(statement, part, cpu))
+            # A seam that is loaded may not be there to read if the loop is empty.
+            is_loaded = any(each.op == Op.LOAD for part in parts for each in walk(part.slacks))
+            code += when(statement.extent > 0, loops) if is_loaded else loops
         else:
             code += flatten_own(with_blocks(statement, lambda inner: _vectorized_block(inner, cpu)))
     return tuple(code)
