@@ -50,7 +50,7 @@ def test_only_a_wide_border_gets_vector_loops_of_its_own(offset, loops):
 @pytest.mark.parametrize("rows", [1, 4])
 def test_a_seam_that_each_row_loads(rows):
     src, shifts, f = pipe.ImageParam(np.uint8, 2), pipe.ImageParam(np.int8, 2), pipe.Func("f")
-    f[x, y] = pipe.BoundaryConditions.repeat_edge(src)[x + shifts[1, y], y]
+    f[x, y] = src[pipe.clamp(x + shifts[1, y], 0, 89), y]
     f.split(y, y, "yi", rows, pipe.TailStrategy.GuardWithIf).reorder("yi", x).unroll("yi").vectorize(x, 16)
     rng = np.random.default_rng(0)
     pixels, table = rng.integers(0, 256, (7, 90), np.uint8), rng.integers(-40, 40, (7, 3), np.int8)

@@ -52,9 +52,8 @@ def _curves(values: list[Node], pointwise: dict[Stage, Curve]) -> dict[Node, Cur
         if part.op == Op.CALL and part.ref in pointwise:
             curve = Curve(part, *map(at_point(part), pointwise[part.ref][1:]))
             # An input or a Param that only an unused coordinate reads must stay an argument.
-            if {each.ref for each in walk(part.args)} <= {each.ref for each in walk([curve.formula])} | {
-                None
-            }:
+            kept = {None, *(each.ref for each in walk([curve.formula]))}
+            if all(each.ref in kept for each in walk(part.args)):
                 found[part] = curve
         elif part.op.info.meaning and curves[0] and all(c and c.key is curves[0].key for c in curves):
             args = [found[arg].formula if arg.free else arg for arg in part.args]
