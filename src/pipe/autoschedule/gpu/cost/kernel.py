@@ -33,8 +33,8 @@ _PARTED_ROWS = 0.08
 """The exponent of the slowdown for rows that take several stores each, as with three channels."""
 _NARROW_STORE = 12
 """The bytes that a store of less than a word counts as."""
-_ROW_START = 13
-"""The overhead in bytes of each row that a work-group touches, which makes short rows slower."""
+_ROW_START = 32
+"""The bytes that each row of a work-group wastes: one sector. A fit gives less, and rows that are too short."""
 _PROLOGUE = 10
 """The instructions that a work-item spends on its coordinates before it begins."""
 _MOST_SHARED_VALUES = 160
