@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 
 from pipe.analysis.regions import Interval
@@ -104,7 +104,6 @@ class Adjoint:
     index: int = 0
     has_holes: bool = False
     """Whether it is 0 at points that a `select` did not take, where the pipeline's values may be NaN."""
-    _padded: dict[frozenset[int], Stage] = field(default_factory=dict)
 
     @property
     def type(self) -> Type:
@@ -114,13 +113,14 @@ class Adjoint:
         """Reads a point, which may lie outside the box in the dimensions that are `padded`."""
         if not padded:
             return call(self.stage, coords, self.index)
-        if (key := frozenset(padded)) not in self._padded:
+        # One stage pads all of a Tuple, so that its values are seen to share their work.
+        if (key := (self.stage, self.box, frozenset(padded))) not in symbols.padded:
             at = pure_coords(len(coords))
-            inside = all_of([within(symbols, at[d], self.box[d]) for d in sorted(key)])
-            near = [clamped(symbols, v, self.box[d]) if d in key else v for d, v in enumerate(at)]
-            value = select(inside, self.read(symbols, near), 0)
-            self._padded[key] = pure_stage(f"{self.stage.name}_padded", [value], var_names(len(at)))
-        return call(self._padded[key], coords)
+            inside = all_of([within(symbols, at[d], self.box[d]) for d in sorted(padded)])
+            near = [clamped(symbols, v, self.box[d]) if d in padded else v for d, v in enumerate(at)]
+            values = [select(inside, call(self.stage, near, i), 0) for i in range(len(self.stage.types))]
+            symbols.padded[key] = pure_stage(f"{self.stage.name}_padded", values, var_names(len(at)))
+        return call(symbols.padded[key], coords, self.index)
 
     def leaving(self, symbols: Symbols, coords: Sequence[Node], spans: Spans) -> set[int]:
         """Finds the dimensions in which some coordinates may leave the box."""

@@ -6,7 +6,7 @@ of the user's own images and Params.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from pipe.analysis.analysis import Analysis
@@ -95,6 +95,8 @@ class Symbols(Analysis):
         self._written: dict[Node, Node] = {}
         self.assumptions: dict[Node, Image] = {}
         """What was taken from the images' promised bounds, which the user could still change."""
+        self.padded: dict[Hashable, Stage] = {}
+        """The stages that extend an adjoint with zeros."""
         self._to_index, self.converted = IndexConverter(), Rewriter(self._converted)
         super().__init__(Pipeline((), (), (), (), "image"))
 

@@ -34,7 +34,7 @@ _PARTED_ROWS = 0.08
 _NARROW_STORE = 12
 """The bytes that a store of less than a word counts as."""
 _ROW_START = 32
-"""The bytes that each row of a work-group wastes: one sector. A fit gives less, and rows that are too short."""
+"""The bytes that each row of a work-group wastes: a sector. With less, it picks rows that are too short."""
 _PROLOGUE = 10
 """The instructions that a work-item spends on its coordinates before it begins."""
 _MOST_SHARED_VALUES = 160
