@@ -35,6 +35,7 @@ from pipe.lower.simd.narrow import narrow_types
 from pipe.lower.simd.prefix_sums import vectorize_prefix_sums
 from pipe.lower.simd.register_tiles import tile_in_registers
 from pipe.lower.simd.vectorize import vectorize
+from pipe.lower.simd.wavefronts import vectorize_wavefronts
 from pipe.lower.size_limits import check_size
 from pipe.lower.variant import Variant
 from pipe.lower.verify import verify_finished
@@ -56,6 +57,7 @@ PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
         jam_tiles,
         unroll,
         jam_reductions,
+        vectorize_wavefronts,
         vectorize,
         strip_mine,
         accumulate_in_registers,

@@ -49,6 +49,12 @@ def mixes_channels(model: Model, definition: Definition) -> bool:
     )
 
 
+def channels_share_work(definition: Definition) -> bool:
+    """Whether it has arithmetic on x that is the same for all channels, as in a vignette."""
+    parts = walk(definition.values, lambda part: part.op != Op.CALL) if len(definition.pure) > 2 else ()
+    return any(definition.pure[0] in part.free and definition.pure[2] not in part.free for part in parts)
+
+
 def keeps_to_its_channel(definition: Definition) -> bool:
     """Whether each channel reads only that channel of its sources, and so shares no work with the others."""
     own = {definition.pure[2]}

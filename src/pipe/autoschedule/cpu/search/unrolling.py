@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +12,7 @@ from pipe.autoschedule.affine import forms_of
 from pipe.autoschedule.cpu.cost.body import Body
 from pipe.autoschedule.cpu.cost.counting import LARGEST_BODY, Bodies, Fused, TooLarge
 from pipe.autoschedule.cpu.cost.nests import Kind, Nest
+from pipe.autoschedule.cpu.layout.channels import channels_share_work
 from pipe.graph.stage import Definition
 from pipe.ir.node import Node, depends_on_data, is_const, walk
 
@@ -135,6 +137,11 @@ class Unrolling:
                 if whole == channels[0] or plain.body.size <= LARGEST_BODY:
                     yield from self._widths(plain)
                     yield from self._tiles(plain) if whole in channels and not is_plain else ()
+        stages = self._fused.stage, *self._fused.inline
+        if self._kind == "flat" and any(channels_share_work(d) for each in stages for d in each.definitions):
+            by_pixels = copy.copy(self)
+            by_pixels._kind = "vector"
+            yield from by_pixels.nests(kept, is_plain)
 
     def _tiles(self, plain: Nest) -> Iterator[Nest]:
         """Yields the nests that unroll a few points of one more variable."""
