@@ -1,4 +1,4 @@
-"""Pairs the narrow products in a sum, as in a colour matrix, for x86's multiply-and-add of words."""
+"""Pairs the narrow products of a colour matrix or a quantised layer, for x86's multiply-and-add of words."""
 
 from __future__ import annotations
 
@@ -7,13 +7,25 @@ from collections import Counter
 from dataclasses import replace
 from functools import reduce
 
-from pipe.ir.node import Node, Rewriter, const, is_const, node, with_args
+from pipe.ir.node import TRUE, Node, Rewriter, const, is_const, node, substitution, with_args
 from pipe.ir.ops import Op
 from pipe.ir.ranges import fits
-from pipe.ir.simplify import cast
-from pipe.ir.types import I16, I32, U32, with_lanes
+from pipe.ir.simplify import cast, compare, maximum
+from pipe.ir.types import I16, I32, INDEX, U32, with_lanes
 from pipe.lower.context import PassContext
-from pipe.lower.program import Kernel, map_nodes, nodes_in
+from pipe.lower.program import (
+    Block,
+    For,
+    Kernel,
+    Statement,
+    Store,
+    assigned,
+    map_nodes,
+    nodes_in,
+    rewrite,
+    temporary,
+    when,
+)
 from pipe.lower.simd.wide_access import interleave
 from pipe.transforms.reassociate import signed_terms
 
@@ -26,21 +38,53 @@ def _is_sum(value: Node) -> bool:
     return value.op in (Op.ADD, Op.SUB) and is_vector and with_lanes(type, 1) in (I32, U32)
 
 
-def _factors(term: Node, sign: int) -> tuple[Node, Node] | None:
-    """Gives a value and its constant weight as words, if the value was no wider than that to begin with."""
-    if term.op != Op.MUL:
+def _is_a_word(value: Node) -> bool:
+    """Whether a value fits in Int(16), and was no wider than that to begin with."""
+    narrow = value.args[0] if value.op == Op.BROADCAST else value
+    narrow = narrow.args[0] if narrow.op == Op.CAST else narrow
+    return narrow.type.width <= 16 and not narrow.type.is_float() and fits(value.range, I16)
+
+
+def _factors(term: Node, sign: int = 1) -> tuple[Node, Node] | None:
+    """Gives the factors of a term as words."""
+    product = term.args[0] if term.op == Op.CAST and not term.args[0].type.is_float() else term
+    if product.op != Op.MUL:
         return None
-    value, weight = term.args
-    if value.op != Op.CAST or value.args[0].type.width > 16 or value.args[0].type.is_float():
+    value, weight = sorted(product.args, key=lambda each: each.op in (Op.BROADCAST, Op.CONST))
+    ends = [a * b for a in value.range for b in weight.range]
+    wraps = product is not term and not fits((min(ends), max(ends)), product.type)
+    if wraps or not _is_a_word(value):
         return None
-    if is_const(weight) and fits(value.range, I16) and fits((sign * weight.attr,) * 2, I16):
+    if is_const(weight) and fits((sign * weight.attr,) * 2, I16):
         return cast(I16, value), const(sign * weight.attr, with_lanes(I16, term.type.lanes))
-    return None
+    return (cast(I16, value), cast(I16, weight)) if sign > 0 and _is_a_word(weight) else None
+
+
+def _two_steps_at_a_time(loop: Statement) -> Block:
+    """Unrolls a loop that only adds one narrow product to each of its accumulators."""
+    if not isinstance(loop, For) or loop.kind != "serial" or not loop.body:
+        return (loop,)
+    name, changing, stores = loop.var.attr, assigned(loop.body), []
+    pair = temporary(f"{name} pair", INDEX, (0, loop.var.range[1] // 2))
+    first, second = (substitution({name: 2 * pair + i}) for i in range(2))
+    for store in loop.body:
+        if not isinstance(store, Store) or store.atomic or store.predicate is not TRUE:
+            return (loop,)
+        own = [arg for arg in store.value.args if arg.ref is store.buffer and arg.args == store.coords]
+        terms = [arg for arg in store.value.args if changing.isdisjoint(arg.free) and _factors(arg)]
+        is_sum = _is_sum(store.value) and store.value.op == Op.ADD and len(own) == len(terms) == 1
+        if not is_sum or store.coords[0].free:
+            return (loop,)
+        stores.append(replace(store, value=own[0] + first(terms[0]) + second(terms[0])))
+    last = map_nodes(loop.body, substitution({name: loop.extent - 1}))
+    pairs = replace(loop, var=pair, extent=loop.extent // 2, body=tuple(stores))
+    return (pairs, *when(compare(Op.EQ, maximum(loop.extent, 0) % 2, 1), last))
 
 
 def pair_products(kernel: Kernel, context: PassContext) -> Kernel:
     if {"sse2", "avx2"}.isdisjoint(context.machine.cpu.features):
         return kernel
+    kernel = replace(kernel, body=rewrite(kernel.body, _two_steps_at_a_time))
     parts = nodes_in(kernel.body)
     uses = Counter(arg for part in parts for arg in part.args)
     absorbed = {
