@@ -22,6 +22,7 @@ from pipe.lower.host.hoisting import capture
 from pipe.lower.host.joining import join_cpu_kernels
 from pipe.lower.loops.builder import LoopBuilder
 from pipe.lower.loops.fusion import fuse_loops, jam_reductions
+from pipe.lower.loops.periods import split_periods
 from pipe.lower.loops.sharing import share_code
 from pipe.lower.loops.strip_mining import strip_mine
 from pipe.lower.loops.unroll import expand_math, unroll
@@ -58,6 +59,7 @@ PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
         unroll,
         jam_reductions,
         vectorize_wavefronts,
+        split_periods,
         vectorize,
         strip_mine,
         accumulate_in_registers,
