@@ -90,6 +90,16 @@ def _warp(rng):
     return [f"b[x, y, c] = a[{rng.choice(moves)}, c]"]
 
 
+def _periodic(rng):
+    n, k = rng.choice([70, 100, 256, "W", "(W // 3)"]), rng.choice([0, 5, -333, "radius", "y"])
+    reads = [f"a[(x + {k}) % {n}, y, c]", f"a[x % {n}, y + x // {n}, c]", f"a[(x + {k} + 2) % {n}, y, c]"]
+    return [f"b[x, y, c] = {' ^ '.join(rng.sample(reads, rng.randint(1, 3)))}"]
+
+
+def _vignette(rng):
+    return [f"b[x, y, c] = T(a[x, y, c] * ((x * x + y * y) // {rng.randint(3, 999)} % 256) >> 8)"]
+
+
 def _statistic(rng):
     name = rng.choice(["maximum", "minimum", "sum"])
     domain, own, read = rng.choice(
@@ -118,7 +128,7 @@ def _blend(rng):
 
 
 _STEPS = [_separable_blur] * 2 + [_window, _gradient, _colour, _table, _equalise, _pyramid, _recursive]
-_STEPS += [_warp, _statistic, _best_match, _blend]
+_STEPS += [_warp, _periodic, _vignette, _statistic, _best_match, _blend]
 
 
 def random_photo(seed, target):

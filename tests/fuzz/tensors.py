@@ -91,7 +91,10 @@ class _Writer:
         self.extents["u"] = self.rng.choice([n for n in _EXTENTS if n <= room] or [1])
         weights = f"{self.image(axes)}[{', '.join(at.get(v, new) for v in axes)}]"
         self.extents[new] = self.extents["u"]
-        self.add_up([*kept, new], f"{self.read(**at)} * {weights}")
+        if self.type in ("u8", "i16") and self.count % 2:
+            self.define([*kept, new], f"pipe.sum(pipe.i32({self.read(**at)}) * (pipe.i32({weights}) - 3))")
+        else:
+            self.add_up([*kept, new], f"{self.read(**at)} * {weights}")
 
     def reduction(self):
         summed = self.short_of_steps(self.rng.randint(1, len(self.axes)))
