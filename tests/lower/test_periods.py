@@ -30,3 +30,12 @@ def test_periods(name, is_update):
     for width, value, first, count in CALLS:
         arguments = {"src": noise((3, width), np.int32), "n": value, "size": [count, 3], "origin": [first, 0]}
         np.testing.assert_array_equal(run(**arguments), reference(**arguments))
+
+
+@pytest.mark.parametrize(("rule", "is_cut"), [("repeat_image", False), ("mirror_image", False), (None, True)])
+def test_an_edge_rule_is_not_cut(rule, is_cut, tmp_path, monkeypatch):
+    src, f = pipe.ImageParam(np.int32, 2, "src"), pipe.Func("f")
+    f[x, y] = getattr(pipe.BoundaryConditions, rule)(src)[x - 1, y] if rule else src[(x - 1) % src.width(), y]
+    monkeypatch.setenv("PIPE_DUMP", str(tmp_path))
+    pipe.compile(f.vectorize(x, 16))(noise((3, 150), np.int32))
+    assert any("quotient" in dump.read_text() for dump in tmp_path.glob("*/*split_periods*")) == is_cut

@@ -14,7 +14,7 @@ from pipe.ir.ops import Op
 from pipe.ir.simplify import maximum, minimum, remake
 from pipe.ir.types import INDEX
 from pipe.lower.context import PassContext
-from pipe.lower.loops.partitioning import WIDEST_BORDER
+from pipe.lower.loops.partitioning import WIDEST_BORDER, partition_interior
 from pipe.lower.program import (  # fmt: skip
     Block,
     For,
@@ -38,11 +38,11 @@ _LARGEST_BODY = 600
 """In nodes. A period that is not a constant needs a second copy, in case it is short."""
 
 
-def _divisions(loop: For) -> dict[tuple[Node, Node], dict[Node, int]]:
+def _divisions(loop: For, body: Block) -> dict[tuple[Node, Node], dict[Node, int]]:
     """Groups the nodes that divide `var + offset + k` by their offset and their period, each with its `k`."""
-    changing = {loop.var.attr, *assigned(loop.body)}
+    changing = {loop.var.attr, *assigned(body)}
     found: dict[tuple[Node, Node], dict[Node, int]] = defaultdict(dict)
-    for part in nodes_in(loop.body):
+    for part in nodes_in(body):
         if part.op in (Op.DIV, Op.MOD) and part.type is INDEX and loop.var.attr in part.free:
             (offset, constant), period = split_constant(part.args[0] - loop.var), part.args[1]
             names = offset.free | period.free
@@ -86,7 +86,11 @@ def split_periods(kernel: Kernel, context: PassContext) -> Kernel:
     def rule(loop: Statement) -> Block:
         if not isinstance(loop, For) or loop.kind != "vectorized" or loop.ordered or loop.lanes < 2:
             return (loop,)
-        if loop.var.range[1] < _FEWEST_VECTORS * loop.lanes or not (found := _divisions(loop)):
+        if loop.var.range[1] < _FEWEST_VECTORS * loop.lanes or not (found := _divisions(loop, loop.body)):
+            return (loop,)
+        # The divisions of an edge rule are not in the interior.
+        inside = _divisions(loop, partition_interior(loop.body, {loop.var.attr}, lambda _: True)[0])
+        if not (found := {key: shifts for key, shifts in found.items() if key in inside}):
             return (loop,)
         (offset, period), shifts = max(found.items(), key=lambda each: len(each[1]))
         reduces = any(isinstance(each, Store) and each.atomic for each in statements(loop.body))
