@@ -22,8 +22,8 @@ from pipe.lower.program import (
     Store,
     assigned,
     nodes_in,
-    rewrite,
     statements,
+    with_blocks,
 )
 
 _FEWEST_STEPS = 16
@@ -61,13 +61,18 @@ def _has_independent_steps(loop: For) -> bool:
 def vectorize_wavefronts(kernel: Kernel, context: PassContext) -> Kernel:
     cpu = context.machine.cpu
 
-    def rule(loop: Statement) -> Block:
+    def marked(block: Block) -> Block:
+        return tuple(map(rule, block))
+
+    def rule(loop: Statement) -> Statement:
+        if isinstance(loop, For) and loop.kind == "vectorized":  # Its lanes are taken.
+            return loop
         if not isinstance(loop, For) or loop.kind != "serial" or not loop.ordered:
-            return (loop,)
+            return with_blocks(loop, marked)
         if (steps := loop.var.range[1] + 1) < _FEWEST_STEPS or not _has_independent_steps(loop):
-            return (loop,)
+            return with_blocks(loop, marked)
         narrowest = min(each.buffer.type.bytes() for each in statements(loop.body) if isinstance(each, Store))
         lanes = min(cpu.vector_bytes // narrowest, 1 << steps.bit_length() - 1)
-        return (replace(loop, kind="vectorized", ordered=False, lanes=lanes),)
+        return replace(loop, kind="vectorized", ordered=False, lanes=lanes)
 
-    return replace(kernel, body=rewrite(kernel.body, rule)) if cpu.has_vectors else kernel
+    return replace(kernel, body=marked(kernel.body)) if cpu.has_vectors else kernel
