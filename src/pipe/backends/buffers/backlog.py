@@ -50,7 +50,8 @@ class Backlog:
         if not self.launches:
             return
         device, started = self._device, self._started.copy()
-        self._loaded = list(device.functions.values())
+        # Another thread may be loading a kernel, and only `keyrefs` lists them in one step.
+        self._loaded = [device.functions[kernel] for key in device.functions.keyrefs() if (kernel := key())]
         with device.calling("finish its work"):
             marker, began = device.marker(device.queue), time.perf_counter()
             while device.state_of(marker) != "idle":
