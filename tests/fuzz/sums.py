@@ -34,13 +34,19 @@ def _domain(rng, extents, summed):
     return [*lines, f"r = pipe.RDom([{', '.join(pairs)}])"], {d: f"r[{i}]" for i, d in enumerate(summed)}
 
 
-def _reduction(rng, extents):
+def _along_some_axes(rng, extents, chance):
+    """Reduces the longest axis, and each other by chance. Gives the RDom's lines and a read too."""
     longest = extents.index(max(extents))
-    summed = [d for d in range(len(extents)) if d == longest or rng.random() < 0.4]
+    summed = [d for d in range(len(extents)) if d == longest or rng.random() < chance]
     rng.shuffle(summed)
     kept = [d for d in range(len(extents)) if d not in summed]
     lines, rvars = _domain(rng, extents, summed)
     read = f"src[{', '.join(rvars.get(d, _VARS[d]) for d in range(len(extents)))}]"
+    return summed, kept, lines, read
+
+
+def _reduction(rng, extents):
+    summed, kept, lines, read = _along_some_axes(rng, extents, 0.4)
     term, exact = rng.choice(
         [(read, "a"), (read, "a"), (f"{read} * {read}", "a * a"), (f"0.25 * {read}", "a / 4")]
     )
@@ -63,12 +69,7 @@ def _reduction(rng, extents):
 
 def _search(rng, extents):
     """The place or the value of an extreme among few levels, so that there are many equal ones."""
-    longest = extents.index(max(extents))
-    summed = [d for d in range(len(extents)) if d == longest or rng.random() < 0.5]
-    rng.shuffle(summed)
-    kept = [d for d in range(len(extents)) if d not in summed]
-    lines, rvars = _domain(rng, extents, summed)
-    read = f"src[{', '.join(rvars.get(d, _VARS[d]) for d in range(len(extents)))}]"
+    summed, kept, lines, read = _along_some_axes(rng, extents, 0.5)
     type, levels = rng.choice(["u8", "i16", "i32", "f32", "f64"]), rng.choice([2, 50, 251])
     term, f = (
         f"pipe.{type}(pipe.i32(pipe.min(abs({read}), 64.0) * 1024) % {levels})",

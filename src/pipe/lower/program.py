@@ -356,6 +356,10 @@ def own_nodes(statement: Statement) -> tuple[Node, ...]:
     return ()
 
 
+def loads_among(parts: Iterable[Node]) -> set[Node]:
+    return {part for part in parts if part.op == Op.LOAD}
+
+
 def nodes_in(block: Block, enter: Callable[[Node], bool] | None = None) -> list[Node]:
     """Lists each node in a block once, operands first, skipping the subtrees that `enter` refuses."""
     return walk([root for statement in statements(block) for root in own_nodes(statement)], enter)

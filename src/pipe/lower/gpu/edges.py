@@ -29,6 +29,7 @@ from pipe.lower.program import (
     Statement,
     Store,
     load,
+    loads_among,
     nodes_in,
     rewrite,
     statements,
@@ -38,10 +39,6 @@ _FEWEST_SKIPPED = 8
 """The loads of one point that only the edges need. They must also be as many as all the rest."""
 _DEEPEST = 4
 """Each level of branches may repeat values that its arms share."""
-
-
-def _loads(parts: Sequence[Node]) -> set[Node]:
-    return {part for part in parts if part.op == Op.LOAD}
 
 
 def _tests_a_place(value: Node) -> bool:
@@ -80,7 +77,7 @@ class _Brancher:
 
         def rule(old: Node, args: tuple[Node, ...]) -> Node:
             arms = self._arms(old) if old in certain else None
-            if not arms or len(_loads(walk([arms[2]])) - certain) < 2:
+            if not arms or len(loads_among(walk([arms[2]])) - certain) < 2:
                 return with_args(old, args)
             register, usual = Buffer("chosen", old.type, "private"), args[old.args.index(arms[0], 1)]
             rare = If(arms[1], self(Store(register, (), arms[2]), depth + 1))
@@ -97,7 +94,7 @@ def _rolled(statement: Statement) -> Sequence[Statement]:
         return [statement]
     stores = [each for each in statements(statement.body) if isinstance(each, Store)]
     places = [(each.buffer, each.coords) for each in stores]
-    places += [(each.ref, each.args) for each in _loads(nodes_in(statement.body))]
+    places += [(each.ref, each.args) for each in loads_among(nodes_in(statement.body))]
     indices = (index for buffer, coords in places if buffer.memory == "private" for index in coords)
     is_needed = any(statement.var.attr in index.free for index in indices)
     return [statement if is_needed else replace(statement, kind="serial")]
@@ -105,11 +102,11 @@ def _rolled(statement: Statement) -> Sequence[Statement]:
 
 def _with_edges_apart(body: Block, moving: Set[str]) -> Block:
     parts = nodes_in(body)
-    if len(_loads(parts)) <= _FEWEST_SKIPPED or not any(map(_tests_a_place, parts)):
+    if len(loads_among(parts)) <= _FEWEST_SKIPPED or not any(map(_tests_a_place, parts)):
         return body
     inside, slacks = partition_interior(body, moving, lambda _: True)
-    needed = len(_loads(nodes_in(inside)))
-    if not slacks or len(_loads(parts)) - needed < max(needed, _FEWEST_SKIPPED):
+    needed = len(loads_among(nodes_in(inside)))
+    if not slacks or len(loads_among(parts)) - needed < max(needed, _FEWEST_SKIPPED):
         return body
     near_an_edge = rewrite(rewrite(body, _Brancher(moving)), _rolled)
     return (If(minimum(*slacks) >= 0, inside, near_an_edge, is_fast_path=True),)

@@ -6,7 +6,7 @@ pictures side by side. One that a Param moves may do so. Partitioning alone woul
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipe.analysis.inequalities import Side, slacks, solve
@@ -17,7 +17,7 @@ from pipe.ir.simplify import clamp, remake, select
 from pipe.ir.types import INDEX
 from pipe.lower.loops.flatten import flattened
 from pipe.lower.loops.partitioning import WIDEST_BORDER, edge_of
-from pipe.lower.program import Block, assigned, map_nodes, nodes_in, own_nodes
+from pipe.lower.program import Block, assigned, loads_among, map_nodes, nodes_in, own_nodes
 
 _MOST_PIECES = 4
 _LARGEST_BODY = 600
@@ -59,23 +59,18 @@ def _distance(a: Node, b: Node) -> float:
     return min((abs(each.attr) for each in (a - b, a + b + 1) if is_const(each)), default=float("inf"))
 
 
-def _loads(roots: Iterable[Node]) -> set[Node]:
-    return {part for part in walk(roots) if part.op == Op.LOAD}
-
-
 def _seam(piece: Piece, name: str) -> tuple[_Choice, Side, Node] | None:
     """Finds a seam, with the bound on the loop's var within which its slack holds."""
     changing, choices = assigned(piece.body), list(_choices(piece.body, name))
-    certain = _loads(
-        root for each in piece.body if getattr(each, "predicate", TRUE) is TRUE for root in own_nodes(each)
-    )
+    unconditional = (each for each in piece.body if getattr(each, "predicate", TRUE) is TRUE)
+    certain = loads_among(walk(root for each in unconditional for root in own_nodes(each)))
     for choice in sorted(choices, key=lambda each: each.node.type is INDEX):
         is_far = abs(terms_of(choice.slack)[1]) > WIDEST_BORDER or edge_of(choice.slack) is None
         if not (is_far or (choice.joins_pictures and edge_of(choice.slack) == "high")):
             continue
         is_cut = any(_distance(flattened(choice.slack), slack) <= 1 for slack in piece.slacks)
         is_stencil = any(1 < _distance(choice.slack, other.slack) <= WIDEST_BORDER for other in choices)
-        is_known = changing.isdisjoint(choice.slack.free) and _loads([choice.slack]) <= certain
+        is_known = changing.isdisjoint(choice.slack.free) and loads_among(walk([choice.slack])) <= certain
         if is_known and not (is_cut or is_stencil):
             choice = choice._replace(slack=flattened(choice.slack))  # It goes into the bounds of loops.
             for side, limit in solve(choice.slack, name) or ():

@@ -233,9 +233,8 @@ def classify(
             _points(region, evaluate) for source, region in bounds.needed.items() if isinstance(source, Image)
         )
         facts.update(_shape_facts(arrays, facts, side, aligned, max(read, default=0)))
-        if aligned and _sums_along_an_image(
-            analysis
-        ):  # How a GPU shares such work out depends on every extent.
+        # How a GPU shares such work out depends on every extent.
+        if aligned and _sums_along_an_image(analysis):
             facts.update(fact for array in arrays for fact in array.estimates())
     reach = [array.reach for array in arrays]
     for region in bounds.computed.values():
