@@ -6,6 +6,7 @@ import pytest
 import pipe
 from pipe import filters
 from pipe.backends.cpu.driver import jit, workers
+from pipe.backends.cpu.machine import host
 
 x = pipe.Var("x")
 
@@ -54,6 +55,26 @@ def test_a_build_that_always_crashes_is_an_error_and_the_next_one_works(monkeypa
         with pytest.raises(pipe.DeviceError, match="LLVM could not compile this pipeline"):
             run(size=[2])
     assert run(size=[2]).tolist() == [0, 81_002]
+
+
+def test_a_build_that_never_ends_is_given_up(monkeypatch):
+    chain = "".join(f"%v{i + 1} = udiv <64 x i8> %v{i}, %v0\n" for i in range(400))
+    source = f"define <64 x i8> @f(<64 x i8> %v0) {{\n{chain}ret <64 x i8> %v400\n}}"
+    monkeypatch.setattr(workers, "_PATIENCE", 0.01)
+    with pytest.raises(workers.Crashed, match="never finished"):
+        workers.generate(sources=[source], **jit._machine(host()))
+
+
+@pytest.mark.parametrize("lanes", [2, 4, 8])
+def test_two_tables_in_a_short_vector(lanes, monkeypatch):
+    """LLVM 22.1 loops for ever on their permutes, with under 8 lanes."""
+    first, second = pipe.Buffer(np.arange(256).astype(np.int8)), pipe.Buffer(np.arange(256).astype(np.uint8))
+    src, f = pipe.ImageParam(np.int8, 1), pipe.Func("f")
+    f[x] = second[pipe.i32(first[pipe.clamp(x + pipe.i32(pipe.max(src[x], 0) % 3), 0, 63) + 128]) + 128]
+    requests = kill_workers(monkeypatch, 0)
+    run = pipe.compile(f.bound(x, 0, 64).vectorize(x, lanes), "cpu")
+    assert run(np.zeros(64, np.int8)).tolist() == list(range(64))
+    assert not any(each["features"].endswith(",-avx2") and "avx2" in host().features for each in requests)
 
 
 def test_a_missing_symbol_is_an_error():

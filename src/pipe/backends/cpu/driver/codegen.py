@@ -11,10 +11,13 @@ import pickle
 import queue
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 GREETING = b"pipe-llvm\n"
+STUCK = 75
+"""The status with which a worker ends a build that has used up its time on the processor."""
 
 
 def target_machine(triple: str, cpu: str, features: str, level: int = 2, for_linker: bool = False) -> Any:
@@ -76,6 +79,11 @@ def _serve() -> None:
         finally:  # The parent has gone, so even a build that is under way is of no use.
             os._exit(0)
 
+    def watch(limit: float, done: threading.Event) -> None:
+        while not done.wait(0.25):
+            if time.process_time() > limit:
+                os._exit(STUCK)
+
     sys.path[:] = sys.argv[1:]
     import llvmlite.binding  # noqa: F401 (the greeting tells that it loads)
 
@@ -84,10 +92,14 @@ def _serve() -> None:
     while True:
         sys.stdout.buffer.write(reply)
         sys.stdout.buffer.flush()
+        request, done = requests.get(), threading.Event()
+        limit = time.process_time() + request.pop("seconds")
+        threading.Thread(target=watch, args=(limit, done), daemon=True).start()
         try:
-            reply = pickle.dumps(generate(**requests.get()))
+            reply = pickle.dumps(generate(**request))
         except RuntimeError as error:
             reply = pickle.dumps(error)
+        done.set()
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ from pipe.backends.interrupts import interruptibly
 _MOST_BUILDS = 200
 """For one worker. llvmlite never frees a build's pass manager."""
 _MOST_WORKERS = 8
+_PATIENCE, _LONG_SOURCE = 10.0, 50_000
+"""LLVM sometimes loops for ever. It gets so many seconds for so many characters: 100 times the usual."""
 
 
 class Crashed(Exception):
@@ -59,11 +61,18 @@ class _Worker:
             raise NoWorker
         self.builds += 1
         try:
-            pickle.dump(request, self.process.stdin)
+            seconds = _PATIENCE * (1 + sum(map(len, request["sources"])) / _LONG_SOURCE)
+            pickle.dump(request | {"seconds": seconds}, self.process.stdin)
             self.process.stdin.flush()
             reply: bytes | Exception = pickle.load(self.process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise Crashed(f"its process ended with the status {self.process.wait()}") from None
+            status = self.process.wait()
+            why = (
+                "it never finished"
+                if status == codegen.STUCK
+                else f"its process ended with the status {status}"
+            )
+            raise Crashed(why) from None
         return reply
 
     def close(self) -> None:

@@ -30,8 +30,8 @@ def _known_size(buffer: Buffer) -> int:
 def table_of(load: Node, features: Sequence[str]) -> range | None:
     """Returns the elements that a gather can reach, if they make a table that is quicker to permute."""
     (low, high), lanes, size = load.args[0].range, load.args[0].type.lanes, _known_size(load.ref)
-    # LLVM can hang on a vector whose length is no power of two.
-    if lanes == 1 or lanes & lanes - 1 or not is_small_table(load.type, high - low + 1, features):
+    # LLVM can hang on a vector whose length is no power of two, or is very short.
+    if lanes < 8 or lanes & lanes - 1 or not is_small_table(load.type, high - low + 1, features):
         return None
     if not has_permutes(load.type, features):  # Its registers are loaded whole.
         count = -(-(high - low + 1) // 16) * 16
