@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import re
 import sys
 
 import numpy as np
@@ -49,8 +50,8 @@ def test_gathered_pixels_stay_within_their_pages(feature, dtype, channels):
         image = page[start : start + width * channels].reshape(1, width, channels)
         for order in (wanted, wanted[:, ::-1].copy()):
             np.testing.assert_array_equal(run(image, order), image[0][order])
-    words = "insertelement <16 x i32>", "gather.v16i32"  # Which is quicker depends on the processor's maker.
-    assert channels == 1 or any(each in run.source["f"] for each in words)
+    loads = re.findall(r"= load i(?:8|16|32|64), ptr %v\d+, align|call .*masked.gather", run.source["f"])
+    assert channels == 1 or len(loads) <= 16 + 2 * channels + 1  # A vector's pixels, and the scalar tail's.
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs mprotect")
@@ -94,3 +95,29 @@ def reading_places_only_where_they_are(use):
 @pytest.mark.parametrize("use", ["warp", "blocks"])
 def test_no_read_is_moved_out_of_a_loop_that_does_not_run(use):
     children.run(reading_places_only_where_they_are, use)
+
+
+@pytest.mark.parametrize("lanes", [8, 16, 24, 48, 64])
+def test_floats_saturate_as_they_are_converted(feature, lanes):
+    src, f = pipe.ImageParam(np.float32, 1, "src"), pipe.Func("f")
+    values = src[x], pipe.clamp(src[x], -7e4, 7e4), pipe.clamp(src[x], -3e9, 3e9)
+    f[x] = [type(value) for value in values for type in (pipe.u8, pipe.u16, pipe.i32)]
+    ends = [0, 0.9, 255.5, 256, 32768, 65535.5, 65536, 2.0**31 - 128, 2.0**31, 1e30, np.inf, np.nan]
+    floats = np.array(
+        [*ends, *np.negative(ends), *np.arange(0, 300, 2.3), *np.arange(0, 7e4, 999)], np.float32
+    )
+    actual = pipe.compile(f.vectorize(x, lanes), "cpu", strict=True)(floats)
+    np.testing.assert_array_equal(actual, pipe.compile(f, "reference")(floats))
+
+
+@pytest.mark.parametrize("lanes", [8, 24, 64])
+def test_integers_saturate_only_where_they_are_clamped(feature, lanes):
+    src, f = pipe.ImageParam(np.int32, 1, "src"), pipe.Func("f")
+    v = src[x]
+    values = pipe.clamp(v, 0, 255), pipe.min(v, 255), pipe.max(v, 0), pipe.clamp(v, 0, 65535), v >> 24 & 255
+    f[x] = [type(value) for value in (*values, pipe.u8_sat(pipe.u32(v))) for type in (pipe.u8, pipe.u16)]
+    numbers = np.array(
+        [sign * (1 << bit) + k for bit in range(31) for sign in (1, -1) for k in (-1, 0)], np.int32
+    )
+    actual = pipe.compile(f.vectorize(x, lanes), "cpu")(numbers)
+    np.testing.assert_array_equal(actual, pipe.compile(f, "reference")(numbers))

@@ -51,6 +51,17 @@ def test_a_pattern_of_channels_is_a_shuffle(feature, name, is_fused):
     assert not has_gathers(run)
 
 
+@pytest.mark.parametrize(("dtype", "channels"), [("u1", 2), ("u1", 3), ("u1", 4), ("u2", 4), ("f4", 2)])
+@pytest.mark.parametrize("side", [8, 16])
+def test_whole_pixels_are_turned_and_their_channels_swapped(feature, dtype, channels, side):
+    src, f = pipe.ImageParam(dtype, 3, "src"), pipe.Func("f")
+    f[x, y, c] = src[src.width() - 1 - y, x, channels - 1 - c]
+    f.bound(c, 0, channels).tile(x, y, xi, yi, side, side).reorder(c, yi, xi, x, y)
+    run = pipe.compile(f.unroll(c).unroll(yi).vectorize(xi), "cpu")
+    for image in at_both_fences((37, 50, channels), dtype):
+        np.testing.assert_array_equal(run(image, size=[37, 50, channels]), np.rot90(image)[..., ::-1])
+
+
 @pytest.mark.parametrize(
     ("dtype", "channels", "side"), [("u1", 1, 16), ("u2", 1, 8), ("f4", 1, 8), ("f8", 1, 4), ("u1", 3, 8)]
 )
@@ -62,11 +73,8 @@ def test_a_quarter_turn_is_transposed_in_registers(dtype, channels, side):
     for height, width in [(32, 32), (37, 50)]:
         for image in at_both_fences((height, width, channels), dtype):
             np.testing.assert_array_equal(run(image, size=[height, width, channels]), np.rot90(image, -1))
-    assert (
-        run.source["f"].count(f"load <{min(side, 16 // image.itemsize)} x")
-        + run.source["f"].count(f"load <{side} x")
-        >= side
-    )
+    lengths = {min(side, 16 // image.itemsize), side, side * channels}
+    assert sum(run.source["f"].count(f"load <{length} x") for length in lengths) >= side
 
 
 @pytest.mark.parametrize(("dtype", "channels"), [("u1", 1), ("u1", 3), ("i2", 1), ("u2", 4), ("f4", 3)])
@@ -83,3 +91,15 @@ def test_resampling_by_a_table_of_places(feature, dtype, channels):
             call = {"src": image, "places": table.astype("i4"), "size": [len(table), 2, channels]}
             np.testing.assert_array_equal(run(**call), reference(**call))
     assert feature == "plain" or "llvm.x86" in run.source["f"]
+
+
+@pytest.mark.parametrize(("dtype", "type"), [("u1", pipe.f32), ("u1", pipe.u16), ("u2", pipe.i32)])
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_channels_are_widened_as_they_are_separated(feature, dtype, type, channels):
+    src, f = pipe.ImageParam(dtype, 3, "src"), pipe.Func("f")
+    places = (x, 0), (x, channels - 1), (x // 2, 1), (src.width() - 1 - x, 1)
+    f[x, y] = [type(src[place, y, channel]) for place, channel in places]
+    run, reference = pipe.compile(f.vectorize(x, 64), "cpu"), pipe.compile(f, "reference")
+    for image in at_both_fences((2, 131, channels), dtype):
+        image *= np.iinfo(dtype).max // 255
+        np.testing.assert_array_equal(run(image), reference(image))

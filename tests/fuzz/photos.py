@@ -41,6 +41,29 @@ def _gradient(rng):
     ]
 
 
+def _float_stencil(rng):
+    taps = [(rng.randint(-1, 1), rng.randint(-1, 1), rng.choice([1, 1, -1, 2, -2, 5])) for _ in range(6)]
+    type = rng.choice(["f32", "f32", "f64"])
+    total = " + ".join(f"pipe.{type}(a[x + {i}, y + {j}, c]) * {weight}" for i, j, weight in taps)
+    return [f"b[x, y, c] = T({rng.choice(['{}', 'abs({})', 'pipe.max({}, 9.0) - 7']).format(total)})"]
+
+
+def _shrink(rng):
+    n = rng.choice([2, 3, 4, 5])
+    return [
+        f"r = pipe.RDom([(0, {n}), (0, 2)])",
+        f"b[x, y, c] = T(pipe.sum(pipe.u32(a[{n} * x + r.x, y + r.y, c])) // {2 * n})",
+    ]
+
+
+def _stretch(rng):
+    return [
+        "r = pipe.RDom([(0, W), (0, H), (0, C)])",
+        f"t[()] = pipe.{rng.choice(['maximum', 'sum'])}(pipe.u32(a[r.x, r.y, r.z]))",
+        "b[x, y, c] = T(pipe.u32(a[x, y, c]) * 251 // (t[()] % 300))",
+    ]
+
+
 def _colour(rng):
     mixes = [
         " + ".join(f"pipe.i32(a[x, y, {i} % C]) * {rng.randint(-40, 200)}" for i in range(3))
@@ -128,12 +151,12 @@ def _blend(rng):
 
 
 _STEPS = [_separable_blur] * 2 + [_window, _gradient, _colour, _table, _equalise, _pyramid, _recursive]
-_STEPS += [_warp, _periodic, _vignette, _statistic, _best_match, _blend]
+_STEPS += [_warp, _periodic, _vignette, _statistic, _best_match, _blend, _float_stencil, _shrink, _stretch]
 
 
 def random_photo(seed, target):
     rng = random.Random(seed)
-    bits, channels = rng.choice([8, 8, 16]), rng.choice([1, 1, 3, 3, 4, 5, 8])
+    bits, channels = rng.choice([8, 8, 16]), rng.choice([1, 1, 3, 3, 4, 5, 8, 2, 11])
     width = rng.choice([1024, 1280, rng.randint(900, 1500)])
     height = (1 << 20) // width + rng.randint(1, 120)
     lines = [

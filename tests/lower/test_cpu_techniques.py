@@ -1,5 +1,7 @@
 """What the CPU's scheduler does for large images is right at awkward sizes too."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -219,7 +221,7 @@ def test_a_warp_by_short_integers_keeps_narrow_indices_and_prefetches():
     images = [[noise((h, w, 3), np.uint8), noise((h, w, 2), np.int16) - 128] for w, h in SIZES]
     images[-1][1][0, :2] = [[-32768], [32767]]
     (source,) = agreeing(as_if_large(output, src), images).source.values()
-    assert "x i64>" not in source
+    assert not re.search(r"(add|mul) <\d+ x i64>", source)
     assert source.count("call void @llvm.prefetch") > 4
 
 
@@ -322,3 +324,16 @@ def test_a_running_sum_of_integers_along_rows(dtype):
         terms = image.astype(dtype) + image[:, np.arange(width) // 2] * (np.arange(width) > 0)
         assert np.array_equal(run(image), terms.cumsum(1, dtype))
     assert "shufflevector" in "".join(run.source.values())
+
+
+@pytest.mark.parametrize("is_clamped", [False, True])
+def test_a_perspective_keeps_narrow_indices_and_stores_only_what_has_bounds(is_clamped):
+    src, smooth, f = pipe.ImageParam(np.uint8, 2, "src"), pipe.Func("smooth"), pipe.Func("f")
+    edge, r = pipe.BoundaryConditions.repeat_edge(src), pipe.RDom([(0, 9), (0, 9)])
+    smooth[x, y] = pipe.maximum(edge[x + r.x, y + r.y])
+    u, v = (pipe.i32(each / (1 + x / 1024 - y / 2048)) for each in (x, y))
+    inside = pipe.clamp(u, 0, src.width() - 1), pipe.clamp(v, 0, src.height() - 1)
+    f[x, y] = smooth[inside] if is_clamped else edge[u, v]
+    run = agreeing(as_if_large(f, src), [[noise((67, 130), np.uint8)]])
+    assert not re.search(r"(add|mul) <\d+ x i64>", run.source["f"])
+    assert ("smooth" in run.placement) == is_clamped

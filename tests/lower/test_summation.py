@@ -166,3 +166,14 @@ def test_a_sum_whose_loop_is_fused_with_one_over_points(target):
     f[x] += pipe.f32(x + r % 2)
     f.update().split(x, outer, inner, 4).reorder(inner, outer, r).fuse(outer, r, both)
     assert f.realize([7], target).tolist() == [200 * i + 100 for i in range(7)]
+
+
+@pytest.mark.parametrize("inner", [1, 9, 63, 65, 129, "unknown"])
+@pytest.mark.parametrize("terms", [2048, 2200])
+def test_sums_as_long_as_a_products(where, inner, terms):
+    src, f = image(2), pipe.Func("f")
+    width = 63 if inner == "unknown" else inner
+    r = pipe.RDom([(0, src.width() - 19 if inner == "unknown" else inner), (0, src.height())])
+    f[x] = pipe.sum(src[x + r.x, r.y])
+    run, terms = pipe.compile(f, where), alike(terms // width, width + 19)
+    np.testing.assert_allclose(run(terms, size=[20]), terms[:, :width].sum(dtype=float), rtol=LONG_SUM)

@@ -30,6 +30,7 @@ from pipe.ir.types import I32, INDEX
 
 _UNBOUNDED = 1 << 28
 """An index that data alone can move this far has, in effect, no bound."""
+_NEAR, _FAR = (1, 8), (-1 << 20, 1 << 20)
 
 
 def _may_be_in_place(source: Source) -> bool:
@@ -38,6 +39,12 @@ def _may_be_in_place(source: Source) -> bool:
         and not (source.updates or source.bounds or source.definitions[0].probes)
         and source.compute in (None, "inline")
     )
+
+
+def _is_projective(coords: Sequence[Node]) -> bool:
+    """Whether coordinates are divided by a float that varies and may be 0, as at a perspective's horizon."""
+    divisors = (part.args[1] for part in walk(coords) if part.op == Op.DIV and part.type.is_float())
+    return any(each.free and each.range[0] <= 0 <= each.range[1] for each in divisors)
 
 
 class Analysis:
@@ -123,7 +130,8 @@ class Analysis:
             if old.op == Op.CALL:
                 coords = [to_index(arg) for arg in args]
                 # No buffer could hold a stage that data may send the read all over.
-                if _may_be_in_place(old.ref) and self._reaches_too_far(*coords):
+                span = _FAR if _is_projective(coords) else _NEAR
+                if _may_be_in_place(old.ref) and self._reaches_too_far(*coords, span=span):
                     return convert(self._in_place(old))
                 if any(map(self._reaches_too_far, coords)):
                     raise self._unbounded(definition, f"{stage.name!r} reads {old!r} at an index")
@@ -190,18 +198,16 @@ class Analysis:
             "or read through an edge rule such as pipe.BoundaryConditions.repeat_edge"
         )
 
-    def _reaches_too_far(self, *coords: Node) -> bool:
-        """Whether computed values spread some coordinates over too many points, however small the images."""
+    def _reaches_too_far(self, *coords: Node, span: tuple[int, int] = _NEAR) -> bool:
+        """Whether computed values spread some coordinates over too many points, as the Vars cover a `span`."""
         if math.prod(index.range[1] - index.range[0] + 1 for index in coords) < _UNBOUNDED:
             return False
         computed = [i for i in coords if any(part.op == Op.CAST and part.free for part in walk([i]))]
-        return math.prod(map(self._least_extent, computed)) >= _UNBOUNDED
+        return math.prod(self._least_extent(each, span) for each in computed) >= _UNBOUNDED
 
-    def _least_extent(self, index: Node) -> int:
-        small = Interval(const(1), const(8))
-        extent = Intervals({name: small for name in index.free if isinstance(name, str)}, self.value_of_call)(
-            index
-        ).extent
+    def _least_extent(self, index: Node, span: tuple[int, int]) -> int:
+        scope = {name: Interval(*map(const, span)) for name in index.free if isinstance(name, str)}
+        extent = Intervals(scope, self.value_of_call)(index).extent
         args = [arg for arg in walk([extent]) if arg.op == Op.ARG]
         # One guess at the sizes and Params could happen to divide by zero.
         guesses = (

@@ -16,16 +16,19 @@ from pipe.analysis.bounds import Bounds, Scope, whole_pipeline
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval
+from pipe.autoschedule.channels import treats_channels_alike
+from pipe.autoschedule.reads import is_gather
 from pipe.graph.inputs import Image
 from pipe.graph.stage import Definition, Source, Stage
 from pipe.ir.evaluate import Evaluator
-from pipe.ir.linear import terms_of
 from pipe.ir.node import TRUE, Node, const, depends_on_data, is_const, walk
 from pipe.ir.ops import Op
 
 _GATHER = 6
-MOST_CHANNELS, MOST_INTERLEAVED = 4, 8
+MOST_CHANNELS, MOST_INTERLEAVED = 4, 16
 """A dimension this short is one of channels. So is a longer one, if a caller's array interleaves as many."""
+_MOST_MIXED = 8
+"""More channels than this are worth neither shuffling nor unrolling, but may be one row with x."""
 _OTHER_EXTENT = 8
 _LARGEST_WINDOW = 25
 
@@ -80,20 +83,6 @@ def _within_the_inputs(numbers: dict[Hashable, Any], analysis: Analysis, bounds:
 
 def bytes_per_point(source: Source) -> int:
     return sum(type.bytes() for type in source.types)
-
-
-def is_gather(read: Node) -> bool:
-    return any(map(depends_on_data, read.args))
-
-
-def has_edge_rule(read: Node) -> bool:
-    """Whether a read's first coordinate is clamped, mirrored or wrapped."""
-    return any(coord.op in (Op.MIN, Op.MAX, Op.SELECT, Op.MOD) for coord in read.args[:1])
-
-
-def is_linear(read: Node) -> bool:
-    """Whether a read's coordinates are sums of variables, so that neighbouring points' reads coincide."""
-    return all(atom.op == Op.VAR or not atom.free for coord in read.args for atom in terms_of(coord)[0])
 
 
 def own_cost(definition: Definition) -> float:
@@ -208,7 +197,8 @@ class Model:
         counts = (
             self.analysis.arguments("buffer_extent", a.name, 2) for a in arrays if self.is_interleaved(a)
         )
-        return {count for count in counts if count.attr <= MOST_INTERLEAVED}
+        is_flat = all(treats_channels_alike(d) for stage in self.pipeline.stages for d in stage.definitions)
+        return {count for count in counts if count.attr <= (MOST_INTERLEAVED if is_flat else _MOST_MIXED)}
 
     def long_vars(self, definition: Definition) -> list[str]:
         """Lists the pure Vars that are not channels. The first two play the parts of x and y."""

@@ -6,7 +6,8 @@ from collections import defaultdict
 
 from pipe.autoschedule.builder import INLINE, Draft
 from pipe.autoschedule.groups import Demands, Group
-from pipe.autoschedule.model import bytes_per_point, is_linear
+from pipe.autoschedule.model import bytes_per_point
+from pipe.autoschedule.reads import is_linear
 from pipe.graph.stage import Source, Stage
 from pipe.ir.node import Node
 from pipe.schedule.shaders import Shaders
@@ -134,7 +135,8 @@ class _Scheduler:
 
     def run(self) -> None:
         for stage in reversed(self._model.pipeline.stages):
-            if not (self._draft.may_inline(stage) and self._try_inlining(stage)):
+            keeps_its_loops = stage.compute is None and self._draft.has_own_loops(stage)
+            if keeps_its_loops or not (self._draft.may_inline(stage) and self._try_inlining(stage)):
                 self._store(stage)
 
 

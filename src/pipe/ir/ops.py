@@ -354,7 +354,7 @@ class Op(StrEnum):
     TOGETHER = OpInfo("together", type_rules.any_type(None))
     """The values that one store writes side by side. It exists only while a loop is being vectorised."""
     SATURATE = OpInfo("saturate", type_rules.CAST)
-    """A device's own saturating conversion of a float to an integer."""
+    """A device's own saturating conversion to an integer."""
     GLSL = OpInfo("glsl", type_rules.FUNCTION_CALL)
     """A call of a GLSL function."""
 

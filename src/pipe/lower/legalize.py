@@ -28,9 +28,9 @@ def _magnitude(value: Node) -> Node:
     return cast(type, value) if value.range[0] >= 0 else make(Op.ABS, type, value)
 
 
-def _divide(op: Op, a: Node, b: Node) -> Node:
+def _divide(op: Op, a: Node, b: Node, is_narrow: bool = False) -> Node:
     """Expresses the language's integer division or remainder, where dividing by 0 gives 0, in unsigned
-    division.
+    division. `is_narrow` says that indices are held in 32 bits, whatever their ranges.
     """
     constant: int = b.attr if is_const(b) else 0
     if constant > 0 and constant & constant - 1 == 0:
@@ -38,7 +38,7 @@ def _divide(op: Op, a: Node, b: Node) -> Node:
     if a.type.kind == "index":
         if a.range[0] >= 0 and b.range[0] > 0:
             return node(op, a.type, [a, b])
-        type = I32 if fits(a.range, I32) and fits(b.range, I32) else I64
+        type = I32 if is_narrow or (fits(a.range, I32) and fits(b.range, I32)) else I64
         return cast(a.type, _divide(op, cast(type, a), cast(type, b)))
     divisor = maximum(_magnitude(b), 1)
     if a.range[0] >= 0:
@@ -129,11 +129,16 @@ def _cast(type: Type, value: Node) -> Node:
     return cast(type, value)
 
 
-def legalizer(expansions: Mapping[tuple[Op, int], Expansion], strict: bool) -> Rewriter:
+def legalizer(
+    expansions: Mapping[tuple[Op, int], Expansion],
+    strict: bool,
+    is_narrow: Callable[[Type], bool] = lambda _: False,
+) -> Rewriter:
     """Gives a function that legalizes an expression.
 
     `expansions` replace the ops on floats, by their width, for which a backend has no good instruction. The
     one for `Op.SATURATE` takes a type and a value, and replaces the conversion to Int(32) or less.
+    `is_narrow` tells which types of index the backend holds in 32 bits.
     """
 
     def legal(op: Op, type: Type, args: tuple[Node, ...]) -> Node:
@@ -159,7 +164,7 @@ def legalizer(expansions: Mapping[tuple[Op, int], Expansion], strict: bool) -> R
                 # Machines need only give the second operand when the first is NaN.
                 return select(compare(Op.EQ, args[1], args[1]), node(op, type, args), args[0])
         elif op in (Op.DIV, Op.MOD):
-            return _divide(op, *args)
+            return _divide(op, args[0], args[1], is_narrow(type))
         elif op in (Op.SHL, Op.SHR):
             return _shift(op, *args)
         return node(op, type, args)

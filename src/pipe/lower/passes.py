@@ -22,17 +22,18 @@ from pipe.lower.host.hoisting import capture
 from pipe.lower.host.joining import join_cpu_kernels
 from pipe.lower.loops.builder import LoopBuilder
 from pipe.lower.loops.fusion import fuse_loops, jam_reductions
+from pipe.lower.loops.outer_interiors import partition_outer_loops
 from pipe.lower.loops.periods import split_periods
+from pipe.lower.loops.registers import forward_registers
 from pipe.lower.loops.sharing import share_code
 from pipe.lower.loops.strip_mining import strip_mine
 from pipe.lower.loops.unroll import expand_math, unroll
 from pipe.lower.printer import outline
 from pipe.lower.program import Kernel, Program, kernels_in, map_runs
-from pipe.lower.shaders.registers import forward_registers
 from pipe.lower.simd.accumulators import accumulate_in_registers
 from pipe.lower.simd.jam import jam_tiles
 from pipe.lower.simd.multiply_adds import pair_products
-from pipe.lower.simd.narrow import narrow_types
+from pipe.lower.simd.narrow import narrow_types, narrow_unrolled
 from pipe.lower.simd.prefix_sums import vectorize_prefix_sums
 from pipe.lower.simd.register_tiles import tile_in_registers
 from pipe.lower.simd.vectorize import vectorize
@@ -58,7 +59,9 @@ PASSES: dict[str, list[Callable[[Kernel, PassContext], Kernel]]] = {
         jam_tiles,
         unroll,
         jam_reductions,
+        narrow_unrolled,
         vectorize_wavefronts,
+        partition_outer_loops,
         split_periods,
         vectorize,
         strip_mine,

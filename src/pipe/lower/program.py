@@ -370,6 +370,17 @@ def rewrite(block: Block, rule: Callable[[Statement], Sequence[Statement]]) -> B
     return tuple(new for old in block for new in rule(with_blocks(old, lambda inner: rewrite(inner, rule))))
 
 
+def outside_vectors(block: Block, rule: Callable[[Statement], Statement]) -> Block:
+    """Applies `rule` from the outside in, but not within a vectorized loop, whose lanes are taken."""
+    code = (rule(statement) for statement in block)
+    return tuple(
+        each
+        if isinstance(each, For) and each.kind == "vectorized"
+        else with_blocks(each, lambda inner: outside_vectors(inner, rule))
+        for each in code
+    )
+
+
 def with_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
     """Gives a statement with `change` applied to each block directly inside it."""
     match statement:

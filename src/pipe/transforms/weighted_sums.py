@@ -71,9 +71,12 @@ def _by_row(terms: Sequence[Term], fuse: bool) -> Sequence[Term]:
     summed, is_float = [], terms[0].value.type.is_float()
     for row in rows.values():
         row.sort(key=lambda term: _tap(term.value)[1])  # The simplifier has shuffled them.
+    # A row with a positive weight keeps its signs. If all were negated, a flat area would sum to -0.0.
+    lead = next((row[0].weight for row in rows.values() if any(term.weight > 0 for term in row)), 1)
+    for row in rows.values():
         weights = [term.weight for term in row]
         scale = min(map(abs, weights)) if is_float else math.gcd(*weights)
-        scale = scale if weights[0] > 0 else -scale
+        scale = scale if (weights[0] > 0) == (lead > 0) else -scale
         pattern = [weight / scale if is_float else weight // scale for weight in weights]
         tolerance = _SAME_WEIGHT if terms[0].value.type.width == 32 and is_float else 0
         alike = (

@@ -16,7 +16,7 @@ from pipe.autoschedule.gpu.parallelism.scans import spread_scans
 from pipe.autoschedule.gpu.parallelism.scatters import widen_scatters
 from pipe.autoschedule.gpu.search.kernels import KernelCandidate
 from pipe.autoschedule.gpu.search.placement import PlacementSearch
-from pipe.autoschedule.model import is_gather
+from pipe.autoschedule.reads import is_gather
 from pipe.graph.stage import Source, Stage
 from pipe.ir.node import depends_on_data, is_const
 from pipe.ir.ops import Op

@@ -6,7 +6,7 @@ from collections.abc import Set
 from dataclasses import replace
 
 from pipe.analysis.arguments import Key
-from pipe.ir.linear import combine
+from pipe.ir.linear import combine, split_constant
 from pipe.ir.node import Node, Rewriter, is_const, var, with_args
 from pipe.ir.ops import Op
 from pipe.lower.program import Call, Kernel, Store, allocated, map_nodes, nodes_in, statements
@@ -41,6 +41,11 @@ def capture(kernel: Kernel, runtime_params: Set[Key]) -> Kernel:
                 (new, factor) for atom, new, factor in zip(old.args, args, factors) if atom not in fixed
             ]
             return combine([(passed(still), 1), *moving], constant)
+        if old.op == Op.BROADCAST and old.type.kind == "index" and args[0] in fixed:
+            # The renderer finds adjacent gathers by their constant offsets.
+            base, constant = split_constant(args[0])
+            fixed.add(base)
+            return with_args(old, [passed(base) + constant])
         return with_args(old, [passed(arg) for arg in args])
 
     rewriter = Rewriter(rule, lambda value: value not in fixed)

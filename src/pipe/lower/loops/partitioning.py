@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from pipe.analysis.inequalities import Side, slacks, solve
 from pipe.analysis.intervals import Intervals
 from pipe.analysis.regions import Interval
-from pipe.ir.linear import terms_of
+from pipe.ir.linear import split_constant, terms_of
 from pipe.ir.node import FALSE, TRUE, ZERO, Node, Rewriter, is_const, walk
 from pipe.ir.ops import Op
 from pipe.ir.simplify import clamp, maximum, minimum, remake
@@ -142,7 +142,10 @@ def partition_interior(
     The new body is correct wherever every slack is 0 or more. Only slacks that are `usable` are assumed.
     """
     finder = _Partitioner(moving, {s.var.attr for s in statements(body) if isinstance(s, Let)}, usable)
-    return finder.block(body, {}), list(finder.slacks)
+    simple, least = finder.block(body, {}), dict[Node, int]()
+    for base, constant in map(split_constant, finder.slacks):  # Each tap of a stencil has a slack.
+        least[base] = min(least.get(base, constant), constant)
+    return simple, [base + constant for base, constant in least.items()]
 
 
 def interior_range(slacks: Sequence[Node], name: str, extent: Node) -> tuple[Node, Node]:

@@ -1,9 +1,9 @@
 """Compensated summation, which keeps a float sum accurate however many terms it has.
 
 Each sum gets a second float, its compensation, and the two together hold it with about twice the precision. A
-plain reduction is summed in blocks: every 64 steps, the partial sum moves into the compensation. Scatters and
-prefix sums cannot be blocked, so their compensation holds the rounding error of each addition, as in Kahan's
-method. A CPU keeps a prefix sum in doubles instead.
+plain reduction is summed in blocks: every 128 steps, the partial sum moves into the compensation. Scatters
+and prefix sums cannot be blocked, so their compensation holds the rounding error of each addition, as in
+Kahan's method. A CPU keeps a prefix sum in doubles instead.
 """
 
 from __future__ import annotations
@@ -39,7 +39,9 @@ from pipe.lower.program import (
     when,
 )
 
-BLOCK = 64
+BLOCK = LONGEST_PLAIN_SUM
+_MOST_PLAIN_STEPS = 16 * BLOCK
+"""So few blocks are added up plainly, and still stay within 1e-5."""
 _LARGEST_IN_A_WORK_ITEM = 1 << 10
 
 OverPoints = Callable[[int, Block], Block]
@@ -60,6 +62,14 @@ def _steps(extents: Sequence[Node], most: int) -> Node:
     for extent in extents:
         product = minimum(product * minimum(maximum(extent, 0), most), most)
     return product
+
+
+def _starts_a_block(index: Node, steps: Node) -> Node:
+    """Whether an iteration of so many `steps` starts a block. No block has more than `BLOCK` steps."""
+    if is_const(steps):
+        return index % (BLOCK // max(int(steps.attr), 1)) < 1
+    half = BLOCK // 2  # It takes no division, but a block may overrun by an iteration.
+    return index % half * steps % half < steps
 
 
 class _Layout(NamedTuple):
@@ -213,8 +223,11 @@ class Summation:
         index, steps = self.nest.vars[depth], _steps(self._extents_along(depth + 1), BLOCK)
         if (index.range[1] + 1) * steps.range[1] <= BLOCK:
             return ()  # The whole loop is within one block.
-        is_due = self._is_long & (index > 0) & (index % BLOCK * steps % BLOCK < steps)
-        code = when(is_due, self._at_each_point(depth, lambda total, block: _two_sum(total, block)[::-1]))
+        is_due = self._is_long & (index > 0) & _starts_a_block(index, steps)
+        is_short = _steps(self._extents_along(0), _MOST_PLAIN_STEPS + 1) <= _MOST_PLAIN_STEPS
+        plain = self._at_each_point(depth, lambda total, block: [const(0, block.type), total + block])
+        exact = self._at_each_point(depth, lambda total, block: _two_sum(total, block)[::-1])
+        code = when(is_due, when(is_short, plain, exact))
         return tuple(replace(each, is_rare=True) if isinstance(each, If) else each for each in code)
 
     def add(self, index: int, total: Node, term: Node, place: Sequence[Node]) -> tuple[Node, Store]:

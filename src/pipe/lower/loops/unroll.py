@@ -63,10 +63,6 @@ def _unrolled_remainder(loop: For, count: int) -> Block:
 def _unrolled(loop: For, kind: _DeviceKind) -> Block:
     count, name = loop.var.range[1] + 1, loop.var.attr
     inner = list(statements(loop.body))
-    if count * len(inner) > _MOST_STATEMENTS:
-        raise LimitError(
-            f"unrolling {name} would make over {_MOST_STATEMENTS} statements; unroll by a smaller factor"
-        )
     # An `if` around each iteration would hide its values from the next, so avoid one where possible.
     is_plain = not any(isinstance(statement, Produce) for statement in inner)
     speculates, is_short = (loop.repeatable or loop.may_overrun) and is_plain, loop.extent.range[0] < count
@@ -126,8 +122,14 @@ def unroll(kernel: Kernel, context: PassContext) -> Kernel:
             # Nothing is shared across a barrier, and some drivers take exponential time over a row of them.
             if has_barrier(statement.body):
                 return [replace(statement, kind="serial")]
-            return _unrolled(statement, kind)
-        if context.checking:
+            if (statement.var.range[1] + 1) * len(list(statements(statement.body))) <= _MOST_STATEMENTS:
+                return _unrolled(statement, kind)
+            if context.checking:
+                raise LimitError(
+                    f"unrolling {statement.var.attr} would make over {_MOST_STATEMENTS} statements; "
+                    "unroll by a smaller factor"
+                )
+        elif context.checking:
             raise ScheduleError(
                 f"cannot unroll {statement.var.attr}, whose extent is not known to be {LONGEST_UNROLLED} "
                 "or less; give unroll a factor, split the loop first, or promise its extent with bound"

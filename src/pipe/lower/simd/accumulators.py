@@ -16,6 +16,7 @@ from itertools import groupby
 from pipe.analysis.reductions import identity_of
 from pipe.ir.node import TRUE, ZERO, Node, const, node
 from pipe.ir.ops import Op
+from pipe.ir.range_rules import largest_magnitude
 from pipe.ir.simplify import cast, compare, make
 from pipe.ir.types import F32, F64, I32, Type, with_lanes
 from pipe.lower.context import PassContext
@@ -39,6 +40,7 @@ from pipe.lower.program import (  # fmt: skip
     with_blocks,
 )
 from pipe.lower.simd.partial_sums import partial_sums
+from pipe.lower.simd.whole_floats import EXACT, whole, whole_product
 from pipe.lower.simd.wide_access import halves
 
 
@@ -60,6 +62,12 @@ def _across_lanes(op: Op, vector: Node) -> Node:
     type = with_lanes(vector.type, 1)
     lanes = [node(Op.LANE, type, [vector], lane) for lane in range(vector.type.lanes)]
     return reduce(lambda a, b: make(op, type, a, b), lanes)
+
+
+def _narrow_integer(term: Node) -> Node | None:
+    """Gives a float vector as integers, if its lanes are whole and so small that their sum is exact."""
+    exact = whole(term) if term.op != Op.MUL else whole_product(term)
+    return exact if exact is not None and largest_magnitude(exact.range) * term.type.lanes <= EXACT else None
 
 
 class _Accumulators:
@@ -107,6 +115,8 @@ class _Accumulators:
         """Gives a term in the form in which it is accumulated."""
         if term.type.lanes == 1:
             return [cast(self._total_type, term)]
+        if self._is_float_sum and (exact := _narrow_integer(term)) is not None:
+            return [cast(term.type, cast(I32, part)) for part in partial_sums(exact, I32, self._cpu)]
         if self._is_float_sum:
             return [cast(F32, term) if term.type.width < 32 else term]
         return partial_sums(term, self._buffer.type, self._cpu) if self._op == Op.ADD else [term]

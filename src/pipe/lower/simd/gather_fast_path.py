@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from pipe.analysis.indices import IndexConverter
 from pipe.analysis.inequalities import solve
-from pipe.ir.linear import split_constant, terms_of
+from pipe.ir.linear import terms_of
 from pipe.ir.node import Node, Rewriter, is_const, substitution, walk
 from pipe.ir.ops import COMPARISONS, Op
 from pipe.ir.simplify import all_of, cast, compare, remake
@@ -92,12 +92,9 @@ def add_gather_fast_path(body: Block, name: str) -> Block:
 
     named = map_nodes(map_nodes(body, comparing_indices(places)), Rewriter(naming))
     quick, slacks = partition_interior(named, moving, is_usable)
-    least: dict[Node, int] = {}
-    for base, constant in map(split_constant, slacks):
-        least[base] = min(least.get(base, constant), constant)
-    if not least:
+    if not slacks:
         return body
     unnaming = substitution({new.attr: place for place, new in names.items()})
     is_near = [(place >= -_FARTHEST) & (place <= _FARTHEST) for place in names]
-    is_inside = all_of([*is_near, *(unnaming(base + constant >= 0) for base, constant in least.items())])
+    is_inside = all_of([*is_near, *(unnaming(slack >= 0) for slack in slacks)])
     return (If(is_inside, map_nodes(quick, unnaming), body, is_fast_path=True),)

@@ -34,6 +34,7 @@ from pipe.lower.simd.prefix_sums import as_prefix_sum, running_sums
 from pipe.lower.simd.searches import improvement_test, skip_unless_any
 from pipe.lower.simd.transposes import columns_of, power_of_two_runs, runs_of
 from pipe.lower.simd.wide_access import (
+    WIDEST_GATHER,
     direct_loads,
     interleave,
     merge_stores,
@@ -47,6 +48,8 @@ _PERIODS = (1, 2, 3, 4, 6, 8, 12)
 """The numbers of lanes after which an index such as `x // 2` or `x % 3` may repeat its pattern."""
 _LONGEST_STRIDE = 8
 """The longest stride that is read with dense loads and shuffles, and not with a gather."""
+_LONGEST_FULL_STRIDE = 12
+"""The same for narrow elements, if all of those in between are read too."""
 _SHORTEST_RUN = 4
 """The fewest adjacent elements for each lane that are worth a transpose."""
 
@@ -103,14 +106,12 @@ class Vectorizer:
     def _shifted(self, index: Node, steps: int) -> Node:
         return substitution({self._var.attr: self._var + steps})(index)
 
-    def _stride(self, index: Node, period: int = 1) -> int | None:
+    def _stride(self, index: Node, period: int = 1, longest: int = _LONGEST_STRIDE) -> int | None:
         """Gives how far an index moves in `period` lanes, if that is a small constant."""
         if self._varying & index.free != {self._var.attr}:
             return None
         step = self._shifted(index, period) - index
-        return (
-            step.attr if is_const(step) and 0 < abs(step.attr) <= max(_LONGEST_STRIDE, 2 * period) else None
-        )
+        return step.attr if is_const(step) and 0 < abs(step.attr) <= max(longest, 2 * period) else None
 
     def _native(self, buffer: Buffer) -> int:
         """Gives the lanes of one register for a buffer's transposes, or 1 if none is possible."""
@@ -126,14 +127,17 @@ class Vectorizer:
         quick_bytes = 64 if self._cpu.vector_bytes == 64 and has_permutes else 16
         return min(self._native(buffer), max(quick_bytes // buffer.type.bytes(), _SHORTEST_RUN))
 
+    def _is_linear(self, index: Node) -> bool:
+        """Whether an index follows from the loop's var by sums and products alone."""
+        parts = walk([index], self._varies)
+        return all(part is self._var or part.op in (Op.SUM, Op.MUL) for part in parts)
+
     def _of_lane(self, value: Node, lane: int) -> Node:
         """Gives the scalar that a value has in one lane."""
         if not self._varies(value):
             return value
-        if value.type is INDEX and self._varying & value.free == {self._var.attr}:
-            parts = walk([value], self._varies)
-            if all(part.op in (Op.VAR, Op.SUM, Op.MUL) for part in parts):
-                return self._shifted(value, lane)
+        if value.type is INDEX and self._is_linear(value):
+            return self._shifted(value, lane)
         terms, constant = terms_of(value) if value.type is INDEX else ({}, 0)
         still = [(atom, factor) for atom, factor in terms.items() if not self._varies(atom)]
         if still or constant:
@@ -146,8 +150,9 @@ class Vectorizer:
         runs = power_of_two_runs(self._offsets.get((old.ref, base), {offset}) | {offset}, block)
         run = next(run for run in runs if offset in run)
         is_dense = self._stride(base) == len(run)
-        # The backend gathers a run of one word in one go.
-        if len(run) < _SHORTEST_RUN or (len(run) * old.type.bytes() <= 4 and not is_dense):
+        # The backend gathers a short run in one go, with the prefetches that a warp needs.
+        longest_gather = 4 if self._is_linear(base) else WIDEST_GATHER
+        if len(run) < _SHORTEST_RUN or (len(run) * old.type.bytes() <= longest_gather and not is_dense):
             return None
         if is_dense:
             starts = [base + run.start + i * block for i in range(len(run) * self._lanes // block)]
@@ -157,6 +162,16 @@ class Vectorizer:
             load(old.ref, [start], old.limits, len(run) * self._lanes // len(starts)) for start in starts
         ]
         return columns_of(pieces, len(run), self._native(old.ref), block)[offset - run.start]
+
+    def _from_whole_rows(self, old: Node) -> Node | None:
+        """If the lanes read every element at a long stride, as in shrinking RGB, shuffles dense loads."""
+        base = split_constant(old.args[0])[0]
+        siblings = self._offsets.get((old.ref, base), set())
+        stride = self._stride(base, longest=_LONGEST_FULL_STRIDE) or 0
+        is_quick = self._block(old.ref) * old.type.bytes() == 64 and old.type.bytes() <= 2
+        if is_quick and _LONGEST_STRIDE < stride <= len(siblings):
+            return strided_load(old, old.args[0], stride, self._lanes, siblings)
+        return None
 
     def _period(self, index: Node) -> int:
         """Gives the number of lanes after which an index has moved by a small constant, or 0 if none."""
@@ -191,6 +206,8 @@ class Vectorizer:
             return load(self._copies[old.ref], [self._own_lane(index)], old.limits, self._lanes)
         if self._permuted and old in self._permuted:
             return self._permuted[old]
+        if (whole := self._from_whole_rows(old)) is not None:
+            return whole
         period = self._period(old.args[0])
         is_strided = self._is_simple(period) and self._stride(old.args[0]) not in (4, 8)
         if not is_strided and (column := self._from_runs(old)) is not None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from typing import NamedTuple
 
 from pipe.ir.linear import split_constant
@@ -15,6 +16,7 @@ from pipe.ir.node import TRUE, Node, const
 from pipe.ir.ops import Op
 from pipe.ir.types import Type, with_lanes
 from pipe.lower.program import Block, Buffer, Let, Store, assigned, load, nodes_in, statements
+from pipe.lower.simd.transposes import transposed_pixels
 from pipe.lower.simd.wide_access import concatenate, shuffle
 from pipe.schedule.machine import Cpu
 
@@ -32,7 +34,7 @@ class _Element(NamedTuple):
     offset: int
 
 
-class _Tracer:
+class Tracer:
     """Finds the element that each lane of a vector copies, and notes which elements were loaded."""
 
     def __init__(self, lets: Mapping[Node, Node], changing: Set[object]) -> None:
@@ -101,12 +103,44 @@ def _register(
     return shuffle(sources, (pick(i // block, element) for i, element in enumerate(elements)))
 
 
-def _planned(store: Store, trace: _Tracer, cpu: Cpu) -> Block | None:
+def _turned(elements: Sequence[_Element], loaded: Mapping[Row, Set[int]], cpu: Cpu) -> Node | None:
+    """If the elements are one column of a square of pixels, gives them from the transpose of that square."""
+    rows = list(dict.fromkeys(each.row for each in elements if each.row))
+    count, lanes = len(rows), len(elements)
+    if count <= _MOST_WINDOWS or count.bit_count() > 1 or lanes % count or not all(e.row for e in elements):
+        return None
+    channels, starts = lanes // count, {row: min(loaded[row]) for row in rows}
+    size = channels * rows[0][0].type.bytes()
+    is_quick = size in (4, 8) or (size * count <= cpu.vector_bytes and "avx512vbmi" in cpu.features)
+    places = [(rows.index(row), *divmod(offset - starts[row], channels)) for row, offset in elements if row]
+    is_square = all(loaded[row] == {*range(start, start + lanes)} for row, start in starts.items())
+    if channels < 2 or not (is_quick and is_square) or len({pixel for _, pixel, _ in places}) > 1:
+        return None
+    square = transposed_pixels([load(row[0], [row[1] + start], lanes=lanes) for row, start in starts.items()])
+    return shuffle([square[places[0][1]]], (row * channels + channel for row, _, channel in places))
+
+
+def _by_registers(store: Store, native: int) -> Block | None:
+    """Cuts up a store of three channels, which LLVM would interleave without permutes of whole registers."""
+    parts, picks = store.value.args, store.value.attr
+    if len(parts) != 3 or len(picks) % native or store.buffer in store.value.free:
+        return None
+    return tuple(
+        Store(store.buffer, (store.coords[0] + first,), shuffle(parts, picks[first : first + native]))
+        for first in range(0, len(picks), native)
+    )
+
+
+def _planned(store: Store, trace: Tracer, cpu: Cpu) -> Block | None:
     type = store.buffer.type
     native = cpu.vector_bytes // type.bytes()
     is_dense = store.coords[0].type.lanes == 1 and store.predicate is TRUE and not store.atomic
-    if not is_dense or store.value.op != Op.SHUFFLE or not (elements := trace(store.value)):
+    if not is_dense or store.value.op != Op.SHUFFLE:
         return None
+    if not (elements := trace(store.value)):
+        return _by_registers(store, native) if type.bytes() == 1 and "avx512vbmi" in cpu.features else None
+    if (column := _turned(elements, trace.loaded, cpu)) is not None:
+        return (replace(store, value=column),)
     crosses_blocks = type.bytes() >= (
         1 if "avx512vbmi" in cpu.features else 2 if cpu.vector_bytes == 64 else 4
     )
@@ -131,7 +165,9 @@ def plan_moves(block: Block, cpu: Cpu) -> Block:
     ]
     bindings = Counter(each.var for each in statements(block) if isinstance(each, Let))
     values = {each.var: each.value for each in lets if bindings[each.var] == 1}
-    trace = _Tracer(values, assigned(block))
+    trace = Tracer(values, assigned(block))
+    for each in (each for each in block if isinstance(each, Store) and each.value.op == Op.SHUFFLE):
+        trace(each.value)  # Any store may use what another loads.
     code = tuple(
         new for each in block for new in (isinstance(each, Store) and _planned(each, trace, cpu)) or [each]
     )

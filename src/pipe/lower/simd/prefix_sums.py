@@ -8,7 +8,7 @@ from pipe.analysis.accumulations import term_added
 from pipe.ir.node import ONE, TRUE, Node, const, substitution, walk
 from pipe.lower.context import PassContext
 from pipe.lower.loops.flatten import flatten
-from pipe.lower.program import Block, For, Kernel, Statement, Store, rewrite
+from pipe.lower.program import Block, For, Kernel, Statement, Store, outside_vectors
 from pipe.lower.simd.wide_access import concatenate, halves, shuffle
 
 _REGISTERS = 4
@@ -43,20 +43,20 @@ def vectorize_prefix_sums(kernel: Kernel, context: PassContext) -> Kernel:
     """Marks such loops as vectorized. Rows that were interleaved to hide each step's latency go outside."""
     cpu = context.machine.cpu
 
-    def rule(loop: Statement) -> Block:
+    def rule(loop: Statement) -> Statement:
         if not isinstance(loop, For) or loop.kind != "serial" or not loop.ordered or len(loop.body) != 1:
-            return (loop,)
+            return loop
         body: Block = loop.body
         rows = body[0]
         is_interleaved = isinstance(rows, For) and rows.kind == "unrolled" and not rows.ordered
         if isinstance(rows, For) and is_interleaved and loop.var.attr not in rows.extent.free:
             body = rows.body
         if not body or not isinstance(store := body[0], Store) or not as_prefix_sum(flatten(body), loop.var):
-            return (loop,)
+            return loop
         lanes = _REGISTERS * cpu.vector_bytes // store.buffer.type.bytes()
         if loop.var.range[1] < lanes:
-            return (loop,)
+            return loop
         along = replace(loop, body=body, kind="vectorized", lanes=min(lanes, 64))
-        return (replace(rows, body=(along,), kind="serial"),) if isinstance(rows, For) else (along,)
+        return replace(rows, body=(along,), kind="serial") if isinstance(rows, For) else along
 
-    return replace(kernel, body=rewrite(kernel.body, rule)) if cpu.has_vectors else kernel
+    return replace(kernel, body=outside_vectors(kernel.body, rule)) if cpu.has_vectors else kernel

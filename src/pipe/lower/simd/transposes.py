@@ -81,3 +81,15 @@ def runs_of(columns: Sequence[Node], native: int, block: int) -> list[Node]:
         for blocks in zip(*(_cut(vector, block) for vector in _zipped(natives, block))):
             runs += [run for each in blocks for run in _cut(each, len(columns))]
     return runs
+
+
+def transposed_pixels(rows: Sequence[Node]) -> list[Node]:
+    """Transposes a square of pixels, each of several lanes, by swapping ever smaller blocks of them."""
+    rows, count, lanes = list(rows), len(rows), rows[0].type.lanes
+    for step in (count >> n for n in range(1, count.bit_length())):
+        block = step * lanes // count
+        firsts = [lane + (lanes - block) * (lane // block % 2) for lane in range(lanes)]
+        for i in (i for i in range(count) if not i & step):
+            pair = rows[i], rows[i + step]
+            rows[i], rows[i + step] = (shuffle(pair, [pick + k for pick in firsts]) for k in (0, block))
+    return rows

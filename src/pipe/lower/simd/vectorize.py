@@ -126,7 +126,10 @@ def _vectorized(loop: For, piece: Piece, cpu: Cpu) -> Block:
     for lanes, (before, vectors) in bodies.items():
         if loop.repeatable:
             # The last vector is moved back to end where the interior does.
-            covered, first = select(left >= lanes, left, 0), start + minimum(step * lanes, length - lanes)
+            first = start + minimum(length - left + step * lanes, length - lanes)
+            # Spare vectors take a short remainder, which a whole tile of sums would mostly waste.
+            spared = left % lanes * (lanes > _SPARE_LANES and _SPARE_LANES in bodies)
+            covered = select(length >= lanes, left - select(2 * spared < lanes + 1, spared, 0), 0)
         else:
             covered, first = left // lanes * lanes, start + (length - left) + step * lanes
         steps, left = (covered + lanes - 1) // lanes, left - covered

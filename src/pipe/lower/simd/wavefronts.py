@@ -13,7 +13,6 @@ from pipe.ir.ops import Op
 from pipe.lower.context import PassContext
 from pipe.lower.loops.flatten import flatten_own
 from pipe.lower.program import (
-    Block,
     For,
     If,
     Kernel,
@@ -22,8 +21,8 @@ from pipe.lower.program import (
     Store,
     assigned,
     nodes_in,
+    outside_vectors,
     statements,
-    with_blocks,
 )
 
 _FEWEST_STEPS = 16
@@ -61,18 +60,13 @@ def _has_independent_steps(loop: For) -> bool:
 def vectorize_wavefronts(kernel: Kernel, context: PassContext) -> Kernel:
     cpu = context.machine.cpu
 
-    def marked(block: Block) -> Block:
-        return tuple(map(rule, block))
-
     def rule(loop: Statement) -> Statement:
-        if isinstance(loop, For) and loop.kind == "vectorized":  # Its lanes are taken.
-            return loop
         if not isinstance(loop, For) or loop.kind != "serial" or not loop.ordered:
-            return with_blocks(loop, marked)
+            return loop
         if (steps := loop.var.range[1] + 1) < _FEWEST_STEPS or not _has_independent_steps(loop):
-            return with_blocks(loop, marked)
+            return loop
         narrowest = min(each.buffer.type.bytes() for each in statements(loop.body) if isinstance(each, Store))
         lanes = min(cpu.vector_bytes // narrowest, 1 << steps.bit_length() - 1)
         return replace(loop, kind="vectorized", ordered=False, lanes=lanes)
 
-    return replace(kernel, body=marked(kernel.body)) if cpu.has_vectors else kernel
+    return replace(kernel, body=outside_vectors(kernel.body, rule)) if cpu.has_vectors else kernel

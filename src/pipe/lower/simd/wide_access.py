@@ -27,6 +27,9 @@ from pipe.lower.program import (  # fmt: skip
 )
 from pipe.schedule.machine import WIDEST_ACCESS
 
+WIDEST_GATHER = 8
+"""The most adjacent bytes that a CPU gathers for each lane at once."""
+
 
 def shuffle(parts: Sequence[Node], picks: Iterable[int]) -> Node:
     """Makes a vector of lanes picked from `parts`, whose lanes are numbered end to end.

@@ -75,6 +75,9 @@ class CallArray:
             self._offset + sum(abs(stride) * extent for stride, extent in zip(self.strides, self.held))
         )
 
+    def _is_promised(self, d: int) -> bool:
+        return d in self.source.bounds and is_const(self.source.bounds[d][1], self.held[d])
+
     def window_facts(self, in_parts: bool = False) -> Iterator[tuple[Key, Fact]]:
         """The parts of an image share one variant, wherever in it they lie."""
         source, name = self.source, self.source.name
@@ -82,13 +85,10 @@ class CallArray:
             if in_parts and not self.is_table and d != self._channels:
                 yield ("buffer_extent", name, d), ("at least", min(held, 1))
                 continue
-            promised = [end.attr if is_const(end) else None for end in source.bounds.get(d, ())] or [
-                None,
-                None,
-            ]
-            is_constant = self.is_table or d == self._channels or held == promised[1]
+            is_constant = self.is_table or d == self._channels or self._is_promised(d)
             fact: Fact = ("equals", held) if is_constant else ("at least", min(held, 1))
-            if (low := self._numbers["min", name, d]) in (0, promised[0]):
+            low = self._numbers["min", name, d]
+            if not low or (d in source.bounds and is_const(source.bounds[d][0], low)):
                 yield ("min", name, d), ("equals", low)
             if isinstance(source, Image) and self._numbers["extent", name, d] == held:
                 yield ("extent", name, d), fact
@@ -132,14 +132,21 @@ class CallArray:
         for d in (d for d, extent in enumerate(self._whole) if extent and d != self._channels):
             yield ("estimate", self.source.name, d), ("about", self.estimate(d))
 
-    def stride_facts(self, aligned: bool) -> Iterator[tuple[Key, Fact]]:
-        """The innermost stride is a constant, and so is the next if the channels lie within it."""
+    def stride_facts(self, aligned: bool, packed: bool = False) -> Iterator[tuple[Key, Fact]]:
+        """The innermost stride is a constant, and so is the next if the channels lie within it.
+
+        With `packed`, so is each stride that just spans the inner dimensions, if their extents are promised.
+        """
         name, channels = self.source.name, self._channels
         order = sorted(range(len(self.strides)), key=lambda d: (abs(self.strides[d]), d))
         holds_channels = channels is not None and channels in order[: 2 if self.held[channels] == 1 else 1]
         alignment = WIDEST_ACCESS // self.source.types[self._index].bytes() if aligned else 1
+        known = {d for d in order[: 1 + holds_channels] if abs(self.strides[d]) <= MOST_INTERLEAVED}
+        for inner, d in itertools.pairwise(order if packed else ()):
+            is_dense = self.strides[d] == self.strides[inner] * self.held[inner]
+            known |= {d} if is_dense and inner in known and self._is_promised(inner) else set()
         for d, stride in enumerate(self.strides):
-            is_known = self.is_table or (d in order[: 1 + holds_channels] and abs(stride) <= MOST_INTERLEAVED)
+            is_known = self.is_table or d in known
             fact: Fact = ("equals", stride) if is_known else ("multiple of", math.gcd(stride, alignment))
             yield ("stride", name, self._index, d), fact
         if not self._offset:
@@ -227,7 +234,7 @@ def classify(
     facts: dict[Key, Fact] = {}
     for array in arrays:
         facts.update(array.window_facts(in_parts))
-        facts.update(array.stride_facts(aligned and pixels > _CLASSES[0][0]))
+        facts.update(array.stride_facts(aligned and pixels > _CLASSES[0][0], on_cpu and not in_parts))
     if shaped and not in_parts and pixels > _CLASSES[0][0]:
         read = (
             _points(region, evaluate) for source, region in bounds.needed.items() if isinstance(source, Image)

@@ -23,8 +23,8 @@ _ROOMY = 4
 _POINTERS = 8
 """The rows whose addresses stay in registers."""
 
-Kind = Literal["vector", "flat", "reduction", "scatter", "scalar"]
-"""A "flat" vector runs over x and the channels as one row. The lanes of a "reduction" meet at the end."""
+Kind = Literal["vector", "reduction", "scatter", "scalar"]
+"""The lanes of a "reduction" meet at the end."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,8 @@ class Nest:
     kind: Kind
     along: str | None
     """The variable of the innermost loop that is not unrolled."""
+    flat: str | None
+    """The variable of the channels, if the lanes run through them and `along` as one row."""
     whole: tuple[str, ...]
     """The variables that are unrolled in full."""
     body: Body
@@ -62,7 +64,7 @@ class Nest:
         start += 2 * _LATENCY * (is_pure and bool(self.definition.domain))  # It waits for the step before.
         if self.kind == "scalar":
             return start + width * max(body.scalar, _LATENCY * bool(self.definition.domain))
-        channels = self.extents[str(self.definition.pure[2])] if self.kind == "flat" else 1
+        channels = self.extents[self.flat] if self.flat else 1
         border = np.minimum(body.border / self.extents[str(self.along)], 1) * width * channels
         inner = np.maximum(width * channels - border, 1)
         lanes = np.minimum(self.lanes, 2 ** np.floor(np.log2(inner)))
@@ -88,7 +90,7 @@ class Nest:
     def cycles(self, boxes: Mapping[str, Numbers]) -> Numbers:
         """Estimates the time over each of several boxes. A variable that they leave out runs in full."""
         extents = {name: boxes[name] if name in boxes else np.full(1, n) for name, n in self.extents.items()}
-        inside = {self.along, self.across, *self.whole, *self.definition.pure[2:3] * (self.kind == "flat")}
+        inside = {self.along, self.across, self.flat, *self.whole}
         rows = math.prod((n for name, n in extents.items() if name not in inside), start=np.ones(1))
         width = extents[self.along] if self.along else np.ones(1)
         total = rows * self._row_cycles(self.body, width)

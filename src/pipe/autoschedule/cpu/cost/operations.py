@@ -73,8 +73,9 @@ def operations_of(model: Model, definition: Definition, cases: frozenset[Case]) 
     for part in walk(
         (change(root) for change in changes for root in definition.roots), lambda p: bool(p.free)
     ):
-        # Arithmetic on the variables alone is done once for all lanes.
-        if part.type.kind != "index" or not in_lanes.isdisjoint(part.args):
+        # Arithmetic on the variables alone is done once for all lanes, and the interior has no edge tests.
+        is_free = part.type.kind == "index" or (part.type.is_bool() and part.op in (Op.LT, Op.LE, Op.AND))
+        if not is_free or not in_lanes.isdisjoint(part.args):
             in_lanes.add(part)
         if part.op == Op.CALL:
             calls.append(part)

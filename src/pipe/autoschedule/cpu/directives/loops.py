@@ -72,7 +72,7 @@ class LoopWriter:
         nest, body, lanes = self._nest, self._nest.body, self._nest.lanes
         span = self._model.bounds.scopes[nest.definition].spans[str(nest.along)].extent
         register = body.cpu.vector_bytes // body.narrowest
-        if nest.kind == "vector" and is_const(span) and span.attr <= min(register, width):
+        if nest.kind == "vector" and not nest.flat and is_const(span) and span.attr <= min(register, width):
             return int(span.attr)
         if self._estimates.is_negligible(self._stage):  # It may then share the code of a larger stage.
             return lanes
@@ -103,7 +103,9 @@ class LoopWriter:
     def _is_a_long_transpose(self, box: Mapping[str, float], width: float) -> bool:
         """Into the cache, such a one should follow its source's rows, a vector's worth of them at a time."""
         nest = self._nest
-        is_plain = nest.kind == "vector" and not nest.definition.domain and nest.body.steps == 1
+        is_plain = (
+            nest.kind == "vector" and not (nest.flat or nest.definition.domain) and nest.body.steps == 1
+        )
         return is_plain and nest.body.crosses_rows and nest.lanes < width <= box[str(nest.across)]
 
     def write(self, box: Mapping[str, float], is_sliced: bool, outer: Sequence[str], is_member: bool) -> None:
@@ -121,11 +123,7 @@ class LoopWriter:
         width = box.get(str(nest.along), nest.extents.get(str(nest.along), 1))
         is_in_bands = is_member and nest.across in names and self._is_a_long_transpose(box, width)
         bands = [self._split(str(nest.along), "lane", nest.lanes)] if is_in_bands else []
-        innermost = [
-            names.pop(name)
-            for name in (*definition.pure[2:3] * (nest.kind == "flat"), nest.along)
-            if name in names
-        ]
+        innermost = [names.pop(name) for name in (nest.flat, nest.along) if name in names]
         rvars = [names.pop(axis.name) for axis in definition.domain if axis.name in names]
         slices = [rvars.pop()] if is_sliced and rvars else []
         others = [names[name] for name in self._other_vars()]
@@ -148,10 +146,10 @@ class LoopWriter:
         if nest.along and innermost and nest.kind != "scalar":
             vector = innermost[0]
             is_exact = width < nest.extents[nest.along] or self._model.has_known_shape
-            if nest.kind == "flat":
+            if nest.flat:
                 vector, width = (
                     self._draft.new_var(self._func._stage, "xc"),
-                    width * box[str(definition.pure[2])],
+                    width * box.get(nest.flat, nest.extents[nest.flat]),
                 )
                 loops.fuse(innermost[0], innermost[1], vector)
             loops.vectorize(vector, self._lanes(width, is_exact))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from pipe.autoschedule.cpu.layout.channels import keeps_to_its_channel
+from pipe.autoschedule.channels import keeps_to_its_channel
 from pipe.autoschedule.cpu.search.estimates import Estimates
 from pipe.autoschedule.cpu.search.placement import Placement
 from pipe.autoschedule.model import bytes_per_point

@@ -7,12 +7,13 @@ from collections.abc import Sequence, Set
 from functools import cache
 
 from pipe.autoschedule.builder import Draft
-from pipe.autoschedule.cpu.layout.channels import is_look_up, is_uniform, mixes_channels
-from pipe.autoschedule.model import is_gather
+from pipe.autoschedule.channels import is_look_up, is_uniform, mixes_channels, runs_along_pixels
+from pipe.autoschedule.reads import is_gather
 from pipe.graph.inputs import Image
 from pipe.graph.pipeline import producers_first
-from pipe.graph.stage import Source, Stage
-from pipe.ir.node import depends_on_data, is_const
+from pipe.graph.stage import Definition, Source, Stage
+from pipe.ir.node import depends_on_data, is_const, walk
+from pipe.ir.ops import Op
 
 
 class Storage:
@@ -22,7 +23,9 @@ class Storage:
         self._draft, self._model, pipeline = draft, draft.model, draft.model.pipeline
         self.order, self.strides = cache(self._order), cache(self._strides)
         self.mixing = {
-            s for s in pipeline.stages if any(mixes_channels(self._model, d) for d in s.definitions)
+            s
+            for s in pipeline.stages
+            if any(mixes_channels(d, self._model.channels(d)) for d in s.definitions)
         }
         """The stages whose channels are not all treated alike."""
         self.streams = {s: self._streams(s, s.name not in vectorizes_an_rvar) for s in pipeline.stages}
@@ -54,6 +57,32 @@ class Storage:
         reached = producers_first([stage], lambda each: list(self.streams[each] & own))
         loaded = {source for each in reached for source in self.streams[each]} - own
         return interleaved >= loaded | {stage} and self.mixing.isdisjoint(own)
+
+    def flat_rvar(
+        self, update: Definition, along: str, stage: Stage, inline: Sequence[Stage], interleaved: Set[Source]
+    ) -> str | None:
+        """Gives the RVar that runs over all channels of the pixels that an update reads `along` a row."""
+        pixels = [read for read in update.calls if read.ref is not stage and along in read.free]
+        pixels = [read for read in pixels if not is_look_up(read)]
+        if not pixels or not all(read.ref.dimensions > 2 for read in pixels):
+            return None
+        sources, channel = {read.ref for read in pixels}, pixels[0].args[2]
+        extents = {axis.name: axis.extent for axis in update.domain if is_const(axis.min, 0)}
+        if channel.op != Op.VAR or not is_const(extents.get(channel.attr, channel)):
+            return None
+        own = {along, channel.attr}
+        loaded = {source for each in inline for source in self.streams[each]} | sources
+        rest = walk([*update.coords, *update.values, update.predicate], lambda part: part not in pixels)
+        is_flat = (
+            self.mixing.isdisjoint(inline)
+            and all(
+                each in interleaved and self.strides(each, True).get(0) == extents[channel.attr].attr
+                for each in loaded.difference(inline)
+            )
+            and all(runs_along_pixels(read, along, channel) for read in pixels)
+            and not any(part.op == Op.VAR and part.attr in own for part in rest)
+        )
+        return str(channel.attr) if is_flat else None
 
     def _order_for_gathers(self, stage: Stage) -> list[str]:
         """Gives an order that makes the values gathered from a small grid adjacent, or []."""

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from pipe.analysis.reductions import as_reduction
 from pipe.autoschedule.affine import forms_of
+from pipe.autoschedule.channels import channels_share_work
 from pipe.autoschedule.cpu.cost.body import Body
 from pipe.autoschedule.cpu.cost.counting import LARGEST_BODY, Bodies, Fused, TooLarge
 from pipe.autoschedule.cpu.cost.nests import Kind, Nest
-from pipe.autoschedule.cpu.layout.channels import channels_share_work
 from pipe.graph.stage import Definition
 from pipe.ir.node import Node, depends_on_data, is_const, walk
 
@@ -45,6 +45,7 @@ class Unrolling:
         )
         self._rvars = [axis.name for axis in self._definition.domain]
         self._kind, self._along = self._innermost(rvar if self._rvars else None)
+        self._flat = self._flat_channels()
 
     def _innermost(self, rvar: str | None) -> tuple[Kind, str | None]:
         """Chooses the kind of the nests, and their innermost loop."""
@@ -61,8 +62,19 @@ class Unrolling:
             return "reduction", rvar
         if not dense or not (name := definition.pure[stage.vars.index(dense[0])]):
             return "scalar", serial
-        is_flat = self._channels == definition.pure[2:3] != () and self._bodies.storage.is_flat(*self._fused)
-        return "flat" if is_flat else "vector", name
+        return "vector", name
+
+    def _flat_channels(self) -> str | None:
+        """Gives the variable of the channels, if they and the innermost loop can be one row."""
+        storage, definition = self._bodies.storage, self._definition
+        if self._kind == "vector":
+            is_flat = self._channels == definition.pure[2:3] != () and storage.is_flat(*self._fused)
+            return self._channels[0] if is_flat else None
+        reduction = as_reduction(self._fused.stage, definition) if self._along in self._rvars else None
+        is_exact = self._kind == "scatter" and not any(type.is_float() for type in self._fused.stage.types)
+        if not (reduction and reduction.ops and (self._kind == "reduction" or is_exact)):
+            return None
+        return storage.flat_rvar(definition, str(self._along), *self._fused)
 
     def _keeps_to_rows(self, name: str) -> bool:
         """Whether neighbours along a Var read near each other, which the parts of an image do not."""
@@ -91,11 +103,11 @@ class Unrolling:
 
     def _count(self, whole: Sequence[str], **points: int) -> Body:
         unrolled = {name: self._extents[name] for name in whole} | points
-        return self._bodies.count(self._fused, self._part, self._along, self._kind == "flat", unrolled)
+        return self._bodies.count(self._fused, self._part, self._along, bool(self._flat), unrolled)
 
     def _channel_options(self) -> list[tuple[str, ...]]:
         """Channels that lie side by side are unrolled. Others may be, so that they share work."""
-        if self._kind == "flat" or not self._channels:
+        if (self._flat and self._kind == "vector") or not self._channels:
             return [()]
         are_first = self._channels[0] in (
             self._definition.pure[0],
@@ -119,7 +131,7 @@ class Unrolling:
             most |= dict.fromkeys([name for name in self._rvars if name != self._along][:1], _MOST_CASES)
         for name, extent in most.items():
             if (
-                name not in (self._along, kept)
+                name not in (self._along, self._flat, kept)
                 and is_const(spans[name].extent)
                 and 1 < self._extents[name] <= extent
             ):
@@ -129,18 +141,21 @@ class Unrolling:
         """Yields the nests that are not too large. If it `is_plain`, they unroll no more than channels."""
         channels, short = self._channel_options(), () if is_plain else self._short_vars(kept)
         if self._kind == "scatter" and self._along in self._rvars:
-            channels = [(*channels[-1], *self._rvars[: self._rvars.index(self._along)])]
+            inside = self._rvars[: self._rvars.index(self._along)]
+            channels = [(*channels[-1], *(name for name in inside if name != self._flat))]
         for whole in [*channels, *((*channels[-1], name) for name in short)]:
             with suppress(TooLarge):
                 head = self._definition, self._extents, self._part is None, self._kind, self._along
-                plain = Nest(*head, whole, self._count(whole))
+                plain = Nest(*head, self._flat, whole, self._count(whole))
                 if whole == channels[0] or plain.body.size <= LARGEST_BODY:
                     yield from self._widths(plain)
                     yield from self._tiles(plain) if whole in channels and not is_plain else ()
-        stages = self._fused.stage, *self._fused.inline
-        if self._kind == "flat" and any(channels_share_work(d) for each in stages for d in each.definitions):
+        definitions = (
+            each for stage in (self._fused.stage, *self._fused.inline) for each in stage.definitions
+        )
+        if self._flat and self._kind == "vector" and any(map(channels_share_work, definitions)):
             by_pixels = copy.copy(self)
-            by_pixels._kind = "vector"
+            by_pixels._flat = None
             yield from by_pixels.nests(kept, is_plain)
 
     def _tiles(self, plain: Nest) -> Iterator[Nest]:
@@ -155,7 +170,7 @@ class Unrolling:
                 body=self._count((), **{names[0]: _CHAINS}),
                 single=one,
             )
-        for name in (*names, *self._rvars[:1] * one.crosses_rows) if self._kind in ("vector", "flat") else ():
+        for name in (*names, *self._rvars[:1] * one.crosses_rows) if self._kind == "vector" else ():
             tile, most = replace(plain, across=name, single=one), min(self._extents[name], _MOST_POINTS)
             with suppress(TooLarge):
                 if one.crosses_rows and one.steps == 1:  # A transpose does not extrapolate.

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from pipe.autoschedule.affine import AffineForm, forms_of, vars_in
 from pipe.autoschedule.gpu.features.stencils import Stencil, stencils_of
-from pipe.autoschedule.model import Model, is_gather
+from pipe.autoschedule.model import Model
+from pipe.autoschedule.reads import is_gather
 from pipe.graph.stage import Definition, Source
 from pipe.ir.node import Node, Rewriter, depends_on_data, is_const, walk, with_args
 from pipe.ir.ops import Op

@@ -18,7 +18,8 @@ from pipe.autoschedule.gpu.features.coalescing import MemoryLayout
 from pipe.autoschedule.gpu.parallelism.domains import fused, power_of_two, rvars_of, with_vars
 from pipe.autoschedule.gpu.parallelism.hosts import host_of
 from pipe.autoschedule.gpu.parallelism.products import across_var, operands_of
-from pipe.autoschedule.model import Model, bytes_per_point, is_linear
+from pipe.autoschedule.model import Model, bytes_per_point
+from pipe.autoschedule.reads import is_linear
 from pipe.graph.stage import Definition, Stage
 from pipe.ir.linear import terms_of
 from pipe.ir.node import TRUE, Node, is_const

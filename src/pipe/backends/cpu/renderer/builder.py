@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pipe.backends.rendering.values import Values
 from pipe.ir.linear import split_constant
-from pipe.ir.node import Node, is_const
+from pipe.ir.node import Node, is_const, walk
 from pipe.ir.ops import Op
 from pipe.ir.ranges import fits
-from pipe.ir.types import BOOL, F32, F64, I32, U32, Type, with_lanes
+from pipe.ir.types import BOOL, F32, F64, I32, I64, U32, Type, with_lanes
 from pipe.lower.program import Buffer
 
 _FLOATS = {16: "half", 32: "float", 64: "double"}
@@ -51,6 +51,12 @@ def _vector(element: str, numbers: Sequence[int]) -> str:
 
 def _divides_lanes(value: Node) -> bool:
     return value.type.lanes > 1 and not value.type.is_float() and not is_const(value.args[1])
+
+
+def _is_uniform(vector: Node) -> bool:
+    """Whether all lanes are sure to be equal."""
+    parts = walk([vector], lambda part: part.type.lanes > 1)
+    return all(part.op in (Op.BROADCAST, Op.CONST) or part.op.info.meaning for part in parts)
 
 
 class Builder:
@@ -139,7 +145,7 @@ class Builder:
             case Op.SUM:
                 return self._sum(value, args)
             case Op.CAST:
-                return self.cast(value.args[0].type, value.type, self._within_range(value, args[0]))
+                return self.cast(value.args[0].type, value.type, args[0])
             case Op.REINTERPRET:
                 return self.emit(f"bitcast {self.type(value.args[0].type)} {args[0]} to {type}")
             case Op.BROADCAST:
@@ -197,11 +203,20 @@ class Builder:
     def _divide_as_floats(self, value: Node, args: list[str]) -> str:
         """Vectors have no integer division. A float quotient has the same floor, if the dividend fits."""
         type, lanes = value.type, value.type.lanes
-        floats = with_lanes(F32 if value.args[0].range[1] < 1 << 23 else F64, lanes)
+        # By a reciprocal, the two roundings need two more bits, and a half keeps clear of whole quotients.
+        is_uniform = _is_uniform(value.args[1])
+        floats = with_lanes(F32 if value.args[0].range[1] < 1 << (21 if is_uniform else 23) else F64, lanes)
         # Conversions of Int(32) are the quickest.
         whole = with_lanes(I32 if all(fits(arg.range, I32) for arg in value.args) else U32, lanes)
-        operands = [self.cast(whole, floats, self.cast(type, whole, arg)) for arg in args]
-        quotient = self.cast(whole, type, self.cast(floats, whole, self.operation(Op.DIV, floats, operands)))
+        a, b = (self.cast(whole, floats, self.cast(type, whole, arg)) for arg in args)
+        if is_uniform:
+            first = self.emit(f"extractelement {self.type(floats)} {b}, i32 0")
+            inverse = self.splat(floats, self.emit(f"fdiv {self.element(floats)} 1.0, {first}"))
+            a = self.operation(Op.ADD, floats, [a, self.constant(floats, 0.5)])
+            exact = self.operation(Op.MUL, floats, [a, inverse])
+        else:
+            exact = self.operation(Op.DIV, floats, [a, b])
+        quotient = self.cast(whole, type, self.cast(floats, whole, exact))
         if value.op == Op.DIV:
             return quotient
         return self.operation(Op.SUB, type, [args[0], self.operation(Op.MUL, type, [quotient, args[1]])])
@@ -227,6 +242,18 @@ class Builder:
         part = self.emit(f"extractelement {self.type(type)} {vector}, i32 {lane}")
         narrow = I32 if may_be_negative else U32  # Extending with zeros takes no instruction.
         return part if self.width(type) == type.width else self.cast(narrow, with_lanes(type, 1), part)
+
+    def lanes(self, type: Type, vector: str, may_be_negative: bool) -> Iterator[str]:
+        """Extracts every lane of a vector of indices. Two at a time take fewer moves between units."""
+        if self.width(type) != 32 or type.lanes % 4:
+            yield from (self.lane(type, vector, lane, may_be_negative) for lane in range(type.lanes))
+            return
+        pairs, shift = with_lanes(I64, type.lanes // 2), "ashr" if may_be_negative else "lshr"
+        both = self.emit(f"bitcast {self.type(type)} {vector} to {self.type(pairs)}")
+        for number in range(pairs.lanes):
+            pair = self.emit(f"extractelement <{pairs.lanes} x i64> {both}, i32 {number}")
+            yield self.emit(f"{shift} i64 {self.emit(f'shl i64 {pair}, 32')}, 32")
+            yield self.emit(f"{shift} i64 {pair}, 32")
 
     def value_later(self, value: Node, loop: Node, steps: int) -> str:
         """Computes what a value will be once a loop's var has advanced by this many steps."""
@@ -260,22 +287,15 @@ class Builder:
             instruction = "trunc" if after < before else "sext" if source.is_int() else "zext"
         return self.emit(f"{instruction} {self.type(source)} {arg} to {self.type(target)}")
 
-    def _within_range(self, narrowing: Node, arg: str) -> str:
-        """Clamps a converted float to the range that it is known to have, so LLVM packs without a mask."""
-        (whole,), type = narrowing.args, narrowing.type
-        is_converted = whole.op == Op.CAST and whole.args[0].type.is_float() and whole.type.is_int()
-        if is_converted and type.lanes > 1 and type.kind == "uint" and type.width < whole.type.width:
-            for op, limit in ((Op.MAX, 0), (Op.MIN, type.high)) if fits(whole.range, type) else ():
-                arg = self.operation(op, whole.type, [arg, self.constant(whole.type, limit)])
-        return arg
-
     def _broadcast(self, value: Node, arg: str) -> str:
-        type, element = self.type(value.type), self.type(value.args[0].type)
-        if self.width(value.type) != value.type.width:
-            arg, element = self.emit(f"trunc i64 {arg} to i32"), "i32"
-        first = self.emit(f"insertelement {type} poison, {element} {arg}, i32 0")
-        mask = f"<{value.type.lanes} x i32> zeroinitializer"
-        return self.emit(f"shufflevector {type} {first}, {type} poison, {mask}")
+        is_narrowed = self.width(value.type) != value.type.width
+        return self.splat(value.type, self.emit(f"trunc i64 {arg} to i32") if is_narrowed else arg)
+
+    def splat(self, type: Type, scalar: str) -> str:
+        """Makes a vector whose lanes all hold one value."""
+        first = self.emit(f"insertelement {self.type(type)} poison, {self.element(type)} {scalar}, i32 0")
+        mask = f"<{type.lanes} x i32> zeroinitializer"
+        return self.emit(f"shufflevector {self.type(type)} {first}, {self.type(type)} poison, {mask}")
 
     def shuffle(self, part: Type, args: list[str], picks: Sequence[int]) -> str:
         """Picks lanes from any number of vectors of type `part`, whose lanes are numbered end to end."""

@@ -15,10 +15,12 @@ from dataclasses import dataclass, field, replace
 
 from pipe.backends.cpu import ENTRY, stage_marker
 from pipe.backends.cpu.renderer.builder import Builder
+from pipe.backends.cpu.renderer.conversions import marking_conversions, saturate
 from pipe.backends.cpu.renderer.dot_products import sum_adjacent_lanes
 from pipe.backends.cpu.renderer.gathers import Gathers
 from pipe.backends.cpu.renderer.lookup_tables import look_up, permute, table_of
 from pipe.backends.cpu.renderer.prefetches import Prefetches
+from pipe.backends.cpu.renderer.widening import widened_channel
 from pipe.ir.node import TRUE, Node
 from pipe.ir.ops import Op
 from pipe.ir.types import I32, U8, Type
@@ -350,6 +352,10 @@ class _Function(Builder):
     def _write(self, value: Node, args: list[str]) -> str:
         if value.op in (Op.SAD, Op.DOT):
             return sum_adjacent_lanes(self, value, args)
+        if value.op == Op.CAST and (widened := widened_channel(self, value)):
+            return widened
+        if value.op == Op.SATURATE:
+            return saturate(self, value, args[0])
         return permute(self, value, *args) if value.op == Op.PERMUTE else super()._write(value, args)
 
     def _load(self, value: Node) -> str:
@@ -425,7 +431,13 @@ def emit(
     """Returns a kernel's module as text. `wide` gives vectors 64-bit indices, and `features` are LLVM's."""
     functions = dict.fromkeys(s.function for s in statements(kernel.body) if isinstance(s, Call))
     shared = {function: f"shared{number}" for number, function in enumerate(functions)}
-    module, legal = _Module(kernel, wide, stoppable, features, shared), legalizer(expansions(has_fma), strict)
+    module = _Module(kernel, wide, stoppable, features, shared)
+    marked = marking_conversions(features)
+    legalized = legalizer(expansions(has_fma), strict, lambda index: index.lanes > 1 and not wide)
+
+    def legal(value: Node) -> Node:
+        return legalized(marked(value))
+
     for function, label in shared.items():
         writer = _Function(replace(module, kernel=function))
         writer.write_kernel(label, map_nodes(function.body, legal), "internal ")

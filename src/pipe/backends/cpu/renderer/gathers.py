@@ -12,9 +12,9 @@ from pipe.ir.linear import split_constant
 from pipe.ir.node import ZERO, Node, is_const
 from pipe.ir.ops import Op
 from pipe.ir.simplify import make
-from pipe.ir.types import U8, U32, U64, Type, UInt, with_lanes
+from pipe.ir.types import U8, U32, Type, UInt, with_lanes
 from pipe.lower.program import Block, Buffer, assigned
-from pipe.lower.simd.wide_access import direct_loads
+from pipe.lower.simd.wide_access import WIDEST_GATHER, direct_loads
 
 _WORD = 4
 
@@ -63,10 +63,10 @@ def _runs(block: Block) -> dict[Node, _Run]:
     for group in groups.values():
         for offset, load in sorted(group.items()):
             if load not in runs:
-                most, start, end = max(_WORD // load.type.bytes(), 2), offset, offset + 1
+                most, start, end = WIDEST_GATHER // load.type.bytes(), offset, offset + 1
                 while end in group and end - start < most:
                     end += 1
-                while start - 1 in group and end - start < most:  # A whole word is the cheapest.
+                while start - 1 in group and (end - start).bit_count() > 1:  # A whole word is the cheapest.
                     start -= 1
                 for i in range(offset, end):
                     runs[group[i]] = _Run(group[start].args[0], end - start, i - start)
@@ -97,7 +97,8 @@ class Gathers:
         if not run or (run.length == 1 and (is_wide or not self._is_fast or "avx512f" not in code.features)):
             return self._at_indices(load.type, load.ref, load.args[0])
         lanes, bits = load.type.lanes, with_lanes(UInt(load.type.width), load.type.lanes)
-        words = with_lanes(U64 if is_wide else U32, lanes)
+        size = max(1 << (run.length * load.type.bytes() - 1).bit_length(), _WORD * self._is_fast)
+        words = with_lanes(UInt(8 * size), lanes)
         key = (code.label, load.ref, code.value(run.start), run.length)
         if key not in self._words:
             is_whole = run.length * load.type.bytes() == words.bytes()
@@ -106,12 +107,13 @@ class Gathers:
                 if is_whole
                 else self._part_words(load.ref, run, words)
             )
-        if is_wide:
-            halves = with_lanes(load.type, 2 * lanes)
-            both = code.emit(f"bitcast {code.type(words)} {self._words[key]} to {code.type(halves)}")
-            return code.shuffle(halves, [both], range(run.position, 2 * lanes, 2))
-        shift = code.constant(words, run.position * load.type.width)
-        found = code.cast(words, bits, code.operation(Op.SHR, words, [self._words[key], shift]))
+        word, place = self._words[key], run.position * load.type.width
+        if words.width == 64:
+            halves, words = with_lanes(U32, 2 * lanes), with_lanes(U32, lanes)
+            both = code.emit(f"bitcast <{lanes} x i64> {word} to {code.type(halves)}")
+            word = code.shuffle(halves, [both], range(place // 32, 2 * lanes, 2))
+        shift = code.constant(words, place % 32)
+        found = code.cast(words, bits, code.operation(Op.SHR, words, [word, shift]))
         return code.emit(f"bitcast {code.type(bits)} {found} to {code.type(load.type)}")
 
     def _part_words(self, buffer: Buffer, run: _Run, words: Type) -> str:
@@ -124,10 +126,9 @@ class Gathers:
 
         place = apply(Op.MUL, code.value(run.start), size)
         origin = code.emit(f"ptrtoint ptr {start} to {element}")
-        first = code.emit(f"insertelement {type} poison, {element} {origin}, i32 0")
-        address = apply(Op.ADD, code.shuffle(index, [first], [0] * index.lanes), place)
-        into_word = apply(Op.AND, address, _WORD - 1)
-        fits = apply(Op.LE, into_word, _WORD - run.length * size)
+        address = apply(Op.ADD, code.splat(index, origin), place)
+        into_word = apply(Op.AND, address, words.bytes() - 1)
+        fits = apply(Op.LE, into_word, words.bytes() - run.length * size)
         back = code.select(index.lanes, type, fits, into_word, "zeroinitializer")
         found = self._gather(words, U8, start, index, apply(Op.SUB, place, back), is_signed=True)
         return code.operation(Op.SHR, words, [found, code.cast(index, words, apply(Op.MUL, back, 8))])
@@ -155,8 +156,8 @@ class Gathers:
             return code.call(type, f"llvm.masked.gather.{code.suffix(result)}.v{lanes}p0", args)
         # LLVM would work out whole pointers in vectors, and then take those apart.
         found = "poison"
-        for lane in range(lanes):
-            pointer = code.emit(f"{moved}, i64 {code.lane(index, indices, lane, is_signed)}")
+        for lane, place in enumerate(code.lanes(index, indices, is_signed)):
+            pointer = code.emit(f"{moved}, i64 {place}")
             part = code.emit(f"load {element}, ptr {pointer}, align {align}")
             found = code.emit(f"insertelement {type} {found}, {element} {part}, i32 {lane}")
         return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pipe.autoschedule.model import Model, is_gather
+from pipe.autoschedule.reads import is_gather
 from pipe.graph.stage import Definition
 from pipe.ir.linear import terms_of
 from pipe.ir.node import Node, walk
@@ -39,14 +39,28 @@ def _keeps_channels_apart(read: Node, definition: Definition, channels: Sequence
     )
 
 
-def mixes_channels(model: Model, definition: Definition) -> bool:
+def runs_along_pixels(read: Node, along: str, channel: Node) -> bool:
+    """Whether a read takes one `channel`, and moves a pixel for each step `along` and in no other way."""
+    x, y, c, *others = read.args
+    steps = [(atom.op, factor) for atom, factor in terms_of(x)[0].items() if along in atom.free]
+    is_apart = all(each.free.isdisjoint((along, channel.attr)) for each in (y, *others))
+    return c is channel and steps == [(Op.VAR, 1)] and channel.attr not in x.free and is_apart
+
+
+def mixes_channels(definition: Definition, channels: Sequence[str]) -> bool:
     """Whether a definition treats its channels differently, so that they cannot be vectorized as one row."""
-    channels = model.channels(definition)
     arithmetic = walk(definition.values, lambda part: part.op != Op.CALL)
     return bool(channels) and (
         any(part.op == Op.VAR and part.attr in channels for part in arithmetic)
         or not all(_keeps_channels_apart(read, definition, channels) for read in definition.calls)
     )
+
+
+def treats_channels_alike(definition: Definition) -> bool:
+    """Whether a definition could be vectorized as one row, were its third dimension to hold channels."""
+    if channels := [name for name in definition.pure[2:3] if name]:
+        return not mixes_channels(definition, channels)
+    return all(len(read.args) < 3 for read in definition.calls)
 
 
 def channels_share_work(definition: Definition) -> bool:

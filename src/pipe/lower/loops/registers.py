@@ -1,4 +1,4 @@
-"""Store-to-load forwarding for a shader's accumulators, which lets range analysis see through them."""
+"""Store-to-load forwarding for accumulators, which lets range analysis see through unrolled reductions."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from pipe.ir.ops import Op
 from pipe.ir.simplify import remake, select
 from pipe.lower.context import PassContext
 from pipe.lower.program import (
-    Allocate,
     Block,
     Buffer,
     For,
@@ -18,6 +17,7 @@ from pipe.lower.program import (
     Kernel,
     Statement,
     Store,
+    allocated,
     assigned,
     load,
     nodes_in,
@@ -35,8 +35,8 @@ def _without_branches(statement: Statement) -> Block:
     return (statement,)
 
 
-def _forward(block: Block, known: dict[Buffer, Node]) -> Block:
-    """Replaces loads of accumulators by the values that they are `known` to hold."""
+def _forward(block: Block, registers: Set[Buffer], known: dict[Buffer, Node]) -> Block:
+    """Replaces loads of `registers` by the values that they are `known` to hold."""
 
     def forget(changed: Set[object]) -> None:
         for buffer in [b for b, value in known.items() if b in changed or not changed.isdisjoint(value.free)]:
@@ -52,21 +52,23 @@ def _forward(block: Block, known: dict[Buffer, Node]) -> Block:
             ),
             lambda part: not part.free.isdisjoint(known),
         )
-        for new in with_nodes(with_blocks(old, lambda inner: _forward(inner, dict(known))), substitute):
+        nested = with_blocks(old, lambda inner: _forward(inner, registers, dict(known)))
+        for new in with_nodes(nested, substitute):
             code.append(new)
             forget(assigned((new,)))
-            if isinstance(new, Store) and new.buffer.memory == "private" and new.buffer not in new.value.free:
-                known[new.buffer] = new.value
+            match new:
+                case Store(buffer, (), value, predicate, None) if predicate is TRUE and buffer in registers:
+                    known.update({} if buffer in value.free else {buffer: value})
     return tuple(code)
 
 
+def forwarded(block: Block) -> Block:
+    """Forwards stores to the scalars that a block allocates, and removes those that are then never loaded."""
+    registers = {each for each in allocated(block) if each.memory == "private" and not each.extents}
+    block = _forward(block, registers, {})
+    dead = registers - {part.ref for part in nodes_in(block) if part.op == Op.LOAD}
+    return rewrite(block, lambda each: [] if getattr(each, "buffer", None) in dead else [each])
+
+
 def forward_registers(kernel: Kernel, context: PassContext) -> Kernel:
-    """Forwards stores to private buffers, which must be scalars, and removes those that are never loaded."""
-    block = _forward(rewrite(kernel.body, _without_branches), {})
-    loaded = {part.ref for part in nodes_in(block) if part.op == Op.LOAD}
-
-    def is_dead(statement: Statement) -> bool:
-        is_access = isinstance(statement, Store | Allocate)
-        return is_access and statement.buffer.memory == "private" and statement.buffer not in loaded  # type: ignore[union-attr]
-
-    return replace(kernel, body=rewrite(block, lambda statement: [] if is_dead(statement) else [statement]))
+    return replace(kernel, body=forwarded(rewrite(kernel.body, _without_branches)))
