@@ -97,3 +97,12 @@ def test_on_the_simulator(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", HERE, "--ignore", __file__]
     done = subprocess.run(command, env=simulator.environment(tmp_path), capture_output=True, text=True)
     assert done.returncode == 0 and "no NVIDIA GPU" not in done.stdout, done.stdout + done.stderr
+
+
+def test_no_index_in_a_loop_is_a_plain_minimum_of_three(described):
+    """NVVM makes it a maximum of negations, and ptxas then drops one, so that the loop reads astray."""
+    x, src, f = pipe.Var("x"), pipe.ImageParam(pipe.Int(32), 1), pipe.Func("f")
+    r = pipe.RDom([(0, 9)])
+    f[x] = pipe.sum(src[pipe.min(x + r, 2 * r + 3, src.width() - 1)])
+    (text,) = pipe.compile(f.gpu_tile(x, "group", "thread", 32), "cuda").source.values()
+    assert re.search(r"min\(.*min\(.*\) \^ ZERO", " ".join(text.split()))

@@ -504,3 +504,56 @@ def test_a_table_keeps_a_param_that_only_moves_a_flat_stage():
     f[x] = flat[x + shift] * 2 + pipe.sqrt(pipe.f32(src[x]))
     f.tabulate().compute_root()
     assert pipe.compile(f)(np.array([9, 16], np.uint8), shift=1).tolist() == [9, 10]
+
+
+def test_a_minimum_of_products_whose_factors_a_driver_folds_to_minus_one(target):
+    src, f = pipe.ImageParam(np.uint8, 2), pipe.Func("f")
+    edge, r = pipe.BoundaryConditions.mirror_image(src), pipe.RDom([(-5, 7), (-2, 8)])
+    f[x, y] = pipe.minimum(pipe.select(y + r.y < 48, pipe.i32(edge[x + r.x, y + r.y]), 1) * (r.x ^ r.y))
+    image = np.random.default_rng(0).integers(0, 256, (97, 317), np.uint8)
+    np.testing.assert_array_equal(pipe.compile(f, target)(image), pipe.compile(f, "reference")(image))
+
+
+def test_a_running_sum_inside_a_vectorized_loop():
+    src, f = pipe.ImageParam(np.int32, 2), pipe.Func("f")
+    r = pipe.RDom([(1, src.width() - 1)])
+    f[x, y] = src[x, y]
+    f[r, y] += f[r - 1, y]
+    f.update().reorder(r.x, y).vectorize(y, 4)
+    image = np.arange(9 * 300, dtype=np.int32).reshape(9, 300)
+    np.testing.assert_array_equal(pipe.compile(f, "cpu")(image), image.cumsum(1))
+
+
+def test_partial_results_that_inherit_a_split_are_not_inlined_in_a_shader(opengl):
+    src, f = pipe.ImageParam(np.int32, 2), pipe.Func("f")
+    r = pipe.RDom([(0, 14)], "r")
+    f[x, y] = 0
+    f[x, y] = pipe.max(f[x, y], src[x, y + r])
+    staged = f.staged()
+    staged.update().split("r.x", "outer", "inner", 7).split("outer", "most", "next", 2).rfactor("inner", "u")
+    staged.compute_root().gpu_tile(x, y, "xo", "yo", "xi", "yi", 2, 2)
+    image = np.arange(20 * 5, dtype=np.int32).reshape(20, 5)
+    result = pipe.compile(f, opengl, schedule="auto")(image, size=[5, 7])
+    np.testing.assert_array_equal(result, image[13:])
+
+
+def test_the_cpu_and_a_gpu_see_the_same_last_bits_of_a_stage(opencl):
+    src, wave, peak, count = pipe.ImageParam(np.float32, 2), *pipe.funcs("wave peak count")
+    r, everywhere = pipe.RDom([(0, 2)]), pipe.RDom([(0, 300), (0, 300)])
+    wave[x, y] = pipe.sin(src[x, y])
+    peak[x, y] = pipe.maximum(wave[x, y + r])
+    count[()] = pipe.sum(pipe.f32(peak[everywhere.x, everywhere.y] == wave[everywhere.x, everywhere.y]))
+    run = pipe.compile([count, peak], opencl, strict=True)
+    image = np.tile(np.linspace(0, 9, 300, dtype=np.float32), (301, 1))
+    assert run(image, size=[[], [300, 300]])[0] == 300 * 300
+    assert run.placement["wave"] == "opencl" and "cpu" in run.placement.values()
+
+
+def test_a_scheduler_that_unrolls_too_much_gets_a_loop():
+    image = np.random.default_rng(0).integers(0, 256, (2, 7, 16), np.uint8)
+    sigmas = pipe.Param(np.float32, "sigma", 1.0), 0.5, 2.5
+    blurred = pipe.filters.gaussian(pipe.Buffer(image, axes="reversed"), sigmas, mode="nearest", alpha=False)
+    actual, expected = (
+        pipe.compile(blurred, each)() for each in (pipe.Target("cpu", threads=3), "reference")
+    )
+    assert np.abs(actual.astype(int) - expected).max() <= 1

@@ -83,7 +83,10 @@ class Worker:
         return outcome
 
     def check(self, case):
-        return self._call(check, case)
+        outcome = self._call(check, case)
+        if outcome.failed:  # A kernel's fault may have ruined the driver's context for the next case.
+            self._stop()
+        return outcome
 
     def run(self, seed, target, family=None):
         """Generates a case and checks it, dropping directives for as long as the compiler refuses them."""

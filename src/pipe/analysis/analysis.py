@@ -199,7 +199,7 @@ class Analysis:
         )
 
     def _reaches_too_far(self, *coords: Node, span: tuple[int, int] = _NEAR) -> bool:
-        """Whether computed values spread some coordinates over too many points, as the Vars cover a `span`."""
+        """Whether computed values spread some coordinates over too many points, as Vars cover a `span`."""
         if math.prod(index.range[1] - index.range[0] + 1 for index in coords) < _UNBOUNDED:
             return False
         computed = [i for i in coords if any(part.op == Op.CAST and part.free for part in walk([i]))]

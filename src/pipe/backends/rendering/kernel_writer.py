@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pipe.backends.rendering.c_writer import CWriter, argument_type
 from pipe.backends.rendering.expressions import UNARY, Expression, call, infix, literal, pinned
 from pipe.backends.rendering.names import comment
-from pipe.backends.rendering.nvidia_faults import is_miscompiled, multiplies_bytes
+from pipe.backends.rendering.nvidia_faults import is_miscompiled, loop_indices, multiplies_bytes
 from pipe.backends.rendering.summaries import buffer_summary, kernel_summary
 from pipe.backends.rendering.writer import commented
 from pipe.ir.node import Node, Rewriter, is_const, node, var, with_args
@@ -55,10 +55,11 @@ class KernelWriter(CWriter):
 
     def __init__(self, kernel: Kernel, wide: bool, strict: bool) -> None:
         super().__init__(wide)
-        legal = map_nodes(kernel.body, legalizer({(Op.SATURATE, 32): _saturated}, strict))
+        legal = map_nodes(kernel.body, legalizer({(Op.SATURATE, 32): _saturated}, strict, lambda _: not wide))
         self._kernel, self._body = kernel, map_nodes(legal, Rewriter(_by_multiplying))
         self._used_types = {with_lanes(value.type, 1) for value in nodes_in(self._body)}
         self._multiplies_bytes, self._hides_zero = multiplies_bytes(kernel.body), False
+        self._loop_indices = loop_indices(self._body)
         for axis in range(3):
             self._names[thread_index(axis).attr] = self._cast(INDEX, literal(self._id(axis, is_group=False)))
 
@@ -106,7 +107,8 @@ class KernelWriter(CWriter):
     def _write(self, value: Node, args: list[Expression]) -> Expression:
         if value.op == Op.SHUFFLE and value.type.lanes == 1:
             return self._lane(pinned(args[0]), value.attr[0])
-        risky = [is_miscompiled(value, arg, self._wide, self._multiplies_bytes) for arg in value.args]
+        context = self._wide, self._multiplies_bytes, value in self._loop_indices
+        risky = [is_miscompiled(value, arg, *context) for arg in value.args]
         self._hides_zero |= any(risky)
         args = [
             self._cast(arg.type, infix(code, "^", "ZERO")) if is_risky else code

@@ -21,6 +21,8 @@ _LENGTHS = (1, 2, 4, 8, 16)
 _STARTS = ((4, 1), (1, 4), (4, 4))
 _STEPS = (1, 8, 16, 32)
 _LONGEST_WHOLE = 16
+_MOST_SHARING = 64
+"""Code with loops is taken to be no more than this many times shorter than if it shared nothing."""
 
 
 class Tile(NamedTuple):
@@ -137,11 +139,12 @@ class Phase:
         """Bounds the length of one point's code. Unlike the cost, it counts on no sharing between reads."""
         copies, total = Counter[object]([self.stage]), 0
         for stage in (self.stage, *self.inline):
-            count = copies[stage]
             for definition in self.definitions if stage is self.stage else stage.definitions:
+                is_unrolled = stage not in self._features.looping
+                count = copies[stage] * (self._features.model.steps(definition) if is_unrolled else 1)
                 total += count * len(walk(definition.roots, lambda part: bool(part.free)))
                 for source, _ in {(read.ref, read.args) for read in definition.calls}:
-                    copies[source] += count
+                    copies[source] += count * (source is not stage)
         return total
 
     def _sizes_along(self, i: int, is_whole: bool) -> Sequence[int]:
@@ -169,11 +172,14 @@ class Phase:
                 moves = i == 0 < self.axes, i == 1 < self.axes, i >= self.axes and size < extent
                 spans[name] = ThreadSpan(0, size - 1, *(size * each for each in moves))
             counter = WorkItemCounter(self._features, self.inline, self._exclusive, tile.steps)
-            self._items[tile] = (
+            item = self._items[tile] = (
                 counter.of_definition(self.stage, self.definition, spans)
                 if self.definition
                 else counter.of_stage(self.stage, spans)
             )
+            if self._has_loops or not self._features.looping.isdisjoint(self.inline):
+                copies = math.prod(tile.sizes) * tile.steps
+                item.size = max(item.size, copies * self.most_operations / _MOST_SHARING)
         return self._items[tile]
 
     def fitted(self, tile: Tile) -> Tile:

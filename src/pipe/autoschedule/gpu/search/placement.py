@@ -12,7 +12,9 @@ from typing import Literal
 from pipe.autoschedule.gpu.features.stages import PipelineFeatures
 from pipe.autoschedule.gpu.search.kernels import KernelCandidate
 from pipe.autoschedule.gpu.search.phases import Phase
+from pipe.graph.pipeline import producers_first
 from pipe.graph.stage import Definition, Stage
+from pipe.ir.node import walk
 from pipe.limits import INLINED_OPERATIONS
 
 Placement = Literal["root", "local", "inline"]
@@ -56,7 +58,7 @@ class PlacementSearch:
         features, draft = self._features, self._draft
         if not draft.is_free(stage):
             return ["inline" if draft.may_inline(stage) else "root"]
-        if stage not in features.private_extents:
+        if stage not in features.private_extents or self._would_differ_by_device(stage):
             return ["root"]
         local: list[Placement] = ["local"] if features.gpu.has_local_memory and stage.dimensions else []
         if stage.is_costly:
@@ -64,6 +66,20 @@ class PlacementSearch:
         if features.is_cheap(stage):
             return ["inline", *local]
         return ["inline"] if self._is_read_once(stage) else ["root", "inline", *local]
+
+    def _would_differ_by_device(self, stage: Stage) -> bool:
+        """Whether the CPU and the device might each inline a stage, and round it differently.
+
+        A test for equality would then fail, such as the one that finds the term behind a maximum.
+        """
+        parts = walk(root for each in stage.definitions for root in each.values)
+        if not any(part.op.info.transcendental for part in parts):
+            return False
+        readers = producers_first(
+            [stage], lambda s: self._consumers[s] if s is stage or not s.updates else []
+        )
+        ends = (each for each in readers[:-1] if each.updates or not self._consumers[each])
+        return len({bool(self._features.unsupported_reasons[each]) for each in ends}) > 1
 
     def _is_read_once(self, stage: Stage) -> bool:
         """Whether a stage's only consumer reads it pointwise, so that inlining it is always best."""

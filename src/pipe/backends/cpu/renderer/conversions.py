@@ -1,6 +1,6 @@
 """Writes saturating conversions of vectors on x86, whose own instructions do most of the work.
 
-Its conversion of a float gives the least Int(32) for a NaN or an overflow, and its packs then clamp that to 0.
+A NaN or a float that overflows becomes the least Int(32), which a pack then clamps to 0.
 """
 
 from __future__ import annotations
